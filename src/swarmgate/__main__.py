@@ -1,0 +1,3 @@
+from swarmgate.cli import main
+
+main()

@@ -1,0 +1,78 @@
+"""Builds the running whole from a config, for the server, the embedded library and the simulator alike."""
+
+import asyncio
+import random
+from pathlib import Path
+from typing import Self
+
+from swarmgate.config import Config
+from swarmgate.core.clock import Clock
+from swarmgate.dialects import prices
+from swarmgate.dialects.apis import APIS
+from swarmgate.runtime.leases import Leases
+from swarmgate.runtime.model_call import Models
+from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.semantic.classifier import Classifier
+from swarmgate.semantic.embedder import Embedder
+from swarmgate.store.base import Store
+from swarmgate.store.ledger import Ledger
+from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.memory import MemoryStore
+
+
+class Node:
+    """One Swarmgate: everything but its HTTP server. Use it as an async context manager."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        clock: Clock | None = None,
+        store: Store | None = None,
+        seed: int | None = None,
+        keeps_ledger: bool = True,
+    ) -> None:
+        self.clock = clock or Clock()
+        self.store = store or MemoryStore(self.clock)
+        self.scheduler = Scheduler(config, self.store, self.clock)
+        self.models = Models(self.scheduler, random.Random(seed))
+        self.leases = Leases(self.models)
+        self.embedder = Embedder(config.embedder.folder)
+        self.classifier: Classifier | None = None
+        self.ledger = Ledger(Path(config.data_dir) / FILE_NAME, config.ledger) if keeps_ledger else None
+
+    @property
+    def config(self) -> Config:
+        return self.scheduler.config
+
+    async def __aenter__(self) -> Self:
+        if any(APIS[provider.api].price_list for provider in self.config.providers.values()):
+            prices.warm_up()
+        if self.ledger:
+            for pot, spent in self.ledger.start():
+                self.store.accounts.restore(pot, spent)
+            self.scheduler.observers.append(self.ledger.add)
+            self.scheduler.spending.observers.append(self.ledger.add_spend)
+        self.configure(self.config)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.leases.close()
+        for gate in list(self.scheduler.gates.values()):
+            gate.retire()
+        self.embedder.close()
+        if self.ledger:
+            await asyncio.to_thread(self.ledger.stop)
+
+    def configure(self, config: Config) -> None:
+        """Open calls go on. The store, the data folder and the embedder stay as they were at the start."""
+        self.scheduler.configure(config)
+        self.models.catalog.configure()
+        if self.ledger:
+            self.ledger.settings = config.ledger
+        if not config.classifier.enabled:
+            self.classifier = None
+        elif self.classifier is None or self.classifier.settings != config.classifier:
+            self.classifier = Classifier(self.embedder, config.classifier)
+            self.classifier.warm_up()
+        self.models.classify = self.classifier.priority if self.classifier else None

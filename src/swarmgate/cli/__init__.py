@@ -1,0 +1,24 @@
+"""The `swarmgate` command. Each command imports what it needs when it runs, so that all of them start quickly."""
+
+import typer
+
+from swarmgate.cli import bench, live, report, serve, setup
+
+app = typer.Typer(
+    help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they can print local variables, and those can hold keys
+)
+app.command()(serve.serve)
+app.command(context_settings={"allow_interspersed_args": False})(serve.run)
+app.command()(setup.init)
+app.command()(setup.check)
+app.command()(setup.classify)
+app.command()(live.status)
+app.command()(report.report)
+app.add_typer(bench.app, name="bench")
+
+
+def main() -> None:
+    app(prog_name="swarmgate")

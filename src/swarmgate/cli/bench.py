@@ -1,0 +1,86 @@
+"""`swarmgate bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from swarmgate.cli.output import AsJson, console, fail, print_json, table
+from swarmgate.sim.results import SEEDS, Results
+
+app = typer.Typer(
+    help="Run a scenario through the real scheduler in virtual time, beside its baselines.", no_args_is_help=True
+)
+Seeds = Annotated[int, typer.Option(min=1, help="Each figure is the median over this many.")]
+
+
+def show(results: Results, as_json: bool, note: str | None = None) -> None:
+    if as_json:
+        print_json({"scenario": results.title, "seeds": results.seeds, "rows": results.rows})
+        return
+    rows = [
+        (name, *(form.format(figures[key]) if key in figures else "" for key, (_, form) in results.columns.items()))
+        for name, figures in results.rows.items()
+    ]
+    console().print(table((results.title, *(heading for heading, _ in results.columns.values())), rows))
+    print(f"\n{note or f'Simulated, in virtual time. Median of {results.seeds} seeds.'}")
+
+
+@app.command()
+def pr_day(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
+    """30 pull requests in a minute, five reviewers each, on one quota."""
+    from swarmgate.sim import pr_day
+
+    show(pr_day.bench(seeds), as_json)
+
+
+@app.command()
+def pr_day_loads(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
+    """The same config at four loads, beside fixed slots that were tuned for one of them."""
+    from swarmgate.sim import pr_day
+
+    show(pr_day.bench_loads(seeds), as_json)
+
+
+@app.command()
+def quarter_end(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
+    """50 critical auditors among 450 trivial scrapers."""
+    from swarmgate.sim import quarter_end
+
+    show(quarter_end.bench(seeds), as_json)
+
+
+@app.command()
+def coding_agents(
+    trace: Annotated[
+        Path, typer.Option(metavar="FILE", help="Recorded conversations; docs/benchmarks.md gives the form.")
+    ],
+    seeds: Seeds = SEEDS,
+    as_json: AsJson = False,
+) -> None:
+    """Recorded coding agents, whose long prompts are mostly cached."""
+    from swarmgate.sim import coding_agents
+
+    try:
+        conversations = coding_agents.read_trace(trace)
+    except (OSError, ValueError, EOFError) as error:
+        fail(f"{trace} cannot be read as a trace: {error}")
+    show(coding_agents.bench(seeds, conversations), as_json)
+
+
+@app.command()
+def faults(
+    seeds: Annotated[int, typer.Option(min=1)] = 200,
+    first: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
+) -> None:
+    """Cancellations, 429s and time-outs at every stage, with the invariants checked after each event."""
+    from rich.progress import track
+
+    from swarmgate.sim import faults
+
+    for seed in track(range(first, first + seeds), "Seeds", console=console(stderr=True), transient=True):
+        try:
+            faults.run(seed)
+        except faults.Broken as broken:
+            fail(f"Seed {seed}: {broken}\nTo see it again: swarmgate bench faults --first {seed} --seeds 1")
+    print(f"{seeds:,} seeds passed.")

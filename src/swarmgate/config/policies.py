@@ -1,0 +1,70 @@
+"""Turns sections of the config into what the core works with."""
+
+from msgspec.structs import astuple
+
+from swarmgate.config import schema
+from swarmgate.core import limits
+from swarmgate.core.budgets import Budget, Measure
+from swarmgate.core.gate import Policy
+from swarmgate.core.pressure import Scale, Thresholds
+from swarmgate.core.prices import Price
+from swarmgate.core.priority import BY_LABEL
+from swarmgate.core.steps import Cut, Load, Step
+
+_MEASURES: tuple[Measure, ...] = ("usd", "tokens", "calls")
+
+
+def policy(section: schema.Gated, max_wait_seconds: float, *, learns_from_latency: bool) -> Policy:
+    stated, pressure = section.limits, section.pressure
+    in_force = [
+        limits.per_minute(name, amount, stated.burst_seconds)
+        for name in limits.PER_MINUTE
+        if (amount := getattr(stated, name))
+    ]
+    if stated.concurrency:
+        in_force.append(limits.slots(stated.concurrency))
+    if stated.concurrent_tokens:
+        in_force.append(limits.concurrent_tokens(stated.concurrent_tokens))
+    if stated.stagger_ms:
+        in_force.append(limits.stagger(stated.stagger_ms))
+    scale = Scale(
+        max_wait_seconds,
+        pressure.max_latency_ms and pressure.max_latency_ms / 1000,
+        pressure.max_queue_depth,
+        (pressure.weights.queue, pressure.weights.latency) if pressure.weights else None,
+    )
+    floors = (0.0, section.floors.standard, section.floors.trivial)
+    return Policy(tuple(in_force), stated.burst_seconds, floors, scale, learns_from_latency)
+
+
+def thresholds(section: schema.Advice) -> Thresholds:
+    return Thresholds(*astuple(section))
+
+
+def price(section: schema.Price) -> Price:
+    cached = section.input if section.cached_input is None else section.cached_input
+    written = section.input if section.cache_write is None else section.cache_write
+    return Price(section.input, section.output, cached, written)
+
+
+def step(section: schema.Step) -> Step:
+    when = Load(*astuple(section.when)) if section.when else None
+    budget, cap = _cut(section.thinking_budget), _cut(section.max_tokens)
+    return Step(when, section.model, section.effort, budget, cap, section.temperature)
+
+
+def _cut(section: int | schema.Cut | None) -> Cut | None:
+    if isinstance(section, schema.Cut):
+        return Cut(section.scale, section.min)
+    return None if section is None else Cut(fixed=section)
+
+
+def budgets(sections: list[schema.Budget]) -> list[Budget]:
+    return [
+        Budget(
+            measure, cap, section.per, section.agent, section.key, BY_LABEL.get(section.priority or ""), section.each
+        )
+        for section in sections
+        for measure in _MEASURES
+        if (cap := getattr(section, measure)) is not None
+    ]

@@ -1,0 +1,69 @@
+"""A running call lends its slot to its task's descendants, so that waiting for them cannot deadlock.
+
+Each slot is lent to one ticket at a time, which may lend it on. A borrower still pays every per-minute limit.
+"""
+
+from swarmgate.core.ticket import WAITING, Ticket
+
+
+class Lending:
+    def __init__(self) -> None:
+        self._idle: dict[str, dict[Ticket, None]] = {}  # by task: running tickets whose slot is not lent
+        self._waiting: dict[str, dict[Ticket, None]] = {}  # by task: waiting tickets of its descendants
+        self._ready: dict[str, None] = {}  # tasks that are in both
+        self._lender_of: dict[Ticket, Ticket] = {}
+        self._borrower_of: dict[Ticket, Ticket] = {}
+
+    def waits(self, ticket: Ticket) -> None:
+        for ancestor in ticket.lineage[:-1]:
+            self._add(self._waiting, ancestor, ticket)
+
+    def stops_waiting(self, ticket: Ticket) -> None:
+        for ancestor in ticket.lineage[:-1]:
+            self._remove(self._waiting, ancestor, ticket)
+
+    def offer(self) -> tuple[Ticket, Ticket] | None:
+        """A lender, and a ticket that may run on its slot."""
+        for task in self._ready:
+            for borrower in self._waiting[task]:
+                if borrower.state is WAITING:
+                    return next(iter(self._idle[task])), borrower
+        return None
+
+    def runs(self, ticket: Ticket, lender: Ticket | None) -> bool:
+        """Note a grant. Returns whether it runs on a loan: not if the lender closed during the exchange."""
+        on_loan = lender is not None and lender in self._idle.get(lender.lineage[-1], ())
+        if lender and on_loan:
+            self._remove(self._idle, lender.lineage[-1], lender)
+            self._lender_of[ticket], self._borrower_of[lender] = lender, ticket
+        self._add(self._idle, ticket.lineage[-1], ticket)
+        return on_loan
+
+    def ends(self, ticket: Ticket) -> bool:
+        """Note a close. Returns whether the slot is free now, and not with a lender or a borrower."""
+        self._remove(self._idle, ticket.lineage[-1], ticket)
+        lender, borrower = self._lender_of.pop(ticket, None), self._borrower_of.pop(ticket, None)
+        if lender and borrower:
+            self._lender_of[borrower], self._borrower_of[lender] = lender, borrower
+        elif lender:
+            del self._borrower_of[lender]
+            self._add(self._idle, lender.lineage[-1], lender)
+        elif borrower:
+            del self._lender_of[borrower]
+        return lender is None and borrower is None
+
+    @property
+    def loans(self) -> int:
+        return len(self._lender_of)
+
+    def _add(self, table: dict[str, dict[Ticket, None]], task: str, ticket: Ticket) -> None:
+        table.setdefault(task, {})[ticket] = None
+        if task in self._idle and task in self._waiting:
+            self._ready[task] = None
+
+    def _remove(self, table: dict[str, dict[Ticket, None]], task: str, ticket: Ticket) -> None:
+        if task in table:
+            table[task].pop(ticket, None)
+            if not table[task]:
+                del table[task]
+                self._ready.pop(task, None)

@@ -1,0 +1,1 @@
+"""A module per wire format, and one for the providers' APIs that carry them."""

@@ -1,0 +1,66 @@
+"""What each hosted model accepts, from its provider's documentation and SDK as of December 2026.
+
+A model that is not here is left alone, but for what its config spells out.
+"""
+
+import re
+
+from msgspec.structs import replace
+
+from swarmgate.core.knobs import Abilities
+
+_LOW_TO_HIGH = ("low", "medium", "high")
+_LOW_TO_MAX = (*_LOW_TO_HIGH, "xhigh", "max")
+
+_GPT = Abilities(
+    _LOW_TO_MAX, "medium", sampling="without-thinking", chat_tools="never", several_answers=False, known=True
+)
+_GPT_WITH_NONE = replace(_GPT, efforts=("none", *_LOW_TO_MAX), chat_tools="without-thinking")
+
+_CLAUDE = Abilities(
+    _LOW_TO_MAX, "high", has_modes=True, adaptive=True, sampling="never", prefill=False, max_output=128_000, known=True
+)
+_CLAUDE_ALWAYS = replace(_CLAUDE, forced_tool=False)
+_CLAUDE_4_7 = replace(_CLAUDE, thinks_by_default=False, off_mode="disabled")
+_CLAUDE_4_6 = replace(
+    _CLAUDE_4_7, efforts=(*_LOW_TO_HIGH, "max"), budget_range=(1024, 128_000), sampling="without-thinking"
+)
+_CLAUDE_4_5 = replace(_CLAUDE_4_6, efforts=(), default_effort=None, adaptive=False, prefill=True, max_output=64_000)
+
+_GEMINI_3 = Abilities(_LOW_TO_HIGH, "high", max_output=65_536, known=True)
+_GEMINI_4 = replace(_GEMINI_3, default_effort=None, penalties=False, several_answers=False, max_output=None)
+_GEMINI_MINIMAL = replace(_GEMINI_3, efforts=("minimal", *_LOW_TO_HIGH), default_effort=None)
+_GEMINI_2_5 = Abilities(budget_range=(1, 24_576), budget_zero=True, max_output=65_536, known=True)
+
+_TABLE = {
+    r"gpt-6(\.[23])?-astra|gpt-6\.[12]-sol": _GPT,
+    r"gpt-6\.1-terra|gpt-6-(luna|sol)|gpt-5\.6-(sol|terra|luna)": _GPT_WITH_NONE,
+    r"claude-opus-5-5": replace(_CLAUDE_ALWAYS, default_effort="medium"),
+    r"claude-(fable|mythos)-5(-1)?": _CLAUDE_ALWAYS,
+    r"claude-sonnet-5-5": replace(_CLAUDE_ALWAYS, off_mode="between_tools"),
+    r"claude-haiku-5-5": replace(_CLAUDE, default_effort="medium", off_mode="disabled", max_output=64_000),
+    r"claude-(opus|sonnet)-5": replace(_CLAUDE, off_mode="disabled"),
+    # Named by the SDK and not yet documented: only what all their predecessors take.
+    r"claude-(opus|sonnet)-5-6|claude-(fable|mythos)-5-2": replace(
+        _CLAUDE_ALWAYS, efforts=_LOW_TO_HIGH, default_effort=None
+    ),
+    r"claude-opus-4-[78]": _CLAUDE_4_7,
+    r"claude-(opus|sonnet)-4-6": _CLAUDE_4_6,
+    r"claude-opus-4-5": replace(_CLAUDE_4_5, efforts=_LOW_TO_HIGH, default_effort="high"),
+    r"claude-(haiku|sonnet)-4-5": _CLAUDE_4_5,
+    r"gemini-4-argon": replace(_GEMINI_4, default_effort="medium"),
+    r"gemini-4-carbon": _GEMINI_4,
+    r"gemini-4-(neon|hydrogen)": replace(_GEMINI_4, efforts=(*_LOW_TO_HIGH, "xhigh"), default_effort="high"),
+    r"gemini-3\.[78]-flash": replace(_GEMINI_3, default_effort=None),
+    r"gemini-3\.1-pro": _GEMINI_3,
+    r"gemini-3\.[15]-flash-lite": replace(_GEMINI_MINIMAL, default_effort="minimal"),
+    r"gemini-3(\.5)?-flash": _GEMINI_MINIMAL,
+    r"gemini-2\.5-pro": replace(_GEMINI_2_5, budget_range=(128, 32_768), budget_zero=False),
+    r"gemini-2\.5-flash": _GEMINI_2_5,
+    r"gemini-2\.5-flash-lite": replace(_GEMINI_2_5, budget_range=(512, 24_576), thinks_by_default=False),
+}
+_SNAPSHOT = r"(-preview)?(-\d{8}|-\d{4}-\d\d-\d\d|-\d\d-\d{2,4})?(-latest)?"
+
+
+def abilities_of(model: str) -> Abilities | None:
+    return next((found for pattern, found in _TABLE.items() if re.fullmatch(f"({pattern}){_SNAPSHOT}", model)), None)

@@ -1,0 +1,142 @@
+"""OpenAI's Chat Completions, and the two older shapes that answer like it: embeddings and completions."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from swarmgate.core.cost import Usage
+from swarmgate.core.knobs import Knobs, Needs
+from swarmgate.core.refusal import BadCall
+from swarmgate.dialects.prompts import Messages, Part, one_message
+from swarmgate.dialects.wire import (
+    ABSENT,
+    Format,
+    Json,
+    ModelRequest,
+    Outcome,
+    count,
+    decode,
+    encode,
+    obj,
+    objects,
+    opened,
+    present,
+    put,
+    size,
+)
+
+_USAGE_OPTION = b'{"stream_options":{"include_usage":true},'
+_DELTA_TEXT = ("content", "reasoning_content", "reasoning", "refusal")
+
+
+class _StreamOptions(Struct, gc=False):
+    include_usage: bool | None = None
+
+
+class _Body(Struct, gc=False):
+    model: str | None = None
+    messages: list[Part] = []
+    prompt: Raw = ABSENT
+    tools: Raw = ABSENT
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    reasoning_effort: str | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    logprobs: bool | int | None = None
+    n: int | None = None
+
+
+class _Model(Struct, gc=False):
+    model: str | None = None
+
+
+_body = msgspec.json.Decoder(_Body)
+_model = msgspec.json.Decoder(_Model)
+
+
+def model_name(in_body: str | None, in_path: str | None) -> str:
+    if not (name := in_path or in_body):
+        raise BadCall("The body names no model.")
+    return name
+
+
+def usable_cap(cap: int | None) -> int | None:
+    """Some servers take -1 for no cap."""
+    return cap if cap is not None and 0 <= cap < 10**9 else None
+
+
+class Chat(Format):
+    errors_like = "openai"
+    path = "chat/completions"
+
+    def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
+        call = decode(_body, body)
+        cap = usable_cap(call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens)
+        knobs = Knobs(model_name(call.model, model_in_path), call.reasoning_effort, None, None, cap, call.temperature)
+        needs = Needs(call.n, present(call.tools), sampling=call.top_p is not None or bool(call.logprobs))
+        prompt = Messages(len(body), (call.tools,), call.messages or one_message(call.prompt))
+        asks_usage = call.stream_options is not None and call.stream_options.include_usage
+        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, True, bool(call.stream) and not asks_usage)
+
+    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+        put(members, "model", asked.model, sent.model)
+        put(members, "reasoning_effort", asked.effort, sent.effort)
+        put(members, "temperature", asked.temperature, sent.temperature)
+        names = [name for name in ("max_completion_tokens", "max_tokens") if present(members.get(name, ABSENT))]
+        for name in names or ["max_completion_tokens"]:
+            put(members, name, asked.max_tokens, sent.max_tokens)
+
+    def read(self, event: Json, outcome: Outcome) -> None:
+        if event.get("error"):
+            outcome.error = event
+        for choice in objects(event.get("choices")):
+            said = obj(choice.get("delta") or choice.get("message"))
+            calls = objects(said.get("tool_calls"))
+            text_bytes = size(choice.get("text"), *map(said.get, _DELTA_TEXT))
+            text_bytes += size(*(obj(call.get("function")).get("arguments") for call in calls))
+            outcome.text_bytes += text_bytes
+            outcome.has_content = outcome.has_content or bool(text_bytes or calls or said.get("audio"))
+            if reason := choice.get("finish_reason"):
+                outcome.finished, outcome.cut_by_cap = True, outcome.cut_by_cap or reason == "length"
+        if usage := obj(event.get("usage")):
+            outcome.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
+
+    def error_event(self, message: str) -> bytes:
+        error = {"message": message, "type": "server_error", "param": None, "code": "upstream_broke"}
+        return b"data: " + encode({"error": error}) + b"\n\n"
+
+    def with_usage(self, body: bytes) -> bytes:
+        """Ask a stream for its usage."""
+        if b'"stream_options"' not in body:
+            return body.replace(b"{", _USAGE_OPTION, 1)
+        members: dict[str, Any] = msgspec.json.decode(body, type=dict[str, Raw])
+        opened(members, "stream_options")["include_usage"] = True
+        return encode(members)
+
+
+class Completions(Chat):
+    path = "completions"
+
+
+class Embeddings(Chat):
+    path = "embeddings"
+
+    def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
+        knobs = Knobs(model_name(decode(_model, body).model, model_in_path), max_tokens=0)
+        return ModelRequest(body, knobs, Messages(len(body), (), []), generates=False)
+
+
+def read_usage(usage: Json, input_name: str, output_name: str) -> Usage:
+    input_details, output_details = obj(usage.get(f"{input_name}_details")), obj(usage.get(f"{output_name}_details"))
+    input_tokens = count(usage.get(input_name))
+    return Usage(
+        input_tokens,
+        count(usage.get(output_name)),
+        min(input_tokens, count(input_details.get("cached_tokens"))),
+        count(input_details.get("cache_write_tokens")),
+        count(output_details.get("reasoning_tokens")),
+    )

@@ -1,0 +1,32 @@
+"""Our own errors, in the shape that each API's SDK reads."""
+
+import math
+
+from swarmgate.dialects.wire import Json
+
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_GEMINI_STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
+
+
+def error_body(api: str, status: int, message: str, code: str | None, retry_after_seconds: float | None) -> Json:
+    ours = status >= 500
+    if api == "anthropic":
+        kind = "api_error" if ours else _ANTHROPIC_TYPES.get(status, "invalid_request_error")
+        details = {"details": {"error_code": code}} if code else {}
+        return {"type": "error", "error": {"type": kind, "message": message, **details}}
+    if api == "gemini":
+        name = "UNAVAILABLE" if ours else _GEMINI_STATUSES.get(status, "INVALID_ARGUMENT")
+        error: Json = {"code": status, "message": message, "status": name}
+        if retry_after_seconds is not None:
+            delay = f"{math.ceil(retry_after_seconds)}s"
+            error["details"] = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+        return {"error": error}
+    kind = "server_error" if ours else _OPENAI_TYPES.get(status, "invalid_request_error")
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}

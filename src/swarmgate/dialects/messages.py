@@ -1,0 +1,120 @@
+"""Anthropic's Messages."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from swarmgate.core.cost import Usage
+from swarmgate.core.knobs import Knobs, Needs
+from swarmgate.dialects.chat import model_name, usable_cap
+from swarmgate.dialects.prompts import Messages, Part
+from swarmgate.dialects.wire import (
+    ABSENT,
+    Format,
+    Json,
+    ModelRequest,
+    Outcome,
+    count,
+    decode,
+    encode,
+    obj,
+    opened,
+    present,
+    put,
+    size,
+)
+
+_CUT_REASONS = ("max_tokens", "model_context_window_exceeded")
+
+
+class _Mode(Struct, gc=False):
+    type: str | None = None
+    budget_tokens: int | None = None
+
+
+class _OutputConfig(Struct, gc=False):
+    effort: str | None = None
+
+
+class _Body(Struct, gc=False):
+    model: str | None = None
+    messages: list[Part] = []
+    system: Raw = ABSENT
+    tools: Raw = ABSENT
+    stream: bool | None = None
+    max_tokens: int | None = None
+    thinking: _Mode | None = None
+    output_config: _OutputConfig | None = None
+    tool_choice: _Mode | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    thread: Raw = ABSENT
+    container: Raw = ABSENT
+
+
+_body = msgspec.json.Decoder(_Body)
+_UNSET = _Mode()
+
+
+class AnthropicMessages(Format):
+    errors_like = "anthropic"
+    path = "messages"
+    seal_keys = (b'"signature"', b'"data"', b'"id"')
+
+    def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
+        call = decode(_body, body)
+        thinking, effort = call.thinking or _UNSET, call.output_config.effort if call.output_config else None
+        model, cap = model_name(call.model, None), usable_cap(call.max_tokens)
+        knobs = Knobs(model, effort, thinking.type, thinking.budget_tokens, cap, call.temperature)
+        needs = Needs(
+            forced_tool=(call.tool_choice or _UNSET).type in ("any", "tool"),
+            sampling=call.top_p is not None or call.top_k is not None,
+            prefill=bool(call.messages) and call.messages[-1].role == "assistant",
+        )
+        threaded = present(call.thread)
+        reference = call.thread if threaded else call.container
+        prompt = Messages(len(body), (call.system, call.tools), call.messages, reference, history_on_server=threaded)
+        return ModelRequest(body, knobs, prompt, bool(call.stream), needs)
+
+    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+        put(members, "model", asked.model, sent.model)
+        put(members, "max_tokens", asked.max_tokens, sent.max_tokens)
+        put(members, "temperature", asked.temperature, sent.temperature)
+        if sent.effort != asked.effort:
+            put(opened(members, "output_config"), "effort", asked.effort, sent.effort)
+        if sent.thinking != asked.thinking:
+            members["thinking"] = {"type": sent.thinking}  # the other members belong to the mode that was left
+        elif sent.thinking_budget != asked.thinking_budget:
+            opened(members, "thinking")["budget_tokens"] = sent.thinking_budget
+
+    def read(self, event: Json, outcome: Outcome) -> None:
+        kind, delta = event.get("type"), obj(event.get("delta"))
+        if kind == "error":
+            outcome.error = event
+        outcome.text_bytes += size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
+        outcome.has_content = outcome.has_content or kind in ("content_block_delta", "content_block_stop", "message")
+        if reason := delta.get("stop_reason") or event.get("stop_reason"):
+            outcome.cut_by_cap = reason in _CUT_REASONS
+        outcome.finished = outcome.finished or kind in ("message_stop", "message")
+        if usage := obj(event.get("usage") or obj(event.get("message")).get("usage")):
+            outcome.usage = _merged(outcome.usage or Usage(), usage)
+            outcome.output_counted = kind != "message_start"
+
+    def error_event(self, message: str) -> bytes:
+        error = {"type": "error", "error": {"type": "api_error", "message": message}}
+        return b"event: error\ndata: " + encode(error) + b"\n\n"
+
+
+def _merged(before: Usage, usage: Json) -> Usage:
+    """A stream's figures are totals so far, and a later event may leave some of them out."""
+
+    def latest(name: str, earlier: int) -> int:
+        return earlier if usage.get(name) is None else count(usage[name])
+
+    cached = latest("cache_read_input_tokens", before.cached)
+    written = latest("cache_creation_input_tokens", before.cache_written)
+    fresh = latest("input_tokens", before.input - before.cached - before.cache_written)
+    thinking = count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or before.reasoning
+    return Usage(fresh + cached + written, latest("output_tokens", before.output), cached, written, thinking)

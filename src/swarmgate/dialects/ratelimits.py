@@ -1,0 +1,121 @@
+"""What providers say about their limits, in headers and in the bodies of their refusals."""
+
+import re
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+
+from swarmgate.core.health import Verdict
+from swarmgate.core.learning import Reading
+from swarmgate.dialects.wire import Json, obj, objects
+
+RETRY_AFTER_SECONDS_MAX = 3600.0
+_DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h|d)")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_OPENAI = [
+    (name, *(f"x-ratelimit-{figure}-{unit}" for figure in ("limit", "remaining", "reset")))
+    for name, unit in (("rpm", "requests"), ("tpm", "tokens"), ("tpm", "project-tokens"))
+]
+# Anthropic's plain `tokens` only repeats the tightest of its other limits, or their sum.
+_ANTHROPIC = [
+    (name, *(f"anthropic-ratelimit-{unit}-{figure}" for figure in ("limit", "remaining", "reset")))
+    for name, unit in (("rpm", "requests"), ("input_tpm", "input-tokens"), ("output_tpm", "output-tokens"))
+]
+_ANTHROPIC_ROUNDING = 500
+_OUT_OF_MONEY = re.compile(r"insufficient_quota|credit_balance|billing_(not_active|error)|(spend|usage)_limit")
+_OUT_OF_MONEY_400 = re.compile(r"credit balance is too low|specified (workspace )?API usage limits", re.IGNORECASE)
+_STATUS_OF_ERROR = {"rate_limit_error": 429, "rate_limit_exceeded": 429, "invalid_request_error": 400}
+
+
+def number(text: object) -> float | None:
+    try:
+        value = float(str(text))
+    except ValueError:
+        return None
+    return value if 0 <= value < 1e15 else None
+
+
+def duration_seconds(text: str) -> float | None:
+    """`6m0s`, `16ms`, or a bare number of seconds."""
+    parts = _DURATION_PART.findall(text[:64])
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts) if parts else number(text)
+
+
+def readings(headers: Mapping[str, str], seconds_since_sent: float) -> list[Reading]:
+    anthropic = "anthropic-ratelimit-input-tokens-limit" in headers or "anthropic-ratelimit-requests-limit" in headers
+    found: dict[str, Reading] = {}
+    for name, limit_header, remaining_header, reset_header in _ANTHROPIC if anthropic else _OPENAI:
+        if limit_header not in headers:
+            continue
+        limit, remaining = number(headers[limit_header]), number(headers.get(remaining_header))
+        if limit is None or limit < 1 or remaining is None or (name in found and found[name].remaining <= remaining):
+            continue
+        reset = headers.get(reset_header, "")
+        if anthropic:
+            remaining += 0 if name == "rpm" else _ANTHROPIC_ROUNDING
+            found[name] = Reading(name, limit, remaining, _seconds_until(reset, seconds_since_sent))
+        else:
+            found[name] = Reading(name, limit, remaining, duration_seconds(reset))
+    return list(found.values())
+
+
+def _seconds_until(moment: str, seconds_since_sent: float) -> float | None:
+    try:
+        seconds = datetime.fromisoformat(moment).timestamp() - time.time() + seconds_since_sent
+    except (ValueError, OverflowError):
+        return None
+    return max(0.0, seconds + 1)  # it is given in whole seconds
+
+
+def retry_after_seconds(headers: Mapping[str, str], error: Json) -> float | None:
+    text = headers.get("retry-after", "")
+    seconds = number(text)
+    if (milliseconds := number(headers.get("retry-after-ms"))) is not None:
+        seconds = milliseconds / 1000
+    elif text and seconds is None:
+        try:
+            seconds = max(0.0, parsedate_to_datetime(text).timestamp() - time.time())
+        except (ValueError, OverflowError):
+            seconds = None
+    for detail in objects(obj(error.get("error")).get("details")):
+        if seconds is None and "retryDelay" in detail:
+            seconds = duration_seconds(str(detail["retryDelay"]))
+    return seconds and min(seconds, RETRY_AFTER_SECONDS_MAX)
+
+
+def violated_quotas(error: Json) -> list[Reading]:
+    """Gemini sends no headers, but names the limit that a 429 ran into."""
+    found = []
+    for violation in _violations(error):
+        quota, value = str(violation.get("quotaId")), number(violation.get("quotaValue"))
+        if value and value >= 1 and "PerMinute" in quota:
+            found.append(Reading("input_tpm" if "Token" in quota else "rpm", value, 0))
+    return found
+
+
+def _violations(error: Json) -> list[Json]:
+    return [v for detail in objects(obj(error.get("error")).get("details")) for v in objects(detail.get("violations"))]
+
+
+def status_of(error: Json) -> int:
+    """The status that an error inside a 200 stream would have had by itself."""
+    inner = obj(error.get("error"))
+    code = inner.get("code")
+    if isinstance(code, int) and 400 <= code < 600:
+        return code
+    return _STATUS_OF_ERROR.get(str(code)) or _STATUS_OF_ERROR.get(str(inner.get("type")), 503)
+
+
+def verdict_of(status: int, error: Json) -> Verdict:
+    inner = obj(error.get("error"))
+    codes = f"{inner.get('type')} {inner.get('code')} {obj(inner.get('details')).get('error_code')}"
+    message = str(inner.get("message"))[:1000]
+    daily = any("PerDay" in str(violation.get("quotaId")) for violation in _violations(error)) or "per day (" in message
+    if status == 402 or _OUT_OF_MONEY.search(codes) or (status == 429 and daily):
+        return Verdict.EXHAUSTED
+    if status == 400 and _OUT_OF_MONEY_400.match(message.removeprefix("Your ").removeprefix("You have reached your ")):
+        return Verdict.EXHAUSTED
+    if status == 429:
+        return Verdict.REJECTED if message.startswith("Request too large") else Verdict.THROTTLED
+    return Verdict.FAILED if status == 408 or (status >= 500 and status != 501) else Verdict.REJECTED

@@ -1,0 +1,158 @@
+"""Follows a reply as it is relayed, without decoding more of it than we need.
+
+A stream says what it used, and how it ended, in its first and last few events. So blocks of whole
+events pass unread, and only the two ends are decoded, once, when it is over.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from swarmgate.core.cost import Usage
+from swarmgate.dialects.prompts import seal_of
+from swarmgate.dialects.wire import Format, Outcome, loose, objects
+
+EVENT_BYTES_MAX = 16_000_000  # a longer one is relayed in pieces, and not read
+SEALS_MAX = 8
+_BYTES_PER_TOKEN = 4
+_TAIL_EVENTS = 5
+_SAMPLE_EVENTS = 16
+_LARGE_BLOCK_BYTES = 16_384
+_BOUNDARIES = (b"\n\n", b"\r\n\r\n", b"\r\r")
+_BOUNDARY = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_STRING_VALUE = re.compile(rb'\s*:\s*("[^"]{8,}")')
+_DONE = b"[DONE]"
+
+
+class Framer:
+    """Cuts bytes at the end of the last whole event, so that an error event can always follow cleanly."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        pending = self._pending
+        if not pending and chunk.endswith(_BOUNDARIES):
+            return chunk
+        searched = max(0, len(pending) - 3)
+        pending += chunk
+        ends = [at + len(boundary) for boundary in _BOUNDARIES if (at := pending.rfind(boundary, searched)) >= 0]
+        end = max(ends, default=len(pending) if len(pending) > EVENT_BYTES_MAX else 0)
+        block = bytes(pending[:end])
+        del pending[:end]
+        return block
+
+    def rest(self) -> bytes:
+        rest, self._pending = bytes(self._pending), bytearray()
+        return rest
+
+
+def events(block: bytes) -> list[bytes]:
+    return [event for event in _BOUNDARY.split(block) if event]
+
+
+def data_of(event: bytes) -> bytes:
+    """An event's data. Gemini also sends errors as bare JSON."""
+    lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
+    return b"\n".join(lines).strip() if lines else event
+
+
+def read_reply(wire: Format, body: bytes) -> Outcome:
+    outcome, reply = Outcome(), loose(body)
+    for event in objects(reply if isinstance(reply, list) else [reply]):
+        wire.read(event, outcome)
+    return outcome
+
+
+def read_events(wire: Format, stream_events: list[bytes], outcome: Outcome) -> None:
+    for event in stream_events:
+        if (data := data_of(event)) == _DONE:
+            outcome.finished = True
+        elif isinstance(decoded := loose(data), dict):
+            wire.read(decoded, outcome)
+
+
+def seals_in(wire: Format, data: bytes) -> Iterator[int]:
+    for key in wire.seal_keys:
+        at = data.find(key)
+        while at >= 0:
+            if match := _STRING_VALUE.match(data, at + len(key)):
+                yield seal_of(match[1])
+            at = data.find(key, at + len(key))
+
+
+def usage_of(outcome: Outcome, input_estimate: Usage) -> Usage:
+    """What was reported, or else an estimate that is marked as one."""
+    if outcome.usage and outcome.output_counted:
+        return outcome.usage
+    return replace(outcome.usage or input_estimate, output=-(-outcome.text_bytes // _BYTES_PER_TOKEN), estimated=True)
+
+
+class StreamReader:
+    def __init__(self, wire: Format, *, hides_usage: bool, collects_seals: bool) -> None:
+        self.seals: dict[int, None] = {}
+        self._wire = wire
+        self._hides_usage = hides_usage
+        self._collects_seals = collects_seals
+        self._first = b""
+        self._tail: deque[bytes] = deque(maxlen=_SAMPLE_EVENTS)
+        self._size_bytes = 0
+
+    def take(self, block: bytes) -> bytes:
+        """Note a block of whole events, and return what the caller should get of it."""
+        if not self._first:
+            self._first = block[:_LARGE_BLOCK_BYTES]
+        if len(block) > _LARGE_BLOCK_BYTES:
+            while len(self._tail) > 1:
+                self._tail.popleft()
+        self._tail.append(block)
+        self._size_bytes += len(block)
+        if self._collects_seals:
+            self._collect_seals(block)
+        if self._hides_usage and block.find(b'"prompt_tokens"', -4096) >= 0:
+            return _without_usage_event(block)
+        return block
+
+    def is_whole(self, rest: bytes) -> bool:
+        """Whether what follows the last blank line is worth passing on. Half an event would only confuse an SDK."""
+        data = data_of(rest)
+        return data == _DONE or not rest.strip() or loose(data) is not None
+
+    def outcome(self) -> Outcome:
+        outcome, tail = Outcome(), b"".join(self._tail)
+        last = _last_events(tail, _TAIL_EVENTS)
+        if self._size_bytes > sum(map(len, last)) + 4 * len(last):
+            read_events(self._wire, _BOUNDARY.split(self._first, 2)[:-1], outcome)
+        read_events(self._wire, last, outcome)
+        if not (outcome.usage and outcome.output_counted):
+            sampled, sample = Outcome(), _last_events(tail, _SAMPLE_EVENTS)
+            read_events(self._wire, sample, sampled)
+            sample_bytes = sum(map(len, sample)) + 2 * len(sample)
+            outcome.text_bytes = round(sampled.text_bytes * self._size_bytes / max(1, sample_bytes))
+        return outcome
+
+    def _collect_seals(self, block: bytes) -> None:
+        for seal in seals_in(self._wire, block):
+            self.seals.pop(seal, None)
+            self.seals[seal] = None
+            if len(self.seals) > SEALS_MAX:
+                del self.seals[next(iter(self.seals))]
+
+
+def _last_events(tail: bytes, count: int) -> list[bytes]:
+    boundary = b"\r\n\r\n" if b"\r\n\r\n" in tail[-8:] else b"\n\n" if b"\n\n" in tail[-8:] else None
+    found = tail.rsplit(boundary, count + 1) if boundary else _BOUNDARY.split(tail)
+    return [event for event in found if event][-count:]
+
+
+def _without_usage_event(block: bytes) -> bytes:
+    """Drops the event that only we asked for. Usage that rides on an event with content stays."""
+    at = block.rfind(b'"prompt_tokens"')
+    start = max(
+        (found + len(b) for b in _BOUNDARIES if (found := block.rfind(b, max(0, at - 4096), at)) >= 0), default=0
+    )
+    end = match.end() if (match := _BOUNDARY.search(block, at)) else len(block)
+    event = loose(data_of(block[start:end]))
+    return block[:start] + block[end:] if isinstance(event, dict) and not event.get("choices") else block

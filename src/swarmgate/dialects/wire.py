@@ -1,0 +1,130 @@
+"""What every wire format provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from swarmgate.core.conversations import Prompt
+from swarmgate.core.cost import Usage
+from swarmgate.core.knobs import Knobs, Needs
+from swarmgate.core.refusal import BadCall
+
+T = TypeVar("T")
+Json = dict[str, Any]
+ABSENT = Raw()
+NO_NEEDS = Needs()
+_TOKENS_MAX = 10**12
+
+encode = msgspec.json.encode
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    body: bytes
+    knobs: Knobs
+    prompt: Prompt
+    stream: bool = False
+    needs: Needs = NO_NEEDS
+    generates: bool = True  # an embedding has no output, no conversation and no steps
+    lacks_stream_usage: bool = False  # it is a stream that will not say what it used unless we ask
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What a reply, or the events of a stream so far, say about themselves."""
+
+    usage: Usage | None = None
+    output_counted: bool = True  # False while the usage is only that of a stream's opening
+    finished: bool = False
+    cut_by_cap: bool = False
+    error: Json | None = None
+    text_bytes: int = 0
+    has_content: bool = False
+
+
+class Format(ABC):
+    errors_like: str  # the API whose error shape its callers expect
+    path: str  # under the API's root
+    seal_keys: tuple[bytes, ...] = ()  # members of a reply whose values come back in the next call
+
+    @abstractmethod
+    def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
+        """Raises BadCall."""
+
+    @abstractmethod
+    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+        """Change the body's top-level members, which start out as raw JSON."""
+
+    @abstractmethod
+    def read(self, event: Json, outcome: Outcome) -> None:
+        """Add a whole reply, or one event of a stream, to the outcome."""
+
+    @abstractmethod
+    def error_event(self, message: str) -> bytes:
+        """The event that makes this format's SDK raise."""
+
+    def rewrite(self, body: bytes, asked: Knobs, sent: Knobs) -> bytes:
+        """The body with other knobs. Every other member keeps its bytes."""
+        members: dict[str, Any] = _members(body)
+        self.turn_knobs(members, asked, sent)
+        return encode(members)
+
+
+def decode(decoder: "msgspec.json.Decoder[T]", body: bytes | Raw) -> T:
+    try:
+        return decoder.decode(body)
+    except msgspec.ValidationError as error:
+        raise BadCall(f"The body has the wrong shape: {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadCall(f"The body is not valid JSON: {error}") from None
+    except RecursionError:
+        raise BadCall("The body's JSON is nested too deeply.") from None
+
+
+def loose(data: bytes | Raw) -> Any:
+    """JSON from a peer that we do not control: None if it is not JSON."""
+    try:
+        return msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def obj(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def count(value: object) -> int:
+    return int(value) if isinstance(value, int | float) and 0 <= value < _TOKENS_MAX else 0
+
+
+def size(*values: object) -> int:
+    return sum(len(value.encode(errors="replace")) for value in values if isinstance(value, str))
+
+
+def present(raw: Raw) -> bool:
+    return len(raw) > 4 or bytes(raw) not in (b"", b"null", b"[]", b"{}", b'""')
+
+
+def put(members: dict[str, Any], name: str, asked: object, sent: object) -> None:
+    """Write a knob if it has changed, and drop it if it is now None."""
+    if sent != asked:
+        if sent is None:
+            members.pop(name, None)
+        else:
+            members[name] = sent
+
+
+def opened(members: dict[str, Any], name: str) -> dict[str, Any]:
+    """A nested object to merge into: its other members belong to the caller."""
+    value = members.get(name)
+    if not isinstance(value, dict):
+        value = members[name] = _members(value) if isinstance(value, Raw) and present(value) else {}
+    return value

@@ -1,0 +1,80 @@
+"""The life of a tool call: priority, wait, run once, settle."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from swarmgate.config import policies, schema
+from swarmgate.config.reader import suggestion
+from swarmgate.core.cost import NOTHING, ONE_CALL
+from swarmgate.core.gate import Policy
+from swarmgate.core.health import Verdict
+from swarmgate.core.record import NO_USAGE, Record
+from swarmgate.core.refusal import BadCall
+from swarmgate.core.ticket import Ticket
+from swarmgate.runtime.call import Call
+from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.scheduler import Scheduler
+
+SATURATED_WAIT_SECONDS = 2.0  # the expected wait at which a tool's pressure reads 1.0, unless it is given a latency
+_OUTCOMES = {Verdict.ANSWERED: "ok", Verdict.REJECTED: "rejected"}
+
+
+def tool_gate(scheduler: Scheduler, name: str) -> LiveGate:
+    if name not in (tools := scheduler.config.tools):
+        hint = suggestion(name[:100], tools) if tools else "list it under `tools` in the config"
+        raise BadCall(f"No tool is named {name[:100]!r}; {hint}", 404)
+
+    def policy() -> Policy:
+        return policies.policy(
+            scheduler.config.tools.get(name, schema.Tool()), SATURATED_WAIT_SECONDS, learns_from_latency=True
+        )
+
+    return scheduler.gate("tool", name, policy)
+
+
+class ToolCall(Call):
+    """It is never tried twice: only the caller knows whether a call that may have arrived is safe to repeat."""
+
+    def __init__(self, scheduler: Scheduler, record: Record, size_bytes: int = 0) -> None:
+        super().__init__(scheduler, record)
+        self.gate = self.asked_gate = tool_gate(scheduler, record.asked)
+        self._size_bytes = size_bytes
+        self._ticket: Ticket | None = None
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        """Holds a slot for the block, in which the tool is called and `ended` says how. Raises Refusal."""
+        with self:
+            ticket = self._ticket = await self._wait()
+            self.record.attempts, self.record.served_by = 1, self.gate.name
+            try:
+                yield
+            finally:
+                arrived = self.record.outcome != "unreached"
+                self.release(ticket, ticket.cost if arrived else NOTHING)
+                self.settle_budgets(NO_USAGE if arrived else None)
+                self.scheduler.trees.note_tool(self.caller, self.task, self.gate.name)
+
+    def ended(self, verdict: Verdict, *, retry_after_seconds: float | None = None, overloaded: bool = False) -> None:
+        """`overloaded` is for a failure that more load makes likelier, such as a time-out."""
+        assert self._ticket is not None
+        self.record.outcome = "unreached" if verdict is Verdict.UNREACHED else _OUTCOMES.get(verdict, "error")
+        self.gate.learn(self._ticket, verdict, [], retry_after_seconds)
+        if verdict is Verdict.ANSWERED:
+            self.gate.timed(self._ticket)
+        elif overloaded:
+            self.gate.overloaded(self._ticket)
+
+    async def _wait(self) -> Ticket:
+        if self.caller.task:
+            await self.join_task()
+        self.settle_priority(self.declared_priority())
+        self.scheduler.trees.note_tool(self.caller, self.task, self.gate.name)
+        claims = self.claims(self.gate.name, None, 0, 0)
+        lineage = self.task.lineage if self.task else ()
+        self.enter(self.gate, Ticket(self.record.priority, ONE_CALL, self.flow, self._size_bytes, lineage=lineage))
+        ticket = await self.granted()
+        assert ticket is not None
+        if claims:
+            await self.reserve_budgets(claims)
+        return ticket

@@ -1,0 +1,62 @@
+"""The task trees of this node, and the calls that are open in them."""
+
+from collections.abc import Callable
+
+from swarmgate.config import schema
+from swarmgate.core.clock import Clock
+from swarmgate.core.expiring import Expiring
+from swarmgate.core.record import Caller
+from swarmgate.core.refusal import Refusal
+from swarmgate.core.tasks import TASKS_MAX, TOOL_MEMORY_SECONDS, Caps, Task, Tasks, cancelled
+from swarmgate.store.base import Store
+
+Interrupt = Callable[[Refusal], None]
+
+
+class Trees:
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self.tasks = Tasks()
+        self._store = store
+        self._clock = clock
+        self._calls: dict[Interrupt, Task] = {}
+        # An agent that names no task stands for one, as far as its tools go.
+        self._agents: Expiring[tuple[str, str], Task] = Expiring(TASKS_MAX, TOOL_MEMORY_SECONDS)
+
+    def configure(self, section: schema.Tasks) -> None:
+        self.tasks.caps = Caps(section.max_depth, section.max_children, section.max_retries)
+
+    def join(self, caller: Caller, interrupt: Interrupt) -> Task:
+        """Raises Refusal."""
+        now = self._clock.wall()
+        task = self.tasks.get(caller.key, caller.task, now)
+        if caller.deadline_seconds is not None:
+            task.deadline_at = min(task.deadline_at, now + caller.deadline_seconds)
+        self.tasks.call_began(task, now)
+        self._calls[interrupt] = task
+        return task
+
+    def leave(self, interrupt: Interrupt, began_at: float, succeeded: bool | None) -> None:
+        self.tasks.call_ended(self._calls.pop(interrupt), began_at, succeeded, self._clock.wall())
+
+    def cancel(self, key: str, name: str) -> int:
+        """Ends all that waits or runs in a task and beneath it, and refuses what comes later. Returns how many."""
+        task = self.tasks.get(key, name, self._clock.wall())
+        task.cancelled = True
+        interrupts = [interrupt for interrupt, member in self._calls.items() if task in member.and_ancestors()]
+        for interrupt in interrupts:
+            interrupt(cancelled(task))
+        return len(interrupts)
+
+    def note_tool(self, caller: Caller, task: Task | None, gate: str) -> None:
+        now = self._clock.wall()
+        if task:
+            task.note_tool(gate, now)
+        if caller.agent:
+            agent = self._agents.get((caller.key, caller.agent), now) or Task(caller.key, caller.agent, None)
+            agent.note_tool(gate, now)
+            self._agents.put((caller.key, caller.agent), agent, now)
+
+    def recent_tools(self, caller: Caller, task: Task | None) -> set[str]:
+        now = self._clock.wall()
+        user = task or self._agents.get((caller.key, caller.agent), now)
+        return user.recent_tools(now) if user else set()

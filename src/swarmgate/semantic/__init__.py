@@ -1,0 +1,1 @@
+"""Meaning from text: the embedder, and the classifier that stands on it."""

@@ -1,0 +1,1 @@
+"""HTTP: routes, keys, the relay and the admin API."""

@@ -1,0 +1,77 @@
+"""The gateway's own routes, each with the scope that it needs."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from swarmgate.config import schema
+from swarmgate.core.refusal import BadCall
+from swarmgate.server import lease_routes
+from swarmgate.server.inbound import Inbound
+from swarmgate.server.outbound import json_response
+from swarmgate.server.status import status_of
+
+if TYPE_CHECKING:
+    from swarmgate.server.gateway import Gateway
+
+Handler = Callable[["Gateway", Inbound, str], Awaitable[web.StreamResponse]]
+
+
+@dataclass
+class Route:
+    method: str
+    path: str  # with at most one {name}
+    scope: schema.Scope | None  # None: it needs no key
+    handler: Handler
+    summary: str
+    body: type | None = None
+    pattern: re.Pattern[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.pattern = re.compile(re.sub(r"\\{\w+\\}", "(.+)", re.escape(self.path)) + "/?")
+
+
+async def healthz(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    draining = inbound.node.scheduler.draining
+    return json_response({"status": "draining" if draining else "ok"}, 503 if draining else 200)
+
+
+async def status(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    return json_response(status_of(inbound.node))
+
+
+ROUTES = [
+    Route("GET", "/healthz", None, healthz, "200 when ready, 503 while draining"),
+    Route("GET", "/api/status", "read", status, "Gates, agents, budgets, and the health of the store and the ledger"),
+    Route(
+        "POST",
+        "/api/leases",
+        "call",
+        lease_routes.take,
+        "Wait at a gate for a call that you make yourself",
+        lease_routes.Ask,
+    ),
+    Route("POST", "/api/leases/{id}/renew", "call", lease_routes.renew, "Keep a lease for another time to live"),
+    Route(
+        "POST",
+        "/api/leases/{id}/settle",
+        "call",
+        lease_routes.settle,
+        "End a lease, with what it used",
+        lease_routes.Settlement,
+    ),
+]
+
+
+def find_route(method: str, path: str) -> tuple[Route, str] | None:
+    """The route and the name in its path. Raises BadCall for a known path with another method."""
+    matches = [(route, match) for route in ROUTES if (match := route.pattern.fullmatch(path))]
+    for route, match in matches:
+        if route.method == method or (route.method, method) == ("GET", "HEAD"):
+            return route, match[1] if match.lastindex else ""
+    if matches:
+        raise BadCall(f"{path[:200]} takes {' or '.join(route.method for route, _ in matches)}.", 405)
+    return None

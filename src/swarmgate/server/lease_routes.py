@@ -1,0 +1,34 @@
+"""`/api/leases`: a place at a gate for a call that does not pass through the gateway."""
+
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from swarmgate.core.refusal import Refusal
+from swarmgate.runtime.leases import Ask, Settlement
+from swarmgate.server.inbound import Inbound
+from swarmgate.server.outbound import json_response, our_headers, refusal_response
+
+if TYPE_CHECKING:
+    from swarmgate.server.gateway import Gateway
+
+__all__ = ["Ask", "Settlement", "renew", "settle", "take"]
+
+
+async def take(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    caller, leases = inbound.split_headers()[0], inbound.node.leases
+    lease = leases.open(caller, await inbound.json(Ask))
+    try:
+        return json_response(await leases.granted(lease), 200, our_headers(lease.record))
+    except Refusal as refusal:
+        return refusal_response(inbound.errors_like, refusal, lease.record)
+
+
+async def renew(gateway: "Gateway", inbound: Inbound, lease_id: str) -> web.Response:
+    await inbound.node.leases.renew(inbound.key.name, lease_id)
+    return json_response({})
+
+
+async def settle(gateway: "Gateway", inbound: Inbound, lease_id: str) -> web.Response:
+    record = await inbound.node.leases.settle(inbound.key.name, lease_id, await inbound.json(Settlement))
+    return json_response({}, 200, our_headers(record) if record else None)

@@ -1,0 +1,88 @@
+"""The gateway as a process: its event loop, its signals, and the program that it may run beside itself."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from swarmgate.assembly import Node
+from swarmgate.config import Config
+from swarmgate.core.record import Record
+from swarmgate.server.gateway import Gateway, listen
+from swarmgate.telemetry.logs import log_call
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Options:
+    config_file: Path | None = None
+    needs_keys: bool = False
+    log_calls: bool = False
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import resource
+
+    import uvloop
+
+    # Each waiting call is a socket, and many systems start a process with room for only 1,024.
+    with suppress(ValueError, OSError):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (65_536 if hard == resource.RLIM_INFINITY else hard, hard))
+    return uvloop.run(main)
+
+
+async def serve(config: Config, listener: socket.socket, options: Options) -> None:
+    """Until SIGTERM or Ctrl-C. The first lets running calls finish, and a second does not wait for them."""
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        _on_signal(number, signals.put_nowait)
+    async with Node(config) as node, Gateway(node, listener) as gateway:
+        if options.log_calls:
+            node.scheduler.observers.append(log_call)
+        # What is loaded by now lives for ever, and calls make few cycles: neither is worth scanning often.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(config.providers))
+        await signals.get()
+        log.info("Draining: running calls have %g s to finish", node.config.drain_seconds)
+        waits = [asyncio.create_task(gateway.drain()), asyncio.create_task(signals.get())]
+        for pending in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
+            pending.cancel()
+
+
+async def run_program(
+    config: Config,
+    command: Sequence[str],
+    environment: Callable[[str], dict[str, str]],
+    observer: Callable[[Record], None],
+) -> int:
+    async with Node(config) as node, Gateway(node, listen("127.0.0.1", 0)) as gateway:
+        node.scheduler.observers.append(observer)
+        program = await asyncio.create_subprocess_exec(*command, env=environment(gateway.url))
+
+        def pass_on(number: int) -> None:
+            # A terminal sends Ctrl-C to the program too, and a second one would interrupt its cleaning up.
+            if program.returncode is None and (number != signal.SIGINT or not sys.stdin or not sys.stdin.isatty()):
+                program.send_signal(number)
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            _on_signal(number, pass_on)
+        return await program.wait()
+
+
+def _on_signal(number: int, action: Callable[[int], object]) -> None:
+    with suppress(NotImplementedError):  # Windows, where Ctrl-C raises KeyboardInterrupt instead
+        asyncio.get_running_loop().add_signal_handler(number, action, number)

@@ -1,0 +1,45 @@
+"""Passes a reply back as it comes, unread."""
+
+from aiohttp import ClientResponse, web
+from multidict import CIMultiDict
+
+from swarmgate.server.outbound import INERT
+from swarmgate.server.sessions import NETWORK_ERRORS
+
+
+async def relay(
+    request: web.BaseRequest, response: ClientResponse, headers: CIMultiDict[str]
+) -> tuple[web.StreamResponse, bool]:
+    """Also returns whether the other side finished. It raises ConnectionError if the caller has left."""
+    headers.update(INERT)
+    content = response.content
+    if (
+        content.is_eof()
+        and not content.exception()
+        and "content-encoding" not in response.headers
+        and request.method != "HEAD"
+    ):
+        return web.Response(status=response.status, headers=headers, body=content.read_nowait()), True
+    reply = web.StreamResponse(status=response.status, headers=headers)
+    if "content-encoding" not in response.headers:
+        reply.content_length = response.content_length
+    try:
+        await reply.prepare(request)
+        while True:
+            try:
+                chunk = await content.readany()
+            except NETWORK_ERRORS:
+                break_off(request)
+                return reply, False
+            if not chunk:
+                return reply, True
+            await reply.write(chunk)
+    except BaseException:
+        break_off(request)
+        raise
+
+
+def break_off(request: web.BaseRequest) -> None:
+    """A clean end would pass off half an answer as a whole one."""
+    if request.transport:
+        request.transport.close()

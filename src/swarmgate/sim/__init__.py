@@ -1,0 +1,1 @@
+"""Simulated providers, tools and agents, and the scenarios that run the real scheduler against them."""

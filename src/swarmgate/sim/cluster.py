@@ -1,0 +1,70 @@
+"""Swarmgate nodes in virtual time: one by itself, or several on a store that takes a while to answer."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import lru_cache
+
+import yaml
+
+from swarmgate import config
+from swarmgate.assembly import Node
+from swarmgate.core.budgets import Claim, Pot
+from swarmgate.core.exchange import Answer, Ask
+from swarmgate.sim import virtual_time
+from swarmgate.store.memory import MemoryStore
+
+STORE_DELAY_SECONDS = 0.002  # each way
+
+
+class DelayedStore:
+    shared = True
+    healthy = True
+
+    def __init__(self, store: MemoryStore, node: str, rng: random.Random) -> None:
+        self.accounts = store.accounts
+        self._store, self._node, self._rng = store, node, rng
+
+    def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None]) -> None:
+        self._later(
+            lambda: self._store.exchange(gate, ask, lambda answer: self._later(lambda: hear(answer)), self._node)
+        )
+
+    def forget(self, gate: str) -> None:
+        """Other nodes may still be using it."""
+
+    async def reserve(self, call: str, claims: list[Claim]) -> None:
+        await self._store.reserve(call, claims)
+        await asyncio.sleep(2 * STORE_DELAY_SECONDS)
+
+    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> None:
+        self._later(lambda: self._store.settle(call, spent))
+
+    async def get(self, keys: list[str]) -> list[bytes | None]:
+        await asyncio.sleep(2 * STORE_DELAY_SECONDS)
+        return await self._store.get(keys)
+
+    def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
+        self._later(lambda: self._store.put(key, value, ttl_seconds))
+
+    def _later(self, action: Callable[[], None]) -> None:
+        asyncio.get_running_loop().call_later(STORE_DELAY_SECONDS * self._rng.uniform(0.5, 1.5), action)
+
+
+@asynccontextmanager
+async def cluster(
+    settings: Mapping[str, object] | config.Config, seed: int, count: int = 1
+) -> AsyncIterator[list[Node]]:
+    parsed = settings if isinstance(settings, config.Config) else _parse(yaml.safe_dump(dict(settings)))
+    clock, rng = virtual_time.clock(), random.Random(seed)
+    memory = MemoryStore(clock)
+    async with AsyncExitStack() as stack:
+        stores = [memory] if count == 1 else [DelayedStore(memory, f"node-{n}", rng) for n in range(count)]
+        nodes = [
+            Node(parsed, clock=clock, store=store, seed=rng.getrandbits(32), keeps_ledger=False) for store in stores
+        ]
+        yield [await stack.enter_async_context(node) for node in nodes]
+
+
+_parse = lru_cache(16)(config.parse)

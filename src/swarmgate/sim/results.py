@@ -1,0 +1,28 @@
+"""A scenario's results: a table of figures, each the median over the seeds."""
+
+import math
+import statistics
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from swarmgate.sim import virtual_time
+
+Figures = dict[str, float]
+SEEDS = 5
+
+
+@dataclass
+class Results:
+    title: str
+    columns: dict[str, tuple[str, str]]  # by the figure's name: its heading, and its format
+    seeds: int
+    rows: dict[str, Figures] = field(default_factory=dict)
+
+    def measure(self, row: str, scenario: Callable[[int], Coroutine[Any, Any, Figures]]) -> None:
+        runs = [virtual_time.run(scenario(seed)) for seed in range(self.seeds)]
+        self.rows[row] = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[max(0, math.ceil(share * len(values)) - 1)]

@@ -1,0 +1,1 @@
+"""State that outlives a call: levels and budgets in a store, and the ledger on disk."""

@@ -1,0 +1,34 @@
+"""What a store does."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from swarmgate.core.budgets import Accounts, Claim, Pot
+from swarmgate.core.exchange import Answer, Ask
+
+
+class Store(Protocol):
+    accounts: Accounts  # as this node last knew them
+
+    @property
+    def shared(self) -> bool:
+        """Whether other nodes may be using it."""
+
+    @property
+    def healthy(self) -> bool: ...
+
+    def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None]) -> None:
+        """Calls `hear` exactly once, at once or later. It never fails."""
+
+    def forget(self, gate: str) -> None:
+        """This node has no more use for the gate."""
+
+    async def reserve(self, call: str, claims: list[Claim]) -> None:
+        """Hold all of the claims or none. Raises Refusal."""
+
+    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> None: ...
+
+    async def get(self, keys: list[str]) -> list[bytes | None]:
+        """Notes that any node has put. One that cannot be read in time is missing."""
+
+    def put(self, key: str, value: bytes, ttl_seconds: float) -> None: ...

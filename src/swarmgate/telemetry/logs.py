@@ -1,0 +1,43 @@
+"""Log lines, as text or JSON. None holds a key or a prompt."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+from swarmgate.core.record import Record
+
+_calls = logging.getLogger("swarmgate.calls")
+
+
+class _Json(logging.Formatter):
+    def format(self, entry: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(entry.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "level": entry.levelname.lower(), "logger": entry.name, "message": entry.getMessage()}
+        if entry.exc_info:
+            line["exception"] = self.formatException(entry.exc_info)
+        return json.dumps(line | getattr(entry, "fields", {}))
+
+
+def set_up(*, as_json: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("swarmgate").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+
+
+def log_call(record: Record) -> None:
+    fields = {
+        "asked": record.asked,
+        "served_by": record.served_by,
+        "key_name": record.caller.key,
+        "agent": record.caller.agent,
+        "task": record.caller.task,
+        "priority": str(record.priority),
+        "outcome": record.outcome,
+        "queued_ms": round(record.queued_seconds * 1000),
+        "duration_ms": round(record.duration_seconds * 1000),
+        "changed": record.changed,
+    }
+    message = "%(asked)s %(priority)s %(outcome)s, waited %(queued_ms)d of %(duration_ms)d ms"
+    _calls.info(message, fields, extra={"fields": fields})

@@ -1,0 +1,58 @@
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.provider import FakeProvider
+from tests.support.running import Running
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=20_000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    """A developer's own keys and endpoints must never be used by a test."""
+    for name in list(os.environ):
+        if name.startswith(
+            ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_", "OTEL_", "SWARMGATE_", "LANG_SMITH", "LANGSMITH_")
+        ):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+async def provider(stack):
+    return await stack.enter_async_context(FakeProvider())
+
+
+@pytest.fixture
+def start(stack, provider, tmp_path):
+    """Starts a gateway with every API in front of the fake provider. `model` is the config of the model `m`."""
+
+    async def start(model=None, *, models=None, api_key=None, provider_settings=None, **settings):
+        shared = {
+            "models": models or {"m": model or {}},
+            **({"api_key": api_key} if api_key else {}),
+            **(provider_settings or {}),
+        }
+        providers = {
+            "openai": {"base_url": f"{provider.url}/v1", **shared},
+            "anthropic": {"base_url": provider.url, **shared},
+            "gemini": {"base_url": provider.url, **shared},
+            "azure": {"base_url": provider.url, **shared},
+            "local": {"api": "compatible", "base_url": f"{provider.url}/v1", **shared},
+        }
+        settings = {"data_dir": str(tmp_path), **settings, "providers": providers | settings.get("providers", {})}
+        return await Running.start(stack, settings)
+
+    return start

@@ -1,0 +1,164 @@
+"""Streams, and how they end."""
+
+import asyncio
+
+import anthropic
+import openai
+import pytest
+from google.genai import errors
+
+from tests.support.provider import TEXT, Says, answer, chat, open_stream, sse
+from tests.support.running import HI, until
+
+STREAM = {"model": "m", "messages": HI, "stream": True}
+
+
+async def test_a_stream_is_relayed_as_it_comes(start, provider):
+    provider.hold(after=2)
+    stream = await (await start()).openai().chat.completions.create(**STREAM)
+    assert [(await anext(stream)).choices[0].delta.content for _ in range(2)] == ["", "Hello"]
+    provider.release()
+    assert len([chunk async for chunk in stream]) == 4
+
+
+@pytest.mark.parametrize("options", [None, {"include_usage": False}, {"include_obfuscation": False}])
+async def test_usage_is_asked_for_and_hidden_from_a_caller_that_did_not_ask(start, provider, options):
+    gateway = await start()
+    chunks = [chunk async for chunk in await gateway.openai().chat.completions.create(**STREAM, stream_options=options)]
+    assert all(chunk.choices and chunk.usage is None for chunk in chunks)
+    assert provider.seen[0].json["stream_options"] == {**(options or {}), "include_usage": True}
+    assert ((await gateway.record()).usage.output, len(gateway.records)) == (4, 1)
+
+
+async def test_a_caller_that_asked_for_usage_gets_it(start):
+    stream = await (await start()).openai().chat.completions.create(**STREAM, stream_options={"include_usage": True})
+    assert [chunk.usage.prompt_tokens async for chunk in stream if chunk.usage] == [20]
+
+
+async def test_usage_on_the_last_event_with_content_is_counted_and_the_content_kept(start, provider):
+    async def behave(request, seen):
+        response = await open_stream(request)
+        choices = [{"index": 0, "delta": {"content": "all of it"}, "finish_reason": "stop"}]
+        await response.write(sse({"choices": choices, "usage": {"prompt_tokens": 5, "completion_tokens": 3}}))
+        return response
+
+    provider.usually, gateway = behave, await start()
+    assert b"all of it" in (await gateway.chat(STREAM)).body
+    assert ((await gateway.record()).usage.output, gateway.records[0].outcome) == (3, "ok")
+
+
+async def test_a_stream_without_usage_is_marked_as_an_estimate(start, provider):
+    provider.usually, gateway = answer(Says(words=("word",) * 300, reports_usage=False)), await start()
+    await gateway.chat(STREAM)
+    usage = (await gateway.record()).usage
+    assert usage.estimated
+    assert usage.output == pytest.approx(300, rel=0.2)
+
+
+async def test_text_and_usage_survive_one_byte_at_a_time_with_crlf_and_no_space(start, provider):
+    words = ("你好", "世界", "🎉🐝")
+
+    async def behave(request, seen):
+        response = await open_stream(request)
+        for byte in (
+            b"".join(chat(seen, Says(words, input=11, output=7))[1])
+            .replace(b"\n", b"\r\n")
+            .replace(b"data: ", b"data:")
+        ):
+            await response.write(bytes([byte]))
+            await asyncio.sleep(0)
+        return response
+
+    provider.usually, gateway = behave, await start()
+    stream = await gateway.openai().chat.completions.create(**STREAM)
+    assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == "".join(words)
+    usage = (await gateway.record()).usage
+    assert (usage.input, usage.output, usage.estimated) == (11, 7, False)
+
+
+async def read_chat(gateway, texts):
+    async for chunk in await gateway.openai().chat.completions.create(**STREAM):
+        texts.append(chunk.choices[0].delta.content)
+
+
+async def read_responses(gateway, texts):
+    async for event in await gateway.openai().responses.create(model="m", input="hi", stream=True):
+        texts.append(getattr(event, "delta", ""))
+
+
+async def read_messages(gateway, texts):
+    async for event in await gateway.anthropic().messages.create(**STREAM, max_tokens=9):
+        texts.append(event.delta.text if event.type == "content_block_delta" else "")
+
+
+async def read_gemini(gateway, texts):
+    async for chunk in await gateway.gemini().models.generate_content_stream(model="m", contents="hi"):
+        texts.append(chunk.text)
+
+
+@pytest.mark.parametrize("abruptly", [False, True])
+@pytest.mark.parametrize(
+    ("read", "raised"),
+    [
+        (read_chat, openai.APIError),
+        (read_responses, openai.APIError),
+        (read_messages, anthropic.APIError),
+        (read_gemini, errors.APIError),
+    ],
+)
+async def test_a_provider_that_closes_after_three_chunks_makes_the_sdk_raise(start, provider, read, raised, abruptly):
+    texts = []
+
+    async def behave(request, seen):
+        response = await answer(stop_after=3)(request, seen)
+        await response.write(b'data: {"half an ev')
+        if abruptly:
+            await until(lambda: len(texts) == 3)
+            request.transport.abort()
+        return response
+
+    provider.usually, gateway = behave, await start()
+    with pytest.raises(raised, match="broke off"):
+        await read(gateway, texts)
+    record = await gateway.record()
+    assert "".join(texts)
+    assert TEXT.startswith("".join(texts))
+    assert (record.outcome, len(provider.seen), gateway.running) == ("broken", 1, 0)
+    assert record.usage.input > 0
+
+
+async def test_a_caller_that_stops_reading_holds_back_the_provider(start, provider):
+    written_bytes, stalled = 0, asyncio.Event()
+
+    async def flood(request, seen):
+        nonlocal written_bytes
+        response, event = await open_stream(request), sse({"choices": [{"delta": {"content": "x" * 50_000}}]})
+        while written_bytes < 50_000_000:
+            try:
+                await asyncio.wait_for(response.write(event), 1)
+            except TimeoutError:
+                break
+            written_bytes += len(event)
+        stalled.set()
+        return response
+
+    provider.usually, gateway = flood, await start()
+    async with gateway.session.post(f"{gateway.url}/openai/v1/chat/completions", json=STREAM):
+        await stalled.wait()
+    assert written_bytes < 25_000_000  # what is left sits in the kernel's socket buffers
+    await until(lambda: not gateway.running)
+
+
+async def test_a_huge_prompt_that_is_still_arriving_holds_up_nobody(start, provider):
+    gateway, go_on = await start(), asyncio.Event()
+
+    async def upload():
+        yield b'{"model": "m", "messages": [{"role": "user", "content": "' + b"x" * 5_000_000
+        await go_on.wait()
+        yield b'"}]}'
+
+    huge = gateway.later(gateway.request("POST", "/openai/v1/chat/completions", data=upload()))
+    assert (await gateway.chat(STREAM)).body.endswith(b"[DONE]\n\n")
+    assert (await gateway.get("/healthz")).status == 200
+    go_on.set()
+    assert (await huge).status == 200

@@ -1,0 +1,257 @@
+"""Model calls through the official SDKs."""
+
+import gzip
+import json
+
+import openai
+import pytest
+from aiohttp import web
+
+from tests.support.outside import public_data
+from tests.support.provider import TEXT, Says, answer, error
+from tests.support.running import HI, ours
+
+
+async def test_openai_chat_responses_and_embeddings(start):
+    gateway = await start()
+    client = gateway.openai()
+    assert (await client.chat.completions.create(model="m", messages=HI)).choices[0].message.content == TEXT
+    stream = await client.chat.completions.create(model="m", messages=HI, stream=True)
+    assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == TEXT
+    assert (await client.responses.create(model="m", input="hi")).output_text == TEXT
+    stream = await client.responses.create(model="m", input="hi", stream=True)
+    assert "".join([event.delta async for event in stream if event.type.endswith("delta")]) == TEXT
+    assert (await client.embeddings.create(model="m", input="hi")).data[0].embedding == [0.5, 0.25]
+    await gateway.record(5)
+    assert [(r.outcome, r.usage.input, r.usage.estimated) for r in gateway.records] == [("ok", 20, False)] * 5
+
+
+@pytest.mark.parametrize("path", ["/anthropic", "/local"])
+async def test_anthropic(start, provider, path):
+    gateway = await start()
+    client = gateway.anthropic(path, default_headers={"anthropic-beta": "some-beta"})
+    assert (await client.messages.create(model="m", max_tokens=9, messages=HI)).content[0].text == TEXT
+    async with client.messages.stream(model="m", max_tokens=9, messages=HI) as stream:
+        assert await stream.get_final_text() == TEXT
+    assert (await gateway.record(2)).usage.output == 4
+    assert (provider.seen[0].path, provider.seen[0].headers["anthropic-beta"]) == ("/v1/messages", "some-beta")
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta"])
+async def test_gemini(start, provider, version):
+    gateway = await start()
+    models = gateway.gemini(api_version=version).models
+    assert (await models.generate_content(model="m", contents="hi")).text == TEXT
+    assert (
+        "".join([chunk.text async for chunk in await models.generate_content_stream(model="m", contents="hi")]) == TEXT
+    )
+    assert (await models.embed_content(model="m", contents="hi")).embeddings[0].values == [0.5, 0.25]
+    assert provider.seen[1].path == f"/{version}/models/m:streamGenerateContent?alt=sse"
+    assert [record.outcome for record in gateway.records] == ["ok"] * 3
+
+
+async def test_gemini_streams_as_a_json_array_without_sse(start, provider):
+    async def array(request, seen):
+        return web.json_response(
+            [{"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 33}}]
+        )
+
+    provider.usually, gateway = array, await start()
+    got = await gateway.post("/gemini/v1/models/m:streamGenerateContent", {"contents": []})
+    assert got.json[0]["candidates"]
+    assert ((await gateway.record()).usage.input, gateway.records[0].outcome) == (33, "ok")
+
+
+async def test_azure_is_gated_by_deployment(start, provider):
+    gateway = await start(api_key="stored")
+    async with openai.AsyncAzureOpenAI(
+        azure_endpoint=f"{gateway.url}/azure", api_key="x", api_version="2026-01-01"
+    ) as client:
+        reply = await client.chat.completions.with_raw_response.create(model="m@critical", messages=HI)
+    assert provider.seen[0].path == "/openai/deployments/m/chat/completions?api-version=2026-01-01"
+    assert provider.seen[0].headers["api-key"] == "stored"
+    assert (reply.headers["x-swarmgate-served-by"], reply.headers["x-swarmgate-priority"]) == ("azure/m", "critical")
+
+
+async def test_an_unchanged_call_keeps_its_bytes_and_loses_our_headers(start, provider):
+    gateway, body = await start(), b'{ "messages":[ ],\r\n"model" : "m", "x": 1.50, "y": "\\u00e9"}'
+    got = await gateway.post("/openai/v1/chat/completions", body, priority="HIGH", agent="a", unheard_of="1")
+    assert provider.seen[0].body == body
+    assert not [name for name in provider.seen[0].headers if "swarmgate" in name]
+    assert [got[name] for name in ("priority", "advice", "queued-ms", "changed")] == ["critical", "normal", "0", None]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "model", "headers", "priority", "source"),
+    [
+        ("/standard", "m@trivial", {"priority": "0", "agent": "style-1"}, "critical", "header"),
+        ("/standard", "m@Critical", {"agent": "style-1"}, "critical", "model name"),
+        ("/critical", "m", {"agent": "style-1"}, "critical", "url"),
+        ("", "m", {"agent": "style-1"}, "trivial", "rule"),
+        ("", "m", {"agent": "other"}, "standard", "default"),
+    ],
+)
+async def test_where_priority_comes_from(start, provider, prefix, model, headers, priority, source):
+    gateway = await start(rules=[{"agent": "style-*", "priority": "trivial"}])
+    got = await gateway.post(f"{prefix}/openai/v1/chat/completions", {"model": model, "messages": HI}, **headers)
+    assert (got["priority"], gateway.records[0].priority_source, got["changed"]) == (priority, source, None)
+    assert provider.seen[0].json == {"model": "m", "messages": HI}
+
+
+async def test_gemini_takes_a_priority_in_the_model_of_its_path(start, provider):
+    gateway = await start()
+    await gateway.gemini().models.generate_content(model="m@trivial", contents="hi")
+    assert (provider.seen[0].path, str(gateway.records[0].priority)) == ("/v1/models/m:generateContent", "trivial")
+
+
+async def test_callers_own_keys_are_passed_on_and_get_gates_of_their_own(start, provider):
+    gateway = await start()
+    for key in ("sk-first-secret", "sk-second-secret"):
+        await gateway.openai(api_key=key).chat.completions.create(model="m", messages=HI)
+    names = [gate["name"] for gate in (await gateway.status())["gates"]]
+    assert provider.seen[1].headers["authorization"] == "Bearer sk-second-secret"
+    assert len(set(names)) == 2
+    assert all(name.startswith("openai/m#") and "secret" not in name for name in names)
+
+
+async def test_a_stored_key_is_lent_only_to_harmless_or_listed_paths(start, provider):
+    gateway = await start(api_key="stored", provider_settings={"pass_paths": ["files/*"]})
+    await gateway.openai().models.list()
+    await gateway.anthropic().messages.count_tokens(model="m", messages=HI)
+    assert (await gateway.get("/openai/v1/files/f1")).status == 200
+    assert {seen.headers["authorization"] for seen in provider.seen} == {"Bearer stored"}
+    for method, path in [
+        ("GET", "organization/costs"),
+        ("DELETE", "models/m"),
+        ("POST", "batches"),
+        ("GET", "chat/completions"),
+    ]:
+        assert (await gateway.request(method, f"/openai/v1/{path}")).status == 403
+    assert (len(provider.seen), gateway.records) == (3, [])
+
+
+@pytest.mark.parametrize(
+    "path", ["v1//chat/completions", "v1/chat/completions/", "v1/%63hat/completions", "chat/completions"]
+)
+async def test_no_spelling_of_a_path_gets_past_the_gate(start, path):
+    gateway = await start()
+    assert (await gateway.post(f"/openai/{path}", {"model": "m"}))["priority"] == "standard"
+
+
+async def test_a_redirect_is_neither_followed_nor_handed_on(start, provider):
+    provider.script.append(error(307, {"location": f"{provider.url}/elsewhere", "set-cookie": "a=b"}))
+    got = await (await start()).chat()
+    assert (got.status, len(provider.seen)) == (307, 1)
+    assert not {"location", "set-cookie"} & {name.lower() for name in got.headers}
+
+
+@pytest.mark.parametrize(
+    ("path", "charged"), [("/anthropic/v1/messages", 2_000), ("/openai/v1/chat/completions", 10_000)]
+)
+async def test_cache_reads_are_charged_by_the_providers_own_accounting(start, provider, path, charged):
+    provider.usually = answer(Says(input=10_000, cached=8_000))
+    gateway = await start({"limits": {"input_tpm": 12_000, "burst_seconds": 60_000}})
+    gate = gateway.node.models.catalog.target(path.split("/")[1], "m", "").gate
+    await gateway.post(path, {"model": "m", "max_tokens": 10, "messages": [{"role": "user", "content": "x" * 40_000}]})
+    assert 12_000_000 - gate.core.levels["input_tpm"] == pytest.approx(charged, abs=400)
+
+
+IMAGE = "A" * 2_000_000
+ANTHROPIC_IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": IMAGE}}
+RESPONSES_IMAGE = {"type": "input_image", "image_url": f"data:image/png;base64,{IMAGE}"}
+GEMINI_IMAGE = {"inlineData": {"mimeType": "image/png", "data": IMAGE}}
+CHAT_IMAGE = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{IMAGE}"}}
+
+
+@pytest.mark.parametrize(
+    ("path", "member", "item"),
+    [
+        ("/openai/v1/chat/completions", "messages", {"role": "user", "content": [CHAT_IMAGE]}),
+        ("/openai/v1/chat/completions", "messages", {"role": "tool", "content": [CHAT_IMAGE]}),
+        ("/openai/v1/responses", "input", {"role": "user", "content": [RESPONSES_IMAGE]}),
+        ("/openai/v1/responses", "input", {"type": "function_call_output", "output": [RESPONSES_IMAGE]}),
+        ("/anthropic/v1/messages", "messages", {"role": "user", "content": [ANTHROPIC_IMAGE]}),
+        (
+            "/anthropic/v1/messages",
+            "messages",
+            {"role": "user", "content": [{"type": "tool_result", "content": [ANTHROPIC_IMAGE]}]},
+        ),
+        ("/gemini/v1/models/m:generateContent", "contents", {"parts": [GEMINI_IMAGE]}),
+        (
+            "/gemini/v1/models/m:generateContent",
+            "contents",
+            {"parts": [{"functionResponse": {"parts": [GEMINI_IMAGE]}}]},
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_an_inline_image_is_estimated_as_an_image(start, provider, path, member, item):
+    gateway, body = await start({"limits": {"input_tpm": 3_000}}), json.dumps({"model": "m", member: [item]}).encode()
+    assert (await gateway.post(path, body)).status == 200
+    assert provider.seen[0].body == body
+
+
+async def test_a_call_that_can_never_fit_is_refused_with_both_numbers(start, provider):
+    gateway = await start({"limits": {"tpm": 40_000}})
+    client = gateway.openai(default_headers=ours(max_wait=0))
+    with pytest.raises(openai.APIStatusError, match=r"about 50,0\d\d tokens.* 40,000") as refused:
+        await client.chat.completions.create(model="m", messages=HI, max_completion_tokens=50_000)
+    await client.chat.completions.create(model="m", messages=HI, max_completion_tokens=800)
+    assert (refused.value.status_code, refused.value.response.headers["x-swarmgate-reason"]) == (413, "too-large")
+    assert [record.outcome for record in gateway.records] == ["too-large", "ok"]
+
+
+def reported_usage(exchange):
+    """Input and output tokens as genai-prices reads them, which shares no code with us."""
+    from genai_prices import extract_usage
+
+    url, body, usage = exchange["url"], exchange["body"], {}
+    streamed = "event-stream" in exchange["headers"]["content-type"]
+    for line in (
+        [line[5:] for line in body.splitlines() if line.startswith("data:") and "[DONE]" not in line[:14]]
+        if streamed
+        else [body]
+    ):
+        event = json.loads(line)
+        event = event.get("response") or event.get("message") or event
+        usage |= {k: v for k, v in (event.get("usage") or event.get("usageMetadata") or {}).items() if v is not None}
+    if not usage:
+        return None
+    usage.pop("iterations", None)  # a breakdown, which genai-prices would price by model
+    source = "google" if "google" in url else "anthropic" if "anthropic" in url else "openai"
+    flavor = "default" if source != "openai" else "chat" if "chat" in url else "responses"
+    read = extract_usage(
+        {"usage": usage, "usageMetadata": usage, "model": "m"}, provider_id=source, api_flavor=flavor
+    ).usage
+    return read.input_tokens or 0, read.output_tokens or 0, read.cache_read_tokens or 0
+
+
+async def test_recorded_real_exchanges_pass_unchanged_and_their_usage_is_read(start, provider):
+    exchanges = [
+        json.loads(line)
+        for line in gzip.decompress(public_data("exchanges/exchanges.jsonl.gz").read_bytes()).splitlines()
+    ]
+    gateway, hosts = (
+        await start(),
+        {"api.openai.com": "openai", "api.anthropic.com": "anthropic", "openrouter.ai": "local"},
+    )
+    for number, exchange in enumerate(exchanges):
+
+        async def replay(request, seen, exchange=exchange):
+            headers = exchange["headers"] | ({"retry-after": "0"} if exchange["status"] == 429 else {})
+            return web.Response(status=exchange["status"], headers=headers, body=exchange["body"].encode())
+
+        provider.usually, (_, _, host, path) = replay, exchange["url"].split("/", 3)
+        body, ended = json.dumps(exchange["request"]).encode(), len(gateway.records)
+        headers = {"authorization": f"Bearer account-{number}"}
+        got = await gateway.request(
+            "POST", f"/{hosts.get(host, 'gemini')}/{path.removeprefix('api/')}", headers, data=body
+        )
+        assert (got.status, got.body.decode()) == (exchange["status"], exchange["body"]), number
+        if provider.seen[-1].body != body:
+            assert provider.seen[-1].json == exchange["request"] | {"stream_options": {"include_usage": True}}
+        if exchange["status"] == 200 and "count_tokens" not in path:
+            record = await gateway.record(ended + 1)
+            read = None if record.usage.estimated else (record.usage.input, record.usage.output, record.usage.cached)
+            assert (record.outcome, read) == ("ok", reported_usage(exchange)), number
+    assert len(exchanges) == 320

@@ -1,0 +1,161 @@
+"""Waiting, leaving and failing, over real sockets."""
+
+import asyncio
+import random
+
+import anthropic
+import openai
+import pytest
+from google.genai import errors
+
+from swarmgate.core import health
+from swarmgate.sim.invariants import check_drained
+from tests.support.provider import error, hang, reset
+from tests.support.running import HI, ours, until
+
+
+def slots(count):
+    return {"limits": {"concurrency": count}}
+
+
+async def test_a_critical_call_starts_next_behind_a_hundred_trivial_streams(start, provider):
+    provider.hold(after=1)
+    gateway = await start(slots(2))
+    for _ in range(102):
+        gateway.later(gateway.chat({"stream": True}, priority="trivial"))
+    await until(lambda: gateway.waiting == 100)
+    critical = gateway.later(gateway.chat({"user": "the one"}, priority="critical"))
+    await until(lambda: gateway.waiting == 101)
+    gate = await gateway.gate("openai/m")
+    assert (gate["waiting"], gate["running"], gate["bound_by"], gate["advice"]) == (101, 2, "concurrency", "prune")
+    provider.release(1)
+    await until(lambda: len(provider.seen) == 3)
+    assert provider.seen[2].json["user"] == "the one"
+    provider.release()
+    assert int((await critical)["queued-ms"]) > 0
+    assert provider.peak == 2
+
+
+async def test_callers_that_leave_at_any_stage_leave_nothing_behind(start, provider):
+    provider.hold(after=2)
+    gateway, rng = await start(slots(1)), random.Random(1)
+    calls = [gateway.later(gateway.chat({"stream": number % 2 == 0})) for number in range(100)]
+    await until(lambda: gateway.waiting == 99)
+    while calls:
+        calls.pop(rng.choice([0, 0, rng.randrange(len(calls))])).cancel()
+        await asyncio.sleep(rng.choice([0, 0, 0.005]))
+    await until(lambda: len(gateway.records) == 100 and not provider.open)
+    check_drained(gateway.node)
+    provider.release()
+    assert (await gateway.chat()).status == 200
+
+
+async def test_a_full_queue_drops_a_trivial_call_for_a_critical_one(start, provider):
+    provider.hold()
+    gateway = await start(slots(1), queue={"max_tickets": 3})
+    trivial = [gateway.later(gateway.chat(priority="trivial")) for _ in range(4)]
+    await until(lambda: gateway.waiting == 3)
+    critical = gateway.later(gateway.chat(priority="critical"))
+    (dropped,), _ = await asyncio.wait(trivial, return_when=asyncio.FIRST_COMPLETED)
+    refused = dropped.result()
+    assert (refused.status, refused["reason"], refused["priority"]) == (429, "queue-full", "trivial")
+    assert (int(refused.headers["retry-after"]) >= 1, refused.headers["x-should-retry"]) == (True, "true")
+    provider.release()
+    assert (await critical).status == 200
+
+
+async def test_the_queue_is_bounded_in_bytes_too(start, provider):
+    provider.hold()
+    gateway = await start(slots(1), queue={"max_megabytes": 0.05})
+    for _ in range(2):
+        gateway.later(gateway.chat({"user": "x" * 30_000}))
+    await until(lambda: gateway.waiting == 1)
+    assert (await gateway.chat({"user": "x" * 30_000}))["reason"] == "queue-full"
+
+
+async def test_each_sdk_reads_our_refusal_as_its_own_rate_limit_error(start, provider):
+    provider.hold()
+    gateway, headers = await start(slots(1), api_key="stored"), ours(max_wait=0)
+    for path in ("/openai/v1/responses", "/anthropic/v1/messages", "/gemini/v1/models/m:generateContent"):
+        gateway.later(gateway.post(path, {"model": "m"}))
+    await until(lambda: provider.open == 3)
+    with pytest.raises(openai.RateLimitError, match="waited") as refused:
+        await gateway.openai(max_retries=0).responses.create(model="m", input="hi", extra_headers=headers)
+    assert refused.value.code == "waited-too-long"
+    with pytest.raises(anthropic.RateLimitError, match="rate_limit_error"):
+        await gateway.anthropic(max_retries=0).messages.create(
+            model="m", max_tokens=1, messages=HI, extra_headers=headers
+        )
+    with pytest.raises(errors.ClientError, match="RESOURCE_EXHAUSTED"):
+        await gateway.gemini(headers=headers).models.generate_content(model="m", contents="hi")
+
+
+async def test_a_call_waits_less_long_than_its_sdk_will(start):
+    gateway = await start()
+    await gateway.openai(timeout=20).chat.completions.create(model="m", messages=HI)
+    assert gateway.records[0].caller.max_wait_seconds == 18
+
+
+@pytest.mark.parametrize("failure", [hang, reset, error(504)])
+async def test_calls_succeed_again_after_twenty_failures(start, provider, monkeypatch, failure):
+    monkeypatch.setattr(health, "PROBE_INTERVAL_SECONDS", 0.02)
+    provider.script.extend([failure] * 20)
+    gateway = await start(provider_settings={"timeout_seconds": 0.2 if failure is hang else 60})
+    statuses = []
+    while 200 not in statuses:
+        statuses += [got.status for got in await asyncio.gather(*(gateway.chat() for _ in range(3)))]
+    assert not provider.script
+    assert set(statuses) <= {200, 502, 503, 504}
+    check_drained(gateway.node)
+
+
+async def test_endless_429s_cost_at_most_three_attempts_a_call(start, provider):
+    provider.usually = error(429, {"retry-after-ms": "10"}, code="rate_limit_exceeded")
+    client = (await start()).openai()
+    ends = await asyncio.gather(
+        *(client.chat.completions.create(model="m", messages=HI) for _ in range(10)), return_exceptions=True
+    )
+    assert all(isinstance(end, openai.APIStatusError) for end in ends)
+    assert len(provider.seen) <= 30
+
+
+async def test_no_attempt_follows_once_the_caller_has_left(start, provider):
+    provider.usually, gateway = error(429, {"retry-after": "30"}), await start()
+    call = gateway.later(gateway.chat())
+    await until(lambda: provider.seen and gateway.waiting)
+    call.cancel()
+    assert ((await gateway.record()).attempts, gateway.waiting) == (1, 0)
+
+
+async def test_a_400_is_tried_once(start, provider):
+    provider.usually = error(400)
+    with pytest.raises(openai.BadRequestError):
+        await (await start()).openai().chat.completions.create(model="m", messages=HI)
+    assert len(provider.seen) == 1
+
+
+async def test_a_passing_failure_is_retried_unseen(start, provider):
+    provider.script.extend([error(429, {"retry-after-ms": "5"}), error(529)])
+    gateway = await start()
+    assert ((await gateway.chat()).status, gateway.records[0].attempts) == (200, 3)
+
+
+DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}, {"retryDelay": "2s"}]
+
+
+@pytest.mark.parametrize(
+    "spent",
+    [
+        error(429, type="insufficient_quota"),
+        error(429, details={"error_code": "enforced_spend_limit_reached"}),
+        error(429, details=DAILY),
+        error(402),
+    ],
+)
+async def test_an_account_out_of_money_fails_at_once_and_is_not_probed_in_a_loop(start, provider, spent):
+    provider.usually, gateway = spent, await start()
+    for _ in range(5):
+        with pytest.raises(openai.APIStatusError):
+            await gateway.openai().chat.completions.create(model="m", messages=HI)
+    assert (len(provider.seen), len(gateway.records)) == (1, 5)
+    assert (await gateway.gate("openai/m"))["state"] == "out-of-money"

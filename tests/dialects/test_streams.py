@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -25,7 +26,7 @@ SEEN = provider.Seen("POST", "", {}, b'{"model": "m", "stream_options": {"includ
 def relay(wire, data, cuts, hides_usage=False):
     framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_seals=True)
     edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
-    blocks = [framer.feed(data[start:end]) for start, end in zip(edges, edges[1:], strict=False)] + [framer.rest()]
+    blocks = [framer.feed(data[start:end]) for start, end in itertools.pairwise(edges)] + [framer.rest()]
     return b"".join(reader.take(block) for block in blocks if block), reader.outcome()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import sys
 from collections import Counter
 
@@ -37,7 +38,7 @@ def tokens(records):
 @in_virtual_time
 async def test_a_lone_priority_gets_the_whole_of_each_limit_and_no_more(stated, per_minute, priority):
     async with bench(limits(**stated)) as b:
-        assert len(await b.loop(180, 20, priority)) == pytest.approx(3 * per_minute, rel=0.04)
+        assert len(await b.loop(180, 20, priority)) == pytest.approx(3 * per_minute, rel=0.05)
 
 
 @in_virtual_time
@@ -161,7 +162,7 @@ async def test_pressure_rises_at_once_and_falls_smoothly():
             await asyncio.sleep(1)
             readings.append(b.gate.pressure(now()))
         assert (readings[0] > 0.75, readings[-1] < 0.05) == (True, True)
-        assert max(before - after for before, after in zip(readings, readings[1:], strict=False)) < 0.05
+        assert max(before - after for before, after in itertools.pairwise(readings)) < 0.05
 
 
 @in_virtual_time

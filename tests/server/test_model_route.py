@@ -219,9 +219,12 @@ def reported_usage(exchange):
         return None
     usage.pop("iterations", None)  # a breakdown, which genai-prices would price by model
     source = "google" if "google" in url else "anthropic" if "anthropic" in url else "openai"
+    model = {"google": "gemini-2.5-flash", "anthropic": "claude-haiku-4-5", "openai": "gpt-6-luna"}[source]
     flavor = "default" if source != "openai" else "chat" if "chat" in url else "responses"
     read = extract_usage(
-        {"usage": usage, "usageMetadata": usage, "model": "m"}, provider_id=source, api_flavor=flavor
+        {"usage": usage, "usageMetadata": usage, "model": model, "modelVersion": model},
+        provider_id=source,
+        api_flavor=flavor,
     ).usage
     return read.input_tokens or 0, read.output_tokens or 0, read.cache_read_tokens or 0
 

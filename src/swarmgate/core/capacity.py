@@ -15,6 +15,8 @@ TOLERANCE = 1.5
 ROUNDS_BETWEEN_LOOKS = 10
 SAMPLES_MIN = 8
 _STILL_QUEUEING = 0.62  # half the calls took less than this share of the time
+_NOISY_SAMPLES = 64
+_MEAN_ERROR = 0.1
 _OVERLOAD_CUT = 0.7
 
 
@@ -43,7 +45,8 @@ class Capacity:
         self._samples += 1
         self._latency_sum += latency
         self._filled = self._filled or running >= self.slots
-        if self._samples >= max(SAMPLES_MIN, 2 * self.slots):
+        self._square_sum += latency * latency
+        if self._samples >= max(SAMPLES_MIN, 2 * self.slots) and self._mean_is_steady():
             self._steer(max(1e-6, self._latency_sum / self._samples))
             self._limit = min(max(self._limit, 1.0), SLOTS_MAX)
             self._begin_round(now)
@@ -52,6 +55,11 @@ class Capacity:
         if granted_at >= self._round_began_at:
             self._limit, self._looking_from = max(1.0, self._limit * _OVERLOAD_CUT), None
             self._begin_round(now)
+
+    def _mean_is_steady(self) -> bool:
+        """Calls that differ a lot take more samples, or chance would pass for a change in load."""
+        relative_variance = self._square_sum * self._samples / max(1e-12, self._latency_sum**2) - 1
+        return self._samples >= min(_NOISY_SAMPLES, relative_variance / _MEAN_ERROR**2)
 
     def _steer(self, latency: float) -> None:
         self._baseline = min(self._baseline, latency)
@@ -81,5 +89,5 @@ class Capacity:
     def _begin_round(self, now: float) -> None:
         self._round_began_at = now
         self._samples = 0
-        self._latency_sum = 0.0
+        self._latency_sum = self._square_sum = 0.0
         self._filled = False

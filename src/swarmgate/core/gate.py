@@ -5,6 +5,8 @@ Tickets come in through `submit` and leave through `close`. In between, whoever 
 granted strictly in order, so a ticket that does not fit yet is never overtaken by smaller ones.
 """
 
+import math
+
 from msgspec import Struct
 
 from swarmgate.core.cost import NOTHING, Cost
@@ -38,7 +40,7 @@ class _Asked(Struct, gc=False):
     ticket: Ticket
     lane: Lane
     entry: tuple[float, int, Ticket] | None  # its place in the lane; a borrower is not taken from there
-    credit_spent: float = 0.0
+    by_floor: bool = False
     lender: Ticket | None = None
 
 
@@ -149,6 +151,8 @@ class Gate:
         self.levels = {limit.name: level for limit, level in zip(ask.limits, answer.levels, strict=True)}
         self.heard_at = now
         asked, self._asked = self._asked, []
+        for one in asked:
+            one.lane.asked_weight = 0.0
         granted = [one.ticket for one in asked[: answer.granted] if self._grant(one, now)]
         for one in asked[answer.granted :]:
             self._put_back(one)
@@ -188,13 +192,9 @@ class Gate:
             entry = lane.take()
             ticket = entry[2]
             ticket.state = ASKED
-            by_floor = rank < lane.priority
-            credit_spent = ticket.cost.weight if by_floor else 0.0
-            lane.credit -= credit_spent
-            self._asked.append(_Asked(ticket, lane, entry, credit_spent))
-            wants.append(
-                _want(limits, ticket.cost, self.demand_above(lane.passed_by if by_floor else lane.priority, now), rank)
-            )
+            lane.asked_weight += ticket.cost.weight
+            self._asked.append(_Asked(ticket, lane, entry, by_floor=rank < lane.priority))
+            wants.append(_want(limits, ticket.cost, self.demand_above(math.ceil(rank), now), rank))
         return wants
 
     def _grant(self, asked: _Asked, now: float) -> bool:
@@ -209,9 +209,7 @@ class Gate:
         self.holding = self.holding.plus(_without_slot(ticket.cost) if on_loan else ticket.cost)
         self.running[ticket.priority] += 1
         self._charged = ticket.charged_at_grant = self._charged.plus(ticket.cost)
-        if not asked.credit_spent:
-            # A floor is a least share, not an extra one: what a lane gets in its own right counts towards it.
-            asked.lane.credit = max(asked.lane.credit - ticket.cost.weight, -ticket.cost.weight)
+        if not asked.by_floor:
             self._served[ticket.priority] += ticket.cost.weight
             if self.waiting:
                 self.lanes.earn(ticket.priority, ticket.cost.weight)
@@ -224,7 +222,6 @@ class Gate:
     def _put_back(self, asked: _Asked) -> None:
         if asked.ticket.state is ASKED:
             asked.ticket.state = WAITING
-            asked.lane.credit += asked.credit_spent
             # A borrower's entry may have been dropped from the heap meanwhile, and a second one does no harm.
             asked.lane.put_back(asked.entry or asked.lane.entry_for(asked.ticket))
 

@@ -33,8 +33,8 @@ class Lane:
         self.floor = floor
         self.waiting = 0
         self.queued = NOTHING
-        self.credit = 0.0  # weight that the floor has earned and not yet used
-        self.passed_by: int = priority  # the highest priority against which it was earned
+        self.credits = [0.0] * priority  # for each higher priority, the weight with which it may be overtaken
+        self.asked_weight = 0.0  # of its tickets that are with the store, and so have a claim on that credit
         self._first: list[_Entry] = []
         self._last: list[_Entry] = []
         self._virtual_time = 0.0
@@ -67,11 +67,9 @@ class Lane:
         if within_share and weight < self._heaviest * LIGHT_SHARE and weight <= self._slip_allowance:
             self._slip_allowance -= weight
             return True
-        if (
-            self.waiting
-            and weight >= self._heaviest * SLIGHT_SHARE
-            and self._passed < SLIPS_BEFORE_A_TURN * self._heaviest
-        ):
+        is_heavy = weight >= self._heaviest * SLIGHT_SHARE
+        has_heavy_company = self.queued.tokens > weight * self.waiting * SLIGHT_SHARE
+        if is_heavy and has_heavy_company and self._passed < SLIPS_BEFORE_A_TURN * self._heaviest:
             self._slip_allowance += weight * SLIP_SHARE
             self._passed += weight * SLIP_SHARE
         return False
@@ -101,11 +99,21 @@ class Lane:
     def put_back(self, entry: _Entry) -> None:
         heapq.heappush(self._first, entry)
 
+    def rank(self, head: Ticket) -> float:
+        """Its priority, or just above the highest one that its floor lets it overtake."""
+        for higher, credit in enumerate(self.credits):
+            if credit - self.asked_weight >= head.cost.weight:
+                return higher - 0.5
+        return self.priority
+
     def advance(self, ticket: Ticket) -> None:
-        # Time must move by more than the served turn: a stream of new flows all start at the
-        # present, and would otherwise keep a returning flow waiting for ever.
+        if self.waiting > 1:
+            # A floor is a least share, not an extra one: what a lane gets in its own right counts towards it.
+            self.credits = [max(credit, 0.0) - ticket.cost.weight for credit in self.credits]
         if (ticket.turn or 0.0) >= 0:
             self._passed = self._slip_allowance
+        # Time must move by more than the served turn: a stream of new flows all start at the
+        # present, and would otherwise keep a returning flow waiting for ever.
         share = ticket.cost.weight / len(self._tickets_by_flow)
         self._virtual_time = max(self._virtual_time + share, ticket.turn or 0.0)
 
@@ -117,7 +125,7 @@ class Lane:
         if not self.waiting:
             self._first.clear()
             self._last.clear()
-            self.credit, self.passed_by, self._slip_allowance, self._passed = 0.0, self.priority, 0.0, 0.0
+            self.credits, self._slip_allowance, self._passed = [0.0] * self.priority, 0.0, 0.0
         elif max(len(self._first), len(self._last)) > 2 * self.waiting + 64:
             self._first, self._last = _swept(self._first), _swept(self._last)
 
@@ -144,11 +152,11 @@ class Lanes:
         self.all = tuple(Lane(priority, floors[priority]) for priority in PRIORITIES)
 
     def first(self) -> tuple[Lane, float] | None:
-        """The lane to serve next, and its rank: its priority, or just above the one that it may overtake."""
+        """The lane to serve next, and its rank."""
         best: tuple[Lane, float] | None = None
         for lane in self.all:
             if lane.waiting and (head := lane.head()):
-                rank = lane.passed_by - 0.5 if lane.credit >= head.cost.weight else lane.priority
+                rank = lane.rank(head)
                 if best is None or rank < best[1]:
                     best = lane, rank
         return best
@@ -159,6 +167,5 @@ class Lanes:
             return
         whole = weight / (1 - sum(lane.floor for lane in below))
         for lane in below:
-            # Credit against a lower priority does not turn into credit against a higher one.
-            kept = lane.credit if served >= lane.passed_by else min(0.0, lane.credit)
-            lane.credit, lane.passed_by = kept + whole * lane.floor, min(lane.passed_by, served)
+            for higher in range(served, lane.priority):
+                lane.credits[higher] += whole * lane.floor

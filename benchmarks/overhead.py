@@ -111,9 +111,10 @@ async def compare(contenders, upstream, seconds):
             direct, rows = await latencies(client, upstream.url, kind, seconds), {}
             for name, contender in contenders.items():
                 cost, taken = statistics.median(costs[name][1:]), await latencies(client, contender.url, kind, seconds)
+                ratios = (a / b for a, b in zip(costs[name][1:], costs["Bare relay"][1:], strict=True))
                 rows[name] = {
                     "CPU a call": f"{cost * 1e6:,.0f} µs",
-                    "Times the relay": f"{statistics.median(a / b for a, b in zip(costs[name][1:], costs['Bare relay'][1:], strict=True)):.2f}",
+                    "Times the relay": f"{statistics.median(ratios):.2f}",
                     "Calls a second on one core": f"{1 / cost:,.0f}",
                     **{f"Added p{p}": f"{(quantile(taken, p) - quantile(direct, p)) * 1000:.1f} ms" for p in (50, 99)},
                 }

@@ -136,7 +136,7 @@ async def test_headers_show_what_others_on_the_account_use():
     async with bench(limits(tpm=600_000), provider_tpm=600_000, sends_headers=True) as b:
         b.provider._charge("big", 590_000)
         await b.call()
-        assert b.gate.core.levels["tpm"] < 25_000
+        assert b.gate.core.levels(now())[0][1] < 25_000
 
 
 @in_virtual_time

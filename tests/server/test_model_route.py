@@ -153,7 +153,7 @@ async def test_cache_reads_are_charged_by_the_providers_own_accounting(start, pr
     gateway = await start({"limits": {"input_tpm": 12_000, "burst_seconds": 60_000}})
     gate = gateway.node.models.catalog.target(path.split("/")[1], "m", "").gate
     await gateway.post(path, {"model": "m", "max_tokens": 10, "messages": [{"role": "user", "content": "x" * 40_000}]})
-    assert 12_000_000 - gate.core.levels["input_tpm"] == pytest.approx(charged, abs=400)
+    assert 12_000_000 - gate.core.levels(gate.core.heard_at)[0][1] == pytest.approx(charged, abs=400)
 
 
 IMAGE = "A" * 2_000_000

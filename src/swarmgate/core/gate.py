@@ -57,13 +57,13 @@ class Gate:
         self.running = [0, 0, 0]
         self.holding = NOTHING
         self.ahead = NOTHING  # the calls that open tickets' conversations are likely still to make
-        self.levels: dict[str, float] = {}
         self.heard_at = 0.0
         self.blocked_on = ""
         self.paused_until = 0.0
         self.ask_at: float | None = None  # when time alone may let the first ticket through
         self.has_news = False
 
+        self._heard: tuple[Ask, Answer] | None = None
         self._charged = NOTHING
         self._served = [0.0, 0.0, 0.0]
         self._refund = NOTHING
@@ -148,7 +148,7 @@ class Gate:
 
     def hear(self, ask: Ask, answer: Answer, now: float) -> list[Ticket]:
         """Returns the tickets that now run."""
-        self.levels = {limit.name: level for limit, level in zip(ask.limits, answer.levels, strict=True)}
+        self._heard = ask, answer
         self.heard_at = now
         asked, self._asked = self._asked, []
         for one in asked:
@@ -174,6 +174,29 @@ class Gate:
             self.learner.version,
         )
 
+    def levels(self, now: float) -> list[tuple[Limit, float]]:
+        """What is left of each limit: as last heard from the store, with what has happened here since."""
+        limits = self.learner.limits
+        if self._heard is None:
+            return [(limit, limit.size) for limit in limits]
+        (ask, answer), seconds, found = self._heard, now - self.heard_at, []
+        for index, limit in enumerate(ask.limits):
+            level = answer.levels[index]
+            if limit.refill_per_second:
+                level += seconds * limit.refill_per_second + getattr(self._refund, limit.unit)
+                level = min(level, limit.size, self._ceilings.get(limit.name, level))
+            else:
+                taken = sum([want.takes[index] for want in ask.wants[: answer.granted]])
+                level += ask.settled[index] + taken - getattr(self.holding, limit.unit)
+            found.append((limit, level))
+        if ask.limits is limits:
+            return found
+        in_use = {limit.name: limit.size - level for limit, level in found}
+        return [
+            (limit, min(limit.size - in_use.get(limit.name, 0), self._ceilings.get(limit.name, math.inf)))
+            for limit in limits
+        ]
+
     def demand_above(self, priority: int, now: float) -> Cost:
         return self.peers.plus_demand_above(self.demand.above(priority, now, self.policy.burst_seconds), priority)
 
@@ -181,7 +204,7 @@ class Gate:
         if self._probe_until and now >= self._probe_until:
             self._probe_until = None
         room = self._batch if self._probe_until is None else 0 if self._probe_until else 1
-        if room and (loan := self.lending.offer()):
+        if room and self.lending.ready and (loan := self.lending.offer()):
             lender, ticket = loan
             ticket.state = ASKED
             self._asked.append(_Asked(ticket, self.lanes.all[ticket.priority], None, lender=lender))
@@ -267,10 +290,14 @@ class Gate:
 
 
 def _want(limits: tuple[Limit, ...], cost: Cost, demand_above: Cost, rank: float) -> Want:
-    takes = [getattr(cost, limit.unit) for limit in limits]
-    # A call that is larger than a short bucket goes when the bucket is full, and leaves it in debt.
-    needs = [min(take + holdback(limit, demand_above), limit.size) for limit, take in zip(limits, takes, strict=True)]
-    return Want(rank, needs, takes)
+    want = Want(rank, [], [])
+    for limit in limits:
+        take = getattr(cost, limit.unit)
+        need = take + holdback(limit, demand_above)
+        want.takes.append(take)
+        # A call that is larger than a short bucket goes when the bucket is full, and leaves it in debt.
+        want.needs.append(need if need < limit.size else limit.size)
+    return want
 
 
 def _without_slot(cost: Cost) -> Cost:

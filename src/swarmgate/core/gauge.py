@@ -34,11 +34,11 @@ class Gauge:
         queued = self._queued(Priority.TRIVIAL)
         quota = busy = 0.0
         quota_fall_seconds = gate.policy.burst_seconds / 4
-        for limit in gate.learner.limits:
+        for limit, level in gate.levels(now):
             if not limit.refill_per_second:
-                busy = max(busy, 1 - self.level(limit, now) / limit.size)
+                busy = max(busy, 1 - level / limit.size)
             elif limit.name in PER_MINUTE:
-                spent = limit.size - self.level(limit, now)
+                spent = limit.size - level
                 quota = max(quota, (spent + getattr(queued, limit.unit) + self._shortfall_ahead(limit)) / limit.size)
                 quota_fall_seconds = min(quota_fall_seconds, limit.size / limit.refill_per_second / 4)
         wait_seconds = self._seconds_to_serve(queued, NOTHING, now) if queued.calls else 0.0
@@ -47,16 +47,14 @@ class Gauge:
         strain = max(self.own_strain, gate.peers.strain()) if gate.peers.notices else self.own_strain
         return max(self._quota.follow(quota, now, quota_fall_seconds), self._strain.follow(strain, now))
 
-    def level(self, limit: Limit, now: float) -> float:
-        heard = self._gate.levels.get(limit.name, limit.size)
-        return min(limit.size, heard + (now - self._gate.heard_at) * limit.refill_per_second)
-
     def utilization(self, now: float) -> float:
         """The share in use of the fullest limit."""
-        limits = [
-            limit for limit in self._gate.learner.limits if limit.name in PER_MINUTE or not limit.refill_per_second
-        ]
-        return min(1.0, max((1 - self.level(limit, now) / limit.size for limit in limits), default=0.0))
+        shares = (
+            1 - level / limit.size
+            for limit, level in self._gate.levels(now)
+            if limit.name in PER_MINUTE or not limit.refill_per_second
+        )
+        return min(1.0, max(shares, default=0.0))
 
     def queue_length(self) -> int:
         return int(self._queued(Priority.TRIVIAL).calls)
@@ -75,8 +73,8 @@ class Gauge:
 
     def _seconds_to_serve(self, queued: Cost, demand_above: Cost, now: float) -> float:
         seconds = max(0.0, self._gate.paused_until - now)
-        for limit in self._gate.learner.limits:
-            short = getattr(queued, limit.unit) + holdback(limit, demand_above) - self.level(limit, now)
+        for limit, level in self._gate.levels(now):
+            short = getattr(queued, limit.unit) + holdback(limit, demand_above) - level
             seconds = max(seconds, short / (limit.refill_per_second or limit.size / max(1e-3, self.call_seconds)))
         return seconds
 
@@ -84,10 +82,10 @@ class Gauge:
         """What running conversations will still ask for, less what refills while they do."""
         gate = self._gate
         ahead = gate.ahead.plus(gate.peers.ahead()) if gate.peers.notices else gate.ahead
-        if ahead.calls < 0.5:
+        wanted: float = getattr(ahead, limit.unit)
+        if wanted <= limit.refill_per_second * self.call_seconds:
             return 0.0
         conversations = gate.waiting + sum(gate.running)
         conversations += sum([sum(notice.waiting) + sum(notice.running) for notice in gate.peers.notices.values()])
         seconds = ahead.calls / max(1, conversations) * self.call_seconds
-        wanted: float = getattr(ahead, limit.unit)
         return AHEAD_GAIN * max(0.0, wanted - limit.refill_per_second * seconds * AHEAD_TOLERANCE)

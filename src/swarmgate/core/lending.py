@@ -10,7 +10,7 @@ class Lending:
     def __init__(self) -> None:
         self._idle: dict[str, dict[Ticket, None]] = {}  # by task: running tickets whose slot is not lent
         self._waiting: dict[str, dict[Ticket, None]] = {}  # by task: waiting tickets of its descendants
-        self._ready: dict[str, None] = {}  # tasks that are in both
+        self.ready: dict[str, None] = {}  # tasks that are in both
         self._lender_of: dict[Ticket, Ticket] = {}
         self._borrower_of: dict[Ticket, Ticket] = {}
 
@@ -24,7 +24,7 @@ class Lending:
 
     def offer(self) -> tuple[Ticket, Ticket] | None:
         """A lender, and a ticket that may run on its slot."""
-        for task in self._ready:
+        for task in self.ready:
             for borrower in self._waiting[task]:
                 if borrower.state is WAITING:
                     return next(iter(self._idle[task])), borrower
@@ -59,11 +59,11 @@ class Lending:
     def _add(self, table: dict[str, dict[Ticket, None]], task: str, ticket: Ticket) -> None:
         table.setdefault(task, {})[ticket] = None
         if task in self._idle and task in self._waiting:
-            self._ready[task] = None
+            self.ready[task] = None
 
     def _remove(self, table: dict[str, dict[Ticket, None]], task: str, ticket: Ticket) -> None:
         if task in table:
             table[task].pop(ticket, None)
             if not table[task]:
                 del table[task]
-                self._ready.pop(task, None)
+                self.ready.pop(task, None)

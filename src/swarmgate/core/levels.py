@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from operator import sub
 
 from swarmgate.core.exchange import OTHER_NODES, PAUSE, Answer, Ask, Notice, Want
 from swarmgate.core.limits import Limit
@@ -36,17 +37,17 @@ class Levels:
             self._paused_until = max(self._paused_until, now + ask.pause_seconds)
         unserved_since = now if before is None or before.rank is None else before.unserved_since
 
-        answer = Answer(0, [self._level(*pair, ask, now) for pair in zip(ask.limits, ask.settled, strict=True)])
+        answer = Answer(0, self._levels(ask, now))
         rank = ask.rank_behind
         for want in ask.wants:
             if obstacle := self._obstacle(want, ask.limits, answer.levels, unserved_since, now):
                 answer.blocked_on, answer.retry_in_seconds = obstacle
                 rank = want.rank
                 break
-            answer.levels = [level - taken for level, taken in zip(answer.levels, want.takes, strict=True)]
+            answer.levels = list(map(sub, answer.levels, want.takes))
             answer.granted += 1
 
-        self._buckets = {limit.name: level for limit, level in zip(ask.limits, answer.levels, strict=True)}
+        self._buckets = {limit.name: answer.levels[index] for index, limit in enumerate(ask.limits)}
         self._filled_at = now
         if ask.notice is not None:
             answer.notices = {name: other.notice for name, other in self._nodes.items() if other.notice}
@@ -54,11 +55,19 @@ class Levels:
             self._nodes[node] = _Node(now, _holding(ask, answer.granted), rank, since, ask.notice)
         return answer
 
-    def _level(self, limit: Limit, settled: float, ask: Ask, now: float) -> float:
-        if not limit.refill_per_second:
-            return limit.size - settled - sum([other.holding.get(limit.name, 0) for other in self._nodes.values()])
-        refilled = self._buckets.get(limit.name, math.inf) + (now - self._filled_at) * limit.refill_per_second
-        return min(min(refilled, limit.size) + settled, limit.size, ask.ceilings.get(limit.name, math.inf))
+    def _levels(self, ask: Ask, now: float) -> list[float]:
+        levels, seconds = [], now - self._filled_at
+        for index, limit in enumerate(ask.limits):
+            if limit.refill_per_second:
+                refilled = self._buckets.get(limit.name, math.inf) + seconds * limit.refill_per_second
+                level = (refilled if refilled < limit.size else limit.size) + ask.settled[index]
+                level = min(level, limit.size, ask.ceilings.get(limit.name, level))
+            else:
+                level = limit.size - ask.settled[index]
+                for other in self._nodes.values():
+                    level -= other.holding.get(limit.name, 0)
+            levels.append(level)
+        return levels
 
     def _obstacle(
         self, want: Want, limits: tuple[Limit, ...], levels: list[float], unserved_since: float, now: float
@@ -66,8 +75,9 @@ class Levels:
         if now < self._paused_until:
             return PAUSE, self._paused_until - now
         name, seconds = "", 0.0
-        for limit, need, level in zip(limits, want.needs, levels, strict=True):
-            if need > 0 and need - level > _EPSILON:
+        for index, need in enumerate(want.needs):
+            if need > 0 and need - (level := levels[index]) > _EPSILON:
+                limit = limits[index]
                 if not limit.refill_per_second:
                     return limit.name, None
                 if (delay := (need - level) / limit.refill_per_second) > seconds:

@@ -21,6 +21,9 @@ class Peers:
     def waiting(self, priority: int) -> int:
         return sum([notice.waiting[priority] for notice in self.notices.values()])
 
+    def any_waiting(self) -> bool:
+        return any(any(notice.waiting) for notice in self.notices.values())
+
     def running(self, priority: int) -> int:
         return sum([notice.running[priority] for notice in self.notices.values()])
 

@@ -93,17 +93,13 @@ class Chat(Format):
     def read(self, event: Json, outcome: Outcome) -> None:
         if event.get("error"):
             outcome.error = event
-        for choice in objects(event.get("choices")):
-            said = obj(choice.get("delta") or choice.get("message"))
-            calls = objects(said.get("tool_calls"))
-            text_bytes = size(choice.get("text"), *map(said.get, _DELTA_TEXT))
-            text_bytes += size(*(obj(call.get("function")).get("arguments") for call in calls))
-            outcome.text_bytes += text_bytes
-            outcome.has_content = outcome.has_content or bool(text_bytes or calls or said.get("audio"))
-            if reason := choice.get("finish_reason"):
-                outcome.finished, outcome.cut_by_cap = True, outcome.cut_by_cap or reason == "length"
         if usage := obj(event.get("usage")):
             outcome.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
+        for choice in objects(event.get("choices")):
+            if "delta" in choice or not usage:
+                _read_text(choice, outcome)
+            if reason := choice.get("finish_reason"):
+                outcome.finished, outcome.cut_by_cap = True, outcome.cut_by_cap or reason == "length"
 
     def error_event(self, message: str) -> bytes:
         error = {"message": message, "type": "server_error", "param": None, "code": "upstream_broke"}
@@ -128,6 +124,15 @@ class Embeddings(Chat):
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         knobs = Knobs(model_name(decode(_model, body).model, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), []), generates=False)
+
+
+def _read_text(choice: Json, outcome: Outcome) -> None:
+    said = obj(choice.get("delta") or choice.get("message"))
+    calls = objects(said.get("tool_calls"))
+    arguments = (obj(call.get("function")).get("arguments") for call in calls)
+    text_bytes = size(choice.get("text"), *map(said.get, _DELTA_TEXT), *arguments)
+    outcome.text_bytes += text_bytes
+    outcome.has_content = outcome.has_content or bool(text_bytes or calls or said.get("audio"))
 
 
 def read_usage(usage: Json, input_name: str, output_name: str) -> Usage:

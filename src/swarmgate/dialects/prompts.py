@@ -4,10 +4,11 @@ Messages stay raw JSON. Only the few that a mark covers, and those that are new,
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import msgspec
 from msgspec import Raw, Struct
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest
 
 from swarmgate.core.conversations import Addition
 from swarmgate.dialects.wire import ABSENT, loose, present
@@ -21,6 +22,8 @@ _VIDEO_BYTES_PER_TOKEN = 1_000
 _SIGNATURE_BYTES_PER_TOKEN = 6
 _SEAL_BYTES = 64
 _DEPTH_MAX = 4
+_DIGEST_MASK = 2**64 - 1
+_OPENERS = tuple(b"[{")
 _SPEAKERS = ("assistant", "model")
 _INSTRUCTORS = ("system", "developer")
 _MEDIA_TYPES = {
@@ -112,9 +115,8 @@ class Messages:
     def mark(self, length: int) -> int:
         """Covers the head, the opening and the last two messages: enough to tell conversations apart."""
         digest = self._head ^ length
-        for index in sorted({0, 1, 2, length - 2, length - 1}):
-            if 0 <= index < length:
-                digest = (digest * 1_000_003 + self._digest(index)) & 0xFFFF_FFFF_FFFF_FFFF
+        for index in range(length) if length <= 5 else (0, 1, 2, length - 2, length - 1):
+            digest = (digest * 1_000_003 + (self._digests.get(index) or self._digest(index))) & _DIGEST_MASK
         return digest
 
     def earlier_lengths(self) -> Iterator[int]:
@@ -132,7 +134,9 @@ class Messages:
     def addition(self, start: int) -> Addition:
         found = Addition()
         for index in range(start, self.length):
-            _inspect(self._messages[index], self._inner(index), found, 0)
+            message = self._messages[index]
+            if message.tool_calls or message.reasoning_details or not _is_string(message.content):
+                _inspect(message, self._inner(index), found, 0)
         if present(self._reference):
             found.signed, found.seal = True, seal_of(memoryview(self._reference))
         return found
@@ -155,17 +159,15 @@ class Messages:
     def _digest(self, index: int) -> int:
         # Clients move `cache_control` from call to call, and wrap a string in a block to carry it.
         # Hashing only what a block says makes both forms alike.
-        if (digest := self._digests.get(index)) is None:
-            message, state = self._messages[index], xxh3_64()
-            if _has_blocks(message.content):
-                for part in self._inner(index):
-                    for raw in (part.text, part.id, part.tool_use_id, part.content, part.source, part.image_url):
-                        state.update(raw)
-            else:
-                for raw in (message.content, message.parts, message.output):
-                    state.update(raw)
-            state.update(message.call_id or message.tool_calls or message.id)
-            digest = self._digests[index] = state.intdigest()
+        message = self._messages[index]
+        said: bytes | Raw = message.content or message.parts or message.output
+        if _has_blocks(message.content):
+            members = ((p.text, p.id, p.tool_use_id, p.content, p.source, p.image_url) for p in self._inner(index))
+            said = b"".join(chain.from_iterable(members))
+        digest = xxh3_64_intdigest(said)
+        if call := message.call_id or message.tool_calls or message.id:
+            digest = xxh3_64_intdigest(call, digest)
+        self._digests[index] = digest
         return digest
 
 
@@ -184,7 +186,7 @@ def _is_string(raw: Raw) -> bool:
 
 
 def _has_blocks(raw: Raw) -> bool:
-    return bool(raw) and memoryview(raw)[0] in b"[{"
+    return bool(raw) and memoryview(raw)[0] in _OPENERS
 
 
 def _inner(part: Part) -> list[Part]:

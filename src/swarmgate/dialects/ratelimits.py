@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 
 from swarmgate.core.health import Verdict
 from swarmgate.core.learning import Reading
@@ -36,6 +37,7 @@ def number(text: object) -> float | None:
     return value if 0 <= value < 1e15 else None
 
 
+@lru_cache(maxsize=1024)
 def duration_seconds(text: str) -> float | None:
     """`6m0s`, `16ms`, or a bare number of seconds."""
     parts = _DURATION_PART.findall(text[:64])

@@ -61,7 +61,7 @@ def data_of(event: bytes) -> bytes:
 
 def read_reply(wire: Format, body: bytes) -> Outcome:
     outcome, reply = Outcome(), loose(body)
-    for event in objects(reply if isinstance(reply, list) else [reply]):
+    for event in (reply,) if isinstance(reply, dict) else objects(reply):
         wire.read(event, outcome)
     return outcome
 

@@ -22,6 +22,7 @@ PAUSE_SECONDS_DEFAULT = 1.0
 POLL_SECONDS_FOR_SLOTS = 0.02
 POLL_SECONDS_WAITING = 0.1
 POLL_SECONDS_RUNNING = 1.0
+SETTLE_SECONDS = 0.02  # when nobody waits, what is settled may ride on the next call's exchange
 _TIMER_SECONDS_MIN = 0.001
 _CALL_SECONDS_GUESS = {"model": 5.0, "tool": 0.01, "agent": 1.0}
 
@@ -88,8 +89,12 @@ class LiveGate:
     def close(self, ticket: Ticket, used: Cost) -> None:
         if ticket.state is not RUNNING:
             self._occupancy.add(ticket, -1)
-        self.core.close(ticket, used)
-        self._pump()
+        core = self.core
+        core.close(ticket, used)
+        if core.waiting or core.paused_until > ticket.granted_at or (core.peers.notices and core.peers.any_waiting()):
+            self._pump()
+        elif self._timer_at > (now := self._now()) + SETTLE_SECONDS:
+            self._set_timer(now + SETTLE_SECONDS, now)
 
     def refuse(self, ticket: Ticket, refusal: Refusal) -> None:
         ticket.refusal = refusal
@@ -186,7 +191,8 @@ class LiveGate:
         wake_at = self._poll_at(now) if self._store.shared else self.core.ask_at
         if wake_at is not None and wake_at < self._timer_at:
             self._set_timer(wake_at, now)
-        self._pump()
+        if not self._pumping:
+            self._pump()
 
     def _poll_at(self, now: float) -> float | None:
         core = self.core

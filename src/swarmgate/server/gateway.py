@@ -15,8 +15,8 @@ from swarmgate.config.checks import RESERVED_NAMES
 from swarmgate.config.reader import suggestion
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.server import sessions
 from swarmgate.server.api import find_route
+from swarmgate.server.connections import Connections
 from swarmgate.server.inbound import Inbound, Uploads
 from swarmgate.server.model_route import serve_provider
 from swarmgate.server.outbound import error_response, refusal_response
@@ -57,7 +57,7 @@ class Gateway:
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     async def __aenter__(self) -> Self:
-        self.session = sessions.new_session()
+        self.connections = Connections()
         server = web.Server(
             self._handle,
             handler_cancellation=True,
@@ -72,7 +72,7 @@ class Gateway:
 
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
-        await self.session.close()
+        await self.connections.close()
 
     def configure(self, config: Config) -> None:
         self.node.configure(config)
@@ -112,7 +112,7 @@ class Gateway:
 
         providers = self.node.config.providers
         if first in providers:
-            return await serve_provider(inbound, self.session, first, providers[first])
+            return await serve_provider(inbound, self.connections, first, providers[first])
         if found := find_route(request.method, f"/{first}/{inbound.path}" if rest else f"/{first}"):
             route, name = found
             if route.scope:

@@ -48,6 +48,7 @@ _NOT_PASSED_ON = HOP_BY_HOP | {
     "origin",
     "cookie",
 }
+_UNCOMPRESSED = {"accept-encoding": "identity"}
 _TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")
 _SHARE_OF_TIMEOUT = 0.9
 _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -75,7 +76,7 @@ class Inbound:
     def split_headers(self) -> tuple[Caller, CIMultiDict[str]]:
         """Ours, read; and the rest, to be passed on."""
         ours: dict[str, str] = {}
-        passed: CIMultiDict[str] = CIMultiDict()
+        passed: CIMultiDict[str] = CIMultiDict(_UNCOMPRESSED)
         for name, value in self.request.headers.items():
             lowered = name.lower()
             if lowered.startswith(PREFIX):

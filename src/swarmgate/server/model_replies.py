@@ -1,6 +1,6 @@
 """A model's reply on its way to the caller: whole, as events, or as one long JSON array."""
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from multidict import CIMultiDict
 
 from swarmgate.core.health import Verdict
@@ -9,9 +9,9 @@ from swarmgate.dialects import ratelimits
 from swarmgate.dialects.streams import SEALS_MAX, Framer, StreamReader, events, read_events, read_reply, seals_in
 from swarmgate.dialects.wire import Format, Json, Outcome
 from swarmgate.runtime.upstream import Reply
+from swarmgate.server.connections import NETWORK_ERRORS, Response
 from swarmgate.server.outbound import INERT, our_headers, their_headers
 from swarmgate.server.relay import break_off
-from swarmgate.server.sessions import NETWORK_ERRORS
 
 OPENING_BYTES_MAX = 1_000_000
 _ARRAY_BYTES_KEPT = 16_000_000
@@ -52,7 +52,7 @@ class _StreamedReply(Reply[web.StreamResponse]):
     verdict = Verdict.ANSWERED
     streams = True
 
-    def __init__(self, wire: Format, request: web.BaseRequest, response: ClientResponse) -> None:
+    def __init__(self, wire: Format, request: web.BaseRequest, response: Response) -> None:
         self.status, self.readings = response.status, []
         self._wire, self._request, self._response = wire, request, response
         self._broke = False
@@ -74,7 +74,7 @@ class _StreamedReply(Reply[web.StreamResponse]):
 
 
 class EventReply(_StreamedReply):
-    def __init__(self, wire: Format, request: web.BaseRequest, response: ClientResponse, reader: StreamReader) -> None:
+    def __init__(self, wire: Format, request: web.BaseRequest, response: Response, reader: StreamReader) -> None:
         super().__init__(wire, request, response)
         self.started: web.StreamResponse | None = None
         self._reader = reader
@@ -114,14 +114,14 @@ class EventReply(_StreamedReply):
         return reply
 
     def close(self) -> tuple[Outcome, list[int]]:
-        self._response.release()
+        self._response.close()
         return self._outcome or self._reader.outcome(), list(self._reader.seals)
 
 
 class ArrayReply(_StreamedReply):
     """Gemini's stream without `alt=sse`."""
 
-    def __init__(self, wire: Format, request: web.BaseRequest, response: ClientResponse) -> None:
+    def __init__(self, wire: Format, request: web.BaseRequest, response: Response) -> None:
         super().__init__(wire, request, response)
         self._kept = bytearray()
 
@@ -138,6 +138,6 @@ class ArrayReply(_StreamedReply):
         return reply
 
     def close(self) -> tuple[Outcome, list[int]]:
-        self._response.release()
+        self._response.close()
         kept = bytes(self._kept)
         return read_reply(self._wire, kept), list(seals_in(self._wire, kept))[-SEALS_MAX:]

@@ -4,10 +4,9 @@ import time
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from aiohttp import ClientResponse, ClientSession, web
+from aiohttp import web
 from msgspec.structs import replace
 from multidict import CIMultiDict
-from yarl import URL
 
 from swarmgate.config import schema
 from swarmgate.core.priority import BY_LABEL
@@ -23,7 +22,7 @@ from swarmgate.dialects.wire import Json, ModelRequest, encode
 from swarmgate.runtime.model_call import ModelCall
 from swarmgate.runtime.planning import Plan
 from swarmgate.runtime.upstream import Reply
-from swarmgate.server import sessions
+from swarmgate.server.connections import NETWORK_ERRORS, Connections, Response, describe
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.model_replies import ArrayReply, EventReply, WholeReply
 from swarmgate.server.outbound import refusal_response, their_headers
@@ -34,7 +33,7 @@ _ACCOUNT_HEADERS = (*CREDENTIAL_HEADERS, "openai-organization", "openai-project"
 
 
 async def serve_provider(
-    inbound: Inbound, session: ClientSession, name: str, provider: schema.Provider
+    inbound: Inbound, connections: Connections, name: str, provider: schema.Provider
 ) -> web.StreamResponse:
     api = APIS[provider.api]
     inbound.errors_like = api.errors_like
@@ -49,10 +48,10 @@ async def serve_provider(
         raise BadCall(f"{name} has no base_url: its models are reached through leases.", 404)
     caller, headers = inbound.split_headers()
     if endpoint is None:
-        return await _pass(inbound, session, name, provider, api, path, headers)
+        return await _pass(inbound, connections, name, provider, api, path, headers)
 
     request = endpoint.wire.parse(await inbound.body(), endpoint.model, endpoint.stream)
-    upstream = _Provider(inbound, session, name, endpoint, request, request.knobs.model, headers)
+    upstream = _Provider(inbound, connections, name, endpoint, request, request.knobs.model, headers)
     if "@" in request.knobs.model:
         _take_priority_from_model(request, caller)
     own_key = "" if provider.api_key else sdk_key(inbound.request)
@@ -82,7 +81,7 @@ class _Provider:
     """One call's way to whichever provider its plan names."""
 
     inbound: Inbound
-    session: ClientSession
+    connections: Connections
     name: str
     endpoint: Endpoint
     request: ModelRequest
@@ -100,19 +99,15 @@ class _Provider:
         url = f"{api.root(provider.base_url)}/{endpoint.path(target.model)}{query}"
         sent_at = time.monotonic()
         try:
-            response = await self.session.post(
-                URL(url, encoded=True) if query else sessions.url_of(url),
-                data=self._body(plan, endpoint),
-                headers=_with_credential(self.headers, api, provider, own=own),
-                timeout=sessions.timeout_of(provider.timeout_seconds),
-                proxy=sessions.proxy_for(provider.base_url),
-                allow_redirects=False,
+            headers = _with_credential(self.headers, api, provider, own=own)
+            response = await self.connections.send(
+                "POST", url, headers, self._body(plan, endpoint), provider.timeout_seconds
             )
             reply = await self._reply(
                 response, plan, until_content, collect_seals or isinstance(endpoint.wire, Responses)
             )
-        except sessions.NETWORK_ERRORS as error:
-            verdict, status, message = sessions.describe(error, target.name)
+        except NETWORK_ERRORS as error:
+            verdict, status, message = describe(error, target.name)
             reply = self._failure(status, message, None)
             reply.verdict = verdict
             return reply
@@ -131,12 +126,12 @@ class _Provider:
         return wire.with_usage(body) if request.lacks_stream_usage and isinstance(wire, Chat) else body
 
     async def _reply(
-        self, response: ClientResponse, plan: Plan, until_content: bool, collect_seals: bool
+        self, response: Response, plan: Plan, until_content: bool, collect_seals: bool
     ) -> Reply[web.StreamResponse]:
         wire, request = self.endpoint.wire, self.inbound.request
         is_events = response.headers.get("content-type", "").startswith("text/event-stream")
         if response.status != 200 or not (is_events or self.endpoint.stream):
-            body = await sessions.read_whole(response)
+            body = await response.read()
             return WholeReply(wire, response.status, their_headers(response), body, collect_seals=collect_seals)
         if not is_events:
             return ArrayReply(wire, request, response)
@@ -161,9 +156,9 @@ class _Provider:
 
 def _with_credential(headers: CIMultiDict[str], api: Api, provider: schema.Provider, *, own: bool) -> CIMultiDict[str]:
     """A caller's key goes only to the provider that it named, and only if the gateway has none for it."""
+    headers = headers.copy()
     if own and provider.api_key is None:
         return headers
-    headers = headers.copy()
     for name in CREDENTIAL_HEADERS if own else _ACCOUNT_HEADERS:
         headers.popall(name, None)
     if provider.api_key:
@@ -173,7 +168,7 @@ def _with_credential(headers: CIMultiDict[str], api: Api, provider: schema.Provi
 
 async def _pass(
     inbound: Inbound,
-    session: ClientSession,
+    connections: Connections,
     name: str,
     provider: schema.Provider,
     api: Api,
@@ -195,19 +190,11 @@ async def _pass(
     for override in ("x-http-method-override", "x-http-method", "x-method-override"):
         headers.popall(override, None)
     query = inbound.query(without_key=provider.api_key is not None)
-    url = URL(f"{api.root(provider.base_url)}/{api.relative(inbound.raw_path.lstrip('/'))}{query}", encoded=True)
+    url = f"{api.root(provider.base_url)}/{api.relative(inbound.raw_path.lstrip('/'))}{query}"
+    headers, body = _with_credential(headers, api, provider, own=True), await inbound.body()
     try:
-        response = await session.request(
-            request.method,
-            url,
-            data=await inbound.body() or None,
-            headers=_with_credential(headers, api, provider, own=True),
-            timeout=sessions.timeout_of(provider.timeout_seconds),
-            proxy=sessions.proxy_for(provider.base_url),
-            allow_redirects=False,
-        )
-    except sessions.NETWORK_ERRORS as error:
-        _, status, message = sessions.describe(error, name)
+        response = await connections.send(request.method, url, headers, body, provider.timeout_seconds)
+    except NETWORK_ERRORS as error:
+        _, status, message = describe(error, name)
         raise BadCall(message, status) from None
-    async with response:
-        return (await relay(request, response, their_headers(response)))[0]
+    return (await relay(request, response, their_headers(response)))[0]

@@ -1,8 +1,9 @@
 """What goes back to the caller: our headers, theirs, and our own errors."""
 
 import math
+from functools import lru_cache
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from multidict import CIMultiDict
 
 from swarmgate.core.priority import LABELS
@@ -10,6 +11,7 @@ from swarmgate.core.record import Record
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.errors import error_body
 from swarmgate.dialects.wire import encode
+from swarmgate.server.connections import Response
 from swarmgate.server.inbound import HOP_BY_HOP, PREFIX
 
 # Cookies and CORS grants would take effect on the gateway's own origin, and an SDK would follow a
@@ -28,13 +30,16 @@ _NOT_PASSED_BACK_PREFIXES = (PREFIX, "access-control-")
 INERT = {"content-security-policy": "sandbox; default-src 'none'", "x-content-type-options": "nosniff"}
 
 
-def their_headers(response: ClientResponse) -> CIMultiDict[str]:
-    headers: CIMultiDict[str] = CIMultiDict()
-    for name, value in response.headers.items():
-        lowered = name.lower()
-        if lowered not in _NOT_PASSED_BACK and not lowered.startswith(_NOT_PASSED_BACK_PREFIXES):
-            headers.add(name, value)
+def their_headers(response: Response) -> CIMultiDict[str]:
+    headers = response.headers.copy()
+    for name in filter(_stays_here, response.headers):
+        headers.popall(name, None)
     return headers
+
+
+@lru_cache(maxsize=1024)
+def _stays_here(name: str) -> bool:
+    return name.lower() in _NOT_PASSED_BACK or name.lower().startswith(_NOT_PASSED_BACK_PREFIXES)
 
 
 def our_headers(record: Record) -> dict[str, str]:

@@ -1,14 +1,14 @@
 """Passes a reply back as it comes, unread."""
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from multidict import CIMultiDict
 
+from swarmgate.server.connections import NETWORK_ERRORS, Response
 from swarmgate.server.outbound import INERT
-from swarmgate.server.sessions import NETWORK_ERRORS
 
 
 async def relay(
-    request: web.BaseRequest, response: ClientResponse, headers: CIMultiDict[str]
+    request: web.BaseRequest, response: Response, headers: CIMultiDict[str]
 ) -> tuple[web.StreamResponse, bool]:
     """Also returns whether the other side finished. It raises ConnectionError if the caller has left."""
     headers.update(INERT)
@@ -19,10 +19,11 @@ async def relay(
         and "content-encoding" not in response.headers
         and request.method != "HEAD"
     ):
+        response.close()
         return web.Response(status=response.status, headers=headers, body=content.read_nowait()), True
     reply = web.StreamResponse(status=response.status, headers=headers)
-    if "content-encoding" not in response.headers:
-        reply.content_length = response.content_length
+    if "content-encoding" not in response.headers and (length := response.headers.get("content-length", "")).isdigit():
+        reply.content_length = int(length)
     try:
         await reply.prepare(request)
         while True:
@@ -37,6 +38,8 @@ async def relay(
     except BaseException:
         break_off(request)
         raise
+    finally:
+        response.close()
 
 
 def break_off(request: web.BaseRequest) -> None:

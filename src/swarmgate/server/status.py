@@ -50,10 +50,10 @@ def gate_status(node: Node, gate: LiveGate) -> Json:
                 "name": limit.name,
                 "limit": round(1000 / limit.refill_per_second if limit.name == "stagger_ms" else limit.figure, 3),
                 "size": round(limit.size, 3),
-                "in_use": round(limit.size - gate.gauge.level(limit, now), 3),
+                "in_use": round(limit.size - level, 3),
                 "learned": limit.learned,
             }
-            for limit in core.learner.limits
+            for limit, level in core.levels(now)
         ],
     }
 

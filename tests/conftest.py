@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
 from tests.support.provider import FakeProvider
 from tests.support.running import Running
 
@@ -19,7 +20,7 @@ def _no_outside_settings(monkeypatch):
     """A developer's own keys and endpoints must never be used by a test."""
     for name in list(os.environ):
         if name.startswith(
-            ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_", "OTEL_", "SWARMGATE_", "LANG_SMITH", "LANGSMITH_")
+            ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_", "OTEL_", "SWARMGATE_", "LANGCHAIN_", "LANGSMITH_")
         ):
             monkeypatch.delenv(name)
 
@@ -56,3 +57,13 @@ def start(stack, provider, tmp_path):
         return await Running.start(stack, settings)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def embedder():
+    embedder = Embedder()
+    try:
+        embedder.embed(["warm up"])
+    except EmbedderUnavailable as error:
+        pytest.skip(str(error))
+    return embedder

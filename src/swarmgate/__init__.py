@@ -1,1 +1,49 @@
-"""Swarmgate: a gateway between a swarm of AI agents and what they compete for."""
+"""Swarmgate: a gateway between a swarm of AI agents and what they compete for.
+
+The names here are the library's whole public API. Everything in the subpackages is private.
+"""
+
+from swarmgate.client.branches import Branches, fan_out, fan_out_sync
+from swarmgate.client.errors import (
+    Cancelled,
+    GatewayUnreachable,
+    NoAgent,
+    OverBudget,
+    Pruned,
+    QueueFull,
+    Refused,
+    SwarmgateError,
+    TooLarge,
+    Unavailable,
+    WaitedTooLong,
+)
+from swarmgate.client.guards import Lease, guard, lease
+from swarmgate.client.middleware import PressureMiddleware
+from swarmgate.client.setup import connect, disconnect, embed
+from swarmgate.client.tasks import Task, task
+
+__all__ = [
+    "Branches",
+    "Cancelled",
+    "GatewayUnreachable",
+    "Lease",
+    "NoAgent",
+    "OverBudget",
+    "PressureMiddleware",
+    "Pruned",
+    "QueueFull",
+    "Refused",
+    "SwarmgateError",
+    "Task",
+    "TooLarge",
+    "Unavailable",
+    "WaitedTooLong",
+    "connect",
+    "disconnect",
+    "embed",
+    "fan_out",
+    "fan_out_sync",
+    "guard",
+    "lease",
+    "task",
+]

@@ -12,6 +12,7 @@ from swarmgate.dialects.apis import APIS
 from swarmgate.runtime.leases import Leases
 from swarmgate.runtime.model_call import Models
 from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.runtime.tool_call import tool_gate
 from swarmgate.semantic.classifier import Classifier
 from swarmgate.semantic.embedder import Embedder
 from swarmgate.store.base import Store
@@ -68,6 +69,8 @@ class Node:
         """Open calls go on. The store, the data folder and the embedder stay as they were at the start."""
         self.scheduler.configure(config)
         self.models.catalog.configure()
+        for name in config.tools:
+            tool_gate(self.scheduler, name)
         if self.ledger:
             self.ledger.settings = config.ledger
         if not config.classifier.enabled:

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from swarmgate.sim import coding_agents, faults, pr_day, quarter_end, virtual_time
+from swarmgate.sim import coding_agents, faults, pr_day, quarter_end, vector_storm, virtual_time
 from tests.support.outside import public_data
 
 
@@ -65,3 +65,16 @@ def test_coding_agents():
 @pytest.mark.parametrize("seed", range(60))
 def test_seeded_faults_break_no_invariant(seed):
     faults.run(seed)
+
+
+def test_vector_storm():
+    backoff = virtual_time.run(vector_storm.ungated(0, backs_off=True))
+    gate_only, pruning, half, lone = (
+        virtual_time.run(vector_storm.gated(0, **how))
+        for how in ({"prunes": False}, {}, {"workers": 15}, {"workers": 1})
+    )
+    assert pruning["peak_queue"] <= 0.02 * backoff["peak_queue"]
+    assert pruning["other_p99_seconds"] <= 0.15
+    assert (pruning["required_done"], lone["pruned"]) == (90, 0)
+    assert pruning["required_seconds"] <= min(15, 2 * half["required_seconds"])
+    assert pruning["tokens"] <= 0.72 * gate_only["tokens"]

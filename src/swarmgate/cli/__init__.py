@@ -16,6 +16,7 @@ app.command()(setup.init)
 app.command()(setup.check)
 app.command()(setup.classify)
 app.command()(live.status)
+app.command()(live.cancel)
 app.command()(report.report)
 app.add_typer(bench.app, name="bench")
 

@@ -69,6 +69,14 @@ def coding_agents(
 
 
 @app.command()
+def vector_storm(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
+    """30 workers that branch and query in parallel, on one database."""
+    from swarmgate.sim import vector_storm
+
+    show(vector_storm.bench(seeds), as_json)
+
+
+@app.command()
 def faults(
     seeds: Annotated[int, typer.Option(min=1)] = 200,
     first: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,

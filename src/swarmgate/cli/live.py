@@ -3,6 +3,7 @@
 import json
 import time
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
 
 import typer
 
@@ -61,6 +62,19 @@ def status(
                 live.refresh()
                 time.sleep(1)
                 live.update(_drawn(call(url, key, "GET", "/api/status")))
+
+
+def cancel(
+    task: str,
+    url: Url = DEFAULT_URL,
+    key: Key = "",
+    owner: Annotated[str | None, typer.Option(help="The name of the key that made it. Needs an admin key.")] = None,
+) -> None:
+    """Cancel a task: all that waits or runs in it and beneath it ends."""
+    ended = call(url, key, "DELETE", f"/api/tasks/{quote(task)}" + (f"?owner={quote(owner)}" if owner else ""))[
+        "calls_ended"
+    ]
+    print(f"Cancelled {task}. Calls ended on this node: {ended}.")
 
 
 def _drawn(current: dict[str, Any]) -> "Group":

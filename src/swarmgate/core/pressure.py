@@ -54,6 +54,12 @@ class Report(Struct, frozen=True):
     latency_seconds: float = 0.0
 
 
+class TaskPressure(Struct):
+    pressure: float
+    advice: Advice
+    waiting: int  # calls of the task, and of those beneath it
+
+
 class Smoothed:
     def __init__(self) -> None:
         self._value = 0.0

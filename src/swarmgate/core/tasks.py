@@ -40,6 +40,7 @@ class Task:
     tools_used_below: dict[str, float] = field(default_factory=dict)
     open_calls: int = 0  # its own and its descendants'
     open_children: int = 0
+    waiting_calls: int = 0  # its own and its descendants'
     failed_rounds: int = 0  # in a row, its own and its descendants'
     failed_at: float = -math.inf
 

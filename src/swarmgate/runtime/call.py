@@ -53,6 +53,7 @@ class Call:
         self._coroutine: asyncio.Task[object] | None = None
 
     def __enter__(self) -> Self:
+        self._coroutine = asyncio.current_task()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
@@ -65,12 +66,13 @@ class Call:
             self.release(ticket, NOTHING)
         self.settle_budgets(None)
         if self.task:
-            self.scheduler.trees.leave(self._interrupt, record.started_at, _SUCCEEDED.get(record.outcome))
+            self.scheduler.trees.leave(self.interrupt, record.started_at, _SUCCEEDED.get(record.outcome))
         record.duration_seconds = self.now() - self._arrived_at
         if refusal or (self.asked_gate and not record.attempts):
             self.read_pressure()
         for observer in self.scheduler.observers:
             observer(record)
+        self._coroutine = None
         if refusal and refusal is not error:
             raise refusal from None
 
@@ -78,8 +80,7 @@ class Call:
         self.record.priority = max(
             self.caller.max_priority, self.record.priority if self.caller.priority is None else self.caller.priority
         )
-        self._coroutine = asyncio.current_task()
-        self.task = self.scheduler.trees.join(self.caller, self._interrupt)
+        self.task = self.scheduler.trees.join(self.caller, self.interrupt)
 
     def declared_priority(self) -> tuple[Priority, str] | None:
         """By the call itself, else its task, else a rule."""
@@ -107,12 +108,10 @@ class Call:
 
     def read_pressure(self) -> float:
         """The highest of the gate that it asked for, and of the tools that its task has lately used."""
-        now, scheduler = self.now(), self.scheduler
-        pressure = self.asked_gate.pressure(now) if self.asked_gate else 0.0
-        if self.task or self.caller.agent:
-            for name in scheduler.trees.recent_tools(self.caller, self.task):
-                if (tool := scheduler.gates.get(("tool", name))) and tool is not self.asked_gate:
-                    pressure = max(pressure, tool.pressure(now))
+        scheduler = self.scheduler
+        pressure = self.asked_gate.pressure(self.now()) if self.asked_gate else 0.0
+        if scheduler.config.tools and (self.task or self.caller.agent):
+            pressure = max(pressure, scheduler.tools_pressure(self.caller, self.task))
         self.record.pressure, self.record.advice = pressure, scheduler.thresholds.advice(pressure)
         return pressure
 
@@ -201,9 +200,14 @@ class Call:
         for ticket in self.tickets:
             ticket.wake = wake
         timer = loop.call_later(seconds, wake)
+        tasks = list(self.task.and_ancestors()) if self.task else []
+        for task in tasks:
+            task.waiting_calls += 1
         try:
             await woken
         finally:
+            for task in tasks:
+                task.waiting_calls -= 1
             timer.cancel()
             self.record.queued_seconds += self.now() - began_at
 
@@ -235,7 +239,8 @@ class Call:
                 Reason.PRUNED, f"Pressure is {pressure:.2f}, so speculative work is dropped. Go on without it."
             )
 
-    def _interrupt(self, refusal: Refusal) -> None:
+    def interrupt(self, refusal: Refusal) -> None:
+        """End it from outside, wherever it is. Its block is left with this refusal."""
         if self._coroutine and not self._interruption:
             self._interruption = refusal
             self._coroutine.cancel()

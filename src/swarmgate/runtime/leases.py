@@ -9,14 +9,12 @@ import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Literal
-
-from msgspec import Meta, Struct
 
 from swarmgate.core.conversations import Addition
 from swarmgate.core.cost import Usage
 from swarmgate.core.health import Verdict
 from swarmgate.core.knobs import Knobs
+from swarmgate.core.leases import Grant, LeaseAsk, Settlement
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller, Record
 from swarmgate.core.refusal import BadCall, Reason, Refusal
@@ -27,48 +25,8 @@ from swarmgate.runtime.tool_call import ToolCall
 from swarmgate.runtime.upstream import Reply
 
 LEASES_MAX = 50_000
-Tokens = Annotated[int, Meta(ge=0, le=10**9)]
-Ending = Literal["ok", "rejected", "error", "timeout", "rate-limited"]
 _VERDICTS = {"ok": Verdict.ANSWERED, "rejected": Verdict.REJECTED, "rate-limited": Verdict.THROTTLED}
 _STATUSES = {"rejected": 400, "rate-limited": 429}
-
-
-class Ask(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """Either a `model`, as provider/model, with the call's settings; or a `tool`."""
-
-    model: str | None = None
-    tool: str | None = None
-    priority: str | None = None
-    input_tokens: Tokens = 0
-    max_tokens: Tokens | None = None
-    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
-    thinking_budget: Tokens | None = None
-    temperature: Annotated[float, Meta(ge=0, le=10)] | None = None
-    signed: bool = False
-    ttl_seconds: Annotated[float, Meta(gt=0, le=3600)] = 120
-
-
-class Grant(Struct):
-    id: str
-    ttl_seconds: float
-    provider: str | None = None
-    model: str | None = None
-    max_tokens: int | None = None
-    effort: str | None = None
-    thinking_budget: int | None = None
-    temperature: float | None = None
-
-
-class Settlement(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """Input includes the cached tokens, and output the reasoning. Without figures, the estimate stands."""
-
-    outcome: Ending = "ok"
-    input_tokens: Tokens | None = None
-    output_tokens: Tokens | None = None
-    cached_tokens: Tokens = 0
-    cache_write_tokens: Tokens = 0
-    reasoning_tokens: Tokens = 0
-    cut_by_cap: bool = False
 
 
 class _Expired(Exception):
@@ -80,7 +38,7 @@ class Lease(Reply[None]):
     status = 200
     streams = True
 
-    def __init__(self, lease_id: str, record: Record, ask: Ask) -> None:
+    def __init__(self, lease_id: str, record: Record, ask: LeaseAsk) -> None:
         loop = asyncio.get_running_loop()
         self.record, self.ask, self.readings = record, ask, []
         self.grant = Grant(lease_id, ask.ttl_seconds)
@@ -161,7 +119,7 @@ class Leases:
         self._models = models
         self._open: dict[str, Lease] = {}
 
-    def open(self, caller: Caller, ask: Ask) -> Lease:
+    def open(self, caller: Caller, ask: LeaseAsk) -> Lease:
         if (ask.model is None) == (ask.tool is None) or (ask.model is not None and not ask.model.partition("/")[2]):
             raise BadCall("A lease names either a `model`, as provider/model, or a `tool`.")
         if len(self._open) >= LEASES_MAX:

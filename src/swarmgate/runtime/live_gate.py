@@ -12,6 +12,7 @@ from swarmgate.core.gate import Gate, Policy
 from swarmgate.core.gauge import Gauge
 from swarmgate.core.health import Breaker, RetryAllowance, Verdict
 from swarmgate.core.learning import Reading
+from swarmgate.core.pressure import Report
 from swarmgate.core.record import Kind
 from swarmgate.core.refusal import Refusal
 from swarmgate.core.ticket import RUNNING, Ticket
@@ -139,6 +140,11 @@ class LiveGate:
             sum(map(self.core.peers.running, range(3))) if self.core.peers.notices else 0
         )
         self.core.learner.timed(seconds / work, ticket.granted_at, running, now)
+
+    def report(self, report: Report) -> None:
+        now = self._now()
+        self.gauge.symptoms.report(report, now)
+        self.gauge.pressure(now, down=self.breaker.down)  # it must rise now, to fall smoothly later
 
     def overloaded(self, ticket: Ticket) -> None:
         self.core.learner.overloaded(ticket.granted_at, self._now())

@@ -6,8 +6,9 @@ from swarmgate.config import Config, policies
 from swarmgate.core.clock import Clock
 from swarmgate.core.gate import Policy
 from swarmgate.core.priority import PRIORITIES, Priority
-from swarmgate.core.record import Kind, Record
+from swarmgate.core.record import Caller, Kind, Record
 from swarmgate.core.refusal import Reason, Refusal
+from swarmgate.core.tasks import Task
 from swarmgate.core.ticket import Ticket
 from swarmgate.runtime.live_gate import LiveGate, Occupancy
 from swarmgate.runtime.spending import Spending
@@ -54,6 +55,14 @@ class Scheduler:
         queue, occupancy = self.config.queue, self.occupancy
         while occupancy.tickets > queue.max_tickets or occupancy.size_bytes > queue.max_megabytes * 1e6:
             self._drop_least_important(now)
+
+    def tools_pressure(self, caller: Caller, task: Task | None) -> float:
+        """The highest of the tools that a task has lately used; or its agent, if it names none."""
+        now, gates = (
+            self.clock.now(),
+            (self.gates.get(("tool", name)) for name in self.trees.recent_tools(caller, task)),
+        )
+        return max((gate.pressure(now) for gate in gates if gate), default=0.0)
 
     def drain(self) -> None:
         """Running calls go on. Waiting and new ones are told to try again, which takes them to another node."""

@@ -8,7 +8,8 @@ from swarmgate.config.reader import suggestion
 from swarmgate.core.cost import NOTHING, ONE_CALL
 from swarmgate.core.gate import Policy
 from swarmgate.core.health import Verdict
-from swarmgate.core.record import NO_USAGE, Record
+from swarmgate.core.pressure import TaskPressure
+from swarmgate.core.record import NO_USAGE, Caller, Record
 from swarmgate.core.refusal import BadCall
 from swarmgate.core.ticket import Ticket
 from swarmgate.runtime.call import Call
@@ -16,6 +17,10 @@ from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler
 
 SATURATED_WAIT_SECONDS = 2.0  # the expected wait at which a tool's pressure reads 1.0, unless it is given a latency
+_GAVE_UP_AFTER = (
+    5  # times the usual latency: a caller that leaves then has timed out, and the tool may still be at work
+)
+_PAUSE_SECONDS = 0.1  # after a 429 with no Retry-After
 _OUTCOMES = {Verdict.ANSWERED: "ok", Verdict.REJECTED: "rejected"}
 
 
@@ -30,6 +35,23 @@ def tool_gate(scheduler: Scheduler, name: str) -> LiveGate:
         )
 
     return scheduler.gate("tool", name, policy)
+
+
+def task_pressure(scheduler: Scheduler, caller: Caller, gates: list[str]) -> TaskPressure:
+    """Of the tools that a task has lately used, and of any gates that are named."""
+    now = scheduler.clock.now()
+    named = (
+        [gate.pressure(now) for gate in scheduler.gates.values() if gate.name.partition("#")[0] in gates]
+        if gates
+        else []
+    )
+    name, task = caller.task, None
+    while name and not (task := scheduler.trees.tasks.find(caller.key, name, scheduler.clock.wall())):
+        name = name.rpartition("/")[0]
+    pressure = max([scheduler.tools_pressure(caller, task), *named])
+    return TaskPressure(
+        pressure, scheduler.thresholds.advice(pressure), task.waiting_calls if task and name == caller.task else 0
+    )
 
 
 class ToolCall(Call):
@@ -50,6 +72,11 @@ class ToolCall(Call):
             try:
                 yield
             finally:
+                if (
+                    self.record.outcome == "left"
+                    and self.now() - ticket.granted_at > _GAVE_UP_AFTER * self.gate.gauge.call_seconds
+                ):
+                    self.gate.overloaded(ticket)
                 arrived = self.record.outcome != "unreached"
                 self.release(ticket, ticket.cost if arrived else NOTHING)
                 self.settle_budgets(NO_USAGE if arrived else None)
@@ -59,7 +86,7 @@ class ToolCall(Call):
         """`overloaded` is for a failure that more load makes likelier, such as a time-out."""
         assert self._ticket is not None
         self.record.outcome = "unreached" if verdict is Verdict.UNREACHED else _OUTCOMES.get(verdict, "error")
-        self.gate.learn(self._ticket, verdict, [], retry_after_seconds)
+        self.gate.learn(self._ticket, verdict, [], retry_after_seconds or _PAUSE_SECONDS)
         if verdict is Verdict.ANSWERED:
             self.gate.timed(self._ticket)
         elif overloaded:

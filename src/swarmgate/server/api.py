@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from swarmgate.config import schema
+from swarmgate.core.leases import LeaseAsk, Settlement
 from swarmgate.core.refusal import BadCall
-from swarmgate.server import lease_routes
+from swarmgate.server import lease_routes, pressure_routes, task_routes
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.outbound import json_response
 from swarmgate.server.status import status_of
@@ -52,7 +53,7 @@ ROUTES = [
         "call",
         lease_routes.take,
         "Wait at a gate for a call that you make yourself",
-        lease_routes.Ask,
+        LeaseAsk,
     ),
     Route("POST", "/api/leases/{id}/renew", "call", lease_routes.renew, "Keep a lease for another time to live"),
     Route(
@@ -61,8 +62,26 @@ ROUTES = [
         "call",
         lease_routes.settle,
         "End a lease, with what it used",
-        lease_routes.Settlement,
+        Settlement,
     ),
+    Route("GET", "/api/pressure", "call", pressure_routes.read, "The pressure that the caller's task is under"),
+    Route(
+        "GET",
+        "/api/pressure/events",
+        "call",
+        pressure_routes.events,
+        "Each change of a gate's pressure, as server-sent events",
+    ),
+    Route(
+        "POST",
+        "/api/pressure/{tool}",
+        "register",
+        pressure_routes.report,
+        "A tool's own report",
+        pressure_routes.ToolReport,
+    ),
+    Route("GET", "/api/tasks", "call", task_routes.list_open, "The key's tasks that have calls open"),
+    Route("DELETE", "/api/tasks/{task}", "call", task_routes.cancel, "Cancel a task and all beneath it"),
 ]
 
 

@@ -20,6 +20,8 @@ from swarmgate.server.connections import Connections
 from swarmgate.server.inbound import Inbound, Uploads
 from swarmgate.server.model_route import serve_provider
 from swarmgate.server.outbound import error_response, refusal_response
+from swarmgate.server.tool_reports import read_gauges
+from swarmgate.server.tool_route import Tools
 from swarmgate.server.trust import Guard, checked_path, is_loopback
 
 BACKLOG = 4096
@@ -58,6 +60,8 @@ class Gateway:
 
     async def __aenter__(self) -> Self:
         self.connections = Connections()
+        self.tools = Tools(self.connections)
+        self._gauges = asyncio.create_task(read_gauges(self.node.scheduler, self.connections))
         server = web.Server(
             self._handle,
             handler_cancellation=True,
@@ -71,6 +75,7 @@ class Gateway:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._gauges.cancel()
         await self._runner.cleanup()
         await self.connections.close()
 
@@ -113,6 +118,8 @@ class Gateway:
         providers = self.node.config.providers
         if first in providers:
             return await serve_provider(inbound, self.connections, first, providers[first])
+        if first == "tools":
+            return await self.tools.serve(inbound)
         if found := find_route(request.method, f"/{first}/{inbound.path}" if rest else f"/{first}"):
             route, name = found
             if route.scope:

@@ -4,20 +4,18 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from swarmgate.core.leases import LeaseAsk, Settlement
 from swarmgate.core.refusal import Refusal
-from swarmgate.runtime.leases import Ask, Settlement
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.outbound import json_response, our_headers, refusal_response
 
 if TYPE_CHECKING:
     from swarmgate.server.gateway import Gateway
 
-__all__ = ["Ask", "Settlement", "renew", "settle", "take"]
-
 
 async def take(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
     caller, leases = inbound.split_headers()[0], inbound.node.leases
-    lease = leases.open(caller, await inbound.json(Ask))
+    lease = leases.open(caller, await inbound.json(LeaseAsk))
     try:
         return json_response(await leases.granted(lease), 200, our_headers(lease.record))
     except Refusal as refusal:

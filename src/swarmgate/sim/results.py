@@ -19,8 +19,10 @@ class Results:
     seeds: int
     rows: dict[str, Figures] = field(default_factory=dict)
 
-    def measure(self, row: str, scenario: Callable[[int], Coroutine[Any, Any, Figures]]) -> None:
-        runs = [virtual_time.run(scenario(seed)) for seed in range(self.seeds)]
+    def measure(
+        self, row: str, scenario: Callable[[int], Coroutine[Any, Any, Figures]], seeds: int | None = None
+    ) -> None:
+        runs = [virtual_time.run(scenario(seed)) for seed in range(seeds or self.seeds)]
         self.rows[row] = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
 

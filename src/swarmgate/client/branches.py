@@ -1,0 +1,191 @@
+"""`fan_out`: branches that run as widely as pressure allows."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import secrets
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from swarmgate.client.errors import GatewayUnreachable, Pruned
+from swarmgate.client.link import link
+from swarmgate.client.tasks import Task, caller_of, current_task, note_reading, reading_of, task, was_pruned
+from swarmgate.client.waiting import awaited
+from swarmgate.core.pressure import Advice, TaskPressure
+
+T = TypeVar("T")
+Work = Mapping[str, Callable[[], T]] | Iterable[Callable[[], T]]
+
+LOOK_AGAIN_SECONDS = 0.25
+WIDTH_MAX = 64
+
+
+@dataclass
+class Branches(Generic[T]):
+    """What became of a fan-out's branches, by name.
+
+    Those given as a list are `required-0`, `speculative-0` and so on.
+    """
+
+    results: dict[str, T] = field(default_factory=dict)
+    pruned: list[str] = field(default_factory=list)
+    failed: dict[str, Exception] = field(default_factory=dict)  # speculative ones: a required branch's error is raised
+
+
+@dataclass
+class _Branch:
+    name: str
+    work: Callable[[], Any]
+    speculative: bool
+    task: Task
+
+
+class _Fan(Generic[T]):
+    """Decides what starts and what is dropped, for threads and coroutines alike."""
+
+    def __init__(self, required: Work[Any], speculative: Work[Any], watch: Sequence[str], width_max: int) -> None:
+        self.outcome: Branches[T] = Branches()
+        self.task = current_task() or task()
+        self._watch, self._width_max = [watch] if isinstance(watch, str) else list(watch), max(1, width_max)
+        suffix = secrets.token_hex(3)  # so that the next fan-out of this task makes children of its own
+        named = [(*pair, False) for pair in _named(required, "required")] + [
+            (*pair, True) for pair in _named(speculative, "speculative")
+        ]
+        self._order = [name for name, _, _ in named]
+        if len(set(self._order)) < len(named):
+            raise ValueError("A required and a speculative branch have the same name.")
+        with nullcontext() if current_task() else self.task:
+            self.pending = deque(
+                _Branch(name, work, optional, task(f"{name.replace('/', '-')[:60]}.{suffix}", speculative=optional))
+                for name, work, optional in named
+            )
+
+    async def ask_pressure(self) -> TaskPressure | None:
+        try:
+            return await link().gates.pressure(caller_of(self.task), self._watch)
+        except GatewayUnreachable:
+            if not link().fail_open:
+                raise
+            return None
+
+    def hear(self, reading: TaskPressure | None) -> list[Any]:
+        return note_reading(self.task, "", reading) if reading else []
+
+    @property
+    def prunes(self) -> bool:
+        return reading_of(self.task).advice is Advice.PRUNE
+
+    def due(self, running: int) -> list[_Branch]:
+        """From `yield` on, one at a time. At `buffer` speculative ones wait, and at `prune` they are dropped."""
+        advice = reading_of(self.task).advice
+        if advice is Advice.PRUNE:
+            self.outcome.pruned += [branch.name for branch in self.pending if branch.speculative]
+            self.pending = deque(branch for branch in self.pending if not branch.speculative)
+        width, starting = self._width_max if advice is Advice.NORMAL else 1, list[_Branch]()
+        while self.pending and running + len(starting) < width:
+            if advice is Advice.BUFFER and self.pending[0].speculative:
+                if running or starting:
+                    break
+                # All the required work is done, and it should not wait on a guess.
+                self.outcome.pruned += [branch.name for branch in self.pending]
+                self.pending.clear()
+            else:
+                starting.append(self.pending.popleft())
+        return starting
+
+    def ended(self, branch: _Branch, future: "asyncio.Future[T] | concurrent.futures.Future[T]") -> None:
+        if branch.speculative and future.cancelled():
+            self.outcome.pruned.append(branch.name)
+        elif not branch.speculative or not isinstance(error := future.exception(), Exception):
+            self.outcome.results[branch.name] = future.result()
+        elif isinstance(error, Pruned) or was_pruned(branch.task):  # an SDK raises its own kind of error
+            self.outcome.pruned.append(branch.name)
+        else:
+            self.outcome.failed[branch.name] = error
+
+    def finished(self) -> Branches[T]:
+        results = self.outcome.results
+        self.outcome.results = {name: results[name] for name in self._order if name in results}
+        self.outcome.pruned.sort(key=self._order.index)
+        return self.outcome
+
+
+async def fan_out(
+    required: Work[Awaitable[T]] = (),
+    speculative: Work[Awaitable[T]] = (),
+    *,
+    watch: Sequence[str] = (),
+    width_max: int = WIDTH_MAX,
+) -> Branches[T]:
+    """Run coroutine functions as children of the current task: all at once when it is calm, else one at a time.
+
+    Speculative branches are dropped under `prune`, even as they run; required ones never are. If a required
+    branch fails, the others are cancelled and its error is raised. Pressure is that of the task's own calls,
+    and of the gates named in `watch`.
+    """
+
+    async def run(branch: _Branch) -> T:
+        with branch.task:
+            result: T = await branch.work()
+            return result
+
+    fan, running = _Fan[T](required, speculative, watch, width_max), dict[asyncio.Task[T], _Branch]()
+    try:
+        while fan.pending or running:
+            if fan.pending:
+                await awaited(fan.hear(await link().run(fan.ask_pressure())))
+            running |= {asyncio.create_task(run(branch)): branch for branch in fan.due(len(running))}
+            for future in [future for future, branch in running.items() if branch.speculative and fan.prunes]:
+                if not future.cancelling():
+                    future.cancel()
+            if running:
+                for future in (await asyncio.wait(running, timeout=LOOK_AGAIN_SECONDS, return_when="FIRST_COMPLETED"))[
+                    0
+                ]:
+                    fan.ended(running.pop(future), future)
+    finally:
+        for future in running:
+            future.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+    return fan.finished()
+
+
+def fan_out_sync(
+    required: Work[T] = (),
+    speculative: Work[T] = (),
+    *,
+    watch: Sequence[str] = (),
+    width_max: int = WIDTH_MAX,
+) -> Branches[T]:
+    """`fan_out` with threads. A thread cannot be interrupted, so a running branch is pruned at its next gated call."""
+
+    def run(branch: _Branch) -> T:
+        with branch.task:
+            result: T = branch.work()
+            return result
+
+    fan, running = _Fan[T](required, speculative, watch, width_max), dict[concurrent.futures.Future[T], _Branch]()
+    with concurrent.futures.ThreadPoolExecutor(max(1, width_max)) as threads:
+        while fan.pending or running:
+            if fan.pending:
+                fan.hear(link().run_sync(fan.ask_pressure()))
+            running |= {
+                threads.submit(contextvars.copy_context().run, run, branch): branch for branch in fan.due(len(running))
+            }
+            for future in concurrent.futures.wait(running, LOOK_AGAIN_SECONDS, "FIRST_COMPLETED")[0]:
+                fan.ended(running.pop(future), future)
+    return fan.finished()
+
+
+def _named(work: Work[Any], prefix: str) -> list[tuple[str, Callable[[], Any]]]:
+    pairs = (
+        list(work.items()) if isinstance(work, Mapping) else [(f"{prefix}-{n}", each) for n, each in enumerate(work)]
+    )
+    if not all(callable(each) for _, each in pairs):
+        raise TypeError(
+            "A branch is a function that takes no arguments, so that it need never start: use a lambda or a partial."
+        )
+    return pairs

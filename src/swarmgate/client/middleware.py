@@ -1,0 +1,52 @@
+"""For a Python service behind a gate: its own report of its load."""
+
+import time
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class PressureMiddleware:
+    """ASGI middleware that puts the service's queue depth and latency on each reply, where the gateway reads them.
+
+    It sees the callers that do not come through the gateway, too. `capacity` is how many requests the service
+    works on at a time: any more count as its queue. `pressure` may give a figure of its own, from 0.0 to 1.0.
+    """
+
+    def __init__(
+        self,
+        app: Callable[[Message, Receive, Send], Awaitable[None]],
+        *,
+        capacity: int = 1,
+        pressure: Callable[[], float] | None = None,
+    ) -> None:
+        self._app, self._capacity, self._pressure = app, capacity, pressure
+        self._open = 0
+        self._latency_ms: float | None = None
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        began_at = time.monotonic()
+
+        async def send_with_report(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *self._report((time.monotonic() - began_at) * 1000)]
+            await send(message)
+
+        self._open += 1
+        try:
+            await self._app(scope, receive, send_with_report)
+        finally:
+            self._open -= 1
+
+    def _report(self, latency_ms: float) -> list[tuple[bytes, bytes]]:
+        self._latency_ms = latency_ms if self._latency_ms is None else 0.75 * self._latency_ms + 0.25 * latency_ms
+        figures = {"queue-depth": max(0, self._open - self._capacity), "latency-ms": self._latency_ms}
+        if self._pressure:
+            figures["pressure"] = self._pressure()
+        return [(f"x-swarmgate-{name}".encode(), f"{figure:.3f}".encode()) for name, figure in figures.items()]

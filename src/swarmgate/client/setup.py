@@ -1,0 +1,102 @@
+"""The one line of set-up."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from swarmgate.client.errors import SwarmgateError
+from swarmgate.client.link import Gates, Link, current
+from swarmgate.client.tasks import wire_name
+
+DEFAULT_URL = "http://127.0.0.1:4747"
+
+
+def connect(url: str | None = None, *, key: str | None = None, agent: str = "", fail_open: bool = False) -> None:
+    """Use a gateway: by default the one in SWARMGATE_URL, or else on this machine, with the key in SWARMGATE_KEY.
+
+    From now on, what an official SDK, httpx or aiohttp sends to that gateway carries the current task and
+    the key. Nothing is added to requests for any other host. With `fail_open`, guards and leases go on
+    ungated while the gateway cannot be reached; otherwise they raise GatewayUnreachable.
+    """
+    from swarmgate.client import instrument
+    from swarmgate.client.remote import RemoteGates
+
+    address = (url or os.environ.get("SWARMGATE_URL") or DEFAULT_URL).rstrip("/")
+    secret = os.environ.get("SWARMGATE_KEY", "") if key is None else key
+    if not address.startswith(("http://", "https://")):
+        raise SwarmgateError(f"The gateway's URL must begin with http:// or https://, not {address!r}.")
+
+    async def gates() -> Gates:
+        return RemoteGates(address, secret)
+
+    current.link = replace(_open(gates), url=address, key=secret, agent=wire_name(agent), fail_open=fail_open)
+    instrument.install()
+
+
+def embed(config: str | os.PathLike[str] | Mapping[str, object], *, agent: str = "") -> None:
+    """Run the gates in this process, with no server, for guards, leases and fan-outs.
+
+    `config` is a file, or a mapping with the same keys. A mapping without `data_dir` keeps no ledger.
+    """
+    from swarmgate import config as configs
+    from swarmgate.assembly import Node
+    from swarmgate.client.embedded import EmbeddedGates
+
+    try:
+        loaded = configs.from_mapping(config) if isinstance(config, Mapping) else configs.load(Path(config))
+    except configs.ConfigError as error:
+        raise SwarmgateError(str(error)) from None
+
+    async def gates() -> Gates:
+        keeps_ledger = not isinstance(config, Mapping) or "data_dir" in config
+        return EmbeddedGates(await Node(loaded, keeps_ledger=keeps_ledger).__aenter__())
+
+    current.link = replace(_open(gates), agent=wire_name(agent))
+
+
+def disconnect() -> None:
+    """Undo `connect` or `embed`. It happens by itself when the program exits."""
+    link, current.link = current.link, None
+    if link:
+        link.run_sync(_close(link.gates))
+        link.loop.call_soon_threadsafe(link.loop.stop)
+
+
+def _open(gates: Callable[[], Awaitable[Gates]]) -> Link:
+    disconnect()
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        loop.run_forever()
+        loop.close()
+
+    async def opened() -> Gates:
+        return await gates()
+
+    threading.Thread(target=serve, name="swarmgate", daemon=True).start()
+    return Link(asyncio.run_coroutine_threadsafe(opened(), loop).result(), loop)
+
+
+async def _close(gates: Gates) -> None:
+    await gates.close()
+    for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        task.cancel()
+    await asyncio.sleep(0)
+
+
+def _after_fork() -> None:
+    """The library's thread is not in the child. A child of a connected process connects again by itself."""
+    link, current.link = current.link, None
+    if link and link.url:
+        _inherited.append(link)  # closing it would close the parent's sockets
+        connect(link.url, key=link.key, agent=link.agent, fail_open=link.fail_open)
+
+
+_inherited: list[Link] = []
+atexit.register(disconnect)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,69 @@
+"""`/api/pressure`: tools report it, and callers read it."""
+
+import asyncio
+from itertools import count
+from typing import TYPE_CHECKING, Annotated
+
+from aiohttp import web
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
+
+from swarmgate.core.refusal import BadCall
+from swarmgate.dialects.wire import encode
+from swarmgate.runtime.tool_call import task_pressure, tool_gate
+from swarmgate.server.inbound import Inbound
+from swarmgate.server.outbound import json_response
+from swarmgate.server.tool_reports import report_of
+
+if TYPE_CHECKING:
+    from swarmgate.server.gateway import Gateway
+
+EVENT_SECONDS = 0.25
+_CHANGE_MIN = 0.05
+_KEEP_ALIVE_TICKS = 60
+
+
+class ToolReport(Struct, forbid_unknown_fields=True):
+    pressure: Annotated[float, Meta(ge=0, le=1)] | None = None
+    queue_depth: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    latency_ms: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+
+
+async def report(gateway: "Gateway", inbound: Inbound, tool: str) -> web.Response:
+    scheduler = inbound.node.scheduler
+    gate, said = tool_gate(scheduler, tool), await inbound.json(ToolReport)
+    if said == ToolReport():
+        raise BadCall("A report gives `pressure`, or `queue_depth` and `latency_ms`.")
+    gate.report(report_of(*astuple(said)))
+    pressure = gate.pressure(scheduler.clock.now())
+    return json_response({"pressure": round(pressure, 3), "advice": scheduler.thresholds.advice(pressure)})
+
+
+async def read(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    gates = inbound.request.query.getall("gate", [])
+    return json_response(task_pressure(inbound.node.scheduler, inbound.split_headers()[0], gates))
+
+
+async def events(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
+    scheduler, wanted = inbound.node.scheduler, inbound.request.query.getall("gate", [])
+    response = web.StreamResponse(
+        headers={"content-type": "text/event-stream", "cache-control": "no-store", "x-accel-buffering": "no"}
+    )
+    await response.prepare(inbound.request)
+    told: dict[str, tuple[float, str]] = {}
+    for tick in count():
+        if scheduler.draining:
+            break
+        news, before, told = [b": keep-alive\n\n"] * (tick % _KEEP_ALIVE_TICKS == 0), told, {}
+        for gate in list(scheduler.gates.values()):
+            if not wanted or gate.name.partition("#")[0] in wanted:
+                pressure = gate.pressure(scheduler.clock.now())
+                advice, key = scheduler.thresholds.advice(pressure), f"{gate.kind}:{gate.name}"
+                last = told[key] = before.get(key, (-1.0, ""))
+                if advice != last[1] or abs(pressure - last[0]) >= _CHANGE_MIN:
+                    told[key] = pressure, advice
+                    data = {"gate": gate.name, "kind": gate.kind, "pressure": round(pressure, 3), "advice": advice}
+                    news.append(b"event: pressure\ndata: " + encode(data) + b"\n\n")
+        await response.write(b"".join(news))
+        await asyncio.sleep(EVENT_SECONDS)
+    return response

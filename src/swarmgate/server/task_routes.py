@@ -1,0 +1,46 @@
+"""`/api/tasks`: what runs, and the way to cancel it."""
+
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from swarmgate.core.refusal import BadCall
+from swarmgate.core.tasks import Task
+from swarmgate.dialects.wire import Json
+from swarmgate.server.inbound import Inbound, checked_task
+from swarmgate.server.outbound import json_response
+from swarmgate.server.trust import has_scope, require_scope
+
+if TYPE_CHECKING:
+    from swarmgate.server.gateway import Gateway
+
+TASKS_SHOWN_MAX = 500
+
+
+def described(task: Task) -> Json:
+    priority = task.inherited_priority if task.priority is None else task.priority
+    return {
+        "name": task.name,
+        "owner": task.key,
+        "priority": None if priority is None else str(priority),
+        "waiting": task.waiting_calls,
+        "running": task.open_calls - task.waiting_calls,
+    }
+
+
+async def list_open(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    sees_all = has_scope(inbound.key, "admin")
+    tasks = [task for task in inbound.node.scheduler.trees.tasks.open() if sees_all or task.key == inbound.key.name]
+    return json_response(
+        {"tasks": [described(task) for task in sorted(tasks, key=lambda task: task.name)[:TASKS_SHOWN_MAX]]}
+    )
+
+
+async def cancel(gateway: "Gateway", inbound: Inbound, name: str) -> web.Response:
+    try:
+        name = checked_task(name.removesuffix("/"))
+    except ValueError as cause:
+        raise BadCall(f"That is no task's name: {cause}.") from None
+    if (owner := inbound.request.query.get("owner", inbound.key.name)) != inbound.key.name:
+        require_scope(inbound.key, "admin")
+    return json_response({"calls_ended": inbound.node.scheduler.trees.cancel(owner, name)})

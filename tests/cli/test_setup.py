@@ -1,0 +1,35 @@
+import json
+
+import pytest
+
+from swarmgate import config
+from tests.support.processes import swarmgate
+
+
+@pytest.mark.parametrize(
+    ("keys", "providers"),
+    [(["ANTHROPIC_API_KEY", "GEMINI_API_KEY"], ["anthropic", "gemini"]), ([], ["openai", "anthropic", "gemini"])],
+)
+def test_init_writes_a_valid_config_for_the_keys_in_the_environment(tmp_path, monkeypatch, keys, providers):
+    for key in keys:
+        monkeypatch.setenv(key, "SECRET")
+    assert [swarmgate("init", cwd=tmp_path).returncode for _ in range(2)] == [0, 1]
+    checked = swarmgate("check", "swarmgate.yaml", cwd=tmp_path)
+    assert (checked.returncode, checked.stderr) == (0, "")
+    assert list(config.load(tmp_path / "swarmgate.yaml").providers) == providers
+    assert "SECRET" not in (tmp_path / "swarmgate.yaml").read_text()
+
+
+def test_check_names_mistakes_and_warns_of_a_step_that_can_do_nothing(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("provders: {}")
+    assert (swarmgate("check", file).returncode, "did you mean 'providers'" in swarmgate("check", file).stderr) == (
+        1,
+        True,
+    )
+    file.write_text("providers: {openai: {models: {mine: {steps: {trivial: [{effort: low}]}}}}}")
+    assert "List the model's `efforts`" in swarmgate("check", file).stderr
+
+
+def test_classify_shows_the_verdict_and_the_nearest_examples(embedder, tmp_path):
+    shown = json.loads(swarmgate("classify", "Attackers stole our database passwords", "--json", cwd=tmp_path).stdout)
+    assert (shown["priority"], shown["nearest"][0]["priority"]) == ("critical", "critical")

@@ -1,0 +1,72 @@
+import asyncio
+import time
+
+import pytest
+
+import swarmgate
+from tests.support.running import until
+
+
+class Work:
+    def __init__(self):
+        self.running = self.peak = self.ran = 0
+
+    def _enter(self):
+        self.running, self.ran = self.running + 1, self.ran + 1
+        self.peak = max(self.peak, self.running)
+
+    def in_thread(self):
+        self._enter()
+        time.sleep(0.1)
+        self.running -= 1
+
+    async def in_loop(self):
+        self._enter()
+        await asyncio.sleep(0.1)
+        self.running -= 1
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize(("pressure", "peak", "pruned"), [(0, 4, 0), (0.6, 1, 0), (0.9, 1, 2), (1, 1, 2)])
+async def test_branches_run_as_widely_as_pressure_allows(gates, threaded, pressure, peak, pruned):
+    gates.press(pressure)
+    work = Work()
+    if threaded:
+        outcome = await asyncio.to_thread(
+            swarmgate.fan_out_sync, [work.in_thread] * 2, [work.in_thread] * 2, watch=["wide"]
+        )
+    else:
+        outcome = await swarmgate.fan_out([work.in_loop] * 2, [work.in_loop] * 2, watch=["wide"])
+    assert (work.peak, work.ran, len(outcome.results)) == (peak, 4 - pruned, 4 - pruned)
+    assert outcome.pruned == ["speculative-0", "speculative-1"][:pruned]
+
+
+async def test_running_speculative_branches_are_dropped_when_pressure_comes(gates):
+    @swarmgate.guard("wide")
+    async def query():
+        await asyncio.sleep(0.01)
+
+    async def needed():
+        gates.press(1)
+        await query()
+        return "found"
+
+    async def broken():
+        raise KeyError
+
+    outcome = await swarmgate.fan_out({"needed": needed}, {"endless": asyncio.Event().wait, "broken": broken})
+    assert (outcome.results, outcome.pruned, list(outcome.failed)) == ({"needed": "found"}, ["endless"], ["broken"])
+
+
+async def test_a_required_branchs_error_is_raised_and_ends_the_others(gates):
+    @swarmgate.guard("db")
+    async def endless():
+        await asyncio.Event().wait()
+
+    async def broken():
+        await until(lambda: gates.waiting)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        await swarmgate.fan_out([endless, endless, broken])
+    await until(lambda: len(gates.records) == 2)

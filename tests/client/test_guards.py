@@ -1,0 +1,122 @@
+import asyncio
+import subprocess
+import sys
+import time
+
+import pytest
+
+import swarmgate
+from swarmgate.client import guards
+from tests.support.running import until
+
+
+async def test_one_guard_serves_threads_and_coroutines_in_priority_order(gates):
+    order, db = [], swarmgate.guard("db")
+
+    @db
+    def from_thread(name):
+        order.append(name)
+
+    @db
+    async def from_coroutine(name):
+        order.append(name)
+
+    async with db:
+        with swarmgate.task(priority="trivial"):
+            calls = [asyncio.ensure_future(from_coroutine("trivial"))]
+        await until(lambda: gates.waiting == 1)
+        with swarmgate.task(priority="critical"):
+            calls.append(asyncio.ensure_future(asyncio.to_thread(from_thread, "critical")))
+        await until(lambda: gates.waiting == 2)
+    await asyncio.gather(*calls)
+    assert order == ["critical", "trivial"]
+
+
+async def test_a_refusal_is_typed_and_carries_the_time_to_retry(gates):
+    async with swarmgate.guard("db"):
+        with swarmgate.task(max_wait_seconds=0), pytest.raises(swarmgate.WaitedTooLong) as refused:
+            await swarmgate.guard("db").__aenter__()
+    assert (refused.value.reason, refused.value.retry_after_seconds >= 1) == ("waited-too-long", True)
+    with pytest.raises(swarmgate.SwarmgateError, match="did you mean 'db'"):
+        await swarmgate.guard("dbb").__aenter__()
+
+
+async def test_cancellation_and_errors_give_the_slot_back(gates):
+    @swarmgate.guard("db")
+    async def query(seconds):
+        await asyncio.sleep(seconds)
+        raise KeyError
+
+    for delay in (0, 0.0005, 0.001, 0.002, 0.005, 0.02):
+        calls = [asyncio.ensure_future(query(60)) for _ in range(2)]
+        await asyncio.sleep(delay)
+        for call in calls:
+            call.cancel()
+        await asyncio.wait(calls)
+    with pytest.raises(KeyError):
+        await query(0)
+    assert gates.records[-1].outcome == "rejected"
+
+
+async def test_a_lease_is_renewed_while_its_holder_blocks(gates, monkeypatch):
+    monkeypatch.setattr(guards, "TTL_SECONDS", 0.6)
+    await asyncio.to_thread(swarmgate.guard("db")(time.sleep), 1.5)
+    assert gates.records[0].outcome == "ok"
+
+
+async def test_a_tools_pressure_steps_down_the_leases_of_the_task_that_uses_it(gates):
+    async def think():
+        async with swarmgate.lease("bedrock/big", input_tokens=100, max_tokens=1000) as lease:
+            lease.used(120, 30)
+        return lease.model, lease.max_tokens
+
+    gates.press(0.8)
+    advised = []
+    with swarmgate.task(priority="trivial", on_advice=advised.append) as task:
+        async with swarmgate.guard("wide"):
+            pass
+        assert (await think(), task.advice, advised) == (("small", 500), "step-down", ["step-down"])
+    with swarmgate.task(priority="trivial"):
+        assert await think() == ("big", 1000)
+    assert (gates.records[-1].usage.input, gates.records[-1].usage.output) == (120, 30)
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+async def test_a_long_park_saves_the_context_and_restores_it_before_the_call_goes_on(gates, threaded):
+    events = []
+
+    def park():
+        events.append("parked")
+        return "saved context"
+
+    async def call():
+        if threaded:
+            return await asyncio.to_thread(swarmgate.guard("db")(events.append), "ran")
+        async with swarmgate.guard("db"):
+            return events.append("ran")
+
+    async with swarmgate.guard("db"):
+        with swarmgate.task(on_park=park, on_resume=events.append, park_after_seconds=0.05):
+            parked = asyncio.ensure_future(call())
+        await until(lambda: events)
+    await parked
+    assert events == ["parked", "saved context", "ran"]
+
+
+def test_an_unreachable_gateway_raises_unless_the_user_chose_to_go_on():
+    guarded = swarmgate.guard("db")(lambda: "ran")
+    with pytest.raises(swarmgate.SwarmgateError, match="connect"):
+        guarded()
+    swarmgate.connect("http://127.0.0.1:9")
+    with pytest.raises(swarmgate.GatewayUnreachable, match="127.0.0.1:9"):
+        guarded()
+    swarmgate.connect("http://127.0.0.1:9", fail_open=True)
+    assert swarmgate.fan_out_sync([guarded]).results == {"required-0": "ran"}
+
+
+def test_importing_the_library_loads_neither_the_server_nor_the_embedder():
+    loaded = subprocess.run(
+        [sys.executable, "-c", "import sys, swarmgate; print(*sys.modules)"], capture_output=True, text=True
+    ).stdout.split()
+    assert "swarmgate" in loaded
+    assert not {"swarmgate.server", "swarmgate.semantic", "aiohttp", "onnxruntime", "numpy"} & set(loaded)

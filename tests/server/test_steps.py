@@ -1,0 +1,177 @@
+"""Steps and fallbacks, over real sockets."""
+
+import asyncio
+
+import pytest
+
+from tests.support.provider import TEXT, Says, answer, error, open_stream, reset, sse
+from tests.support.running import HI, ours, until
+
+EFFORTS = {"efforts": ["low", "medium", "high"]}
+UNDER_PRESSURE = {"when": {"pressure": 0.5}}
+
+
+@pytest.fixture
+def stepping(start):
+    """Pressure is set through a tool that the agent `a` has used."""
+
+    async def stepping(step, big="big", small=EFFORTS):
+        steps = {"trivial": [UNDER_PRESSURE | step], "standard": [UNDER_PRESSURE | step]}
+        gateway = await start(
+            models={big: {"steps": steps, **(EFFORTS if big == "big" else {})}, "small": small}, tools={"db": {}}
+        )
+        lease = await gateway.post("/api/leases", {"tool": "db"}, agent="a")
+        await gateway.post(f"/api/leases/{lease.json['id']}/settle")
+        gateway.press = lambda: gateway.post("/api/pressure/db", {"pressure": 0.8})
+        return gateway
+
+    return stepping
+
+
+async def test_a_step_applies_only_under_load_and_the_reply_says_so(stepping, provider):
+    gateway = await stepping({"model": "small", "effort": "low"})
+    body = {"model": "big", "reasoning_effort": "high"}
+    assert (await gateway.chat(body, agent="a"))["changed"] is None
+    await gateway.press()
+    got = await gateway.chat(body, agent="a")
+    assert (got["changed"], got["served-by"], got["advice"]) == (
+        "model=big>small, effort=high>low",
+        "openai/small",
+        "step-down",
+    )
+    assert provider.seen[-1].json == {"model": "small", "messages": HI, "reasoning_effort": "low"}
+    for spared in ({"agent": "a", "priority": "critical"}, {"agent": "a", "pin": "true"}, {"agent": "b"}, {}):
+        assert (await gateway.chat(body, **spared))["changed"] is None
+    assert (await gateway.post("/openai/v1/embeddings", {"model": "big", "input": "hi"}, agent="a"))["changed"] is None
+
+
+async def test_gemini_is_stepped_in_its_path_and_in_the_sdks_own_spelling(stepping, provider):
+    gateway = await stepping(
+        {"model": "gemini-3.8-flash", "effort": "low", "max_tokens": {"scale": 0.5}}, big="gemini-4-neon"
+    )
+    await gateway.press()
+    settings = {"thinking_config": {"thinking_level": "HIGH", "include_thoughts": True}, "max_output_tokens": 8000}
+    await gateway.gemini(headers=ours(agent="a")).models.generate_content(
+        model="gemini-4-neon", contents="hi", config=settings
+    )
+    sent = provider.seen[0].json["generationConfig"]
+    assert provider.seen[0].path == "/v1/models/gemini-3.8-flash:generateContent"
+    assert (sent["maxOutputTokens"], sent["thinkingConfig"]) == (
+        4000,
+        {"thinking_level": "LOW", "include_thoughts": True},
+    )
+
+
+@pytest.mark.parametrize("stepped_first", [False, True])
+async def test_a_signed_tool_loop_stays_with_the_model_that_began_it(stepping, provider, stepped_first):
+    gateway = await stepping({"model": "small"})
+    client, messages = gateway.anthropic(default_headers=ours(agent="a")), list(HI)
+    if stepped_first:
+        await gateway.press()
+    for turn in range(4):
+        provider.usually = answer(Says(signature=f"signature-of-turn-{turn}"))
+        reply = await client.messages.create(model="big", max_tokens=99, messages=messages)
+        messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": f"result {turn}"}]
+        if turn == 0:  # the very same opening from another agent, which takes the other model
+            provider.usually = answer(Says(signature="signature-of-a-twin"))
+            await gateway.press()
+            await client.messages.create(
+                model="big", max_tokens=99, messages=HI, extra_headers=ours(agent="b" if stepped_first else "a")
+            )
+            provider.seen.pop()
+    assert [seen.json["model"] for seen in provider.seen] == ["small" if stepped_first else "big"] * 4
+    assert provider.seen[-1].json["messages"][1]["content"][0]["signature"] == "signature-of-turn-0"
+
+
+async def test_a_response_that_the_provider_holds_is_continued_on_its_model(stepping, provider):
+    gateway = await stepping({"model": "small"})
+    await gateway.press()
+    first = await gateway.openai().responses.create(model="big", input="hi", extra_headers=ours(agent="a"))
+    await gateway.openai().responses.create(model="big", input="more", previous_response_id=first.id)
+    await gateway.openai().responses.create(
+        model="big", input="more", previous_response_id="resp_from_elsewhere", extra_headers=ours(agent="a")
+    )
+    assert [seen.json["model"] for seen in provider.seen] == ["small", "small", "big"]
+
+
+async def test_an_answer_that_our_cut_spoiled_says_so_and_the_cut_backs_off(stepping, provider):
+    async def needs_3000(request, seen):
+        return await answer(Says(cut=seen.json["max_tokens"] < 3000))(request, seen)
+
+    provider.usually, gateway = needs_3000, await stepping({"max_tokens": {"scale": 0.1}})
+    await gateway.press()
+    first, second = [await gateway.chat({"model": "big", "max_tokens": 8000}, agent="a") for _ in range(2)]
+    assert (first["changed"], first["cut-short"]) == ("max_tokens=8000>800", "true")
+    assert (second["changed"], second["cut-short"]) == ("max_tokens=8000>4400", None)
+    assert sum(record.spoiled for record in gateway.records) == 1
+
+
+async def test_a_prompt_is_not_sent_to_a_model_that_is_too_small_for_it(stepping):
+    gateway = await stepping({"model": "small", "effort": "low"}, small={"context_window": 32_000})
+    await gateway.press()
+    got = await gateway.chat(
+        {"model": "big", "reasoning_effort": "high", "messages": [{"role": "user", "content": "x" * 600_000}]},
+        agent="a",
+    )
+    assert (got["served-by"], got["changed"]) == ("openai/big", "effort=high>low")
+
+
+@pytest.fixture
+async def falling_back(start, provider):
+    backup = {"api": "azure", "base_url": provider.url, "api_key": "azure-key"}
+    models = {"m": {"fallbacks": ["backup/spare"]}}
+    return await start(providers={"openai": {"base_url": f"{provider.url}/v1", "models": models}, "backup": backup})
+
+
+async def error_after_opening(request, seen):
+    response = await answer(stop_after=1)(request, seen)
+    await response.write(sse({"error": {"message": "Overloaded.", "type": "server_error"}}))
+    return response
+
+
+async def closes_at_once(request, seen):
+    return await open_stream(request)
+
+
+@pytest.mark.parametrize("failure", [error(429, type="insufficient_quota"), reset, error_after_opening, closes_at_once])
+async def test_a_fallback_answers_up_to_the_moment_the_caller_has_seen_anything(falling_back, provider, failure):
+    async def behave(request, seen):
+        return await (answer() if "api-key" in seen.headers else failure)(request, seen)
+
+    provider.usually = behave
+    stream = await falling_back.openai().chat.completions.create(model="m", messages=HI, stream=True)
+    assert [chunk.choices[0].delta.content async for chunk in stream] == [
+        "",
+        "Hello",
+        " from",
+        " the",
+        " provider",
+        None,
+    ]
+    assert (stream.response.headers["x-swarmgate-served-by"], stream.response.headers["x-swarmgate-changed"]) == (
+        "backup/spare",
+        "model=m>spare",
+    )
+    assert (provider.seen[-1].path, "authorization" in provider.seen[-1].headers) == (
+        "/openai/v1/chat/completions",
+        False,
+    )
+
+
+async def test_with_a_fallback_a_streams_status_line_waits_for_content(falling_back, provider):
+    provider.hold(after=1)
+    opening = asyncio.ensure_future(falling_back.openai().chat.completions.create(model="m", messages=HI, stream=True))
+    await until(lambda: provider.open)
+    await falling_back.status()
+    assert not opening.done()
+    provider.release()
+    assert "".join([chunk.choices[0].delta.content or "" async for chunk in await opening]) == TEXT
+
+
+async def test_a_pinned_or_signed_call_never_falls_back(falling_back, provider):
+    provider.usually = error(402)
+    assert (await falling_back.chat(pin="true")).status == 402
+    assert (await falling_back.post("/openai/v1/responses", {"model": "m", "previous_response_id": "resp_1"}))[
+        "reason"
+    ] == "unavailable"
+    assert len(provider.seen) == 1

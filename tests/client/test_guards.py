@@ -108,7 +108,7 @@ def test_an_unreachable_gateway_raises_unless_the_user_chose_to_go_on():
     with pytest.raises(swarmgate.SwarmgateError, match="connect"):
         guarded()
     swarmgate.connect("http://127.0.0.1:9")
-    with pytest.raises(swarmgate.GatewayUnreachable, match="127.0.0.1:9"):
+    with pytest.raises(swarmgate.GatewayUnreachable, match="No Swarmgate gateway answers"):
         guarded()
     swarmgate.connect("http://127.0.0.1:9", fail_open=True)
     assert swarmgate.fan_out_sync([guarded]).results == {"required-0": "ran"}

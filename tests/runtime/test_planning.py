@@ -81,4 +81,4 @@ async def test_pressure_counts_the_calls_that_conversations_are_likely_still_to_
             await asyncio.sleep(0.1)
             readings[turns] = b.gate.pressure(b.node.clock.now())
             await asyncio.gather(*burst)
-    assert readings[1] < 0.3 < 0.7 < readings[4]
+    assert readings[1] < 0.3 < 0.6 < readings[4]

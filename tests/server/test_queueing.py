@@ -159,3 +159,10 @@ async def test_an_account_out_of_money_fails_at_once_and_is_not_probed_in_a_loop
             await gateway.openai().chat.completions.create(model="m", messages=HI)
     assert (len(provider.seen), len(gateway.records)) == (1, 5)
     assert (await gateway.gate("openai/m"))["state"] == "out-of-money"
+
+
+async def test_a_connection_that_the_provider_was_just_closing_costs_no_retry(start, provider):
+    gateway = await start()
+    await gateway.chat()
+    provider.script.append(reset)
+    assert ((await gateway.chat()).status, gateway.records[1].attempts) == (200, 1)

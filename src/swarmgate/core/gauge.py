@@ -8,7 +8,7 @@ from swarmgate.core.pressure import Smoothed, Symptoms
 from swarmgate.core.priority import Priority
 
 # A bucket is there to absorb bursts, so conversations may outrun its refill by this much without pressure.
-# Past that, more of them are usually on their way, and a signed one that starts here can never leave.
+# Past that their calls soon count in full: a signed one that starts here can never leave.
 AHEAD_TOLERANCE = 1.8
 AHEAD_GAIN = 40.0
 
@@ -79,7 +79,7 @@ class Gauge:
         return seconds
 
     def _shortfall_ahead(self, limit: Limit) -> float:
-        """What running conversations will still ask for, less what refills while they do."""
+        """What running conversations will still ask for, unless the bucket refills about as fast as they do."""
         gate = self._gate
         ahead = gate.ahead.plus(gate.peers.ahead()) if gate.peers.notices else gate.ahead
         wanted: float = getattr(ahead, limit.unit)
@@ -88,4 +88,4 @@ class Gauge:
         conversations = gate.waiting + sum(gate.running)
         conversations += sum([sum(notice.waiting) + sum(notice.running) for notice in gate.peers.notices.values()])
         seconds = ahead.calls / max(1, conversations) * self.call_seconds
-        return AHEAD_GAIN * max(0.0, wanted - limit.refill_per_second * seconds * AHEAD_TOLERANCE)
+        return min(wanted, AHEAD_GAIN * max(0.0, wanted - limit.refill_per_second * seconds * AHEAD_TOLERANCE))

@@ -9,6 +9,7 @@ import asyncio
 import urllib.request
 from dataclasses import dataclass
 from functools import lru_cache
+from weakref import WeakSet
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -27,6 +28,8 @@ KEEPALIVE_SECONDS = 4.0
 REPLY_BYTES_MAX = 256_000_000  # of one that is not streamed
 NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, TimeoutError)
 _ORIGINS_MAX = 4096
+_HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
+_STALE_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -72,15 +75,27 @@ class Connections:
         self._loop = asyncio.get_running_loop()
         self._timeout = aiohttp.ClientTimeout(connect=connect_seconds)
         self._uses_proxies = resolver is None
+        self._used: WeakSet[object] = WeakSet()
         self._origin = lru_cache(_ORIGINS_MAX)(self._describe_origin)
 
     async def close(self) -> None:
         await self._pool.close()
 
     async def send(
-        self, method: str, url: str, headers: CIMultiDict[str], body: bytes, silence_seconds: float | None
+        self,
+        method: str,
+        url: str,
+        headers: CIMultiDict[str],
+        body: bytes,
+        silence_seconds: float | None,
+        *,
+        may_repeat: bool = False,
     ) -> Response:
-        """`url` is already encoded, and `headers` becomes ours. Raises one of NETWORK_ERRORS."""
+        """`url` is already encoded, and `headers` becomes ours. Raises one of NETWORK_ERRORS.
+
+        llama.cpp closes a connection just after a stream, without saying that it will, and the next call is
+        written to it in that instant. With `may_repeat`, such a call goes again on another connection.
+        """
         path_at = url.find("/", 8)
         origin = self._origin(url if path_at < 0 else url[:path_at])
         target = "/" if path_at < 0 else url[path_at:]
@@ -89,15 +104,21 @@ class Connections:
             headers["content-length"] = str(len(body))
         if "authorization" in origin.headers:  # from user:password@ in the URL
             headers["authorization"] = origin.headers["authorization"]
-        try:
-            connection = await self._pool.connect(origin, [], self._timeout)
-        except TimeoutError as error:
-            raise aiohttp.ConnectionTimeoutError from error
-        try:
-            return await self._exchange(connection, f"{method} {target} HTTP/1.1", headers, body, silence_seconds)
-        except BaseException:
-            connection.close()
-            raise
+        while True:
+            try:
+                connection = await self._pool.connect(origin, [], self._timeout)
+            except TimeoutError as error:
+                raise aiohttp.ConnectionTimeoutError from error
+            assert connection.protocol is not None
+            was_used, sent_at = connection.protocol in self._used, self._loop.time()
+            self._used.add(connection.protocol)
+            try:
+                return await self._exchange(connection, f"{method} {target} HTTP/1.1", headers, body, silence_seconds)
+            except BaseException as error:
+                connection.close()
+                was_closing = was_used and isinstance(error, _HUNG_UP) and self._loop.time() - sent_at < _STALE_SECONDS
+                if not (may_repeat and was_closing):
+                    raise
 
     async def _exchange(
         self, connection: Connection, line: str, headers: CIMultiDict[str], body: bytes, silence_seconds: float | None

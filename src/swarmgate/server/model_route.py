@@ -101,7 +101,7 @@ class _Provider:
         try:
             headers = _with_credential(self.headers, api, provider, own=own)
             response = await self.connections.send(
-                "POST", url, headers, self._body(plan, endpoint), provider.timeout_seconds
+                "POST", url, headers, self._body(plan, endpoint), provider.timeout_seconds, may_repeat=True
             )
             reply = await self._reply(
                 response, plan, until_content, collect_seals or isinstance(endpoint.wire, Responses)

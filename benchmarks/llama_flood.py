@@ -11,7 +11,7 @@ from benchmarks.common import show
 from tests.support.llama import llama_server
 from tests.support.processes import served
 
-SLOTS, FLOOD, TOKENS, RUNS = 4, 40, 64, 3
+SLOTS, FLOOD, TOKENS, RUNS = 4, 40, 32, 3
 
 
 async def tell(client, model, priority, number):
@@ -55,13 +55,12 @@ def local(url, name, **model):
 
 def main():
     slots = {"concurrency": SLOTS}
-    with llama_server("135M", SLOTS) as small:
+    with llama_server("135M", SLOTS, threads=1) as small:
         rows = {"Alone": figures(small, "smol-135M", size=0), "No gateway": figures(small, "smol-135M")}
         for name, model in (("Swarmgate, concurrency: 4", {"limits": slots}), ("Swarmgate, nothing configured", {})):
             with served({"providers": {"small": local(small, "smol-135M", **model)}}) as gateway:
                 rows[name] = figures(f"{gateway.url}/small/v1", "smol-135M")
         show("SmolLM2 135M", rows)
-    # The two servers get a thread each, so that they do not fight over a small machine's cores.
     with llama_server("135M", SLOTS, threads=1) as small, llama_server("360M", SLOTS, threads=1) as big:
         rows = {}
         for name, steps in (

@@ -38,6 +38,7 @@ async def storm(address, guard):
         done_at.append(time.monotonic())
 
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        process.submit(int).result()  # it must have started before the machine is busy
         other, began_at = process.submit(other_user, address), time.monotonic()
         await closed_loop(SETTLE_SECONDS + SECONDS, WORKERS, search)
     for connection in connections:

@@ -4,7 +4,9 @@ The names here are the library's whole public API. Everything in the subpackages
 """
 
 from swarmgate.client.branches import Branches, fan_out, fan_out_sync
+from swarmgate.client.delegating import Answer, delegate, delegate_sync
 from swarmgate.client.errors import (
+    AgentFailed,
     Cancelled,
     GatewayUnreachable,
     NoAgent,
@@ -21,11 +23,15 @@ from swarmgate.client.guards import Lease, guard, lease
 from swarmgate.client.middleware import PressureMiddleware
 from swarmgate.client.setup import connect, disconnect, embed
 from swarmgate.client.tasks import Task, task
+from swarmgate.client.workers import Job, Worker, worker
 
 __all__ = [
+    "AgentFailed",
+    "Answer",
     "Branches",
     "Cancelled",
     "GatewayUnreachable",
+    "Job",
     "Lease",
     "NoAgent",
     "OverBudget",
@@ -38,7 +44,10 @@ __all__ = [
     "TooLarge",
     "Unavailable",
     "WaitedTooLong",
+    "Worker",
     "connect",
+    "delegate",
+    "delegate_sync",
     "disconnect",
     "embed",
     "fan_out",
@@ -46,4 +55,5 @@ __all__ = [
     "guard",
     "lease",
     "task",
+    "worker",
 ]

@@ -9,6 +9,7 @@ from swarmgate.config import Config
 from swarmgate.core.clock import Clock
 from swarmgate.dialects import prices
 from swarmgate.dialects.apis import APIS
+from swarmgate.mesh.router import Mesh
 from swarmgate.runtime.leases import Leases
 from swarmgate.runtime.model_call import Models
 from swarmgate.runtime.scheduler import Scheduler
@@ -39,6 +40,7 @@ class Node:
         self.models = Models(self.scheduler, random.Random(seed))
         self.leases = Leases(self.models)
         self.embedder = Embedder(config.embedder.folder)
+        self.mesh = Mesh(self.scheduler, self.embedder)
         self.classifier: Classifier | None = None
         self.ledger = Ledger(Path(config.data_dir) / FILE_NAME, config.ledger) if keeps_ledger else None
 
@@ -50,8 +52,12 @@ class Node:
         if any(APIS[provider.api].price_list for provider in self.config.providers.values()):
             prices.warm_up()
         if self.ledger:
-            for pot, spent in self.ledger.start():
+            pots, feedback = self.ledger.start()
+            for pot, spent in pots:
                 self.store.accounts.restore(pot, spent)
+            for agent, vectors in feedback:
+                self.mesh.matcher.restore(agent, vectors)
+            self.mesh.matcher.on_feedback.append(self.ledger.keep_feedback)
             self.scheduler.observers.append(self.ledger.add)
             self.scheduler.spending.observers.append(self.ledger.add_spend)
         self.configure(self.config)

@@ -17,6 +17,8 @@ app.command()(setup.check)
 app.command()(setup.classify)
 app.command()(live.status)
 app.command()(live.cancel)
+app.command()(live.agents)
+app.command()(live.route)
 app.command()(report.report)
 app.add_typer(bench.app, name="bench")
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from swarmgate.cli.output import AsJson, console, fail, print_json, table
+from swarmgate.cli.output import AsJson, ConfigFile, console, fail, load_config, print_json, table
 from swarmgate.sim.results import SEEDS, Results
 
 app = typer.Typer(
@@ -74,6 +74,40 @@ def vector_storm(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     from swarmgate.sim import vector_storm
 
     show(vector_storm.bench(seeds), as_json)
+
+
+@app.command()
+def warm_mesh(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
+    """12 agents that are faster on the documents that they remember."""
+    from swarmgate.sim import warm_mesh
+
+    show(warm_mesh.bench(seeds), as_json)
+
+
+@app.command()
+def routing(
+    agents: Annotated[Path, typer.Argument(help="JSON lines of {agent, description, examples}.")],
+    queries: Annotated[Path, typer.Argument(help="JSON lines of {query, agent}; an agent of null is out of scope.")],
+    feedback: Annotated[
+        bool, typer.Option("--feedback", help="Also teach it half of the queries, and test on the rest.")
+    ] = False,
+    copies: Annotated[int, typer.Option(min=1, max=25, help="Of each agent, to time a larger registry.")] = 1,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Routing accuracy on your own agents and queries, with the real embedder."""
+    import asyncio
+
+    from swarmgate.core.refusal import BadCall
+    from swarmgate.semantic.embedder import EmbedderUnavailable
+    from swarmgate.sim import routing
+
+    try:
+        lines = routing.read_lines(agents, routing.AgentLine), routing.read_lines(queries, routing.QueryLine)
+        results = asyncio.run(routing.bench(load_config(config), *lines, feedback=feedback, copies=copies))
+    except (OSError, ValueError, BadCall, EmbedderUnavailable) as error:
+        fail(str(error))
+    show(results, as_json, f"{len(lines[1]):,} queries.")
 
 
 @app.command()

@@ -77,6 +77,50 @@ def cancel(
     print(f"Cancelled {task}. Calls ended on this node: {ended}.")
 
 
+def agents(url: Url = DEFAULT_URL, key: Key = "", as_json: AsJson = False) -> None:
+    """List the agents on the mesh."""
+    found = call(url, key, "GET", "/api/agents")["agents"]
+    rows = [
+        (
+            each["name"],
+            each["state"],
+            each["load"],
+            f"{each['context_used']:.0%}",
+            ", ".join(each["skills"]),
+            ", ".join(each["warm"]),
+        )
+        for each in found
+    ]
+    if as_json:
+        print_json(found)
+    else:
+        headings = ("Agent", "State", "Load", "Context", "Skills", "Warm")
+        console().print(table(headings, rows, text_columns=(0, 1, 4, 5)) if rows else "No agent has registered.")
+
+
+def route(
+    text: str,
+    capability: Annotated[str | None, typer.Option(help="A skill's id or tag that the agent must have.")] = None,
+    context: Annotated[
+        list[str] | None, typer.Option(help="A key of context that the task needs. May be repeated.")
+    ] = None,
+    url: Url = DEFAULT_URL,
+    key: Key = "",
+    as_json: AsJson = False,
+) -> None:
+    """Show which agents would take a task, and why. Nothing is sent to them."""
+    found = call(url, key, "POST", "/api/route", {"intent": text, "capability": capability, "context": context or []})[
+        "candidates"
+    ]
+    rows = [
+        (each["agent"], *(f"{each[name]:.2f}" for name in ("score", "match", "affinity", "load"))) for each in found
+    ]
+    if as_json:
+        print_json(found)
+    else:
+        console().print(table(("Agent", "Score", "Match", "Affinity", "Load"), rows) if rows else "No agent fits.")
+
+
 def _drawn(current: dict[str, Any]) -> "Group":
     from rich.console import Group
 

@@ -11,6 +11,10 @@ class GatewayUnreachable(SwarmgateError):
     """No gateway answers. `connect(fail_open=True)` lets guards and leases go on ungated instead."""
 
 
+class AgentFailed(SwarmgateError):
+    """The agent took the task, and could not do it."""
+
+
 class Refused(SwarmgateError):
     """The gate said no. `retry_after_seconds` is None where trying again is pointless."""
 

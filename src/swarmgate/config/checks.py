@@ -1,5 +1,6 @@
 """Defaults that depend on a name, and mistakes that show only across keys."""
 
+import ipaddress
 import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ HOSTED: dict[Api, str] = {
     "gemini": "https://generativelanguage.googleapis.com",
 }
 RESERVED_NAMES = ("api", "tools", "mesh", "metrics", "healthz", *LABELS)
+STORE_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "redis+cluster", "rediss+cluster")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _APIS_BY_NAME: dict[str, Api] = {api: api for api in (*HOSTED, "azure")}
 _FAMILY = {"azure": "openai", "compatible": "openai"}
@@ -51,7 +53,22 @@ def mistakes_in(config: Config) -> Iterator[str]:
         yield "advice: the thresholds must rise in the order yield, step_down, buffer, prune"
     if config.public_url:
         yield from _url("public_url", config.public_url)
+    if config.store:
+        yield from _url("store", config.store, STORE_SCHEMES)
     yield from _keys(config)
+    yield from _mesh(config)
+
+
+def _mesh(config: Config) -> Iterator[str]:
+    for index, agent in enumerate(config.agents):
+        yield from _url(f"agents[{index}].url", agent.url)
+        if agent.name is not None and not NAME.fullmatch(agent.name):
+            yield f"agents[{index}].name: use letters, digits, '.', '_' and '-'"
+    for index, network in enumerate(config.mesh.allow):
+        try:
+            ipaddress.ip_network(network, strict=False)
+        except ValueError:
+            yield f"mesh.allow[{index}]: expected an address or a network, such as 10.0.0.0/8"
 
 
 def _keys(config: Config) -> Iterator[str]:

@@ -125,6 +125,18 @@ class Tool(Gated, frozen=True):
     prometheus: Gauge | None = None
 
 
+class Agent(Section, frozen=True):
+    url: str
+    name: str | None = None
+    concurrency: Count | None = None
+    headers: dict[str, str] = {}
+
+
+class Mesh(Section, frozen=True):
+    allow: list[str] = field(default_factory=lambda: ["127.0.0.0/8", "::1"])
+    card_seconds: Positive = 5
+
+
 class Rule(Section, frozen=True):
     priority: PriorityName
     agent: str | None = None
@@ -193,12 +205,15 @@ class Key(Section, frozen=True):
 
 
 class Config(Section, frozen=True):
+    store: str | None = None
     data_dir: str = ".swarmgate"
     public_url: str | None = None
     max_body_megabytes: Positive = 32
     drain_seconds: NotNegative = 30
     providers: dict[str, Provider] = {}
     tools: dict[str, Tool] = {}
+    agents: list[Agent] = []
+    mesh: Mesh = field(default_factory=Mesh)
     rules: list[Rule] = []
     classifier: Classifier = field(default_factory=Classifier)
     embedder: Embedder = Embedder()

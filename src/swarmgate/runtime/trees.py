@@ -1,6 +1,7 @@
 """The task trees of this node, and the calls that are open in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from swarmgate.config import schema
 from swarmgate.core.clock import Clock
@@ -18,6 +19,7 @@ class Trees:
         self.tasks = Tasks()
         self._store = store
         self._clock = clock
+        self._guests: dict[tuple[str, str], str] = {}
         self._calls: dict[Interrupt, Task] = {}
         # An agent that names no task stands for one, as far as its tools go.
         self._agents: Expiring[tuple[str, str], Task] = Expiring(TASKS_MAX, TOOL_MEMORY_SECONDS)
@@ -28,7 +30,7 @@ class Trees:
     def join(self, caller: Caller, interrupt: Interrupt) -> Task:
         """Raises Refusal."""
         now = self._clock.wall()
-        task = self.tasks.get(caller.key, caller.task, now)
+        task = self.tasks.get(self._owner(caller), caller.task, now)
         if caller.deadline_seconds is not None:
             task.deadline_at = min(task.deadline_at, now + caller.deadline_seconds)
         self.tasks.call_began(task, now)
@@ -46,6 +48,26 @@ class Trees:
         for interrupt in interrupts:
             interrupt(cancelled(task))
         return len(interrupts)
+
+    @contextmanager
+    def opened_to(self, key: str | None, caller: Caller) -> Iterator[None]:
+        """While an agent works on a task, the key that registered the agent may add children to that task."""
+        guest = (key or "", caller.task)
+        if key is None or key == caller.key or guest in self._guests:
+            yield
+            return
+        self._guests[guest] = self._owner(caller)
+        try:
+            yield
+        finally:
+            del self._guests[guest]
+
+    def _owner(self, caller: Caller) -> str:
+        name = caller.task if self._guests else ""
+        while name := name.rpartition("/")[0]:
+            if (owner := self._guests.get((caller.key, name))) is not None:
+                return owner
+        return caller.key
 
     def note_tool(self, caller: Caller, task: Task | None, gate: str) -> None:
         now = self._clock.wall()

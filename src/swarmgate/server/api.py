@@ -10,7 +10,9 @@ from aiohttp import web
 from swarmgate.config import schema
 from swarmgate.core.leases import LeaseAsk, Settlement
 from swarmgate.core.refusal import BadCall
-from swarmgate.server import lease_routes, pressure_routes, task_routes
+from swarmgate.mesh.listings import Registration
+from swarmgate.mesh.router import Feedback, Query
+from swarmgate.server import agent_routes, lease_routes, mesh_mcp, mesh_route, pressure_routes, task_routes
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.outbound import json_response
 from swarmgate.server.status import status_of
@@ -82,6 +84,21 @@ ROUTES = [
     ),
     Route("GET", "/api/tasks", "call", task_routes.list_open, "The key's tasks that have calls open"),
     Route("DELETE", "/api/tasks/{task}", "call", task_routes.cancel, "Cancel a task and all beneath it"),
+    Route("GET", "/api/agents", "read", agent_routes.list_all, "The agents on the mesh"),
+    Route("PUT", "/api/agents/{name}", "register", agent_routes.register, "Register or renew an agent", Registration),
+    Route("DELETE", "/api/agents/{name}", "register", agent_routes.leave, "Take an agent off the mesh"),
+    Route("POST", "/api/route", "call", agent_routes.route, "Rank the agents for a task, and send nothing", Query),
+    Route(
+        "POST",
+        "/api/route/feedback",
+        "register",
+        agent_routes.feedback,
+        "Say which agent was right for a task",
+        Feedback,
+    ),
+    Route("POST", "/mesh", "call", mesh_route.rpc, "A2A 1.0 and 0.3, over JSON-RPC"),
+    Route("GET", "/mesh/.well-known/agent-card.json", "call", mesh_route.card, "The mesh's A2A card"),
+    Route("POST", "/mesh/mcp", "call", mesh_mcp.serve, "The mesh as an MCP server"),
 ]
 
 

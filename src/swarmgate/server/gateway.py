@@ -15,8 +15,11 @@ from swarmgate.config.checks import RESERVED_NAMES
 from swarmgate.config.reader import suggestion
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
+from swarmgate.server.agent_links import AgentLinks
+from swarmgate.server.agent_upkeep import Upkeep
 from swarmgate.server.api import find_route
 from swarmgate.server.connections import Connections
+from swarmgate.server.delegation import Delegations
 from swarmgate.server.inbound import Inbound, Uploads
 from swarmgate.server.model_route import serve_provider
 from swarmgate.server.outbound import error_response, refusal_response
@@ -61,7 +64,13 @@ class Gateway:
     async def __aenter__(self) -> Self:
         self.connections = Connections()
         self.tools = Tools(self.connections)
-        self._gauges = asyncio.create_task(read_gauges(self.node.scheduler, self.connections))
+        self.agent_links = AgentLinks(lambda: self.node.config, self.port)
+        self.delegations = Delegations(self.node.mesh, self.agent_links)
+        upkeep = Upkeep(self.node.mesh, self.agent_links)
+        await upkeep.look(0)
+        self._chores = [
+            asyncio.create_task(chore) for chore in (upkeep.run(), read_gauges(self.node.scheduler, self.connections))
+        ]
         server = web.Server(
             self._handle,
             handler_cancellation=True,
@@ -75,8 +84,11 @@ class Gateway:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._gauges.cancel()
+        for chore in self._chores:
+            chore.cancel()
         await self._runner.cleanup()
+        await self.delegations.close()
+        await self.agent_links.close()
         await self.connections.close()
 
     def configure(self, config: Config) -> None:

@@ -3,9 +3,11 @@
 from swarmgate.assembly import Node
 from swarmgate.core.priority import LABELS, PRIORITIES
 from swarmgate.dialects.wire import Json
+from swarmgate.mesh.registry import Agent
 from swarmgate.runtime.live_gate import LiveGate
 
 BUDGETS_SHOWN_MAX = 100
+WARM_KEYS_SHOWN_MAX = 8
 
 
 def status_of(node: Node) -> Json:
@@ -14,7 +16,7 @@ def status_of(node: Node) -> Json:
         "store": {"healthy": node.store.healthy, "shared": node.store.shared},
         "draining": node.scheduler.draining,
         "gates": [gate_status(node, gate) for gate in list(node.scheduler.gates.values())],
-        "agents": [],
+        "agents": agents_status(node),
         "budgets": _budgets(node),
         "ledger": ledger
         and {"healthy": ledger.error is None, "error": ledger.error, "rows_dropped": ledger.rows_dropped},
@@ -55,6 +57,26 @@ def gate_status(node: Node, gate: LiveGate) -> Json:
             }
             for limit, level in core.levels(now)
         ],
+    }
+
+
+def agents_status(node: Node) -> list[Json]:
+    now = node.clock.now()
+    return [agent_status(agent, now) for agent in node.mesh.registry.agents.values() if now < agent.expires_at]
+
+
+def agent_status(agent: Agent, now: float) -> Json:
+    listing = agent.listing
+    warm = [*listing.context.warm, *reversed([key for key, _ in agent.keys_sent.items(now)])]
+    return {
+        "name": agent.name,
+        "url": listing.url,
+        "state": agent.state(now),
+        "skills": [skill.id for skill in listing.profile.skills],
+        "protocol": listing.profile.version,
+        "load": round(agent.load(), 2),
+        "context_used": round(listing.context.share_used, 3),
+        "warm": list(dict.fromkeys(warm))[:WARM_KEYS_SHOWN_MAX],
     }
 
 

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import yaml
 
@@ -13,16 +13,19 @@ from swarmgate.assembly import Node
 from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.exchange import Answer, Ask
 from swarmgate.sim import virtual_time
+from swarmgate.store.base import Listener
 from swarmgate.store.memory import MemoryStore
 
 STORE_DELAY_SECONDS = 0.002  # each way
+Listeners = dict[str, list[tuple[str, Listener]]]
 
 
 class DelayedStore:
     shared = True
     healthy = True
 
-    def __init__(self, store: MemoryStore, node: str, rng: random.Random) -> None:
+    def __init__(self, store: MemoryStore, node: str, rng: random.Random, listeners: Listeners) -> None:
+        self._listeners = listeners
         self.accounts = store.accounts
         self._store, self._node, self._rng = store, node, rng
 
@@ -48,6 +51,14 @@ class DelayedStore:
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._later(lambda: self._store.put(key, value, ttl_seconds))
 
+    def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
+        for node, listener in self._listeners.get(topic, ()):
+            if node != self._node:
+                self._later(partial(listener, name, value, keep_seconds))
+
+    def subscribe(self, topic: str, listener: Listener) -> None:
+        self._listeners.setdefault(topic, []).append((self._node, listener))
+
     def _later(self, action: Callable[[], None]) -> None:
         asyncio.get_running_loop().call_later(STORE_DELAY_SECONDS * self._rng.uniform(0.5, 1.5), action)
 
@@ -58,9 +69,9 @@ async def cluster(
 ) -> AsyncIterator[list[Node]]:
     parsed = settings if isinstance(settings, config.Config) else _parse(yaml.safe_dump(dict(settings)))
     clock, rng = virtual_time.clock(), random.Random(seed)
-    memory = MemoryStore(clock)
+    memory, listeners = MemoryStore(clock), Listeners()
     async with AsyncExitStack() as stack:
-        stores = [memory] if count == 1 else [DelayedStore(memory, f"node-{n}", rng) for n in range(count)]
+        stores = [memory] if count == 1 else [DelayedStore(memory, f"node-{n}", rng, listeners) for n in range(count)]
         nodes = [
             Node(parsed, clock=clock, store=store, seed=rng.getrandbits(32), keeps_ledger=False) for store in stores
         ]

@@ -6,6 +6,8 @@ from typing import Protocol
 from swarmgate.core.budgets import Accounts, Claim, Pot
 from swarmgate.core.exchange import Answer, Ask
 
+Listener = Callable[[str, bytes, float], None]  # a message's name, its value, and the seconds for which it still holds
+
 
 class Store(Protocol):
     accounts: Accounts  # as this node last knew them
@@ -32,3 +34,8 @@ class Store(Protocol):
         """Notes that any node has put. One that cannot be read in time is missing."""
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None: ...
+
+    def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
+        """Tell the other nodes. The last message of a name is kept this long, for nodes that join later."""
+
+    def subscribe(self, topic: str, listener: Listener) -> None: ...

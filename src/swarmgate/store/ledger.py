@@ -16,6 +16,7 @@ from swarmgate.store.ledger_format import ADD_SPEND, INSERT_CALL, LedgerError, o
 
 FLUSH_SECONDS = 0.5
 BACKLOG_MAX = 100_000  # rows kept in memory while the disk refuses them
+FEEDBACK_AGENTS_MAX = 2_000
 _PRUNE_SECONDS = 60.0
 _PRUNE_ROWS_MAX = 200_000
 _DISK_ERRORS = (sqlite3.Error, OSError, LedgerError)
@@ -32,20 +33,23 @@ class Ledger:
         self._database: sqlite3.Connection | None = None
         self._records: deque[Record] = deque()
         self._spends: deque[tuple[Pot, float]] = deque()
+        self._feedback: deque[tuple[str, bytes]] = deque()
+        self._unwritten_feedback: dict[str, bytes] = {}
         self._rows: list[tuple[object, ...]] = []
         self._unwritten_spend: dict[str, tuple[Pot, float]] = {}
         self._pruned_at = -_PRUNE_SECONDS
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ledger", daemon=True)
 
-    def start(self) -> list[tuple[Pot, float]]:
-        """Returns what has been spent of the pots that are still open."""
+    def start(self) -> tuple[list[tuple[Pot, float]], list[tuple[str, bytes]]]:
+        """Returns what has been spent of the pots that are still open, and each agent's feedback."""
         try:
             query = "SELECT key, label, measure, cap, ends_at, spent FROM pots WHERE ends_at > ?"
-            return [(Pot(*row[:5]), row[5]) for row in self._open().execute(query, (time.time(),))]
+            pots = [(Pot(*row[:5]), row[5]) for row in self._open().execute(query, (time.time(),))]
+            return pots, self._open().execute("SELECT agent, vectors FROM feedback ORDER BY at").fetchall()
         except _DISK_ERRORS as error:
             self._failed(error)
-            return []
+            return [], []
         finally:
             self._thread.start()
 
@@ -58,6 +62,9 @@ class Ledger:
 
     def add_spend(self, spent: list[tuple[Pot, float]]) -> None:
         self._spends.extend(spent)
+
+    def keep_feedback(self, agent: str, vectors: bytes) -> None:
+        self._feedback.append((agent, vectors))
 
     def _run(self) -> None:
         while not self._stopping.wait(FLUSH_SECONDS):
@@ -72,23 +79,26 @@ class Ledger:
 
     def _flush(self) -> None:
         self._collect()
-        if not (self._rows or self._unwritten_spend or self.error or self._prune_is_due):
+        if not (self._rows or self._unwritten_spend or self._unwritten_feedback or self.error or self._prune_is_due):
             return
         try:
             with self._open() as database:
                 _insert(database, self._rows)
                 database.executemany(ADD_SPEND, [(*astuple(pot), n) for pot, n in self._unwritten_spend.values()])
+                feedback = [(agent, time.time(), vectors) for agent, vectors in self._unwritten_feedback.items()]
+                database.executemany("REPLACE INTO feedback VALUES (?, ?, ?)", feedback)
                 if self._prune_is_due:
                     self._prune(database)
         except _DISK_ERRORS as error:
             self._failed(error)
         else:
-            self._rows, self._unwritten_spend, self.error = [], {}, None
+            self._rows, self._unwritten_spend, self._unwritten_feedback, self.error = [], {}, {}, None
 
     def _collect(self) -> None:
         self._rows += [row_of(self._records.popleft()) for _ in range(len(self._records))]
         self.rows_dropped += max(0, len(self._rows) - BACKLOG_MAX)
         del self._rows[:-BACKLOG_MAX]
+        self._unwritten_feedback.update(self._feedback.popleft() for _ in range(len(self._feedback)))
         for _ in range(len(self._spends)):
             pot, amount = self._spends.popleft()
             self._unwritten_spend[pot.key] = pot, amount + self._unwritten_spend.get(pot.key, (pot, 0.0))[1]
@@ -103,6 +113,8 @@ class Ledger:
         database.execute(too_old, (now - self.settings.retention_days * 86_400, _PRUNE_ROWS_MAX))
         database.execute("DELETE FROM calls WHERE id <= (SELECT max(id) FROM calls) - ?", (self.settings.max_rows,))
         database.execute("DELETE FROM pots WHERE ends_at < ?", (now,))
+        oldest = "SELECT agent FROM feedback ORDER BY at DESC LIMIT -1 OFFSET ?"
+        database.execute(f"DELETE FROM feedback WHERE agent IN ({oldest})", (FEEDBACK_AGENTS_MAX,))
 
     def _failed(self, error: Exception) -> None:
         if self.error is None:

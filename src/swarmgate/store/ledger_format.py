@@ -28,6 +28,7 @@ _TABLES = f"""
     CREATE TABLE IF NOT EXISTS pots (
         key TEXT PRIMARY KEY, label TEXT, measure TEXT, cap REAL, ends_at REAL, spent REAL NOT NULL
     );
+    CREATE TABLE IF NOT EXISTS feedback (agent TEXT PRIMARY KEY, at REAL NOT NULL, vectors BLOB NOT NULL);
 """
 INSERT_CALL = f"INSERT INTO calls VALUES (NULL{', ?' * (_CALL_COLUMNS.count(',') + 1)})"
 ADD_SPEND = "INSERT INTO pots VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET spent = spent + excluded.spent"

@@ -7,6 +7,7 @@ from swarmgate.core.clock import Clock
 from swarmgate.core.exchange import Answer, Ask
 from swarmgate.core.expiring import Expiring
 from swarmgate.core.levels import Levels
+from swarmgate.store.base import Listener
 
 NOTES_MAX = 100_000
 NOTE_TTL_SECONDS_MAX = 86_400.0
@@ -43,3 +44,9 @@ class MemoryStore:
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         now = self._clock.now()
         self._notes.put(key, (now + ttl_seconds, value), now)
+
+    def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
+        """There are no other nodes to tell."""
+
+    def subscribe(self, topic: str, listener: Listener) -> None:
+        """There are no other nodes to hear from."""

@@ -1,0 +1,160 @@
+"""A worker's A2A 1.0 server."""
+
+import asyncio
+import logging
+import secrets
+import socket
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from swarmgate.client.tasks import task
+from swarmgate.client.workers import Job
+from swarmgate.core.expiring import Expiring
+from swarmgate.dialects import a2a
+from swarmgate.dialects.wire import Json, encode, loose, obj
+
+TASKS_KEPT = 1_000
+BODY_BYTES_MAX = 32_000_000
+_LATE_ARRIVAL_SECONDS = 0.2  # for a task that the gateway had already sent when it heard that we drain
+
+log = logging.getLogger("swarmgate")
+
+
+@dataclass
+class _Run:
+    id: str
+    context_id: str
+    work: "asyncio.Task[str]"
+
+    def snapshot(self) -> Json:
+        work, described = self.work, {"id": self.id, "contextId": self.context_id}
+        if not work.done() or work.cancelled():
+            return described | {
+                "status": {"state": "TASK_STATE_CANCELED" if work.cancelling() else "TASK_STATE_WORKING"}
+            }
+        if error := work.exception():
+            said = a2a.new_message(f"{type(error).__name__}: {error}", "ROLE_AGENT")
+            return described | {"status": {"state": "TASK_STATE_FAILED", "message": said}}
+        artifact = {"artifactId": "answer", "parts": [{"text": work.result()}]}
+        return described | {"status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": [artifact]}
+
+
+class WorkerServer:
+    def __init__(
+        self, name: str, skill: Json, work: Callable[[Job], Awaitable[str]], host: str, port: int, url: str | None
+    ) -> None:
+        self._name, self._skill, self._work = name, skill, work
+        self._listener = socket.create_server((host, port))
+        self.url = (
+            url
+            or f"http://{socket.gethostname() if host in ('', '0.0.0.0') else host}:{self._listener.getsockname()[1]}/"
+        )
+        self._runs: Expiring[str, _Run] = Expiring(TASKS_KEPT, 86_400)
+        self._open: set[asyncio.Task[str]] = set()
+
+    async def __aenter__(self) -> Self:
+        app = web.Application(client_max_size=BODY_BYTES_MAX)
+        app.add_routes([web.get("/.well-known/agent-card.json", self._card), web.post("/", self._rpc)])
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        await self._runner.setup()
+        await web.SockSite(self._runner, self._listener).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    async def idle(self) -> None:
+        await asyncio.sleep(_LATE_ARRIVAL_SECONDS)
+        while self._open:
+            await asyncio.wait(self._open)
+
+    async def _card(self, request: web.Request) -> web.Response:
+        return web.json_response(
+            {
+                "name": self._name,
+                "description": self._skill["description"],
+                "version": "1",
+                "supportedInterfaces": [{"url": self.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
+                "capabilities": {"streaming": True},
+                "defaultInputModes": ["text/plain"],
+                "defaultOutputModes": ["text/plain"],
+                "skills": [self._skill],
+            }
+        )
+
+    async def _rpc(self, request: web.Request) -> web.StreamResponse:
+        if "origin" in request.headers:
+            raise web.HTTPForbidden(text="Web pages may not call a worker.")
+        message = obj(loose(await request.read()))
+        request_id, method, params = message.get("id"), message.get("method"), obj(message.get("params"))
+        try:
+            run = self._run_for(method, params, request.headers)
+        except a2a.RpcError as error:
+            return web.json_response(a2a.error(request_id, error.code, str(error)))
+        if method in (a2a.STREAM, a2a.SUBSCRIBE):
+            return await _stream(request, request_id, run)
+        if method == a2a.CANCEL:
+            run.work.cancel()
+        elif method == a2a.SEND and not obj(params.get("configuration")).get("returnImmediately"):
+            try:
+                await asyncio.wait([run.work])
+            finally:
+                run.work.cancel()  # a caller that leaves before it has the task's id can never ask for the answer
+        return web.json_response(
+            {
+                "jsonrpc": "2.0",
+                "id": request_id,
+                "result": {"task": run.snapshot()} if method == a2a.SEND else run.snapshot(),
+            }
+        )
+
+    def _run_for(self, method: object, params: Json, headers: Mapping[str, str]) -> _Run:
+        message = obj(params.get("message"))
+        if method not in a2a.OLD_METHODS:
+            raise a2a.RpcError(a2a.NO_SUCH_METHOD, "Method not found")
+        if method not in (a2a.SEND, a2a.STREAM):
+            if run := self._runs.get(str(params.get("id")), time.monotonic()):
+                return run
+            raise a2a.RpcError(a2a.TASK_NOT_FOUND, "Task not found")
+        if message.get("taskId"):
+            raise a2a.RpcError(a2a.INVALID_PARAMS, "This worker's tasks take one message.")
+        keys = tuple(unquote(key) for key in headers.get("x-swarmgate-context", "").split(",") if key)
+        work = asyncio.create_task(self._do(Job(a2a.text_of(message), keys), headers))
+        self._open.add(work)
+        work.add_done_callback(self._open.discard)
+        run = _Run(uuid.uuid4().hex, str(message.get("contextId") or uuid.uuid4().hex), work)
+        self._runs.put(run.id, run, time.monotonic())
+        return run
+
+    async def _do(self, job: Job, headers: Mapping[str, str]) -> str:
+        priority: Any = headers.get("x-swarmgate-priority")
+        name = "/".join(filter(None, (headers.get("x-swarmgate-task"), secrets.token_hex(4))))
+        with task(name, priority=priority, agent=self._name, speculative="x-swarmgate-speculative" in headers):
+            try:
+                return await self._work(job)
+            except Exception:
+                log.exception("%s failed a task", self._name)
+                raise
+
+
+async def _stream(request: web.Request, request_id: object, run: _Run) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
+
+    async def write(result: Json) -> None:
+        await response.write(b"data: " + encode({"jsonrpc": "2.0", "id": request_id, "result": result}) + b"\n\n")
+
+    was_done, ids = run.work.done(), {"taskId": run.id, "contextId": run.context_id}
+    await write({"task": run.snapshot()})
+    if not was_done:
+        await asyncio.wait([run.work])
+        for artifact in run.snapshot().get("artifacts", ()):
+            await write({"artifactUpdate": ids | {"artifact": artifact, "lastChunk": True}})
+        await write({"statusUpdate": ids | {"status": run.snapshot()["status"]}})
+    return response

@@ -1,0 +1,1 @@
+"""The registry of agents, and the choice of one by meaning, warm context and load."""

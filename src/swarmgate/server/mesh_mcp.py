@@ -1,0 +1,125 @@
+"""`/mesh/mcp`: the mesh as an MCP server with two tools. It keeps no session, so any node can answer."""
+
+from contextlib import aclosing
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+import msgspec
+from aiohttp import web
+
+from swarmgate.core.refusal import BadCall, Refusal
+from swarmgate.dialects import a2a, mcp
+from swarmgate.dialects.wire import Json, encode, loose, obj
+from swarmgate.mesh.router import Query
+from swarmgate.server.delegation import Errand
+from swarmgate.server.inbound import Inbound
+from swarmgate.server.mesh_route import query_of
+from swarmgate.server.outbound import json_response, refusal_headers
+
+if TYPE_CHECKING:
+    from swarmgate.server.gateway import Gateway
+
+MODERN = "2026-07-28"
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26")
+_TASK = {
+    "intent": {"type": "string", "description": "The task, in plain words."},
+    "capability": {"type": "string", "description": "A skill's id or tag that the agent must have."},
+    "context": {
+        "type": "array",
+        "items": {"type": "string"},
+        "description": "Keys of the documents that the task needs.",
+    },
+}
+_FOLLOW_UP = {"task_id": {"type": "string", "description": "Of an earlier task that asked for more input."}}
+TOOLS = [
+    {
+        "name": "find_agent",
+        "description": "List the agents that could take a task, best first. It sends nothing to them.",
+        "inputSchema": {"type": "object", "properties": _TASK, "required": ["intent"]},
+        "annotations": {"readOnlyHint": True},
+    },
+    {
+        "name": "delegate",
+        "description": "Hand a task to the agent that fits it best, and wait for its answer.",
+        "inputSchema": {"type": "object", "properties": _TASK | _FOLLOW_UP, "required": ["intent"]},
+    },
+]
+
+
+async def serve(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    body = await inbound.body()
+    try:
+        message = mcp.parse(body)
+        if isinstance(message, list):
+            raise BadCall("Send one message at a time.")
+    except BadCall as error:
+        return json_response(mcp.error(None, mcp.PARSE_ERROR, f"Swarmgate: {error}"), 400)
+    if message.id is None or message.method is None:
+        return web.Response(status=202)
+    params = obj(obj(loose(body)).get("params"))
+    if message.method != "tools/call":
+        known = _about_itself(message.method, params)
+        return json_response(
+            mcp.error(message.id, a2a.NO_SUCH_METHOD, "Method not found")
+            if known is None
+            else mcp.result(message.id, known)
+        )
+    try:
+        return json_response(mcp.result(message.id, await _call_tool(gateway, inbound, params, len(body))))
+    except Refusal as refusal:
+        return json_response(mcp.refusal_reply(message, refusal), 200, refusal_headers(refusal, None))
+    except (BadCall, a2a.RpcError) as error:
+        return json_response(mcp.failure(message, f"Swarmgate: {error}", {}))
+
+
+def _about_itself(method: str, params: Json) -> Json | None:
+    identity = {"name": "swarmgate-mesh", "version": version("swarmgate")}
+    server, cache = {"capabilities": {"tools": {}}, "serverInfo": identity}, {"ttlMs": 60_000, "cacheScope": "private"}
+    asked = params.get("protocolVersion")
+    answers: dict[str, Json] = {
+        "server/discover": {
+            **server,
+            **cache,
+            "supportedVersions": [MODERN],
+            "_meta": {"io.modelcontextprotocol/serverInfo": identity},
+        },
+        "initialize": {**server, "protocolVersion": asked if asked in LEGACY else LEGACY[0]},
+        "tools/list": {"tools": TOOLS, **cache},
+        "ping": {},
+    }
+    return answers.get(method)
+
+
+async def _call_tool(gateway: "Gateway", inbound: Inbound, params: Json, size_bytes: int) -> Json:
+    arguments = obj(params.get("arguments"))
+    if not isinstance(intent := arguments.get("intent"), str):
+        raise BadCall("`intent` is missing: say in words what is needed.")
+    query = query_of(intent, arguments.get("capability"), arguments.get("context"))
+    if params.get("name") == "find_agent":
+        found = {"candidates": msgspec.to_builtins(await inbound.node.mesh.candidates(query))}
+        return {"content": [{"type": "text", "text": encode(found).decode()}], "structuredContent": found}
+    if params.get("name") == "delegate":
+        follow_up = {"taskId": arguments["task_id"]} if arguments.get("task_id") else {}
+        return await _delegate(gateway, inbound, a2a.new_message(intent) | follow_up, query, size_bytes)
+    raise BadCall("The tools are find_agent and delegate.")
+
+
+async def _delegate(gateway: "Gateway", inbound: Inbound, message: Json, query: Query, size_bytes: int) -> Json:
+    caller, passed = inbound.split_headers()
+    errand = Errand(caller, "1.0", a2a.SEND, {"message": message}, query, passed, size_bytes)
+    async with aclosing(gateway.delegations.run(errand)) as replies:
+        reply: Json = await anext(replies, {})
+    if "result" not in reply:
+        raise BadCall(f"The agent failed: {obj(reply.get('error')).get('message')}")
+    progress, text = a2a.progress_of(reply["result"]), a2a.answer_of(reply["result"])
+    details = {
+        "agent": errand.record and errand.record.served_by,
+        "state": progress.state or "completed",
+        "task_id": progress.task_id,
+    }
+    failed = progress.state in ("failed", "rejected", "canceled")
+    return {
+        "content": [{"type": "text", "text": text}],
+        "structuredContent": {**details, "text": text},
+        "isError": failed,
+    }

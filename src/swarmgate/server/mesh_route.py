@@ -1,0 +1,150 @@
+"""`/mesh`: one A2A agent that stands for all of them."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+import msgspec
+from aiohttp import web
+
+from swarmgate.core.refusal import BadCall, Refusal
+from swarmgate.dialects import a2a
+from swarmgate.dialects.wire import Json, decode, encode, obj
+from swarmgate.mesh.listings import SKILLS_MAX
+from swarmgate.mesh.router import Query
+from swarmgate.semantic.embedder import CHARACTERS_MAX
+from swarmgate.server.delegation import Errand
+from swarmgate.server.inbound import Inbound
+from swarmgate.server.outbound import json_response, our_headers, refusal_headers
+
+if TYPE_CHECKING:
+    from swarmgate.server.gateway import Gateway
+
+_request = msgspec.json.Decoder(Json)
+
+
+async def card(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    request, config = inbound.request, inbound.node.config
+    priority = "" if inbound.url_priority is None else f"/{inbound.url_priority!s}"
+    url = f"{(config.public_url or f'{request.scheme}://{request.host}').rstrip('/')}{priority}/mesh"
+    skills = {
+        skill.id: skill
+        for agent in inbound.node.mesh.registry.agents.values()
+        for skill in agent.listing.profile.skills
+    }
+    return json_response(
+        {
+            "name": "Swarmgate mesh",
+            "description": "Say what you need, and the right agent takes it.",
+            "version": version("swarmgate"),
+            "supportedInterfaces": [
+                {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": each} for each in ("1.0", "0.3")
+            ],
+            "url": url,  # these three are what a 0.3 client reads
+            "preferredTransport": "JSONRPC",
+            "protocolVersion": "0.3.0",
+            "capabilities": {"streaming": True, "pushNotifications": False},
+            "defaultInputModes": ["text/plain"],
+            "defaultOutputModes": ["text/plain"],
+            "skills": [
+                {
+                    "id": skill.id,
+                    "name": skill.name or skill.id,
+                    "description": skill.description or "",
+                    "tags": skill.tags or [],
+                }
+                for skill in list(skills.values())[:SKILLS_MAX]
+            ],
+        }
+    )
+
+
+async def rpc(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
+    request_id, errand, body = None, None, await inbound.body()
+    try:
+        try:
+            message = decode(_request, body)
+        except BadCall as error:
+            raise a2a.RpcError(a2a.PARSE_ERROR, str(error)) from None
+        request_id = message.get("id")
+        errand = _errand(inbound, message, len(body))
+        async with aclosing(gateway.delegations.run(errand)) as replies:
+            first = await anext(replies, None) or {
+                "error": {"code": a2a.BAD_AGENT_REPLY, "message": "Swarmgate: no answer came."}
+            }
+            headers = our_headers(errand.record) if errand.record else {}
+            if errand.method in (a2a.STREAM, a2a.SUBSCRIBE) and "result" in first:
+                return await _stream(inbound, request_id, headers, first, replies)
+            return json_response(_envelope(request_id, first), 200, headers)
+    except Refusal as refusal:
+        return json_response(
+            _failure(request_id, refusal), 200, refusal_headers(refusal, errand.record if errand else None)
+        )
+    except (a2a.RpcError, BadCall) as error:
+        if isinstance(error, BadCall) and error.status == 403:
+            raise
+        return json_response(
+            _failure(request_id, error), 200, our_headers(errand.record) if errand and errand.record else None
+        )
+
+
+def _errand(inbound: Inbound, message: Json, size_bytes: int) -> Errand:
+    name, params = str(message.get("method")), obj(message.get("params"))
+    if "ushNotification" in name or any("ushNotification" in key for key in obj(params.get("configuration"))):
+        raise a2a.RpcError(a2a.NO_PUSH, "The mesh sends no push notifications: subscribe to the task, or poll it.")
+    if name not in a2a.METHODS:
+        code = a2a.UNSUPPORTED if name in ("ListTasks", "GetExtendedAgentCard") else a2a.NO_SUCH_METHOD
+        raise a2a.RpcError(code, f"The mesh has no method {name[:100]!r}. It has {', '.join(a2a.OLD_METHODS)}.")
+    method, spoken = a2a.METHODS[name]
+    if method in (a2a.SEND, a2a.STREAM) and not isinstance(obj(params.get("message")).get("parts"), list):
+        raise BadCall("params.message, with its parts, is missing.")
+    caller, passed = inbound.split_headers()
+    headers = inbound.request.headers
+    keys = [key.strip() for key in headers.get("x-swarmgate-context", "").split(",") if key.strip()]
+    query = query_of(a2a.text_of(params.get("message")), headers.get("x-swarmgate-capability", "").strip(), keys)
+    return Errand(caller, spoken, method, params, query, passed, size_bytes)
+
+
+def query_of(intent: str, capability: object, context: object) -> Query:
+    try:
+        query = msgspec.convert(
+            {"intent": intent[:CHARACTERS_MAX], "capability": capability or None, "context": context or []}, Query
+        )
+    except msgspec.ValidationError as error:
+        raise BadCall(f"The capability or the context is malformed: {error}") from None
+    if not all(word.isprintable() for word in (query.capability or "", *query.context)):
+        raise BadCall("The capability and the context's keys must be printable.")
+    return query
+
+
+async def _stream(
+    inbound: Inbound, request_id: object, headers: dict[str, str], first: Json, replies: AsyncGenerator[Json]
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={**headers, "content-type": "text/event-stream", "x-accel-buffering": "no"})
+    await response.prepare(inbound.request)
+
+    async def write(reply: Json) -> None:
+        await response.write(b"data: " + encode(reply) + b"\n\n")
+
+    await write(_envelope(request_id, first))
+    try:
+        async for reply in replies:
+            await write(_envelope(request_id, reply))
+    except (Refusal, a2a.RpcError) as error:
+        await write(_failure(request_id, error))
+    return response
+
+
+def _envelope(request_id: object, reply: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, **reply}
+
+
+def _failure(request_id: object, error: Refusal | BadCall | a2a.RpcError) -> Json:
+    """A2A has no code for being busy, so a refusal's code is its HTTP status, outside the range that JSON-RPC keeps."""
+    if isinstance(error, Refusal):
+        data = {"reason": error.reason.value, "retry_after_seconds": error.retry_after_seconds}
+        return a2a.error(request_id, error.reason.status, f"Swarmgate: {error}", data)
+    return a2a.error(
+        request_id, error.code if isinstance(error, a2a.RpcError) else a2a.INVALID_PARAMS, f"Swarmgate: {error}"
+    )

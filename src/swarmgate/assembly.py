@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +14,7 @@ from swarmgate.mesh.router import Mesh
 from swarmgate.runtime.leases import Leases
 from swarmgate.runtime.model_call import Models
 from swarmgate.runtime.scheduler import Scheduler
-from swarmgate.runtime.tool_call import tool_gate
+from swarmgate.runtime.tool_call import hear_report, tool_gate
 from swarmgate.semantic.classifier import Classifier
 from swarmgate.semantic.embedder import Embedder
 from swarmgate.store.base import Store
@@ -34,11 +35,17 @@ class Node:
         seed: int | None = None,
         keeps_ledger: bool = True,
     ) -> None:
+        if store is None and config.store:
+            from swarmgate.store.valkey import ValkeyStore  # a single process need not load the client
+
+            store = ValkeyStore(config.store)
+            clock = store.clock
         self.clock = clock or Clock()
-        self.store = store or MemoryStore(self.clock)
+        self.store: Store = store or MemoryStore(self.clock)
         self.scheduler = Scheduler(config, self.store, self.clock)
         self.models = Models(self.scheduler, random.Random(seed))
         self.leases = Leases(self.models)
+        self.store.subscribe("report", partial(hear_report, self.scheduler))
         self.embedder = Embedder(config.embedder.folder)
         self.mesh = Mesh(self.scheduler, self.embedder)
         self.classifier: Classifier | None = None
@@ -60,6 +67,7 @@ class Node:
             self.mesh.matcher.on_feedback.append(self.ledger.keep_feedback)
             self.scheduler.observers.append(self.ledger.add)
             self.scheduler.spending.observers.append(self.ledger.add_spend)
+        await self.store.start()
         self.configure(self.config)
         return self
 
@@ -67,6 +75,7 @@ class Node:
         await self.leases.close()
         for gate in list(self.scheduler.gates.values()):
             gate.retire()
+        await self.store.stop()
         self.embedder.close()
         if self.ledger:
             await asyncio.to_thread(self.ledger.stop)

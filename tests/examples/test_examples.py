@@ -88,3 +88,12 @@ async def test_a_frameworks_calls_carry_their_task(start, framework):
     assert [(str(r.priority), r.caller.task, r.caller.agent) for r in gateway.records] == [
         ("critical", "audit", "auditor")
     ]
+
+
+async def test_mesh_swarm(embedder, start):
+    lines = (await run_example("mesh_swarm.py", SWARMGATE_URL=(await start()).url)).splitlines()
+    assert [line.partition(": ")[2] for line in lines[1:]] == [
+        "{'review-2': 12}",
+        "{'NoAgent': 12}",
+        "{'translate-1': 12}",
+    ]

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 from msgspec.structs import replace
 
 from swarmgate.cli.output import ConfigFile, console, fail, load_config, table
-from swarmgate.config import DEFAULT_FILE, Config
+from swarmgate.config import DEFAULT_FILE, Config, ConfigError, load
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Record
 
@@ -31,6 +32,7 @@ def serve(
     config: ConfigFile = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 4747,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes. More than one needs a `store`.")] = 1,
     no_auth: Annotated[
         bool, typer.Option("--no-auth", help="Listen beyond loopback although no keys are configured.")
     ] = False,
@@ -40,21 +42,41 @@ def serve(
     """Run the gateway."""
     from swarmgate.server import process
     from swarmgate.server.gateway import listen
+    from swarmgate.server.supervisor import supervise
     from swarmgate.server.trust import is_loopback
     from swarmgate.telemetry import logs
 
-    loaded, needs_keys = load_config(config), not is_loopback(host) and not no_auth
-    if needs_keys and not loaded.keys:
-        fail(
-            f"Anyone who can reach {host} could spend this gateway's provider keys. "
-            "Add `keys` to the config, or pass --no-auth."
-        )
+    def read_config() -> Config:
+        read = load(config)
+        if not (read.keys or no_auth or is_loopback(host)):
+            cause = f"Anyone who can reach {host} could spend this gateway's provider keys."
+            raise ConfigError([f"{cause} Add `keys` to the config, or pass --no-auth."])
+        if workers > 1 and not read.store:
+            raise ConfigError(["Workers share their limits through a store. Add `store: redis://...` to the config."])
+        return read
+
+    try:
+        loaded = read_config()
+    except ConfigError as error:
+        fail(str(error))
     try:
         listener = listen(host, port)
     except OSError as error:
         fail(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --host or --port.")
     logs.set_up(as_json=log_format is LogFormat.JSON)
-    process.run(process.serve(loaded, listener, process.Options(config, needs_keys, log_calls)))
+    options = process.Options(read_config, log_calls, is_worker=workers > 1)
+
+    def work() -> None:
+        current = loaded
+        if workers > 1:  # one that replaces a dead worker must not bring back an older config
+            with suppress(ConfigError):
+                current = read_config()
+        process.run(process.serve(current, listener, options))
+
+    if workers == 1:
+        work()
+    else:
+        supervise(workers, work)
 
 
 def run(

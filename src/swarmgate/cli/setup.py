@@ -1,6 +1,9 @@
 """`swarmgate init`, `check` and `classify`: for writing a config."""
 
+import json
 import os
+import re
+import secrets
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -96,6 +99,14 @@ def _idle_steps(config: Config) -> Iterator[str]:
                             f"{path}: will not be sent, since nothing says that {target} takes it. "
                             "List the model's `efforts`."
                         )
+
+
+def key(name: Annotated[str, typer.Argument()] = "my-team") -> None:
+    """Make a new gateway key. It is printed, and stored nowhere."""
+    variable = re.sub(r"\W", "_", name, flags=re.ASCII).upper() + "_KEY"
+    print(f"sg-{secrets.token_urlsafe(32)}")
+    entry = f'{{name: {json.dumps(name)}, key: "${{{variable}}}", scopes: [call]}}'
+    print(f"Put it in the variable {variable}, and add to the config:\n\nkeys:\n  - {entry}", file=sys.stderr)
 
 
 def classify(text: str, config: ConfigFile = None, as_json: AsJson = False) -> None:

@@ -43,6 +43,7 @@ class Claim(Struct, frozen=True):
     pot: Pot
     least: float
     most: float
+    withheld: float = 0.0  # for nodes that cannot be asked
 
 
 class Budget(Struct, frozen=True):
@@ -111,37 +112,44 @@ class Accounts:
         account = self._accounts.get(pot.key)
         return account.spent if account else 0.0
 
+    def of(self, pot: Pot) -> Account:
+        return self._accounts.get(pot.key) or self._accounts.setdefault(pot.key, Account(pot))
+
     def restore(self, pot: Pot, spent: float) -> None:
-        account = self._accounts.setdefault(pot.key, Account(pot))
-        account.spent = max(account.spent, spent)
+        self.of(pot).spent = max(self.of(pot).spent, spent)
 
     def reserve(self, call: str, claims: list[Claim], now: float) -> None:
         """All or none. Raises Refusal."""
-        self._sweep(now)
-        held = []
+        if now - self._swept_at > 60:
+            self.current(now)
+        amounts = []
         for claim in claims:
             # Forgetting a pot to make room would hand out its money again.
             if claim.pot.key not in self._accounts and len(self._accounts) >= POTS_MAX:
                 raise Refusal(Reason.BUDGET, f"{POTS_MAX:,} budget pots are open. Use fewer agent or task names.")
-            account = self._accounts.setdefault(claim.pot.key, Account(claim.pot))
-            account.pot, used = claim.pot, account.spent + account.reserved
+            account = self.of(claim.pot)
+            used = account.spent + account.reserved + claim.withheld
             if not claim.pot.has_room(used, claim.least):
                 raise claim.pot.refusal(used, claim.least)
-            held.append((account, min(claim.most, claim.pot.cap - used)))
-        for account, amount in held:
-            account.reserved += amount
-        self._reservations[call] = held
+            amounts.append((claim.pot, min(claim.most, claim.pot.cap - used)))
+        self.hold(call, amounts)
 
-    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> None:
-        for account, amount in self._reservations.pop(call, ()):
+    def hold(self, call: str, amounts: list[tuple[Pot, float]]) -> None:
+        held = self._reservations[call] = [(self.of(pot), amount) for pot, amount in amounts]
+        for (account, amount), (pot, _) in zip(held, amounts, strict=True):
+            account.pot, account.reserved = pot, account.reserved + amount
+
+    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> list[Pot]:
+        """Returns the pots that the call had reserved from."""
+        held = self._reservations.pop(call, [])
+        for account, amount in held:
             account.reserved -= amount
         for pot, amount in spent:
-            account = self._accounts.setdefault(pot.key, Account(pot))
-            account.spent += amount
+            self.of(pot).spent += amount
+        return [account.pot for account, _ in held]
 
     def current(self, now: float) -> list[Account]:
-        return [account for account in self._accounts.values() if account.pot.ends_at > now]
-
-    def _sweep(self, now: float) -> None:
-        if now - self._swept_at > 60:
-            self._swept_at, self._accounts = now, {account.pot.key: account for account in self.current(now)}
+        """Those whose period has not ended. The others are forgotten."""
+        self._accounts = {key: account for key, account in self._accounts.items() if account.pot.ends_at > now}
+        self._swept_at = now
+        return list(self._accounts.values())

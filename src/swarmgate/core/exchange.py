@@ -33,6 +33,8 @@ class Notice(Struct, frozen=True, array_like=True):
     strain: float  # the pressure signals that only this node can see
     learned: tuple[Limit, ...]
     learned_version: int
+    lenders: tuple[str, ...]
+    tokens_in_flight: float
 
 
 class Ask(Struct):

@@ -172,6 +172,8 @@ class Gate:
             strain,
             tuple(self.learner.learned.values()),
             self.learner.version,
+            self.lending.lenders(),
+            self.holding.footprint,
         )
 
     def levels(self, now: float) -> list[tuple[Limit, float]]:
@@ -269,6 +271,8 @@ class Gate:
         for priority, weight in enumerate(self.peers.hear(notices)):
             if weight:
                 self.lanes.earn(priority, weight)
+        inherited = self.lending.hear({task for notice in notices.values() for task in notice.lenders})
+        self.holding = self.holding.plus(Cost(slots=inherited))
         for notice in notices.values():
             if notice.learned_version > self.learner.version:
                 self.learner.adopt(notice.learned, notice.learned_version, now)

@@ -1,9 +1,16 @@
 """A running call lends its slot to its task's descendants, so that waiting for them cannot deadlock.
 
 Each slot is lent to one ticket at a time, which may lend it on. A borrower still pays every per-minute limit.
+A slot that is held on another node is lent here through a stand-in, so once on each node.
 """
 
-from swarmgate.core.ticket import WAITING, Ticket
+from itertools import chain, islice
+
+from swarmgate.core.cost import NOTHING
+from swarmgate.core.priority import Priority
+from swarmgate.core.ticket import RUNNING, WAITING, Ticket
+
+LENDERS_TOLD_MAX = 256
 
 
 class Lending:
@@ -11,8 +18,25 @@ class Lending:
         self._idle: dict[str, dict[Ticket, None]] = {}  # by task: running tickets whose slot is not lent
         self._waiting: dict[str, dict[Ticket, None]] = {}  # by task: waiting tickets of its descendants
         self.ready: dict[str, None] = {}  # tasks that are in both
+        self._stand_ins: dict[str, Ticket] = {}
         self._lender_of: dict[Ticket, Ticket] = {}
         self._borrower_of: dict[Ticket, Ticket] = {}
+
+    def lenders(self) -> tuple[str, ...]:
+        """For the other nodes: the tasks that run here."""
+        tickets = chain(self._borrower_of, *self._idle.values())
+        own = (ticket.lineage[-1] for ticket in tickets if ticket.state is RUNNING)
+        return tuple(islice(dict.fromkeys(own), LENDERS_TOLD_MAX))
+
+    def hear(self, lenders: set[str]) -> int:
+        """Returns how many borrowers now hold a slot of this node's, since their lender has ended."""
+        inherited = 0
+        for task in self._stand_ins.keys() - lenders:
+            inherited += not self.ends(self._stand_ins.pop(task))
+        for task in lenders - self._stand_ins.keys():
+            self._stand_ins[task] = Ticket(Priority.STANDARD, NOTHING, lineage=(task,))
+            self.runs(self._stand_ins[task], None)
+        return inherited
 
     def waits(self, ticket: Ticket) -> None:
         for ancestor in ticket.lineage[:-1]:

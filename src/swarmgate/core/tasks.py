@@ -43,6 +43,8 @@ class Task:
     waiting_calls: int = 0  # its own and its descendants'
     failed_rounds: int = 0  # in a row, its own and its descendants'
     failed_at: float = -math.inf
+    noted: bytes = b""  # what a shared store was last told of it, and when it was last asked
+    read_at: float = -math.inf
 
     def and_ancestors(self) -> Iterator["Task"]:
         task: Task | None = self

@@ -17,7 +17,9 @@ from swarmgate.runtime.call import LOOK_AGAIN_SECONDS, Call
 TICKETS_MAX = 8
 _AS_WARM_SHARE = 0.7
 # A cold task keeps a slot from others for longer, and pushes something else out of the agent's context.
-_WARMING_WEIGHT = 2.0
+_WARMING_WEIGHT = 4.0
+# But a key that moves to an agent with fewer of them is warmed once, and shortens every later wait.
+_WARMING_WEIGHT_TO_EVEN_OUT = 0.5
 
 
 class AgentCall(Call):
@@ -34,8 +36,7 @@ class AgentCall(Call):
 
     async def prepare(self, owner: Agent | None = None) -> None:
         """`owner` is the agent that a follow-up must reach. Raises Refusal or BadCall."""
-        if self.caller.task:
-            await self.join_task()
+        await self.join_task()
         self.settle_priority(self.declared_priority())
         self._owner = owner
         self._able = [owner] if owner else as_good_as_the_best(await self._mesh.matches(self._query))
@@ -124,10 +125,19 @@ class AgentCall(Call):
         if self._warm_due_at is None:
             self._warm_due_at = now + min(map(self._wait_seconds, warm))
         # Past its due time, a wait is likely to last as long again as it is overdue.
-        seconds_to_spare = abs(self._warm_due_at - now) - self._mesh.warming.seconds * warmest * _WARMING_WEIGHT
+        seconds_left, warming_seconds = abs(self._warm_due_at - now), self._mesh.warming.seconds * warmest
+        cold = [agent for agent in up if agent not in warm]
         if self.wait_seconds_left < 2 * LOOK_AGAIN_SECONDS:
-            return warm + [agent for agent in up if agent not in warm]
-        return warm + [agent for agent in up if agent not in warm and self._wait_seconds(agent) < seconds_to_spare]
+            return warm + cold
+        if seconds_left < warming_seconds * _WARMING_WEIGHT_TO_EVEN_OUT:
+            return warm
+        homes = self._mesh.registry.homes
+
+        def cost_seconds(agent: Agent) -> float:
+            evens_out = homes(agent) + 1 < homes(warm[0])
+            return warming_seconds * (_WARMING_WEIGHT_TO_EVEN_OUT if evens_out else _WARMING_WEIGHT)
+
+        return warm + [agent for agent in cold if self._wait_seconds(agent) + cost_seconds(agent) < seconds_left]
 
     def _wait_seconds(self, agent: Agent) -> float:
         return agent.gate.gauge.expected_wait_seconds(self.record.priority, self.now(), ONE_CALL)

@@ -20,9 +20,8 @@ Vectors = NDArray[np.float32]
 
 TEXTS_PER_AGENT_MAX = 400
 MATCHES_MAX = 64
-_WORDS_WEIGHT = 0.3
+_WORDS_WEIGHT = 0.22
 _WORDS_HALF_SCORE = 12.0  # the BM25 score at which words count half of their weight
-_FEEDBACK_WEIGHT = 1.0
 _K1, _B = 1.2, 0.75
 _BAR_WITHOUT_EXAMPLES = 0.15
 _BAR_SHARE = 0.62  # of how alike a skill's own examples are
@@ -91,7 +90,7 @@ class Index:
             totals = np.array([row.total for row in rows])
             directions = _unit(totals)
             for vector in (np.frombuffer(each, np.float16) for each in feedback):
-                totals[(directions @ vector).argmax()] += _FEEDBACK_WEIGHT * vector
+                totals[(directions @ vector).argmax()] += vector
             self._directions[self._first_row[agent] :][: len(rows)] = _unit(totals)
 
     def match(self, intent: str, vector: Vectors) -> dict[str, float]:

@@ -77,10 +77,13 @@ class Call:
             raise refusal from None
 
     async def join_task(self) -> None:
-        self.record.priority = max(
-            self.caller.max_priority, self.record.priority if self.caller.priority is None else self.caller.priority
-        )
-        self.task = self.scheduler.trees.join(self.caller, self.interrupt)
+        caller, scheduler = self.caller, self.scheduler
+        if caller.priority is not None:
+            self.record.priority = max(caller.max_priority, caller.priority)  # a refusal's reply names it too
+        if scheduler.store.shared and (caller.task or (caller.agent and scheduler.config.tools)):
+            await scheduler.trees.catch_up(caller)
+        if caller.task:
+            self.task = scheduler.trees.join(caller, self.interrupt)
 
     def declared_priority(self) -> tuple[Priority, str] | None:
         """By the call itself, else its task, else a rule."""
@@ -105,6 +108,8 @@ class Call:
             self.task.note_priority(priority, declared=declared)
         if self.scheduler.spending.budgets:
             self.pots = self.scheduler.spending.pots(self.record, self.task)
+        if self.task:
+            self.scheduler.trees.share(self.task)
 
     def read_pressure(self) -> float:
         """The highest of the gate that it asked for, and of the tools that its task has lately used."""

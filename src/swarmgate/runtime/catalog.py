@@ -1,5 +1,6 @@
 """From a provider, a model's name and an account to all that is known about that model."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -11,13 +12,13 @@ from swarmgate.core.cost import Accounting
 from swarmgate.core.gate import Policy
 from swarmgate.core.knobs import EFFORT_RANK, Abilities
 from swarmgate.core.prices import Price
-from swarmgate.core.refusal import BadCall
+from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.core.steps import Step
 from swarmgate.dialects import prices
 from swarmgate.dialects.abilities import abilities_of
 from swarmgate.dialects.apis import APIS
 from swarmgate.runtime.live_gate import LiveGate
-from swarmgate.runtime.scheduler import GATES_MAX, Scheduler
+from swarmgate.runtime.scheduler import GATE_IDLE_SECONDS, GATES_MAX, Scheduler
 
 MODEL_NAME_LENGTH_MAX = 200
 SATURATED_WAIT_SECONDS = 20.0  # the expected wait at which a model's pressure reads 1.0
@@ -49,6 +50,7 @@ class Catalog:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._targets: dict[tuple[str, str, str], Target] = {}
+        scheduler.store.subscribe("target", self._hear)
 
     def configure(self) -> None:
         """Call after the scheduler has a new config. Models that it lists get their gates at once."""
@@ -59,19 +61,26 @@ class Catalog:
                 if "*" not in model and provider.api_key:
                     self.target(name, model, "")
 
-    def target(self, provider: str, model: str, account: str) -> Target:
+    def target(self, provider: str, model: str, account: str, *, tell: bool = True) -> Target:
         """`account` tells callers' own keys apart. It is empty where the gateway holds the key."""
         key, now = (provider, model, account), self._scheduler.clock.now()
         known = self._targets.get(key)
         if known and now < known.stale_at and not known.gate.retired:
             return known
         target = self._build(provider, model, account, now)
+        if tell:  # so that every node's status shows its gate
+            self._scheduler.store.publish("target", f"{provider}/{account}/{model}", b"", GATE_IDLE_SECONDS)
         if known:
             target.estimator, target.outlook = known.estimator, known.outlook
         elif len(self._targets) >= 2 * GATES_MAX:
             del self._targets[next(iter(self._targets))]
         self._targets[key] = target
         return target
+
+    def _hear(self, name: str, value: bytes, seconds: float) -> None:
+        provider, account, model = name.split("/", 2)
+        with suppress(BadCall, Refusal):  # that node may have another config, or more room
+            self.target(provider, model, account, tell=False)
 
     def _build(self, provider: str, model: str, account: str, now: float) -> Target:
         if len(model) > MODEL_NAME_LENGTH_MAX or not (model.isascii() and model.isprintable()):

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+import msgspec
+
 from swarmgate.core.conversations import Addition
 from swarmgate.core.cost import Usage
 from swarmgate.core.health import Verdict
@@ -118,6 +120,8 @@ class Leases:
     def __init__(self, models: Models) -> None:
         self._models = models
         self._open: dict[str, Lease] = {}
+        self._store, self._node = models.scheduler.store, secrets.token_hex(4)
+        self._store.subscribe("lease", self._hear)
 
     def open(self, caller: Caller, ask: LeaseAsk) -> Lease:
         if (ask.model is None) == (ask.tool is None) or (ask.model is not None and not ask.model.partition("/")[2]):
@@ -132,7 +136,7 @@ class Leases:
         record = Record(
             "model" if ask.model else "tool", caller, ask.model or ask.tool or "", self._models.scheduler.clock.wall()
         )
-        lease = Lease(secrets.token_urlsafe(16), record, ask)
+        lease = Lease(f"{self._node}-{secrets.token_hex(16)}", record, ask)
         self._open[lease.grant.id] = lease
         lease.life = asyncio.create_task(self._live(lease))
         lease.life.add_done_callback(lambda _, lease_id=lease.grant.id: self._open.pop(lease_id))  # type: ignore[misc]
@@ -149,9 +153,12 @@ class Leases:
         return lease.grant
 
     async def renew(self, key: str, lease_id: str) -> None:
-        self._find(key, lease_id).renew()
+        if not self._forward(key, lease_id, None):
+            self._find(key, lease_id).renew()
 
     async def settle(self, key: str, lease_id: str, settlement: Settlement) -> Record | None:
+        if self._forward(key, lease_id, settlement):
+            return None
         lease = self._find(key, lease_id)
         lease.settlement.set_result(settlement)
         assert lease.life is not None
@@ -163,6 +170,21 @@ class Leases:
         for life in lives:
             life.cancel()
         await asyncio.gather(*lives, return_exceptions=True)
+
+    def _forward(self, key: str, lease_id: str, settlement: Settlement | None) -> bool:
+        """Behind a load balancer, word of a lease may reach any node. Only the one that granted it can check it."""
+        if is_elsewhere := self._store.shared and not lease_id.startswith(self._node):
+            self._store.publish("lease", lease_id[:100], msgspec.json.encode((key, settlement)))
+        return is_elsewhere
+
+    def _hear(self, lease_id: str, value: bytes, seconds: float) -> None:
+        key, settlement = msgspec.json.decode(value, type=tuple[str, Settlement | None])
+        with suppress(BadCall):
+            lease = self._find(key, lease_id)
+            if settlement is None:
+                lease.renew()
+            else:
+                lease.settlement.set_result(settlement)
 
     def _find(self, key: str, lease_id: str) -> Lease:
         lease = self._open.get(lease_id)

@@ -158,6 +158,8 @@ class LiveGate:
         self._pump()
 
     def retire(self) -> None:
+        if self.core.has_news:
+            self._pump()
         self.retired = True
         self._store.forget(self._key)
         if self._timer:
@@ -190,12 +192,14 @@ class LiveGate:
     def _hear(self, answer: Answer) -> None:
         assert self._ask is not None
         ask, self._ask, now = self._ask, None, self._now()
-        for ticket in self.core.hear(ask, answer, now):
+        for ticket in (granted := self.core.hear(ask, answer, now)):
             self._occupancy.add(ticket, -1)
             if ticket.wake:
                 ticket.wake()
         wake_at = self._poll_at(now) if self._store.shared else self.core.ask_at
-        if wake_at is not None and wake_at < self._timer_at:
+        if granted and self._store.shared:  # our last notice went out before these ran
+            wake_at = min(wake_at or math.inf, now + SETTLE_SECONDS)
+        if wake_at is not None and wake_at < self._timer_at and not self.retired:
             self._set_timer(wake_at, now)
         if not self._pumping:
             self._pump()

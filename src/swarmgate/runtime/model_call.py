@@ -85,8 +85,7 @@ class ModelCall(Call):
 
     async def _prepare(self) -> None:
         models, record, request, asked = self._models, self.record, self._request, self._asked
-        if self.caller.task:
-            await self.join_task()
+        await self.join_task()
         last, addition = await models.conversations.find(
             self._scope, request.prompt, named=bool(self.caller.conversation)
         )

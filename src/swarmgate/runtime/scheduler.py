@@ -70,6 +70,14 @@ class Scheduler:
         for gate in self.gates.values():
             gate.refuse_waiting(_draining)
 
+    async def catch_up(self) -> None:
+        """Hear from the other nodes about every gate, for a status that is true of them all."""
+        if self.store.shared:
+            for gate in self.gates.values():
+                if self.clock.now() - gate.core.heard_at > 0.05:
+                    gate.refresh()
+            await self.store.get(["nothing"])  # answers come in order, so this one is the last
+
     def retire(self, gate: LiveGate) -> None:
         del self.gates[gate.kind, gate.name]
         gate.retire()

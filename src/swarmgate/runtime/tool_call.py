@@ -3,12 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import msgspec
+
 from swarmgate.config import policies, schema
 from swarmgate.config.reader import suggestion
 from swarmgate.core.cost import NOTHING, ONE_CALL
 from swarmgate.core.gate import Policy
 from swarmgate.core.health import Verdict
-from swarmgate.core.pressure import TaskPressure
+from swarmgate.core.pressure import REPORT_TTL_SECONDS, Report, TaskPressure
 from swarmgate.core.record import NO_USAGE, Caller, Record
 from swarmgate.core.refusal import BadCall
 from swarmgate.core.ticket import Ticket
@@ -35,6 +37,16 @@ def tool_gate(scheduler: Scheduler, name: str) -> LiveGate:
         )
 
     return scheduler.gate("tool", name, policy)
+
+
+def take_report(scheduler: Scheduler, name: str, report: Report) -> None:
+    tool_gate(scheduler, name).report(report)
+    scheduler.store.publish("report", name, msgspec.msgpack.encode(report), REPORT_TTL_SECONDS)
+
+
+def hear_report(scheduler: Scheduler, name: str, value: bytes, seconds_left: float) -> None:
+    if name in scheduler.config.tools:
+        tool_gate(scheduler, name).report(msgspec.msgpack.decode(value, type=Report))
 
 
 def task_pressure(scheduler: Scheduler, caller: Caller, gates: list[str]) -> TaskPressure:
@@ -93,8 +105,7 @@ class ToolCall(Call):
             self.gate.overloaded(self._ticket)
 
     async def _wait(self) -> Ticket:
-        if self.caller.task:
-            await self.join_task()
+        await self.join_task()
         self.settle_priority(self.declared_priority())
         self.scheduler.trees.note_tool(self.caller, self.task, self.gate.name)
         claims = self.claims(self.gate.name, None, 0, 0)

@@ -8,7 +8,8 @@ from swarmgate.core.clock import Clock
 from swarmgate.core.expiring import Expiring
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import Refusal
-from swarmgate.core.tasks import TASKS_MAX, TOOL_MEMORY_SECONDS, Caps, Task, Tasks, cancelled
+from swarmgate.core.tasks import TASK_TTL_SECONDS, TASKS_MAX, TOOL_MEMORY_SECONDS, Caps, Task, Tasks, cancelled
+from swarmgate.runtime import task_notes
 from swarmgate.store.base import Store
 
 Interrupt = Callable[[Refusal], None]
@@ -23,9 +24,20 @@ class Trees:
         self._calls: dict[Interrupt, Task] = {}
         # An agent that names no task stands for one, as far as its tools go.
         self._agents: Expiring[tuple[str, str], Task] = Expiring(TASKS_MAX, TOOL_MEMORY_SECONDS)
+        store.subscribe("cancel", self._hear_cancel)
 
     def configure(self, section: schema.Tasks) -> None:
         self.tasks.caps = Caps(section.max_depth, section.max_children, section.max_retries)
+
+    async def catch_up(self, caller: Caller) -> None:
+        """Hear what other nodes know of a call's task, or of its agent's tools if it names none."""
+        now = self._clock.wall()
+        task = self.tasks.get(self._owner(caller), caller.task, now) if caller.task else self._agent(caller, now)
+        await task_notes.read(self._store, task, now)
+
+    def share(self, task: Task) -> None:
+        if self._store.shared:
+            task_notes.write(self._store, task, self._clock.wall())
 
     def join(self, caller: Caller, interrupt: Interrupt) -> Task:
         """Raises Refusal."""
@@ -38,10 +50,19 @@ class Trees:
         return task
 
     def leave(self, interrupt: Interrupt, began_at: float, succeeded: bool | None) -> None:
-        self.tasks.call_ended(self._calls.pop(interrupt), began_at, succeeded, self._clock.wall())
+        self.tasks.call_ended(task := self._calls.pop(interrupt), began_at, succeeded, self._clock.wall())
+        self.share(task)
 
     def cancel(self, key: str, name: str) -> int:
         """Ends all that waits or runs in a task and beneath it, and refuses what comes later. Returns how many."""
+        ended = self._cancel_here(key, name)
+        self._store.publish("cancel", f"{key}/{name}", b"", TASK_TTL_SECONDS)
+        return ended
+
+    def _hear_cancel(self, name: str, value: bytes, seconds: float) -> None:
+        self._cancel_here(*name.split("/", 1))
+
+    def _cancel_here(self, key: str, name: str) -> int:
         task = self.tasks.get(key, name, self._clock.wall())
         task.cancelled = True
         interrupts = [interrupt for interrupt, member in self._calls.items() if task in member.and_ancestors()]
@@ -73,10 +94,16 @@ class Trees:
         now = self._clock.wall()
         if task:
             task.note_tool(gate, now)
+            self.share(task)
         if caller.agent:
-            agent = self._agents.get((caller.key, caller.agent), now) or Task(caller.key, caller.agent, None)
-            agent.note_tool(gate, now)
-            self._agents.put((caller.key, caller.agent), agent, now)
+            (agent := self._agent(caller, now)).note_tool(gate, now)
+            self.share(agent)
+
+    def _agent(self, caller: Caller, now: float) -> Task:
+        # No task's name begins with a slash.
+        agent = self._agents.get((caller.key, caller.agent), now) or Task(caller.key, f"/{caller.agent}", None)
+        self._agents.put((caller.key, caller.agent), agent, now)
+        return agent
 
     def recent_tools(self, caller: Caller, task: Task | None) -> set[str]:
         now = self._clock.wall()

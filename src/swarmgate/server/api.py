@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from swarmgate.config import schema
+from swarmgate.config import ConfigError, schema
 from swarmgate.core.leases import LeaseAsk, Settlement
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration
@@ -43,7 +43,17 @@ async def healthz(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
 
 
 async def status(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    await inbound.node.scheduler.catch_up()
     return json_response(status_of(inbound.node))
+
+
+async def reload(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    try:
+        gateway.reload()
+    except ConfigError as error:
+        raise BadCall(f"The config was refused, and the old one stays. {error}", 422) from None
+    gateway.after_reload()
+    return json_response({})
 
 
 ROUTES = [
@@ -99,6 +109,7 @@ ROUTES = [
     Route("POST", "/mesh", "call", mesh_route.rpc, "A2A 1.0 and 0.3, over JSON-RPC"),
     Route("GET", "/mesh/.well-known/agent-card.json", "call", mesh_route.card, "The mesh's A2A card"),
     Route("POST", "/mesh/mcp", "call", mesh_mcp.serve, "The mesh as an MCP server"),
+    Route("POST", "/api/reload", "admin", reload, "Read the config file again"),
 ]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -10,7 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from swarmgate.assembly import Node
-from swarmgate.config import Config
+from swarmgate.config import Config, ConfigError
 from swarmgate.config.checks import RESERVED_NAMES
 from swarmgate.config.reader import suggestion
 from swarmgate.core.priority import BY_LABEL
@@ -49,8 +50,10 @@ def listen(host: str, port: int) -> socket.socket:
 class Gateway:
     """Serves a node on a listening socket, for as long as its `async with` lasts."""
 
-    def __init__(self, node: Node, listener: socket.socket) -> None:
+    def __init__(self, node: Node, listener: socket.socket, read_config: Callable[[], Config] | None = None) -> None:
         self.node = node
+        self.after_reload: Callable[[], None] = lambda: None
+        self._read_config = read_config or (lambda: node.config)
         self.host, self.port = listener.getsockname()[:2]
         self._listener = listener
         self._guard = Guard(node.config, on_loopback=is_loopback(self.host))
@@ -91,7 +94,11 @@ class Gateway:
         await self.agent_links.close()
         await self.connections.close()
 
-    def configure(self, config: Config) -> None:
+    def reload(self) -> None:
+        """No call is dropped. Raises ConfigError, and the old config then stays."""
+        config, old = self._read_config(), self.node.config
+        if fixed := [key for key in ("store", "data_dir", "embedder") if getattr(config, key) != getattr(old, key)]:
+            raise ConfigError([f"{key}: changes only with a restart" for key in fixed])
         self.node.configure(config)
         self._guard = Guard(config, on_loopback=is_loopback(self.host))
 

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.wire import encode
-from swarmgate.runtime.tool_call import task_pressure, tool_gate
+from swarmgate.runtime.tool_call import take_report, task_pressure, tool_gate
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.outbound import json_response
 from swarmgate.server.tool_reports import report_of
@@ -34,7 +34,7 @@ async def report(gateway: "Gateway", inbound: Inbound, tool: str) -> web.Respons
     gate, said = tool_gate(scheduler, tool), await inbound.json(ToolReport)
     if said == ToolReport():
         raise BadCall("A report gives `pressure`, or `queue_depth` and `latency_ms`.")
-    gate.report(report_of(*astuple(said)))
+    take_report(scheduler, tool, report_of(*astuple(said)))
     pressure = gate.pressure(scheduler.clock.now())
     return json_response({"pressure": round(pressure, 3), "advice": scheduler.thresholds.advice(pressure)})
 

@@ -3,17 +3,17 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
 import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 from swarmgate.assembly import Node
-from swarmgate.config import Config
+from swarmgate.config import Config, ConfigError
 from swarmgate.core.record import Record
 from swarmgate.server.gateway import Gateway, listen
 from swarmgate.telemetry.logs import log_call
@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Options:
-    config_file: Path | None = None
-    needs_keys: bool = False
+    read_config: Callable[[], Config]
     log_calls: bool = False
+    is_worker: bool = False
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -49,7 +49,11 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         _on_signal(number, signals.put_nowait)
-    async with Node(config) as node, Gateway(node, listener) as gateway:
+    async with Node(config) as node, Gateway(node, listener, options.read_config) as gateway:
+        if hasattr(signal, "SIGHUP"):
+            _on_signal(signal.SIGHUP, lambda _: _reload(gateway))
+        if options.is_worker:  # the supervisor tells the other workers
+            gateway.after_reload = lambda: os.kill(os.getppid(), signal.SIGHUP)
         if options.log_calls:
             node.scheduler.observers.append(log_call)
         # What is loaded by now lives for ever, and calls make few cycles: neither is worth scanning often.
@@ -81,6 +85,14 @@ async def run_program(
         for number in (signal.SIGTERM, signal.SIGINT):
             _on_signal(number, pass_on)
         return await program.wait()
+
+
+def _reload(gateway: Gateway) -> None:
+    try:
+        gateway.reload()
+        log.info("The config was reloaded.")
+    except ConfigError as error:
+        log.error("The config was refused, and the old one stays. %s", error)
 
 
 def _on_signal(number: int, action: Callable[[int], object]) -> None:

@@ -13,7 +13,7 @@ WARM_KEYS_SHOWN_MAX = 8
 def status_of(node: Node) -> Json:
     ledger, classifier = node.ledger, node.classifier
     return {
-        "store": {"healthy": node.store.healthy, "shared": node.store.shared},
+        "store": {"healthy": node.store.healthy, "shared": node.store.shared, "nodes": node.store.nodes},
         "draining": node.scheduler.draining,
         "gates": [gate_status(node, gate) for gate in list(node.scheduler.gates.values())],
         "agents": agents_status(node),
@@ -45,7 +45,9 @@ def gate_status(node: Node, gate: LiveGate) -> Json:
         else "up",
         "waiting_by_priority": dict(zip(LABELS, waiting, strict=True)),
         "running_by_priority": dict(zip(LABELS, running, strict=True)),
-        "tokens_in_flight": round(core.holding.footprint),
+        "tokens_in_flight": round(
+            core.holding.footprint + sum(notice.tokens_in_flight for notice in core.peers.notices.values())
+        ),
         "bound_by": core.blocked_on or None,
         "limits": [
             {

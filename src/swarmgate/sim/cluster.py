@@ -23,11 +23,18 @@ Listeners = dict[str, list[tuple[str, Listener]]]
 class DelayedStore:
     shared = True
     healthy = True
+    nodes = 1
 
     def __init__(self, store: MemoryStore, node: str, rng: random.Random, listeners: Listeners) -> None:
         self._listeners = listeners
         self.accounts = store.accounts
         self._store, self._node, self._rng = store, node, rng
+
+    async def start(self) -> None:
+        """It is ready at once."""
+
+    async def stop(self) -> None:
+        """It holds no connection."""
 
     def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None]) -> None:
         self._later(

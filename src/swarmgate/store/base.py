@@ -19,6 +19,13 @@ class Store(Protocol):
     @property
     def healthy(self) -> bool: ...
 
+    @property
+    def nodes(self) -> int: ...
+
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
     def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None]) -> None:
         """Calls `hear` exactly once, at once or later. It never fails."""
 

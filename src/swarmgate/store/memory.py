@@ -16,12 +16,19 @@ NOTE_TTL_SECONDS_MAX = 86_400.0
 class MemoryStore:
     shared = False
     healthy = True
+    nodes = 1
 
     def __init__(self, clock: Clock) -> None:
         self.accounts = Accounts()
         self._clock = clock
         self._levels: dict[str, Levels] = {}
         self._notes: Expiring[str, tuple[float, bytes]] = Expiring(NOTES_MAX, NOTE_TTL_SECONDS_MAX)
+
+    async def start(self) -> None:
+        """It is ready at once."""
+
+    async def stop(self) -> None:
+        """It holds no connection."""
 
     def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None], node: str = "") -> None:
         if (levels := self._levels.get(gate)) is None:

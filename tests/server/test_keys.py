@@ -1,0 +1,104 @@
+import re
+
+import pytest
+
+from swarmgate.server.api import ROUTES
+from tests.support.agents import RealAgent, register
+from tests.support.processes import swarmgate
+from tests.support.running import HI, ours, until
+
+SCOPES = ["call", "register", "read", "admin"]
+KEYS = [{"name": scope, "key": f"{scope}-key", "scopes": [scope]} for scope in SCOPES] + [
+    {"name": "other", "key": "other-key", "scopes": ["call", "register"]}
+]
+EVERY_ROUTE = [
+    *((route.method, re.sub(r"\{\w+\}", "db", route.path), route.scope) for route in ROUTES),
+    ("POST", "/openai/v1/chat/completions", "call"),
+    ("GET", "/critical/anthropic/v1/models", "call"),
+    ("GET", "/tools/db/x", "call"),
+    ("GET", "/no-such-provider/x", "call"),
+]
+
+
+async def test_every_route_needs_its_scope(start, provider):
+    gateway = await start(keys=KEYS, tools={"db": {"url": provider.url}})
+    for method, path, scope in EVERY_ROUTE:
+        statuses = {}
+        for name in [None, "wrong", *SCOPES]:
+            async with gateway.session.request(
+                method, gateway.url + path, headers=ours(key=name and f"{name}-key")
+            ) as response:
+                statuses[name] = response.status if response.status in (401, 403) else "let in"
+        expected = {None: 401, "wrong": 401} | {name: "let in" if name in (scope, "admin") else 403 for name in SCOPES}
+        assert statuses == (expected if scope else dict.fromkeys(expected, "let in")), path
+    assert {path for _, path, scope in EVERY_ROUTE if scope is None} <= {"/healthz", "/", "/_static/db"}
+
+
+@pytest.mark.parametrize("stored", ["stored", None])
+async def test_a_gateway_key_is_never_passed_on(start, provider, stored):
+    gateway = await start(keys=KEYS, api_key=stored, tools={"db": {"url": provider.url}})
+    in_sdk_header = await gateway.request(
+        "POST", "/openai/v1/responses", {"authorization": "Bearer call-key"}, json={"model": "m"}
+    )
+    assert in_sdk_header.status == (200 if stored else 401)
+    for path in ("/gemini/v1/models/m:generateContent", "/tools/db"):
+        await gateway.request(
+            "POST", f"{path}?key=call-key", {"x-goog-api-key": "call-key", **ours(key="call-key")}, json={}
+        )
+    assert len(provider.seen) >= 2
+    assert "call-key" not in str(provider.seen)
+
+
+async def test_a_key_caps_priority_names_and_spend(start):
+    key = {"name": "ci", "key": "k", "max_priority": "standard", "agents": ["style-*"]}
+    gateway = await start(keys=[key], budgets=[{"key": "ci", "calls": 1, "per": "day"}])
+    assert [(await gateway.chat(key="k", agent=name)).status for name in ("security", None)] == [403, 403]
+    assert (await gateway.chat(key="k", agent="style-1", priority="critical"))["priority"] == "standard"
+    assert (await gateway.chat(key="k", agent="style-1"))["reason"] == "budget"
+
+
+async def test_one_key_cannot_read_cancel_or_join_anothers_work(start, provider, stack):
+    gateway = await start(keys=KEYS)
+    mine, theirs = ours(key="call-key"), ours(key="other-key")
+    await gateway.chat(key="call-key", task="job", priority="trivial")
+    later = {"messages": [*HI, {"role": "assistant", "content": "yes"}, {"role": "user", "content": "more"}]}
+    assert (await gateway.chat(later, key="other-key", task="job/child"))["priority"] == "standard"
+    assert gateway.records[0].conversation != gateway.records[1].conversation
+
+    lease = (await gateway.post("/api/leases", {"model": "openai/m"}, key="call-key", task="job")).json
+    assert (await gateway.get("/api/tasks", key="other-key")).json == {"tasks": []}
+    assert (await gateway.post(f"/api/leases/{lease['id']}/settle", key="other-key")).status == 404
+    assert (await gateway.request("DELETE", "/api/tasks/job", theirs)).json == {"calls_ended": 0}
+    assert (await gateway.request("DELETE", "/api/tasks/job?owner=call", theirs)).status == 403
+    await gateway.request("DELETE", "/api/tasks/job?owner=call", ours(key="admin-key"))
+    await until(lambda: not gateway.running)
+
+    url = (await RealAgent("a").start(stack)).url
+    await register(gateway, "a", ours(key="register-key"), url=url)
+    assert (
+        (await register(gateway, "a", theirs, url=url)).status
+        == (await gateway.request("DELETE", "/api/agents/a", theirs)).status
+        == 403
+    )
+    message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
+    task = (
+        await gateway.post(
+            "/mesh", {"method": "SendMessage", "params": {"message": message}}, key="call-key", capability="echo"
+        )
+    ).json["result"]["task"]
+    for method, params in [
+        ("GetTask", {"id": task["id"]}),
+        ("SendMessage", {"message": message | {"contextId": task["contextId"]}}),
+    ]:
+        assert (await gateway.request("POST", "/mesh", theirs, json={"method": method, "params": params})).json[
+            "error"
+        ]["code"] == -32001
+    assert (
+        "result"
+        in (await gateway.request("POST", "/mesh", mine, json={"method": "GetTask", "params": {"id": task["id"]}})).json
+    )
+
+
+def test_a_command_makes_a_new_key():
+    first, second = (swarmgate("key", "ci").stdout.strip() for _ in range(2))
+    assert (first != second, len(first) > 40) == (True, True)

@@ -16,6 +16,7 @@ import uvloop
 from benchmarks.common import closed_loop, quantile, session, show, status_of, timed
 from tests.support.outside import free_port, listens, started
 from tests.support.processes import served
+from tests.support.valkey import valkey
 
 CALLERS = 16
 ROUNDS = 5
@@ -139,10 +140,14 @@ async def stalls(gateway):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1.5, help="of each round")
+    parser.add_argument("--store", action="store_true", help="also with a real Valkey")
     options = parser.parse_args()
     with ExitStack() as stack:
         upstream = peer(stack, "upstream")
         contenders = {"Bare relay": peer(stack, "relay", upstream.url), "Swarmgate": swarmgate(stack, upstream)}
+        if options.store:
+            store = stack.enter_context(valkey())
+            contenders["Swarmgate with Valkey"] = swarmgate(stack, upstream, store=store.url)
         show(
             "At rest",
             {

@@ -48,7 +48,7 @@ async def test_three_nodes_offered_ten_times_their_quota_look_like_one(nodes, pr
     replies = await asyncio.gather(*(three[n % 3].chat({"max_tokens": 980}, max_wait=0.5) for n in range(100)))
     assert len(provider.seen) == sum(got.status == 200 for got in replies) in (9, 10)
     with redis.Redis.from_url(store.url) as client:
-        assert all(key.startswith(b"swarmgate:1:") and client.ttl(key) > 0 for key in client.keys())
+        assert all(key.startswith(b"swarmgate:1:") and client.ttl(key) > 0 for key in client.scan_iter())
 
 
 async def test_a_critical_call_overtakes_another_nodes_queue(nodes, provider):

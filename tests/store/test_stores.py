@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import subprocess
 
 import pytest
@@ -31,7 +32,7 @@ async def valkey_url(kind, stack, folder):
         )
         client = stack.enter_context(redis.Redis(port=server.port, host="127.0.0.1"))
         client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
-        await until(lambda: "ok" in str(client.execute_command("CLUSTER INFO")))
+        await until(lambda: re.search(r"cluster_state\W+ok", str(client.execute_command("CLUSTER INFO"))))
         return f"redis+cluster://127.0.0.1:{server.port}"
     key, certificate, port = folder / "key.pem", folder / "certificate.pem", free_port()
     subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]

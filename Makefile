@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint format pins
+.PHONY: run demo test lint format pins
 
 run: .venv/installed ## Start the gateway. ARGS are passed on.
 	$(BIN)/swarmgate serve $(ARGS)
+
+demo: .venv/installed
+	$(BIN)/swarmgate demo
 
 test: .venv/developing
 	$(BIN)/pytest -n 2 $(ARGS)

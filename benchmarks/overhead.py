@@ -83,12 +83,20 @@ def swarmgate(stack, upstream, **settings):
     return Contender(f"{process.url}/openai/v1/chat/completions", process.pid, time.perf_counter() - began_at)
 
 
+async def watch(client, url):
+    """As an open dashboard does."""
+    while "/openai/" in url:
+        await status_of(client.get(f"{url.partition('/openai/')[0]}/api/dashboard"))
+        await asyncio.sleep(1)
+
+
 async def cpu_seconds_a_call(client, contender, kind, seconds):
     bodies = [KINDS[kind]() for _ in range(CALLERS)]
-    before = contender.cpu_seconds()
+    before, watching = contender.cpu_seconds(), asyncio.create_task(watch(client, contender.url))
     statuses = await closed_loop(
         seconds, CALLERS, lambda n: status_of(client.post(contender.url, data=next(bodies[n]), headers=HEADERS))
     )
+    watching.cancel()
     await asyncio.sleep(0.6)  # the ledger's last batch belongs to these calls
     assert set(statuses) == {200}, statuses
     return (contender.cpu_seconds() - before) / statuses[200]

@@ -21,7 +21,11 @@ class ThroughSdk:
     client: openai.AsyncOpenAI
 
     async def call(self, asked):
-        headers = {"x-swarmgate-priority": str(asked.priority), "x-swarmgate-agent": asked.agent}
+        headers = {
+            "x-swarmgate-priority": str(asked.priority),
+            "x-swarmgate-agent": asked.agent,
+            "x-swarmgate-task": asked.agent.partition("-")[0],
+        }
         reply = await self.client.chat.completions.create(**chat_body(asked), extra_headers=headers)
         choice = reply.choices[0]  # the simulated provider answers with the effort that it was sent
         return Served(
@@ -30,12 +34,12 @@ class ThroughSdk:
         )
 
 
-async def through_swarmgate(load, *, steps=True, **settings):
-    provider = sped_up(pr_day.MODELS, SPEED)
+async def through_swarmgate(load, *, steps=True, speed=SPEED, **settings):
+    provider = sped_up(pr_day.MODELS, speed)
     async with serving(provider_app(provider)) as url:
-        with served(pr_day.settings(steps=steps, speed=SPEED, base_url=f"{url}/v1") | settings) as gateway:
+        with served(pr_day.settings(steps=steps, speed=speed, base_url=f"{url}/v1") | settings) as gateway:
             async with openai.AsyncOpenAI(base_url=f"{gateway.url}/sim/v1", api_key="unused") as client:
-                figures = await pr_day.play(load, ThroughSdk(client), SEED, SPEED)
+                figures = await pr_day.play(load, ThroughSdk(client), SEED, speed)
             gateway.terminate()
             gateway.wait()
     return figures | pr_day.provider_figures(provider)

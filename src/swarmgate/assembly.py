@@ -21,6 +21,8 @@ from swarmgate.store.base import Store
 from swarmgate.store.ledger import Ledger
 from swarmgate.store.ledger_format import FILE_NAME
 from swarmgate.store.memory import MemoryStore
+from swarmgate.telemetry import tracing
+from swarmgate.telemetry.metrics import Metrics
 
 
 class Node:
@@ -46,6 +48,9 @@ class Node:
         self.models = Models(self.scheduler, random.Random(seed))
         self.leases = Leases(self.models)
         self.store.subscribe("report", partial(hear_report, self.scheduler))
+        self.metrics = Metrics()
+        self.tracing = tracing.Tracing() if keeps_ledger and tracing.is_wanted() else None
+        self.scheduler.observers += [self.metrics.observe, *([self.tracing.end] if self.tracing else [])]
         self.embedder = Embedder(config.embedder.folder)
         self.mesh = Mesh(self.scheduler, self.embedder)
         self.classifier: Classifier | None = None
@@ -77,6 +82,8 @@ class Node:
             gate.retire()
         await self.store.stop()
         self.embedder.close()
+        if self.tracing:
+            await asyncio.to_thread(self.tracing.close)
         if self.ledger:
             await asyncio.to_thread(self.ledger.stop)
 

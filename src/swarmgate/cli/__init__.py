@@ -2,7 +2,7 @@
 
 import typer
 
-from swarmgate.cli import bench, live, report, serve, setup
+from swarmgate.cli import bench, live, report, serve, setup, simulate
 
 app = typer.Typer(
     help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
@@ -21,6 +21,8 @@ app.command()(live.cancel)
 app.command()(live.agents)
 app.command()(live.route)
 app.command()(report.report)
+app.command()(simulate.replay)
+app.command()(simulate.demo)
 app.add_typer(bench.app, name="bench")
 
 

@@ -18,11 +18,8 @@ def show(results: Results, as_json: bool, note: str | None = None) -> None:
     if as_json:
         print_json({"scenario": results.title, "seeds": results.seeds, "rows": results.rows})
         return
-    rows = [
-        (name, *(form.format(figures[key]) if key in figures else "" for key, (_, form) in results.columns.items()))
-        for name, figures in results.rows.items()
-    ]
-    console().print(table((results.title, *(heading for heading, _ in results.columns.values())), rows))
+    headings, *rows = results.cells()
+    console().print(table(headings, rows))
     print(f"\n{note or f'Simulated, in virtual time. Median of {results.seeds} seeds.'}")
 
 

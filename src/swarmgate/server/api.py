@@ -1,21 +1,25 @@
 """The gateway's own routes, each with the scope that it needs."""
 
+import os
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import msgspec
 from aiohttp import web
 
 from swarmgate.config import ConfigError, schema
 from swarmgate.core.leases import LeaseAsk, Settlement
 from swarmgate.core.refusal import BadCall
+from swarmgate.dialects.wire import Json
 from swarmgate.mesh.listings import Registration
 from swarmgate.mesh.router import Feedback, Query
-from swarmgate.server import agent_routes, lease_routes, mesh_mcp, mesh_route, pressure_routes, task_routes
+from swarmgate.server import agent_routes, dashboard, lease_routes, mesh_mcp, mesh_route, pressure_routes, task_routes
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.outbound import json_response
 from swarmgate.server.status import status_of
+from swarmgate.server.trust import KEY_HEADER
 
 if TYPE_CHECKING:
     from swarmgate.server.gateway import Gateway
@@ -45,6 +49,48 @@ async def healthz(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
 async def status(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
     await inbound.node.scheduler.catch_up()
     return json_response(status_of(inbound.node))
+
+
+async def metrics(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    node = inbound.node
+    body = node.metrics.exposition(status_of(node), str(os.getpid()) if node.store.shared else "")
+    return web.Response(body=body, headers={"content-type": "text/plain; version=0.0.4; charset=utf-8"})
+
+
+async def openapi(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    return json_response(describe_api())
+
+
+def describe_api() -> Json:
+    """`/api` in OpenAPI 3.1, from the table of routes."""
+    routes, paths = [route for route in ROUTES if route.path.startswith("/api/")], dict[str, Json]()
+    bodies = [route.body for route in routes if route.body]
+    references, components = msgspec.json.schema_components(bodies, ref_template="#/components/schemas/{name}")
+    for route in routes:
+        names = re.findall(r"\{(\w+)\}", route.path)
+        operation: Json = {
+            "summary": route.summary,
+            "security": [{"key": [route.scope]}],
+            "parameters": [
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in names
+            ],
+            "responses": {
+                "200": {"description": "Done"},
+                "default": {"description": "`error.message` names the cause"},
+            },
+        }
+        if route.body:
+            operation["requestBody"] = {
+                "content": {"application/json": {"schema": references[bodies.index(route.body)]}}
+            }
+        paths.setdefault(route.path, {})[route.method.lower()] = operation
+    schemes = {"key": {"type": "apiKey", "in": "header", "name": KEY_HEADER}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Swarmgate", "version": "1"},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": schemes},
+    }
 
 
 async def reload(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
@@ -110,6 +156,11 @@ ROUTES = [
     Route("GET", "/mesh/.well-known/agent-card.json", "call", mesh_route.card, "The mesh's A2A card"),
     Route("POST", "/mesh/mcp", "call", mesh_mcp.serve, "The mesh as an MCP server"),
     Route("POST", "/api/reload", "admin", reload, "Read the config file again"),
+    Route("GET", "/api/openapi.json", "read", openapi, "This description"),
+    Route("GET", "/api/dashboard", "read", dashboard.data, "What the dashboard shows. Its shape may change"),
+    Route("GET", "/metrics", "read", metrics, "Prometheus"),
+    Route("GET", "/", None, dashboard.page, "The dashboard"),
+    Route("GET", "/_static/{file}", None, dashboard.page, "The dashboard's files"),
 ]
 
 

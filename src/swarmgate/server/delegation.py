@@ -25,6 +25,7 @@ from swarmgate.mesh.router import Mesh, Query
 from swarmgate.server.agent_links import UNREACHED, AgentLinks
 from swarmgate.server.connections import NETWORK_ERRORS
 from swarmgate.server.trust import digest
+from swarmgate.telemetry.tracing import Tracing
 
 OWNER_TTL_SECONDS = 86_400.0
 HOLD_SECONDS_MAX = 6 * 3600.0
@@ -52,7 +53,8 @@ class Errand:
 
 
 class Delegations:
-    def __init__(self, mesh: Mesh, links: AgentLinks) -> None:
+    def __init__(self, mesh: Mesh, links: AgentLinks, tracing: Tracing | None) -> None:
+        self._tracing = tracing
         self._mesh, self._links, self._store = mesh, links, mesh.scheduler.store
         self._lives: set[asyncio.Task[None]] = set()
         self._holding: dict[str, asyncio.Event] = {}  # by task id: set when a caller has seen the task stop
@@ -143,6 +145,8 @@ class Delegations:
         record = errand.record = Record(
             "agent", errand.caller, errand.query.capability or "mesh", self._mesh.scheduler.clock.wall()
         )
+        if self._tracing:
+            self._tracing.begin(record, errand.headers)
         life = asyncio.create_task(
             self._live(errand, AgentCall(self._mesh, record, errand.query, errand.size_bytes), owner)
         )

@@ -20,6 +20,7 @@ from swarmgate.server.agent_links import AgentLinks
 from swarmgate.server.agent_upkeep import Upkeep
 from swarmgate.server.api import find_route
 from swarmgate.server.connections import Connections
+from swarmgate.server.dashboard import Board
 from swarmgate.server.delegation import Delegations
 from swarmgate.server.inbound import Inbound, Uploads
 from swarmgate.server.model_route import serve_provider
@@ -68,11 +69,13 @@ class Gateway:
         self.connections = Connections()
         self.tools = Tools(self.connections)
         self.agent_links = AgentLinks(lambda: self.node.config, self.port)
-        self.delegations = Delegations(self.node.mesh, self.agent_links)
+        self.delegations = Delegations(self.node.mesh, self.agent_links, self.node.tracing)
+        self.board = Board(self.node)
         upkeep = Upkeep(self.node.mesh, self.agent_links)
         await upkeep.look(0)
         self._chores = [
-            asyncio.create_task(chore) for chore in (upkeep.run(), read_gauges(self.node.scheduler, self.connections))
+            asyncio.create_task(chore)
+            for chore in (upkeep.run(), self.board.keep(), read_gauges(self.node.scheduler, self.connections))
         ]
         server = web.Server(
             self._handle,

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 
 async def take(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    caller, leases = inbound.split_headers()[0], inbound.node.leases
+    (caller, headers), leases = inbound.split_headers(), inbound.node.leases
     lease = leases.open(caller, await inbound.json(LeaseAsk))
+    if inbound.node.tracing:
+        inbound.node.tracing.begin(lease.record, headers)
     try:
         return json_response(await leases.granted(lease), 200, our_headers(lease.record))
     except Refusal as refusal:

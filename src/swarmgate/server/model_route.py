@@ -59,6 +59,9 @@ async def serve_provider(
         digest(own_key).hex()[:12] if own_key and not (inbound.guard.has_keys and inbound.guard.find(own_key)) else ""
     )
     record = Record("model", caller, f"{name}/{request.knobs.model}", inbound.node.clock.wall())
+    if tracing := inbound.node.tracing:
+        operation = "embeddings" if not request.generates else "generate_content" if provider.api == "gemini" else None
+        tracing.begin(record, headers, api=provider.api, operation=operation)
     try:
         return await ModelCall(inbound.node.models, record, request, name, account).run(upstream)
     except Refusal as refusal:

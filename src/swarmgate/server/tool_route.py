@@ -112,7 +112,10 @@ class _Trip:
 
     def new_call(self, caller: Caller) -> ToolCall:
         node = self.inbound.node
-        return ToolCall(node.scheduler, Record("tool", caller, self.name, node.clock.wall()), len(self.body))
+        record = Record("tool", caller, self.name, node.clock.wall())
+        if node.tracing:
+            node.tracing.begin(record, self.headers)
+        return ToolCall(node.scheduler, record, len(self.body))
 
     async def owns(self, session: str) -> bool:
         """A session belongs to the key that opened it, on whichever node that was."""

@@ -19,6 +19,14 @@ class Results:
     seeds: int
     rows: dict[str, Figures] = field(default_factory=dict)
 
+    def cells(self) -> list[list[str]]:
+        """The headings, then each row."""
+        rows = (
+            [name, *(form.format(figures[key]) if key in figures else "" for key, (_, form) in self.columns.items())]
+            for name, figures in self.rows.items()
+        )
+        return [[self.title, *(heading for heading, _ in self.columns.values())], *rows]
+
     def measure(
         self, row: str, scenario: Callable[[int], Coroutine[Any, Any, Figures]], seeds: int | None = None
     ) -> None:

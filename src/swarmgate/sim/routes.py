@@ -47,9 +47,9 @@ class Route(Protocol):
     async def call(self, asked: Asked) -> Served: ...
 
 
-async def back_off(attempt: int, retry_after_seconds: float | None, rng: random.Random) -> None:
+async def back_off(attempt: int, retry_after_seconds: float | None, rng: random.Random, speed: float = 1) -> None:
     """As the OpenAI SDK does."""
-    await asyncio.sleep(retry_after_seconds or min(8.0, 0.5 * 2 ** min(attempt, 4)) * rng.uniform(0.75, 1))
+    await asyncio.sleep(retry_after_seconds or min(8.0, 0.5 * 2 ** min(attempt, 4)) * rng.uniform(0.75, 1) / speed)
 
 
 @dataclass

@@ -1,0 +1,23 @@
+groups:
+  - name: swarmgate
+    rules:
+      - alert: SwarmgateCriticalCallsWait
+        expr: histogram_quantile(0.95, sum by (gate, le) (rate(swarmgate_wait_seconds_bucket{priority="critical"}[5m]))) > 5
+        for: 10m
+        annotations:
+          summary: "Critical calls wait at {{ $labels.gate }}: they alone may need more than its limit"
+      - alert: SwarmgateGateDown
+        expr: max by (gate) (swarmgate_gate_down) == 1
+        for: 2m
+        annotations:
+          summary: "{{ $labels.gate }} is failing, or out of money"
+      - alert: SwarmgateRefusesCalls
+        expr: sum by (gate, reason) (rate(swarmgate_refusals_total{reason=~"queue-full|waited-too-long|budget"}[5m])) > 0.1
+        for: 10m
+        annotations:
+          summary: "{{ $labels.gate }} refuses calls: {{ $labels.reason }}"
+      - alert: SwarmgateStoreOrLedgerUnhealthy
+        expr: swarmgate_store_healthy == 0 or swarmgate_ledger_healthy == 0
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its store, or cannot write its ledger"

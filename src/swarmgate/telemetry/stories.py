@@ -1,0 +1,80 @@
+"""A call's story, in plain words."""
+
+from swarmgate.core.record import Record
+
+_SOURCES = {
+    "header": "its header said so",
+    "model name": "its model's name said so",
+    "url": "its URL said so",
+    "lease": "its lease said so",
+    "task": "its task is",
+    "rule": "a rule in the config matched it",
+    "classifier": "the classifier read its prompt that way",
+    "default": "nothing said otherwise",
+}
+_LIMITS = {
+    "rpm": "the limit on requests a minute",
+    "tpm": "the limit on tokens a minute",
+    "input_tpm": "the limit on input tokens a minute",
+    "output_tpm": "the limit on output tokens a minute",
+    "concurrency": "a free slot",
+    "concurrent_tokens": "room among the tokens in flight",
+    "stagger_ms": "the gap between dispatches",
+    "pace": "the pace learned from the provider's 429s",
+    "pause": "a pause after a 429",
+    "other_nodes": "calls ahead of it on other nodes",
+}
+_ENDINGS = {
+    "ok": "{who} answered",
+    "error": "{who} failed",
+    "unreached": "{who} could not be reached",
+    "rejected": "{who} rejected it as a bad request",
+    "broken": "{who} broke off its answer",
+    "left": "Its caller left",
+    "waited-too-long": "It was refused, having waited as long as it may",
+    "queue-full": "It was dropped as the least important call in a full queue",
+    "unavailable": "It was refused, since nothing that could serve it was up",
+    "pruned": "It was pruned as speculative work",
+    "budget": "It was refused by a budget or a task's cap",
+    "cancelled": "Its task was cancelled or ran out of time",
+    "too-large": "It was refused as too large ever to run",
+    "no-agent": "No agent fitted it",
+}
+
+
+def story_of(record: Record) -> list[str]:
+    source, *caps = record.priority_source.split(", ")
+    reason = _SOURCES.get(source, source)
+    lines = [
+        f"It ran as {record.priority!s}: "
+        + (f"its priority came from its {source}, and was {' and '.join(caps)}." if caps else f"{reason}.")
+    ]
+    if record.queued_seconds >= 0.005 and record.waited_on:
+        lines.append(
+            f"It waited {record.queued_seconds:.2f} s at {record.gate}, "
+            f"for {_LIMITS.get(record.waited_on, record.waited_on)}."
+        )
+    else:
+        lines.append("It did not wait.")
+    if record.step:
+        cause = "it always does" if record.step_cause == "always" else record.step_cause
+        lines.append(f"Step {record.step} applied, because {cause}: {record.changed.replace('>', ' → ')}.")
+    elif record.changed:
+        lines.append(
+            "It went to a fallback, or stayed with the model that signed its conversation: "
+            f"{record.changed.replace('>', ' → ')}."
+        )
+    elif record.kind == "model" and record.attempts:
+        lines.append("It was sent unchanged.")
+    if record.spoiled:
+        lines.append("The lower cap cut its answer short, so this agent's later calls are cut less.")
+    attempts = f", on attempt {record.attempts}" if record.attempts > 1 else ""
+    ending = _ENDINGS.get(record.outcome, record.outcome).format(who=record.served_by)
+    lines.append(f"{ending} after {record.duration_seconds:.2f} s{attempts}. Pressure was {record.pressure:.2f}.")
+    if usage := record.usage if record.usage.input else None:
+        price = "" if record.dollars is None else f", for ${record.dollars:.4f}"
+        about = "about " if usage.estimated else ""
+        lines.append(
+            f"It used {about}{usage.input:,} tokens in ({usage.cached:,} cached) and {usage.output:,} out{price}."
+        )
+    return lines

@@ -1,0 +1,100 @@
+"""An OpenTelemetry span for each call. The GenAI names are still changing, so they are all in this module."""
+
+import os
+from collections.abc import MutableMapping
+from typing import Any
+
+from swarmgate.core.record import Record
+
+_OPERATIONS = {"model": "chat", "tool": "execute_tool", "agent": "invoke_agent"}
+_PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
+
+
+def is_wanted() -> bool:
+    """By the standard variables: with no endpoint or exporter named, nothing is loaded or sent."""
+    exporter = os.environ.get("OTEL_TRACES_EXPORTER", "").lower()
+    endpoint = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
+    return os.environ.get("OTEL_SDK_DISABLED", "").lower() != "true" and (
+        "otlp" in exporter if exporter else bool(endpoint)
+    )
+
+
+class Tracing:
+    def __init__(self) -> None:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        resource = Resource.create()
+        if str(resource.attributes.get("service.name")).startswith("unknown_service"):
+            resource = resource.merge(Resource({"service.name": "swarmgate"}))
+        self._provider = TracerProvider(resource=resource)
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._tracer = self._provider.get_tracer("swarmgate")
+
+    def close(self) -> None:
+        self._provider.shutdown()
+
+    def begin(
+        self, record: Record, headers: MutableMapping[str, str], *, api: str | None = None, operation: str | None = None
+    ) -> None:
+        """Under the `traceparent` in `headers`, which for a tool or an agent is replaced by this span's."""
+        from opentelemetry import propagate, trace
+
+        operation, parent = operation or _OPERATIONS[record.kind], propagate.extract(headers)
+        attributes = {"gen_ai.operation.name": operation} | (
+            {"gen_ai.provider.name": _PROVIDERS.get(api, api)} if api else {}
+        )
+        subject = record.asked.partition("/")[2] if record.kind == "model" else record.asked
+        span = record.trace = self._tracer.start_span(
+            f"{operation} {subject}", parent, trace.SpanKind.CLIENT, attributes
+        )
+        if record.kind != "model":
+            propagate.inject(headers, trace.set_span_in_context(span, parent))
+
+    def end(self, record: Record) -> None:
+        from opentelemetry.trace import Span, StatusCode
+
+        if not isinstance(span := record.trace, Span):
+            return
+        span.set_attributes({name: value for name, value in _attributes(record).items() if value not in (None, "")})
+        if record.step:
+            span.add_event("step-down", {"swarmgate.cause": record.step_cause, "swarmgate.changed": record.changed})
+        if record.outcome == "pruned":
+            span.add_event(
+                "prune", {"swarmgate.cause": f"pressure {record.pressure:.2f}, and the call was speculative"}
+            )
+        if record.outcome != "ok":
+            span.set_attribute("error.type", record.outcome)
+            span.set_status(StatusCode.ERROR, record.outcome)
+        span.end()
+        record.trace = None
+
+
+def _attributes(record: Record) -> dict[str, Any]:
+    usage = record.usage
+    own = {
+        "model": {
+            "gen_ai.request.model": record.asked.partition("/")[2],
+            "gen_ai.request.max_tokens": record.asked_cap,
+            "gen_ai.response.model": record.served_by.partition("/")[2],
+            "gen_ai.conversation.id": record.conversation,
+            "gen_ai.usage.input_tokens": usage.input,
+            "gen_ai.usage.output_tokens": usage.output,
+            "gen_ai.usage.cache_read.input_tokens": usage.cached,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_written,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning,
+        },
+        "tool": {"gen_ai.tool.name": record.asked},
+        "agent": {"gen_ai.agent.name": record.served_by},
+    }[record.kind]
+    return dict(own) | {  # type: ignore[call-overload, no-any-return, unused-ignore]
+        "swarmgate.agent": record.caller.agent,
+        "swarmgate.task": record.caller.task,
+        "swarmgate.priority": str(record.priority),
+        "swarmgate.queued_ms": round(record.queued_seconds * 1000),
+        "swarmgate.waited_on": record.waited_on,
+        "swarmgate.pressure": record.pressure,
+        "swarmgate.attempts": record.attempts,
+    }

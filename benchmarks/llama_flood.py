@@ -11,7 +11,7 @@ from benchmarks.common import show
 from tests.support.llama import llama_server
 from tests.support.processes import served
 
-SLOTS, FLOOD, TOKENS, RUNS = 4, 40, 32, 3
+SLOTS, FLOOD, TOKENS, RUNS = 4, 40, 32, 1
 
 
 async def tell(client, model, priority, number):
@@ -72,7 +72,7 @@ def main():
                 "small": local(small, "smol-135M", limits=slots),
             }
             with served({"providers": providers}) as gateway:
-                rows[name] = figures(f"{gateway.url}/big/v1", "smol-360M", runs=1)
+                rows[name] = figures(f"{gateway.url}/big/v1", "smol-360M")
         show("SmolLM2 360M", rows)
 
 

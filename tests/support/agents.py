@@ -31,6 +31,8 @@ class RealAgent(AgentExecutor):
             name=self.name,
             description="An agent.",
             version="1",
+            default_input_modes=["text/plain"],
+            default_output_modes=["text/plain"],
             supported_interfaces=[
                 types.AgentInterface(url=url + self.path, protocol_binding="JSONRPC", protocol_version=self.version)
             ],

@@ -10,6 +10,7 @@ further down, and if not, that latency is the new baseline.
 import math
 
 SLOTS_AT_START = 4
+SLOTS_MIN = 2  # only outright overload takes it lower
 SLOTS_MAX = 1024
 TOLERANCE = 1.5
 ROUNDS_BETWEEN_LOOKS = 10
@@ -17,6 +18,7 @@ SAMPLES_MIN = 8
 _STILL_QUEUEING = 0.62  # half the calls took less than this share of the time
 _NOISY_SAMPLES = 64
 _MEAN_ERROR = 0.1
+_SPARE_SLOT = 1.0  # keeps a small service busy while a slot changes hands
 _OVERLOAD_CUT = 0.7
 
 
@@ -48,7 +50,7 @@ class Capacity:
         self._square_sum += latency * latency
         if self._samples >= max(SAMPLES_MIN, 2 * self.slots) and self._mean_is_steady():
             self._steer(max(1e-6, self._latency_sum / self._samples))
-            self._limit = min(max(self._limit, 1.0), SLOTS_MAX)
+            self._limit = min(max(self._limit, SLOTS_MIN), SLOTS_MAX)
             self._begin_round(now)
 
     def overloaded(self, granted_at: float, now: float) -> None:
@@ -68,23 +70,24 @@ class Capacity:
         elif self._filled:  # a limit that is not reached is not being tested
             self._rounds_to_look -= 1
             factor = TOLERANCE * self._baseline / latency
-            if self.slots == 1:
-                self._baseline, self._limit = latency, 2.0
-            elif factor < 0.6 or (self._rounds_to_look <= 0 and factor < 1.3):
+            is_due = factor < 0.6 or (self._rounds_to_look <= 0 and factor < 1.3)
+            if is_due and self._limit <= SLOTS_MIN * TOLERANCE:  # too low to halve, so what we see is the baseline
+                self._baseline, self._limit = latency, 2.0 * SLOTS_MIN
+            elif is_due:
                 self._look(latency)
             else:
-                self._limit *= factor
+                self._limit = self._limit * factor + _SPARE_SLOT
 
     def _look(self, latency: float) -> None:
         self._looking_from = self._limit, latency
         self._limit /= 2
 
     def _end_look(self, latency: float, limit_before: float, latency_before: float) -> None:
-        if latency < latency_before * _STILL_QUEUEING and self.slots > 1:
+        if latency < latency_before * _STILL_QUEUEING and self.slots > SLOTS_MIN * TOLERANCE:
             self._look(latency)
             return
         self._baseline, self._looking_from, self._rounds_to_look = latency, None, ROUNDS_BETWEEN_LOOKS
-        self._limit = limit_before * min(1.0, TOLERANCE * latency / latency_before)
+        self._limit = limit_before * min(1.0, TOLERANCE * latency / latency_before) + _SPARE_SLOT
 
     def _begin_round(self, now: float) -> None:
         self._round_began_at = now

@@ -17,9 +17,7 @@ from swarmgate.runtime.call import LOOK_AGAIN_SECONDS, Call
 TICKETS_MAX = 8
 _AS_WARM_SHARE = 0.7
 # A cold task keeps a slot from others for longer, and pushes something else out of the agent's context.
-_WARMING_WEIGHT = 4.0
-# But a key that moves to an agent with fewer of them is warmed once, and shortens every later wait.
-_WARMING_WEIGHT_TO_EVEN_OUT = 0.5
+_WARMING_WEIGHT = 3.0
 
 
 class AgentCall(Call):
@@ -102,7 +100,7 @@ class AgentCall(Call):
         if any(ticket.state is RUNNING for ticket in self._places.values()):
             return
         wanted = self._acceptable(up)
-        for agent in [agent for agent in self._places if agent not in up]:
+        for agent in [agent for agent in self._places if agent not in wanted]:
             self.release(self._places.pop(agent), NOTHING)
         self.asked_gate = wanted[0].gate
         for agent in wanted:
@@ -129,15 +127,8 @@ class AgentCall(Call):
         cold = [agent for agent in up if agent not in warm]
         if self.wait_seconds_left < 2 * LOOK_AGAIN_SECONDS:
             return warm + cold
-        if seconds_left < warming_seconds * _WARMING_WEIGHT_TO_EVEN_OUT:
-            return warm
-        homes = self._mesh.registry.homes
-
-        def cost_seconds(agent: Agent) -> float:
-            evens_out = homes(agent) + 1 < homes(warm[0])
-            return warming_seconds * (_WARMING_WEIGHT_TO_EVEN_OUT if evens_out else _WARMING_WEIGHT)
-
-        return warm + [agent for agent in cold if self._wait_seconds(agent) + cost_seconds(agent) < seconds_left]
+        seconds_to_spare = seconds_left - warming_seconds * _WARMING_WEIGHT
+        return warm + [agent for agent in cold if seconds_to_spare > 0 and self._wait_seconds(agent) < seconds_to_spare]
 
     def _wait_seconds(self, agent: Agent) -> float:
         return agent.gate.gauge.expected_wait_seconds(self.record.priority, self.now(), ONE_CALL)

@@ -119,11 +119,6 @@ class Registry:
         """The share of a task's context that is warm in an agent, by its own report or by what it was sent."""
         return sum([self._warmth(agent, key) for key in keys]) / len(keys) if keys else 0.0
 
-    def homes(self, agent: Agent) -> int:
-        """How many keys it was the last to get."""
-        now = self._now()
-        return sum([self._last_sent_to.get(key, now) == agent.name for key, _ in agent.keys_sent.items(now)])
-
     def sent(self, agent: Agent, keys: Sequence[str]) -> None:
         if keys and self._scheduler.store.shared:
             self._scheduler.store.publish("warm", agent.name, msgspec.json.encode(keys))

@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 
 from swarmgate.assembly import Node
 from swarmgate.core.expiring import Expiring
-from swarmgate.core.record import Record
+from swarmgate.core.record import Kind, Record
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.wire import Json
 from swarmgate.server.inbound import Inbound
@@ -37,7 +37,7 @@ _STATIC = {
     "uPlot.min.css": "text/css",
 }
 _PAGE_HEADERS = {
-    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'",
+    "content-security-policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
@@ -62,7 +62,7 @@ class Board:
     def __init__(self, node: Node) -> None:
         self._node, self._name = node, secrets.token_hex(4)
         self._recent: deque[Record] = deque(maxlen=1000)
-        self._history: dict[tuple[str, str], deque[float]] = {}
+        self._history: dict[tuple[Kind, str], deque[float]] = {}
         self._others: Expiring[str, Json] = Expiring(256, 5)
         node.scheduler.observers.append(self._recent.append)
         node.store.subscribe(

@@ -10,10 +10,12 @@ from swarmgate.sim.results import Results
 
 POINTS = 100
 _PLOTS = """
-const colours = ["#2f7fe0", "#d9730d", "#1f9d61", "#b455c9"], muted = getComputedStyle(document.querySelector("th")).color;
+const colours = ["#2f7fe0", "#d9730d", "#1f9d61", "#b455c9"];
+const muted = getComputedStyle(document.querySelector("th")).color;
 for (const [priority, data] of Object.entries(plots)) {
   const holder = document.getElementById(priority), axis = {stroke: muted, grid: {stroke: "#8883"}};
-  const series = names.map((label, n) => ({label, stroke: colours[n % 4], width: 2, dash: n ? [9, 3 * n] : [], spanGaps: true}));
+  const series = names.map((label, n) =>
+    ({label, stroke: colours[n % 4], width: 2, dash: n ? [9, 3 * n] : [], spanGaps: true}));
   new uPlot({width: holder.clientWidth, height: 220, scales: {x: {time: false}}, axes: [axis, axis],
     series: [{label: "Seconds from the start"}, ...series]}, data, holder);
 }
@@ -47,7 +49,8 @@ def page(results: Results, runs: dict[str, Replayed]) -> str:
     body = "".join(f'<section class="card"><h2>{title}</h2>{content}</section>' for title, content in sections.items())
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Swarmgate replay</title><style>{style}</style>'
-        f'<header><h1>Swarmgate replay</h1></header><main class="stack">{body}</main><script>{script}{data}{_PLOTS}</script></html>'
+        f'<header><h1>Swarmgate replay</h1></header><main class="stack">{body}</main>'
+        f"<script>{script}{data}{_PLOTS}</script></html>"
     )
 
 

@@ -21,7 +21,7 @@ async def test_from_the_key_to_a_calls_story_and_a_cancelled_task(start, provide
 
         provider.hold()
         calls = [gateway.later(gateway.chat(key="secret", task="job/part")) for _ in range(2)]
-        await until(lambda: gateway.waiting)
+        await until(lambda: gateway.waiting and provider.open)
         provider.script.append(answer())
         await gateway.chat(key="secret", priority="trivial", agent=MARKUP)
         await expect(page.locator("#gates")).to_contain_text("binds now")

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections import deque
+from collections import defaultdict, deque
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -61,10 +61,11 @@ async def data(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
 class Board:
     def __init__(self, node: Node) -> None:
         self._node, self._name = node, secrets.token_hex(4)
-        self._recent: deque[Record] = deque(maxlen=1000)
+        # By kind, or a chatty tool would push every model call out of sight.
+        self._recent: dict[Kind, deque[Record]] = defaultdict(lambda: deque(maxlen=500))
         self._history: dict[tuple[Kind, str], deque[float]] = {}
         self._others: Expiring[str, Json] = Expiring(256, 5)
-        node.scheduler.observers.append(self._recent.append)
+        node.scheduler.observers.append(lambda record: self._recent[record.kind].append(record))
         node.store.subscribe(
             "digest", lambda name, value, _: self._others.put(name, msgspec.json.decode(value), node.clock.now())
         )
@@ -118,9 +119,8 @@ class Board:
     def _digest(self, wanted: str, rows_max: int) -> Json:
         node = self._node
         recent = [
-            each
-            for each in self._recent
-            if not wanted or _matches(wanted, each.caller.agent, each.asked, each.caller.task)
+            [each for each in records if not wanted or _matches(wanted, each.caller.agent, each.asked, each.caller.task)]
+            for records in self._recent.values()
         ]
         tasks = sorted(
             (task for task in node.scheduler.trees.tasks.open() if wanted in task.name.lower()),
@@ -129,7 +129,7 @@ class Board:
         return {
             "totals": {name: node.metrics.total(name) for name in _TOTALS},
             "tasks": [described(task) for task in tasks[:rows_max]],
-            "calls": [_call(record) for record in recent[-rows_max:]],
+            "calls": [_call(record) for records in recent for record in records[-rows_max // len(recent) :]],
         }
 
 

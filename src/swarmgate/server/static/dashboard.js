@@ -4,7 +4,6 @@
 const PRIORITIES = ["critical", "standard", "trivial"];
 const ADVICE = ["yield", "step-down", "buffer", "prune"];
 const TONES = { normal: "good", ok: "good", up: "good", yield: "warn", "step-down": "warn", draining: "warn", "context-full": "warn", left: "muted" };
-const HISTORY_SECONDS = 120;
 
 const $ = (id) => document.getElementById(id);
 const whole = (n) => Math.round(n).toLocaleString("en-US");
@@ -35,10 +34,10 @@ function newChart(holder, thresholds) {
   const rule = { show: true, stroke: () => colour("line"), width: 1 };
   const chart = new uPlot({
     width: holder.clientWidth, height: 140, legend: { show: false }, cursor: { show: false }, padding: [6, 14, 0, 0],
-    scales: { x: { time: false, range: [-HISTORY_SECONDS, 0] }, y: { range: [0, 1] } },
+    scales: { x: { time: false, range: (chart) => [-Math.max(30, Math.ceil((chart.data[0].length - 1) / 30) * 30), 0] }, y: { range: [0, 1] } },
     series: [{}, { stroke: () => colour("accent"), fill: () => `${colour("accent")}26`, width: 2, points: { show: false } }],
     axes: [
-      { ...axis, size: 22, grid: { show: false }, splits: [-90, -60, -30, 0], values: (_, ticks) => ticks.map((s) => (s ? `${s} s` : "now")) },
+      { ...axis, size: 22, grid: { show: false }, incrs: [10, 30, 60], values: (_, ticks) => ticks.map((s) => (s ? `${s} s` : "now")) },
       { ...axis, size: 66, grid: rule, splits: thresholds, values: () => ADVICE },
     ],
   }, [[], []], holder);

@@ -43,9 +43,9 @@ async def storm(address, guard):
         await closed_loop(SETTLE_SECONDS + SECONDS, WORKERS, search)
     for connection in connections:
         await connection.close()
-    done = sum(0 <= at - began_at - SETTLE_SECONDS < SECONDS for at in done_at)
+    done = sum(0 <= at - began_at - SETTLE_SECONDS < SECONDS for at in done_at) + len(other.result())
     return {
-        "Searches a second": f"{done / SECONDS:.1f}",
+        "Searches a second, by all": f"{done / SECONDS:.1f}",
         "The other user's p99": f"{quantile(other.result(), 99) * 1000:,.0f} ms",
     }
 

@@ -102,3 +102,8 @@ async def test_one_key_cannot_read_cancel_or_join_anothers_work(start, provider,
 def test_a_command_makes_a_new_key():
     first, second = (swarmgate("key", "ci").stdout.strip() for _ in range(2))
     assert (first != second, len(first) > 40) == (True, True)
+
+
+async def test_a_task_id_cannot_be_slipped_past_the_check_in_another_spelling(start):
+    body = {"method": "SendMessage", "params": {"message": {"parts": [], "task_id": "theirs"}}}
+    assert "camelCase" in (await (await start()).post("/mesh", body, capability="echo")).message

@@ -1,5 +1,6 @@
 """Model calls through the official SDKs."""
 
+import gc
 import gzip
 import json
 
@@ -7,6 +8,7 @@ import openai
 import pytest
 from aiohttp import web
 
+from swarmgate.dialects.wire import ModelRequest
 from tests.support.outside import public_data
 from tests.support.provider import TEXT, Says, answer, error
 from tests.support.running import HI, ours
@@ -258,3 +260,23 @@ async def test_recorded_real_exchanges_pass_unchanged_and_their_usage_is_read(st
             read = None if record.usage.estimated else (record.usage.input, record.usage.output, record.usage.cached)
             assert (record.outcome, read) == ("ok", reported_usage(exchange)), number
     assert len(exchanges) == 320
+
+
+async def test_tokens_that_a_providers_own_tools_fetched_do_not_spoil_later_estimates(start, provider):
+    provider.script.append(answer(Says(input=40_000)))
+    gateway = await start({"limits": {"tpm": 100_000}})
+    await gateway.chat()
+    assert (await gateway.chat({"user": "x" * 40_000}, max_wait=0)).status == 200
+
+
+async def test_a_finished_call_lets_go_of_its_prompt_without_a_collection(start):
+    gateway = await start()
+    gc.collect()
+    gc.disable()
+    try:
+        await gateway.chat()
+        await gateway.chat({"stream": True})
+        await gateway.status()
+        assert not [each for each in gc.get_objects() if type(each) is ModelRequest]
+    finally:
+        gc.enable()

@@ -175,3 +175,27 @@ async def test_a_pinned_or_signed_call_never_falls_back(falling_back, provider):
         "reason"
     ] == "unavailable"
     assert len(provider.seen) == 1
+
+
+async def test_a_step_is_not_taken_to_a_model_whose_limit_the_call_can_never_fit(stepping):
+    gateway = await stepping({"model": "small"}, small={"limits": {"tpm": 1000}})
+    await gateway.press()
+    assert (await gateway.chat({"model": "big", "max_tokens": 5000}, agent="a"))["served-by"] == "openai/big"
+
+
+async def test_calls_fall_back_during_a_pause_that_would_outlast_them(falling_back, provider):
+    provider.script.append(error(429, {"retry-after": "1800"}))
+    assert [(await falling_back.chat())["served-by"] for _ in range(2)] == ["backup/spare"] * 2
+
+
+async def test_a_streamed_response_can_be_continued_before_its_stream_has_closed(stepping, provider):
+    gateway = await stepping({"model": "small"})
+    await gateway.press()
+    provider.script.append(answer(hold=asyncio.Event().wait, hold_after=2))
+    stream = await gateway.openai().responses.create(
+        model="big", input="hi", stream=True, extra_headers=ours(agent="a")
+    )
+    await gateway.openai().responses.create(
+        model="big", input="more", previous_response_id=(await anext(stream)).response.id
+    )
+    assert provider.seen[1].json["model"] == "small"

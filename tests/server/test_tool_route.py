@@ -163,3 +163,8 @@ async def test_only_real_mcp_work_queues_and_refusals_come_in_its_own_form(mcp_t
         await until(lambda: not mcp_tool.waiting)
         mcp_tool.go_on.set()
         assert (await slow).content[0].text == "slow"
+
+
+async def test_a_location_is_handed_on_without_the_configs_query(tool, provider):
+    provider.usually = error(307, {"location": f"{provider.url}/base/items/?tenant=1&page=2"})
+    assert (await (await tool()).get("/tools/db/items")).headers["location"] == "/tools/db/items/?page=2"

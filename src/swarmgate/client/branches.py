@@ -135,7 +135,7 @@ async def fan_out(
     fan, running = _Fan[T](required, speculative, watch, width_max), dict[asyncio.Task[T], _Branch]()
     try:
         while fan.pending or running:
-            if fan.pending:
+            if fan.pending or (watch and any(branch.speculative for branch in running.values())):
                 await awaited(fan.hear(await link().run(fan.ask_pressure())))
             running |= {asyncio.create_task(run(branch)): branch for branch in fan.due(len(running))}
             for future in [future for future, branch in running.items() if branch.speculative and fan.prunes]:

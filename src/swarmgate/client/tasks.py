@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
@@ -18,7 +18,7 @@ PriorityName = Literal["critical", "standard", "trivial"]
 READING_TTL_SECONDS = 5.0
 CALM = TaskPressure(0.0, Advice.NORMAL, 0)
 
-_current: ContextVar["Task | None"] = ContextVar("swarmgate_task", default=None)
+_entered: ContextVar[tuple["Task", ...]] = ContextVar("swarmgate_tasks", default=())
 
 
 def wire_name(name: str) -> str:
@@ -48,7 +48,6 @@ class Task:
         self._caller, self._deadline_at, self._parent, self._hooks = caller, deadline_at, parent, hooks
         self._readings: dict[str, tuple[float, TaskPressure]] = {}
         self._pruned = False
-        self._tokens: list[Token[Task | None]] = []
 
     @property
     def name(self) -> str:
@@ -70,11 +69,11 @@ class Task:
         link().run_sync(link().gates.cancel(self.name))
 
     def __enter__(self) -> Self:
-        self._tokens.append(_current.set(self))
+        _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _current.reset(self._tokens.pop())
+        _entered.set(_entered.get()[:-1])
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -102,7 +101,7 @@ def task(
     the task has waited at a gate for `park_after_seconds`, and `on_resume` gets what it returned before
     that call goes on. In async code the hooks may be coroutine functions.
     """
-    parent = _current.get()
+    parent = current_task()
     above = parent._caller if parent else Caller()
     priorities = [each for each in (above.priority, Priority.parse(priority) if priority else None) if each is not None]
     deadlines = [
@@ -127,7 +126,7 @@ def now() -> float:
 
 
 def current_task() -> Task | None:
-    return _current.get()
+    return entered[-1] if (entered := _entered.get()) else None
 
 
 def lineage(task: Task | None) -> Iterator[Task]:

@@ -31,12 +31,13 @@ class _Run:
     id: str
     context_id: str
     work: "asyncio.Task[str]"
+    told_to_stop: bool = False
 
     def snapshot(self) -> Json:
         work, described = self.work, {"id": self.id, "contextId": self.context_id}
         if not work.done() or work.cancelled():
             return described | {
-                "status": {"state": "TASK_STATE_CANCELED" if work.cancelling() else "TASK_STATE_WORKING"}
+                "status": {"state": "TASK_STATE_CANCELED" if work.done() or self.told_to_stop else "TASK_STATE_WORKING"}
             }
         if error := work.exception():
             said = a2a.new_message(f"{type(error).__name__}: {error}", "ROLE_AGENT")
@@ -100,7 +101,7 @@ class WorkerServer:
         if method in (a2a.STREAM, a2a.SUBSCRIBE):
             return await _stream(request, request_id, run)
         if method == a2a.CANCEL:
-            run.work.cancel()
+            run.told_to_stop = run.work.cancel()
         elif method == a2a.SEND and not obj(params.get("configuration")).get("returnImmediately"):
             try:
                 await asyncio.wait([run.work])

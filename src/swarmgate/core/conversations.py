@@ -15,6 +15,8 @@ from swarmgate.core.priority import Priority
 CACHE_TTL_SECONDS = 300.0
 _TURNS_TRACKED = 16
 _CALLS_AHEAD_MAX = 3
+_TEMPLATE_TOKENS = 100  # that a provider may add around any prompt
+_TOKENS_PER_BYTE_MAX = 0.6
 
 
 class Addition(Struct, gc=False):
@@ -91,7 +93,7 @@ class Estimator:
         media_bytes = addition.media_bytes + (last.media_bytes if last and continues_here else 0)
         text_bytes = max(0, prompt.size_bytes - media_bytes)
         fresh_bytes = text_bytes - (last.text_bytes if last and continues_here else 0)
-        tokens = addition.media_tokens + round(fresh_bytes * self._tokens / self._bytes)
+        tokens = addition.media_tokens + round(fresh_bytes * min(_TOKENS_PER_BYTE_MAX, self._tokens / self._bytes))
         cached = 0
         if last:
             tokens += last.usage.input + (0 if continues_here else last.usage.output)
@@ -111,8 +113,9 @@ class Estimator:
         self._output = usage.output if self._output is None else self._output + (usage.output - self._output) * 0.1
         if turn_number == 2:
             self._caches = usage.cached > 0
-        # Media, and history that the server holds, would be blamed on the text.
-        if not forecast.media_bytes and not (forecast.signed and forecast.fresh_text_bytes == forecast.text_bytes):
+        # Media, history that the server holds and what its own tools fetch would be blamed on the text.
+        held_elsewhere = forecast.signed and forecast.fresh_text_bytes == forecast.text_bytes
+        if not (forecast.media_bytes or held_elsewhere) and usage.input <= forecast.text_bytes + _TEMPLATE_TOKENS:
             self._tokens = self._tokens * 0.9 + usage.input
             self._bytes = self._bytes * 0.9 + max(1, forecast.text_bytes)
 

@@ -31,13 +31,21 @@ def lower(asked: Knobs, needs: Needs, step: Step, model: Abilities, *, signed: b
 
 
 def move(
-    asked: Knobs, needs: Needs, step: Step, source: Abilities, target: Abilities, input_tokens: int, cap_floor: int = 0
+    asked: Knobs,
+    needs: Needs,
+    step: Step,
+    source: Abilities,
+    target: Abilities,
+    input_tokens: int,
+    cap_floor: int = 0,
+    *,
+    signed: bool = False,
 ) -> Knobs:
     """The step on another model, whose name is already in `asked`. Raises DoesNotFit."""
     knobs = _translate(asked, source, target)
     if target.max_output and knobs.max_tokens:
-        knobs = _lower_cap(knobs, target.max_output, target, signed=False)
-    knobs = lower(knobs, Needs(), step, target, signed=False, cap_floor=cap_floor)
+        knobs = _lower_cap(knobs, target.max_output, target, signed=signed)
+    knobs = lower(knobs, Needs(), step, target, signed=signed, cap_floor=cap_floor)
     if knobs.temperature is not None and not _allowed(target.sampling, knobs, target):
         knobs = replace(knobs, temperature=None)
     room_needed = input_tokens * _CONTEXT_MARGIN + (knobs.max_tokens or 0)

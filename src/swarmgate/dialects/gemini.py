@@ -140,6 +140,14 @@ class GeminiEmbeddings(Gemini):
         knobs = Knobs(model_name(None, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), contents), generates=False)
 
+    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+        """The body may name the model too, once for each text, and must agree with the URL."""
+        if "requests" in members:
+            members["requests"] = msgspec.json.decode(members["requests"], type=list[dict[str, Raw]])
+        for request in (members, *members.get("requests", ())):
+            if "model" in request:
+                request["model"] = f"models/{sent.model}"
+
 
 def _spelling(members: dict[str, Any], snake: str, camel: str) -> str:
     return snake if snake in members else camel

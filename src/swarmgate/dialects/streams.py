@@ -6,7 +6,7 @@ events pass unread, and only the two ends are decoded, once, when it is over.
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -93,6 +93,7 @@ def usage_of(outcome: Outcome, input_estimate: Usage) -> Usage:
 class StreamReader:
     def __init__(self, wire: Format, *, hides_usage: bool, collects_seals: bool) -> None:
         self.seals: dict[int, None] = {}
+        self.on_seal: Callable[[int], None] = lambda seal: None
         self._wire = wire
         self._hides_usage = hides_usage
         self._collects_seals = collects_seals
@@ -135,10 +136,11 @@ class StreamReader:
 
     def _collect_seals(self, block: bytes) -> None:
         for seal in seals_in(self._wire, block):
-            self.seals.pop(seal, None)
-            self.seals[seal] = None
+            if seal not in self.seals:
+                self.seals[seal] = None
+                self.on_seal(seal)
             if len(self.seals) > SEALS_MAX:
-                del self.seals[next(iter(self.seals))]
+                del self.seals[list(self.seals)[2]]  # the first are the reply's own id
 
 
 def _last_events(tail: bytes, count: int) -> list[bytes]:

@@ -70,6 +70,14 @@ class ModelCall(Call):
 
     async def run(self, upstream: Upstream[T]) -> T:
         """Raises Refusal."""
+        try:
+            return await self._run(upstream)
+        finally:
+            # These point back at the call, and a cycle would keep its whole prompt until the next collection.
+            self._fallbacks = None
+            vars(self).pop("planner", None)
+
+    async def _run(self, upstream: Upstream[T]) -> T:
         with self:
             await self._prepare()
             while True:
@@ -122,6 +130,8 @@ class ModelCall(Call):
     async def _wait_on_plan(self) -> Ticket | None:
         """None if the plan has changed meanwhile."""
         plan, planner = self.plan, self.planner
+        if self._outwaited_by_pause() and self._fall_back():
+            return None
         claims = self.claims(plan.target.name, plan.target.price, plan.expected.input, plan.cap)
         ahead = self._asked.outlook.calls_ahead(self._number) if self._request.generates else 0.0
         ticket = Ticket(self.record.priority, plan.cost, self.flow, len(self._request.body), ahead, turn=self._turn)
@@ -134,6 +144,9 @@ class ModelCall(Call):
         if claims:
             await self.reserve_budgets(claims)
         return ticket
+
+    def _outwaited_by_pause(self) -> bool:
+        return self.plan.target.gate.core.paused_until - self.now() > max(0.0, self.wait_seconds_left)
 
     def _replan(self, ticket: Ticket, *, may_step: bool) -> bool:
         plan, planner = self.plan, self.planner
@@ -179,6 +192,7 @@ class ModelCall(Call):
         try:
             # The caller may send its next call on the last event, before we have seen the stream end.
             self._remember(self.plan.expected, [])
+            reply.tell_seals(lambda seal: self._remember(self.plan.expected, [seal]))
             if self.plan.target.gate.core.has_news:
                 self.plan.target.gate.refresh()
             self.read_pressure()

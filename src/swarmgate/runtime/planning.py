@@ -12,6 +12,7 @@ from swarmgate.core.conversations import CACHE_TTL_SECONDS, Forecast, Turn
 from swarmgate.core.cost import Cost, Usage
 from swarmgate.core.knobs import THINKING_SHARE, Knobs
 from swarmgate.core.priority import Priority
+from swarmgate.core.refusal import Refusal
 from swarmgate.core.steps import Load, Step, reached, worth_moving
 from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.call import Call
@@ -88,8 +89,20 @@ class Planner:
         names = [*plan.target.fallbacks, self.asked.name, *self.asked.fallbacks]
         for name in dict.fromkeys(name for name in names if name != plan.target.name):
             target = self._target(*name.split("/", 1))
-            if knobs := self._knobs_on(target, self._step(plan.step)):
-                yield self._plan(target, knobs, plan.step, plan.cause)
+            if other := self._elsewhere(target, plan.step, plan.cause):
+                yield other
+
+    def _elsewhere(self, target: Target, number: int, cause: str) -> Plan | None:
+        """None if that model, its limits or a budget would refuse the call for good."""
+        unpriced = target.price is None and any(pot.measure == "usd" for pot in self.call.pots)
+        if unpriced or not (knobs := self._knobs_on(target, self._step(number))):
+            return None
+        plan = self._plan(target, knobs, number, cause)
+        try:
+            target.gate.core.check_fits(plan.cost)
+        except Refusal:
+            return None
+        return plan
 
     def _keeps_step(self) -> bool:
         """Once its cache has gone cold a conversation has nothing to lose, and chooses afresh."""
@@ -110,8 +123,11 @@ class Planner:
     def _at_step(self, number: int, cause: str) -> Plan:
         step = self._step(number)
         target = self._destination(step)
-        if target is not self.asked and (knobs := self._knobs_on(target, step)):
+        if target is not self.asked and self.forecast.signed:
+            knobs = self._knobs_on(target, step) or replace(self.request.knobs, model=target.model)
             return self._plan(target, knobs, number, cause)
+        if target is not self.asked and (plan := self._elsewhere(target, number, cause)):
+            return plan
         return self._plan(self.asked, self._knobs_on(self.asked, step) or self.request.knobs, number, cause)
 
     def _destination(self, step: Step) -> Target:
@@ -140,7 +156,14 @@ class Planner:
         try:
             source, input_tokens = self.asked.abilities, self.forecast.input_tokens
             return lowering.move(
-                replace(knobs, model=target.model), needs, step, source, target.abilities, input_tokens, self.cap_floor
+                replace(knobs, model=target.model),
+                needs,
+                step,
+                source,
+                target.abilities,
+                input_tokens,
+                self.cap_floor,
+                signed=self.forecast.signed,
             )
         except lowering.DoesNotFit:
             return None

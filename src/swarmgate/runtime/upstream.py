@@ -1,6 +1,7 @@
 """What the runtime is handed to reach a model: HTTP in the gateway, a lease's holder, or a simulation."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
 from swarmgate.core.health import Verdict
@@ -21,6 +22,9 @@ class Reply(ABC, Generic[T]):
     retry_after_seconds: float | None = None
     streams: bool = False  # it goes on while it is delivered; otherwise it is already whole
     last_word: bool = False  # the gateway has done the retrying, and the caller's SDK should not
+
+    def tell_seals(self, listener: Callable[[int], None]) -> None:
+        """A stream that has seals calls the listener with each, before the caller can have seen it."""
 
     @abstractmethod
     async def deliver(self, record: Record) -> T: ...

@@ -28,7 +28,7 @@ CARD_SECONDS = 5.0
 SILENCE_SECONDS = 3600.0
 REPLY_BYTES_MAX = 32_000_000
 UNREACHED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_DID_NOT_RUN = (a2a.NO_SUCH_METHOD, a2a.WRONG_VERSION)
+_DID_NOT_RUN = (a2a.NO_SUCH_METHOD, a2a.WRONG_VERSION, a2a.UNSUPPORTED)
 
 
 class _CheckedResolver(ThreadedResolver):
@@ -131,28 +131,23 @@ class AgentLinks:
         self, agent: Agent, version: a2a.Version, method: str, params: Json, headers: CIMultiDict[str]
     ) -> AsyncGenerator[Json]:
         """JSON-RPC replies in the caller's `version`. Raises one of NETWORK_ERRORS; those in UNREACHED sent nothing."""
-        tried_other_version = False
+        profile, guesses = agent.listing.profile, _other_guesses(agent.listing.profile, method)
         while True:
-            profile = agent.listing.profile
+            listing = replace(agent.listing, profile=profile)
             sent_method = a2a.SEND if method == a2a.STREAM and not profile.streams else method
-            async with aclosing(self._call(agent.listing, version, sent_method, params, headers)) as replies:
+            async with aclosing(self._call(listing, version, sent_method, params, headers)) as replies:
                 first = await anext(replies, None) or _bad_reply(agent, "nothing")
-                code = obj(first.get("error")).get("code")
-                # An agent that registered without a card has not said what it speaks. These errors mean that
-                # nothing ran.
-                if code in _DID_NOT_RUN and not tried_other_version:
-                    profile, tried_other_version = (
-                        replace(profile, version="0.3" if profile.version == "1.0" else "1.0"),
-                        True,
-                    )
-                elif code == a2a.UNSUPPORTED and sent_method == a2a.STREAM and not profile.card_url:
-                    profile = replace(profile, streams=False)
-                else:
-                    yield first
-                    async for reply in replies:
-                        yield reply
-                    return
-            agent.listing = replace(agent.listing, profile=profile)
+                ran = obj(first.get("error")).get("code") not in _DID_NOT_RUN
+                if not ran and guesses:
+                    profile = guesses.pop(0)
+                    continue
+                if ran and not profile.card_url:
+                    learned = replace(agent.listing.profile, version=profile.version, streams=profile.streams)
+                    agent.listing = replace(agent.listing, profile=learned)
+                yield first
+                async for reply in replies:
+                    yield reply
+                return
 
     async def _call(
         self, listing: Listing, version: a2a.Version, method: str, params: Json, passed: CIMultiDict[str]
@@ -212,6 +207,14 @@ class AgentLinks:
             except OSError as error:
                 raise aiohttp.ConnectionTimeoutError(error.strerror) from error
         return await self._registered.send(method, str(target), headers, body, SILENCE_SECONDS)
+
+
+def _other_guesses(profile: Profile, method: str) -> list[Profile]:
+    """An agent that registered without a card has not said which version it speaks, or whether it streams."""
+    if profile.card_url:
+        return []
+    other = replace(profile, version="0.3" if profile.version == "1.0" else "1.0")
+    return [other, *(replace(each, streams=False) for each in (profile, other) if method == a2a.STREAM)]
 
 
 async def _payloads(response: Response) -> AsyncGenerator[bytes]:

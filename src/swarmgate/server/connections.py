@@ -94,7 +94,7 @@ class Connections:
         """`url` is already encoded, and `headers` becomes ours. Raises one of NETWORK_ERRORS.
 
         llama.cpp closes a connection just after a stream, without saying that it will, and the next call is
-        written to it in that instant. With `may_repeat`, such a call goes again on another connection.
+        written to it in that instant. With `may_repeat`, such a call goes once more, on another connection.
         """
         path_at = url.find("/", 8)
         origin = self._origin(url if path_at < 0 else url[:path_at])
@@ -119,6 +119,7 @@ class Connections:
                 was_closing = was_used and isinstance(error, _HUNG_UP) and self._loop.time() - sent_at < _STALE_SECONDS
                 if not (may_repeat and was_closing):
                     raise
+                may_repeat = False
 
     async def _exchange(
         self, connection: Connection, line: str, headers: CIMultiDict[str], body: bytes, silence_seconds: float | None

@@ -119,7 +119,11 @@ class Board:
     def _digest(self, wanted: str, rows_max: int) -> Json:
         node = self._node
         recent = [
-            [each for each in records if not wanted or _matches(wanted, each.caller.agent, each.asked, each.caller.task)]
+            [
+                each
+                for each in records
+                if not wanted or _matches(wanted, each.caller.agent, each.asked, each.caller.task)
+            ]
             for records in self._recent.values()
         ]
         tasks = sorted(

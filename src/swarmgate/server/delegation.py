@@ -29,6 +29,7 @@ from swarmgate.telemetry.tracing import Tracing
 
 OWNER_TTL_SECONDS = 86_400.0
 HOLD_SECONDS_MAX = 6 * 3600.0
+REFERENCES_MAX = 20
 _POLL_SECONDS = (0.05, 1.0)
 _POLL_FAILURES_MAX = 3
 _PASSED_ON = ("a2a-extensions", "x-a2a-extensions", "traceparent", "tracestate", "baggage")
@@ -68,7 +69,8 @@ class Delegations:
         """The agent's replies. Raises Refusal, BadCall or RpcError."""
         errand.headers = CIMultiDict({name: errand.headers[name] for name in _PASSED_ON if name in errand.headers})
         owner, task_id = await self._owner_for(errand)
-        if owner and (errand.method not in (a2a.SEND, a2a.STREAM) or task_id in self._holding):
+        is_about = errand.method not in (a2a.SEND, a2a.STREAM)
+        if owner and task_id and (is_about or await self._ask(owner, a2a.GET, task_id) in a2a.ACTIVE_STATES):
             source = self._about(owner, errand)
         else:
             source = self._listen(errand, owner)
@@ -81,7 +83,9 @@ class Delegations:
         sends = errand.method in (a2a.SEND, a2a.STREAM)
         task_id = str((message.get("taskId") if sends else errand.params.get("id")) or "")
         references = message.get("referenceTaskIds")
-        for other in references[:20] if isinstance(references, list) else ():
+        if not isinstance(references := references or [], list) or len(references) > REFERENCES_MAX:
+            raise BadCall(f"referenceTaskIds is a list of at most {REFERENCES_MAX} tasks.")
+        for other in references:
             await self._owner(key, "task", str(other))
         if task_id or not sends:
             if (owner := await self._owner(key, "task", task_id)) is None:
@@ -106,7 +110,7 @@ class Delegations:
             raise a2a.RpcError(a2a.TASK_NOT_FOUND, f"There is no such {kind}.")
         return self._mesh.registry.agent_of(listing)
 
-    def _note(self, agent: Agent, errand: Errand, reply: Json) -> None:
+    async def _note(self, agent: Agent, errand: Errand, reply: Json) -> None:
         if "result" not in reply:
             return
         before, progress = errand.progress, a2a.progress_of(reply["result"])
@@ -123,7 +127,9 @@ class Delegations:
                 replace(agent.listing.profile, description="", skills=[]),
             )
             for kind, name in (("task", progress.task_id), ("context", progress.context_id)):
-                if name:
+                # Agents choose their own ids. One that repeats another's must not take that task from its key.
+                (known,) = await self._store.get([_note_name(kind, name)]) if name else (None,)
+                if name and (known is None or msgspec.json.decode(known)[0] == errand.caller.key):
                     self._store.put(
                         _note_name(kind, name), msgspec.json.encode((errand.caller.key, listing)), OWNER_TTL_SECONDS
                     )
@@ -135,7 +141,7 @@ class Delegations:
                 self._links.call(agent, errand.version, errand.method, errand.params, errand.headers)
             ) as replies:
                 async for reply in replies:
-                    self._note(agent, errand, reply)
+                    await self._note(agent, errand, reply)
                     yield reply
         except NETWORK_ERRORS:
             raise a2a.RpcError(a2a.BAD_AGENT_REPLY, f"{agent.name}, which has this task, does not answer.") from None
@@ -171,6 +177,8 @@ class Delegations:
                 await call.prepare(owner)
                 while not await self._try(errand, call, agent := await call.choose()):
                     call.unreached()
+                    if not errand.listening:
+                        return
         except (Refusal, BadCall) as error:
             await _tell(errand, error)
             if agent and errand.progress and errand.progress.state in a2a.ACTIVE_STATES:
@@ -188,9 +196,11 @@ class Delegations:
                     self._links.call(agent, errand.version, errand.method, errand.params, _headers(errand, call))
                 ) as replies:
                     async for reply in replies:
-                        self._note(agent, errand, reply)
+                        await self._note(agent, errand, reply)
                         outcome = "error" if "error" in reply else outcome
                         await _tell(errand, reply)
+                        if _stops(reply):  # an agent may keep its stream open, and the slot must not wait for that
+                            break
             except UNREACHED:
                 return False
             except NETWORK_ERRORS:
@@ -236,6 +246,14 @@ class Delegations:
             ):
                 return a2a.progress_of(obj((await anext(replies)).get("result"))).state
         return None
+
+
+def _stops(reply: Json) -> bool:
+    result = obj(reply.get("result"))
+    return a2a.unwrapped(result)[0] == "statusUpdate" and a2a.progress_of(result).state not in (
+        None,
+        *a2a.ACTIVE_STATES,
+    )
 
 
 async def _tell(errand: Errand, reply: Json | Exception) -> None:

@@ -99,6 +99,9 @@ def _errand(inbound: Inbound, message: Json, size_bytes: int) -> Errand:
     method, spoken = a2a.METHODS[name]
     if method in (a2a.SEND, a2a.STREAM) and not isinstance(obj(params.get("message")).get("parts"), list):
         raise BadCall("params.message, with its parts, is missing.")
+    # Servers built on protobuf also read `task_id`, which would slip past the check of whose task it is.
+    if odd := [key for part in ("message", "configuration") for key in obj(params.get(part)) if "_" in key]:
+        raise BadCall(f"A2A spells its members in camelCase, not as {odd[0][:50]!r}.")
     caller, passed = inbound.split_headers()
     headers = inbound.request.headers
     keys = [key.strip() for key in headers.get("x-swarmgate-context", "").split(",") if key.strip()]

@@ -1,5 +1,7 @@
 """A model's reply on its way to the caller: whole, as events, or as one long JSON array."""
 
+from collections.abc import Callable
+
 from aiohttp import web
 from multidict import CIMultiDict
 
@@ -82,6 +84,9 @@ class EventReply(_StreamedReply):
         self._opening = b""
         self._outcome: Outcome | None = None
 
+    def tell_seals(self, listener: Callable[[int], None]) -> None:
+        self._reader.on_seal = listener
+
     async def read_opening(self) -> Json | None:
         """Read up to the first content, and return the error if one comes before it."""
         opening = Outcome()
@@ -115,6 +120,7 @@ class EventReply(_StreamedReply):
 
     def close(self) -> tuple[Outcome, list[int]]:
         self._response.close()
+        self._reader.on_seal = lambda seal: None  # it points back at the call
         return self._outcome or self._reader.outcome(), list(self._reader.seals)
 
 

@@ -102,7 +102,9 @@ class _Provider:
         url = f"{api.root(provider.base_url)}/{endpoint.path(target.model)}{query}"
         sent_at = time.monotonic()
         try:
-            headers = _with_credential(self.headers, api, provider, own=own)
+            # Gemini's OpenAI-compatible paths take their key as OpenAI does.
+            keyed_as = APIS["openai"] if provider.api == "gemini" and isinstance(endpoint.wire, Chat) else api
+            headers = _with_credential(self.headers, keyed_as, provider, own=own)
             response = await self.connections.send(
                 "POST", url, headers, self._body(plan, endpoint), provider.timeout_seconds, may_repeat=True
             )

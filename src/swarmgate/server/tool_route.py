@@ -171,7 +171,7 @@ class _Trip:
     async def _send(self, silence_seconds: float | None) -> Response:
         base, _, own_query = self.base_url.partition("?")
         _, slash, rest = self.inbound.raw_path.partition("/")
-        url = f"{base.rstrip('/')}/{rest}" if rest or (slash and self.tool.protocol == "http") else base
+        url = f"{base.rstrip('/')}/{rest}" if slash else base
         query = "&".join(filter(None, (own_query, self.inbound.query()[1:])))
         url += f"{'' if url.count('/') > 2 else '/'}?{query}" if query else ""
         return await self.connections.send(self.inbound.request.method, url, self.headers, self.body, silence_seconds)
@@ -179,7 +179,11 @@ class _Trip:
     def _reply_headers(self, response: Response) -> CIMultiDict[str]:
         """A location is handed on only if it lies under the tool's own URL, and then as a path of ours."""
         headers, location = their_headers(response), response.headers.get("location", "")
-        base = self.base_url.partition("?")[0].rstrip("/") + "/"
+        base, _, own_query = self.base_url.partition("?")
+        base, (location, _, query) = base.rstrip("/") + "/", location.partition("?")
+        secret = {pair.partition("=")[0] for pair in own_query.split("&")}  # the config's query may hold a key
+        if query := "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in secret):
+            location += f"?{query}"
         for prefix in (base, base[base.index("/", 8) :]):
             if location.startswith(prefix) and not location.startswith("//"):
                 headers["location"] = f"/tools/{self.name}/{location.removeprefix(prefix)}"

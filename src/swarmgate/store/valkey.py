@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,12 +16,13 @@ from swarmgate.core.exchange import Answer, Ask, Notice
 from swarmgate.store.base import Listener
 from swarmgate.store.bus import Bus
 from swarmgate.store.memory import MemoryStore
-from swarmgate.store.pipeline import FAILED, PREFIX, Pipeline, script
+from swarmgate.store.pipeline import FAILED, PREFIX, Command, Pipeline, script
 from swarmgate.store.shared_budgets import SharedBudgets
 from swarmgate.store.shares import Share
 
 BEAT_SECONDS = 1.0
 _RECONNECT_SECONDS = 0.25
+UNSENT_NOTES_MAX = 2_000  # the latest of an outage; more would hold up the first batch after it
 _NOBODY_WAITS = 99
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -43,6 +45,7 @@ class ValkeyStore:
         self._last: dict[str, tuple[Ask, Answer, float]] = {}
         self._outages_seen: dict[str, int] = {}
         self._shares: dict[str, Share] = {}
+        self._unsent_notes: deque[Command] = deque(maxlen=UNSENT_NOTES_MAX)
         self._chores: list[asyncio.Task[None]] = []
 
     @property
@@ -100,7 +103,10 @@ class ValkeyStore:
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._own_notes.put(key, value, ttl_seconds)
-        self._pipeline.send(("SET", f"{PREFIX}note:{key}", value, "PX", max(1, round(ttl_seconds * 1000))))
+        self._send_note(("SET", f"{PREFIX}note:{key}", value, "PX", max(1, round(ttl_seconds * 1000))))
+
+    def _send_note(self, command: Command) -> None:
+        self._pipeline.send(command, lambda reply: self._unsent_notes.append(command) if reply is FAILED else None)
 
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         self._bus.publish(topic, name, value, keep_seconds)
@@ -132,6 +138,8 @@ class ValkeyStore:
 
     async def _beat(self) -> None:
         if not self.healthy and await self._pipeline.connect():
+            for _ in range(len(self._unsent_notes)):
+                self._send_note(self._unsent_notes.popleft())
             await self._bus.catch_up()
         self._budgets.beat()
         await self._bus.beat()

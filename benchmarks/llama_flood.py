@@ -12,6 +12,7 @@ from tests.support.llama import llama_server
 from tests.support.processes import served
 
 SLOTS, FLOOD, TOKENS, RUNS = 4, 40, 32, 1
+LIMITS = {"concurrency": SLOTS}
 
 
 async def tell(client, model, priority, number):
@@ -53,14 +54,16 @@ def local(url, name, **model):
     return {"api": "compatible", "base_url": url, "models": {name: model}}
 
 
-def main():
-    slots = {"concurrency": SLOTS}
+def overtaking():
     with llama_server("135M", SLOTS, threads=1) as small:
         rows = {"Alone": figures(small, "smol-135M", size=0), "No gateway": figures(small, "smol-135M")}
-        for name, model in (("Swarmgate, concurrency: 4", {"limits": slots}), ("Swarmgate, nothing configured", {})):
+        for name, model in (("Swarmgate, concurrency: 4", {"limits": LIMITS}), ("Swarmgate, nothing configured", {})):
             with served({"providers": {"small": local(small, "smol-135M", **model)}}) as gateway:
                 rows[name] = figures(f"{gateway.url}/small/v1", "smol-135M")
         show("SmolLM2 135M", rows)
+
+
+def stepping_down():
     with llama_server("135M", SLOTS, threads=1) as small, llama_server("360M", SLOTS, threads=1) as big:
         rows = {}
         for name, steps in (
@@ -68,13 +71,14 @@ def main():
             ("Trivial steps to 135M", [{"when": {"pressure": 0.5}, "model": "small/smol-135M"}]),
         ):
             providers = {
-                "big": local(big, "smol-360M", limits=slots, steps={"trivial": steps}),
-                "small": local(small, "smol-135M", limits=slots),
+                "big": local(big, "smol-360M", limits=LIMITS, steps={"trivial": steps}),
+                "small": local(small, "smol-135M", limits=LIMITS),
             }
             with served({"providers": providers}) as gateway:
-                rows[name] = figures(f"{gateway.url}/big/v1", "smol-360M")
+                rows[name] = figures(f"{gateway.url}/big/v1", "smol-360M", size=12)
         show("SmolLM2 360M", rows)
 
 
 if __name__ == "__main__":
-    main()
+    overtaking()
+    stepping_down()

@@ -59,8 +59,8 @@ async def test_cancellation_and_errors_give_the_slot_back(gates):
 
 
 async def test_a_lease_is_renewed_while_its_holder_blocks(gates, monkeypatch):
-    monkeypatch.setattr(guards, "TTL_SECONDS", 0.6)
-    await asyncio.to_thread(swarmgate.guard("db")(time.sleep), 1.5)
+    monkeypatch.setattr(guards, "TTL_SECONDS", 1.5)
+    await asyncio.to_thread(swarmgate.guard("db")(time.sleep), 2.5)
     assert gates.records[0].outcome == "ok"
 
 

@@ -19,6 +19,7 @@ def read(tmp_path, content):
     "variant",
     [
         CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("4808", "4.808E+03"),
         CLEAN.replace("\n", "\r\n") + ",,\r\n",
         "Calls of last week\n\n" + CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";").replace("03.5", "03,5").replace("4808", "4.808"),

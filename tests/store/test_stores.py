@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import subprocess
+import time
 
 import pytest
 import redis
@@ -121,3 +122,15 @@ async def test_budgets_notes_and_messages_are_shared(two):
     await asyncio.sleep(0.02)
     await b.reserve("3", [Claim(large, 4.75, 4.75), Claim(small, 0.75, 0.75)])
     assert (heard, await b.get(["none", "note"])) == ([("a:name", b"\xfe", 60)], [None, b"\xff"])
+
+
+async def test_a_stall_of_our_own_loop_is_not_taken_for_the_stores_silence(stack):
+    store = ValkeyStore(stack.enter_context(valkey()).url)
+    await store.start()
+    stack.push_async_callback(store.stop)
+    asking = asyncio.ensure_future(store.get(["note"]))
+    for _ in range(3):
+        await asyncio.sleep(0)
+    time.sleep(0.7)
+    await asking
+    assert store.healthy

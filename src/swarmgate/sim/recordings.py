@@ -118,6 +118,8 @@ def _call(cells: dict[str, str], model: str | None, line: int) -> Recorded:
 
 def _tokens(text: str) -> int:
     """Tokens are whole, so a mark before three digits can only group thousands."""
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?[0-8]", text):
+        return round(float(text))
     if not (match := re.fullmatch(r"([1-9]\d{0,2}(?:[,.\s']\d{3}){1,2}|\d{1,9})(?:[.,]00?)?", text)):
         raise ValueError(f"{text[:40]!r} is not a number of tokens")
     return int(re.sub(r"\D", "", match[1]))

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -119,9 +120,21 @@ class Pipeline:
             for command, _ in batch:
                 pipeline.execute_command(*command)
             try:
-                async with asyncio.timeout(SILENCE_SECONDS):
+                async with _unless_silent():
                     replies: list[Any] = await pipeline.execute()
                     return replies
             except STORE_ERRORS as error:
                 self.failed(error)
         return [FAILED] * len(batch)
+
+
+@asynccontextmanager
+async def _unless_silent() -> AsyncIterator[None]:
+    """The last part of the wait is timed afresh, so that a stall of our own loop is not blamed on the store."""
+    loop = asyncio.get_running_loop()
+    async with asyncio.timeout(None) as limit:
+        timer = loop.call_later(SILENCE_SECONDS / 2, lambda: limit.reschedule(loop.time() + SILENCE_SECONDS / 2))
+        try:
+            yield
+        finally:
+            timer.cancel()

@@ -62,7 +62,7 @@ def test_coding_agents():
     assert gated["dollars"] == pytest.approx(backoff["dollars"], rel=0.03)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 306])  # in 306, a lender on another node ends before its borrower
 def test_seeded_faults_break_no_invariant(seed):
     faults.run(seed)
 

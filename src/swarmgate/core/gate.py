@@ -141,7 +141,8 @@ class Gate:
         limits = self.learner.limits
         wants = self._wants(limits, now) if self.waiting else []
         behind = self.lanes.first() if notice and self.waiting > len(wants) else None
-        settled = [getattr(self._refund if limit.refill_per_second else self.holding, limit.unit) for limit in limits]
+        claimed = self._claimed()
+        settled = [getattr(self._refund if limit.refill_per_second else claimed, limit.unit) for limit in limits]
         ask = Ask(limits, settled, self._ceilings, self._pause_seconds, wants, behind and behind[1], notice)
         self._refund, self._ceilings, self._pause_seconds, self.has_news = NOTHING, {}, 0.0, False
         return ask
@@ -189,7 +190,7 @@ class Gate:
                 level = min(level, limit.size, self._ceilings.get(limit.name, level))
             else:
                 taken = sum([want.takes[index] for want in ask.wants[: answer.granted]])
-                level += ask.settled[index] + taken - getattr(self.holding, limit.unit)
+                level += ask.settled[index] + taken - getattr(self._claimed(), limit.unit)
             found.append((limit, level))
         if ask.limits is limits:
             return found
@@ -201,6 +202,10 @@ class Gate:
 
     def demand_above(self, priority: int, now: float) -> Cost:
         return self.peers.plus_demand_above(self.demand.above(priority, now, self.policy.burst_seconds), priority)
+
+    def _claimed(self) -> Cost:
+        """A loan from another node counts as held, since its lender may end, and free the slot, before we hear of it."""
+        return self.holding.plus(Cost(slots=self.lending.loans_from_elsewhere)) if self.peers.notices else self.holding
 
     def _wants(self, limits: tuple[Limit, ...], now: float) -> list[Want]:
         if self._probe_until and now >= self._probe_until:

@@ -80,6 +80,10 @@ class Lending:
     def loans(self) -> int:
         return len(self._lender_of)
 
+    @property
+    def loans_from_elsewhere(self) -> int:
+        return sum([stand_in in self._borrower_of for stand_in in self._stand_ins.values()])
+
     def _add(self, table: dict[str, dict[Ticket, None]], task: str, ticket: Ticket) -> None:
         table.setdefault(task, {})[ticket] = None
         if task in self._idle and task in self._waiting:

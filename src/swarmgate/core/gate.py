@@ -204,7 +204,7 @@ class Gate:
         return self.peers.plus_demand_above(self.demand.above(priority, now, self.policy.burst_seconds), priority)
 
     def _claimed(self) -> Cost:
-        """A loan from another node counts as held, since its lender may end, and free the slot, before we hear of it."""
+        """A loan from another node counts as held: its lender may end, and free the slot, before we hear of it."""
         return self.holding.plus(Cost(slots=self.lending.loans_from_elsewhere)) if self.peers.notices else self.holding
 
     def _wants(self, limits: tuple[Limit, ...], now: float) -> list[Want]:

@@ -30,8 +30,5 @@ class Expiring(Generic[K, V]):
         while len(entries) > self._entries_max or next(iter(entries.values()))[0] <= now:
             entries.popitem(last=False)
 
-    def discard(self, key: K) -> None:
-        self._entries.pop(key, None)
-
     def items(self, now: float) -> Iterator[tuple[K, V]]:
         return ((key, value) for key, (expires_at, value) in self._entries.items() if expires_at > now)

@@ -29,6 +29,11 @@ class Refusal(Exception):
         self.reason = reason
         self.retry_after_seconds = retry_after_seconds
 
+    @property
+    def details(self) -> dict[str, object]:
+        """For protocols whose errors carry data."""
+        return {"reason": self.reason.value, "retry_after_seconds": self.retry_after_seconds}
+
 
 class BadCall(Exception):
     """The caller's own mistake, with the HTTP status that fits it."""

@@ -43,12 +43,8 @@ def parse(body: bytes) -> Message | list[Message]:
     return parsed
 
 
-def refusal_data(refusal: Refusal) -> Json:
-    return {"reason": refusal.reason.value, "retry_after_seconds": refusal.retry_after_seconds}
-
-
 def refusal_reply(message: Message, refusal: Refusal) -> Json:
-    return failure(message, f"Swarmgate: {refusal}", refusal_data(refusal))
+    return failure(message, f"Swarmgate: {refusal}", refusal.details)
 
 
 def failure(message: Message, text: str, data: Json) -> Json:

@@ -15,7 +15,7 @@ import msgspec
 from swarmgate.core.conversations import Addition
 from swarmgate.core.cost import Usage
 from swarmgate.core.health import Verdict
-from swarmgate.core.knobs import Knobs
+from swarmgate.core.knobs import THINKING_OFF, Knobs
 from swarmgate.core.leases import Grant, LeaseAsk, Settlement
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller, Record
@@ -52,7 +52,7 @@ class Lease(Reply[None]):
 
     async def send(self, plan: Plan, *, until_content: bool, collect_seals: bool) -> "Lease":
         knobs, self._expected = plan.knobs, plan.expected
-        budget = 0 if knobs.thinking in ("disabled", "between_tools") else knobs.thinking_budget
+        budget = 0 if knobs.thinking in THINKING_OFF else knobs.thinking_budget
         self.grant = Grant(
             self.grant.id,
             self.grant.ttl_seconds,

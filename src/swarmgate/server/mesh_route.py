@@ -146,8 +146,7 @@ def _envelope(request_id: object, reply: Json) -> Json:
 def _failure(request_id: object, error: Refusal | BadCall | a2a.RpcError) -> Json:
     """A2A has no code for being busy, so a refusal's code is its HTTP status, outside the range that JSON-RPC keeps."""
     if isinstance(error, Refusal):
-        data = {"reason": error.reason.value, "retry_after_seconds": error.retry_after_seconds}
-        return a2a.error(request_id, error.reason.status, f"Swarmgate: {error}", data)
+        return a2a.error(request_id, error.reason.status, f"Swarmgate: {error}", error.details)
     return a2a.error(
         request_id, error.code if isinstance(error, a2a.RpcError) else a2a.INVALID_PARAMS, f"Swarmgate: {error}"
     )

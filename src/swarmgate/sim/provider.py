@@ -86,9 +86,6 @@ class Provider:
     def end(self, name: str) -> None:
         self.running[name] -= 1
 
-    def forget(self, conversation: str) -> None:
-        self._caches.pop(conversation, None)
-
     def bucket_size(self, name: str) -> float:
         return self.models[name].tokens_per_minute * self.models[name].burst_seconds / 60
 

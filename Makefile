@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint format pins
+.PHONY: run demo test bench lint format pins
 
 run: .venv/installed ## Start the gateway. ARGS are passed on.
 	$(BIN)/swarmgate serve $(ARGS)
@@ -11,6 +11,10 @@ demo: .venv/installed
 
 test: .venv/developing
 	$(BIN)/pytest -n 2 $(ARGS)
+
+bench: .venv/developing ## Beside a bare relay and the LiteLLM proxy, which it installs. About 20 minutes.
+	$(BIN)/python -m benchmarks.overhead --litellm $(ARGS)
+	$(BIN)/python -m benchmarks.pr_day_http --litellm --all-loads
 
 lint: .venv/developing
 	$(BIN)/ruff check .
@@ -31,9 +35,9 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable .
 	touch $@
 
 .venv/developing: .venv/installed
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --group dev
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --group dev
 	touch $@

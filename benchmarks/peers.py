@@ -30,7 +30,7 @@ STOP = event(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
 async def upstream(request):
     body = await request.read()
     usage = {"prompt_tokens": len(body) // 4, "completion_tokens": CHUNKS, "total_tokens": len(body) // 4 + CHUNKS}
-    if b'"stream":true' not in body[:4000].replace(b" ", b""):
+    if len(body) > 10_000 or b'"stream":true' not in body.replace(b" ", b""):
         choice = {"index": 0, "message": {"role": "assistant", "content": "word " * 60}, "finish_reason": "stop"}
         return web.json_response(
             {**HEAD, "object": "chat.completion", "choices": [choice], "usage": usage}, headers=QUOTA_HEADERS

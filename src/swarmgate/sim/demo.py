@@ -14,12 +14,11 @@ from swarmgate import config
 from swarmgate.assembly import Node
 from swarmgate.client import setup
 from swarmgate.client.workers import Job, worker
-from swarmgate.core.knobs import Knobs
 from swarmgate.dialects import a2a
 from swarmgate.server.gateway import Gateway, listen
 from swarmgate.sim import pr_day
 from swarmgate.sim.database import Database
-from swarmgate.sim.http_provider import chat_body, provider_app, serving, sped_up
+from swarmgate.sim.http_provider import chat_body, provider_app, served_in, serving, sped_up
 from swarmgate.sim.results import percentile
 from swarmgate.sim.routes import Asked, Served, back_off
 
@@ -44,10 +43,7 @@ class _Reviewers:
         while True:
             async with self.session.post(f"{self.url}/v1/chat/completions", json=body, headers=headers) as response:
                 if response.ok:
-                    reply = await response.json()
-                    return Served(
-                        Knobs(reply["model"], reply["choices"][0]["message"]["content"], max_tokens=4000), False
-                    )
+                    return served_in(await response.json(), asked)
             await back_off(attempt := attempt + 1, None, self.rng, SPEED)
 
 

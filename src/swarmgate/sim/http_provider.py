@@ -11,9 +11,10 @@ from typing import Any
 
 from aiohttp import web
 
+from swarmgate.core.knobs import Knobs
 from swarmgate.sim.pr_day import job_of
 from swarmgate.sim.provider import Answer, Job, Model, Provider, Throttled
-from swarmgate.sim.routes import BYTES_PER_TOKEN, Asked
+from swarmgate.sim.routes import BYTES_PER_TOKEN, Asked, Served
 
 
 def sped_up(models: dict[str, Model], speed: float) -> Provider:
@@ -46,10 +47,17 @@ def chat_body(asked: Asked) -> dict[str, Any]:
     return {
         "model": knobs.model,
         "messages": messages[1:],
-        "reasoning_effort": knobs.effort,
+        **({"reasoning_effort": knobs.effort} if knobs.effort else {}),
         "max_completion_tokens": knobs.max_tokens,
         "user": truth,
     }
+
+
+def served_in(completion: dict[str, Any], asked: Asked) -> Served:
+    """The provider answers with the model and the effort that it was sent, whatever a gateway says."""
+    choice = completion["choices"][0]
+    model, effort = choice["message"]["content"].split()
+    return Served(Knobs(model, effort, max_tokens=asked.knobs.max_tokens), choice["finish_reason"] == "length")
 
 
 @asynccontextmanager
@@ -110,7 +118,7 @@ def _completion(model: str, effort: str | None, answer: Answer) -> dict[str, Any
     usage = answer.usage
     choice = {
         "index": 0,
-        "message": {"role": "assistant", "content": effort or ""},
+        "message": {"role": "assistant", "content": f"{model} {effort}"},
         "finish_reason": "length" if answer.cut else "stop",
     }
     return {

@@ -199,13 +199,17 @@ async def gated(load: Load, seed: int, *, steps: bool = True, nodes: int = 1) ->
         return await play(load, route, seed) | provider_figures(provider) | {"refused": route.failures}
 
 
+async def alone(load: Load, seed: int) -> Figures:
+    return await ungated(replace(load, only_critical=True), _as_it_is, seed)
+
+
 def _as_it_is(route: Route) -> Route:
     return route
 
 
 def bench(seeds: int) -> Results:
     load, results = Load(), Results("pr-day", COLUMNS, seeds)
-    results.measure("Alone", partial(ungated, replace(load, only_critical=True), _as_it_is))
+    results.measure("Alone", partial(alone, load))
     results.measure("Backoff", partial(ungated, load, _as_it_is))
     results.measure("Backoff, trivial on small", partial(ungated, load, AlwaysSmall))
     results.measure("Tuned slots", partial(ungated, load, TunedSlots))
@@ -221,7 +225,7 @@ def bench_loads(seeds: int) -> Results:
     """The same config at other loads, beside the baseline that was tuned for the first."""
     results = Results("pr-day-loads", COLUMNS, seeds)
     for name, load in LOADS.items():
-        results.measure(f"{name}: alone", partial(ungated, replace(load, only_critical=True), _as_it_is))
+        results.measure(f"{name}: alone", partial(alone, load))
         results.measure(f"{name}: tuned slots", partial(ungated, load, TunedSlots))
         results.measure(f"{name}: Swarmgate", partial(gated, load))
     return results

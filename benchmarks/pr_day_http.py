@@ -9,6 +9,7 @@ import uvloop
 
 from benchmarks import litellm_proxy
 from benchmarks.common import show
+from swarmgate.core.knobs import Knobs
 from swarmgate.core.priority import PRIORITIES
 from swarmgate.sim import pr_day, virtual_time
 from swarmgate.sim.http_provider import chat_body, provider_app, served_in, serving, sped_up
@@ -41,16 +42,14 @@ class ThroughGroups:
     rng: random.Random
 
     async def call(self, asked):
+        # A caller's effort would override its fallback's, so each group sets its own.
+        asked = replace(asked, knobs=Knobs(str(asked.priority), max_tokens=asked.knobs.max_tokens))
         for attempt in range(1000):
             try:
-                return await self.sdk.call(replace(asked, knobs=self._knobs(asked)))
+                return await self.sdk.call(asked)
             except openai.RateLimitError:
                 await back_off(attempt, None, self.rng, self.speed)
         raise RuntimeError("a call never got through")
-
-    def _knobs(self, asked):
-        # A caller's effort would override its fallback's, so each group sets its own.
-        return replace(asked.knobs, model=str(asked.priority), effort=None)
 
 
 async def through_litellm(load, speed=SPEED):
@@ -58,7 +57,7 @@ async def through_litellm(load, speed=SPEED):
     provider = sped_up(pr_day.MODELS, speed)
 
     def group(name, knobs, **more):
-        effort = {"reasoning_effort": knobs.effort, "allowed_openai_params": ["reasoning_effort"]}
+        effort = {"reasoning_effort": knobs.effort, "allowed_openai_params": ["reasoning_effort", "user"]}
         return litellm_proxy.group(name, knobs.model, f"{url}/v1", **effort, **more)
 
     async with serving(provider_app(provider)) as url:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from swarmgate.core import lowering
 from swarmgate.core.knobs import EFFORT_RANK, EFFORTS, THINKING_OFF, Abilities, Knobs, Needs
+from swarmgate.core.lowering import Leeway
 from swarmgate.core.steps import Cut, Step
 from swarmgate.dialects.abilities import abilities_of
 from swarmgate.dialects.chat import Chat
@@ -117,10 +118,10 @@ def test_no_knob_rises_the_result_is_valid_and_the_prompt_is_untouched(
     asked, target = data.draw(valid_knobs(models)), data.draw(st.sampled_from(models))
     step, source = Step(None, target, effort, budget, cap, temperature), abilities_of(asked.model)
     try:
-        sent = lowering.move(replace(asked, model=target), Needs(), step, source, abilities_of(target), 100)
+        sent = lowering.move(replace(asked, model=target), step, source, abilities_of(target), 100, Leeway())
     except lowering.DoesNotFit:
         sent = None
-    for result in filter(None, [sent, lowering.lower(asked, Needs(), step, source, signed=signed)]):
+    for result in filter(None, [sent, lowering.lower(asked, step, source, Leeway(signed=signed))]):
         assert not list(complaints(result))
         for name in ("max_tokens", "temperature", "thinking_budget"):
             before, after = getattr(asked, name), getattr(result, name)
@@ -144,7 +145,7 @@ def test_no_knob_rises_the_result_is_valid_and_the_prompt_is_untouched(
 @pytest.mark.parametrize("signed", [False, True])
 def test_a_cut_cap_leaves_a_valid_budget_and_room_for_an_answer(scale, signed):
     asked = Knobs("claude-haiku-4-5", None, "enabled", 10_000, 16_000)
-    sent = lowering.lower(asked, Needs(), Step(max_tokens=Cut(scale)), abilities_of(asked.model), signed=signed)
+    sent = lowering.lower(asked, Step(max_tokens=Cut(scale)), abilities_of(asked.model), Leeway(signed=signed))
     if sent.thinking == "disabled":
         assert (signed, sent.thinking_budget) == (False, None)
     else:
@@ -153,8 +154,8 @@ def test_a_cut_cap_leaves_a_valid_budget_and_room_for_an_answer(scale, signed):
 
 def test_a_model_that_the_table_lacks_gets_only_what_its_config_spells_out():
     asked, step = Knobs("mine", "high", temperature=1.0), Step(effort="none", temperature=0.2)
-    assert lowering.lower(asked, Needs(), step, Abilities(), signed=False) == Knobs("mine", "high", temperature=0.2)
-    assert lowering.lower(asked, Needs(), step, Abilities(("low", "high")), signed=False).effort == "low"
+    assert lowering.lower(asked, step, Abilities(), Leeway()) == Knobs("mine", "high", temperature=0.2)
+    assert lowering.lower(asked, step, Abilities(("low", "high")), Leeway()).effort == "low"
 
 
 @pytest.mark.parametrize(
@@ -169,4 +170,6 @@ def test_a_model_that_the_table_lacks_gets_only_what_its_config_spells_out():
 )
 def test_a_call_is_not_moved_to_a_model_that_would_refuse_it(asked, target, needs):
     with pytest.raises(lowering.DoesNotFit):
-        lowering.move(replace(asked, model=target), needs, Step(), abilities_of(asked.model), abilities_of(target), 1)
+        lowering.move(
+            replace(asked, model=target), Step(), abilities_of(asked.model), abilities_of(target), 1, Leeway(needs)
+        )

@@ -10,7 +10,7 @@ from swarmgate.client.headers import headers_of, pressure_in
 from swarmgate.client.link import link
 from swarmgate.client.tasks import caller_of, wire_name
 from swarmgate.client.waiting import Waiting, awaited
-from swarmgate.dialects import a2a
+from swarmgate.dialects import a2a, jsonrpc
 
 if TYPE_CHECKING:
     from swarmgate.client.remote import RemoteGates
@@ -74,13 +74,7 @@ async def _send(
         headers["x-swarmgate-context"] = ",".join(map(wire_key, [context] if isinstance(context, str) else context))
     message = a2a.new_message(intent) | ({"taskId": task_id} if task_id else {})
     try:
-        return await gateway().request(
-            "POST",
-            "/mesh",
-            {"jsonrpc": "2.0", "id": 1, "method": a2a.SEND, "params": {"message": message}},
-            headers,
-            None,
-        )
+        return await gateway().request("POST", "/mesh", jsonrpc.request(a2a.SEND, {"message": message}), headers, None)
     except Pruned:
         waiting.heard("mesh", None, pruned=True)
         raise
@@ -95,6 +89,6 @@ def _answer(reply: Any, headers: Mapping[str, str]) -> Answer:
     if "result" not in reply:
         raise (AgentFailed if agent else SwarmgateError)(str(reply["error"].get("message")))
     progress, text = a2a.progress_of(reply["result"]), a2a.answer_of(reply["result"])
-    if progress.state in ("failed", "rejected", "canceled"):
+    if progress.state in a2a.FAILED_STATES:
         raise AgentFailed(f"The task ended as {progress.state} at {agent}: {text}")
     return Answer(text, agent, progress.state or "completed", progress.task_id, reply["result"])

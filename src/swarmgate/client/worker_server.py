@@ -16,11 +16,13 @@ from aiohttp import web
 from swarmgate.client.tasks import task
 from swarmgate.client.workers import Job
 from swarmgate.core.expiring import Expiring
-from swarmgate.dialects import a2a
+from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.dialects.wire import Json, encode, loose, obj
 
 TASKS_KEPT = 1_000
 BODY_BYTES_MAX = 32_000_000
+POLL_GRACE_SECONDS = 5.0  # for which a draining worker keeps an answer that its caller must poll for
 _LATE_ARRIVAL_SECONDS = 0.2  # for a task that the gateway had already sent when it heard that we drain
 
 log = logging.getLogger("swarmgate")
@@ -36,9 +38,8 @@ class _Run:
     def snapshot(self) -> Json:
         work, described = self.work, {"id": self.id, "contextId": self.context_id}
         if not work.done() or work.cancelled():
-            return described | {
-                "status": {"state": "TASK_STATE_CANCELED" if work.done() or self.told_to_stop else "TASK_STATE_WORKING"}
-            }
+            stopped = work.done() or self.told_to_stop
+            return described | {"status": {"state": "TASK_STATE_CANCELED" if stopped else "TASK_STATE_WORKING"}}
         if error := work.exception():
             said = a2a.new_message(f"{type(error).__name__}: {error}", "ROLE_AGENT")
             return described | {"status": {"state": "TASK_STATE_FAILED", "message": said}}
@@ -52,12 +53,11 @@ class WorkerServer:
     ) -> None:
         self._name, self._skill, self._work = name, skill, work
         self._listener = socket.create_server((host, port))
-        self.url = (
-            url
-            or f"http://{socket.gethostname() if host in ('', '0.0.0.0') else host}:{self._listener.getsockname()[1]}/"
-        )
+        own_name = socket.gethostname() if host in ("", "0.0.0.0") else host
+        self.url = url or f"http://{own_name}:{self._listener.getsockname()[1]}/"
         self._runs: Expiring[str, _Run] = Expiring(TASKS_KEPT, 86_400)
         self._open: set[asyncio.Task[str]] = set()
+        self._stay_until = 0.0
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=BODY_BYTES_MAX)
@@ -74,19 +74,11 @@ class WorkerServer:
         await asyncio.sleep(_LATE_ARRIVAL_SECONDS)
         while self._open:
             await asyncio.wait(self._open)
+        await asyncio.sleep(self._stay_until - time.monotonic())
 
     async def _card(self, request: web.Request) -> web.Response:
         return web.json_response(
-            {
-                "name": self._name,
-                "description": self._skill["description"],
-                "version": "1",
-                "supportedInterfaces": [{"url": self.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
-                "capabilities": {"streaming": True},
-                "defaultInputModes": ["text/plain"],
-                "defaultOutputModes": ["text/plain"],
-                "skills": [self._skill],
-            }
+            a2a.card(self._name, self._skill["description"], "1", self.url, [self._skill], ("1.0",))
         )
 
     async def _rpc(self, request: web.Request) -> web.StreamResponse:
@@ -96,8 +88,8 @@ class WorkerServer:
         request_id, method, params = message.get("id"), message.get("method"), obj(message.get("params"))
         try:
             run = self._run_for(method, params, request.headers)
-        except a2a.RpcError as error:
-            return web.json_response(a2a.error(request_id, error.code, str(error)))
+        except RpcError as error:
+            return web.json_response(jsonrpc.error(request_id, error.code, str(error)))
         if method in (a2a.STREAM, a2a.SUBSCRIBE):
             return await _stream(request, request_id, run)
         if method == a2a.CANCEL:
@@ -107,24 +99,24 @@ class WorkerServer:
                 await asyncio.wait([run.work])
             finally:
                 run.work.cancel()  # a caller that leaves before it has the task's id can never ask for the answer
-        return web.json_response(
-            {
-                "jsonrpc": "2.0",
-                "id": request_id,
-                "result": {"task": run.snapshot()} if method == a2a.SEND else run.snapshot(),
-            }
-        )
+        elif method == a2a.SEND:
+            run.work.add_done_callback(self._stay_for_a_poll)
+        result = {"task": run.snapshot()} if method == a2a.SEND else run.snapshot()
+        return web.json_response(jsonrpc.envelope(request_id, {"result": result}))
+
+    def _stay_for_a_poll(self, _: object) -> None:
+        self._stay_until = time.monotonic() + POLL_GRACE_SECONDS
 
     def _run_for(self, method: object, params: Json, headers: Mapping[str, str]) -> _Run:
         message = obj(params.get("message"))
         if method not in a2a.OLD_METHODS:
-            raise a2a.RpcError(a2a.NO_SUCH_METHOD, "Method not found")
+            raise RpcError(jsonrpc.NO_SUCH_METHOD, "Method not found")
         if method not in (a2a.SEND, a2a.STREAM):
             if run := self._runs.get(str(params.get("id")), time.monotonic()):
                 return run
-            raise a2a.RpcError(a2a.TASK_NOT_FOUND, "Task not found")
+            raise RpcError(a2a.TASK_NOT_FOUND, "Task not found")
         if message.get("taskId"):
-            raise a2a.RpcError(a2a.INVALID_PARAMS, "This worker's tasks take one message.")
+            raise RpcError(jsonrpc.INVALID_PARAMS, "This worker's tasks take one message.")
         keys = tuple(unquote(key) for key in headers.get("x-swarmgate-context", "").split(",") if key)
         work = asyncio.create_task(self._do(Job(a2a.text_of(message), keys), headers))
         self._open.add(work)
@@ -149,7 +141,7 @@ async def _stream(request: web.Request, request_id: object, run: _Run) -> web.St
     await response.prepare(request)
 
     async def write(result: Json) -> None:
-        await response.write(b"data: " + encode({"jsonrpc": "2.0", "id": request_id, "result": result}) + b"\n\n")
+        await response.write(b"data: " + encode(jsonrpc.envelope(request_id, {"result": result})) + b"\n\n")
 
     was_done, ids = run.work.done(), {"taskId": run.id, "contextId": run.context_id}
     await write({"task": run.snapshot()})

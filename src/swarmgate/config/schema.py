@@ -103,6 +103,7 @@ class Provider(Section, frozen=True):
     api: Api | None = None
     base_url: str = ""
     api_key: str | None = None
+    one_account: bool = False
     timeout_seconds: Positive = 600
     accounting: Accounting = Accounting()
     pass_paths: list[str] = []

@@ -47,6 +47,16 @@ class Usage(Struct, frozen=True, gc=False):
     reasoning: int = 0
     estimated: bool = False
 
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cached + other.cached,
+            self.cache_written + other.cache_written,
+            self.reasoning + other.reasoning,
+            self.estimated or other.estimated,
+        )
+
 
 class Accounting(Struct, frozen=True):
     """How a provider turns a call into a charge against its per-minute limits."""

@@ -32,6 +32,7 @@ class Needs(Struct, frozen=True, gc=False):
     sampling: bool = False  # top_p and its like, which steps do not touch
     penalties: bool = False
     prefill: bool = False
+    stop: bool = False
 
 
 class Abilities(Struct, frozen=True):
@@ -49,6 +50,8 @@ class Abilities(Struct, frozen=True):
     prefill: bool = True
     penalties: bool = True
     several_answers: bool = True
+    stop: bool = True
+    old_cap_name: bool = True  # on Chat Completions it takes `max_tokens`
     max_output: int | None = None
     context_window: int | None = None
     known: bool = False  # the built-in table has it, so a setting that is not listed is refused

@@ -1,5 +1,6 @@
 """Applies a step to a call's knobs: only ever lower, and only to what the model accepts."""
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from swarmgate.core.knobs import EFFORT_RANK, THINKING_OFF, Abilities, Knobs, Needs
@@ -7,49 +8,47 @@ from swarmgate.core.steps import Step
 
 CAP_MIN = 16
 _ANSWER_ROOM_MIN = 256
-_CONTEXT_MARGIN = 1.1  # the input is an estimate, and tokenizers differ
+_CONTEXT_MARGIN = 1.1  # the input is an estimate, and tokenizers differ; a signed call is already there
 
 
 class DoesNotFit(Exception):
     """The other model would refuse this call, or would have to think harder than was asked."""
 
 
-def lower(asked: Knobs, needs: Needs, step: Step, model: Abilities, *, signed: bool, cap_floor: int = 0) -> Knobs:
+class Leeway(Struct, frozen=True):
+    """What in a call, besides its knobs, bounds a step."""
+
+    needs: Needs = Needs()
+    signed: bool = False
+    cap_floor: int = 0  # our cuts have spoiled this agent's answers below this
+
+
+def lower(asked: Knobs, step: Step, model: Abilities, leeway: Leeway) -> Knobs:
     """The step on the model that `asked` names. What that model would refuse is left as it is."""
-    knobs = asked
+    knobs, signed = asked, leeway.signed
     if step.effort:
         knobs = _lower_effort(knobs, step.effort, model, signed)
     if step.thinking_budget and _takes_budget(knobs, model):
         knobs = _lower_budget(knobs, step.thinking_budget.of(_budget(knobs)), model, signed)
     if step.max_tokens and knobs.max_tokens != 0 and (cap := step.max_tokens.of(knobs.max_tokens)) is not None:
-        knobs = _lower_cap(knobs, max(cap, cap_floor, CAP_MIN), model, signed)
+        knobs = _lower_cap(knobs, max(cap, leeway.cap_floor, CAP_MIN), model, signed)
     if step.temperature is not None and knobs.temperature is not None and _allowed(model.sampling, knobs, model):
         knobs = replace(knobs, temperature=min(knobs.temperature, step.temperature))
-    if needs.chat_tools and knobs.effort != asked.effort and not _allowed(model.chat_tools, knobs, model):
+    if leeway.needs.chat_tools and knobs.effort != asked.effort and not _allowed(model.chat_tools, knobs, model):
         knobs = replace(knobs, effort=asked.effort)
     return knobs
 
 
-def move(
-    asked: Knobs,
-    needs: Needs,
-    step: Step,
-    source: Abilities,
-    target: Abilities,
-    input_tokens: int,
-    cap_floor: int = 0,
-    *,
-    signed: bool = False,
-) -> Knobs:
+def move(asked: Knobs, step: Step, source: Abilities, target: Abilities, input_tokens: int, leeway: Leeway) -> Knobs:
     """The step on another model, whose name is already in `asked`. Raises DoesNotFit."""
     knobs = _translate(asked, source, target)
     if target.max_output and knobs.max_tokens:
-        knobs = _lower_cap(knobs, target.max_output, target, signed=signed)
-    knobs = lower(knobs, Needs(), step, target, signed=signed, cap_floor=cap_floor)
+        knobs = _lower_cap(knobs, target.max_output, target, leeway.signed)
+    knobs = lower(knobs, step, target, replace(leeway, needs=Needs()))
     if knobs.temperature is not None and not _allowed(target.sampling, knobs, target):
         knobs = replace(knobs, temperature=None)
-    room_needed = input_tokens * _CONTEXT_MARGIN + (knobs.max_tokens or 0)
-    if (target.context_window and room_needed > target.context_window) or not _accepts(knobs, needs, target):
+    room_needed = input_tokens * (1 if leeway.signed else _CONTEXT_MARGIN) + (knobs.max_tokens or 0)
+    if (target.context_window and room_needed > target.context_window) or not _accepts(knobs, leeway.needs, target):
         raise DoesNotFit
     return knobs
 
@@ -90,6 +89,7 @@ def _accepts(knobs: Knobs, needs: Needs, model: Abilities) -> bool:
         or (needs.forced_tool and (not model.forced_tool or knobs.thinking == "enabled"))
         or (needs.prefill and (not model.prefill or knobs.thinking == "enabled"))
         or (needs.penalties and not model.penalties)
+        or (needs.stop and not model.stop)
         or (needs.answers is not None and not model.several_answers)
     )
 

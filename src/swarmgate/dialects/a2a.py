@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from swarmgate.dialects.wire import Json, obj, objects
+from swarmgate.dialects.wire import Json, encode, obj, objects
 
 Version = Literal["1.0", "0.3"]
 SEND, STREAM, GET, CANCEL, SUBSCRIBE = "SendMessage", "SendStreamingMessage", "GetTask", "CancelTask", "SubscribeToTask"
@@ -25,15 +25,10 @@ METHODS: dict[str, tuple[str, Version]] = {name: (name, "1.0") for name in OLD_M
 }
 ACTIVE_STATES = ("submitted", "working")
 
-PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
+FAILED_STATES = ("failed", "rejected", "canceled")
+EXTENSION_HEADERS = ("a2a-extensions", "x-a2a-extensions")  # in 1.0, and in 0.3
 TASK_NOT_FOUND, NO_PUSH, UNSUPPORTED, BAD_AGENT_REPLY, WRONG_VERSION = -32001, -32003, -32004, -32006, -32009
 _KINDS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
-
-
-class RpcError(Exception):
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class Progress(Struct):
@@ -44,11 +39,18 @@ class Progress(Struct):
     state: str | None
 
 
-def error(request_id: object, code: int, message: str, data: object = None) -> Json:
+def card(name: str, description: str, version: str, url: str, skills: list[Json], spoken: tuple[Version, ...]) -> Json:
+    for_old_clients = {"url": url, "preferredTransport": "JSONRPC", "protocolVersion": "0.3.0"}
     return {
-        "jsonrpc": "2.0",
-        "id": request_id,
-        "error": {"code": code, "message": message, **({"data": data} if data else {})},
+        "name": name,
+        "description": description,
+        "version": version,
+        "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": each} for each in spoken],
+        **(for_old_clients if "0.3" in spoken else {}),
+        "capabilities": {"streaming": True, "pushNotifications": False},
+        "defaultInputModes": ["text/plain"],
+        "defaultOutputModes": ["text/plain"],
+        "skills": skills,
     }
 
 
@@ -56,16 +58,34 @@ def new_message(text: str, role: str = "ROLE_USER") -> Json:
     return {"messageId": uuid.uuid4().hex, "role": role, "parts": [{"text": text}]}
 
 
-def text_of(holder: object) -> str:
-    """Of a message or an artifact."""
-    return "\n".join(text for part in objects(obj(holder).get("parts")) if isinstance(text := part.get("text"), str))
+def text_of(message: object) -> str:
+    return "\n".join(text for part in objects(obj(message).get("parts")) if isinstance(text := part.get("text"), str))
 
 
 def answer_of(result: Json) -> str:
-    """The text of a message, or of a task's artifacts, or else of its status."""
+    """A message, or a task's artifacts, as text. A task that has not completed also says why."""
     kind, inner = unwrapped(result)
-    artifacts = "\n".join(filter(None, map(text_of, objects(inner.get("artifacts")))))
-    return text_of(inner) if kind == "message" else artifacts or text_of(obj(inner.get("status")).get("message"))
+    if kind == "message":
+        return _as_text(inner)
+    answers, status = [_as_text(artifact) for artifact in objects(inner.get("artifacts"))], obj(inner.get("status"))
+    if not any(answers) or _old_state(status.get("state")) != "completed":
+        answers.append(_as_text(obj(status.get("message"))))
+    return "\n".join(filter(None, answers))
+
+
+def _as_text(holder: Json) -> str:
+    """Text parts may be the chunks of one stream, so nothing is put between them."""
+
+    def shown(part: Json) -> str:
+        if isinstance(text := part.get("text"), str):
+            return text
+        said = (
+            encode(part["data"]).decode() if "data" in part else part.get("url") or part.get("filename") or "[a file]"
+        )
+        return f"\n{said}\n"
+
+    text = "".join(map(shown, parts := objects(holder.get("parts"))))
+    return text if all("text" in part for part in parts) else text.strip("\n")
 
 
 def unwrapped(result: Json) -> tuple[str, Json]:
@@ -75,7 +95,11 @@ def unwrapped(result: Json) -> tuple[str, Json]:
             return kind, result
         if isinstance(result.get(kind), dict) and len(result) == 1:
             return kind, result[kind]
-    return "message" if "parts" in result else "task", result
+    if "parts" in result:  # from here on, a 0.3 server that leaves out `kind`
+        return "message", result
+    if "taskId" in result:
+        return "artifactUpdate" if "artifact" in result else "statusUpdate", result
+    return "task", result
 
 
 def progress_of(result: Json) -> Progress:
@@ -132,9 +156,8 @@ class _Translator:
 
     def message(self, message: Json) -> Json:
         role = "user" if "user" in str(message.get("role")).lower() else "agent"
-        return self._with_parts(self._tagged("message", message)) | {
-            "role": role if self._old else f"ROLE_{role.upper()}"
-        }
+        out = self._with_parts(self._tagged("message", message))
+        return out | {"role": role if self._old else f"ROLE_{role.upper()}"}
 
     def _tagged(self, kind: str, inner: Json) -> Json:
         out = {name: value for name, value in inner.items() if name not in ("kind", "final") and value is not None}
@@ -151,28 +174,31 @@ class _Translator:
         return out | {"message": self.message(status["message"])} if isinstance(status.get("message"), dict) else out
 
     def _with_parts(self, holder: Json) -> Json:
-        return holder | {
-            "parts": [(_old_part if self._old else _new_part)(part) for part in objects(holder.get("parts"))]
-        }
+        translate = _old_part if self._old else _new_part
+        return holder | {"parts": [translate(part) for part in objects(holder.get("parts"))]}
 
 
 _FILE_MEMBERS = {"raw": "bytes", "url": "uri", "mediaType": "mimeType", "filename": "name"}
+_WRAPPED = "data_part_compat"  # in 0.3 data is always an object, and the SDK marks one that only wraps a value
 
 
 def _old_part(part: Json) -> Json:
-    metadata = {"metadata": part["metadata"]} if part.get("metadata") else {}
+    metadata = obj(part.get("metadata"))
     if "text" in part:
-        return {"kind": "text", "text": part["text"], **metadata}
-    if "data" in part:
-        return {
-            "kind": "data",
-            "data": part["data"] if isinstance(part["data"], dict) else {"value": part["data"]},
-            **metadata,
-        }
-    return {"kind": "file", "file": {old: part[new] for new, old in _FILE_MEMBERS.items() if new in part}, **metadata}
+        old: Json = {"kind": "text", "text": part["text"]}
+    elif isinstance(part.get("data"), dict):
+        old = {"kind": "data", "data": part["data"]}
+    elif "data" in part:
+        old, metadata = {"kind": "data", "data": {"value": part["data"]}}, metadata | {_WRAPPED: True}
+    else:
+        old = {"kind": "file", "file": {was: part[now] for now, was in _FILE_MEMBERS.items() if now in part}}
+    return old | ({"metadata": metadata} if metadata else {})
 
 
 def _new_part(part: Json) -> Json:
-    file = obj(part.get("file"))
-    own = {name: part[name] for name in ("text", "data", "metadata") if part.get(name) is not None}
-    return own | {new: file[old] for new, old in _FILE_MEMBERS.items() if file.get(old) is not None}
+    file, metadata = obj(part.get("file")), dict(obj(part.get("metadata")))
+    new = {name: part[name] for name in ("text", "data") if part.get(name) is not None}
+    if metadata.pop(_WRAPPED, False):
+        new["data"] = obj(part.get("data")).get("value")
+    new |= {now: file[was] for now, was in _FILE_MEMBERS.items() if file.get(was) is not None}
+    return new | ({"metadata": metadata} if metadata else {})

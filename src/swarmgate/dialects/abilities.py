@@ -13,7 +13,14 @@ _LOW_TO_HIGH = ("low", "medium", "high")
 _LOW_TO_MAX = (*_LOW_TO_HIGH, "xhigh", "max")
 
 _GPT = Abilities(
-    _LOW_TO_MAX, "medium", sampling="without-thinking", chat_tools="never", several_answers=False, known=True
+    _LOW_TO_MAX,
+    "medium",
+    sampling="without-thinking",
+    chat_tools="never",
+    several_answers=False,
+    stop=False,
+    old_cap_name=False,
+    known=True,
 )
 _GPT_WITH_NONE = replace(_GPT, efforts=("none", *_LOW_TO_MAX), chat_tools="without-thinking")
 

@@ -35,8 +35,11 @@ class Endpoint(Struct, frozen=True, gc=False):
         return self.before if self.model is None else f"{self.before}{quote(model, safe='')}{self.after}"
 
 
-class OpenAi:
-    """Paths here are decoded, have no leading slash, and lie under `root(base_url)`."""
+class Api:
+    """OpenAI's, from which each of the others differs a little.
+
+    Paths here are decoded, have no leading slash, and lie under `root(base_url)`.
+    """
 
     errors_like = "openai"
     price_list: str | None = "openai"
@@ -62,28 +65,28 @@ class OpenAi:
         """Where this API takes a call that was addressed to another provider."""
         return Endpoint(foreign.wire, foreign.wire.path)
 
-    def credential(self, key: str) -> dict[str, str]:
+    def credential(self, key: str, path: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"}
 
 
-class Compatible(OpenAi):
+class Compatible(Api):
     price_list = None
     accounting = Accounting(output="used")
     self_hosted = True
     formats = _OPENAI_FORMATS | {_MESSAGES.path: _MESSAGES}
-    harmless = re.compile(OpenAi.harmless.pattern + r"|POST messages/count_tokens")
+    harmless = re.compile(Api.harmless.pattern + r"|POST messages/count_tokens")
 
 
-class External(OpenAi):
+class External(Api):
     """Models that callers reach by themselves, under a lease."""
 
     price_list = None
     accounting = Accounting(output="used")
 
 
-class Azure(OpenAi):
+class Azure(Api):
     price_list = "azure"
-    harmless = re.compile(re.sub(r"(GET|POST) ", r"\1 (v1/)?", OpenAi.harmless.pattern))
+    harmless = re.compile(re.sub(r"(GET|POST) ", r"\1 (v1/)?", Api.harmless.pattern))
     _path = re.compile(r"(?:deployments/([^/]+)/|(v1/))?(.+)", re.IGNORECASE)
 
     def root(self, base_url: str) -> str:
@@ -95,20 +98,18 @@ class Azure(OpenAi):
     def endpoint(self, path: str) -> Endpoint | None:
         if not (match := self._path.fullmatch(path)) or not (wire := self.formats.get(match[3].lower())):
             return None
-        return (
-            Endpoint(wire, "deployments/", match[1], f"/{wire.path}")
-            if match[1]
-            else Endpoint(wire, (match[2] or "") + wire.path)
-        )
+        if deployment := match[1]:
+            return Endpoint(wire, "deployments/", deployment, f"/{wire.path}")
+        return Endpoint(wire, (match[2] or "") + wire.path)
 
     def own_endpoint(self, foreign: Endpoint) -> Endpoint:
         return Endpoint(foreign.wire, f"v1/{foreign.wire.path}")
 
-    def credential(self, key: str) -> dict[str, str]:
+    def credential(self, key: str, path: str) -> dict[str, str]:
         return {"api-key": key}
 
 
-class Anthropic(OpenAi):
+class Anthropic(Api):
     errors_like = "anthropic"
     price_list = "anthropic"
     accounting = Accounting(output="used", cache_reads_free=True)
@@ -125,15 +126,15 @@ class Anthropic(OpenAi):
     def own_endpoint(self, foreign: Endpoint) -> Endpoint:
         return Endpoint(foreign.wire, f"v1/{foreign.wire.path}")
 
-    def credential(self, key: str) -> dict[str, str]:
+    def credential(self, key: str, path: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}", "x-api-key": key}
 
 
-class Google(OpenAi):
+class Google(Api):
     errors_like = "gemini"
     price_list = "google"
     accounting = Accounting(output="free")
-    harmless = re.compile(r"GET v1\w*/models(/[^/:]+)?|POST v1\w*/models/[^/:]+:countTokens")
+    harmless = re.compile(r"GET v1\w*/(openai/)?models(/[^/:]+)?|POST v1\w*/models/[^/:]+:countTokens")
     _path = re.compile(r"(v1\w*/(?:models|tunedModels)/)([^/:]+):(\w+)")
     _openai_path = re.compile(r"v1\w*/openai/(.+)")
 
@@ -150,13 +151,12 @@ class Google(OpenAi):
     def own_endpoint(self, foreign: Endpoint) -> Endpoint:
         return foreign
 
-    def credential(self, key: str) -> dict[str, str]:
-        return {"x-goog-api-key": key}
+    def credential(self, key: str, path: str) -> dict[str, str]:
+        return super().credential(key, path) if self._openai_path.fullmatch(path) else {"x-goog-api-key": key}
 
 
-Api = OpenAi
 APIS: dict[str | None, Api] = {
-    "openai": OpenAi(),
+    "openai": Api(),
     "compatible": Compatible(),
     "azure": Azure(),
     "anthropic": Anthropic(),

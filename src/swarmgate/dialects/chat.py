@@ -7,7 +7,8 @@ from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs
-from swarmgate.core.refusal import BadCall
+from swarmgate.dialects import wire
+from swarmgate.dialects.abilities import abilities_of
 from swarmgate.dialects.prompts import Messages, Part, one_message
 from swarmgate.dialects.wire import (
     ABSENT,
@@ -16,14 +17,11 @@ from swarmgate.dialects.wire import (
     ModelRequest,
     Outcome,
     count,
-    decode,
-    encode,
     obj,
     objects,
     opened,
     present,
     put,
-    size,
 )
 
 _USAGE_OPTION = b'{"stream_options":{"include_usage":true},'
@@ -39,6 +37,8 @@ class _Body(Struct, gc=False):
     messages: list[Part] = []
     prompt: Raw = ABSENT
     tools: Raw = ABSENT
+    functions: Raw = ABSENT
+    stop: Raw = ABSENT
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     max_tokens: int | None = None
@@ -54,41 +54,43 @@ class _Model(Struct, gc=False):
     model: str | None = None
 
 
-_body = msgspec.json.Decoder(_Body)
-_model = msgspec.json.Decoder(_Model)
-
-
-def model_name(in_body: str | None, in_path: str | None) -> str:
-    if not (name := in_path or in_body):
-        raise BadCall("The body names no model.")
-    return name
-
-
-def usable_cap(cap: int | None) -> int | None:
-    """Some servers take -1 for no cap."""
-    return cap if cap is not None and 0 <= cap < 10**9 else None
+_body = wire.decoder_of(_Body)
+_model = wire.decoder_of(_Model)
 
 
 class Chat(Format):
     errors_like = "openai"
     path = "chat/completions"
+    cap_name = "max_completion_tokens"
+    fixed_knobs: tuple[str, ...] = ("thinking", "thinking_budget")
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = decode(_body, body)
-        cap = usable_cap(call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens)
-        knobs = Knobs(model_name(call.model, model_in_path), call.reasoning_effort, None, None, cap, call.temperature)
-        needs = Needs(call.n, present(call.tools), sampling=call.top_p is not None or bool(call.logprobs))
+        call = wire.decode(_body, body)
+        cap = wire.usable_cap(call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens)
+        knobs = Knobs(
+            wire.model_name(call.model, model_in_path), call.reasoning_effort, None, None, cap, call.temperature
+        )
+        needs = Needs(
+            answers=call.n,
+            chat_tools=present(call.tools) or present(call.functions),
+            sampling=call.top_p is not None or bool(call.logprobs),
+            stop=present(call.stop),
+        )
         prompt = Messages(len(body), (call.tools,), call.messages or one_message(call.prompt))
-        asks_usage = call.stream_options is not None and call.stream_options.include_usage
-        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, True, bool(call.stream) and not asks_usage)
+        lacks_usage = bool(call.stream) and not (call.stream_options and call.stream_options.include_usage)
+        return ModelRequest(
+            body, knobs, prompt, bool(call.stream), needs, lacks_stream_usage=lacks_usage, fixed_knobs=self.fixed_knobs
+        )
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         put(members, "model", asked.model, sent.model)
         put(members, "reasoning_effort", asked.effort, sent.effort)
         put(members, "temperature", asked.temperature, sent.temperature)
         names = [name for name in ("max_completion_tokens", "max_tokens") if present(members.get(name, ABSENT))]
-        for name in names or ["max_completion_tokens"]:
+        for name in names or [self.cap_name]:
             put(members, name, asked.max_tokens, sent.max_tokens)
+        if "max_tokens" in names and (model := abilities_of(sent.model)) and not model.old_cap_name:
+            members[self.cap_name] = members.pop("max_tokens")
 
     def read(self, event: Json, outcome: Outcome) -> None:
         if event.get("error"):
@@ -103,7 +105,7 @@ class Chat(Format):
 
     def error_event(self, message: str) -> bytes:
         error = {"message": message, "type": "server_error", "param": None, "code": "upstream_broke"}
-        return b"data: " + encode({"error": error}) + b"\n\n"
+        return b"data: " + wire.encode({"error": error}) + b"\n\n"
 
     def with_usage(self, body: bytes) -> bytes:
         """Ask a stream for its usage."""
@@ -111,18 +113,20 @@ class Chat(Format):
             return body.replace(b"{", _USAGE_OPTION, 1)
         members: dict[str, Any] = msgspec.json.decode(body, type=dict[str, Raw])
         opened(members, "stream_options")["include_usage"] = True
-        return encode(members)
+        return wire.encode(members)
 
 
 class Completions(Chat):
     path = "completions"
+    cap_name = "max_tokens"
+    fixed_knobs = (*Chat.fixed_knobs, "effort")
 
 
 class Embeddings(Chat):
     path = "embeddings"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        knobs = Knobs(model_name(decode(_model, body).model, model_in_path), max_tokens=0)
+        knobs = Knobs(wire.model_name(wire.decode(_model, body).model, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), []), generates=False)
 
 
@@ -130,7 +134,7 @@ def _read_text(choice: Json, outcome: Outcome) -> None:
     said = obj(choice.get("delta") or choice.get("message"))
     calls = objects(said.get("tool_calls"))
     arguments = (obj(call.get("function")).get("arguments") for call in calls)
-    text_bytes = size(choice.get("text"), *map(said.get, _DELTA_TEXT), *arguments)
+    text_bytes = wire.size(choice.get("text"), *map(said.get, _DELTA_TEXT), *arguments)
     outcome.text_bytes += text_bytes
     outcome.has_content = outcome.has_content or bool(text_bytes or calls or said.get("audio"))
 

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs
-from swarmgate.dialects.chat import model_name, usable_cap
+from swarmgate.dialects import wire
 from swarmgate.dialects.prompts import Messages, Part
 from swarmgate.dialects.wire import (
     ABSENT,
@@ -16,13 +16,10 @@ from swarmgate.dialects.wire import (
     ModelRequest,
     Outcome,
     count,
-    decode,
-    encode,
     obj,
     objects,
     opened,
     put,
-    size,
 )
 
 
@@ -65,8 +62,8 @@ class _Embedding(Struct, gc=False):
     requests: "list[_Embedding]" = []
 
 
-_body = msgspec.json.Decoder(_Body)
-_embedding = msgspec.json.Decoder(_Embedding)
+_body = wire.decoder_of(_Body)
+_embedding = wire.decoder_of(_Embedding)
 
 
 class Gemini(Format):
@@ -75,15 +72,15 @@ class Gemini(Format):
     seal_keys = (b'"thoughtSignature"', b'"continuationToken"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = decode(_body, body)
+        call = wire.decode(_body, body)
         config = call.generationConfig or call.generation_config or _Generation()
         thinking = config.thinkingConfig or config.thinking_config or _Thinking()
         level = (thinking.thinkingLevel or thinking.thinking_level or "").lower()
         knobs = Knobs(
-            model_name(None, model_in_path),
+            wire.model_name(None, model_in_path),
             effort=level if level and level != "thinking_level_unspecified" else None,
             thinking_budget=thinking.thinking_budget if thinking.thinkingBudget is None else thinking.thinkingBudget,
-            max_tokens=usable_cap(config.maxOutputTokens or config.max_output_tokens),
+            max_tokens=wire.usable_cap(config.maxOutputTokens or config.max_output_tokens),
             temperature=config.temperature,
         )
         answers = config.candidateCount or config.candidate_count or 1
@@ -117,7 +114,7 @@ class Gemini(Format):
             outcome.finished = True
         for candidate in objects(event.get("candidates")):
             parts = objects(obj(candidate.get("content")).get("parts"))
-            outcome.text_bytes += size(*(part.get("text") for part in parts))
+            outcome.text_bytes += wire.size(*(part.get("text") for part in parts))
             outcome.has_content = outcome.has_content or any(part != {"text": ""} for part in parts)
             if reason := candidate.get("finishReason"):
                 outcome.finished, outcome.cut_by_cap = True, outcome.cut_by_cap or reason == "MAX_TOKENS"
@@ -128,16 +125,18 @@ class Gemini(Format):
             outcome.usage = Usage(prompt, count(usage.get("candidatesTokenCount")) + thoughts, cached, 0, thoughts)
 
     def error_event(self, message: str) -> bytes:
-        return b"data: " + encode({"error": {"code": 502, "message": message, "status": "UNAVAILABLE"}}) + b"\r\n\r\n"
+        return (
+            b"data: " + wire.encode({"error": {"code": 502, "message": message, "status": "UNAVAILABLE"}}) + b"\r\n\r\n"
+        )
 
 
 class GeminiEmbeddings(Gemini):
     path = "embedContent"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = decode(_embedding, body)
+        call = wire.decode(_embedding, body)
         contents = [request.content for request in (call, *call.requests) if request.content]
-        knobs = Knobs(model_name(None, model_in_path), max_tokens=0)
+        knobs = Knobs(wire.model_name(None, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), contents), generates=False)
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:

@@ -1,13 +1,13 @@
 """Anthropic's Messages."""
 
+from functools import reduce
 from typing import Any
 
-import msgspec
 from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
-from swarmgate.core.knobs import Knobs, Needs
-from swarmgate.dialects.chat import model_name, usable_cap
+from swarmgate.core.knobs import THINKING_OFF, Knobs, Needs
+from swarmgate.dialects import wire
 from swarmgate.dialects.prompts import Messages, Part
 from swarmgate.dialects.wire import (
     ABSENT,
@@ -16,13 +16,11 @@ from swarmgate.dialects.wire import (
     ModelRequest,
     Outcome,
     count,
-    decode,
-    encode,
     obj,
+    objects,
     opened,
     present,
     put,
-    size,
 )
 
 _CUT_REASONS = ("max_tokens", "model_context_window_exceeded")
@@ -35,6 +33,11 @@ class _Mode(Struct, gc=False):
 
 class _OutputConfig(Struct, gc=False):
     effort: str | None = None
+
+
+class _Continuation(Struct, gc=False):
+    previous_message_id: Raw = ABSENT
+    token: Raw = ABSENT
 
 
 class _Body(Struct, gc=False):
@@ -50,33 +53,36 @@ class _Body(Struct, gc=False):
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
-    thread: Raw = ABSENT
+    thread: _Continuation | None = None
+    resumption: _Continuation | None = None
+    fallback_credit_token: Raw = ABSENT
     container: Raw = ABSENT
 
 
-_body = msgspec.json.Decoder(_Body)
-_UNSET = _Mode()
+_body = wire.decoder_of(_Body)
+_UNSET, _FRESH = _Mode(), _Continuation()
 
 
 class AnthropicMessages(Format):
     errors_like = "anthropic"
     path = "messages"
-    seal_keys = (b'"signature"', b'"data"', b'"id"')
+    seal_keys = (b'"signature"', b'"data"', b'"id"', b'"token"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = decode(_body, body)
+        call = wire.decode(_body, body)
         thinking, effort = call.thinking or _UNSET, call.output_config.effort if call.output_config else None
-        model, cap = model_name(call.model, None), usable_cap(call.max_tokens)
+        model, cap = wire.model_name(call.model, None), wire.usable_cap(call.max_tokens)
         knobs = Knobs(model, effort, thinking.type, thinking.budget_tokens, cap, call.temperature)
         needs = Needs(
             forced_tool=(call.tool_choice or _UNSET).type in ("any", "tool"),
             sampling=call.top_p is not None or call.top_k is not None,
             prefill=bool(call.messages) and call.messages[-1].role == "assistant",
         )
-        threaded = present(call.thread)
-        reference = call.thread if threaded else call.container
-        prompt = Messages(len(body), (call.system, call.tools), call.messages, reference, history_on_server=threaded)
-        return ModelRequest(body, knobs, prompt, bool(call.stream), needs)
+        thread, token = (call.thread or _FRESH).previous_message_id, (call.resumption or _FRESH).token
+        resumed = next(filter(present, (thread, token, call.fallback_credit_token)), ABSENT)
+        head, reference = (call.system, call.tools), resumed or call.container
+        prompt = Messages(len(body), head, call.messages, reference, history_on_server=present(thread))
+        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, resumes=bool(resumed))
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         put(members, "model", asked.model, sent.model)
@@ -84,16 +90,17 @@ class AnthropicMessages(Format):
         put(members, "temperature", asked.temperature, sent.temperature)
         if sent.effort != asked.effort:
             put(opened(members, "output_config"), "effort", asked.effort, sent.effort)
-        if sent.thinking != asked.thinking:
-            members["thinking"] = {"type": sent.thinking}  # the other members belong to the mode that was left
-        elif sent.thinking_budget != asked.thinking_budget:
-            opened(members, "thinking")["budget_tokens"] = sent.thinking_budget
+        if sent.thinking != asked.thinking and sent.thinking in THINKING_OFF:
+            members["thinking"] = {"type": sent.thinking}  # it takes none of the other members
+        elif (sent.thinking, sent.thinking_budget) != (asked.thinking, asked.thinking_budget):
+            put(opened(members, "thinking"), "type", asked.thinking, sent.thinking)
+            put(opened(members, "thinking"), "budget_tokens", asked.thinking_budget, sent.thinking_budget)
 
     def read(self, event: Json, outcome: Outcome) -> None:
         kind, delta = event.get("type"), obj(event.get("delta"))
         if kind == "error":
             outcome.error = event
-        outcome.text_bytes += size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
+        outcome.text_bytes += wire.size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
         outcome.has_content = outcome.has_content or kind in ("content_block_delta", "content_block_stop", "message")
         if reason := delta.get("stop_reason") or event.get("stop_reason"):
             outcome.cut_by_cap = reason in _CUT_REASONS
@@ -101,10 +108,12 @@ class AnthropicMessages(Format):
         if usage := obj(event.get("usage") or obj(event.get("message")).get("usage")):
             outcome.usage = _merged(outcome.usage or Usage(), usage)
             outcome.output_counted = kind != "message_start"
+            if compactions := [each for each in objects(usage.get("iterations")) if each.get("type") == "compaction"]:
+                outcome.side_usage = reduce(Usage.plus, (_merged(Usage(), each) for each in compactions))
 
     def error_event(self, message: str) -> bytes:
         error = {"type": "error", "error": {"type": "api_error", "message": message}}
-        return b"event: error\ndata: " + encode(error) + b"\n\n"
+        return b"event: error\ndata: " + wire.encode(error) + b"\n\n"
 
 
 def _merged(before: Usage, usage: Json) -> Usage:

@@ -240,7 +240,7 @@ def _add_signature(part: Part, found: Addition) -> None:
         found.signed, found.seal = True, seal_of(memoryview(signature))
         found.media_bytes += len(signature)
         found.media_tokens += len(signature) // _SIGNATURE_BYTES_PER_TOKEN
-    if part.type in ("reasoning", "item_reference"):
+    if part.type in ("reasoning", "compaction", "item_reference"):
         found.signed = True
         if present(part.id):
             found.seal = seal_of(memoryview(part.id))

@@ -26,7 +26,10 @@ _ANTHROPIC = [
 _ANTHROPIC_ROUNDING = 500
 _OUT_OF_MONEY = re.compile(r"insufficient_quota|credit_balance|billing_(not_active|error)|(spend|usage)_limit")
 _OUT_OF_MONEY_400 = re.compile(r"credit balance is too low|specified (workspace )?API usage limits", re.IGNORECASE)
-_STATUS_OF_ERROR = {"rate_limit_error": 429, "rate_limit_exceeded": 429, "invalid_request_error": 400}
+# Taken for an outage, one caller's bad prompt would be retried, and take the model down for everyone.
+_CALLERS_FAULT = re.compile(
+    r"invalid_|image|policy|context_length|data_residency|too_large|(authentication|permission|not_found)_error"
+)
 
 
 def number(text: object) -> float | None:
@@ -106,7 +109,8 @@ def status_of(error: Json) -> int:
     code = inner.get("code")
     if isinstance(code, int) and 400 <= code < 600:
         return code
-    return _STATUS_OF_ERROR.get(str(code)) or _STATUS_OF_ERROR.get(str(inner.get("type")), 503)
+    names = f"{code} {inner.get('type')}"[:200]
+    return 429 if "rate_limit" in names else 400 if _CALLERS_FAULT.search(names) else 503
 
 
 def verdict_of(status: int, error: Json) -> Verdict:

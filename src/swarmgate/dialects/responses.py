@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Raw, Struct
 
 from swarmgate.core.knobs import Knobs, Needs
-from swarmgate.dialects.chat import model_name, read_usage, usable_cap
+from swarmgate.dialects import wire
+from swarmgate.dialects.chat import read_usage
 from swarmgate.dialects.prompts import Messages, Part, one_message
 from swarmgate.dialects.wire import (
     ABSENT,
@@ -14,13 +14,10 @@ from swarmgate.dialects.wire import (
     Json,
     ModelRequest,
     Outcome,
-    decode,
-    encode,
     obj,
     opened,
     present,
     put,
-    size,
 )
 
 _OPENING_EVENTS = (
@@ -31,10 +28,12 @@ _OPENING_EVENTS = (
     "response.content_part.added",
     "keepalive",
 )
+_CLOSING_EVENTS = ("response.completed", "response.incomplete")
 
 
 class _Reasoning(Struct, gc=False):
     effort: str | None = None
+    experimental: dict[str, Raw] | None = None
 
 
 class _Body(Struct, gc=False):
@@ -48,11 +47,12 @@ class _Body(Struct, gc=False):
     reasoning: _Reasoning | None = None
     temperature: float | None = None
     top_p: float | None = None
+    top_logprobs: int | None = None
     previous_response_id: Raw = ABSENT
     conversation: Raw = ABSENT
 
 
-_body = msgspec.json.Decoder(_Body)
+_body = wire.decoder_of(_Body)
 STORED_PROMPT = "stored-prompt"  # stands for the model of a call that leaves the choice to a stored prompt
 
 
@@ -60,19 +60,22 @@ class Responses(Format):
     errors_like = "openai"
     path = "responses"
     seal_keys = (b'"id"',)
+    fixed_knobs: tuple[str, ...] = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = decode(_body, body)
-        model = model_name(call.model or (STORED_PROMPT if present(call.prompt) else None), model_in_path)
+        call = wire.decode(_body, body)
+        model = wire.model_name(call.model or (STORED_PROMPT if present(call.prompt) else None), model_in_path)
         effort = call.reasoning.effort if call.reasoning else None
-        knobs = Knobs(model, effort, None, None, usable_cap(call.max_output_tokens), call.temperature)
-        items = one_message(Raw(encode(call.input))) if isinstance(call.input, str) else call.input or []
+        knobs = Knobs(model, effort, None, None, wire.usable_cap(call.max_output_tokens), call.temperature)
+        items = one_message(Raw(wire.encode(call.input))) if isinstance(call.input, str) else call.input or []
         history = call.previous_response_id if present(call.previous_response_id) else call.conversation
         reference = history if present(history) else call.prompt
         prompt = Messages(
             len(body), (call.instructions, call.tools), items, reference, history_on_server=present(history)
         )
-        return ModelRequest(body, knobs, prompt, bool(call.stream), Needs(sampling=call.top_p is not None))
+        needs = Needs(sampling=call.top_p is not None or bool(call.top_logprobs))
+        fixed = (*self.fixed_knobs, "effort") if _sets_effort_otherwise(call.reasoning, items) else self.fixed_knobs
+        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, fixed_knobs=fixed)
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         put(members, "model", asked.model, sent.model)
@@ -88,11 +91,9 @@ class Responses(Format):
             outcome.error = {"error": response.get("error") or event.get("error") or event}
         elif kind not in _OPENING_EVENTS:
             outcome.has_content = True
-        outcome.text_bytes += size(event.get("delta"))
-        if response.get("status") in ("completed", "incomplete", "cancelled") or kind in (
-            "response.completed",
-            "response.incomplete",
-        ):
+        outcome.text_bytes += wire.size(event.get("delta"))
+        outcome.in_background = not kind and response.get("status") in ("queued", "in_progress")
+        if response.get("status") in ("completed", "incomplete", "cancelled") or kind in _CLOSING_EVENTS:
             outcome.finished = True
             outcome.cut_by_cap = obj(response.get("incomplete_details")).get("reason") == "max_output_tokens"
         if usage := obj(response.get("usage")):
@@ -101,8 +102,14 @@ class Responses(Format):
     def error_event(self, message: str) -> bytes:
         # The SDK yields the documented flat event without raising. It raises for the nested `error`.
         error = {"code": "server_error", "message": message, "param": None}
-        return b"event: error\ndata: " + encode({"type": "error", **error, "error": error}) + b"\n\n"
+        return b"event: error\ndata: " + wire.encode({"type": "error", **error, "error": error}) + b"\n\n"
 
 
 class Compaction(Responses):
     path = "responses/compact"
+    fixed_knobs = ("effort", "max_tokens", "temperature")
+
+
+def _sets_effort_otherwise(reasoning: _Reasoning | None, items: list[Part]) -> bool:
+    persistent = reasoning is not None and "persistent" in (reasoning.experimental or ())
+    return persistent or any(item.type == "configuration_update" for item in items)

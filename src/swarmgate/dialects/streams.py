@@ -17,6 +17,7 @@ from swarmgate.dialects.wire import Format, Outcome, loose, objects
 EVENT_BYTES_MAX = 16_000_000  # a longer one is relayed in pieces, and not read
 SEALS_MAX = 8
 _BYTES_PER_TOKEN = 4
+_HEAD_BYTES, _HEAD_EVENTS = 512, 6  # pings and comments may come before the event that has the input
 _TAIL_EVENTS = 5
 _SAMPLE_EVENTS = 16
 _LARGE_BLOCK_BYTES = 16_384
@@ -97,14 +98,14 @@ class StreamReader:
         self._wire = wire
         self._hides_usage = hides_usage
         self._collects_seals = collects_seals
-        self._first = b""
+        self._head = b""
         self._tail: deque[bytes] = deque(maxlen=_SAMPLE_EVENTS)
         self._size_bytes = 0
 
     def take(self, block: bytes) -> bytes:
         """Note a block of whole events, and return what the caller should get of it."""
-        if not self._first:
-            self._first = block[:_LARGE_BLOCK_BYTES]
+        if self._size_bytes < _HEAD_BYTES:
+            self._head += block[:_LARGE_BLOCK_BYTES]
         if len(block) > _LARGE_BLOCK_BYTES:
             while len(self._tail) > 1:
                 self._tail.popleft()
@@ -125,7 +126,7 @@ class StreamReader:
         outcome, tail = Outcome(), b"".join(self._tail)
         last = _last_events(tail, _TAIL_EVENTS)
         if self._size_bytes > sum(map(len, last)) + 4 * len(last):
-            read_events(self._wire, _BOUNDARY.split(self._first, 2)[:-1], outcome)
+            read_events(self._wire, _BOUNDARY.split(self._head, _HEAD_EVENTS)[:-1], outcome)
         read_events(self._wire, last, outcome)
         if not (outcome.usage and outcome.output_counted):
             sampled, sample = Outcome(), _last_events(tail, _SAMPLE_EVENTS)

@@ -16,7 +16,9 @@ T = TypeVar("T")
 Json = dict[str, Any]
 ABSENT = Raw()
 NO_NEEDS = Needs()
+VALUES_MAX = 1_000_000  # in a caller's JSON: three bytes, `{},`, can become hundreds in memory
 _TOKENS_MAX = 10**12
+_STORED_FILE_KEYS = (b'"file_id"', b'"vector_store_ids"', b'"fileUri"', b'"file_uri"')
 
 encode = msgspec.json.encode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -31,6 +33,13 @@ class ModelRequest:
     needs: Needs = NO_NEEDS
     generates: bool = True  # an embedding has no output, no conversation and no steps
     lacks_stream_usage: bool = False  # it is a stream that will not say what it used unless we ask
+    fixed_knobs: tuple[str, ...] = ()  # this call has no place for them, or sets them some other way
+    resumes: bool = False  # the provider refuses it unless its knobs are those of the call that it continues
+
+    @property
+    def names_stored_files(self) -> bool:
+        """Another provider would not have them."""
+        return any(key in self.body for key in _STORED_FILE_KEYS)
 
 
 @dataclass(slots=True)
@@ -39,7 +48,9 @@ class Outcome:
 
     usage: Usage | None = None
     output_counted: bool = True  # False while the usage is only that of a stream's opening
+    side_usage: Usage | None = None  # billed too, and no part of the conversation: a compaction, say
     finished: bool = False
+    in_background: bool = False  # the work goes on after this reply, and we will not hear what it used
     cut_by_cap: bool = False
     error: Json | None = None
     text_bytes: int = 0
@@ -74,7 +85,15 @@ class Format(ABC):
         return encode(members)
 
 
-def decode(decoder: "msgspec.json.Decoder[T]", body: bytes | Raw) -> T:
+def decoder_of(shape: type[T]) -> "msgspec.json.Decoder[T]":
+    """For a provider's bodies. Providers take `1000.0` for a number, and Google `"1000"` too."""
+    return msgspec.json.Decoder(shape, strict=False)
+
+
+def decode(decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
+    """Raises BadCall."""
+    if len(body) > VALUES_MAX and sum(map(body.count, (b",", b"{", b"["))) > VALUES_MAX:
+        raise BadCall(f"The body has more than {VALUES_MAX:,} commas, braces and brackets. Send less.", 413)
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:
@@ -83,6 +102,17 @@ def decode(decoder: "msgspec.json.Decoder[T]", body: bytes | Raw) -> T:
         raise BadCall(f"The body is not valid JSON: {error}") from None
     except RecursionError:
         raise BadCall("The body's JSON is nested too deeply.") from None
+
+
+def model_name(in_body: str | None, in_path: str | None) -> str:
+    if not (name := in_path or in_body):
+        raise BadCall("The body names no model.")
+    return name
+
+
+def usable_cap(cap: int | None) -> int | None:
+    """Some servers take -1 for no cap."""
+    return cap if cap is not None and 0 <= cap < 10**9 else None
 
 
 def loose(data: bytes | Raw) -> Any:

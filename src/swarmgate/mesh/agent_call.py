@@ -26,6 +26,7 @@ class AgentCall(Call):
     def __init__(self, mesh: Mesh, record: Record, query: Query, size_bytes: int = 0) -> None:
         super().__init__(mesh.scheduler, record)
         self._mesh, self._query, self._size_bytes = mesh, query, size_bytes
+        self.has_ended = False
         self._able: list[Agent] = []
         self._owner: Agent | None = None
         self._places: dict[Agent, Ticket] = {}
@@ -75,7 +76,7 @@ class AgentCall(Call):
         """A failed task is the agent's answer, and no mark against the agent."""
         assert self._chosen is not None
         agent, ticket, warm = self._chosen
-        self.record.outcome = outcome
+        self.record.outcome, self.has_ended = outcome, True
         if outcome == "ok":
             agent.gate.learn(ticket, Verdict.ANSWERED, [], None)
             agent.gate.timed(ticket)
@@ -105,10 +106,7 @@ class AgentCall(Call):
         self.asked_gate = wanted[0].gate
         for agent in wanted:
             if agent not in self._places and (len(self._places) < TICKETS_MAX or agent.load() < 1):
-                lineage = self.task.lineage if self.task else ()
-                ticket = self._places[agent] = Ticket(
-                    self.record.priority, ONE_CALL, self.flow, self._size_bytes, lineage=lineage
-                )
+                ticket = self._places[agent] = self.slot_ticket(self._size_bytes)
                 self.enter(agent.gate, ticket)
                 if ticket.state is RUNNING:
                     break

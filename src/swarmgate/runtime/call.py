@@ -12,7 +12,7 @@ from typing import Self
 
 from swarmgate.config import schema
 from swarmgate.core.budgets import Claim, Pot
-from swarmgate.core.cost import NOTHING, Cost, Usage
+from swarmgate.core.cost import NOTHING, ONE_CALL, Cost, Usage
 from swarmgate.core.prices import Price
 from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.core.record import Record
@@ -119,6 +119,11 @@ class Call:
             pressure = max(pressure, scheduler.tools_pressure(self.caller, self.task))
         self.record.pressure, self.record.advice = pressure, scheduler.thresholds.advice(pressure)
         return pressure
+
+    def slot_ticket(self, size_bytes: int) -> Ticket:
+        """For a tool or an agent, where it may borrow an ancestor's slot."""
+        lineage = self.task.lineage if self.task else ()
+        return Ticket(self.record.priority, ONE_CALL, self.flow, size_bytes, lineage=lineage)
 
     def enter(self, gate: LiveGate, ticket: Ticket) -> None:
         """Take a place at a gate. Raises Refusal."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
@@ -70,14 +71,6 @@ class ModelCall(Call):
 
     async def run(self, upstream: Upstream[T]) -> T:
         """Raises Refusal."""
-        try:
-            return await self._run(upstream)
-        finally:
-            # These point back at the call, and a cycle would keep its whole prompt until the next collection.
-            self._fallbacks = None
-            vars(self).pop("planner", None)
-
-    async def _run(self, upstream: Upstream[T]) -> T:
         with self:
             await self._prepare()
             while True:
@@ -106,7 +99,10 @@ class ModelCall(Call):
         self.settle_priority(self.declared_priority() or await self._classified())
         forecast = asked.estimator.forecast(request.prompt, addition, last, record.started_at)
         cap_floor = (models.cap_floors.get(self._cut_owner, self.now()) or 0) if asked.may_reroute else 0
-        self.planner = Planner(self, models.catalog, request, asked, self._account, last, forecast, cap_floor)
+        # A proxy, since a cycle would keep the whole prompt in memory until the next collection.
+        self.planner = Planner(
+            weakref.proxy(self), models.catalog, request, asked, self._account, last, forecast, cap_floor
+        )
         self.plan = self.planner.first()
         record.signed, record.asked_cap = forecast.signed, request.knobs.max_tokens
         record.asked_effort = lowering.effective_effort(request.knobs, asked.abilities) or ""
@@ -207,7 +203,9 @@ class ModelCall(Call):
         usage = usage_of(outcome, plan.expected)
         whole = not outcome.error and (outcome.finished or not reply.streams)
         record.outcome = "ok" if whole else "broken" if delivered else "left"
-        if whole:
+        if outcome.in_background:
+            usage = replace(plan.expected, output=plan.cap or plan.expected.output)
+        elif whole:
             gate.timed(ticket, 1 + (usage.output + (usage.input - usage.cached) / 50) / _TOKENS_OF_STANDARD_WORK)
             self._asked.outlook.ended(self._number)
         elif delivered:
@@ -218,7 +216,7 @@ class ModelCall(Call):
         if outcome.cut_by_cap and plan.knobs.max_tokens != self._request.knobs.max_tokens:
             self._back_off_cut()
         self._remember(usage, seals)
-        self._charge(ticket, usage)
+        self._charge(ticket, usage.plus(outcome.side_usage) if outcome.side_usage else usage)
 
     def _settle_failure(self, reply: Reply[T], ticket: Ticket) -> None:
         reply.close()

@@ -45,9 +45,8 @@ class Planner:
 
     @property
     def steps(self) -> list[Step]:
-        return (
-            self.asked.steps[self.call.record.priority] if self.request.generates and not self.call.caller.pin else []
-        )
+        may_step = self.request.generates and not self.call.caller.pin
+        return self.asked.steps[self.call.record.priority] if may_step else []
 
     @property
     def may_fall_back(self) -> bool:
@@ -56,17 +55,16 @@ class Planner:
     def first(self) -> Plan:
         if not self.asked.may_reroute:
             return self._plan(self.asked, self.request.knobs, 0, "")
-        if not self._keeps_step():
-            return (
-                self._at_step(*reached(self.steps, self._load(waiting=False))) if self.steps else self._at_step(0, "")
-            )
-        assert self.last is not None
-        kept = self._at_step(min(self.last.step, len(self.steps)), self.last.step_cause)
-        return self.better(kept, waiting=False) or kept
+        if self.last and (self._keeps_step() or self.request.resumes):
+            kept = self._at_step(min(self.last.step, len(self.steps)), self.last.step_cause)
+            return self.better(kept, waiting=False) or kept
+        if self.request.resumes or not self.steps:
+            return self._at_step(0, "")
+        return self._at_step(*reached(self.steps, self._load(waiting=False)))
 
     def better(self, plan: Plan, *, waiting: bool) -> Plan | None:
         """A later step that load now calls for, if the move is worth what it loses. There is no way back."""
-        if plan.step >= len(self.steps):
+        if plan.step >= len(self.steps) or self.request.resumes:
             return None
         number, cause = reached(self.steps, self._load(waiting=waiting))
         if number <= plan.step:
@@ -95,7 +93,8 @@ class Planner:
     def _elsewhere(self, target: Target, number: int, cause: str) -> Plan | None:
         """None if that model, its limits or a budget would refuse the call for good."""
         unpriced = target.price is None and any(pot.measure == "usd" for pot in self.call.pots)
-        if unpriced or not (knobs := self._knobs_on(target, self._step(number))):
+        lacks_files = target.provider != self.asked.provider and self.request.names_stored_files
+        if unpriced or lacks_files or not (knobs := self._knobs_on(target, self._step(number))):
             return None
         plan = self._plan(target, knobs, number, cause)
         try:
@@ -124,9 +123,13 @@ class Planner:
         step = self._step(number)
         target = self._destination(step)
         if target is not self.asked and self.forecast.signed:
-            knobs = self._knobs_on(target, step) or replace(self.request.knobs, model=target.model)
-            return self._plan(target, knobs, number, cause)
-        if target is not self.asked and (plan := self._elsewhere(target, number, cause)):
+            if knobs := self._knobs_on(target, step):
+                return self._plan(target, knobs, number, cause)
+            # That model would now refuse the call. The one that was asked for takes it, less some of its
+            # reasoning, but only on the account that signed it.
+            if target.provider != self.asked.provider:
+                return self._plan(target, replace(self.request.knobs, model=target.model), number, cause)
+        elif target is not self.asked and (plan := self._elsewhere(target, number, cause)):
             return plan
         return self._plan(self.asked, self._knobs_on(self.asked, step) or self.request.knobs, number, cause)
 
@@ -136,9 +139,8 @@ class Planner:
             return self.asked
         if self.forecast.signed:
             # Only the model that made a signature can read it, though the caller still names the first one.
-            provider, _, model = (
-                self.last.served_by if self.last and self.last.asked == self.asked.name else ""
-            ).partition("/")
+            signed_by = self.last.served_by if self.last and self.last.asked == self.asked.name else ""
+            provider, _, model = signed_by.partition("/")
             return self._target(provider, model) if provider in config.providers else self.asked
         return self._target(*split_target(config, self.asked.provider, step.model)) if step.model else self.asked
 
@@ -146,36 +148,31 @@ class Planner:
         return self.catalog.target(provider, model, self.account if provider == self.asked.provider else "")
 
     def _knobs_on(self, target: Target, step: Step) -> Knobs | None:
-        knobs, needs = self.request.knobs, self.request.needs
-        if not self.request.generates:
-            return replace(knobs, model=target.model)
-        if target.model == knobs.model:
-            return lowering.lower(
-                knobs, needs, step, target.abilities, signed=self.forecast.signed, cap_floor=self.cap_floor
-            )
+        """None if that model would refuse the call."""
+        request, forecast = self.request, self.forecast
+        knobs = replace(request.knobs, model=target.model)
+        if not request.generates:
+            return knobs
+        leeway = lowering.Leeway(request.needs, forecast.signed, self.cap_floor)
         try:
-            source, input_tokens = self.asked.abilities, self.forecast.input_tokens
-            return lowering.move(
-                replace(knobs, model=target.model),
-                needs,
-                step,
-                source,
-                target.abilities,
-                input_tokens,
-                self.cap_floor,
-                signed=self.forecast.signed,
-            )
+            if target.model == request.knobs.model:
+                knobs = lowering.lower(knobs, step, target.abilities, leeway)
+            else:
+                knobs = lowering.move(
+                    knobs, step, self.asked.abilities, target.abilities, forecast.input_tokens, leeway
+                )
         except lowering.DoesNotFit:
             return None
+        knobs = replace(knobs, **{name: getattr(request.knobs, name) for name in request.fixed_knobs})
+        return request.knobs if knobs == request.knobs else knobs
 
     def _plan(self, target: Target, knobs: Knobs, number: int, cause: str) -> Plan:
         answers, last = max(1, min(128, self.request.needs.answers or 1)), self.last
         cap = None if knobs.max_tokens is None else knobs.max_tokens * answers
         warm = last is not None and (last.served_by, last.step) == (target.name, number)
         output_tokens = target.estimator.output_tokens(knobs.max_tokens) * answers
-        expected = Usage(
-            self.forecast.input_tokens, output_tokens, self.forecast.cached_tokens if warm else 0, 0, 0, True
-        )
+        cached_tokens = self.forecast.cached_tokens if warm else 0
+        expected = Usage(self.forecast.input_tokens, output_tokens, cached_tokens, estimated=True)
         return Plan(target, knobs, number, cause, expected, cap, target.accounting.cost(expected, cap))
 
     def _worth_moving(self, plan: Plan, other: Plan, waiting: bool) -> bool:

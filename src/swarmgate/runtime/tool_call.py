@@ -7,7 +7,7 @@ import msgspec
 
 from swarmgate.config import policies, schema
 from swarmgate.config.reader import suggestion
-from swarmgate.core.cost import NOTHING, ONE_CALL
+from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate import Policy
 from swarmgate.core.health import Verdict
 from swarmgate.core.pressure import REPORT_TTL_SECONDS, Report, TaskPressure
@@ -109,8 +109,7 @@ class ToolCall(Call):
         self.settle_priority(self.declared_priority())
         self.scheduler.trees.note_tool(self.caller, self.task, self.gate.name)
         claims = self.claims(self.gate.name, None, 0, 0)
-        lineage = self.task.lineage if self.task else ()
-        self.enter(self.gate, Ticket(self.record.priority, ONE_CALL, self.flow, self._size_bytes, lineage=lineage))
+        self.enter(self.gate, self.slot_ticket(self._size_bytes))
         ticket = await self.granted()
         assert ticket is not None
         if claims:

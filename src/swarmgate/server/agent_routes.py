@@ -27,7 +27,7 @@ def _check_claim(inbound: Inbound, name: str) -> None:
 async def register(gateway: "Gateway", inbound: Inbound, name: str) -> web.Response:
     _check_claim(inbound, name)
     mesh, said = inbound.node.mesh, await inbound.json(Registration)
-    await gateway.agent_links.check(said.url)
+    await gateway.agent_links.resolver.check(said.url)
     known = agent.listing if (agent := mesh.registry.get(name)) and agent.listing.url == said.url else None
     if said.description or said.skills:
         learned = known.profile if known else Profile("")

@@ -9,30 +9,30 @@ import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
-import msgspec
-from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from swarmgate.core.record import Caller, Record
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a
+from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.dialects.wire import Json, obj
 from swarmgate.mesh.agent_call import AgentCall
-from swarmgate.mesh.listings import Listing
+from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.router import Mesh, Query
 from swarmgate.server.agent_links import UNREACHED, AgentLinks
 from swarmgate.server.connections import NETWORK_ERRORS
-from swarmgate.server.trust import digest
 from swarmgate.telemetry.tracing import Tracing
 
-OWNER_TTL_SECONDS = 86_400.0
 HOLD_SECONDS_MAX = 6 * 3600.0
+UNFINISHED_HOLD_SECONDS_MAX = 600.0  # for a task whose agent ended its answer without ending the task
 REFERENCES_MAX = 20
 _POLL_SECONDS = (0.05, 1.0)
 _POLL_FAILURES_MAX = 3
-_PASSED_ON = ("a2a-extensions", "x-a2a-extensions", "traceparent", "tracestate", "baggage")
+_ASK_SECONDS = 10.0
+_PASSED_ON = (*a2a.EXTENSION_HEADERS, "traceparent", "tracestate", "baggage")
 _END: Json = {}
 
 
@@ -52,11 +52,27 @@ class Errand:
     listening: bool = True
     progress: a2a.Progress | None = None
 
+    @property
+    def sends(self) -> bool:
+        return self.method in (a2a.SEND, a2a.STREAM)
+
+    @property
+    def is_active(self) -> bool:
+        return self.progress is not None and self.progress.state in a2a.ACTIVE_STATES
+
+    @property
+    def returns_at_once(self) -> bool:
+        settings = obj(self.params.get("configuration"))
+        return self.method == a2a.SEND and (
+            bool(settings.get("returnImmediately")) or settings.get("blocking") is False
+        )
+
 
 class Delegations:
     def __init__(self, mesh: Mesh, links: AgentLinks, tracing: Tracing | None) -> None:
         self._tracing = tracing
-        self._mesh, self._links, self._store = mesh, links, mesh.scheduler.store
+        self._mesh, self._links = mesh, links
+        self._ownership = Ownership(mesh.scheduler.store, mesh.registry)
         self._lives: set[asyncio.Task[None]] = set()
         self._holding: dict[str, asyncio.Event] = {}  # by task id: set when a caller has seen the task stop
 
@@ -69,94 +85,65 @@ class Delegations:
         """The agent's replies. Raises Refusal, BadCall or RpcError."""
         errand.headers = CIMultiDict({name: errand.headers[name] for name in _PASSED_ON if name in errand.headers})
         owner, task_id = await self._owner_for(errand)
-        is_about = errand.method not in (a2a.SEND, a2a.STREAM)
-        if owner and task_id and (is_about or await self._ask(owner, a2a.GET, task_id) in a2a.ACTIVE_STATES):
-            source = self._about(owner, errand)
-        else:
-            source = self._listen(errand, owner)
+        is_about = owner and task_id and (not errand.sends or await self._is_active(owner, errand, task_id))
+        source = self._about(owner, errand) if owner and is_about else self._listen(errand, owner)
         async with aclosing(source) as replies:
             async for reply in replies:
                 yield reply
 
     async def _owner_for(self, errand: Errand) -> tuple[Agent | None, str]:
-        message, key = obj(errand.params.get("message")), errand.caller.key
-        sends = errand.method in (a2a.SEND, a2a.STREAM)
-        task_id = str((message.get("taskId") if sends else errand.params.get("id")) or "")
-        references = message.get("referenceTaskIds")
-        if not isinstance(references := references or [], list) or len(references) > REFERENCES_MAX:
+        """The agent that it must reach, if any, and the task that it is about."""
+        message, agent_with = obj(errand.params.get("message")), partial(self._ownership.agent_with, errand.caller.key)
+        references = message.get("referenceTaskIds") or []
+        if not isinstance(references, list) or len(references) > REFERENCES_MAX:
             raise BadCall(f"referenceTaskIds is a list of at most {REFERENCES_MAX} tasks.")
         for other in references:
-            await self._owner(key, "task", str(other))
-        if task_id or not sends:
-            if (owner := await self._owner(key, "task", task_id)) is None:
-                raise a2a.RpcError(a2a.TASK_NOT_FOUND, "There is no such task.")
+            await agent_with("task", str(other))
+        task_id = str((message.get("taskId") if errand.sends else errand.params.get("id")) or "")
+        if task_id or not errand.sends:
+            if (owner := await agent_with("task", task_id)) is None:
+                raise RpcError(a2a.TASK_NOT_FOUND, "There is no such task.")
             return owner, task_id
-        owner = await self._owner(key, "context", str(message["contextId"])) if message.get("contextId") else None
-        capability = (errand.query.capability or "").lower()
-        stays = (
-            owner
-            and owner.state(self._mesh.scheduler.clock.now()) == "up"
-            and (not capability or capability in owner.capabilities)
-        )
-        return owner if stays else None, ""
+        owner = await agent_with("context", str(message["contextId"])) if message.get("contextId") else None
+        if owner is None or owner.state(self._mesh.scheduler.clock.now()) != "up":
+            return None, ""
+        capability = errand.query.capability
+        return owner if not capability or capability.lower() in owner.capabilities else None, ""
 
-    async def _owner(self, key: str, kind: str, name: str) -> Agent | None:
-        """The agent that has this task or context. Raises RpcError if it is another key's."""
-        (note,) = await self._store.get([_note_name(kind, name)])
-        if note is None:
-            return None
-        made_by, listing = msgspec.json.decode(note, type=tuple[str, Listing])
-        if made_by != key:
-            raise a2a.RpcError(a2a.TASK_NOT_FOUND, f"There is no such {kind}.")
-        return self._mesh.registry.agent_of(listing)
+    async def _replies(self, agent: Agent, errand: Errand, headers: CIMultiDict[str]) -> AsyncGenerator[Json]:
+        """Each is noted before its caller sees it, and can ask about its task."""
+        async with aclosing(self._links.call(agent, errand.version, errand.method, errand.params, headers)) as replies:
+            async for reply in replies:
+                if "result" in reply:
+                    await self._note(agent, errand, a2a.progress_of(reply["result"]))
+                yield reply
 
-    async def _note(self, agent: Agent, errand: Errand, reply: Json) -> None:
-        if "result" not in reply:
-            return
-        before, progress = errand.progress, a2a.progress_of(reply["result"])
+    async def _note(self, agent: Agent, errand: Errand, progress: a2a.Progress) -> None:
+        before = errand.progress
         if progress.state or not before:
             errand.progress = progress
-        if progress.state and progress.state not in a2a.ACTIVE_STATES and progress.task_id in self._holding:
+        if progress.state and not errand.is_active and progress.task_id in self._holding:
             self._holding[progress.task_id].set()
         if not before or before.task_id != progress.task_id:
-            # The agent's address goes in too: its tasks can still be read after it has left the registry.
-            listing = Listing(
-                agent.name,
-                agent.listing.owner,
-                agent.listing.url,
-                replace(agent.listing.profile, description="", skills=[]),
-            )
-            for kind, name in (("task", progress.task_id), ("context", progress.context_id)):
-                # Agents choose their own ids. One that repeats another's must not take that task from its key.
-                (known,) = await self._store.get([_note_name(kind, name)]) if name else (None,)
-                if name and (known is None or msgspec.json.decode(known)[0] == errand.caller.key):
-                    self._store.put(
-                        _note_name(kind, name), msgspec.json.encode((errand.caller.key, listing)), OWNER_TTL_SECONDS
-                    )
+            await self._ownership.note(errand.caller.key, agent, progress)
 
     async def _about(self, agent: Agent, errand: Errand) -> AsyncGenerator[Json]:
         """It passes the gate: the task that it is about may be the very one that holds the slot."""
         try:
-            async with aclosing(
-                self._links.call(agent, errand.version, errand.method, errand.params, errand.headers)
-            ) as replies:
+            async with aclosing(self._replies(agent, errand, errand.headers)) as replies:
                 async for reply in replies:
-                    await self._note(agent, errand, reply)
                     yield reply
         except NETWORK_ERRORS:
-            raise a2a.RpcError(a2a.BAD_AGENT_REPLY, f"{agent.name}, which has this task, does not answer.") from None
+            raise RpcError(a2a.BAD_AGENT_REPLY, f"{agent.name}, which has this task, does not answer.") from None
 
     async def _listen(self, errand: Errand, owner: Agent | None) -> AsyncGenerator[Json]:
         errand.caller.task = errand.caller.task or f"mesh-{secrets.token_hex(6)}"
-        record = errand.record = Record(
-            "agent", errand.caller, errand.query.capability or "mesh", self._mesh.scheduler.clock.wall()
-        )
+        asked, now = errand.query.capability or "mesh", self._mesh.scheduler.clock.wall()
+        record = errand.record = Record("agent", errand.caller, asked, now)
         if self._tracing:
             self._tracing.begin(record, errand.headers)
-        life = asyncio.create_task(
-            self._live(errand, AgentCall(self._mesh, record, errand.query, errand.size_bytes), owner)
-        )
-        self._lives.add(life)
+        call = AgentCall(self._mesh, record, errand.query, errand.size_bytes)
+        self._lives.add(life := asyncio.create_task(self._live(errand, call, owner)))
         life.add_done_callback(self._lives.discard)
         try:
             while (reply := await errand.replies.get()) is not _END:
@@ -167,7 +154,7 @@ class Delegations:
             errand.listening = False
             while not errand.replies.empty():
                 errand.replies.get_nowait()
-            if not record.served_by:
+            if not record.served_by or call.has_ended:  # otherwise it lives on, to hold the task's slot
                 life.cancel()
 
     async def _live(self, errand: Errand, call: AgentCall, owner: Agent | None) -> None:
@@ -181,79 +168,85 @@ class Delegations:
                         return
         except (Refusal, BadCall) as error:
             await _tell(errand, error)
-            if agent and errand.progress and errand.progress.state in a2a.ACTIVE_STATES:
-                await self._ask(agent, a2a.CANCEL, errand.progress.task_id)
+            if agent and errand.progress and errand.is_active:
+                await self._ask(agent, errand, a2a.CANCEL, errand.progress.task_id)
         finally:
             if errand.listening and not errand.replies.full():
                 errand.replies.put_nowait(_END)
 
     async def _try(self, errand: Errand, call: AgentCall, agent: Agent) -> bool:
         """False if the agent could not be reached, so that the task certainly did not arrive."""
-        outcome = "ok"
         with self._mesh.scheduler.trees.opened_to(agent.listing.owner, errand.caller):
             try:
-                async with aclosing(
-                    self._links.call(agent, errand.version, errand.method, errand.params, _headers(errand, call))
-                ) as replies:
-                    async for reply in replies:
-                        await self._note(agent, errand, reply)
-                        outcome = "error" if "error" in reply else outcome
-                        await _tell(errand, reply)
-                        if _stops(reply):  # an agent may keep its stream open, and the slot must not wait for that
-                            break
+                outcome = await self._relay(errand, call, agent)
             except UNREACHED:
                 return False
             except NETWORK_ERRORS:
-                outcome = "broken"
-                await _tell(
-                    errand,
-                    a2a.RpcError(
-                        a2a.BAD_AGENT_REPLY, f"{agent.name} broke off. The task may have run, so it was not sent again."
-                    ),
-                )
+                outcome, cause = "broken", f"{agent.name} broke off. The task may have run, so it was not sent again."
+                await _tell(errand, RpcError(a2a.BAD_AGENT_REPLY, cause))
             await _tell(errand, _END)
-            progress = errand.progress
-            state = (
-                await self._until_it_stops(agent, progress.task_id)
-                if progress and progress.state in a2a.ACTIVE_STATES
-                else progress and progress.state
-            )
+            if call.has_ended:
+                return True
+            state = errand.progress and errand.progress.state
+            if errand.is_active:
+                goes_on = errand.returns_at_once or outcome == "broken"
+                state = await self._until_it_stops(
+                    agent, errand, HOLD_SECONDS_MAX if goes_on else UNFINISHED_HOLD_SECONDS_MAX
+                )
         call.ended("error" if outcome == "ok" and state in ("failed", "rejected", "lost") else outcome)
         return True
 
-    async def _until_it_stops(self, agent: Agent, task_id: str) -> str:
+    async def _relay(self, errand: Errand, call: AgentCall, agent: Agent) -> str:
+        """An agent may keep its stream open after its task has stopped, and the slot must not wait for that."""
+        outcome = "ok"
+        async with aclosing(self._replies(agent, errand, _headers(errand, call))) as replies:
+            async for reply in replies:
+                outcome = "error" if "error" in reply else outcome
+                await _tell(errand, reply)
+                if (state := _stopped_as(reply)) is None:
+                    continue
+                if state != "auth-required" or not errand.listening:
+                    break
+                if not call.has_ended:  # once someone has signed in elsewhere, the same stream goes on
+                    call.ended(outcome)
+        return outcome
+
+    async def _until_it_stops(self, agent: Agent, errand: Errand, seconds_max: float) -> str:
+        assert errand.progress is not None
+        task_id, seconds, failures = errand.progress.task_id, _POLL_SECONDS[0], 0
         stopped = self._holding[task_id] = asyncio.Event()
-        seconds, failures = _POLL_SECONDS[0], 0
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(HOLD_SECONDS_MAX):
+                async with asyncio.timeout(seconds_max):
                     while failures < _POLL_FAILURES_MAX:
                         with suppress(TimeoutError):
-                            await asyncio.wait_for(stopped.wait(), seconds)
+                            async with asyncio.timeout(seconds):
+                                await stopped.wait()
                         stopped.clear()
-                        if (state := await self._ask(agent, a2a.GET, task_id)) and state not in a2a.ACTIVE_STATES:
+                        state = await self._ask(agent, errand, a2a.GET, task_id)
+                        if state and state not in a2a.ACTIVE_STATES:
                             return state
                         seconds, failures = min(_POLL_SECONDS[1], seconds * 1.5), 0 if state else failures + 1
             return "lost"
         finally:
             self._holding.pop(task_id, None)
 
-    async def _ask(self, agent: Agent, method: str, task_id: str) -> str | None:
+    async def _is_active(self, agent: Agent, errand: Errand, task_id: str) -> bool:
+        return await self._ask(agent, errand, a2a.GET, task_id) in a2a.ACTIVE_STATES
+
+    async def _ask(self, agent: Agent, errand: Errand, method: str, task_id: str) -> str | None:
+        """The task's state after a request of our own, or None if the agent does not say."""
         with suppress(*NETWORK_ERRORS):
-            async with (
-                asyncio.timeout(10),
-                aclosing(self._links.call(agent, "1.0", method, {"id": task_id}, CIMultiDict())) as replies,
-            ):
+            replies = self._links.call(agent, "1.0", method, {"id": task_id}, errand.headers)
+            async with asyncio.timeout(_ASK_SECONDS), aclosing(replies):
                 return a2a.progress_of(obj((await anext(replies)).get("result"))).state
         return None
 
 
-def _stops(reply: Json) -> bool:
+def _stopped_as(reply: Json) -> str | None:
     result = obj(reply.get("result"))
-    return a2a.unwrapped(result)[0] == "statusUpdate" and a2a.progress_of(result).state not in (
-        None,
-        *a2a.ACTIVE_STATES,
-    )
+    state = a2a.progress_of(result).state if a2a.unwrapped(result)[0] == "statusUpdate" else None
+    return None if state in a2a.ACTIVE_STATES else state
 
 
 async def _tell(errand: Errand, reply: Json | Exception) -> None:
@@ -270,7 +263,3 @@ def _headers(errand: Errand, call: AgentCall) -> CIMultiDict[str]:
     if caller.speculative:
         headers["x-swarmgate-speculative"] = "true"
     return headers
-
-
-def _note_name(kind: str, name: str) -> str:
-    return f"a2a-{kind}:{digest(name).hex()[:32]}"

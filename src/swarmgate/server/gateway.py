@@ -25,8 +25,9 @@ from swarmgate.server.delegation import Delegations
 from swarmgate.server.inbound import Inbound, Uploads
 from swarmgate.server.model_route import serve_provider
 from swarmgate.server.outbound import error_response, refusal_response
+from swarmgate.server.tool_mcp import Cancellable
 from swarmgate.server.tool_reports import read_gauges
-from swarmgate.server.tool_route import Tools
+from swarmgate.server.tool_route import serve_tool
 from swarmgate.server.trust import Guard, checked_path, is_loopback
 
 BACKLOG = 4096
@@ -67,7 +68,7 @@ class Gateway:
 
     async def __aenter__(self) -> Self:
         self.connections = Connections()
-        self.tools = Tools(self.connections)
+        self.cancellable = Cancellable()
         self.agent_links = AgentLinks(lambda: self.node.config, self.port)
         self.delegations = Delegations(self.node.mesh, self.agent_links, self.node.tracing)
         self.board = Board(self.node)
@@ -137,11 +138,10 @@ class Gateway:
         self._guard.check_source(request, is_page=not first)
         inbound.raw_path, inbound.path = rest, checked_path(f"/{rest}")[1:]
 
-        providers = self.node.config.providers
-        if first in providers:
-            return await serve_provider(inbound, self.connections, first, providers[first])
+        if first in self.node.config.providers:
+            return await serve_provider(inbound, self.connections, first)
         if first == "tools":
-            return await self.tools.serve(inbound)
+            return await serve_tool(inbound, self.connections, self.cancellable)
         if found := find_route(request.method, f"/{first}/{inbound.path}" if rest else f"/{first}"):
             route, name = found
             if route.scope:

@@ -1,5 +1,7 @@
 """`/mesh/mcp`: the mesh as an MCP server with two tools. It keeps no session, so any node can answer."""
 
+import asyncio
+import secrets
 from contextlib import aclosing
 from importlib.metadata import version
 from typing import TYPE_CHECKING
@@ -8,10 +10,11 @@ import msgspec
 from aiohttp import web
 
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.dialects import a2a, mcp
+from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.dialects.wire import Json, encode, loose, obj
 from swarmgate.mesh.router import Query
 from swarmgate.server.delegation import Errand
+from swarmgate.server.events import event, event_stream
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.mesh_route import query_of
 from swarmgate.server.outbound import json_response, refusal_headers
@@ -19,6 +22,8 @@ from swarmgate.server.outbound import json_response, refusal_headers
 if TYPE_CHECKING:
     from swarmgate.server.gateway import Gateway
 
+PLAIN_REPLY_SECONDS = 15.0
+_Answer = tuple[Json, dict[str, str]]  # the reply, and its headers
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26")
 _TASK = {
@@ -46,30 +51,57 @@ TOOLS = [
 ]
 
 
-async def serve(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+async def serve(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
     body = await inbound.body()
     try:
         message = mcp.parse(body)
         if isinstance(message, list):
             raise BadCall("Send one message at a time.")
     except BadCall as error:
-        return json_response(mcp.error(None, mcp.PARSE_ERROR, f"Swarmgate: {error}"), 400)
+        return json_response(jsonrpc.error(None, jsonrpc.PARSE_ERROR, f"Swarmgate: {error}"), error.status)
     if message.id is None or message.method is None:
+        gateway.cancellable.hear(inbound, message)
         return web.Response(status=202)
     params = obj(obj(loose(body)).get("params"))
-    if message.method != "tools/call":
-        known = _about_itself(message.method, params)
-        return json_response(
-            mcp.error(message.id, a2a.NO_SUCH_METHOD, "Method not found")
-            if known is None
-            else mcp.result(message.id, known)
-        )
+    if message.method == "tools/call":
+        work = asyncio.create_task(_answer(gateway, inbound, message, params, len(body)))
+        with gateway.cancellable.during(inbound, message.id, work.cancel):
+            return await _when_done(inbound.request, message, work)
+    if (known := _about_itself(message.method, params)) is None:
+        return json_response(jsonrpc.error(message.id, jsonrpc.NO_SUCH_METHOD, "Method not found"))
+    # The session's id only tells one client's cancellations from another's. Nothing is kept under it.
+    headers = {mcp.SESSION_HEADER: secrets.token_hex(16)} if message.method == "initialize" else None
+    return json_response(mcp.result(message.id, known), 200, headers)
+
+
+async def _when_done(
+    request: web.BaseRequest, message: mcp.Message, work: "asyncio.Task[_Answer]"
+) -> web.StreamResponse:
+    """Plain JSON if the answer comes soon, and otherwise a stream, which keeps the client from timing out."""
+
+    async def ending() -> _Answer:
+        await asyncio.wait([work])
+        return (mcp.failure(message, "Swarmgate: it was cancelled.", {}), {}) if work.cancelled() else work.result()
+
     try:
-        return json_response(mcp.result(message.id, await _call_tool(gateway, inbound, params, len(body))))
+        await asyncio.wait([work], timeout=PLAIN_REPLY_SECONDS)
+        if work.done() or "text/event-stream" not in request.headers.get("accept", ""):
+            reply, headers = await ending()
+            return json_response(reply, 200, headers)
+        async with event_stream(request) as response:
+            await response.write(event((await ending())[0], "message"))
+        return response
+    finally:
+        work.cancel()
+
+
+async def _answer(gateway: "Gateway", inbound: Inbound, message: mcp.Message, params: Json, size_bytes: int) -> _Answer:
+    try:
+        return mcp.result(message.id, await _call_tool(gateway, inbound, params, size_bytes)), {}
     except Refusal as refusal:
-        return json_response(mcp.refusal_reply(message, refusal), 200, refusal_headers(refusal, None))
-    except (BadCall, a2a.RpcError) as error:
-        return json_response(mcp.failure(message, f"Swarmgate: {error}", {}))
+        return mcp.failure(message, f"Swarmgate: {refusal}", refusal.details), refusal_headers(refusal, None)
+    except (BadCall, jsonrpc.RpcError) as error:
+        return mcp.failure(message, f"Swarmgate: {error}", {}), {}
 
 
 def _about_itself(method: str, params: Json) -> Json | None:
@@ -117,9 +149,12 @@ async def _delegate(gateway: "Gateway", inbound: Inbound, message: Json, query: 
         "state": progress.state or "completed",
         "task_id": progress.task_id,
     }
-    failed = progress.state in ("failed", "rejected", "canceled")
+    failed = progress.state in a2a.FAILED_STATES
+    # Many hosts show their model nothing but the text.
+    waits = not failed and details["state"] != "completed"
+    shown = f"{text}\n(The task is {progress.state}. To go on, pass task_id {progress.task_id}.)" if waits else text
     return {
-        "content": [{"type": "text", "text": text}],
-        "structuredContent": {**details, "text": text},
+        "content": [{"type": "text", "text": shown}],
+        "structuredContent": details | {"text": text},
         "isError": failed,
     }

@@ -9,12 +9,14 @@ import msgspec
 from aiohttp import web
 
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.dialects import a2a
-from swarmgate.dialects.wire import Json, decode, encode, obj
+from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.jsonrpc import RpcError
+from swarmgate.dialects.wire import Json, decode, obj
 from swarmgate.mesh.listings import SKILLS_MAX
 from swarmgate.mesh.router import Query
 from swarmgate.semantic.embedder import CHARACTERS_MAX
 from swarmgate.server.delegation import Errand
+from swarmgate.server.events import event, event_stream
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.outbound import json_response, our_headers, refusal_headers
 
@@ -28,74 +30,52 @@ async def card(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
     request, config = inbound.request, inbound.node.config
     priority = "" if inbound.url_priority is None else f"/{inbound.url_priority!s}"
     url = f"{(config.public_url or f'{request.scheme}://{request.host}').rstrip('/')}{priority}/mesh"
-    skills = {
-        skill.id: skill
-        for agent in inbound.node.mesh.registry.agents.values()
-        for skill in agent.listing.profile.skills
-    }
-    return json_response(
-        {
-            "name": "Swarmgate mesh",
-            "description": "Say what you need, and the right agent takes it.",
-            "version": version("swarmgate"),
-            "supportedInterfaces": [
-                {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": each} for each in ("1.0", "0.3")
-            ],
-            "url": url,  # these three are what a 0.3 client reads
-            "preferredTransport": "JSONRPC",
-            "protocolVersion": "0.3.0",
-            "capabilities": {"streaming": True, "pushNotifications": False},
-            "defaultInputModes": ["text/plain"],
-            "defaultOutputModes": ["text/plain"],
-            "skills": [
-                {
-                    "id": skill.id,
-                    "name": skill.name or skill.id,
-                    "description": skill.description or "",
-                    "tags": skill.tags or [],
-                }
-                for skill in list(skills.values())[:SKILLS_MAX]
-            ],
-        }
-    )
+    agents = inbound.node.mesh.registry.agents.values()
+    skills = {skill.id: skill for agent in agents for skill in agent.listing.profile.skills}
+    described = [
+        {"id": each.id, "name": each.name or each.id, "description": each.description or "", "tags": each.tags or []}
+        for each in list(skills.values())[:SKILLS_MAX]
+    ]
+    about = "Say what you need, and the right agent takes it."
+    return json_response(a2a.card("Swarmgate mesh", about, version("swarmgate"), url, described, ("1.0", "0.3")))
 
 
 async def rpc(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
     request_id, errand, body = None, None, await inbound.body()
     try:
-        try:
-            message = decode(_request, body)
-        except BadCall as error:
-            raise a2a.RpcError(a2a.PARSE_ERROR, str(error)) from None
-        request_id = message.get("id")
+        request_id = (message := _parse(body)).get("id")
         errand = _errand(inbound, message, len(body))
         async with aclosing(gateway.delegations.run(errand)) as replies:
-            first = await anext(replies, None) or {
-                "error": {"code": a2a.BAD_AGENT_REPLY, "message": "Swarmgate: no answer came."}
-            }
+            if (first := await anext(replies, None)) is None:
+                raise RpcError(a2a.BAD_AGENT_REPLY, "no answer came.")
             headers = our_headers(errand.record) if errand.record else {}
             if errand.method in (a2a.STREAM, a2a.SUBSCRIBE) and "result" in first:
                 return await _stream(inbound, request_id, headers, first, replies)
-            return json_response(_envelope(request_id, first), 200, headers)
+            return json_response(jsonrpc.envelope(request_id, first), 200, headers)
     except Refusal as refusal:
-        return json_response(
-            _failure(request_id, refusal), 200, refusal_headers(refusal, errand.record if errand else None)
-        )
-    except (a2a.RpcError, BadCall) as error:
+        headers = refusal_headers(refusal, errand.record if errand else None)
+        return json_response(_failure(request_id, refusal), 200, headers)
+    except (RpcError, BadCall) as error:
         if isinstance(error, BadCall) and error.status == 403:
             raise
-        return json_response(
-            _failure(request_id, error), 200, our_headers(errand.record) if errand and errand.record else None
-        )
+        headers = our_headers(errand.record) if errand and errand.record else {}
+        return json_response(_failure(request_id, error), 200, headers)
+
+
+def _parse(body: bytes) -> Json:
+    try:
+        return decode(_request, body)
+    except BadCall as error:
+        raise RpcError(jsonrpc.PARSE_ERROR, str(error)) from None
 
 
 def _errand(inbound: Inbound, message: Json, size_bytes: int) -> Errand:
     name, params = str(message.get("method")), obj(message.get("params"))
     if "ushNotification" in name or any("ushNotification" in key for key in obj(params.get("configuration"))):
-        raise a2a.RpcError(a2a.NO_PUSH, "The mesh sends no push notifications: subscribe to the task, or poll it.")
+        raise RpcError(a2a.NO_PUSH, "The mesh sends no push notifications: subscribe to the task, or poll it.")
     if name not in a2a.METHODS:
-        code = a2a.UNSUPPORTED if name in ("ListTasks", "GetExtendedAgentCard") else a2a.NO_SUCH_METHOD
-        raise a2a.RpcError(code, f"The mesh has no method {name[:100]!r}. It has {', '.join(a2a.OLD_METHODS)}.")
+        code = a2a.UNSUPPORTED if name in ("ListTasks", "GetExtendedAgentCard") else jsonrpc.NO_SUCH_METHOD
+        raise RpcError(code, f"The mesh has no method {name[:100]!r}. It has {', '.join(a2a.OLD_METHODS)}.")
     method, spoken = a2a.METHODS[name]
     if method in (a2a.SEND, a2a.STREAM) and not isinstance(obj(params.get("message")).get("parts"), list):
         raise BadCall("params.message, with its parts, is missing.")
@@ -110,10 +90,9 @@ def _errand(inbound: Inbound, message: Json, size_bytes: int) -> Errand:
 
 
 def query_of(intent: str, capability: object, context: object) -> Query:
+    said = {"intent": intent[:CHARACTERS_MAX], "capability": capability or None, "context": context or []}
     try:
-        query = msgspec.convert(
-            {"intent": intent[:CHARACTERS_MAX], "capability": capability or None, "context": context or []}, Query
-        )
+        query = msgspec.convert(said, Query)
     except msgspec.ValidationError as error:
         raise BadCall(f"The capability or the context is malformed: {error}") from None
     if not all(word.isprintable() for word in (query.capability or "", *query.context)):
@@ -124,29 +103,19 @@ def query_of(intent: str, capability: object, context: object) -> Query:
 async def _stream(
     inbound: Inbound, request_id: object, headers: dict[str, str], first: Json, replies: AsyncGenerator[Json]
 ) -> web.StreamResponse:
-    response = web.StreamResponse(headers={**headers, "content-type": "text/event-stream", "x-accel-buffering": "no"})
-    await response.prepare(inbound.request)
-
-    async def write(reply: Json) -> None:
-        await response.write(b"data: " + encode(reply) + b"\n\n")
-
-    await write(_envelope(request_id, first))
-    try:
-        async for reply in replies:
-            await write(_envelope(request_id, reply))
-    except (Refusal, a2a.RpcError) as error:
-        await write(_failure(request_id, error))
+    async with event_stream(inbound.request, headers) as response:
+        await response.write(event(jsonrpc.envelope(request_id, first)))
+        try:
+            async for reply in replies:
+                await response.write(event(jsonrpc.envelope(request_id, reply)))
+        except (Refusal, RpcError) as error:
+            await response.write(event(_failure(request_id, error)))
     return response
 
 
-def _envelope(request_id: object, reply: Json) -> Json:
-    return {"jsonrpc": "2.0", "id": request_id, **reply}
-
-
-def _failure(request_id: object, error: Refusal | BadCall | a2a.RpcError) -> Json:
+def _failure(request_id: object, error: Refusal | BadCall | RpcError) -> Json:
     """A2A has no code for being busy, so a refusal's code is its HTTP status, outside the range that JSON-RPC keeps."""
     if isinstance(error, Refusal):
-        return a2a.error(request_id, error.reason.status, f"Swarmgate: {error}", error.details)
-    return a2a.error(
-        request_id, error.code if isinstance(error, a2a.RpcError) else a2a.INVALID_PARAMS, f"Swarmgate: {error}"
-    )
+        return jsonrpc.error(request_id, error.reason.status, f"Swarmgate: {error}", error.details)
+    code = error.code if isinstance(error, RpcError) else jsonrpc.INVALID_PARAMS
+    return jsonrpc.error(request_id, code, f"Swarmgate: {error}")

@@ -1,5 +1,6 @@
 """A model's reply on its way to the caller: whole, as events, or as one long JSON array."""
 
+import time
 from collections.abc import Callable
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from swarmgate.server.outbound import INERT, our_headers, their_headers
 from swarmgate.server.relay import break_off
 
 OPENING_BYTES_MAX = 1_000_000
+OPENING_SECONDS_MAX = 5.0  # after this even a ping goes on, or the caller would take long thinking for silence
 _ARRAY_BYTES_KEPT = 16_000_000
 
 
@@ -45,9 +47,8 @@ class WholeReply(Reply[web.StreamResponse]):
 
     def close(self) -> tuple[Outcome, list[int]]:
         # A reply's own id comes first or last, and its signatures in between.
-        return self._outcome, self._seals if len(self._seals) <= SEALS_MAX else self._seals[:2] + self._seals[
-            2 - SEALS_MAX :
-        ]
+        seals = self._seals
+        return self._outcome, seals if len(seals) <= SEALS_MAX else seals[:2] + seals[2 - SEALS_MAX :]
 
 
 class _StreamedReply(Reply[web.StreamResponse]):
@@ -76,8 +77,11 @@ class _StreamedReply(Reply[web.StreamResponse]):
 
 
 class EventReply(_StreamedReply):
-    def __init__(self, wire: Format, request: web.BaseRequest, response: Response, reader: StreamReader) -> None:
+    def __init__(
+        self, wire: Format, request: web.BaseRequest, response: Response, reader: StreamReader, answers: int
+    ) -> None:
         super().__init__(wire, request, response)
+        self._answers = answers
         self.started: web.StreamResponse | None = None
         self._reader = reader
         self._framer = Framer()
@@ -89,7 +93,7 @@ class EventReply(_StreamedReply):
 
     async def read_opening(self) -> Json | None:
         """Read up to the first content, and return the error if one comes before it."""
-        opening = Outcome()
+        opening, ends_at = Outcome(), time.monotonic() + OPENING_SECONDS_MAX
         while not (opening.has_content or opening.finished or opening.error) and len(self._opening) < OPENING_BYTES_MAX:
             chunk = await self._read()
             block = self._framer.feed(chunk) if chunk else self._framer.rest()
@@ -99,6 +103,8 @@ class EventReply(_StreamedReply):
                     read_events(self._wire, [event], opening)
             if not chunk and not (opening.has_content or opening.finished):
                 return opening.error or {}
+            if time.monotonic() > ends_at:
+                break
         return opening.error
 
     async def deliver(self, record: Record) -> web.StreamResponse:
@@ -112,6 +118,8 @@ class EventReply(_StreamedReply):
         if (rest := self._framer.rest()) and self._reader.is_whole(rest):
             await reply.write(take(rest))
         outcome = self._outcome = self._reader.outcome()
+        if self._broke and self._answers > 1:  # that one of them has finished says nothing of the others
+            outcome.finished = False
         # SDKs take a stream that merely stops for a finished answer.
         if not outcome.finished and not outcome.error:
             message = f"Swarmgate: {record.served_by} broke off its answer."

@@ -1,7 +1,6 @@
 """`/api/pressure`: tools report it, and callers read it."""
 
 import asyncio
-from itertools import count
 from typing import TYPE_CHECKING, Annotated
 
 from aiohttp import web
@@ -9,8 +8,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from swarmgate.core.refusal import BadCall
-from swarmgate.dialects.wire import encode
+from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.tool_call import take_report, task_pressure, tool_gate
+from swarmgate.server.events import event, event_stream
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.outbound import json_response
 from swarmgate.server.tool_reports import report_of
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 EVENT_SECONDS = 0.25
 _CHANGE_MIN = 0.05
-_KEEP_ALIVE_TICKS = 60
 
 
 class ToolReport(Struct, forbid_unknown_fields=True):
@@ -46,24 +45,18 @@ async def read(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
 
 async def events(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
     scheduler, wanted = inbound.node.scheduler, inbound.request.query.getall("gate", [])
-    response = web.StreamResponse(
-        headers={"content-type": "text/event-stream", "cache-control": "no-store", "x-accel-buffering": "no"}
-    )
-    await response.prepare(inbound.request)
-    told: dict[str, tuple[float, str]] = {}
-    for tick in count():
-        if scheduler.draining:
-            break
-        news, before, told = [b": keep-alive\n\n"] * (tick % _KEEP_ALIVE_TICKS == 0), told, {}
-        for gate in list(scheduler.gates.values()):
-            if not wanted or gate.name.partition("#")[0] in wanted:
+    told: dict[LiveGate, tuple[float, str]] = {}
+    async with event_stream(inbound.request) as response:
+        while not scheduler.draining:
+            gates = (gate for gate in scheduler.gates.values() if not wanted or gate.name.partition("#")[0] in wanted)
+            told, news = {gate: told.get(gate, (-1.0, "")) for gate in gates}, []
+            for gate, (last_pressure, last_advice) in told.items():
                 pressure = gate.pressure(scheduler.clock.now())
-                advice, key = scheduler.thresholds.advice(pressure), f"{gate.kind}:{gate.name}"
-                last = told[key] = before.get(key, (-1.0, ""))
-                if advice != last[1] or abs(pressure - last[0]) >= _CHANGE_MIN:
-                    told[key] = pressure, advice
+                advice = scheduler.thresholds.advice(pressure)
+                if advice != last_advice or abs(pressure - last_pressure) >= _CHANGE_MIN:
+                    told[gate] = pressure, advice
                     data = {"gate": gate.name, "kind": gate.kind, "pressure": round(pressure, 3), "advice": advice}
-                    news.append(b"event: pressure\ndata: " + encode(data) + b"\n\n")
-        await response.write(b"".join(news))
-        await asyncio.sleep(EVENT_SECONDS)
+                    news.append(event(data, "pressure"))
+            await response.write(b"".join(news))
+            await asyncio.sleep(EVENT_SECONDS)
     return response

@@ -150,7 +150,7 @@ def _headers(profile: Profile, passed: CIMultiDict[str]) -> CIMultiDict[str]:
 
 
 async def _replies(response: Response) -> AsyncGenerator[Json]:
-    if not response.headers.get("content-type", "").startswith("text/event-stream"):
+    if not response.is_events:
         yield _read(await response.read(REPLY_BYTES_MAX))
         return
     framer = Framer()

@@ -41,6 +41,10 @@ class Response:
     content: aiohttp.StreamReader
     connection: Connection
 
+    @property
+    def is_events(self) -> bool:
+        return self.headers.get("content-type", "").startswith("text/event-stream")
+
     def close(self) -> None:
         self.connection.close()
 

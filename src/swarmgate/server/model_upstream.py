@@ -83,11 +83,10 @@ class HttpUpstream:
     ) -> Reply[web.StreamResponse]:
         wire, request = self.endpoint.wire, self.inbound.request
         collect_seals = collect_seals or isinstance(wire, Responses)  # its id stands for all of its history
-        is_events = response.headers.get("content-type", "").startswith("text/event-stream")
-        if response.status != 200 or not (is_events or self.endpoint.stream):
+        if response.status != 200 or not (response.is_events or self.endpoint.stream):
             body = await response.read()
             return WholeReply(wire, response.status, their_headers(response), body, collect_seals=collect_seals)
-        if not is_events:
+        if not response.is_events:
             return ArrayReply(wire, request, response)
         reader = StreamReader(wire, hides_usage=self.request.lacks_stream_usage, collects_seals=collect_seals)
         stream = self.stream = EventReply(wire, request, response, reader, self.request.needs.answers or 1)

@@ -100,31 +100,33 @@ class _Work:
         self, request: web.BaseRequest, response: Response, headers: CIMultiDict[str]
     ) -> tuple[web.StreamResponse, bool]:
         """Events are passed on up to the answer. Clients hang up on it, which must not count as leaving."""
-        if response.status != 200 or not headers.get("content-type", "").startswith("text/event-stream"):
+        if response.status != 200 or not response.is_events:
             return await relay(request, response, headers)
         headers.update(INERT)
         stream = web.StreamResponse(headers=headers)
         try:
             await stream.prepare(request)
             self._stream = stream
-            await self._pass_events(response, stream)
+            return stream, await self._pass_events(response, stream)
         except NETWORK_ERRORS as error:
             if isinstance(error, ConnectionError) and not response.content.exception():
                 raise  # it is the caller's connection
             return stream, False
         finally:
             response.close()
-        return stream, True
 
-    async def _pass_events(self, response: Response, stream: web.StreamResponse) -> None:
-        framer, seconds = Framer(), self._trip.tool.timeout_seconds
+    async def _pass_events(self, response: Response, stream: web.StreamResponse) -> bool:
+        """Whether all was answered. A server that numbers its events may also stop early, for the client to resume."""
+        framer, seconds, resumable = Framer(), self._trip.tool.timeout_seconds, False
         async with asyncio.timeout(seconds) as patience:
             while self._unanswered and (chunk := await response.content.readany()):
                 if b"data:" in (block := framer.feed(chunk)):  # a hung server still sends keep-alive comments
                     patience.reschedule(asyncio.get_running_loop().time() + seconds)
                     for request_id in mcp.answered_in(block):
                         self._unanswered.pop(request_id, None)
+                resumable = resumable or block.startswith(b"id:") or b"\nid:" in block
                 await stream.write(block)
+        return resumable or not self._unanswered
 
     async def _stop_the_server(self) -> None:
         """In a session, hanging up cancels nothing."""

@@ -68,7 +68,8 @@ class Trip:
             call.record.status = response.status
             if report := report_in(response.headers):
                 call.gate.report(report)
-            if ended := response.content.is_eof():  # so that this reply's pressure counts its own latency
+            # So that this reply's pressure counts its own latency.
+            if ended := response.content.is_eof() and not response.is_events:
                 _end(call, response, whole=not response.content.exception())
             call.read_pressure()
             headers = self._reply_headers(response)

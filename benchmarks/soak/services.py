@@ -1,0 +1,67 @@
+"""What stands behind the gateway in the soak. It fails in many ways, and keeps its own count."""
+
+import asyncio
+from collections import Counter
+
+from aiohttp import web
+
+from tests.support.agents import RealAgent
+from tests.support.provider import FakeProvider, Says, answer, error, open_stream, reset, sse
+
+TIMEOUT_SECONDS = 1.5  # the gateway's, so a stall outlasts it
+
+
+class Services(FakeProvider):
+    """A provider, an HTTP tool and an MCP tool on one port. Each call names itself in `x-call`."""
+
+    def __init__(self, rng):
+        super().__init__()
+        self.arrivals = Counter()
+        self.billed = {}  # by call: the input and output tokens of each answer that was sent whole
+        self.usually, self._rng = self._behave, rng
+
+    async def _behave(self, request, seen):
+        self.seen.clear()
+        self.arrivals[call := seen.headers["x-call"]] += 1
+        await asyncio.sleep(self._rng.uniform(0, 0.08))
+        if self._rng.random() < 0.05:
+            failures = [error(429, {"retry-after-ms": "30"}), error(500), error(400), reset, _stall]
+            return await self._rng.choices(failures, [2, 3, 3, 2, 1])[0](request, seen)
+        if seen.path.startswith("/db"):
+            return web.json_response({"rows": []})
+        return await (self._mcp(request, seen) if seen.path == "/mcp" else self._model(request, seen, call))
+
+    async def _model(self, request, seen, call):
+        says = Says(input=len(seen.body) // 4, output=self._rng.randint(1, 200))
+        trouble = self._rng.choices([None, "break", "stall"], [96, 3, 1])[0] if seen.streams else None
+        pause = _stall if trouble == "stall" else lambda: asyncio.sleep(0.02)
+        stop_after = 2 if trouble else None
+        response = await answer(says, hold=pause, hold_after=1, stop_after=stop_after)(request, seen)
+        if not trouble:
+            self.billed.setdefault(call, []).append((says.input, says.output))
+        return response
+
+    async def _mcp(self, request, seen):
+        response = await open_stream(request)
+        await asyncio.sleep(0.01)
+        if self._rng.random() < 0.97:
+            await response.write(sse({"jsonrpc": "2.0", "id": seen.json["id"], "result": {"content": []}}))
+        return response
+
+
+async def _stall(*_):
+    await asyncio.sleep(2 * TIMEOUT_SECONDS)
+    return web.Response(status=504)
+
+
+class BusyAgent(RealAgent):
+    def __init__(self, name, services, rng):
+        super().__init__(name)
+        self._services, self._rng = services, rng
+
+    async def work(self, text, headers):
+        self.seen.clear()
+        self._services.arrivals[text] += 1
+        await asyncio.sleep(self._rng.uniform(0, 0.2))
+        if self._rng.random() < 0.03:
+            raise RuntimeError("an agent's own failure")

@@ -5,15 +5,12 @@ from collections import Counter
 
 import aiohttp
 
-from swarmgate.cli.output import console, table
+from swarmgate.cli.output import console, table_of
 
 
 def show(title, rows):
     """`rows` maps a name to its figures, already formatted."""
-    headings = list(dict.fromkeys(heading for figures in rows.values() for heading in figures))
-    console().print(
-        table([title, *headings], [[name, *(figures.get(h, "") for h in headings)] for name, figures in rows.items()])
-    )
+    console().print(table_of([{title: name, **figures} for name, figures in rows.items()]))
     print()
 
 

@@ -89,7 +89,7 @@ def swarmgate(upstream, **settings):
     model = {"limits": {"rpm": 10**9, "tpm": 10**11, "concurrency": 1000}, "price": {"input": 2, "output": 10}}
     provider = {"base_url": upstream.base_url, "api_key": "sk-stored", "models": {"m": model}}
     with served({"providers": {"openai": provider}, **settings}) as process:
-        yield Contender(f"{process.url}/openai/v1", process.pid, f"{process.url}/api/dashboard")
+        yield Contender(f"{process.url}/openai/v1", process.pid, f"{process.url}/_dashboard")
 
 
 @contextmanager

@@ -36,6 +36,7 @@ class Node:
         store: Store | None = None,
         seed: int | None = None,
         keeps_ledger: bool = True,
+        traces: bool = True,
     ) -> None:
         if store is None and config.store:
             from swarmgate.store.valkey import ValkeyStore  # a single process need not load the client
@@ -49,8 +50,10 @@ class Node:
         self.leases = Leases(self.models)
         self.store.subscribe("report", partial(hear_report, self.scheduler))
         self.metrics = Metrics()
-        self.tracing = tracing.Tracing() if keeps_ledger and tracing.is_wanted() else None
-        self.scheduler.observers += [self.metrics.observe, *([self.tracing.end] if self.tracing else [])]
+        self.scheduler.observers.append(self.metrics.observe)
+        self.tracing = tracing.Tracing() if traces and tracing.is_wanted() else None
+        if self.tracing:
+            self.scheduler.observers.append(self.tracing.end)
         self.embedder = Embedder(config.embedder.folder)
         self.mesh = Mesh(self.scheduler, self.embedder)
         self.classifier: Classifier | None = None
@@ -64,14 +67,7 @@ class Node:
         if any(APIS[provider.api].price_list for provider in self.config.providers.values()):
             prices.warm_up()
         if self.ledger:
-            pots, feedback = self.ledger.start()
-            for pot, spent in pots:
-                self.store.accounts.restore(pot, spent)
-            for agent, vectors in feedback:
-                self.mesh.matcher.restore(agent, vectors)
-            self.mesh.matcher.on_feedback.append(self.ledger.keep_feedback)
-            self.scheduler.observers.append(self.ledger.add)
-            self.scheduler.spending.observers.append(self.ledger.add_spend)
+            self._resume_from(self.ledger)
         await self.store.start()
         self.configure(self.config)
         return self
@@ -93,6 +89,7 @@ class Node:
         self.models.catalog.configure()
         for name in config.tools:
             tool_gate(self.scheduler, name)
+        self.scheduler.retire_unlisted("tool", config.tools)
         if self.ledger:
             self.ledger.settings = config.ledger
         if not config.classifier.enabled:
@@ -101,3 +98,13 @@ class Node:
             self.classifier = Classifier(self.embedder, config.classifier)
             self.classifier.warm_up()
         self.models.classify = self.classifier.priority if self.classifier else None
+
+    def _resume_from(self, ledger: Ledger) -> None:
+        pots, feedback = ledger.start()
+        for pot, spent in pots:
+            self.store.accounts.restore(pot, spent)
+        for agent, vectors in feedback:
+            self.mesh.matcher.restore(agent, vectors)
+        self.mesh.matcher.on_feedback.append(ledger.keep_feedback)
+        self.scheduler.observers.append(ledger.add)
+        self.scheduler.spending.observers.append(ledger.add_spend)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import swarmgate
-from swarmgate.client import guards
+from swarmgate.client import holds
 from tests.support.running import until
 
 
@@ -59,7 +59,7 @@ async def test_cancellation_and_errors_give_the_slot_back(gates):
 
 
 async def test_a_lease_is_renewed_while_its_holder_blocks(gates, monkeypatch):
-    monkeypatch.setattr(guards, "TTL_SECONDS", 1.5)
+    monkeypatch.setattr(holds, "TTL_SECONDS", 1.5)
     await asyncio.to_thread(swarmgate.guard("db")(time.sleep), 2.5)
     assert gates.records[0].outcome == "ok"
 

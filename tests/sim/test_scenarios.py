@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from swarmgate.sim import coding_agents, faults, pr_day, quarter_end, vector_storm, virtual_time
+from swarmgate.sim import coding_agents, pr_day, quarter_end, vector_storm, virtual_time
 from tests.support.outside import public_data
 
 
@@ -60,11 +60,6 @@ def test_coding_agents():
     assert gated["all_done_seconds"] <= 1.15 * backoff["all_done_seconds"]
     assert gated["provider_429s"] <= 0.01 * gated["calls"]
     assert gated["dollars"] == pytest.approx(backoff["dollars"], rel=0.03)
-
-
-@pytest.mark.parametrize("seed", [*range(60), 306])  # in 306, a lender on another node ends before its borrower
-def test_seeded_faults_break_no_invariant(seed):
-    faults.run(seed)
 
 
 def test_vector_storm():

@@ -2,7 +2,7 @@
 
 import typer
 
-from swarmgate.cli import bench, live, report, serve, setup, simulate
+from swarmgate.cli import bench, live, report, run, serve, setup, simulate
 
 app = typer.Typer(
     help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
@@ -11,9 +11,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can print local variables, and those can hold keys
 )
 app.command()(serve.serve)
-app.command(context_settings={"allow_interspersed_args": False})(serve.run)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(setup.init)
 app.command()(setup.check)
+app.command()(setup.schema)
 app.command()(setup.key)
 app.command()(setup.classify)
 app.command()(live.status)

@@ -113,13 +113,17 @@ def faults(
     first: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
 ) -> None:
     """Cancellations, 429s and time-outs at every stage, with the invariants checked after each event."""
+    from concurrent.futures import ProcessPoolExecutor
+
     from rich.progress import track
 
-    from swarmgate.sim import faults
+    from swarmgate.sim.faults import complaint_about
 
-    for seed in track(range(first, first + seeds), "Seeds", console=console(stderr=True), transient=True):
-        try:
-            faults.run(seed)
-        except faults.Broken as broken:
-            fail(f"Seed {seed}: {broken}\nTo see it again: swarmgate bench faults --first {seed} --seeds 1")
+    numbers = range(first, first + seeds)
+    with ProcessPoolExecutor() as cores:
+        complaints = zip(numbers, cores.map(complaint_about, numbers, chunksize=10), strict=True)
+        for seed, complaint in track(complaints, "Seeds", seeds, console=console(stderr=True), transient=True):
+            if complaint:
+                cores.shutdown(cancel_futures=True)
+                fail(f"Seed {seed}: {complaint}\nTo see it again: swarmgate bench faults --first {seed} --seeds 1")
     print(f"{seeds:,} seeds passed.")

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -40,25 +40,25 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def table(
-    headings: Sequence[str],
-    rows: Iterable[Sequence[object]],
-    *,
-    title: str | None = None,
-    text_columns: Iterable[int] = (0,),
-) -> "Table":
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> "Table":
+    """Columns of figures are set to the right."""
     from rich import box
     from rich.table import Table
 
-    built, left = (
-        Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False),
-        set(text_columns),
-    )
+    built = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
-        built.add_column(heading, justify="left" if index in left else "right", overflow="fold")
+        cells = [row[index] for row in rows if row[index]]
+        has_figures = index > 0 and bool(cells) and all(cell.lstrip("-")[:1].isdigit() for cell in cells)
+        built.add_column(heading, justify="right" if has_figures else "left", overflow="fold")
     for row in rows:
-        built.add_row(*("".join(c if c.isprintable() else " " for c in str(cell)) for cell in row))
+        built.add_row(*("".join(c if c.isprintable() else " " for c in cell) for cell in row))
     return built
+
+
+def table_of(rows: Sequence[Mapping[str, str]], if_none: str = "") -> "Table | str":
+    """Each row maps headings to cells."""
+    headings = list(dict.fromkeys(heading for row in rows for heading in row))
+    return table(headings, [[row.get(heading, "") for heading in headings] for row in rows]) if rows else if_none
 
 
 def print_json(value: object) -> None:

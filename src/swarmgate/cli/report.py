@@ -11,7 +11,7 @@ import msgspec
 import typer
 
 from swarmgate import config as configs
-from swarmgate.cli.output import AsJson, ConfigFile, console, fail, print_json, table
+from swarmgate.cli.output import AsJson, ConfigFile, console, fail, print_json, table_of
 from swarmgate.store import reports
 from swarmgate.store.ledger_format import FILE_NAME, LedgerError
 
@@ -61,38 +61,23 @@ def _as_text(name: str) -> str:
     return f"'{name}" if name.lstrip()[:1] in ("=", "+", "-", "@") else name
 
 
+def _row(by: By, line: reports.Line) -> dict[str, str]:
+    return {
+        by.title(): line.name or "(unnamed)",
+        "Calls": f"{line.calls:,}",
+        "Failed": f"{line.failed:,}",
+        "Stepped": f"{line.stepped_share:.0%}",
+        "Mean wait": f"{line.mean_wait_ms / 1000:.2f} s",
+        "Max wait": f"{line.max_wait_ms / 1000:.2f} s",
+        "Tokens in": f"{line.input_tokens:,}",
+        "Tokens out": f"{line.output_tokens:,}",
+        "Dollars": f"{line.dollars:,.4f}",
+        "Saved (estimate)": f"{line.estimated_dollars_saved:,.4f}",
+    }
+
+
 def _print_table(by: By, lines: list[reports.Line]) -> None:
-    if not lines:
-        print("The ledger has no calls in that time.")
-        return
-    headings = (
-        by.title(),
-        "Calls",
-        "Failed",
-        "Stepped",
-        "Mean wait",
-        "Max wait",
-        "Tokens in",
-        "Tokens out",
-        "Dollars",
-        "Saved (estimate)",
-    )
-    rows = [
-        (
-            line.name or "(unnamed)",
-            f"{line.calls:,}",
-            f"{line.failed:,}",
-            f"{line.stepped_share:.0%}",
-            f"{line.mean_wait_ms / 1000:.2f} s",
-            f"{line.max_wait_ms / 1000:.2f} s",
-            f"{line.input_tokens:,}",
-            f"{line.output_tokens:,}",
-            f"{line.dollars:,.4f}",
-            f"{line.estimated_dollars_saved:,.4f}",
-        )
-        for line in lines
-    ]
-    console().print(table(headings, rows))
+    console().print(table_of([_row(by, line) for line in lines], "The ledger has no calls in that time."))
     if unpriced := sum(line.unpriced_calls for line in lines):
         print(f"\n{unpriced:,} calls went to models with no known price, and count as $0.")
     if cut := sum(line.answers_cut for line in lines):

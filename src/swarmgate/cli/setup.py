@@ -1,4 +1,4 @@
-"""`swarmgate init`, `check` and `classify`: for writing a config."""
+"""`swarmgate init`, `check`, `schema`, `key` and `classify`: for writing a config."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import secrets
 import sys
 from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -13,15 +14,16 @@ import typer
 from msgspec.structs import asdict
 
 from swarmgate.cli.output import AsJson, ConfigFile, console, fail, load_config, print_json, table
-from swarmgate.config import DEFAULT_FILE, Config
+from swarmgate.config import DEFAULT_FILE, Config, json_schema
 from swarmgate.config.checks import split_target
+from swarmgate.config.schema import Step
 from swarmgate.core.priority import LABELS
 
-# For each provider: the variables that may hold its key, its large models, and its small one.
+# For each provider: the variables that may hold its key, its large model, and its small one.
 _PROVIDERS = {
-    "openai": (("OPENAI_API_KEY",), ("gpt-6.2-sol",), "gpt-6-luna"),
-    "anthropic": (("ANTHROPIC_API_KEY",), ("claude-sonnet-5-5",), "claude-haiku-5-5"),
-    "gemini": (("GOOGLE_API_KEY", "GEMINI_API_KEY"), ("gemini-4-neon",), "gemini-3.5-flash-lite"),
+    "openai": (("OPENAI_API_KEY",), "gpt-6.2-sol", "gpt-6-luna"),
+    "anthropic": (("ANTHROPIC_API_KEY",), "claude-sonnet-5-5", "claude-haiku-5-5"),
+    "gemini": (("GOOGLE_API_KEY", "GEMINI_API_KEY"), "gemini-4-neon", "gemini-3.5-flash-lite"),
 }
 _OPENING = """\
 # Swarmgate's config. After a change, run `swarmgate check {file}`.
@@ -58,15 +60,11 @@ def init(
     names = [name for name, variable in keys.items() if variable] or list(_PROVIDERS)
     text = _OPENING.format(file=file.name)
     for name in names:
-        variables, large_models, small = _PROVIDERS[name]
-        key_line = (
-            f"api_key: ${{{keys[name]}}}"
-            if keys[name]
-            else f"# api_key: ${{{variables[0]}}}  # left out, callers' own keys are passed on"
-        )
-        text += f"  {name}:\n    {key_line}\n    models:\n" + "".join(
-            _MODEL.format(large=large, small=small) for large in large_models
-        )
+        variables, large, small = _PROVIDERS[name]
+        key_line = f"api_key: ${{{keys[name] or variables[0]}}}"
+        if not keys[name]:
+            key_line = f"# {key_line}  # left out, callers' own keys are passed on"
+        text += f"  {name}:\n    {key_line}\n    models:\n" + _MODEL.format(large=large, small=small)
     try:
         with file.open("w" if force else "x", encoding="utf-8") as out:
             out.write(text + _CLOSING)
@@ -87,18 +85,33 @@ def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
 def _idle_steps(config: Config) -> Iterator[str]:
     from swarmgate.runtime.catalog import abilities, section_of
 
+    for path, provider, name, step in _steps(config):
+        owner, target = split_target(config, provider, step.model or name)
+        able = abilities(target, section_of(config.providers[owner], target))
+        if step.effort and not (able.efforts or able.known or "*" in target):
+            cause = f"will not be sent, since nothing says that {target} takes it"
+            yield f"{path}.effort: {cause}. List the model's `efforts`."
+
+
+def _steps(config: Config) -> Iterator[tuple[str, str, str, Step]]:
+    """Each with its key, its provider and its model."""
     for provider, section in config.providers.items():
         for name, model in section.models.items():
             for priority, steps in asdict(model.steps).items():
-                for index, step in enumerate(steps):
-                    owner, target = split_target(config, provider, step.model or name)
-                    able = abilities(target, section_of(config.providers[owner], target))
-                    if step.effort and not (able.efforts or able.known or "*" in target):
-                        path = f"providers.{provider}.models.{name}.steps.{priority}[{index}].effort"
-                        yield (
-                            f"{path}: will not be sent, since nothing says that {target} takes it. "
-                            "List the model's `efforts`."
-                        )
+                path = f"providers.{provider}.models.{name}.steps.{priority}"
+                yield from ((f"{path}[{index}]", provider, name, step) for index, step in enumerate(steps))
+
+
+class Subject(StrEnum):
+    CONFIG = "config"
+    API = "api"
+
+
+def schema(of: Annotated[Subject, typer.Argument(case_sensitive=False)] = Subject.CONFIG) -> None:
+    """Print the config's JSON Schema, or the OpenAPI description of /api."""
+    from swarmgate.server import api, openapi
+
+    print_json(json_schema() if of is Subject.CONFIG else openapi.describe(api.ROUTES))
 
 
 def key(name: Annotated[str, typer.Argument()] = "my-team") -> None:
@@ -127,13 +140,7 @@ def classify(text: str, config: ConfigFile = None, as_json: AsJson = False) -> N
     if as_json:
         print_json({"priority": str(judgement.priority), "scores": scores, "nearest": nearest})
     else:
-        print(
-            f"{judgement.priority!s}\nScores: {', '.join(f'{label} {score:.2f}' for label, score in scores.items())}\n"
-        )
-        console().print(
-            table(
-                ("Likeness", "Priority", "Nearest examples"),
-                [list(row.values()) for row in nearest],
-                text_columns=(1, 2),
-            )
-        )
+        listed = ", ".join(f"{label} {score:.2f}" for label, score in scores.items())
+        print(f"{judgement.priority!s}\nScores: {listed}\n")
+        rows = [[str(cell) for cell in row.values()] for row in nearest]
+        console().print(table(("Likeness", "Priority", "Nearest examples"), rows))

@@ -2,14 +2,19 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from swarmgate.cli.output import AsJson, console, fail, load_config, print_json, table
 from swarmgate.cli.report import own_ledger
+from swarmgate.config import Config
 from swarmgate.core.priority import LABELS
 from swarmgate.sim.results import Results
+
+if TYPE_CHECKING:
+    from swarmgate.sim.recordings import Recorded
+    from swarmgate.sim.replay import Replayed
 
 _COLUMNS = {
     **{f"{label}_wait_p95_seconds": (f"Wait p95, {label}", "{:.1f} s") for label in LABELS},
@@ -35,12 +40,8 @@ def demo(
         without, with_it = process.run(demo.run(port, announce))
     except OSError as error:
         fail(f"The demo could not run: {error}")
-    console().print(
-        table(
-            ("Measured in this run", "Without", "With Swarmgate"),
-            [(name, without[name], with_it[name]) for name in with_it],
-        )
-    )
+    rows = [(name, without[name], with_it[name]) for name in with_it]
+    console().print(table(("Measured in this run", "Without", "With Swarmgate"), rows))
     print(f"\nThe provider is simulated, with its clock sped up {demo.SPEED} times. No real model was called.")
 
 
@@ -54,43 +55,46 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """What one or more configs would have done with recorded traffic."""
-    from rich.progress import Progress
-
-    from swarmgate.sim import recordings, replay, replay_page
+    from swarmgate.sim import recordings, replay_page
     from swarmgate.store.ledger_format import LedgerError
 
     paths: list[Path | None] = [*config] if config else [None]
     configs = {str(path or "This folder's config"): load_config(path) for path in paths}
     recording = recording or own_ledger(paths[0])
-    listed = [
-        f"{name}/{each}"
-        for name, provider in next(iter(configs.values())).providers.items()
-        for each in provider.models
-    ]
     try:
-        calls = recordings.read(recording, model or next(iter(listed), None))
-        with Progress(
-            console=(errors := console(stderr=True)), transient=True, disable=not errors.is_terminal
-        ) as progress:
-            bar = progress.add_task("Replaying", total=len(calls) * len(configs))
-            runs = {name: replay.replay(calls, each, partial(progress.advance, bar)) for name, each in configs.items()}
+        calls = recordings.read(recording, model or _first_model(next(iter(configs.values()))))
+        runs = _replayed(calls, configs)
         results = Results(f"{len(calls):,} calls", _COLUMNS, 1, {name: run.figures() for name, run in runs.items()})
         if html:
             html.write_text(replay_page.page(results, runs), "utf-8")
     except (OSError, ValueError, LedgerError) as error:
         fail(f"{recording} cannot be replayed: {error}")
+    _print_replay(results, runs, as_json)
+
+
+def _first_model(config: Config) -> str | None:
+    return next((f"{name}/{model}" for name, provider in config.providers.items() for model in provider.models), None)
+
+
+def _replayed(calls: "list[Recorded]", configs: dict[str, Config]) -> "dict[str, Replayed]":
+    from rich.progress import Progress
+
+    from swarmgate.sim.replay import replay
+
+    errors = console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        advance = partial(progress.advance, progress.add_task("Replaying", total=len(calls) * len(configs)))
+        return {name: replay(calls, config, advance) for name, config in configs.items()}
+
+
+def _print_replay(results: Results, runs: "dict[str, Replayed]", as_json: bool) -> None:
+    from swarmgate.sim.replay import ASSUMPTIONS
+
     if as_json:
-        print_json(
-            {
-                "rows": results.rows,
-                "stepped": {name: run.stepped for name, run in runs.items()},
-                "assumptions": replay.ASSUMPTIONS,
-            }
-        )
+        stepped = {name: run.stepped for name, run in runs.items()}
+        print_json({"rows": results.rows, "stepped": stepped, "assumptions": ASSUMPTIONS})
         return
     headings, *rows = results.cells()
-    whose = [", ".join(f"{agent} ({count:,})" for agent, count in run.stepped.most_common(3)) for run in runs.values()]
-    console().print(
-        table([*headings, "Stepped most"], [[*row, agents] for row, agents in zip(rows, whose, strict=True)])
-    )
-    print("\nThis is simulated, and assumes:", *replay.ASSUMPTIONS, sep="\n- ")
+    rows = [[*row, run.most_stepped(3)] for row, run in zip(rows, runs.values(), strict=True)]
+    console().print(table([*headings, "Stepped most"], rows))
+    print("\nThis is simulated, and assumes:", *ASSUMPTIONS, sep="\n- ")

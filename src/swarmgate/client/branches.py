@@ -25,10 +25,7 @@ WIDTH_MAX = 64
 
 @dataclass
 class Branches(Generic[T]):
-    """What became of a fan-out's branches, by name.
-
-    Those given as a list are `required-0`, `speculative-0` and so on.
-    """
+    """What became of a fan-out's branches, by name. Those of a list are `required-0`, `speculative-0` and so on."""
 
     results: dict[str, T] = field(default_factory=dict)
     pruned: list[str] = field(default_factory=list)
@@ -46,14 +43,13 @@ class _Branch:
 class _Fan(Generic[T]):
     """Decides what starts and what is dropped, for threads and coroutines alike."""
 
-    def __init__(self, required: Work[Any], speculative: Work[Any], watch: Sequence[str], width_max: int) -> None:
+    def __init__(self, required: Work[Any], speculative: Work[Any], watch: Sequence[str], max_width: int) -> None:
         self.outcome: Branches[T] = Branches()
         self.task = current_task() or task()
-        self._watch, self._width_max = [watch] if isinstance(watch, str) else list(watch), max(1, width_max)
+        self._watch, self._max_width = [watch] if isinstance(watch, str) else list(watch), max(1, max_width)
         suffix = secrets.token_hex(3)  # so that the next fan-out of this task makes children of its own
-        named = [(*pair, False) for pair in _named(required, "required")] + [
-            (*pair, True) for pair in _named(speculative, "speculative")
-        ]
+        named = [(name, work, False) for name, work in _named(required, "required")]
+        named += [(name, work, True) for name, work in _named(speculative, "speculative")]
         self._order = [name for name, _, _ in named]
         if len(set(self._order)) < len(named):
             raise ValueError("A required and a speculative branch have the same name.")
@@ -72,7 +68,7 @@ class _Fan(Generic[T]):
             return None
 
     def hear(self, reading: TaskPressure | None) -> list[Any]:
-        return note_reading(self.task, "", reading) if reading else []
+        return note_reading(self.task, "", reading)
 
     @property
     def prunes(self) -> bool:
@@ -84,7 +80,7 @@ class _Fan(Generic[T]):
         if advice is Advice.PRUNE:
             self.outcome.pruned += [branch.name for branch in self.pending if branch.speculative]
             self.pending = deque(branch for branch in self.pending if not branch.speculative)
-        width, starting = self._width_max if advice is Advice.NORMAL else 1, list[_Branch]()
+        width, starting = self._max_width if advice is Advice.NORMAL else 1, list[_Branch]()
         while self.pending and running + len(starting) < width:
             if advice is Advice.BUFFER and self.pending[0].speculative:
                 if running or starting:
@@ -118,7 +114,7 @@ async def fan_out(
     speculative: Work[Awaitable[T]] = (),
     *,
     watch: Sequence[str] = (),
-    width_max: int = WIDTH_MAX,
+    max_width: int = WIDTH_MAX,
 ) -> Branches[T]:
     """Run coroutine functions as children of the current task: all at once when it is calm, else one at a time.
 
@@ -132,7 +128,7 @@ async def fan_out(
             result: T = await branch.work()
             return result
 
-    fan, running = _Fan[T](required, speculative, watch, width_max), dict[asyncio.Task[T], _Branch]()
+    fan, running = _Fan[T](required, speculative, watch, max_width), dict[asyncio.Task[T], _Branch]()
     try:
         while fan.pending or running:
             if fan.pending or (watch and any(branch.speculative for branch in running.values())):
@@ -142,9 +138,8 @@ async def fan_out(
                 if not future.cancelling():
                     future.cancel()
             if running:
-                for future in (await asyncio.wait(running, timeout=LOOK_AGAIN_SECONDS, return_when="FIRST_COMPLETED"))[
-                    0
-                ]:
+                done, _ = await asyncio.wait(running, timeout=LOOK_AGAIN_SECONDS, return_when="FIRST_COMPLETED")
+                for future in done:
                     fan.ended(running.pop(future), future)
     finally:
         for future in running:
@@ -158,7 +153,7 @@ def fan_out_sync(
     speculative: Work[T] = (),
     *,
     watch: Sequence[str] = (),
-    width_max: int = WIDTH_MAX,
+    max_width: int = WIDTH_MAX,
 ) -> Branches[T]:
     """`fan_out` with threads. A thread cannot be interrupted, so a running branch is pruned at its next gated call."""
 
@@ -167,25 +162,21 @@ def fan_out_sync(
             result: T = branch.work()
             return result
 
-    fan, running = _Fan[T](required, speculative, watch, width_max), dict[concurrent.futures.Future[T], _Branch]()
-    with concurrent.futures.ThreadPoolExecutor(max(1, width_max)) as threads:
+    fan, running = _Fan[T](required, speculative, watch, max_width), dict[concurrent.futures.Future[T], _Branch]()
+    with concurrent.futures.ThreadPoolExecutor(max(1, max_width)) as threads:
         while fan.pending or running:
             if fan.pending:
                 fan.hear(link().run_sync(fan.ask_pressure()))
-            running |= {
-                threads.submit(contextvars.copy_context().run, run, branch): branch for branch in fan.due(len(running))
-            }
+            for branch in fan.due(len(running)):
+                running[threads.submit(contextvars.copy_context().run, run, branch)] = branch
             for future in concurrent.futures.wait(running, LOOK_AGAIN_SECONDS, "FIRST_COMPLETED")[0]:
                 fan.ended(running.pop(future), future)
     return fan.finished()
 
 
 def _named(work: Work[Any], prefix: str) -> list[tuple[str, Callable[[], Any]]]:
-    pairs = (
-        list(work.items()) if isinstance(work, Mapping) else [(f"{prefix}-{n}", each) for n, each in enumerate(work)]
-    )
-    if not all(callable(each) for _, each in pairs):
-        raise TypeError(
-            "A branch is a function that takes no arguments, so that it need never start: use a lambda or a partial."
-        )
-    return pairs
+    named = work if isinstance(work, Mapping) else {f"{prefix}-{number}": each for number, each in enumerate(work)}
+    if not all(map(callable, named.values())):
+        cause = "A branch is a function that takes no arguments, so that it need never start"
+        raise TypeError(f"{cause}: use a lambda or a partial.")
+    return list(named.items())

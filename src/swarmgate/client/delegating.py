@@ -1,15 +1,14 @@
 """`delegate`: hand a task to whichever agent on the mesh fits it."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from swarmgate.client.errors import AgentFailed, Pruned, SwarmgateError
+from swarmgate.client.errors import AgentFailed, SwarmgateError
 from swarmgate.client.headers import headers_of, pressure_in
 from swarmgate.client.link import link
 from swarmgate.client.tasks import caller_of, wire_name
-from swarmgate.client.waiting import Waiting, awaited
+from swarmgate.client.waiting import Waiting
 from swarmgate.dialects import a2a, jsonrpc
 
 if TYPE_CHECKING:
@@ -34,12 +33,8 @@ async def delegate(
 
     Raises NoAgent if nothing fits, AgentFailed if the agent could not do it, or another Refused.
     """
-    waiting = Waiting(link(), asyncio.get_running_loop())
-    try:
+    async with Waiting(link()) as waiting:
         reply, headers = await link().run(_send(waiting, intent, capability, context, task_id))
-    finally:
-        await waiting.over()
-    await awaited(waiting.heard("mesh", pressure_in(headers)))
     return _answer(reply, headers)
 
 
@@ -47,12 +42,8 @@ def delegate_sync(
     intent: str, *, capability: str | None = None, context: Sequence[str] = (), task_id: str | None = None
 ) -> Answer:
     """`delegate`, for plain threads."""
-    waiting = Waiting(link(), None)
-    try:
+    with Waiting(link()) as waiting:
         reply, headers = link().run_sync(_send(waiting, intent, capability, context, task_id))
-    finally:
-        waiting.over_sync()
-    waiting.heard("mesh", pressure_in(headers))
     return _answer(reply, headers)
 
 
@@ -73,11 +64,10 @@ async def _send(
     if context:
         headers["x-swarmgate-context"] = ",".join(map(wire_key, [context] if isinstance(context, str) else context))
     message = a2a.new_message(intent) | ({"taskId": task_id} if task_id else {})
-    try:
-        return await gateway().request("POST", "/mesh", jsonrpc.request(a2a.SEND, {"message": message}), headers, None)
-    except Pruned:
-        waiting.heard("mesh", None, pruned=True)
-        raise
+    body = jsonrpc.request(a2a.SEND, {"message": message})
+    reply, their_headers = await gateway().request("POST", "/mesh", body, headers, None)
+    waiting.hear("mesh", pressure_in(their_headers))
+    return reply, their_headers
 
 
 def wire_key(key: str) -> str:

@@ -16,8 +16,8 @@ import aiohttp
 
 from swarmgate.client.headers import headers_of, pressure_in
 from swarmgate.client.link import Link, current
-from swarmgate.client.tasks import caller_of, current_task
-from swarmgate.client.waiting import Waiting, awaited
+from swarmgate.client.tasks import caller_of, current_task, note_pruned
+from swarmgate.client.waiting import Waiting
 
 _LOOPBACK = dict.fromkeys(("localhost", "::1"), "127.0.0.1")
 
@@ -55,21 +55,19 @@ def _labelled(link: Link, headers: Any) -> Iterator[None]:
             del headers[name]
 
 
-def _heard(waiting: Waiting, url: object, headers: Mapping[str, str]) -> list[Any]:
-    gate = headers.get("x-swarmgate-served-by") or "/".join(str(url).split("/")[3:5])
-    return waiting.heard(gate, pressure_in(headers), pruned=headers.get("x-swarmgate-reason") == "pruned")
+def _hear(waiting: Waiting, url: object, headers: Mapping[str, str]) -> None:
+    waiting.hear(headers.get("x-swarmgate-served-by") or "/".join(str(url).split("/")[3:5]), pressure_in(headers))
+    if headers.get("x-swarmgate-reason") == "pruned":
+        note_pruned(waiting.task)
 
 
 async def _send(request: Any, send: Any) -> Any:
     if not (link := _link_for(request.url)) or asyncio.get_running_loop() is link.loop:
         return await send(request)
-    waiting = Waiting(link, asyncio.get_running_loop())
-    try:
+    async with Waiting(link) as waiting:
         with _labelled(link, request.headers):
             response = await send(request)
-    finally:
-        await waiting.over()
-    await awaited(_heard(waiting, request.url, response.headers))
+        _hear(waiting, request.url, response.headers)
     return response
 
 
@@ -80,13 +78,9 @@ def _wrap_httpx(httpx: Any) -> None:
     def handle_request(transport: Any, request: Any) -> Any:
         if not (link := _link_for(request.url)):
             return send_sync(transport, request)
-        waiting = Waiting(link, None)
-        try:
-            with _labelled(link, request.headers):
-                response = send_sync(transport, request)
-        finally:
-            waiting.over_sync()
-        _heard(waiting, request.url, response.headers)
+        with Waiting(link) as waiting, _labelled(link, request.headers):
+            response = send_sync(transport, request)
+            _hear(waiting, request.url, response.headers)
         return response
 
     @functools.wraps(send_async)

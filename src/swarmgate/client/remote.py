@@ -20,9 +20,10 @@ _WAIT_SECONDS_MAX = 3600.0
 
 class RemoteGates:
     def __init__(self, url: str, key: str) -> None:
-        self._url, self._key = url, key
+        self._url = url
+        headers = {"content-type": "application/json"} | ({"x-swarmgate-key": key} if key else {})
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), middlewares=()
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), headers=headers
         )
 
     async def take(self, caller: Caller, ask: LeaseAsk) -> tuple[Grant, TaskPressure]:
@@ -40,9 +41,8 @@ class RemoteGates:
 
     async def pressure(self, caller: Caller, gates: list[str]) -> TaskPressure:
         query = "&".join(f"gate={quote(gate)}" for gate in gates)
-        return msgspec.convert(
-            (await self.request("GET", f"/api/pressure?{query}", None, headers_of(caller)))[0], TaskPressure
-        )
+        reply, _ = await self.request("GET", f"/api/pressure?{query}", None, headers_of(caller))
+        return msgspec.convert(reply, TaskPressure)
 
     async def cancel(self, task: str) -> None:
         await self.request("DELETE", f"/api/tasks/{quote(task)}")
@@ -58,11 +58,6 @@ class RemoteGates:
         headers: dict[str, str] | None = None,
         seconds: float | None = ANSWER_SECONDS,
     ) -> tuple[Any, Mapping[str, str]]:
-        headers = {
-            "content-type": "application/json",
-            **(headers or {}),
-            **({"x-swarmgate-key": self._key} if self._key else {}),
-        }
         data = None if body is None else msgspec.json.encode(body)
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
         try:
@@ -71,15 +66,17 @@ class RemoteGates:
             ) as response:
                 reply = msgspec.json.decode(await response.read())
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise GatewayUnreachable(
-                f"No Swarmgate gateway answers at {self._url}. Is `swarmgate serve` running?"
-            ) from error
-        reason = response.headers.get("x-swarmgate-reason")
-        if response.status < 300 and not reason:
-            return reply, response.headers
-        said = reply.get("error") if isinstance(reply, dict) else None
-        message = str(said.get("message") if isinstance(said, dict) else reply).removeprefix("Swarmgate: ")
-        if reason:
-            milliseconds = response.headers.get("retry-after-ms")
-            raise refused(reason, message, float(milliseconds) / 1000 if milliseconds else None)
-        raise (GatewayUnreachable if response.status > 501 else SwarmgateError)(message)
+            cause = f"No Swarmgate gateway answers at {self._url}."
+            raise GatewayUnreachable(f"{cause} Is `swarmgate serve` running?") from error
+        if response.status >= 300 or "x-swarmgate-reason" in response.headers:
+            raise _error_in(response, reply)
+        return reply, response.headers
+
+
+def _error_in(response: aiohttp.ClientResponse, reply: Any) -> SwarmgateError:
+    said = reply.get("error") if isinstance(reply, dict) else None
+    message = str(said.get("message") if isinstance(said, dict) else reply).removeprefix("Swarmgate: ")
+    if reason := response.headers.get("x-swarmgate-reason"):
+        milliseconds = response.headers.get("retry-after-ms")
+        return refused(reason, message, float(milliseconds) / 1000 if milliseconds else None)
+    return (GatewayUnreachable if response.status > 501 else SwarmgateError)(message)

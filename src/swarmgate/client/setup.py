@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,7 +53,7 @@ def embed(config: str | os.PathLike[str] | Mapping[str, object], *, agent: str =
 
     async def gates() -> Gates:
         keeps_ledger = not isinstance(config, Mapping) or "data_dir" in config
-        return EmbeddedGates(await Node(loaded, keeps_ledger=keeps_ledger).__aenter__())
+        return EmbeddedGates(await Node(loaded, keeps_ledger=keeps_ledger, traces=False).__aenter__())
 
     current.link = replace(_open(gates), agent=wire_name(agent))
 
@@ -66,7 +66,7 @@ def disconnect() -> None:
         link.loop.call_soon_threadsafe(link.loop.stop)
 
 
-def _open(gates: Callable[[], Awaitable[Gates]]) -> Link:
+def _open(gates: Callable[[], Coroutine[None, None, Gates]]) -> Link:
     disconnect()
     loop = asyncio.new_event_loop()
 
@@ -74,11 +74,8 @@ def _open(gates: Callable[[], Awaitable[Gates]]) -> Link:
         loop.run_forever()
         loop.close()
 
-    async def opened() -> Gates:
-        return await gates()
-
     threading.Thread(target=serve, name="swarmgate", daemon=True).start()
-    return Link(asyncio.run_coroutine_threadsafe(opened(), loop).result(), loop)
+    return Link(asyncio.run_coroutine_threadsafe(gates(), loop).result(), loop)
 
 
 async def _close(gates: Gates) -> None:

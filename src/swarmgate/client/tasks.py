@@ -6,15 +6,15 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextvars import ContextVar
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 from urllib.parse import quote
 
 from swarmgate.client.link import current, link
 from swarmgate.core.pressure import Advice, TaskPressure
-from swarmgate.core.priority import Priority
+from swarmgate.core.priority import Priority, PriorityName
 from swarmgate.core.record import Caller
 
-PriorityName = Literal["critical", "standard", "trivial"]
 READING_TTL_SECONDS = 5.0
 CALM = TaskPressure(0.0, Advice.NORMAL, 0)
 
@@ -26,19 +26,15 @@ def wire_name(name: str) -> str:
     return quote(name, safe=" !\"#$%&'()*+,/:;<=>?@[]^`{|}")
 
 
+@dataclass
 class Hooks:
-    def __init__(
-        self,
-        on_advice: Callable[[str], Awaitable[object] | None] | None = None,
-        on_park: Callable[[], Any] | None = None,
-        on_resume: Callable[[Any], Any] | None = None,
-        park_after_seconds: float = 10.0,
-    ) -> None:
-        self.on_advice, self.on_park, self.on_resume = on_advice, on_park, on_resume
-        self.park_after_seconds = park_after_seconds
-        self.advice = Advice.NORMAL
-        self.parked: Future[Any] | None = None  # what `on_park` returns
-        self.lock = threading.Lock()
+    on_advice: Callable[[str], Awaitable[object] | None] | None
+    on_park: Callable[[], Any] | None
+    on_resume: Callable[[Any], Any] | None
+    park_after_seconds: float
+    advice: Advice = Advice.NORMAL  # as `on_advice` last heard it
+    parked: Future[Any] | None = None  # what `on_park` returns
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Task:
@@ -104,10 +100,8 @@ def task(
     parent = current_task()
     above = parent._caller if parent else Caller()
     priorities = [each for each in (above.priority, Priority.parse(priority) if priority else None) if each is not None]
-    deadlines = [
-        parent._deadline_at if parent else None,
-        None if deadline_seconds is None else now() + deadline_seconds,
-    ]
+    own_deadline_at = None if deadline_seconds is None else now() + deadline_seconds
+    deadlines = [parent._deadline_at if parent else None, own_deadline_at]
     own_name = wire_name(name) if name else secrets.token_hex(6)
     caller = Caller(
         agent=above.agent if agent is None else wire_name(agent),
@@ -143,16 +137,8 @@ def caller_of(task: Task | None) -> Caller:
     agent = current.link.agent if current.link else ""
     if task is None:
         return Caller(agent=agent)
-    own = task._caller
-    return Caller(
-        agent=own.agent or agent,
-        task=own.task,
-        priority=own.priority,
-        priority_source=own.priority_source,
-        max_wait_seconds=own.max_wait_seconds,
-        deadline_seconds=None if task._deadline_at is None else max(0.0, task._deadline_at - now()),
-        speculative=own.speculative,
-    )
+    seconds_left = None if task._deadline_at is None else max(0.0, task._deadline_at - now())
+    return replace(task._caller, agent=task._caller.agent or agent, deadline_seconds=seconds_left)
 
 
 def reading_of(task: Task) -> TaskPressure:
@@ -162,8 +148,10 @@ def reading_of(task: Task) -> TaskPressure:
     return max(fresh, key=lambda reading: reading.pressure, default=CALM)
 
 
-def note_reading(task: Task | None, gate: str, reading: TaskPressure) -> list[Any]:
+def note_reading(task: Task | None, gate: str, reading: TaskPressure | None) -> list[Any]:
     """Calls the hooks whose advice has changed, and returns what they returned, which may have to be awaited."""
+    if reading is None:
+        return []
     returned = []
     for member in lineage(task):
         member._readings[gate] = now(), reading

@@ -5,9 +5,9 @@ import concurrent.futures
 import inspect
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
-from swarmgate.client.errors import SwarmgateError
+from swarmgate.client.errors import Pruned, SwarmgateError
 from swarmgate.client.link import Link
 from swarmgate.client.tasks import Hooks, caller_of, current_task, hooks_of, note_pruned, note_reading
 from swarmgate.core.pressure import TaskPressure
@@ -16,35 +16,48 @@ _LOOK_SECONDS_MIN = 0.05
 
 
 class Waiting:
-    """Made as a call leaves. One of its `over` methods must follow, however the call ends."""
+    """A block, with `with` or `async with`, in which one call goes to its gate and is answered."""
 
-    def __init__(self, link: Link, loop: asyncio.AbstractEventLoop | None) -> None:
+    def __init__(self, link: Link) -> None:
         self.task = current_task()
-        self._link, self._loop = link, loop
+        self._link = link
+        self._loop: asyncio.AbstractEventLoop | None = None  # the caller's, if it is async
         self._hooks = next((hooks for hooks in hooks_of(self.task) if hooks.on_park), None)
-        self._watch = link.start(self._park_when_due(self._hooks)) if self._hooks else None
-        self._over = False
+        self._watch: concurrent.futures.Future[None] | None = None
+        self._gate, self._over = "", False
+        self._reading: TaskPressure | None = None
 
-    def heard(self, gate: str, reading: TaskPressure | None, *, pruned: bool = False) -> list[Any]:
-        if pruned:
-            note_pruned(self.task)
-        return note_reading(self.task, gate, reading) if reading else []
+    def hear(self, gate: str, reading: TaskPressure | None) -> None:
+        """The task's hooks are told as the block ends, once its context is back."""
+        self._gate, self._reading = gate, reading
 
-    async def over(self) -> None:
-        if self._hooks and (parked := self._end(self._hooks)):
-            saved = await asyncio.wrap_future(parked)
-            if self._hooks.on_resume:
-                await awaited([self._hooks.on_resume(saved)])
+    def __enter__(self) -> Self:
+        self._watch = self._link.start(self._park_when_due(self._hooks)) if self._hooks else None
+        return self
 
-    def over_sync(self) -> None:
-        if self._hooks and (parked := self._end(self._hooks)):
-            saved = parked.result()
-            if self._hooks.on_resume:
-                self._hooks.on_resume(saved)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if parked := self._end(error):
+            self._resume(parked.result())
+        note_reading(self.task, self._gate, self._reading)
 
-    def _end(self, hooks: Hooks) -> "concurrent.futures.Future[Any] | None":
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if parked := self._end(error):
+            await awaited([self._resume(await asyncio.wrap_future(parked))])
+        await awaited(note_reading(self.task, self._gate, self._reading))
+
+    def _resume(self, saved: object) -> Any:
+        return self._hooks.on_resume(saved) if self._hooks and self._hooks.on_resume else None
+
+    def _end(self, error: BaseException | None) -> "concurrent.futures.Future[Any] | None":
         """The first call to go on restores the context for all of them."""
-        assert self._watch is not None
+        if isinstance(error, Pruned):
+            note_pruned(self.task)
+        if not (self._watch and (hooks := self._hooks)):
+            return None
         self._watch.cancel()
         with hooks.lock:
             self._over, parked, hooks.parked = True, hooks.parked, None

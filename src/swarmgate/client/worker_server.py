@@ -77,9 +77,8 @@ class WorkerServer:
         await asyncio.sleep(self._stay_until - time.monotonic())
 
     async def _card(self, request: web.Request) -> web.Response:
-        return web.json_response(
-            a2a.card(self._name, self._skill["description"], "1", self.url, [self._skill], ("1.0",))
-        )
+        card = a2a.card(self._name, self._skill["description"], "1", self.url, [self._skill], ("1.0",))
+        return web.json_response(card)
 
     async def _rpc(self, request: web.Request) -> web.StreamResponse:
         if "origin" in request.headers:

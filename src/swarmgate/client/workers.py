@@ -101,11 +101,8 @@ class Worker:
 
     async def _register(self, url: str, *, draining: bool) -> None:
         body = {"url": url, "skills": [self._skill], "concurrency": self._concurrency, "context": self._context}
-        await link().run(
-            gateway().request(
-                "PUT", f"/api/agents/{self.name}", body | {"ttl_seconds": TTL_SECONDS, "draining": draining}
-            )
-        )
+        body |= {"ttl_seconds": TTL_SECONDS, "draining": draining}
+        await link().run(gateway().request("PUT", f"/api/agents/{self.name}", body))
 
 
 def worker(
@@ -127,13 +124,7 @@ def worker(
 
     def decorate(function: Function) -> Worker:
         skill_id = skill or function.__name__.strip("_<>")
-        said = {
-            "id": skill_id,
-            "name": skill_id,
-            "description": description,
-            "tags": list(tags),
-            "examples": list(examples),
-        }
-        return Worker(function, said, concurrency, name)
+        about = {"description": description, "tags": list(tags), "examples": list(examples)}
+        return Worker(function, {"id": skill_id, "name": skill_id, **about}, concurrency, name)
 
     return decorate

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import yaml
 from msgspec.structs import replace
 
@@ -10,7 +12,7 @@ from swarmgate.config.checks import complete, mistakes_in
 from swarmgate.config.reader import ConfigError, read
 from swarmgate.config.schema import Config
 
-__all__ = ["DEFAULT_FILE", "Config", "ConfigError", "data_dir", "from_mapping", "load", "parse"]
+__all__ = ["DEFAULT_FILE", "Config", "ConfigError", "data_dir", "from_mapping", "json_schema", "load", "parse"]
 
 DEFAULT_FILE = Path("swarmgate.yaml")
 FILE_BYTES_MAX = 1_000_000
@@ -55,3 +57,9 @@ def data_dir(path: Path | None) -> Path:
             raise
     path = path or DEFAULT_FILE
     return path.parent / Path(read(path.read_bytes(), Config)[0].data_dir).expanduser()
+
+
+def json_schema() -> dict[str, Any]:
+    """For editors. It knows each value's plain spelling only: the reader also takes `600,000`, `Yes` and `${NAME}`."""
+    draft = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": draft, "title": "Swarmgate's config", **msgspec.json.schema(Config)}

@@ -72,14 +72,15 @@ def _mesh(config: Config) -> Iterator[str]:
 
 
 def _keys(config: Config) -> Iterator[str]:
+    owners: dict[str, str] = {}
     for index, key in enumerate(config.keys):
         if not NAME.fullmatch(key.name):
             yield f"keys[{index}].name: use letters, digits, '.', '_' and '-'"
         if not key.key:
             yield f"keys[{index}].key: is empty"
-        for earlier in config.keys[:index]:
-            if key.key == earlier.key:
-                yield f"keys[{index}].key: is the same as that of {earlier.name!r}"
+        elif key.key in owners:
+            yield f"keys[{index}].key: is the same as that of {owners[key.key]!r}"
+        owners.setdefault(key.key, key.name)
 
 
 def _url(path: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> Iterator[str]:
@@ -95,10 +96,8 @@ def _url(path: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> I
 def _provider(config: Config, name: str, provider: Provider) -> Iterator[str]:
     path = f"providers.{name}"
     if name.lower() in RESERVED_NAMES or not NAME.fullmatch(name):
-        yield (
-            f"{path}: this name cannot be a URL prefix; use letters, digits, '.', "
-            f"'_' and '-', and none of {', '.join(RESERVED_NAMES)}"
-        )
+        allowed = f"letters, digits, '.', '_' and '-', and none of {', '.join(RESERVED_NAMES)}"
+        yield f"{path}: this name cannot be a URL prefix; use {allowed}"
     if provider.api is None:
         yield f"{path}.api: is needed: openai, azure, anthropic, gemini, compatible or external"
     elif provider.api != "external":

@@ -61,10 +61,8 @@ def _cut(section: int | schema.Cut | None) -> Cut | None:
 
 def budgets(sections: list[schema.Budget]) -> list[Budget]:
     return [
-        Budget(
-            measure, cap, section.per, section.agent, section.key, BY_LABEL.get(section.priority or ""), section.each
-        )
-        for section in sections
+        Budget(measure, cap, one.per, one.agent, one.key, BY_LABEL.get(one.priority or ""), one.each)
+        for one in sections
         for measure in _MEASURES
-        if (cap := getattr(section, measure)) is not None
+        if (cap := getattr(one, measure)) is not None
     ]

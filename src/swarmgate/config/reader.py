@@ -91,11 +91,7 @@ class _Reader:
         if isinstance(kind, inspect.StructType):
             return self._section(node, kind, path)
         if isinstance(kind, inspect.DictType):
-            pairs = (
-                (key.value, self._named(item, kind.value_type, _join(path, key.value)))
-                for key, item in self._pairs(node, path)
-            )
-            return {name: value for name, value in pairs if value is not None}
+            return self._entries(node, kind.value_type, path)
         if isinstance(kind, inspect.ListType):
             if isinstance(node, yaml.MappingNode):
                 raise _Unreadable("expected a list: begin each item with '- '")
@@ -106,11 +102,15 @@ class _Reader:
             raise _Unreadable(f"expected a single value, not {_SHAPES[type(node)]}")
         return _scalar(_VARIABLE.sub(_from_environment, node.value), kind)
 
-    def _named(self, node: yaml.Node, kind: inspect.Type, path: str) -> Any:
-        # `openai:` with nothing under it is an entry with all its defaults.
-        if node.tag.endswith(":null") and isinstance(kind, inspect.StructType):
-            node = yaml.MappingNode("tag:yaml.org,2002:map", [], node.start_mark, node.end_mark)
-        return self.value(node, kind, path)
+    def _entries(self, node: yaml.Node, kind: inspect.Type, path: str) -> dict[str, Any]:
+        entries = {}
+        for key, item in self._pairs(node, path):
+            # `openai:` with nothing under it is an entry with all its defaults.
+            if item.tag.endswith(":null") and isinstance(kind, inspect.StructType):
+                item = yaml.MappingNode("tag:yaml.org,2002:map", [], item.start_mark, item.end_mark)
+            if (value := self.value(item, kind, _join(path, key.value))) is not None:
+                entries[key.value] = value
+        return entries
 
     def _section(self, node: yaml.Node, kind: inspect.StructType, path: str) -> Any:
         fields = {field.encode_name: field for field in kind.fields}
@@ -152,17 +152,10 @@ def _with_numbers_rejoined(pairs: list[tuple[yaml.Node, yaml.Node]]) -> list[tup
     """In `{tpm: 600,000}` YAML sees two keys, the second of them `000`."""
     joined: list[tuple[yaml.Node, yaml.Node]] = []
     for key, item in pairs:
-        last = joined[-1][1] if joined else None
-        if (
-            isinstance(last, yaml.ScalarNode)
-            and key.value[:1].isdigit()
-            and item.value == ""
-            and key.start_mark.index == last.end_mark.index + 1
-        ):
-            joined[-1] = (
-                joined[-1][0],
-                yaml.ScalarNode(last.tag, f"{last.value},{key.value}", last.start_mark, key.end_mark),
-            )
+        last_key, last = joined[-1] if joined else (key, None)
+        is_bare_digits = key.value[:1].isdigit() and item.value == ""
+        if is_bare_digits and isinstance(last, yaml.ScalarNode) and key.start_mark.index == last.end_mark.index + 1:
+            joined[-1] = last_key, yaml.ScalarNode(last.tag, f"{last.value},{key.value}", last.start_mark, key.end_mark)
         else:
             joined.append((key, item))
     return joined

@@ -4,14 +4,15 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from swarmgate.core.knobs import Effort
+from swarmgate.core.priority import PriorityName
+
 Api = Literal["openai", "azure", "anthropic", "gemini", "compatible", "external"]
-PriorityName = Literal["critical", "standard", "trivial"]
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Scope = Literal["call", "register", "read", "admin"]
 Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
-Tokens = Annotated[int, Meta(ge=0)]
+Amount = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -55,20 +56,20 @@ class Price(Section, frozen=True):
 
 class When(Section, frozen=True):
     pressure: Share | None = None
-    queue_length: Tokens | None = None
+    queue_length: Amount | None = None
     utilization: Share | None = None
 
 
 class Cut(Section, frozen=True):
     scale: Share
-    min: Tokens = 0
+    min: Amount = 0
 
 
 class Step(Section, frozen=True):
     when: When | None = None
     model: str | None = None
     effort: Effort | None = None
-    thinking_budget: Tokens | Cut | None = None
+    thinking_budget: Amount | Cut | None = None
     max_tokens: Count | Cut | None = None
     temperature: NotNegative | None = None
 
@@ -168,8 +169,8 @@ class Budget(Section, frozen=True):
     priority: PriorityName | None = None
     key: str | None = None
     usd: NotNegative | None = None
-    tokens: Tokens | None = None
-    calls: Tokens | None = None
+    tokens: Amount | None = None
+    calls: Amount | None = None
     each: bool = False
 
 
@@ -182,7 +183,7 @@ class Queue(Section, frozen=True):
 class Tasks(Section, frozen=True):
     max_depth: Count = 8
     max_children: Count = 256
-    max_retries: Tokens = 10
+    max_retries: Amount = 10
 
 
 class Advice(Section, frozen=True):

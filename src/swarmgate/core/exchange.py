@@ -36,6 +36,10 @@ class Notice(Struct, frozen=True, array_like=True):
     lenders: tuple[str, ...]
     tokens_in_flight: float
 
+    @property
+    def open_tickets(self) -> int:
+        return sum(self.waiting) + sum(self.running)
+
 
 class Ask(Struct):
     limits: tuple[Limit, ...]

@@ -200,6 +200,10 @@ class Gate:
             for limit in limits
         ]
 
+    def open_tickets(self) -> int:
+        """Waiting or running, on all nodes."""
+        return self.waiting + sum(self.running) + self.peers.open_tickets()
+
     def demand_above(self, priority: int, now: float) -> Cost:
         return self.peers.plus_demand_above(self.demand.above(priority, now, self.policy.burst_seconds), priority)
 

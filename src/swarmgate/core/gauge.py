@@ -85,7 +85,5 @@ class Gauge:
         wanted: float = getattr(ahead, limit.unit)
         if wanted <= limit.refill_per_second * self.call_seconds:
             return 0.0
-        conversations = gate.waiting + sum(gate.running)
-        conversations += sum([sum(notice.waiting) + sum(notice.running) for notice in gate.peers.notices.values()])
-        seconds = ahead.calls / max(1, conversations) * self.call_seconds
+        seconds = ahead.calls / max(1, gate.open_tickets()) * self.call_seconds
         return min(wanted, AHEAD_GAIN * max(0.0, wanted - limit.refill_per_second * seconds * AHEAD_TOLERANCE))

@@ -1,11 +1,11 @@
 """The settings of a model call that a step may turn, and what each model accepts, in no wire format's terms."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-EFFORT_RANK = {effort: rank for rank, effort in enumerate(EFFORTS)}
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORT_RANK: dict[str, int] = {effort: rank for rank, effort in enumerate(get_args(Effort))}
 
 # Thinking at each effort beside `high`. An assumption, used only where a figure is marked as an estimate.
 THINKING_SHARE = {"none": 0.0, "minimal": 0.05, "low": 0.17, "medium": 0.5, "high": 1.0, "xhigh": 1.6, "max": 2.5}

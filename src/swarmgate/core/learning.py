@@ -133,6 +133,5 @@ class _Pace:
 
     def refused_one(self) -> float | None:
         self._accepted -= 1
-        return (
-            self._accepted / self._seconds if self._accepted >= 2 and 0.5 <= self._seconds < PACE_TTL_SECONDS else None
-        )
+        is_a_sample = self._accepted >= 2 and 0.5 <= self._seconds < PACE_TTL_SECONDS
+        return self._accepted / self._seconds if is_a_sample else None

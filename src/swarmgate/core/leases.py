@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from swarmgate.core.knobs import Effort
+
 Tokens = Annotated[int, Meta(ge=0, le=10**9)]
 Ending = Literal["ok", "rejected", "error", "timeout", "rate-limited"]
 
@@ -16,7 +18,7 @@ class LeaseAsk(Struct, forbid_unknown_fields=True, omit_defaults=True):
     priority: str | None = None
     input_tokens: Tokens = 0
     max_tokens: Tokens | None = None
-    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    effort: Effort | None = None
     thinking_budget: Tokens | None = None
     temperature: Annotated[float, Meta(ge=0, le=10)] | None = None
     signed: bool = False

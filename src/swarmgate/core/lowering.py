@@ -103,10 +103,13 @@ def _nearest(effort: str, model: Abilities) -> str:
 def _lower_effort(knobs: Knobs, effort: str, model: Abilities, signed: bool) -> Knobs:
     if model.efforts and (model.has_modes or knobs.thinking_budget is None):
         wanted, current = _nearest(effort, model), knobs.effort or model.default_effort
-        # Over an unknown default, only the lowest effort is sure not to be a rise.
-        if EFFORT_RANK[wanted] < EFFORT_RANK.get(current or "", EFFORT_RANK[model.efforts[0]] + (current is None)):
+        if current in EFFORT_RANK:
+            is_lower = EFFORT_RANK[wanted] < EFFORT_RANK[current]
+        else:  # under an unknown default, only the lowest effort is sure not to be a rise
+            is_lower = current is None and wanted == model.efforts[0]
+        if is_lower:
             knobs = replace(knobs, effort=wanted)
-    return _switched_off(knobs, model, signed) or knobs if effort == "none" else knobs
+    return (_switched_off(knobs, model, signed) or knobs) if effort == "none" else knobs
 
 
 def _switched_off(knobs: Knobs, model: Abilities, signed: bool) -> Knobs | None:
@@ -131,7 +134,9 @@ def _takes_budget(knobs: Knobs, model: Abilities) -> bool:
 
 
 def _budget_min(knobs: Knobs, model: Abilities) -> int:
-    return model.budget_range[0] if model.budget_range else 1024 if knobs.thinking else 128
+    if model.budget_range:
+        return model.budget_range[0]
+    return 1024 if knobs.thinking else 128  # Anthropic's least, and Google's
 
 
 def _lower_budget(knobs: Knobs, budget: int | None, model: Abilities, signed: bool) -> Knobs:

@@ -27,6 +27,15 @@ class Peers:
     def running(self, priority: int) -> int:
         return sum([notice.running[priority] for notice in self.notices.values()])
 
+    def all_running(self) -> int:
+        return sum([sum(notice.running) for notice in self.notices.values()])
+
+    def open_tickets(self) -> int:
+        return sum([notice.open_tickets for notice in self.notices.values()])
+
+    def tokens_in_flight(self) -> float:
+        return sum([notice.tokens_in_flight for notice in self.notices.values()])
+
     def plus_queued(self, total: Cost, down_to_priority: int) -> Cost:
         for notice in self.notices.values():
             for queued in notice.queued[: down_to_priority + 1]:

@@ -9,6 +9,7 @@ BUSY_SLOTS = 0.4  # what full slots alone read: below `yield`, since a busy serv
 REPORT_TTL_SECONDS = 10.0
 _FALL_SECONDS = 2.0
 _SAMPLE_FADE_SECONDS = 5.0
+_REPORTED_DEPTH_MAX = 100  # where a reported queue reads 1.0, unless the config says
 _SLOWDOWN_MAX = 8.0  # times the normal latency
 _SLOWDOWN_SECONDS_MIN = 0.5  # less than this on top of normal is jitter, however fast the service
 
@@ -54,6 +55,9 @@ class Report(Struct, frozen=True):
     latency_seconds: float = 0.0
 
 
+_NO_REPORT = Report()
+
+
 class TaskPressure(Struct):
     pressure: float
     advice: Advice
@@ -82,7 +86,7 @@ class Symptoms:
         self._normal_pace = 0.0
         self._error_rate = 0.0
         self._sampled_at = -math.inf
-        self._report: Report | None = None
+        self._report = _NO_REPORT
         self._reported_at = -math.inf
 
     def timed(self, seconds: float, pace: float, now: float) -> None:
@@ -104,18 +108,15 @@ class Symptoms:
 
     def strain(self, scale: Scale, waiting: int, wait_seconds: float, busy: float, now: float) -> float:
         freshness = self._freshness(now)
-        depth, latency_seconds, worst = float(waiting), wait_seconds, self._error_rate * freshness
-        served_in_seconds = self._recent_seconds * freshness if scale.max_latency_seconds else 0.0
-        if self._report and now - self._reported_at < REPORT_TTL_SECONDS:
-            depth += self._report.queue_depth
-            served_in_seconds = max(served_in_seconds, self._report.latency_seconds)
-            worst = max(worst, self._report.pressure)
-            depth_signal = (depth if scale.max_queue_depth else self._report.queue_depth) / (
-                scale.max_queue_depth or 100
-            )
-        else:
-            depth_signal = depth / scale.max_queue_depth if scale.max_queue_depth else 0.0
-        latency_signal = (latency_seconds + served_in_seconds) / (scale.max_latency_seconds or scale.max_wait_seconds)
+        report = self._report if now - self._reported_at < REPORT_TTL_SECONDS else _NO_REPORT
+        worst = max(self._error_rate * freshness, report.pressure)
+        if scale.max_queue_depth:
+            depth_signal = (waiting + report.queue_depth) / scale.max_queue_depth
+        else:  # our own queue shows in the wait
+            depth_signal = report.queue_depth / _REPORTED_DEPTH_MAX
+        measured_seconds = self._recent_seconds * freshness if scale.max_latency_seconds else 0.0
+        latency_seconds = wait_seconds + max(measured_seconds, report.latency_seconds)
+        latency_signal = latency_seconds / (scale.max_latency_seconds or scale.max_wait_seconds)
         if scale.weights:
             return max(worst, scale.weights[0] * min(1.0, depth_signal) + scale.weights[1] * min(1.0, latency_signal))
         return max(worst, depth_signal, latency_signal, BUSY_SLOTS * busy, self._slowdown() * freshness)

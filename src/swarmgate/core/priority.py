@@ -1,6 +1,9 @@
 """The three priorities."""
 
 from enum import IntEnum
+from typing import Literal
+
+PriorityName = Literal["critical", "standard", "trivial"]
 
 
 class Priority(IntEnum):

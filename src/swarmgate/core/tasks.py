@@ -142,15 +142,11 @@ class Tasks:
         if now >= task.deadline_at:
             raise past_deadline(task)
         if task.failed_rounds > self.caps.max_retries and now - task.failed_at < RETRY_REST_SECONDS:
-            message = (
-                f"Task {task.name} has failed {task.failed_rounds} times in a row, which is past tasks.max_retries."
-            )
-            raise Refusal(Reason.BUDGET, f"{message} Report the failure; it may call again after a minute.")
-        if not task.open_calls and task.parent and task.parent.open_children >= self.caps.max_children:
-            message = (
-                f"Task {task.parent.name} has {self.caps.max_children} children at work, which is tasks.max_children."
-            )
-            raise Refusal(Reason.BUDGET, f"{message} Let some finish before starting more.")
+            cause = f"Task {task.name} has failed {task.failed_rounds} times in a row, which is past tasks.max_retries."
+            raise Refusal(Reason.BUDGET, f"{cause} Report the failure; it may call again after a minute.")
+        if not task.open_calls and task.parent and task.parent.open_children >= (most := self.caps.max_children):
+            cause = f"Task {task.parent.name} has {most} children at work, which is tasks.max_children."
+            raise Refusal(Reason.BUDGET, f"{cause} Let some finish before starting more.")
 
 
 def cancelled(task: Task) -> Refusal:

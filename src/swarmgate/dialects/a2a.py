@@ -24,7 +24,6 @@ METHODS: dict[str, tuple[str, Version]] = {name: (name, "1.0") for name in OLD_M
     old: (new, "0.3") for new, old in OLD_METHODS.items()
 }
 ACTIVE_STATES = ("submitted", "working")
-
 FAILED_STATES = ("failed", "rejected", "canceled")
 EXTENSION_HEADERS = ("a2a-extensions", "x-a2a-extensions")  # in 1.0, and in 0.3
 TASK_NOT_FOUND, NO_PUSH, UNSUPPORTED, BAD_AGENT_REPLY, WRONG_VERSION = -32001, -32003, -32004, -32006, -32009
@@ -79,9 +78,8 @@ def _as_text(holder: Json) -> str:
     def shown(part: Json) -> str:
         if isinstance(text := part.get("text"), str):
             return text
-        said = (
-            encode(part["data"]).decode() if "data" in part else part.get("url") or part.get("filename") or "[a file]"
-        )
+        link = part.get("url") or part.get("filename") or "[a file]"
+        said = encode(part["data"]).decode() if "data" in part else link
         return f"\n{said}\n"
 
     text = "".join(map(shown, parts := objects(holder.get("parts"))))

@@ -28,6 +28,8 @@ _CLAUDE = Abilities(
     _LOW_TO_MAX, "high", has_modes=True, adaptive=True, sampling="never", prefill=False, max_output=128_000, known=True
 )
 _CLAUDE_ALWAYS = replace(_CLAUDE, forced_tool=False)
+# Named by the SDK and not yet documented: only what all their predecessors take.
+_CLAUDE_NEXT = replace(_CLAUDE_ALWAYS, efforts=_LOW_TO_HIGH, default_effort=None)
 _CLAUDE_4_7 = replace(_CLAUDE, thinks_by_default=False, off_mode="disabled")
 _CLAUDE_4_6 = replace(
     _CLAUDE_4_7, efforts=(*_LOW_TO_HIGH, "max"), budget_range=(1024, 128_000), sampling="without-thinking"
@@ -47,10 +49,7 @@ _TABLE = {
     r"claude-sonnet-5-5": replace(_CLAUDE_ALWAYS, off_mode="between_tools"),
     r"claude-haiku-5-5": replace(_CLAUDE, default_effort="medium", off_mode="disabled", max_output=64_000),
     r"claude-(opus|sonnet)-5": replace(_CLAUDE, off_mode="disabled"),
-    # Named by the SDK and not yet documented: only what all their predecessors take.
-    r"claude-(opus|sonnet)-5-6|claude-(fable|mythos)-5-2": replace(
-        _CLAUDE_ALWAYS, efforts=_LOW_TO_HIGH, default_effort=None
-    ),
+    r"claude-(opus|sonnet)-5-6|claude-(fable|mythos)-5-2": _CLAUDE_NEXT,
     r"claude-opus-4-[78]": _CLAUDE_4_7,
     r"claude-(opus|sonnet)-4-6": _CLAUDE_4_6,
     r"claude-opus-4-5": replace(_CLAUDE_4_5, efforts=_LOW_TO_HIGH, default_effort="high"),

@@ -67,9 +67,8 @@ class Chat(Format):
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         call = wire.decode(_body, body)
         cap = wire.usable_cap(call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens)
-        knobs = Knobs(
-            wire.model_name(call.model, model_in_path), call.reasoning_effort, None, None, cap, call.temperature
-        )
+        model = wire.model_name(call.model, model_in_path)
+        knobs = Knobs(model, call.reasoning_effort, max_tokens=cap, temperature=call.temperature)
         needs = Needs(
             answers=call.n,
             chat_tools=present(call.tools) or present(call.functions),

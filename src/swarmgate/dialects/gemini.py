@@ -9,18 +9,7 @@ from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs
 from swarmgate.dialects import wire
 from swarmgate.dialects.prompts import Messages, Part
-from swarmgate.dialects.wire import (
-    ABSENT,
-    Format,
-    Json,
-    ModelRequest,
-    Outcome,
-    count,
-    obj,
-    objects,
-    opened,
-    put,
-)
+from swarmgate.dialects.wire import ABSENT, Format, Json, ModelRequest, Outcome, count, obj, objects, opened, put
 
 
 class _Thinking(Struct, gc=False):
@@ -88,9 +77,8 @@ class Gemini(Format):
         needs = Needs(answers if answers > 1 else None, penalties=any(penalties))
         contents = call.contents if isinstance(call.contents, list) else [call.contents]
         reference = call.continuationToken or call.continuation_token or call.cachedContent or call.cached_content
-        prompt = Messages(
-            len(body), (call.systemInstruction or call.system_instruction, call.tools), contents, reference
-        )
+        head = call.systemInstruction or call.system_instruction, call.tools
+        prompt = Messages(len(body), head, contents, reference)
         return ModelRequest(body, knobs, prompt, stream_in_path, needs)
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
@@ -125,9 +113,8 @@ class Gemini(Format):
             outcome.usage = Usage(prompt, count(usage.get("candidatesTokenCount")) + thoughts, cached, 0, thoughts)
 
     def error_event(self, message: str) -> bytes:
-        return (
-            b"data: " + wire.encode({"error": {"code": 502, "message": message, "status": "UNAVAILABLE"}}) + b"\r\n\r\n"
-        )
+        error = {"code": 502, "message": message, "status": "UNAVAILABLE"}
+        return b"data: " + wire.encode({"error": error}) + b"\r\n\r\n"
 
 
 class GeminiEmbeddings(Gemini):

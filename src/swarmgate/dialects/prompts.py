@@ -24,6 +24,7 @@ _SEAL_BYTES = 64
 _DEPTH_MAX = 4
 _DIGEST_MASK = 2**64 - 1
 _OPENERS = tuple(b"[{")
+_QUOTE = ord('"')
 _SPEAKERS = ("assistant", "model")
 _INSTRUCTORS = ("system", "developer")
 _MEDIA_TYPES = {
@@ -182,7 +183,7 @@ def _is_models(message: Part) -> bool:
 
 
 def _is_string(raw: Raw) -> bool:
-    return bool(raw) and memoryview(raw)[0] == 34
+    return bool(raw) and memoryview(raw)[0] == _QUOTE
 
 
 def _has_blocks(raw: Raw) -> bool:

@@ -8,17 +8,7 @@ from swarmgate.core.knobs import Knobs, Needs
 from swarmgate.dialects import wire
 from swarmgate.dialects.chat import read_usage
 from swarmgate.dialects.prompts import Messages, Part, one_message
-from swarmgate.dialects.wire import (
-    ABSENT,
-    Format,
-    Json,
-    ModelRequest,
-    Outcome,
-    obj,
-    opened,
-    present,
-    put,
-)
+from swarmgate.dialects.wire import ABSENT, Format, Json, ModelRequest, Outcome, obj, opened, present, put
 
 _OPENING_EVENTS = (
     "response.created",
@@ -69,10 +59,8 @@ class Responses(Format):
         knobs = Knobs(model, effort, None, None, wire.usable_cap(call.max_output_tokens), call.temperature)
         items = one_message(Raw(wire.encode(call.input))) if isinstance(call.input, str) else call.input or []
         history = call.previous_response_id if present(call.previous_response_id) else call.conversation
-        reference = history if present(history) else call.prompt
-        prompt = Messages(
-            len(body), (call.instructions, call.tools), items, reference, history_on_server=present(history)
-        )
+        head, reference = (call.instructions, call.tools), history if present(history) else call.prompt
+        prompt = Messages(len(body), head, items, reference, history_on_server=present(history))
         needs = Needs(sampling=call.top_p is not None or bool(call.top_logprobs))
         fixed = (*self.fixed_knobs, "effort") if _sets_effort_otherwise(call.reasoning, items) else self.fixed_knobs
         return ModelRequest(body, knobs, prompt, bool(call.stream), needs, fixed_knobs=fixed)

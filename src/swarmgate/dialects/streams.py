@@ -153,9 +153,8 @@ def _last_events(tail: bytes, count: int) -> list[bytes]:
 def _without_usage_event(block: bytes) -> bytes:
     """Drops the event that only we asked for. Usage that rides on an event with content stays."""
     at = block.rfind(b'"prompt_tokens"')
-    start = max(
-        (found + len(b) for b in _BOUNDARIES if (found := block.rfind(b, max(0, at - 4096), at)) >= 0), default=0
-    )
+    ends_before = [found + len(each) for each in _BOUNDARIES if (found := block.rfind(each, 0, at)) >= 0]
+    start = max(ends_before, default=0)
     end = match.end() if (match := _BOUNDARY.search(block, at)) else len(block)
     event = loose(data_of(block[start:end]))
     return block[:start] + block[end:] if isinstance(event, dict) and not event.get("choices") else block

@@ -55,13 +55,8 @@ def rows_of(profile: Profile, embed: Callable[[Sequence[str]], Vectors]) -> list
     rows = []
     for descriptions, examples in groups:
         vectors = embed([*examples, *descriptions])
-        rows.append(
-            Row(
-                vectors.sum(axis=0),
-                Counter(words_of(" ".join([*descriptions, *examples]))),
-                _bar(vectors[: len(examples)]),
-            )
-        )
+        words = Counter(words_of(" ".join([*descriptions, *examples])))
+        rows.append(Row(vectors.sum(axis=0), words, _bar(vectors[: len(examples)])))
     return rows
 
 

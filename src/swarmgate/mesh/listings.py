@@ -12,8 +12,9 @@ from swarmgate.dialects.wire import Json, loose, obj, objects
 
 CARD_BYTES_MAX = 262_144
 SKILLS_MAX = 100
+TEXT_LENGTH_MAX = 8_000
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
-Text = Annotated[str, Meta(max_length=8_000)]
+Text = Annotated[str, Meta(max_length=TEXT_LENGTH_MAX)]
 Keys = Annotated[list[Name], Meta(max_length=256)]
 
 
@@ -79,9 +80,8 @@ def card_urls(url: str) -> list[str]:
     if urlsplit(url).path.endswith(".json"):
         return [url]
     bases = (url.partition("?")[0].rstrip("/"), urljoin(url, "/").rstrip("/"))
-    return list(
-        dict.fromkeys(f"{base}/.well-known/{name}" for name in ("agent-card.json", "agent.json") for base in bases)
-    )
+    urls = (f"{base}/.well-known/{name}" for name in ("agent-card.json", "agent.json") for base in bases)
+    return list(dict.fromkeys(urls))
 
 
 def skills_of(card: Json) -> list[Skill]:
@@ -97,32 +97,45 @@ def read_card(body: bytes, card_url: str) -> Profile:
     card = loose(body)
     if not isinstance(card, dict):
         raise BadCall(f"The card at {card_url} is not a JSON object.")
-    skills, interfaces = skills_of(card), _interfaces(card)
+    skills, chosen = skills_of(card), _json_rpc_interface(card)
+    return Profile(
+        endpoint=_on_the_same_origin(str(chosen.get("url") or ""), card_url),
+        description=_text(card.get("description")),
+        skills=skills,
+        version=_version(chosen),
+        streams=_streams(card.get("capabilities")),
+        tenant=_text(chosen.get("tenant")),
+        card_url=card_url,
+        card_name=_text(card.get("name")),
+    )
+
+
+def _text(value: object) -> str:
+    return str(value or "")[:TEXT_LENGTH_MAX]
+
+
+def _streams(capabilities: object) -> bool:
+    return "streaming" in capabilities if isinstance(capabilities, list) else bool(obj(capabilities).get("streaming"))
+
+
+def _json_rpc_interface(card: Json) -> Json:
+    interfaces = _interfaces(card)
     spoken = [each for each in interfaces if str(each.get("protocolBinding")).upper().replace("-", "") == "JSONRPC"]
     if not spoken:
         offered = ", ".join(dict.fromkeys(str(each.get("protocolBinding"))[:40] for each in interfaces[:10])) or "none"
-        raise BadCall(
-            f"The agent offers no transport that the gateway speaks: it offers {offered}, and JSONRPC is needed."
-        )
-    chosen = next((each for each in spoken if _version(each) == "1.0"), spoken[0])
-    endpoint = _on_the_same_origin(str(chosen.get("url") or ""), card_url)
-    capabilities = card.get("capabilities")
-    streams = (
-        "streaming" in capabilities if isinstance(capabilities, list) else bool(obj(capabilities).get("streaming"))
-    )
-    description, tenant, name = (
-        str(value or "")[:8_000] for value in (card.get("description"), chosen.get("tenant"), card.get("name"))
-    )
-    return Profile(endpoint, description, skills, _version(chosen), streams, tenant, card_url, name)
+        cause = "The agent offers no transport that the gateway speaks"
+        raise BadCall(f"{cause}: it offers {offered}, and JSONRPC is needed.")
+    return next((each for each in spoken if _version(each) == "1.0"), spoken[0])
 
 
 def _interfaces(card: Json) -> list[Json]:
+    """As 1.0 lists them, whichever version the card has."""
+    older = objects(card.get("additionalInterfaces"))
+    if card.get("url"):
+        older.insert(0, {"url": card["url"], "transport": card.get("preferredTransport") or "JSONRPC"})
+    renamed = [each | {"protocolBinding": each.get("transport")} for each in older]
     version = {"protocolVersion": card.get("protocolVersion")}
-    main = [{"url": card["url"], "transport": card.get("preferredTransport") or "JSONRPC"}] if card.get("url") else []
-    older = [
-        each | {"protocolBinding": each.get("transport")} for each in main + objects(card.get("additionalInterfaces"))
-    ]
-    return [version | each for each in objects(card.get("supportedInterfaces")) + older]
+    return [version | each for each in objects(card.get("supportedInterfaces")) + renamed]
 
 
 def _version(interface: Json) -> Version:
@@ -132,12 +145,14 @@ def _version(interface: Json) -> Version:
 def _on_the_same_origin(url: str, card_url: str) -> str:
     try:
         endpoint = urljoin(card_url, url)
-        origins = {
-            (p.scheme, p.hostname, p.port or (443 if p.scheme == "https" else 80))
-            for p in map(urlsplit, (endpoint, card_url))
-        }
+        is_foreign = _origin(endpoint) != _origin(card_url)
     except ValueError:
         raise BadCall("The card's URL is malformed.") from None
-    if len(origins) > 1:
+    if is_foreign:
         raise BadCall(f"The card at {card_url} points to another origin, {endpoint[:200]}, which is not followed.")
     return endpoint
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

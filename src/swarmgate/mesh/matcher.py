@@ -49,9 +49,8 @@ class Matcher:
         if not self._profiles:
             return {}
         if self._embedder.backlog >= BACKLOG_MAX:
-            raise Refusal(
-                Reason.QUEUE_FULL, "Too many tasks are waiting to be routed. Retry in 2 s, or name a capability.", 2
-            )
+            cause = "Too many tasks are waiting to be routed."
+            raise Refusal(Reason.QUEUE_FULL, f"{cause} Retry in 2 s, or name a capability.", 2)
         return await self._embedder.submit(lambda: self._match(intent[:CHARACTERS_MAX]))
 
     async def learn(self, intent: str, agent: str) -> None:
@@ -65,37 +64,33 @@ class Matcher:
 
     def restore(self, agent: str, vectors: bytes) -> None:
         self._feedback.pop(agent, None)
-        pieces = (
-            vectors[start : start + _VECTOR_BYTES]
-            for start in range(0, len(vectors) - _VECTOR_BYTES + 1, _VECTOR_BYTES)
-        )
-        self._feedback[agent] = deque(pieces, FEEDBACK_PER_AGENT_MAX)
+        starts = range(0, len(vectors) - _VECTOR_BYTES + 1, _VECTOR_BYTES)
+        self._feedback[agent] = deque((vectors[at : at + _VECTOR_BYTES] for at in starts), FEEDBACK_PER_AGENT_MAX)
         if len(self._feedback) > FEEDBACK_AGENTS_MAX:
             del self._feedback[next(iter(self._feedback))]
         if agent not in self._taught:
             self._taught.append(agent)
 
     def _match(self, intent: str) -> dict[str, float]:
-        from swarmgate.mesh.index import Index
-
         vector = self._embed([intent])[0]
-        state = self._changes, self._embedder.loaded
-        if self._index is None or self._indexed != state:
-            if state[1] != self._indexed[1]:
-                self._rows = {
-                    name: kept for name, kept in self._rows.items() if all(row.total.any() for row in kept[1])
-                }
-            profiles = self._profiles.copy()
-            self._index, self._indexed = (
-                Index({name: self._rows_for(name, each) for name, each in profiles.items()}),
-                state,
-            )
-            self._rows = {name: self._rows[name] for name in profiles}
-            self._taught.extend(self._feedback.copy())
+        if self._index is None or self._indexed != (self._changes, self._embedder.loaded):
+            self._index = self._new_index()
         while self._taught:
             agent = self._taught.popleft()
             self._index.teach(agent, self._feedback.get(agent, ()))
         return self._index.match(intent, vector)
+
+    def _new_index(self) -> "Index":
+        from swarmgate.mesh.index import Index
+
+        changes, loaded = self._changes, self._embedder.loaded  # read first: the loop may change them meanwhile
+        if loaded != self._indexed[1]:  # rows that were made without the model have no vectors
+            self._rows = {name: kept for name, kept in self._rows.items() if all(row.total.any() for row in kept[1])}
+        profiles = self._profiles.copy()
+        index = Index({name: self._rows_for(name, profile) for name, profile in profiles.items()})
+        self._rows, self._indexed = {name: self._rows[name] for name in profiles}, (changes, loaded)
+        self._taught.extend(self._feedback.copy())
+        return index
 
     def _rows_for(self, agent: str, profile: Profile) -> "list[Row]":
         from swarmgate.mesh.index import rows_of

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import msgspec
 
@@ -14,6 +15,8 @@ from swarmgate.mesh.listings import Listing
 from swarmgate.mesh.matcher import Matcher
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler
+
+State = Literal["up", "context-full", "draining", "unreachable", "gone"]
 
 AGENTS_MAX = 5_000
 CONTEXT_SHARE_MAX = 0.85
@@ -37,7 +40,7 @@ class Agent:
     def name(self) -> str:
         return self.listing.name
 
-    def state(self, now: float) -> str:
+    def state(self, now: float) -> State:
         if now >= self.expires_at:
             return "gone"
         if self.suspended or self.listing.draining:
@@ -47,12 +50,7 @@ class Agent:
     def load(self) -> float:
         """Its running and waiting tasks for each of its slots."""
         core = self.gate.core
-        tasks = (
-            core.waiting
-            + sum(core.running)
-            + sum([sum(n.waiting) + sum(n.running) for n in core.peers.notices.values()])
-        )
-        return tasks / next((limit.size for limit in core.learner.limits if limit.unit == "slots"), 1)
+        return core.open_tickets() / next((limit.size for limit in core.learner.limits if limit.unit == "slots"), 1)
 
 
 class Registry:
@@ -92,11 +90,7 @@ class Registry:
         """The agent at a listing's address, even if it has left the registry since."""
         if (agent := self.get(listing.name)) and agent.listing.url == listing.url:
             return agent
-        return Agent(
-            listing,
-            self._scheduler.gate("agent", listing.name, lambda: self._policy(listing.name)),
-            expires_at=-math.inf,
-        )
+        return Agent(listing, self._gate(listing.name), expires_at=-math.inf)
 
     def remove(self, name: str) -> None:
         if (agent := self.agents.get(name)) and agent.listing.ttl_seconds:
@@ -107,9 +101,7 @@ class Registry:
         """Forget agents that have stopped renewing. A gate stays until its last task has ended."""
         for name in [name for name in self.agents if self.get(name) is None]:
             self._remove(name)
-        for gate in list(self._scheduler.gates.values()):
-            if gate.kind == "agent" and gate.idle and gate.name not in self.agents:
-                self._scheduler.retire(gate)
+        self._scheduler.retire_unlisted("agent", self.agents)
 
     def capable(self, capability: str) -> list[Agent]:
         wanted, now = capability.lower(), self._now()
@@ -143,7 +135,7 @@ class Registry:
     def _put(self, listing: Listing, ttl_seconds: float) -> Agent:
         name, agent = listing.name, self.agents.get(listing.name)
         if agent is None or agent.listing.url != listing.url:
-            agent = self.agents[name] = Agent(listing, self._scheduler.gate("agent", name, lambda: self._policy(name)))
+            agent = self.agents[name] = Agent(listing, self._gate(name))
         agent.listing, agent.expires_at, agent.suspended = listing, self._now() + ttl_seconds, False
         skills = listing.profile.skills
         agent.capabilities = frozenset(word.lower() for skill in skills for word in (skill.id, *(skill.tags or ())))
@@ -157,11 +149,13 @@ class Registry:
             agent.expires_at = -math.inf
             self._matcher.describe(name, None)
 
+    def _gate(self, name: str) -> LiveGate:
+        return self._scheduler.gate("agent", name, lambda: self._policy(name))
+
     def _policy(self, name: str) -> Policy:
         concurrency = agent.listing.concurrency if (agent := self.agents.get(name)) else None
-        return policies.policy(
-            schema.Gated(schema.Limits(concurrency=concurrency)), SATURATED_WAIT_SECONDS, learns_from_latency=True
-        )
+        section = schema.Gated(schema.Limits(concurrency=concurrency))
+        return policies.policy(section, SATURATED_WAIT_SECONDS, learns_from_latency=True)
 
     def _hear(self, name: str, value: bytes, seconds_left: float) -> None:
         if value:

@@ -1,6 +1,7 @@
 """From an intent to the agents that can do it, and how they rank."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -60,11 +61,8 @@ class Mesh:
         self.matcher = Matcher(embedder)
         self.registry = Registry(scheduler, self.matcher)
         self.warming = Warming()
-        store = scheduler.store
-        store.subscribe("feedback", lambda agent, vectors, _: self.matcher.restore(agent, vectors))
-        self.matcher.on_feedback.append(
-            lambda agent, vectors: store.publish("feedback", agent, vectors, FEEDBACK_TTL_SECONDS)
-        )
+        scheduler.store.subscribe("feedback", lambda agent, vectors, _: self.matcher.restore(agent, vectors))
+        self.matcher.on_feedback.append(partial(scheduler.store.publish, "feedback", keep_seconds=FEEDBACK_TTL_SECONDS))
 
     async def matches(self, query: Query) -> dict[Agent, float]:
         """Best first, whatever state the agents are in. Empty where nothing fits."""

@@ -179,9 +179,9 @@ class Call:
 
     @property
     def flow(self) -> str:
-        return (
-            f"{self.caller.key}/{self.caller.agent or self.record.conversation or self.caller.task.partition('/')[0]}"
-        )
+        """Who shares fairly with whom."""
+        name = self.caller.agent or self.record.conversation or self.caller.task.partition("/")[0]
+        return f"{self.caller.key}/{name}"
 
     def _running_ticket(self) -> Ticket | None:
         refusal = None
@@ -234,20 +234,18 @@ class Call:
         # A shared store answers a moment later, and even a call that will not wait is owed that answer.
         if seconds > 0 or (self.tickets and not gate.core.blocked_on and seconds > -_FIRST_ANSWER_SECONDS):
             return max(seconds, 0.002)
-        retry_seconds = retry_after_seconds(gate, self.record.priority, self.now())
-        message = (
-            f"This call waited {self.record.queued_seconds:.1f} s on "
-            f"{self.record.waited_on or 'the queue'} of {gate.name}"
-        )
-        raise Refusal(
-            Reason.WAITED_TOO_LONG, f"{message}, as long as it may. Retry in {retry_seconds:.0f} s.", retry_seconds
-        )
+        raise self._waited_too_long(gate)
+
+    def _waited_too_long(self, gate: LiveGate) -> Refusal:
+        record = self.record
+        seconds = retry_after_seconds(gate, record.priority, self.now())
+        cause = f"This call waited {record.queued_seconds:.1f} s on {record.waited_on or 'the queue'} of {gate.name}"
+        return Refusal(Reason.WAITED_TOO_LONG, f"{cause}, as long as it may. Retry in {seconds:.0f} s.", seconds)
 
     def _prune_if_due(self) -> None:
         if (pressure := self.read_pressure()) >= self.scheduler.thresholds.prune:
-            raise Refusal(
-                Reason.PRUNED, f"Pressure is {pressure:.2f}, so speculative work is dropped. Go on without it."
-            )
+            cause = f"Pressure is {pressure:.2f}, so speculative work is dropped."
+            raise Refusal(Reason.PRUNED, f"{cause} Go on without it.")
 
     def interrupt(self, refusal: Refusal) -> None:
         """End it from outside, wherever it is. Its block is left with this refusal."""
@@ -258,13 +256,8 @@ class Call:
 
 def _matches(rule: schema.Rule, record: Record) -> bool:
     caller = record.caller
-    return (
-        (rule.agent is None or fnmatchcase(caller.agent, rule.agent))
-        and (rule.task is None or fnmatchcase(caller.task, rule.task))
-        and (rule.key is None or fnmatchcase(caller.key, rule.key))
-        and (
-            rule.model is None
-            or fnmatchcase(record.asked, rule.model)
-            or fnmatchcase(record.asked.partition("/")[2], rule.model)
-        )
-    )
+    names = ((caller.agent, rule.agent), (caller.task, rule.task), (caller.key, rule.key))
+    if not all(pattern is None or fnmatchcase(name, pattern) for name, pattern in names):
+        return False
+    model = record.asked.partition("/")[2]
+    return rule.model is None or fnmatchcase(record.asked, rule.model) or fnmatchcase(model, rule.model)

@@ -6,7 +6,7 @@ from xxhash import xxh3_64_intdigest
 from swarmgate.core.clock import Clock
 from swarmgate.core.conversations import Addition, Prompt, Turn
 from swarmgate.core.expiring import Expiring
-from swarmgate.core.record import Caller
+from swarmgate.core.record import NO_USAGE, Caller
 from swarmgate.store.base import Store
 
 TURNS_MAX = 50_000
@@ -50,15 +50,12 @@ class Conversations:
 
     async def _get(self, key: int, *, changes: bool = False) -> Turn | None:
         turn = self._turns.get(key, self._now())
-        if (
-            self._store.shared
-            and (turn is None or changes)
-            and (found := (await self._store.get([f"turn:{key:x}"]))[0])
-        ):
-            return _decode(found)
+        if self._store.shared and (turn is None or changes):
+            (found,) = await self._store.get([f"turn:{key:x}"])
+            return _decode(found) if found else turn
         return turn
 
 
 def _detached(turn: Turn) -> Turn:
     """The same conversation with another prefix: its step holds, but its sizes say nothing."""
-    return msgspec.structs.replace(turn, length=0, text_bytes=0, media_bytes=0, usage=type(turn.usage)())
+    return msgspec.structs.replace(turn, length=0, text_bytes=0, media_bytes=0, usage=NO_USAGE)

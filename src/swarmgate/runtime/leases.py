@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from swarmgate.core.conversations import Addition
 from swarmgate.core.cost import Usage
@@ -52,16 +53,14 @@ class Lease(Reply[None]):
 
     async def send(self, plan: Plan, *, until_content: bool, collect_seals: bool) -> "Lease":
         knobs, self._expected = plan.knobs, plan.expected
-        budget = 0 if knobs.thinking in THINKING_OFF else knobs.thinking_budget
-        self.grant = Grant(
-            self.grant.id,
-            self.grant.ttl_seconds,
-            plan.target.provider,
-            knobs.model,
-            knobs.max_tokens,
-            knobs.effort,
-            budget,
-            knobs.temperature,
+        self.grant = replace(
+            self.grant,
+            provider=plan.target.provider,
+            model=knobs.model,
+            max_tokens=knobs.max_tokens,
+            effort=knobs.effort,
+            thinking_budget=0 if knobs.thinking in THINKING_OFF else knobs.thinking_budget,
+            temperature=knobs.temperature,
         )
         return self
 
@@ -133,13 +132,11 @@ class Leases:
                 caller.priority, caller.priority_source = Priority.parse(ask.priority), "lease"
             except ValueError as cause:
                 raise BadCall(str(cause)) from None
-        record = Record(
-            "model" if ask.model else "tool", caller, ask.model or ask.tool or "", self._models.scheduler.clock.wall()
-        )
-        lease = Lease(f"{self._node}-{secrets.token_hex(16)}", record, ask)
-        self._open[lease.grant.id] = lease
+        now, lease_id = self._models.scheduler.clock.wall(), f"{self._node}-{secrets.token_hex(16)}"
+        record = Record("model" if ask.model else "tool", caller, ask.model or ask.tool or "", now)
+        lease = self._open[lease_id] = Lease(lease_id, record, ask)
         lease.life = asyncio.create_task(self._live(lease))
-        lease.life.add_done_callback(lambda _, lease_id=lease.grant.id: self._open.pop(lease_id))  # type: ignore[misc]
+        lease.life.add_done_callback(lambda _: self._open.pop(lease_id))
         return lease
 
     async def granted(self, lease: Lease) -> Grant:

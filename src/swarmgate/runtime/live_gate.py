@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from swarmgate.core.clock import Clock
 from swarmgate.core.cost import NOTHING, Cost
@@ -17,6 +18,8 @@ from swarmgate.core.record import Kind
 from swarmgate.core.refusal import Refusal
 from swarmgate.core.ticket import RUNNING, Ticket
 from swarmgate.store.base import Store
+
+State = Literal["up", "paused", "down", "out-of-money"]
 
 PAUSE_SECONDS_DEFAULT = 1.0
 # Another node's slots come free without a word to this one, so a gate on a shared store keeps asking.
@@ -45,6 +48,7 @@ class LiveGate:
         self, name: str, kind: Kind, policy: Callable[[], Policy], store: Store, clock: Clock, occupancy: Occupancy
     ) -> None:
         self.name = name
+        self.label = name.partition("#")[0]  # less the suffix that tells callers' own keys apart
         self.kind = kind
         self.core = Gate(name, policy())
         self.gauge = Gauge(self.core, _CALL_SECONDS_GUESS[kind])
@@ -67,6 +71,11 @@ class LiveGate:
     @property
     def idle(self) -> bool:
         return not self.core.waiting and not any(self.core.running)
+
+    def state(self, now: float) -> State:
+        if self.breaker.down:
+            return "out-of-money" if self.breaker.exhausted else "down"
+        return "paused" if self.core.paused_until > now else "up"
 
     @property
     def will_ask_again(self) -> bool:
@@ -136,9 +145,7 @@ class LiveGate:
         now = self._now()
         seconds = now - ticket.granted_at
         self.gauge.timed(seconds, seconds / work, now)
-        running = sum(self.core.running) + (
-            sum(map(self.core.peers.running, range(3))) if self.core.peers.notices else 0
-        )
+        running = sum(self.core.running) + self.core.peers.all_running()
         self.core.learner.timed(seconds / work, ticket.granted_at, running, now)
 
     def report(self, report: Report) -> None:

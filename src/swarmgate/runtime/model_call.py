@@ -87,22 +87,17 @@ class ModelCall(Call):
     async def _prepare(self) -> None:
         models, record, request, asked = self._models, self.record, self._request, self._asked
         await self.join_task()
-        last, addition = await models.conversations.find(
-            self._scope, request.prompt, named=bool(self.caller.conversation)
-        )
+        prompt, name = request.prompt, self.caller.conversation
+        last, addition = await models.conversations.find(self._scope, prompt, named=bool(name))
         if last:
             self._number, self._verdict = last.number + 1, last.verdict
             asked.outlook.continued(last.number)
-        record.conversation = self.caller.conversation or (
-            last.conversation if last else f"{models.rng.getrandbits(48):012x}"
-        )
+        record.conversation = name or (last.conversation if last else f"{models.rng.getrandbits(48):012x}")
         self.settle_priority(self.declared_priority() or await self._classified())
-        forecast = asked.estimator.forecast(request.prompt, addition, last, record.started_at)
+        forecast = asked.estimator.forecast(prompt, addition, last, record.started_at)
         cap_floor = (models.cap_floors.get(self._cut_owner, self.now()) or 0) if asked.may_reroute else 0
-        # A proxy, since a cycle would keep the whole prompt in memory until the next collection.
-        self.planner = Planner(
-            weakref.proxy(self), models.catalog, request, asked, self._account, last, forecast, cap_floor
-        )
+        call = weakref.proxy(self)  # a cycle would keep the whole prompt in memory until the next collection
+        self.planner = Planner(call, models.catalog, request, asked, self._account, last, forecast, cap_floor)
         self.plan = self.planner.first()
         record.signed, record.asked_cap = forecast.signed, request.knobs.max_tokens
         record.asked_effort = lowering.effective_effort(request.knobs, asked.abilities) or ""

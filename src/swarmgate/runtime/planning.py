@@ -149,7 +149,7 @@ class Planner:
 
     def _knobs_on(self, target: Target, step: Step) -> Knobs | None:
         """None if that model would refuse the call."""
-        request, forecast = self.request, self.forecast
+        request, forecast, source = self.request, self.forecast, self.asked.abilities
         knobs = replace(request.knobs, model=target.model)
         if not request.generates:
             return knobs
@@ -158,9 +158,7 @@ class Planner:
             if target.model == request.knobs.model:
                 knobs = lowering.lower(knobs, step, target.abilities, leeway)
             else:
-                knobs = lowering.move(
-                    knobs, step, self.asked.abilities, target.abilities, forecast.input_tokens, leeway
-                )
+                knobs = lowering.move(knobs, step, source, target.abilities, forecast.input_tokens, leeway)
         except lowering.DoesNotFit:
             return None
         knobs = replace(knobs, **{name: getattr(request.knobs, name) for name in request.fixed_knobs})

@@ -1,6 +1,6 @@
 """All the gates of a node, and the one bound on what may wait at them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from swarmgate.config import Config, policies
 from swarmgate.core.clock import Clock
@@ -58,11 +58,8 @@ class Scheduler:
 
     def tools_pressure(self, caller: Caller, task: Task | None) -> float:
         """The highest of the tools that a task has lately used; or its agent, if it names none."""
-        now, gates = (
-            self.clock.now(),
-            (self.gates.get(("tool", name)) for name in self.trees.recent_tools(caller, task)),
-        )
-        return max((gate.pressure(now) for gate in gates if gate), default=0.0)
+        gates = (self.gates.get(("tool", name)) for name in self.trees.recent_tools(caller, task))
+        return max((gate.pressure(self.clock.now()) for gate in gates if gate), default=0.0)
 
     def drain(self) -> None:
         """Running calls go on. Waiting and new ones are told to try again, which takes them to another node."""
@@ -78,7 +75,13 @@ class Scheduler:
                     gate.refresh()
             await self.store.get(["nothing"])  # answers come in order, so this one is the last
 
-    def retire(self, gate: LiveGate) -> None:
+    def retire_unlisted(self, kind: Kind, names: Container[str]) -> None:
+        """A gate with open tickets stays until it is idle at a later look."""
+        for gate in [gate for gate in self.gates.values() if gate.kind == kind and gate.name not in names]:
+            if gate.idle:
+                self._retire(gate)
+
+    def _retire(self, gate: LiveGate) -> None:
         del self.gates[gate.kind, gate.name]
         gate.retire()
 
@@ -95,16 +98,17 @@ class Scheduler:
     def _make_room_for_gate(self) -> None:
         """Callers can name any model, and bring any key. Tools and agents leave by their own routes."""
         now = self.clock.now()
-        idle = [gate for gate in self.gates.values() if gate.kind == "model" and gate.idle]
-        for gate in idle:
-            if now - gate.used_at > GATE_IDLE_SECONDS:
-                self.retire(gate)
-        if sum(kind == "model" for kind, _ in self.gates) >= GATES_MAX:
+        models = [gate for gate in self.gates.values() if gate.kind == "model"]
+        unused = [gate for gate in models if gate.idle and now - gate.used_at > GATE_IDLE_SECONDS]
+        for gate in unused:
+            self._retire(gate)
+        if len(models) - len(unused) >= GATES_MAX:
+            idle = [gate for gate in models if gate.idle and not gate.retired]
             if not idle:
                 raise Refusal(Reason.QUEUE_FULL, f"{GATES_MAX:,} gates are in use. Retry shortly.", 1)
             # Made-up models and keys never succeed, and must not push out what real ones have learned.
             for gate in sorted(idle, key=lambda gate: (gate.successes > 1, gate.used_at))[: GATES_MAX // 10]:
-                self.retire(gate)
+                self._retire(gate)
 
 
 def retry_after_seconds(gate: LiveGate, priority: Priority, now: float) -> float:

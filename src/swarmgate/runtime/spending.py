@@ -22,7 +22,7 @@ class Spending:
         self.observers: list[Callable[[list[tuple[Pot, float]]], None]] = []
         self._store = store
         self._clock = clock
-        self._ids = (f"{node}-{number}" for node in [secrets.token_hex(4)] for number in count())
+        self._node, self._numbers = secrets.token_hex(4), count()
 
     def pots(self, record: Record, task: Task | None) -> list[Pot]:
         caller, now = record.caller, self._clock.wall()
@@ -60,7 +60,7 @@ class Spending:
         return claims
 
     def new_reservation(self) -> str:
-        return next(self._ids)
+        return f"{self._node}-{next(self._numbers)}"
 
     def settle(self, reservation: str, pots: list[Pot], usage: Usage | None, dollars: float) -> None:
         """`usage` is None for an attempt that the provider did not take."""

@@ -29,7 +29,9 @@ class _Note(Struct, array_like=True):
 
 async def read(store: Store, task: Task, now: float) -> None:
     stale = [member for member in task.and_ancestors() if now - member.read_at > _FRESH_SECONDS]
-    for member, stored in zip(stale, await store.get([_key(each) for each in stale]) if stale else (), strict=True):
+    if not stale:
+        return
+    for member, stored in zip(stale, await store.get([_key(member) for member in stale]), strict=True):
         member.read_at = now
         if stored and stored != member.noted:
             _merge(member, msgspec.msgpack.decode(stored, type=_Note))
@@ -37,24 +39,26 @@ async def read(store: Store, task: Task, now: float) -> None:
 
 def write(store: Store, task: Task, now: float) -> None:
     for member in task.and_ancestors():
-        own, below = (
-            {gate: at - at % _TOOL_TIME_SECONDS for gate, at in used.items()}
-            for used in (member.tools_used, member.tools_used_below)
-        )
-        note = _Note(
-            member.priority,
-            member.declared,
-            member.deadline_at,
-            list(member.pots.values()),
-            own,
-            below,
-            member.failed_rounds,
-            member.failed_at,
-            int(now // 60),
-        )
-        if (encoded := msgspec.msgpack.encode(note)) != member.noted:
+        if (encoded := msgspec.msgpack.encode(_note_of(member, now))) != member.noted:
             member.noted = encoded
             store.put(_key(member), encoded, TASK_TTL_SECONDS)
+
+
+def _note_of(task: Task, now: float) -> _Note:
+    def rounded(used: dict[str, float]) -> dict[str, float]:
+        return {gate: at - at % _TOOL_TIME_SECONDS for gate, at in used.items()}
+
+    return _Note(
+        priority=task.priority,
+        declared=task.declared,
+        deadline_at=task.deadline_at,
+        pots=list(task.pots.values()),
+        tools_used=rounded(task.tools_used),
+        tools_used_below=rounded(task.tools_used_below),
+        failed_rounds=task.failed_rounds,
+        failed_at=task.failed_at,
+        minute=int(now // 60),
+    )
 
 
 def _merge(task: Task, note: _Note) -> None:

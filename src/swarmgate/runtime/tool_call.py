@@ -19,9 +19,8 @@ from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler
 
 SATURATED_WAIT_SECONDS = 2.0  # the expected wait at which a tool's pressure reads 1.0, unless it is given a latency
-_GAVE_UP_AFTER = (
-    5  # times the usual latency: a caller that leaves then has timed out, and the tool may still be at work
-)
+# A caller that leaves after this many times the usual latency has timed out, and the tool may still be at work.
+_GAVE_UP_AFTER = 5
 _PAUSE_SECONDS = 0.1  # after a 429 with no Retry-After
 _OUTCOMES = {Verdict.ANSWERED: "ok", Verdict.REJECTED: "rejected"}
 
@@ -32,9 +31,8 @@ def tool_gate(scheduler: Scheduler, name: str) -> LiveGate:
         raise BadCall(f"No tool is named {name[:100]!r}; {hint}", 404)
 
     def policy() -> Policy:
-        return policies.policy(
-            scheduler.config.tools.get(name, schema.Tool()), SATURATED_WAIT_SECONDS, learns_from_latency=True
-        )
+        section = scheduler.config.tools.get(name, schema.Tool())
+        return policies.policy(section, SATURATED_WAIT_SECONDS, learns_from_latency=True)
 
     return scheduler.gate("tool", name, policy)
 
@@ -51,19 +49,13 @@ def hear_report(scheduler: Scheduler, name: str, value: bytes, seconds_left: flo
 
 def task_pressure(scheduler: Scheduler, caller: Caller, gates: list[str]) -> TaskPressure:
     """Of the tools that a task has lately used, and of any gates that are named."""
-    now = scheduler.clock.now()
-    named = (
-        [gate.pressure(now) for gate in scheduler.gates.values() if gate.name.partition("#")[0] in gates]
-        if gates
-        else []
-    )
+    named = [gate.pressure(scheduler.clock.now()) for gate in scheduler.gates.values() if gate.label in gates]
     name, task = caller.task, None
     while name and not (task := scheduler.trees.tasks.find(caller.key, name, scheduler.clock.wall())):
         name = name.rpartition("/")[0]
     pressure = max([scheduler.tools_pressure(caller, task), *named])
-    return TaskPressure(
-        pressure, scheduler.thresholds.advice(pressure), task.waiting_calls if task and name == caller.task else 0
-    )
+    waiting = task.waiting_calls if task and name == caller.task else 0
+    return TaskPressure(pressure, scheduler.thresholds.advice(pressure), waiting)
 
 
 class ToolCall(Call):
@@ -84,10 +76,8 @@ class ToolCall(Call):
             try:
                 yield
             finally:
-                if (
-                    self.record.outcome == "left"
-                    and self.now() - ticket.granted_at > _GAVE_UP_AFTER * self.gate.gauge.call_seconds
-                ):
+                is_late = self.now() - ticket.granted_at > _GAVE_UP_AFTER * self.gate.gauge.call_seconds
+                if is_late and self.record.outcome == "left":
                     self.gate.overloaded(ticket)
                 arrived = self.record.outcome != "unreached"
                 self.release(ticket, ticket.cost if arrived else NOTHING)

@@ -94,7 +94,8 @@ class Embedder:
             self._model, self.error = _open(*map(self._path, FILES)), None
         except Exception as error:  # the hub, onnxruntime and tokenizers each raise their own
             self._failed_at = time.monotonic()
-            self.error = f"{self._folder or REPOSITORY} could not be loaded: {str(error).partition(chr(10))[0]}"
+            first_line = str(error).partition("\n")[0]
+            self.error = f"{self._folder or REPOSITORY} could not be loaded: {first_line}"
             log.warning("%s", self.error)
             raise EmbedderUnavailable(self.error) from error
         return self._model

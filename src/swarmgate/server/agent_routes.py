@@ -1,20 +1,28 @@
 """`/api/agents` and `/api/route`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from aiohttp import web
 
 from swarmgate.config.checks import NAME
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Listing, Profile, Registration
-from swarmgate.mesh.router import Feedback, Query
+from swarmgate.mesh.router import Candidate, Feedback, Query
 from swarmgate.server.inbound import Inbound
 from swarmgate.server.outbound import json_response
-from swarmgate.server.status import agent_status, agents_status
+from swarmgate.server.status import AgentStatus, agent_status, agents_status
 from swarmgate.server.trust import has_scope, require_name
 
 if TYPE_CHECKING:
     from swarmgate.server.gateway import Gateway
+
+
+class Agents(TypedDict):
+    agents: list[AgentStatus]
+
+
+class Ranking(TypedDict):
+    candidates: list[Candidate]
 
 
 def _check_claim(inbound: Inbound, name: str) -> None:
@@ -25,6 +33,7 @@ def _check_claim(inbound: Inbound, name: str) -> None:
 
 
 async def register(gateway: "Gateway", inbound: Inbound, name: str) -> web.Response:
+    """Register an agent, or renew it."""
     _check_claim(inbound, name)
     mesh, said = inbound.node.mesh, await inbound.json(Registration)
     await gateway.agent_links.resolver.check(said.url)
@@ -39,14 +48,14 @@ async def register(gateway: "Gateway", inbound: Inbound, name: str) -> web.Respo
     _check_claim(inbound, name)  # again, since another key may have taken the name while the card was read
     concurrency = said.concurrency or (known.concurrency if known else None)
     owner = known.owner if known else inbound.key.name
-    agent = mesh.registry.put(
-        Listing(name, owner, said.url, profile, concurrency, said.context, said.draining, said.ttl_seconds)
-    )
+    listing = Listing(name, owner, said.url, profile, concurrency, said.context, said.draining, said.ttl_seconds)
+    agent = mesh.registry.put(listing)
     await mesh.matcher.prepare(name)
     return json_response(agent_status(agent, inbound.node.clock.now()))
 
 
 async def leave(gateway: "Gateway", inbound: Inbound, name: str) -> web.Response:
+    """Take an agent off the mesh."""
     if inbound.node.mesh.registry.get(name) is None:
         raise BadCall(f"No agent is named {name[:100]!r}.", 404)
     _check_claim(inbound, name)
@@ -55,14 +64,17 @@ async def leave(gateway: "Gateway", inbound: Inbound, name: str) -> web.Response
 
 
 async def list_all(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    return json_response({"agents": agents_status(inbound.node)})
+    """The agents on the mesh."""
+    return json_response(Agents(agents=agents_status(inbound.node)))
 
 
 async def route(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    return json_response({"candidates": await inbound.node.mesh.candidates(await inbound.json(Query))})
+    """Rank the agents for a task, best first. Nothing is sent to them."""
+    return json_response(Ranking(candidates=await inbound.node.mesh.candidates(await inbound.json(Query))))
 
 
 async def feedback(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    """Say which agent was right for a task."""
     mesh, said = inbound.node.mesh, await inbound.json(Feedback)
     if mesh.registry.get(said.agent) is None:
         raise BadCall(f"No agent is named {said.agent!r}.", 404)

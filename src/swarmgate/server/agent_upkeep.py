@@ -43,15 +43,13 @@ class Upkeep:
                 registry.remove(agent.name)
         known = {agent.listing.url for agent in registry.agents.values() if agent.listing.owner is None}
         self._read_at = {name: self._read_at.get(name, now) for name in registry.agents}
-        due = [
-            agent
-            for agent in registry.agents.values()
-            if agent.suspended
-            or (agent.listing.profile.card_url and now - self._read_at[agent.name] >= card_age_seconds)
-        ]
+        due = [agent for agent in registry.agents.values() if self._is_due(agent, now - card_age_seconds)]
         self._read_at |= {agent.name: now for agent in due}
         new = (self._add(section) for url, section in sections.items() if url not in known)
         await asyncio.gather(*new, *(self._refresh(agent, sections.get(agent.listing.url)) for agent in due))
+
+    def _is_due(self, agent: Agent, stale_at: float) -> bool:
+        return agent.suspended or (bool(agent.listing.profile.card_url) and self._read_at[agent.name] <= stale_at)
 
     async def _add(self, section: schema.Agent) -> None:
         try:
@@ -69,13 +67,12 @@ class Upkeep:
 
     async def _refresh(self, agent: Agent, section: schema.Agent | None) -> None:
         listing = agent.listing
+        card_url, configured = listing.profile.card_url, listing.owner is None
         async with self._room:
-            if not listing.profile.card_url:
+            if not card_url:
                 agent.suspended = not await self._links.answers(listing)
                 return
             with suppress(BadCall):  # a card that is broken for a moment leaves the agent as it was
-                profile = await self._links.read_card(
-                    listing.url, configured=listing.owner is None, card_url=listing.profile.card_url
-                )
-                concurrency = section.concurrency if section and listing.owner is None else agent.listing.concurrency
+                profile = await self._links.read_card(listing.url, configured=configured, card_url=card_url)
+                concurrency = section.concurrency if section and configured else agent.listing.concurrency
                 self._registry.amend(agent, replace(agent.listing, profile=profile, concurrency=concurrency))

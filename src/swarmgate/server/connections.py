@@ -130,9 +130,8 @@ class Connections:
     ) -> Response:
         protocol = connection.protocol
         assert protocol is not None
-        protocol.set_response_params(
-            skip_payload=line.startswith("HEAD "), read_until_eof=True, read_timeout=silence_seconds
-        )
+        is_head = line.startswith("HEAD ")
+        protocol.set_response_params(skip_payload=is_head, read_until_eof=True, read_timeout=silence_seconds)
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(line, headers)
         await writer.write(body, drain=False)
@@ -148,12 +147,8 @@ class Connections:
         """What the pool needs to find or open a connection. HTTPS_PROXY and NO_PROXY are obeyed."""
         url, proxy = URL(text), None
         host = url.host or ""
-        if (
-            self._uses_proxies
-            and url.scheme == "https"
-            and not is_loopback(host)
-            and not urllib.request.proxy_bypass(host)
-        ):
+        leaves_the_machine = url.scheme == "https" and not is_loopback(host)
+        if self._uses_proxies and leaves_the_machine and not urllib.request.proxy_bypass(host):
             proxy = urllib.request.getproxies().get("https")
         return aiohttp.ClientRequest("POST", url, loop=self._loop, proxy=URL(proxy) if proxy else None)
 

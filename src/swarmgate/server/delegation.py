@@ -29,7 +29,7 @@ from swarmgate.telemetry.tracing import Tracing
 HOLD_SECONDS_MAX = 6 * 3600.0
 UNFINISHED_HOLD_SECONDS_MAX = 600.0  # for a task whose agent ended its answer without ending the task
 REFERENCES_MAX = 20
-_POLL_SECONDS = (0.05, 1.0)
+_POLL_SECONDS_MIN, _POLL_SECONDS_MAX = 0.05, 1.0
 _POLL_FAILURES_MAX = 3
 _ASK_SECONDS = 10.0
 _PASSED_ON = (*a2a.EXTENSION_HEADERS, "traceparent", "tracestate", "baggage")
@@ -63,9 +63,8 @@ class Errand:
     @property
     def returns_at_once(self) -> bool:
         settings = obj(self.params.get("configuration"))
-        return self.method == a2a.SEND and (
-            bool(settings.get("returnImmediately")) or settings.get("blocking") is False
-        )
+        blocks = not settings.get("returnImmediately") and settings.get("blocking") is not False
+        return self.method == a2a.SEND and not blocks
 
 
 class Delegations:
@@ -190,9 +189,8 @@ class Delegations:
             state = errand.progress and errand.progress.state
             if errand.is_active:
                 goes_on = errand.returns_at_once or outcome == "broken"
-                state = await self._until_it_stops(
-                    agent, errand, HOLD_SECONDS_MAX if goes_on else UNFINISHED_HOLD_SECONDS_MAX
-                )
+                seconds_max = HOLD_SECONDS_MAX if goes_on else UNFINISHED_HOLD_SECONDS_MAX
+                state = await self._until_it_stops(agent, errand, seconds_max)
         call.ended("error" if outcome == "ok" and state in ("failed", "rejected", "lost") else outcome)
         return True
 
@@ -213,23 +211,28 @@ class Delegations:
 
     async def _until_it_stops(self, agent: Agent, errand: Errand, seconds_max: float) -> str:
         assert errand.progress is not None
-        task_id, seconds, failures = errand.progress.task_id, _POLL_SECONDS[0], 0
+        task_id = errand.progress.task_id
         stopped = self._holding[task_id] = asyncio.Event()
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds_max):
-                    while failures < _POLL_FAILURES_MAX:
-                        with suppress(TimeoutError):
-                            async with asyncio.timeout(seconds):
-                                await stopped.wait()
-                        stopped.clear()
-                        state = await self._ask(agent, errand, a2a.GET, task_id)
-                        if state and state not in a2a.ACTIVE_STATES:
-                            return state
-                        seconds, failures = min(_POLL_SECONDS[1], seconds * 1.5), 0 if state else failures + 1
+            async with asyncio.timeout(seconds_max):
+                return await self._poll(agent, errand, task_id, stopped)
+        except TimeoutError:
             return "lost"
         finally:
             self._holding.pop(task_id, None)
+
+    async def _poll(self, agent: Agent, errand: Errand, task_id: str, stopped: asyncio.Event) -> str:
+        seconds, failures = _POLL_SECONDS_MIN, 0
+        while failures < _POLL_FAILURES_MAX:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await stopped.wait()
+            stopped.clear()
+            state = await self._ask(agent, errand, a2a.GET, task_id)
+            if state and state not in a2a.ACTIVE_STATES:
+                return state
+            seconds, failures = min(_POLL_SECONDS_MAX, seconds * 1.5), 0 if state else failures + 1
+        return "lost"
 
     async def _is_active(self, agent: Agent, errand: Errand, task_id: str) -> bool:
         return await self._ask(agent, errand, a2a.GET, task_id) in a2a.ACTIVE_STATES

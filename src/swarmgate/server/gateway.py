@@ -19,8 +19,8 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.server.agent_links import AgentLinks
 from swarmgate.server.agent_upkeep import Upkeep
 from swarmgate.server.api import find_route
+from swarmgate.server.board import Board
 from swarmgate.server.connections import Connections
-from swarmgate.server.dashboard import Board
 from swarmgate.server.delegation import Delegations
 from swarmgate.server.inbound import Inbound, Uploads
 from swarmgate.server.model_route import serve_provider
@@ -33,12 +33,17 @@ from swarmgate.server.trust import Guard, checked_path, is_loopback
 BACKLOG = 4096
 STALLED_CALLER_SECONDS = 300  # that a caller may go without reading, while it holds a slot
 IDLE_CONNECTION_SECONDS = 3630  # longer than any load balancer keeps one, so that it is never we who close first
+_TELLING_HEADERS = {"anthropic-version": "anthropic", "x-goog-api-key": "gemini"}
 
 log = logging.getLogger(__name__)
-# aiohttp logs a malformed request along with its bytes, which may hold a key.
-log.addFilter(
-    lambda entry: not (entry.exc_info and isinstance(entry.exc_info[1], HttpProcessingError | web.RequestPayloadError))
-)
+
+
+def _is_safe_to_log(entry: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request along with its bytes, which may hold a key."""
+    return not (entry.exc_info and isinstance(entry.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+
+
+log.addFilter(_is_safe_to_log)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -74,10 +79,8 @@ class Gateway:
         self.board = Board(self.node)
         upkeep = Upkeep(self.node.mesh, self.agent_links)
         await upkeep.look(0)
-        self._chores = [
-            asyncio.create_task(chore)
-            for chore in (upkeep.run(), self.board.keep(), read_gauges(self.node.scheduler, self.connections))
-        ]
+        chores = upkeep.run(), self.board.keep(), read_gauges(self.node.scheduler, self.connections)
+        self._chores = [asyncio.create_task(chore) for chore in chores]
         server = web.Server(
             self._handle,
             handler_cancellation=True,
@@ -150,10 +153,8 @@ class Gateway:
         raise self._not_found(inbound, first, raw_path)
 
     def _not_found(self, inbound: Inbound, first: str, raw_path: str) -> BadCall:
-        headers = inbound.request.headers
-        inbound.errors_like = (
-            "anthropic" if "anthropic-version" in headers else "gemini" if "x-goog-api-key" in headers else "openai"
-        )
+        telling = (api for header, api in _TELLING_HEADERS.items() if header in inbound.request.headers)
+        inbound.errors_like = next(telling, "openai")
         self._guard.admit(inbound.request, "call")  # the message names providers
         if first in RESERVED_NAMES:
             return BadCall(f"There is no route {raw_path[:200]}.", 404)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 async def take(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    """Wait at a gate for a call that you make yourself."""
     (caller, headers), leases = inbound.split_headers(), inbound.node.leases
     lease = leases.open(caller, await inbound.json(LeaseAsk))
     if inbound.node.tracing:
@@ -25,10 +26,12 @@ async def take(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
 
 
 async def renew(gateway: "Gateway", inbound: Inbound, lease_id: str) -> web.Response:
+    """Keep a lease for another time to live."""
     await inbound.node.leases.renew(inbound.key.name, lease_id)
     return json_response({})
 
 
 async def settle(gateway: "Gateway", inbound: Inbound, lease_id: str) -> web.Response:
+    """End a lease, with what it used."""
     record = await inbound.node.leases.settle(inbound.key.name, lease_id, await inbound.json(Settlement))
     return json_response({}, 200, our_headers(record) if record else None)

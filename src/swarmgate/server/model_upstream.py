@@ -49,11 +49,9 @@ class HttpUpstream:
         path = endpoint.path(target.model)
         url = f"{api.root(provider.base_url)}/{path}{self._query(provider, own=own)}"
         headers, body = with_credential(self.headers, provider, path, own=own), self._body(plan, endpoint)
-        sent_at = time.monotonic()
+        sent_at, silence_seconds = time.monotonic(), provider.timeout_seconds
         try:
-            response = await self.connections.send(
-                "POST", url, headers, body, provider.timeout_seconds, may_repeat=True
-            )
+            response = await self.connections.send("POST", url, headers, body, silence_seconds, may_repeat=True)
             reply = await self._reply(response, plan, until_content, collect_seals)
         except NETWORK_ERRORS as error:
             verdict, status, message = describe(error, target.name)

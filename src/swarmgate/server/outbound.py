@@ -11,8 +11,9 @@ from swarmgate.core.record import Record
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.errors import error_body
 from swarmgate.dialects.wire import encode
+from swarmgate.server.caller_headers import PREFIX
 from swarmgate.server.connections import Response
-from swarmgate.server.inbound import HOP_BY_HOP, PREFIX
+from swarmgate.server.inbound import HOP_BY_HOP
 
 # Cookies and CORS grants would take effect on the gateway's own origin, and an SDK would follow a
 # redirect to anywhere with the gateway key still on it.
@@ -80,6 +81,5 @@ def refusal_response(errors_like: str, refusal: Refusal, record: Record | None =
 
 
 def error_response(errors_like: str, error: BadCall, headers: dict[str, str] | None = None) -> web.Response:
-    return json_response(
-        error_body(errors_like, error.status, f"Swarmgate: {error}", None, None), error.status, headers
-    )
+    body = error_body(errors_like, error.status, f"Swarmgate: {error}", None, None)
+    return json_response(body, error.status, headers)

@@ -7,8 +7,11 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
+from swarmgate.core.pressure import Advice
+from swarmgate.core.record import Kind
 from swarmgate.core.refusal import BadCall
 from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.runtime.tool_call import take_report, task_pressure, tool_gate
 from swarmgate.server.events import event, event_stream
 from swarmgate.server.inbound import Inbound
@@ -28,35 +31,47 @@ class ToolReport(Struct, forbid_unknown_fields=True):
     latency_ms: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
 
-async def report(gateway: "Gateway", inbound: Inbound, tool: str) -> web.Response:
+class GatePressure(Struct):
+    gate: str
+    kind: Kind
+    pressure: float
+    advice: Advice
+
+
+async def report_pressure(gateway: "Gateway", inbound: Inbound, tool: str) -> web.Response:
+    """A tool's own word on its load. It counts for 10 s."""
     scheduler = inbound.node.scheduler
     gate, said = tool_gate(scheduler, tool), await inbound.json(ToolReport)
     if said == ToolReport():
         raise BadCall("A report gives `pressure`, or `queue_depth` and `latency_ms`.")
     take_report(scheduler, tool, report_of(*astuple(said)))
-    pressure = gate.pressure(scheduler.clock.now())
-    return json_response({"pressure": round(pressure, 3), "advice": scheduler.thresholds.advice(pressure)})
+    return json_response(_pressure_of(gate, scheduler))
 
 
-async def read(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+async def read_pressure(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
+    """The highest pressure of the tools that the caller's task has lately used, and of the gates that it names."""
     gates = inbound.request.query.getall("gate", [])
     return json_response(task_pressure(inbound.node.scheduler, inbound.split_headers()[0], gates))
 
 
-async def events(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
+async def follow_pressure(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
+    """Each gate's pressure, and then each change of it, as server-sent events."""
     scheduler, wanted = inbound.node.scheduler, inbound.request.query.getall("gate", [])
-    told: dict[LiveGate, tuple[float, str]] = {}
+    told: dict[LiveGate, GatePressure] = {}
     async with event_stream(inbound.request) as response:
         while not scheduler.draining:
-            gates = (gate for gate in scheduler.gates.values() if not wanted or gate.name.partition("#")[0] in wanted)
-            told, news = {gate: told.get(gate, (-1.0, "")) for gate in gates}, []
-            for gate, (last_pressure, last_advice) in told.items():
-                pressure = gate.pressure(scheduler.clock.now())
-                advice = scheduler.thresholds.advice(pressure)
-                if advice != last_advice or abs(pressure - last_pressure) >= _CHANGE_MIN:
-                    told[gate] = pressure, advice
-                    data = {"gate": gate.name, "kind": gate.kind, "pressure": round(pressure, 3), "advice": advice}
-                    news.append(event(data, "pressure"))
-            await response.write(b"".join(news))
+            gates = [gate for gate in scheduler.gates.values() if not wanted or gate.label in wanted]
+            news = {gate: now for gate in gates if _is_news(now := _pressure_of(gate, scheduler), told.get(gate))}
+            told = {gate: news.get(gate) or told[gate] for gate in gates}
+            await response.write(b"".join(event(each, "pressure") for each in news.values()))
             await asyncio.sleep(EVENT_SECONDS)
     return response
+
+
+def _pressure_of(gate: LiveGate, scheduler: Scheduler) -> GatePressure:
+    pressure = gate.pressure(scheduler.clock.now())
+    return GatePressure(gate.name, gate.kind, round(pressure, 3), scheduler.thresholds.advice(pressure))
+
+
+def _is_news(now: GatePressure, told: GatePressure | None) -> bool:
+    return told is None or now.advice != told.advice or abs(now.pressure - told.pressure) >= _CHANGE_MIN

@@ -12,17 +12,12 @@ async def relay(
 ) -> tuple[web.StreamResponse, bool]:
     """Also returns whether the other side finished. It raises ConnectionError if the caller has left."""
     headers.update(INERT)
-    content = response.content
-    if (
-        content.is_eof()
-        and not content.exception()
-        and "content-encoding" not in response.headers
-        and request.method != "HEAD"
-    ):
+    content, is_as_sent = response.content, "content-encoding" not in response.headers
+    if is_as_sent and content.is_eof() and not content.exception() and request.method != "HEAD":
         response.close()
         return web.Response(status=response.status, headers=headers, body=content.read_nowait()), True
     reply = web.StreamResponse(status=response.status, headers=headers)
-    if "content-encoding" not in response.headers and (length := response.headers.get("content-length", "")).isdigit():
+    if is_as_sent and (length := response.headers.get("content-length", "")).isdigit():
         reply.content_length = int(length)
     try:
         await reply.prepare(request)

@@ -52,11 +52,8 @@ async def _follow(scheduler: Scheduler, connections: Connections, name: str) -> 
                 value = value_of(gauge, (await response.read(METRICS_BYTES_MAX)).decode(errors="replace"))
         except (*NETWORK_ERRORS, ValueError) as error:
             if not failing:
-                log.warning(
-                    "The gauge of %s cannot be read: %s",
-                    name,
-                    error if type(error) is ValueError else type(error).__name__,
-                )
+                cause = error if type(error) is ValueError else type(error).__name__  # aiohttp's may quote a key
+                log.warning("The gauge of %s cannot be read: %s", name, cause)
             failing = True
         else:
             failing = False

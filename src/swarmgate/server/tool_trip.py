@@ -109,4 +109,6 @@ def _end(call: ToolCall, response: Response, *, whole: bool) -> None:
 def _verdict(status: int) -> Verdict:
     if status == 429:
         return Verdict.THROTTLED
-    return Verdict.FAILED if status >= 500 or status == 408 else Verdict.REJECTED if status >= 400 else Verdict.ANSWERED
+    if status >= 500 or status == 408:
+        return Verdict.FAILED
+    return Verdict.REJECTED if status >= 400 else Verdict.ANSWERED

@@ -70,20 +70,15 @@ class Guard:
         if self._on_loopback and host != self._last_good_host:
             name = _host_name(host)
             if not is_loopback(name) and name != self._public.hostname:
-                raise BadCall(
-                    "This gateway listens on loopback, and the Host header names another machine. "
-                    "Behind a proxy, set public_url.",
-                    403,
-                )
+                cause = "This gateway listens on loopback, and the Host header names another machine."
+                raise BadCall(f"{cause} Behind a proxy, set public_url.", 403)
             self._last_good_host = host
         if (origin := headers.get("origin")) is not None:
-            if origin.lower() not in (
-                f"http://{host}".lower(),
-                f"https://{host}".lower(),
-                f"{self._public.scheme}://{self._public.netloc}",
-            ):
-                raise BadCall("Pages of other origins may not call this gateway.", 403)
-        elif not is_page and headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            own = f"http://{host}", f"https://{host}", f"{self._public.scheme}://{self._public.netloc}"
+            is_foreign = origin.lower() not in map(str.lower, own)
+        else:
+            is_foreign = not is_page and headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if is_foreign:
             raise BadCall("Pages of other origins may not call this gateway.", 403)
 
     def admit(self, request: web.BaseRequest, scope: schema.Scope, *, sdk_key_serves: bool = True) -> schema.Key:

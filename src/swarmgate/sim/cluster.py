@@ -37,9 +37,10 @@ class DelayedStore:
         """It holds no connection."""
 
     def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None]) -> None:
-        self._later(
-            lambda: self._store.exchange(gate, ask, lambda answer: self._later(lambda: hear(answer)), self._node)
-        )
+        def answered(answer: Answer) -> None:
+            self._later(partial(hear, answer))
+
+        self._later(partial(self._store.exchange, gate, ask, answered, self._node))
 
     def forget(self, gate: str) -> None:
         """Other nodes may still be using it."""
@@ -79,10 +80,8 @@ async def cluster(
     memory, listeners = MemoryStore(clock), Listeners()
     async with AsyncExitStack() as stack:
         stores = [memory] if count == 1 else [DelayedStore(memory, f"node-{n}", rng, listeners) for n in range(count)]
-        nodes = [
-            Node(parsed, clock=clock, store=store, seed=rng.getrandbits(32), keeps_ledger=False) for store in stores
-        ]
-        yield [await stack.enter_async_context(node) for node in nodes]
+        new_node = partial(Node, parsed, clock=clock, keeps_ledger=False, traces=False)
+        yield [await stack.enter_async_context(new_node(store=store, seed=rng.getrandbits(32))) for store in stores]
 
 
 _parse = lru_cache(16)(config.parse)

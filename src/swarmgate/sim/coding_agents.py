@@ -58,9 +58,8 @@ Trace = list[list[TracedCall]]
 def read_trace(path: Path) -> Trace:
     """JSON lines, gzipped if the name ends in .gz. Raises OSError or ValueError."""
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as lines:
-        conversations = [
-            msgspec.json.decode(line, type=_Line) for line in islice(filter(str.strip, lines), CONVERSATIONS)
-        ]
+        wanted = islice(filter(str.strip, lines), CONVERSATIONS)
+        conversations = [msgspec.json.decode(line, type=_Line) for line in wanted]
     if not conversations:
         raise ValueError("it holds no conversation")
     return [[call for call in line.requests if call.input_tokens is not None][:CALLS_MAX] for line in conversations]
@@ -77,9 +76,8 @@ async def _converse(route: Route, name: str, priority: Priority, start: float, c
 
 async def _play(trace: Trace, route: Route, provider: Provider, seed: int, *, only_critical: bool = False) -> Figures:
     rng = random.Random(seed)
-    cast = [
-        (f"agent-{n}", TEAM[n % len(TEAM)], rng.uniform(0, STARTS_OVER_SECONDS), calls) for n, calls in enumerate(trace)
-    ]
+    starts = [rng.uniform(0, STARTS_OVER_SECONDS) for _ in trace]
+    cast = [(f"agent-{n}", TEAM[n % len(TEAM)], starts[n], calls) for n, calls in enumerate(trace)]
     cast = [member for member in cast if member[1] is Priority.CRITICAL or not only_critical]
     seconds = await asyncio.gather(*(_converse(route, *member) for member in cast))
     critical = [took for took, member in zip(seconds, cast, strict=True) if member[1] is Priority.CRITICAL]

@@ -3,8 +3,8 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import aiohttp
@@ -14,7 +14,7 @@ from swarmgate import config
 from swarmgate.assembly import Node
 from swarmgate.client import setup
 from swarmgate.client.workers import Job, worker
-from swarmgate.dialects import a2a
+from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.server.gateway import Gateway, listen
 from swarmgate.sim import pr_day
 from swarmgate.sim.database import Database
@@ -35,11 +35,8 @@ class _Reviewers:
     rng: random.Random
 
     async def call(self, asked: Asked) -> Served:
-        headers, body, attempt = (
-            {"x-swarmgate-priority": str(asked.priority), "x-swarmgate-agent": asked.agent},
-            chat_body(asked),
-            0,
-        )
+        headers = {"x-swarmgate-priority": str(asked.priority), "x-swarmgate-agent": asked.agent}
+        body, attempt = chat_body(asked), 0
         while True:
             async with self.session.post(f"{self.url}/v1/chat/completions", json=body, headers=headers) as response:
                 if response.ok:
@@ -97,10 +94,8 @@ class _Demo:
 
     async def searches(self, url: str) -> Lines:
         async def search(number: int) -> None:
-            headers = {
-                "x-swarmgate-agent": f"searcher-{number % 4}",
-                "x-swarmgate-task": f"incident/theory-{number % 4}",
-            }
+            team = number % 4
+            headers = {"x-swarmgate-agent": f"searcher-{team}", "x-swarmgate-task": f"incident/theory-{team}"}
             async with self.session.get(url, headers=headers) as response:
                 await asyncio.sleep(0 if response.ok else 1)
 
@@ -121,13 +116,10 @@ class _Demo:
     async def readings(self, urls: list[str]) -> Lines:
         async def ask(_: int) -> None:
             document, done = f"doc-{rng.randrange(12)}", False
-            body = {"jsonrpc": "2.0", "id": 1, "method": a2a.SEND, "params": {"message": a2a.new_message(document)}}
+            body = jsonrpc.request(a2a.SEND, {"message": a2a.new_message(document)})
+            headers = {"x-swarmgate-capability": "read", "x-swarmgate-context": document}
             with suppress(aiohttp.ClientError):
-                async with self.session.post(
-                    rng.choice(urls),
-                    json=body,
-                    headers={"x-swarmgate-capability": "read", "x-swarmgate-context": document},
-                ) as response:
+                async with self.session.post(rng.choice(urls), json=body, headers=headers) as response:
                     done = "result" in await response.json()
             ended.append(done)
 
@@ -146,29 +138,15 @@ async def run(port: int, announce: Callable[[str], None]) -> tuple[Lines, Lines]
         demo = _Demo(await enter(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))))
         plain, behind = [await enter(serving(provider_app(demo.providers[gated]))) for gated in (False, True)]
         database = await enter(serving(demo.database_app()))
-        more = {"tools": {"vectors": {"url": database}}, "budgets": [{"usd": 10, "per": "day"}]}
-        node = await enter(
-            Node(
-                config.from_mapping(pr_day.settings(steps=True, speed=SPEED, base_url=f"{behind}/v1") | more),
-                keeps_ledger=False,
-            )
-        )
+        settings = pr_day.settings(steps=True, speed=SPEED, base_url=f"{behind}/v1")
+        settings |= {"tools": {"vectors": {"url": database}}, "budgets": [{"usd": 10, "per": "day"}]}
+        node = await enter(Node(config.from_mapping(settings), keeps_ledger=False, traces=False))
         url = (await enter(Gateway(node, listen("127.0.0.1", port)))).url
-        setup.connect(url, key="")
-        stack.callback(setup.disconnect)
-        workers = [asyncio.ensure_future(demo.reader(number)) for number in range(3)]
-        stack.push_async_callback(asyncio.wait, workers)
-        for each in workers:
-            stack.callback(each.cancel)
-        async with demo.session.put(
-            f"{url}/api/agents/reader-4", json={"url": DEAD_URL, "skills": [{"id": "read"}], "ttl_seconds": 120}
-        ):
-            announce(url)
+        await enter(_readers(demo, url))
+        announce(url)
         await asyncio.sleep(1)
 
-        reviews_without = asyncio.ensure_future(
-            demo.reviews(plain, gated=False)
-        )  # the slowest part, so it starts first
+        reviews_without = asyncio.ensure_future(demo.reviews(plain, gated=False))  # the slowest part starts first
         stack.callback(reviews_without.cancel)
         with_it = await asyncio.gather(
             demo.reviews(f"{url}/sim", gated=True),
@@ -178,3 +156,19 @@ async def run(port: int, announce: Callable[[str], None]) -> tuple[Lines, Lines]
         fixed_urls = [agent.listing.url for agent in node.mesh.registry.agents.values()]
         without = await asyncio.gather(reviews_without, demo.searches(database), demo.readings(fixed_urls))
     return without[0] | without[1] | without[2], with_it[0] | with_it[1] | with_it[2]
+
+
+@asynccontextmanager
+async def _readers(demo: _Demo, url: str) -> AsyncIterator[None]:
+    """Three workers on the mesh, and a fourth that has died."""
+    setup.connect(url, key="")
+    workers = [asyncio.ensure_future(demo.reader(number)) for number in range(3)]
+    try:
+        dead = {"url": DEAD_URL, "skills": [{"id": "read"}], "ttl_seconds": 120}
+        (await demo.session.put(f"{url}/api/agents/reader-4", json=dead)).close()
+        yield
+    finally:
+        for each in workers:
+            each.cancel()
+        await asyncio.wait(workers)
+        setup.disconnect()

@@ -5,6 +5,7 @@ live: every call ends exactly once, nothing stays reserved, and a new call runs.
 """
 
 import asyncio
+import math
 import random
 from collections import Counter
 from contextlib import suppress
@@ -16,7 +17,7 @@ from swarmgate.core.cost import Usage
 from swarmgate.core.health import Verdict
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.priority import PRIORITIES, Priority
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, Kind, Record
 from swarmgate.core.refusal import Refusal
 from swarmgate.dialects.wire import Outcome
 from swarmgate.runtime.model_call import ModelCall
@@ -29,27 +30,22 @@ from swarmgate.sim.invariants import Broken, require
 from swarmgate.sim.provider import Job
 from swarmgate.sim.routes import PROVIDER, Asked, request_of
 
-__all__ = ["Broken", "run"]
-
 CALLS = 60
-_FAILURES = (
-    Verdict.THROTTLED,
-    Verdict.THROTTLED,
-    Verdict.FAILED,
-    Verdict.UNREACHED,
-    Verdict.REJECTED,
-    Verdict.EXHAUSTED,
-)
-_CALL_BUDGET = 25
+_TOOL_FAILURES = (Verdict.THROTTLED, Verdict.THROTTLED, Verdict.FAILED, Verdict.UNREACHED, Verdict.REJECTED)
+_MODEL_FAILURES = (*_TOOL_FAILURES, Verdict.EXHAUSTED)
+_BUDGET_CALLS = 5
 
 
-def run(seed: int) -> None:
-    """Raises Broken."""
+def complaint_about(seed: int) -> str | None:
+    """What went wrong under this seed, if anything did."""
     trial = _Trial(random.Random(seed))
     try:
         virtual_time.run(trial.play(seed), between_events=trial.check)
     except virtual_time.Stalled:
-        raise Broken("calls are waiting, and nothing will ever wake them") from None
+        return "calls are waiting, and nothing will ever wake them"
+    except Broken as broken:
+        return str(broken)
+    return None
 
 
 def _settings(rng: random.Random) -> dict[str, Any]:
@@ -74,7 +70,7 @@ def _settings(rng: random.Random) -> dict[str, Any]:
     return {
         "providers": {PROVIDER: {"api": "external", "models": models}},
         "tools": {"db": {"limits": rng.choice([{}, {"concurrency": 2}])}},
-        "budgets": [{"agent": "thrifty", "calls": _CALL_BUDGET // 5, "per": "month"}],
+        "budgets": [{"agent": "thrifty", "calls": _BUDGET_CALLS, "per": "month"}],
         "queue": {"max_tickets": rng.choice([5, 1000]), "max_wait_seconds": 120},
     }
 
@@ -101,14 +97,11 @@ class _Trial:
             self.fault_rate, calls = rng.choice([0.05, 0.2, 0.6]), []
             for _ in range(CALLS):
                 await asyncio.sleep(rng.choice([0, 0, 0.01, 0.3]))
-                calls.append(
-                    call := asyncio.create_task(self._tool_call(0) if rng.random() < 0.25 else self._model_call())
-                )
-                self._maybe_disturb(call)
+                calls.append(asyncio.create_task(self._tool_call(0) if rng.random() < 0.25 else self._model_call()))
+                self._maybe_disturb(calls[-1])
             self.fault_rate = 0.0
-            errors += [
-                end for end in await asyncio.gather(*calls, return_exceptions=True) if isinstance(end, Exception)
-            ]
+            ends = await asyncio.gather(*calls, return_exceptions=True)
+            errors += [end for end in ends if isinstance(end, Exception)]
             require(not errors, f"an error escaped: {errors[:1]!r}")
             await self._check_drained()
 
@@ -128,7 +121,7 @@ class _Trial:
         if waiting and (wake := (ticket := max(waiting, key=lambda ticket: ticket.submitted_at)).wake):
             ticket.wake = lambda: (wake(), call.cancel(), None)[-1]
 
-    def _record(self, kind: Any, asked: str, task: str) -> tuple[Node, Record]:
+    def _record(self, kind: Kind, asked: str, task: str) -> tuple[Node, Record]:
         rng, node = self.rng, self.rng.choice(self.nodes)
         caller = Caller(agent=rng.choice(["a", "b", "c", "thrifty", ""]), task=task, priority=rng.choice(PRIORITIES))
         caller.max_wait_seconds, caller.speculative = rng.choice([None, None, None, 0, 1.5]), rng.random() < 0.1
@@ -139,9 +132,8 @@ class _Trial:
         rng = self.rng
         node, record = self._record("model", f"{PROVIDER}/big", rng.choice(["", f"task-{rng.randrange(6)}"]))
         job = Job(f"talk-{rng.randrange(10)}", rng.randrange(3), rng.choice([50, 500, 5000, 30_000]), 100)
-        asked = Asked(
-            job, Knobs("big", max_tokens=rng.choice([None, 200, 2000])), Priority.STANDARD, "", rng.random() < 0.2
-        )
+        knobs = Knobs("big", max_tokens=rng.choice([None, 200, 2000]))
+        asked = Asked(job, knobs, Priority.STANDARD, "", signed=rng.random() < 0.2)
         with suppress(Refusal):
             await ModelCall(node.models, record, request_of(asked), PROVIDER, "").run(_Flaky(self))
 
@@ -157,16 +149,13 @@ class _Trial:
                     async with asyncio.TaskGroup() as children:
                         for _ in range(2):
                             children.create_task(self._tool_call(depth + 1, task))
-                call.ended(rng.choice(_FAILURES[:-1]) if rng.random() < self.fault_rate else Verdict.ANSWERED)
+                call.ended(rng.choice(_TOOL_FAILURES) if rng.random() < self.fault_rate else Verdict.ANSWERED)
 
     async def _check_drained(self) -> None:
         await asyncio.sleep(120)  # buckets refill, and breakers are due a probe
-        require(
-            [self.endings[id(record)] for record in self.records] == [1] * len(self.records),
-            "a call did not end exactly once",
-        )
+        require(all(self.endings[id(record)] == 1 for record in self.records), "a call did not end exactly once")
         charged = sum(record.caller.agent == "thrifty" and record.outcome == "ok" for record in self.records)
-        require(charged <= _CALL_BUDGET // 5, "a budget was overspent")
+        require(charged <= _BUDGET_CALLS, "a budget was overspent")
         for node in self.nodes:
             invariants.check_drained(node)
             record = Record("model", Caller(), f"{PROVIDER}/big", node.clock.wall())
@@ -187,12 +176,10 @@ class _Flaky(Reply[None]):
         trial, rng = self._trial, self._trial.rng
         self._model, self.readings, self.status, self.streams = plan.knobs.model, [], 200, rng.random() < 0.5
         trial.inside[self._model] += 1
-        slots = plan.target.settings.models[self._model].limits.concurrency
-        require(
-            slots is None or trial.inside[self._model] <= slots, f"more than {slots} calls are inside {self._model}"
-        )
+        slots = plan.target.settings.models[self._model].limits.concurrency or math.inf
+        require(trial.inside[self._model] <= slots, f"more than {slots} calls are inside {self._model}")
         fails = rng.random() < trial.fault_rate
-        self.verdict = rng.choice(_FAILURES) if fails else Verdict.ANSWERED
+        self.verdict = rng.choice(_MODEL_FAILURES) if fails else Verdict.ANSWERED
         self.retry_after_seconds = rng.choice([None, 0.2, 2.0]) if fails else None
         try:
             await asyncio.sleep(rng.choice([0, 0.02, 0.5, 20 if fails else 1]))

@@ -84,10 +84,9 @@ def provider_app(provider: Provider, *, sends_headers: bool = True) -> web.Appli
     async def chat(request: web.Request) -> web.Response:
         body = await request.json()
         name, effort = body["model"], body.get("reasoning_effort")
+        cap = body.get("max_completion_tokens") or body.get("max_tokens") or 4000
         try:
-            answer = provider.begin(
-                _job(body), name, effort, body.get("max_completion_tokens") or body.get("max_tokens") or 4000
-            )
+            answer = provider.begin(_job(body), name, effort, cap)
         except Throttled as throttled:
             error = {"error": {"message": "Rate limit reached.", "type": "tokens", "code": "rate_limit_exceeded"}}
             return web.json_response(error, status=429, headers=headers(name, throttled.remaining_tokens))
@@ -105,13 +104,8 @@ def provider_app(provider: Provider, *, sends_headers: bool = True) -> web.Appli
 def _job(body: dict[str, Any]) -> Job:
     if "user" in body:
         return job_of(*json.loads(body["user"]))
-    return Job(
-        "",
-        0,
-        round(sum(len(message["content"]) for message in body["messages"]) / BYTES_PER_TOKEN),
-        20,
-        shared_tokens=0,
-    )
+    size_bytes = sum(len(message["content"]) for message in body["messages"])
+    return Job("", 0, round(size_bytes / BYTES_PER_TOKEN), 20, shared_tokens=0)
 
 
 def _completion(model: str, effort: str | None, answer: Answer) -> dict[str, Any]:

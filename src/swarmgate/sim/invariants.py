@@ -2,6 +2,7 @@
 
 from swarmgate.assembly import Node
 from swarmgate.core.cost import NOTHING
+from swarmgate.core.lanes import Lane
 from swarmgate.core.ticket import WAITING
 from swarmgate.runtime.live_gate import LiveGate
 
@@ -26,28 +27,23 @@ def check_node(node: Node) -> None:
 
 
 def _check_gate(gate: LiveGate) -> None:
-    core = gate.core
+    core, name = gate.core, gate.name
     for lane in core.lanes.all:
-        tickets = lane.tickets()
-        require(lane.waiting == len(tickets), f"{gate.name}: a lane's count differs from its tickets")
-        require(
-            lane.queued.tokens == sum(ticket.cost.tokens for ticket in tickets), f"{gate.name}: queued tokens are off"
-        )
-        require(
-            lane.head() or not any(ticket.state is WAITING for ticket in tickets),
-            f"{gate.name}: a ticket lost its place",
-        )
-    require(min(core.running) >= 0, f"{gate.name}: a ticket was closed twice")
-    require(
-        core.holding.slots == sum(core.running) - core.lending.loans, f"{gate.name}: slots differ from running tickets"
-    )
+        _check_lane(lane, name)
+    require(min(core.running) >= 0, f"{name}: a ticket was closed twice")
+    require(core.holding.slots == sum(core.running) - core.lending.loans, f"{name}: slots differ from running tickets")
     for limit in core.learner.limits:
         if not limit.refill_per_second and not limit.learned:
-            require(getattr(core.holding, limit.unit) <= limit.size, f"{gate.name}: {limit.name} is exceeded")
-    require(
-        not core.waiting or any(core.running) or gate.will_ask_again,
-        f"{gate.name}: tickets wait with no wake-up coming",
-    )
+            require(getattr(core.holding, limit.unit) <= limit.size, f"{name}: {limit.name} is exceeded")
+    will_wake = any(core.running) or gate.will_ask_again
+    require(will_wake or not core.waiting, f"{name}: tickets wait with no wake-up coming")
+
+
+def _check_lane(lane: Lane, name: str) -> None:
+    tickets = lane.tickets()
+    require(lane.waiting == len(tickets), f"{name}: a lane's count differs from its tickets")
+    require(lane.queued.tokens == sum(ticket.cost.tokens for ticket in tickets), f"{name}: queued tokens are off")
+    require(lane.head() or all(ticket.state is not WAITING for ticket in tickets), f"{name}: a ticket lost its place")
 
 
 def check_drained(node: Node) -> None:
@@ -56,6 +52,5 @@ def check_drained(node: Node) -> None:
         require(not gate.core.lending.loans and not gate.core.lending.offer(), f"{gate.name} still lends a slot")
     require(node.scheduler.occupancy.size_bytes == 0, "the queue still counts bytes")
     require(not node.scheduler.trees.tasks.open(), "a task is still open")
-    require(
-        all(abs(account.reserved) < 1e-9 for account in node.store.accounts.current(0)), "a budget is still reserved"
-    )
+    reserved = sum(abs(account.reserved) for account in node.store.accounts.current(0))
+    require(reserved < 1e-9, "a budget is still reserved")

@@ -85,11 +85,8 @@ def settings(*, steps: bool, speed: float = 1, base_url: str = "http://127.0.0.1
     }
     if steps:
         models["big"]["steps"] = STEPS
-    return {
-        "providers": {
-            PROVIDER: {"api": "compatible", "accounting": {"output": "cap"}, "base_url": base_url, "models": models}
-        }
-    }
+    provider = {"api": "compatible", "accounting": {"output": "cap"}, "base_url": base_url, "models": models}
+    return {"providers": {PROVIDER: provider}}
 
 
 def job_of(conversation: str, turn: int, input_tokens: int, factor: float) -> Job:
@@ -104,9 +101,8 @@ class AlwaysSmall:
     direct: Route
 
     async def call(self, asked: Asked) -> Served:
-        return await self.direct.call(
-            replace(asked, knobs=SMALL[asked.priority]) if asked.priority is Priority.TRIVIAL else asked
-        )
+        knobs = SMALL[asked.priority] if asked.priority is Priority.TRIVIAL else asked.knobs
+        return await self.direct.call(replace(asked, knobs=knobs))
 
 
 class TunedSlots:
@@ -144,12 +140,10 @@ async def play(load: Load, route: Route, seed: int, speed: float = 1) -> Figures
         await asyncio.sleep(arrival / speed)
         served: list[Served] = []
         for turn, factor in enumerate(factors):
-            asked = Asked(
-                job_of(name, turn, load.first_tokens + 1000 * turn, factor), ASKED, priority, name, load.signed
-            )
-            while not served or len(served) <= turn:
-                if not (answer := await route.call(asked)).cut:
-                    served.append(answer)
+            job = job_of(name, turn, load.first_tokens + 1000 * turn, factor)
+            while (answer := await route.call(Asked(job, ASKED, priority, name, load.signed))).cut:
+                pass  # an agent asks again
+            served.append(answer)
         return _Review(priority, (now() - began_at) * speed - arrival, served)
 
     requests = []
@@ -157,9 +151,8 @@ async def play(load: Load, route: Route, seed: int, speed: float = 1) -> Figures
         arrival = rng.uniform(0, load.over_seconds)
         factors = [[min(2.5, rng.lognormvariate(0, 0.4)) for _ in range(CALLS_PER_AGENT)] for _ in TEAM]
         seats = range(1 if load.only_critical else len(TEAM))
-        requests.append(
-            asyncio.gather(*(review(f"pr{number}-{seat}", TEAM[seat], arrival, factors[seat]) for seat in seats))
-        )
+        reviews = (review(f"pr{number}-{seat}", TEAM[seat], arrival, factors[seat]) for seat in seats)
+        requests.append(asyncio.gather(*reviews))
     return _figures(await asyncio.gather(*requests), (now() - began_at) * speed)
 
 

@@ -70,12 +70,8 @@ class Provider:
         output = min(cap, job.answer_tokens + thinking)
         written = 0 if model.charges_cap else job.input_tokens - cached
         usage = Usage(job.input_tokens, output, cached, written, min(thinking, output))
-        answer = Answer(
-            usage,
-            model.first_token_seconds + output / model.tokens_per_second,
-            job.answer_tokens + thinking > cap,
-            remaining,
-        )
+        seconds = model.first_token_seconds + output / model.tokens_per_second
+        answer = Answer(usage, seconds, job.answer_tokens + thinking > cap, remaining)
         self._caches[job.conversation] = name, effort, job.input_tokens, self.now() + answer.seconds
         self.running[name] = self.running.get(name, 0) + 1
         self.answered += 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -39,12 +40,10 @@ class FixedShares:
     """Each agent earns an equal share of the quota, starts with a minute's worth, and saves up for its calls."""
 
     direct: Route
-    spent: dict[str, float] = field(default_factory=dict)
+    spent: Counter[str] = field(default_factory=Counter)
 
     async def call(self, asked: Asked) -> Served:
-        self.spent[asked.agent] = (
-            self.spent.get(asked.agent, 0) + asked.job.input_tokens + (asked.knobs.max_tokens or 0)
-        )
+        self.spent[asked.agent] += asked.job.input_tokens + (asked.knobs.max_tokens or 0)
         affordable_at = self.spent[asked.agent] / (TOKENS_PER_MINUTE / (AUDITORS + SCRAPERS)) * 60 - 60
         await asyncio.sleep(max(0.0, affordable_at - virtual_time.now()))
         return await self.direct.call(asked)
@@ -52,9 +51,8 @@ class FixedShares:
 
 async def _audit(route: Route, name: str) -> float:
     for turn in range(10):
-        await route.call(
-            Asked(Job(f"{name}-{turn}", 0, 6000, 2000), Knobs("big", max_tokens=4000), Priority.CRITICAL, name)
-        )
+        job = Job(f"{name}-{turn}", 0, 6000, 2000)
+        await route.call(Asked(job, Knobs("big", max_tokens=4000), Priority.CRITICAL, name))
     return virtual_time.now()
 
 

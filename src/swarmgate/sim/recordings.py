@@ -14,6 +14,7 @@ from swarmgate.store import reports
 
 CALLS_MAX = 2_000_000
 _TITLE_ROWS_MAX = 20
+_WRITE_IT_SO = "write it as 2026-01-31 18:17:03.97"
 _COLUMNS = {
     "time": ("timestamp", "time", "startedat", "datetime", "seconds"),
     "input": ("contexttokens", "inputtokens", "prompttokens", "input"),
@@ -101,16 +102,14 @@ def _call(cells: dict[str, str], model: str | None, line: int) -> Recorded:
     try:
         if not (name := cells.get("model") or model):
             raise ValueError("it names no model: pass --model provider/model")
-        tokens = [_tokens(cells.get(column, "")) for column in ("input", "output")]
-        priority = Priority.parse(cells.get("priority") or "standard")
         return Recorded(
-            _seconds(cells.get("time", "")),
-            name,
-            tokens[0],
-            tokens[1],
-            priority,
-            cells.get("agent", ""),
-            cells.get("conversation", ""),
+            at=_seconds(cells.get("time", "")),
+            model=name,
+            input_tokens=_tokens(cells.get("input", "")),
+            output_tokens=_tokens(cells.get("output", "")),
+            priority=Priority.parse(cells.get("priority") or "standard"),
+            agent=cells.get("agent", ""),
+            conversation=cells.get("conversation", ""),
         )
     except ValueError as cause:
         raise ValueError(f"line {line}: {cause}") from None
@@ -128,21 +127,17 @@ def _tokens(text: str) -> int:
 def _seconds(text: str) -> float:
     if re.fullmatch(r"\d{1,11}([.,]\d+)?", text):
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}|4\d{4}[.,]\d{5,}", text):
-            raise ValueError(
-                f"the time {text} could be seconds, or a spreadsheet's own number: write it as 2026-01-31 18:17:03.97"
-            )
+            raise ValueError(f"the time {text} could be seconds, or a spreadsheet's own number: {_WRITE_IT_SO}")
         return float(text.replace(",", "."))
     if match := _SLASH_DATE.fullmatch(text):
         first, second, year, hour, minute = map(int, match.groups()[:5])
         if first != second and max(first, second) <= 12:
-            raise ValueError(f"{text!r} could be day or month first: write it as 2026-01-31 18:17:03.97")
+            raise ValueError(f"{text!r} could be day or month first: {_WRITE_IT_SO}")
         hour = hour % 12 + 12 * (match[7].lower() == "pm") if match[7] else hour
         moment = datetime(year, min(first, second), max(first, second), hour, minute, tzinfo=UTC)
         return moment.timestamp() + float((match[6] or "0").replace(",", "."))
     try:
         moment = datetime.fromisoformat(text.replace("/", "-"))
     except ValueError:
-        raise ValueError(
-            f"{text[:40]!r} is not a whole date and time: write it as 2026-01-31 18:17:03.97, or as seconds"
-        ) from None
+        raise ValueError(f"{text[:40]!r} is not a whole date and time: {_WRITE_IT_SO}, or as seconds") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

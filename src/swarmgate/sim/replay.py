@@ -43,9 +43,8 @@ _SECONDS_PER_TOKEN = 1 / 80
 
 @dataclass
 class Replayed:
-    waits: dict[str, list[tuple[float, float]]] = field(
-        default_factory=lambda: {label: [] for label in LABELS}
-    )  # when, how long
+    # By priority: when each call began, and how long it waited.
+    waits: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: {label: [] for label in LABELS})
     stepped: Counter[str] = field(default_factory=Counter)  # by agent
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # of each task, or else conversation
     dollars: float = 0.0
@@ -60,16 +59,15 @@ class Replayed:
         first, last = self.spans.get(work, (began_at, began_at))
         self.spans[work] = min(first, began_at), max(last, began_at + record.duration_seconds)
 
+    def most_stepped(self, count: int) -> str:
+        return ", ".join(f"{agent} ({calls:,})" for agent, calls in self.stepped.most_common(count))
+
     def figures(self) -> Figures:
         calls = sum(map(len, self.waits.values()))
-        waits = {
-            f"{label}_wait_p95_seconds": percentile([w for _, w in each], 0.95)
-            for label, each in self.waits.items()
-            if each
-        }
-        mean_seconds = statistics.fmean(last - first for first, last in self.spans.values())
-        return waits | {
-            "mean_task_seconds": mean_seconds,
+        waits = {label: [seconds for _, seconds in each] for label, each in self.waits.items() if each}
+        return {
+            **{f"{label}_wait_p95_seconds": percentile(seconds, 0.95) for label, seconds in waits.items()},
+            "mean_task_seconds": statistics.fmean(last - first for first, last in self.spans.values()),
             "dollars": self.dollars,
             "stepped": self.stepped.total() / calls,
             "refused": self.refused,
@@ -88,21 +86,29 @@ class _Model:
         call, name = self.call, plan.target.name
         effort = effective_effort(plan.knobs, plan.target.abilities) or ""
         before, after = THINKING_SHARE.get(call.effort), THINKING_SHARE.get(effort)
-        thinking = (
-            round(call.reasoning_tokens * after / before) if before and after is not None else call.reasoning_tokens
-        )
+        thinking = round(call.reasoning_tokens * (after / before if before and after is not None else 1))
         wanted = call.output_tokens - call.reasoning_tokens + thinking
         output = min(wanted, plan.knobs.max_tokens or wanted)
-        warm = self.cache is None or (
-            self.cache[:2] == (name, effort) and virtual_time.now() - self.cache[2] < CACHE_TTL_SECONDS
-        )
+        cached = call.cached_tokens if self._is_warm(name, effort) else 0
         pace = self.paces.get(name) or self.paces.get(call.served_by, _SECONDS_PER_TOKEN)
         if name == call.served_by and call.served_seconds is not None:
             pace = call.served_seconds / (_FIRST_TOKEN_TOKENS + call.output_tokens)
         await asyncio.sleep(seconds := pace * (_FIRST_TOKEN_TOKENS + output))
         self.cache = name, effort, virtual_time.now()
-        usage = Usage(call.input_tokens, output, call.cached_tokens if warm else 0, 0, min(thinking, output))
+        usage = Usage(call.input_tokens, output, cached, 0, min(thinking, output))
         return SimulatedReply(Verdict.ANSWERED, 200, plan.knobs, Answer(usage, seconds, output < wanted, 0))
+
+    def _is_warm(self, name: str, effort: str) -> bool:
+        """A conversation's first call is as warm as it was recorded."""
+        if self.cache is None:
+            return True
+        return self.cache[:2] == (name, effort) and virtual_time.now() - self.cache[2] < CACHE_TTL_SECONDS
+
+
+def _served_seconds(call: Recorded) -> float:
+    if call.served_seconds is None:
+        return _SECONDS_PER_TOKEN * (_FIRST_TOKEN_TOKENS + call.output_tokens)
+    return call.served_seconds
 
 
 def _paces(calls: list[Recorded]) -> dict[str, float]:
@@ -116,9 +122,8 @@ def _paces(calls: list[Recorded]) -> dict[str, float]:
 def replay(calls: list[Recorded], config: Config, progress: Callable[[], None] = lambda: None) -> Replayed:
     """Raises ValueError if the config lacks a provider that the calls name."""
     if missing := {call.model.partition("/")[0] for call in calls} - config.providers.keys():
-        raise ValueError(
-            f"the config has no provider named {', '.join(sorted(missing))}; write models as provider/model"
-        )
+        names = ", ".join(sorted(missing))
+        raise ValueError(f"the config has no provider named {names}; write models as provider/model")
     conversations: dict[str, list[Recorded]] = defaultdict(list)
     for number, call in enumerate(calls):
         conversations[call.conversation or f"call-{number}"].append(call)
@@ -128,12 +133,8 @@ def replay(calls: list[Recorded], config: Config, progress: Callable[[], None] =
         model, ended_at = _Model(paces, turns[0]), turns[0].at
         for turn, call in enumerate(turns):
             await asyncio.sleep(max(0.0, call.at - ended_at))
-            served_seconds = (
-                _SECONDS_PER_TOKEN * (_FIRST_TOKEN_TOKENS + call.output_tokens)
-                if call.served_seconds is None
-                else call.served_seconds
-            )
-            model.call, ended_at, began_at = call, call.at + call.queued_seconds + served_seconds, virtual_time.now()
+            model.call, began_at = call, virtual_time.now()
+            ended_at = call.at + call.queued_seconds + _served_seconds(call)
             result.add(call, call.task.partition("/")[0] or name, began_at, await _call(node, model, name, turn))
             progress()
 

@@ -28,24 +28,16 @@ def page(results: Results, runs: dict[str, Replayed]) -> str:
     times = [round(end * point / POINTS, 1) for point in range(POINTS + 1)]
     plots = {label: [times, *(_longest(run.waits[label], end) for run in runs.values())] for label in priorities}
     data = f"const names = {json.dumps(list(runs))}, plots = {json.dumps(plots)};".replace("<", "\\u003c")
-    stepped = [
-        [name, ", ".join(f"{agent} ({count:,})" for agent, count in run.stepped.most_common(20)) or "Nobody's"]
-        for name, run in runs.items()
-    ]
+    whose = {name: run.most_stepped(20) or "Nobody's" for name, run in runs.items()}
+    assumptions = "".join(f"<li>{escape(line)}</li>" for line in ASSUMPTIONS)
     sections = {
         "Summary": _table(results.cells()),
         **{f"Longest wait of {label} calls, in seconds": f'<div id="{label}"></div>' for label in priorities},
-        "Whose calls would be stepped": "".join(
-            f"<p><b>{escape(name)}</b>: {escape(agents)}</p>" for name, agents in stepped
-        ),
-        "This is simulated, and assumes": "<ul>"
-        + "".join(f"<li>{escape(line)}</li>" for line in ASSUMPTIONS)
-        + "</ul>",
+        "Whose calls would be stepped": "".join(f"<p><b>{escape(n)}</b>: {escape(whose[n])}</p>" for n in runs),
+        "This is simulated, and assumes": f"<ul>{assumptions}</ul>",
     }
-    style, script = (
-        (static_file("uPlot.min.css") + static_file("dashboard.css")).decode(),
-        static_file("uPlot.iife.min.js").decode(),
-    )
+    style = (static_file("uPlot.min.css") + static_file("dashboard.css")).decode()
+    script = static_file("uPlot.iife.min.js").decode()
     body = "".join(f'<section class="card"><h2>{title}</h2>{content}</section>' for title, content in sections.items())
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Swarmgate replay</title><style>{style}</style>'

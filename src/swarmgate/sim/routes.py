@@ -103,11 +103,8 @@ class SizedPrompt:
 
 def request_of(asked: Asked) -> ModelRequest:
     job = asked.job
-    return ModelRequest(
-        b"",
-        asked.knobs,
-        SizedPrompt(job.conversation, job.turn, round(job.input_tokens * BYTES_PER_TOKEN), asked.signed),
-    )
+    prompt = SizedPrompt(job.conversation, job.turn, round(job.input_tokens * BYTES_PER_TOKEN), asked.signed)
+    return ModelRequest(b"", asked.knobs, prompt)
 
 
 class SimulatedReply(Reply[Served | None]):
@@ -136,11 +133,8 @@ class SimulatedUpstream:
         try:
             answer = self.provider.begin(self.job, knobs.model, knobs.effort, knobs.max_tokens or 10**9)
         except Throttled as throttled:
-            reply = SimulatedReply(Verdict.THROTTLED, 429, knobs)
-            reply.retry_after_seconds, remaining = (
-                math.ceil(throttled.retry_after_seconds) or None,
-                throttled.remaining_tokens,
-            )
+            reply, remaining = SimulatedReply(Verdict.THROTTLED, 429, knobs), throttled.remaining_tokens
+            reply.retry_after_seconds = math.ceil(throttled.retry_after_seconds) or None
         else:
             try:
                 await asyncio.sleep(answer.seconds)
@@ -148,14 +142,13 @@ class SimulatedUpstream:
                 self.provider.end(knobs.model)
             reply, remaining = SimulatedReply(Verdict.ANSWERED, 200, knobs, answer), answer.remaining_tokens
         if self.sends_headers:
-            model = self.provider.models[knobs.model]
-            full_in_seconds = (self.provider.bucket_size(knobs.model) - remaining) * 60 / model.tokens_per_minute
-            reply.readings = [
-                Reading(
-                    "tpm" if model.charges_cap else "input_tpm", model.tokens_per_minute, remaining, full_in_seconds
-                )
-            ]
+            reply.readings = [self._reading(knobs.model, remaining)]
         return reply
+
+    def _reading(self, name: str, remaining: float) -> Reading:
+        model = self.provider.models[name]
+        full_in_seconds = (self.provider.bucket_size(name) - remaining) * 60 / model.tokens_per_minute
+        return Reading("tpm" if model.charges_cap else "input_tpm", model.tokens_per_minute, remaining, full_in_seconds)
 
 
 @dataclass
@@ -174,10 +167,8 @@ class Gated:
             node = self.rng.choice(self.nodes)
             caller = Caller(agent=asked.agent, priority=asked.priority, priority_source="header")
             record = Record("model", caller, f"{PROVIDER}/{asked.knobs.model}", node.clock.wall())
-            upstream, retry_after_seconds = (
-                SimulatedUpstream(self.provider, asked.job, self.rng, self.sends_headers),
-                None,
-            )
+            upstream = SimulatedUpstream(self.provider, asked.job, self.rng, self.sends_headers)
+            retry_after_seconds = None
             try:
                 if served := await ModelCall(node.models, record, request_of(asked), PROVIDER, "").run(upstream):
                     return served

@@ -73,7 +73,7 @@ async def bench(
 ) -> Results:
     """`copies` of each agent make a larger registry, for timing. Raises EmbedderUnavailable."""
     results = Results("routing", COLUMNS, 1)
-    async with Node(Config(embedder=config.embedder), keeps_ledger=False) as node:
+    async with Node(Config(embedder=config.embedder), keeps_ledger=False, traces=False) as node:
         for copy in range(copies):
             for line in agents:
                 name, skill = f"{line.agent}-{copy}" if copy else line.agent, Skill(line.agent, examples=line.examples)

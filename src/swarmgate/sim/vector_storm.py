@@ -44,13 +44,13 @@ class _Storm:
     async def measured(self, worker: Callable[[int], Awaitable[object]], workers: int) -> Figures:
         waits: list[float] = []
 
+        def answered(asked_at: float, _: object) -> None:
+            waits.append(virtual_time.now() - asked_at)
+
         async def other_user() -> None:
             while True:
                 await asyncio.sleep(0.1)
-                asked_at = virtual_time.now()
-                self.database.query().add_done_callback(
-                    partial(lambda at, _: waits.append(virtual_time.now() - at), asked_at)
-                )
+                self.database.query().add_done_callback(partial(answered, virtual_time.now()))
 
         other = asyncio.create_task(other_user())
         await asyncio.gather(*map(worker, range(workers)))

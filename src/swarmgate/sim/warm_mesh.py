@@ -5,6 +5,7 @@ import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 
 from swarmgate.core.record import Caller, Record
 from swarmgate.mesh.agent_call import AgentCall
@@ -48,24 +49,21 @@ class _Agent:
 
 def _agents(seed: int, remembered: int = REMEMBERED) -> list[_Agent]:
     rng = random.Random(seed)
-    return [
-        _Agent(f"agent-{s}-{n}", f"skill-{s}", rng, remembered) for s in range(SKILLS) for n in range(AGENTS_PER_SKILL)
-    ]
+    places = product(range(SKILLS), range(AGENTS_PER_SKILL))
+    return [_Agent(f"agent-{skill}-{number}", f"skill-{skill}", rng, remembered) for skill, number in places]
 
 
 async def _play(send: Callable[[str, str], Awaitable[bool | None]], seed: int, hot_share: float) -> Figures:
     rng, ends = random.Random(-seed - 1), list[bool | None]()
-    tasks = iter(
-        [
-            (f"skill-{rng.randrange(SKILLS)}", 0 if rng.random() < hot_share else rng.randrange(DOCUMENTS))
-            for _ in range(TASKS)
-        ]
-    )
+
+    def new_task() -> tuple[str, int]:
+        return f"skill-{rng.randrange(SKILLS)}", 0 if rng.random() < hot_share else rng.randrange(DOCUMENTS)
 
     async def caller() -> None:
         for skill, document in tasks:
             ends.append(await send(skill, f"{skill}/document-{document}"))
 
+    tasks = (new_task() for _ in range(TASKS))
     await asyncio.gather(*(caller() for _ in range(CALLERS)))
     return {
         "tasks_per_second": TASKS / virtual_time.now(),
@@ -78,9 +76,8 @@ async def least_loaded(seed: int, *, hot_share: float = 0, remembered: int = REM
     agents = _agents(seed, remembered)
 
     async def send(skill: str, document: str) -> bool | None:
-        return await min((agent for agent in agents if agent.skill == skill), key=lambda agent: agent.tasks).work(
-            document
-        )
+        able = [agent for agent in agents if agent.skill == skill]
+        return await min(able, key=lambda agent: agent.tasks).work(document)
 
     return await _play(send, seed, hot_share)
 
@@ -90,9 +87,8 @@ async def gated(seed: int, *, hot_share: float = 0, stops_at: float | None = Non
     agents = {agent.name: agent for agent in _agents(seed)}
     async with cluster({"providers": {"none": {"api": "external"}}}, seed) as (node,):
         for agent in agents.values():
-            node.mesh.registry.put(
-                Listing(agent.name, None, agent.name, Profile("", skills=[Skill(agent.skill)]), SLOTS)
-            )
+            profile = Profile("", skills=[Skill(agent.skill)])
+            node.mesh.registry.put(Listing(agent.name, None, agent.name, profile, SLOTS))
         if stops_at:
             asyncio.get_running_loop().call_later(stops_at, agents["agent-0-0"].stopped.set)
 

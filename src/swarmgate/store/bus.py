@@ -47,11 +47,9 @@ class Bus:
     async def beat(self) -> None:
         asked_at = time.monotonic()
         if (reply := await self._pipeline.ask(self._command("beat"))) is not FAILED:
-            self.nodes, now = reply[0], time.monotonic()
-            if (
-                abs((offset := int(reply[1]) + int(reply[2]) / 1e6 - (asked_at + now) / 2) - self._wall_offset)
-                > now - asked_at
-            ):
+            (self.nodes, seconds, microseconds), now = reply, time.monotonic()
+            offset = int(seconds) + int(microseconds) / 1e6 - (asked_at + now) / 2
+            if abs(offset - self._wall_offset) > now - asked_at:  # a smaller difference may be the round trip's
                 self._wall_offset = offset
 
     async def catch_up(self) -> None:

@@ -57,9 +57,8 @@ def open_ledger(path: Path, *, write: bool) -> sqlite3.Connection:
         path.parent.mkdir(parents=True, exist_ok=True)
     elif not path.is_file():
         raise LedgerError(f"There is no ledger at {path}.")
-    database = sqlite3.connect(
-        f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}", uri=True, timeout=1, check_same_thread=False
-    )
+    uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}"
+    database = sqlite3.connect(uri, uri=True, timeout=1, check_same_thread=False)
     try:
         version = database.execute("PRAGMA user_version").fetchone()[0]
         if version > FORMAT_VERSION:

@@ -94,9 +94,8 @@ class Pipeline:
 
     def failed(self, error: BaseException) -> None:
         if not self._complained:
-            log.warning(
-                "The store does not answer (%s). This node works within its share.", str(error) or type(error).__name__
-            )
+            cause = str(error) or type(error).__name__
+            log.warning("The store does not answer (%s). This node works within its share.", cause)
         self.outages += self.healthy
         self.healthy, self._complained = False, True
 

@@ -54,9 +54,8 @@ def rows(ledgers: Sequence[Path], query: str, parameters: Sequence[object] = ())
 
 def report(ledgers: Sequence[Path], by: str, since: float = 0.0) -> list[Line]:
     parts: dict[str, list[Sequence[Any]]] = defaultdict(list)
-    for name, *totals in rows(
-        ledgers, f"SELECT {GROUPS[by]}, {_TOTALS} FROM calls WHERE started_at >= ? GROUP BY 1", [since]
-    ):
+    query = f"SELECT {GROUPS[by]}, {_TOTALS} FROM calls WHERE started_at >= ? GROUP BY 1"
+    for name, *totals in rows(ledgers, query, [since]):
         parts[name].append(totals)
     lines = [_line(name, totals) for name, totals in sorted(parts.items())]
     return lines if by in ("day", "priority") else sorted(lines, key=lambda line: (-line.dollars, -line.calls))

@@ -57,9 +57,8 @@ class SharedBudgets:
         """A reservation lasts for as long as its node keeps saying that it holds it."""
         accounts, now = self.accounts.current(self._wall()), self._wall()
         self._own = {key: own for key, own in self._own.items() if own.pot.ends_at > now}
-        self._to_tell |= {
-            each.pot.key: each.pot for each in accounts[-FOLLOWED_MAX:] + [a for a in accounts if a.reserved > 1e-12]
-        }
+        held = [account for account in accounts if account.reserved > 1e-12]
+        self._to_tell |= {account.pot.key: account.pot for account in accounts[-FOLLOWED_MAX:] + held}
 
     def add_to_batch(self) -> None:
         reservations, self._reservations = self._reservations, []
@@ -104,9 +103,8 @@ class SharedBudgets:
                 claim = reservation.claims[failed - 1]
                 reservation.done.set_exception(claim.pot.refusal(amounts[0], claim.least))
             else:
-                self.accounts.hold(
-                    reservation.call, [(claim.pot, n) for claim, n in zip(reservation.claims, amounts, strict=True)]
-                )
+                claimed = [claim.pot for claim in reservation.claims]
+                self.accounts.hold(reservation.call, list(zip(claimed, amounts, strict=True)))
                 reservation.done.set_result(None)
 
     def _reserve_within_share(self, reservation: _Reservation) -> None:

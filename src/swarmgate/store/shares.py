@@ -4,8 +4,9 @@ import math
 
 from msgspec.structs import replace
 
-from swarmgate.core.exchange import Answer, Ask, Notice, Want
+from swarmgate.core.exchange import Answer, Ask, Want
 from swarmgate.core.levels import Levels
+from swarmgate.core.limits import Limit
 
 EQUAL_PART = 0.15  # of each limit is split evenly, and the rest by how busy each node was
 _RECENT_SECONDS = 2.0
@@ -18,34 +19,20 @@ class Share:
         self._part = 1 / nodes
         if last:
             ask, answer, at = last
-            own, elsewhere = _busyness(ask.notice), sum(map(_busyness, answer.notices.values()))
+            own = ask.notice.open_tickets if ask.notice else 0
+            elsewhere = sum(notice.open_tickets for notice in answer.notices.values())
             if now - at < _RECENT_SECONDS and own + elsewhere:
                 self._part = EQUAL_PART / nodes + (1 - EQUAL_PART) * own / (own + elsewhere)
             levels = {limit.name: level for limit, level in zip(ask.limits, answer.levels, strict=True)}
             self.exchange(Ask(ask.limits, [0.0] * len(levels), levels, 0.0, [], None, None), at)
 
     def exchange(self, ask: Ask, now: float) -> Answer:
-        """A share that is smaller than one call still lets one through at a time."""
         part = self._part
-        limits = tuple(
-            replace(limit, size=limit.size * part, refill_per_second=limit.refill_per_second * part)
-            for limit in ask.limits
-        )
-        wants = [
-            Want(
-                want.rank,
-                [
-                    min(take + (need - take) * part, limit.size)
-                    for limit, need, take in zip(limits, want.needs, want.takes, strict=True)
-                ],
-                want.takes,
-            )
-            for want in ask.wants
-        ]
+        limits = tuple(_part_of_limit(limit, part) for limit in ask.limits)
+        wants = [_part_of_want(want, limits, part) for want in ask.wants]
         ceilings = {name: level * part for name, level in ask.ceilings.items()}
-        answer = self._levels.exchange(
-            "", Ask(limits, ask.settled, ceilings, ask.pause_seconds, wants, None, None), now
-        )
+        own_ask = Ask(limits, ask.settled, ceilings, ask.pause_seconds, wants, None, None)
+        answer = self._levels.exchange("", own_ask, now)
         answer.levels = [level / part for level in answer.levels]
         return answer
 
@@ -56,5 +43,11 @@ class Share:
         return {name: min(level, ask.ceilings.get(name, math.inf)) for name, level in own.items()}
 
 
-def _busyness(notice: Notice | None) -> int:
-    return sum(notice.waiting) + sum(notice.running) if notice else 0
+def _part_of_limit(limit: Limit, part: float) -> Limit:
+    return replace(limit, size=limit.size * part, refill_per_second=limit.refill_per_second * part)
+
+
+def _part_of_want(want: Want, limits: tuple[Limit, ...], part: float) -> Want:
+    """Only the holdback shrinks. A share that is smaller than one call still lets one through at a time."""
+    figures = zip(limits, want.needs, want.takes, strict=True)
+    return replace(want, needs=[min(take + (need - take) * part, limit.size) for limit, need, take in figures])

@@ -96,10 +96,8 @@ class ValkeyStore:
         for key in keys[:-1]:
             self._pipeline.send(("GET", f"{PREFIX}note:{key}"), found.append)
         found.append(await self._pipeline.ask(("GET", f"{PREFIX}note:{keys[-1]}")))
-        return [
-            theirs if isinstance(theirs, bytes) else own
-            for theirs, own in zip(found, await self._own_notes.get(keys), strict=True)
-        ]
+        own_notes = await self._own_notes.get(keys)
+        return [theirs if isinstance(theirs, bytes) else own for theirs, own in zip(found, own_notes, strict=True)]
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._own_notes.put(key, value, ttl_seconds)

@@ -2,37 +2,86 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from swarmgate.core.cost import Usage
 from swarmgate.core.priority import LABELS
-from swarmgate.core.record import Record
+from swarmgate.core.record import NO_USAGE, Record
 from swarmgate.core.refusal import Reason
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 GATE_LABELS_MAX = 200  # callers can make up models, so any more are counted together as `other`
 WAIT_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
-_TOKEN_KINDS = ("input", "cached", "cache_written", "output", "reasoning")
-_SUMS = {
-    "dollars": "Dollars spent, where the price is known",
-    "dollars_saved": "An estimate of the dollars that steps saved",
-    "steps": "Calls that a step changed",
-    "spoiled_answers": "Answers cut short by a step's lower cap",
-    "retries": "Attempts after a call's first",
-    "wait_seconds": "",
-}
+_TOKEN_TYPES = ("input", "cached", "cache_written", "output", "reasoning")
 _REASONS = frozenset(reason.value for reason in Reason)
+_BY_GATE = ("kind", "gate")
+_BY_SERIES = (*_BY_GATE, "priority", "process")
+# For each metric: what it counts, and its labels.
+COUNTERS = {
+    "calls": ("Calls that have ended", (*_BY_SERIES, "outcome")),
+    "refusals": ("Our own refusals", (*_BY_SERIES, "reason")),
+    "routed_tasks": ("Tasks that the mesh sent to an agent", _BY_SERIES),
+    "tokens": ("Tokens used", (*_BY_SERIES, "type")),
+    "dollars": ("Dollars spent, where the price is known", _BY_SERIES),
+    "dollars_saved": ("An estimate of the dollars that steps saved", _BY_SERIES),
+    "steps": ("Calls that a step changed", _BY_SERIES),
+    "spoiled_answers": ("Answers cut short by a step's lower cap", _BY_SERIES),
+    "retries": ("Attempts after a call's first", _BY_SERIES),
+}
+GAUGES = {
+    "pressure": ("From 0 to 1", _BY_GATE),
+    "gate_down": ("1 while it fails", _BY_GATE),
+    "waiting_calls": ("Calls waiting on all nodes", (*_BY_GATE, "priority")),
+    "running_calls": ("Calls running on all nodes", (*_BY_GATE, "priority")),
+    "agents": ("Agents that can take tasks", ()),
+    "store_healthy": ("1 or 0", ()),
+    "ledger_healthy": ("1 or 0", ()),
+}
+
+_Sample = tuple[str, Sequence[str], float]  # a metric's name, the values of its labels, and its own
 
 
+@dataclass(slots=True)
 class _Series:
-    def __init__(self) -> None:
-        self.outcomes: Counter[str] = Counter()
-        self.waits = [0] * (len(WAIT_BUCKETS) + 1)
-        self.tokens = [0] * len(_TOKEN_KINDS)
-        self.dollars = self.dollars_saved = self.steps = self.spoiled_answers = self.retries = self.wait_seconds = 0.0
+    """The calls of one priority at one gate."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)
+    waits: list[int] = field(default_factory=lambda: [0] * (len(WAIT_BUCKETS) + 1))
+    wait_seconds: float = 0.0
+    usage: Usage = NO_USAGE
+    dollars: float = 0.0
+    dollars_saved: float = 0.0
+    steps: int = 0
+    spoiled_answers: int = 0
+    retries: int = 0
+
+    @property
+    def calls(self) -> int:
+        return self.outcomes.total()
+
+    def samples(self, kind: str, labels: Sequence[str]) -> Iterator[_Sample]:
+        refusals = {reason: count for reason, count in self.outcomes.items() if reason in _REASONS}
+        yield from (("calls", [*labels, outcome], count) for outcome, count in self.outcomes.items())
+        yield from (("refusals", [*labels, reason], count) for reason, count in refusals.items())
+        if kind == "agent":
+            yield "routed_tasks", labels, self.calls - sum(refusals.values())
+        if kind == "model":
+            yield from (("tokens", [*labels, name], getattr(self.usage, name)) for name in _TOKEN_TYPES)
+        for name in ("dollars", "dollars_saved", "steps", "spoiled_answers", "retries"):
+            yield name, labels, getattr(self, name)
+
+    def buckets(self) -> list[tuple[str, int]]:
+        return list(zip([*map(str, WAIT_BUCKETS), "+Inf"], accumulate(self.waits), strict=True))
+
+
+@dataclass
+class _Collected:
+    families: Iterable[Any]
+
+    def collect(self) -> Iterable[Any]:
+        return self.families
 
 
 class Metrics:
@@ -41,26 +90,14 @@ class Metrics:
         self._labels: set[str] = set()
 
     def total(self, name: str) -> float:
-        return sum(
-            series.outcomes.total() if name == "calls" else getattr(series, name) for series in self._series.values()
-        )
+        return sum(getattr(series, name) for series in self._series.values())
 
     def observe(self, record: Record) -> None:
-        series, usage = (
-            self._series[record.kind, self._label(record.gate or record.asked), record.priority],
-            record.usage,
-        )
+        series = self._series[record.kind, self._label(record.gate or record.asked), record.priority]
         series.outcomes[record.outcome] += 1
         series.waits[bisect_left(WAIT_BUCKETS, record.queued_seconds)] += 1
         series.wait_seconds += record.queued_seconds
-        tokens = series.tokens
-        series.tokens = [
-            tokens[0] + usage.input,
-            tokens[1] + usage.cached,
-            tokens[2] + usage.cache_written,
-            tokens[3] + usage.output,
-            tokens[4] + usage.reasoning,
-        ]
+        series.usage = series.usage.plus(record.usage)
         series.dollars += record.dollars or 0.0
         if record.step:
             series.steps += 1
@@ -71,17 +108,23 @@ class Metrics:
 
     def exposition(self, status: Mapping[str, Any], process: str) -> bytes:
         """`process` tells apart workers that answer on one port."""
-        from prometheus_client import CollectorRegistry, generate_latest
+        from prometheus_client import generate_latest
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-        families = [*self._counters(process), *self._gauges(status)]
-
-        class Collector:
-            def collect(self) -> "list[Metric]":
-                return families
-
-        registry = CollectorRegistry()
-        registry.register(Collector())  # type: ignore[arg-type, unused-ignore]
-        return generate_latest(registry)
+        families: dict[str, Any] = {
+            name: family(f"swarmgate_{name}", about, labels=label_names)
+            for family, table in ((CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES))
+            for name, (about, label_names) in table.items()
+        }
+        waits = HistogramMetricFamily("swarmgate_wait_seconds", "Time spent at the gate", labels=_BY_SERIES)
+        samples = list(self._gauges(status))
+        for (kind, gate, priority), series in self._series.items():
+            labels = [kind, gate, LABELS[priority], process]
+            samples += series.samples(kind, labels)
+            waits.add_metric(labels, series.buckets(), series.wait_seconds)
+        for name, values, figure in samples:
+            families[name].add_metric(values, figure)
+        return generate_latest(_Collected([*families.values(), waits]))
 
     def _label(self, gate: str) -> str:
         name = gate.partition("#")[0]
@@ -91,71 +134,16 @@ class Metrics:
             self._labels.add(name)
         return name
 
-    def _counters(self, process: str) -> "Iterator[Metric]":
-        from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
-
-        names = ["kind", "gate", "priority", "process"]
-
-        def counter(name: str, about: str, *more: str) -> CounterMetricFamily:
-            return CounterMetricFamily(f"swarmgate_{name}", about, labels=[*names, *more])
-
-        calls, refusals = (
-            counter("calls", "Calls that have ended", "outcome"),
-            counter("refusals", "Our own refusals", "reason"),
-        )
-        routed, tokens = (
-            counter("routed_tasks", "Tasks that the mesh sent to an agent"),
-            counter("tokens", "Tokens used", "type"),
-        )
-        sums = {name: counter(name, about) for name, about in _SUMS.items() if about}
-        waits = HistogramMetricFamily("swarmgate_wait_seconds", "Time spent at the gate", labels=names)
-        for (kind, gate, priority), series in self._series.items():
-            labels = [kind, gate, LABELS[priority], process]
-            for outcome, count in series.outcomes.items():
-                calls.add_metric([*labels, outcome], count)
-                if outcome in _REASONS:
-                    refusals.add_metric([*labels, outcome], count)
-            if kind == "agent":
-                routed.add_metric(labels, sum(n for outcome, n in series.outcomes.items() if outcome not in _REASONS))
-            for token_kind, count in zip(_TOKEN_KINDS, series.tokens, strict=True) if kind == "model" else ():
-                tokens.add_metric([*labels, token_kind], count)
-            for name, family in sums.items():
-                family.add_metric(labels, getattr(series, name))
-            waits.add_metric(
-                labels,
-                list(zip([*map(str, WAIT_BUCKETS), "+Inf"], accumulate(series.waits), strict=True)),
-                series.wait_seconds,
-            )
-        yield from (calls, refusals, routed, tokens, waits, *sums.values())
-
-    def _gauges(self, status: Mapping[str, Any]) -> "Iterator[Metric]":
-        from prometheus_client.core import GaugeMetricFamily
-
+    def _gauges(self, status: Mapping[str, Any]) -> Iterator[_Sample]:
         groups: dict[tuple[str, str], list[Mapping[str, Any]]] = defaultdict(list)
         for gate in status["gates"]:
             groups[gate["kind"], self._label(gate["name"])].append(gate)
-
-        def gauge(name: str, about: str, labels: Sequence[str]) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"swarmgate_{name}", about, labels=labels)
-
-        pressure, down = (
-            gauge(*each, ["kind", "gate"]) for each in (("pressure", "From 0 to 1"), ("gate_down", "1 while it fails"))
-        )
-        counts = {
-            name: gauge(f"{name}_calls", f"Calls {name} on all nodes", ["kind", "gate", "priority"])
-            for name in ("waiting", "running")
-        }
         for labels, gates in groups.items():
-            pressure.add_metric(labels, max(gate["pressure"] for gate in gates))
-            down.add_metric(labels, any(gate["state"] in ("down", "out-of-money") for gate in gates))
-            for name, family in counts.items():
-                for priority in LABELS:
-                    family.add_metric([*labels, priority], sum(gate[f"{name}_by_priority"][priority] for gate in gates))
-        yield from (pressure, down, *counts.values())
-        yield GaugeMetricFamily(
-            "swarmgate_agents", "Agents that can take tasks", sum(each["state"] == "up" for each in status["agents"])
-        )
-        for part in ("store", "ledger"):
-            yield GaugeMetricFamily(
-                f"swarmgate_{part}_healthy", "1 or 0", float(not status[part] or status[part]["healthy"])
-            )
+            yield "pressure", labels, max(gate["pressure"] for gate in gates)
+            yield "gate_down", labels, any(gate["state"] in ("down", "out-of-money") for gate in gates)
+            for priority in LABELS:
+                yield "waiting_calls", [*labels, priority], sum(gate["waiting_by_priority"][priority] for gate in gates)
+                yield "running_calls", [*labels, priority], sum(gate["running_by_priority"][priority] for gate in gates)
+        yield "agents", (), sum(agent["state"] == "up" for agent in status["agents"])
+        yield "store_healthy", (), status["store"]["healthy"]
+        yield "ledger_healthy", (), not status["ledger"] or status["ledger"]["healthy"]

@@ -43,38 +43,43 @@ _ENDINGS = {
 
 
 def story_of(record: Record) -> list[str]:
-    source, *caps = record.priority_source.split(", ")
-    reason = _SOURCES.get(source, source)
-    lines = [
-        f"It ran as {record.priority!s}: "
-        + (f"its priority came from its {source}, and was {' and '.join(caps)}." if caps else f"{reason}.")
-    ]
-    if record.queued_seconds >= 0.005 and record.waited_on:
-        lines.append(
-            f"It waited {record.queued_seconds:.2f} s at {record.gate}, "
-            f"for {_LIMITS.get(record.waited_on, record.waited_on)}."
-        )
-    else:
-        lines.append("It did not wait.")
-    if record.step:
-        cause = "it always does" if record.step_cause == "always" else record.step_cause
-        lines.append(f"Step {record.step} applied, because {cause}: {record.changed.replace('>', ' → ')}.")
-    elif record.changed:
-        lines.append(
-            "It went to a fallback, or stayed with the model that signed its conversation: "
-            f"{record.changed.replace('>', ' → ')}."
-        )
-    elif record.kind == "model" and record.attempts:
-        lines.append("It was sent unchanged.")
+    lines = [_priority(record), _wait(record), _change(record)]
     if record.spoiled:
         lines.append("The lower cap cut its answer short, so this agent's later calls are cut less.")
+    return list(filter(None, [*lines, _ending(record), _usage(record)]))
+
+
+def _priority(record: Record) -> str:
+    source, *caps = record.priority_source.split(", ")
+    capped = f"its priority came from its {source}, and was {' and '.join(caps)}"
+    return f"It ran as {record.priority!s}: {capped if caps else _SOURCES.get(source, source)}."
+
+
+def _wait(record: Record) -> str:
+    if record.queued_seconds < 0.005 or not record.waited_on:
+        return "It did not wait."
+    limit = _LIMITS.get(record.waited_on, record.waited_on)
+    return f"It waited {record.queued_seconds:.2f} s at {record.gate}, for {limit}."
+
+
+def _change(record: Record) -> str:
+    changed = record.changed.replace(">", " → ")
+    if record.step:
+        cause = "it always does" if record.step_cause == "always" else record.step_cause
+        return f"Step {record.step} applied, because {cause}: {changed}."
+    if changed:
+        return f"It went to a fallback, or stayed with the model that signed its conversation: {changed}."
+    return "It was sent unchanged." if record.kind == "model" and record.attempts else ""
+
+
+def _ending(record: Record) -> str:
     attempts = f", on attempt {record.attempts}" if record.attempts > 1 else ""
     ending = _ENDINGS.get(record.outcome, record.outcome).format(who=record.served_by)
-    lines.append(f"{ending} after {record.duration_seconds:.2f} s{attempts}. Pressure was {record.pressure:.2f}.")
-    if usage := record.usage if record.usage.input else None:
-        price = "" if record.dollars is None else f", for ${record.dollars:.4f}"
-        about = "about " if usage.estimated else ""
-        lines.append(
-            f"It used {about}{usage.input:,} tokens in ({usage.cached:,} cached) and {usage.output:,} out{price}."
-        )
-    return lines
+    return f"{ending} after {record.duration_seconds:.2f} s{attempts}. Pressure was {record.pressure:.2f}."
+
+
+def _usage(record: Record) -> str:
+    if not (usage := record.usage).input:
+        return ""
+    about, price = "about " if usage.estimated else "", "" if record.dollars is None else f", for ${record.dollars:.4f}"
+    return f"It used {about}{usage.input:,} tokens in ({usage.cached:,} cached) and {usage.output:,} out{price}."

@@ -12,11 +12,11 @@ _PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
 
 def is_wanted() -> bool:
     """By the standard variables: with no endpoint or exporter named, nothing is loaded or sent."""
-    exporter = os.environ.get("OTEL_TRACES_EXPORTER", "").lower()
-    endpoint = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
-    return os.environ.get("OTEL_SDK_DISABLED", "").lower() != "true" and (
-        "otlp" in exporter if exporter else bool(endpoint)
-    )
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return False
+    if exporter := os.environ.get("OTEL_TRACES_EXPORTER"):
+        return "otlp" in exporter.lower()
+    return bool(os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"))
 
 
 class Tracing:
@@ -43,13 +43,11 @@ class Tracing:
         from opentelemetry import propagate, trace
 
         operation, parent = operation or _OPERATIONS[record.kind], propagate.extract(headers)
-        attributes = {"gen_ai.operation.name": operation} | (
-            {"gen_ai.provider.name": _PROVIDERS.get(api, api)} if api else {}
-        )
-        subject = record.asked.partition("/")[2] if record.kind == "model" else record.asked
-        span = record.trace = self._tracer.start_span(
-            f"{operation} {subject}", parent, trace.SpanKind.CLIENT, attributes
-        )
+        attributes = {"gen_ai.operation.name": operation}
+        if api:
+            attributes["gen_ai.provider.name"] = _PROVIDERS.get(api, api)
+        name = f"{operation} {record.asked.partition('/')[2] if record.kind == 'model' else record.asked}"
+        span = record.trace = self._tracer.start_span(name, parent, trace.SpanKind.CLIENT, attributes)
         if record.kind != "model":
             propagate.inject(headers, trace.set_span_in_context(span, parent))
 
@@ -62,9 +60,8 @@ class Tracing:
         if record.step:
             span.add_event("step-down", {"swarmgate.cause": record.step_cause, "swarmgate.changed": record.changed})
         if record.outcome == "pruned":
-            span.add_event(
-                "prune", {"swarmgate.cause": f"pressure {record.pressure:.2f}, and the call was speculative"}
-            )
+            cause = f"pressure {record.pressure:.2f}, and the call was speculative"
+            span.add_event("prune", {"swarmgate.cause": cause})
         if record.outcome != "ok":
             span.set_attribute("error.type", record.outcome)
             span.set_status(StatusCode.ERROR, record.outcome)
@@ -74,7 +71,7 @@ class Tracing:
 
 def _attributes(record: Record) -> dict[str, Any]:
     usage = record.usage
-    own = {
+    by_kind: dict[str, dict[str, Any]] = {
         "model": {
             "gen_ai.request.model": record.asked.partition("/")[2],
             "gen_ai.request.max_tokens": record.asked_cap,
@@ -88,8 +85,8 @@ def _attributes(record: Record) -> dict[str, Any]:
         },
         "tool": {"gen_ai.tool.name": record.asked},
         "agent": {"gen_ai.agent.name": record.served_by},
-    }[record.kind]
-    return dict(own) | {  # type: ignore[call-overload, no-any-return, unused-ignore]
+    }
+    return by_kind[record.kind] | {
         "swarmgate.agent": record.caller.agent,
         "swarmgate.task": record.caller.task,
         "swarmgate.priority": str(record.priority),

@@ -137,7 +137,7 @@ async function refresh() {
   const number = ++latestRequest;
   let response, view;
   try {
-    response = await request(`api/dashboard?filter=${encodeURIComponent($("filter").value)}`);
+    response = await request(`_dashboard?filter=${encodeURIComponent($("filter").value)}`);
     view = await response.json();
   } catch {
     return say("The gateway does not answer. What you see is old.", true);

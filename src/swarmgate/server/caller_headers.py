@@ -1,0 +1,77 @@
+"""What a call's headers say about it: ours, and the SDKs' own."""
+
+from collections.abc import Mapping
+
+from swarmgate.core.priority import Priority
+from swarmgate.core.record import Caller
+from swarmgate.core.refusal import BadCall
+from swarmgate.dialects.ratelimits import number
+
+PREFIX = "x-swarmgate-"
+NAME_LENGTH_MAX = 200
+TASK_LENGTH_MAX = 1_000
+_TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")
+_SHARE_OF_TIMEOUT = 0.9
+_FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def read_our_header(caller: Caller, name: str, value: str) -> None:
+    """`name` is in lower case. Raises BadCall."""
+    try:
+        _read(caller, name.removeprefix(PREFIX), value.strip())
+    except ValueError as cause:
+        raise BadCall(f"{name}: {cause}.") from None
+
+
+def read_sdk_headers(caller: Caller, headers: Mapping[str, str]) -> None:
+    """A call must be refused before its SDK gives up on it, or the SDK would send it again while it still waits."""
+    for name in _TIMEOUT_HEADERS:
+        if name in headers and (timeout_seconds := number(headers[name])):
+            seconds, stated = timeout_seconds * _SHARE_OF_TIMEOUT, caller.max_wait_seconds
+            caller.max_wait_seconds = seconds if stated is None else min(seconds, stated)
+    if (retries := headers.get("x-stainless-retry-count", "0")) != "0":
+        caller.earlier_attempts = int(number(retries) or 0)
+
+
+def _read(caller: Caller, name: str, value: str) -> None:
+    match name:
+        case "priority":
+            caller.priority, caller.priority_source = Priority.parse(value), "header"
+        case "agent":
+            caller.agent = _checked_name(value)
+        case "conversation":
+            caller.conversation = _checked_name(value)
+        case "task":
+            caller.task = checked_task(value)
+        case "max-wait":
+            caller.max_wait_seconds = _seconds(value)
+        case "deadline":
+            caller.deadline_seconds = _seconds(value)
+        case "speculative":
+            caller.speculative = _flag(value)
+        case "pin":
+            caller.pin = _flag(value)
+
+
+def _checked_name(value: str, length_max: int = NAME_LENGTH_MAX) -> str:
+    if len(value) > length_max or not value.isprintable():
+        raise ValueError(f"a name is at most {length_max:,} printable characters")
+    return value
+
+
+def checked_task(value: str) -> str:
+    if value and not all(value.split("/")):
+        raise ValueError("write a task as name, or parent/child, with no empty part")
+    return _checked_name(value, TASK_LENGTH_MAX)
+
+
+def _seconds(value: str) -> float:
+    if (seconds := number(value)) is None:
+        raise ValueError(f"expected a number of seconds, not {value[:40]!r}")
+    return seconds
+
+
+def _flag(value: str) -> bool:
+    if (flag := _FLAGS.get(value.lower())) is None:
+        raise ValueError(f"expected true or false, not {value[:40]!r}")
+    return flag

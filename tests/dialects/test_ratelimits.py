@@ -47,6 +47,24 @@ def test_geminis_429_names_its_limit_and_its_delay():
     assert ratelimits.retry_after_seconds({}, error) == 36
 
 
+@pytest.mark.parametrize(
+    ("inner", "status"),
+    [
+        ({"code": "invalid_prompt"}, 400),
+        ({"code": "context_length_exceeded"}, 400),
+        ({"code": "image_parse_error"}, 400),
+        ({"code": "content_policy_violation"}, 400),
+        ({"type": "request_too_large"}, 400),
+        ({"type": "permission_error"}, 400),
+        ({"type": "invalid_request_error", "code": "rate_limit_exceeded"}, 429),
+        ({"code": "server_error", "message": "invalid_state"}, 503),
+        ({"type": "overloaded_error"}, 503),
+    ],
+)
+def test_an_error_inside_a_stream_gets_the_status_of_whoever_is_at_fault(inner, status):
+    assert ratelimits.status_of({"error": inner}) == status
+
+
 NAMES = [name for row in (*ratelimits._OPENAI, *ratelimits._ANTHROPIC) for name in row[1:]] + [
     "retry-after",
     "retry-after-ms",

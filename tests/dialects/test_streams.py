@@ -57,3 +57,11 @@ def test_any_bytes_pass_and_give_a_usage_that_is_not_negative(wire, events, cuts
         usage = usage_of(read, Usage())
         assert 0 <= usage.cached <= usage.input
         assert usage.output >= 0
+
+
+def test_the_input_is_read_though_pings_come_before_the_opening():
+    events = provider.messages(SEEN, provider.Says(("word",) * 30, input=100, output=7))[1]
+    reader = StreamReader(AnthropicMessages(), hides_usage=False, collects_seals=False)
+    for event in (provider.sse({"type": "ping"}, "ping"), b": still here\n\n", *events):
+        reader.take(event)
+    assert usage_of(reader.outcome(), Usage()) == Usage(100, 7)

@@ -1,30 +1,13 @@
 """The mesh between a2a-sdk's own clients and servers."""
 
-import asyncio
-
 import pytest
 from a2a import types
 from a2a.utils.errors import A2AError, TaskNotFoundError
-from mcp import Client
 
-import swarmgate
 from tests.support.agents import RealAgent, mesh_client, message, register, send
 from tests.support.running import ours, until
 
 STATE = types.TaskState
-
-
-@pytest.fixture
-def mesh(start, stack):
-    async def mesh(*agents, concurrency=1, **settings):
-        gateway = await start(**settings)
-        for agent in agents:
-            assert (
-                await register(gateway, agent.name, url=(await agent.start(stack)).url, concurrency=concurrency)
-            ).status == 200
-        return gateway
-
-    return mesh
 
 
 @pytest.mark.parametrize("caller", ["1.0", "0.3"])
@@ -114,51 +97,3 @@ async def test_its_card_names_the_public_url(mesh):
     ).json
     assert {card["url"], *(each["url"] for each in card["supportedInterfaces"])} == {"https://gate.example/llm/mesh"}
     assert [skill["id"] for skill in card["skills"]] == ["echo"]
-
-
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_any_mcp_host_can_find_and_delegate(mesh, mode):
-    async with Client(f"{(await mesh(RealAgent('a'))).url}/mesh/mcp", mode=mode) as host:
-        assert (host.protocol_version >= "2026") == (mode == "auto")
-        assert [tool.name for tool in (await host.list_tools()).tools] == ["find_agent", "delegate"]
-        task = {"intent": "hi", "capability": "echo"}
-        assert (await host.call_tool("find_agent", task)).structured_content["candidates"][0]["agent"] == "a"
-        assert (await host.call_tool("delegate", task)).content[0].text == "a: hi"
-        assert (await host.call_tool("delegate", task | {"capability": "none"})).is_error
-
-
-async def test_a_worker_inherits_priority_lends_its_slot_reports_its_context_and_drains(start, stack):
-    gateway, go_on = await start(), asyncio.Event()
-    swarmgate.connect(gateway.url)
-    stack.callback(swarmgate.disconnect)
-
-    @swarmgate.worker("Repeats what it is told", name="parrot")
-    async def echo(job):
-        if job.text == "outer":
-            return (await swarmgate.delegate("think", capability="echo")).text
-        if job.text == "slow":
-            await go_on.wait()
-        await gateway.openai().responses.create(model="m", input=job.text)
-        return f"{job.text.upper()} {job.context[0] if job.text == 'slow' else 1 // len(job.text.strip('!'))}"
-
-    serving, agents = gateway.later(echo.serve()), gateway.node.mesh.registry.agents
-    await until(lambda: agents)
-    with swarmgate.task("job", priority="trivial"):
-        assert (await swarmgate.delegate("outer", capability="echo")).text == "THINK 0"
-    assert (str(gateway.records[0].priority), gateway.records[0].caller.task.count("/")) == ("trivial", 2)
-    with pytest.raises(swarmgate.AgentFailed, match="ZeroDivisionError"):
-        await asyncio.to_thread(swarmgate.delegate_sync, "!", capability="echo")
-    streamed = [event async for event in (await mesh_client(stack, gateway, streaming=True)).send_message(message("x"))]
-    assert streamed[1].artifact_update.artifact.parts[0].text == "X 1"
-
-    slow = gateway.later(swarmgate.delegate("slow", capability="echo", context=["a,b"]))
-    await until(lambda: gateway.running)
-    echo.report_context(used=90, max=100)
-    await until(lambda: agents["parrot"].listing.context.used)
-    with pytest.raises(swarmgate.Unavailable, match="context-full"):
-        await swarmgate.delegate("more", capability="echo")
-    serving.cancel()
-    await until(lambda: agents["parrot"].listing.draining)
-    go_on.set()
-    assert (await slow).text == "SLOW a,b"
-    await until(lambda: not agents)

@@ -7,7 +7,8 @@ import openai
 import pytest
 from google.genai import errors
 
-from tests.support.provider import TEXT, Says, answer, chat, open_stream, sse
+from swarmgate.server import model_replies
+from tests.support.provider import TEXT, Says, answer, chat, hang, open_stream, sse, streaming
 from tests.support.running import HI, until
 
 STREAM = {"model": "m", "messages": HI, "stream": True}
@@ -125,6 +126,31 @@ async def test_a_provider_that_closes_after_three_chunks_makes_the_sdk_raise(sta
     assert TEXT.startswith("".join(texts))
     assert (record.outcome, len(provider.seen), gateway.running) == ("broken", 1, 0)
     assert record.usage.input > 0
+
+
+async def test_a_stream_that_breaks_after_one_of_two_answers_makes_the_sdk_raise(start, provider):
+    chunks = []
+
+    async def breaks(request, seen):
+        await until(lambda: len(chunks) == 2)
+        request.transport.abort()
+
+    unfinished = sse({"choices": [{"index": 1, "delta": {"content": "Hel"}}]})
+    finished = sse({"choices": [{"index": 0, "delta": {"content": "Hi"}, "finish_reason": "stop"}]})
+    provider.usually, gateway = streaming(unfinished, finished, then=breaks), await start()
+    with pytest.raises(openai.APIError, match="broke off"):
+        async for chunk in await gateway.openai().chat.completions.create(**STREAM, n=2):
+            chunks.append(chunk)
+    assert (await gateway.record()).outcome == "broken"
+
+
+async def test_a_stream_is_not_held_for_a_fallback_for_longer_than_a_caller_would_bear(start, provider, monkeypatch):
+    monkeypatch.setattr(model_replies, "OPENING_SECONDS_MAX", -1)
+    provider.usually = streaming(sse({"type": "response.created", "response": {"id": "resp_1"}}), then=hang)
+    own = {"base_url": f"{provider.url}/v1", "models": {"m": {"fallbacks": ["openai/spare"]}}}
+    gateway = await start(providers={"openai": own})
+    stream = await gateway.openai(timeout=20, max_retries=0).responses.create(model="m", input="hi", stream=True)
+    assert (await anext(stream)).type == "response.created"
 
 
 async def test_a_caller_that_stops_reading_holds_back_the_provider(start, provider):

@@ -8,9 +8,9 @@ import openai
 import pytest
 from aiohttp import web
 
-from swarmgate.dialects.wire import ModelRequest
+from swarmgate.dialects.wire import VALUES_MAX, ModelRequest
 from tests.support.outside import public_data
-from tests.support.provider import TEXT, Says, answer, error
+from tests.support.provider import TEXT, Says, answer, error, replying
 from tests.support.running import HI, ours
 
 
@@ -106,6 +106,32 @@ async def test_gemini_takes_a_priority_in_the_model_of_its_path(start, provider)
     assert (provider.seen[0].path, str(gateway.records[0].priority)) == ("/v1/models/m:generateContent", "trivial")
 
 
+async def test_a_priority_is_taken_off_the_model_in_token_counts_and_look_ups(start, provider):
+    gateway, model = await start(), "m@trivial"
+    await gateway.anthropic().messages.count_tokens(model=model, messages=HI)
+    await gateway.openai().responses.input_tokens.count(model=model, input="ask@trivial")
+    await gateway.gemini().models.count_tokens(model=model, contents="hi")
+    await gateway.openai().models.retrieve(model)
+    await gateway.openai().models.retrieve("m@2026")
+    bodies, paths = [seen.json for seen in provider.seen[:2]], [seen.path for seen in provider.seen[2:]]
+    assert bodies == [{"model": "m", "messages": HI}, {"model": "m", "input": "ask@trivial"}]
+    assert paths == ["/v1/models/m:countTokens", "/v1/models/m", "/v1/models/m@2026"]
+
+
+async def test_openais_sdk_lists_geminis_models_with_the_stored_key(start, provider):
+    await (await start(api_key="stored")).openai("/gemini/v1beta/openai").models.list()
+    seen = provider.seen[0]
+    assert (seen.path, seen.headers["authorization"]) == ("/v1beta/openai/models", "Bearer stored")
+
+
+async def test_callers_keys_share_a_gate_where_they_are_of_one_account(start, provider):
+    gateway = await start(provider_settings={"one_account": True})
+    for key in ("sk-first", "sk-second"):
+        await gateway.openai(api_key=key).chat.completions.create(model="m", messages=HI)
+    assert [seen.headers["authorization"] for seen in provider.seen] == ["Bearer sk-first", "Bearer sk-second"]
+    assert [gate["name"] for gate in (await gateway.status())["gates"]] == ["openai/m"]
+
+
 async def test_callers_own_keys_are_passed_on_and_get_gates_of_their_own(start, provider):
     gateway = await start()
     for key in ("sk-first-secret", "sk-second-secret"):
@@ -156,6 +182,30 @@ async def test_cache_reads_are_charged_by_the_providers_own_accounting(start, pr
     gate = gateway.node.models.catalog.target(path.split("/")[1], "m", "").gate
     await gateway.post(path, {"model": "m", "max_tokens": 10, "messages": [{"role": "user", "content": "x" * 40_000}]})
     assert 12_000_000 - gate.core.levels(gate.core.heard_at)[0][1] == pytest.approx(charged, abs=400)
+
+
+async def test_a_response_that_goes_on_in_the_background_is_charged_its_cap(start, provider):
+    provider.usually, gateway = replying({"id": "resp_1", "object": "response", "status": "queued"}), await start()
+    reply = await gateway.openai().responses.create(model="m", input="hi", background=True, max_output_tokens=5000)
+    usage = (await gateway.record()).usage
+    assert (reply.status, usage.output, usage.estimated) == ("queued", 5000, True)
+
+
+async def test_a_compaction_is_charged_on_top_of_the_answer(start, provider):
+    own = {"input_tokens": 200, "output_tokens": 10}
+    iterations = [{"type": "compaction", "input_tokens": 9000, "output_tokens": 500}, {"type": "message", **own}]
+    provider.usually = replying({"type": "message", "content": [], "usage": own | {"iterations": iterations}})
+    gateway = await start()
+    await gateway.anthropic().beta.messages.create(model="m", max_tokens=99, messages=HI)
+    usage = (await gateway.record()).usage
+    assert (usage.input, usage.output) == (9200, 510)
+
+
+async def test_a_body_with_too_many_values_is_refused_and_one_long_text_is_not(start, provider):
+    gateway = await start()
+    got = await gateway.post("/openai/v1/chat/completions", b'{"model":"m","messages":[%s{}]}' % (b"{}," * VALUES_MAX))
+    assert (got.status, f"{VALUES_MAX:,}" in got.message, provider.seen) == (413, True, [])
+    assert (await gateway.chat({"messages": [{"role": "user", "content": "x" * 3 * VALUES_MAX}]})).status == 200
 
 
 IMAGE = "A" * 2_000_000

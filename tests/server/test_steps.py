@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.support.provider import TEXT, Says, answer, error, open_stream, reset, sse
+from swarmgate.runtime import planning
+from tests.support.provider import TEXT, Says, answer, error, open_stream, replying, reset, sse
 from tests.support.running import HI, ours, until
 
 EFFORTS = {"efforts": ["low", "medium", "high"]}
@@ -114,6 +115,64 @@ async def test_a_prompt_is_not_sent_to_a_model_that_is_too_small_for_it(stepping
         agent="a",
     )
     assert (got["served-by"], got["changed"]) == ("openai/big", "effort=high>low")
+
+
+@pytest.mark.parametrize(
+    ("path", "members"),
+    [
+        ("chat/completions", {"stop": ["END"]}),
+        ("chat/completions", {"functions": [{"name": "look"}]}),
+        ("responses", {"top_logprobs": 3}),
+    ],
+)
+async def test_a_step_is_not_taken_to_a_model_that_refuses_one_of_the_calls_options(stepping, path, members):
+    gateway = await stepping({"model": "gpt-6-astra"})
+    await gateway.press()
+    plain = await gateway.post(f"/openai/v1/{path}", {"model": "big"}, agent="a")
+    demanding = await gateway.post(f"/openai/v1/{path}", {"model": "big", **members}, agent="a")
+    assert (plain["served-by"], demanding["served-by"]) == ("openai/gpt-6-astra", "openai/big")
+
+
+@pytest.mark.parametrize(
+    ("path", "members", "changed"),
+    [
+        ("responses", {}, "effort=default>low, max_tokens=default>500"),
+        ("responses", {"input": [{"type": "configuration_update"}]}, "max_tokens=default>500"),
+        ("responses", {"reasoning": {"experimental": {"persistent": True}}}, "max_tokens=default>500"),
+        ("responses/compact", {}, None),
+        ("completions", {"prompt": "hi"}, "max_tokens=default>500"),
+    ],
+)
+async def test_a_step_leaves_alone_the_knobs_that_a_call_has_no_place_for(stepping, path, members, changed):
+    gateway = await stepping({"effort": "low", "max_tokens": 500})
+    await gateway.press()
+    got = await gateway.post(f"/openai/v1/{path}", {"model": "big", **members}, agent="a")
+    assert got["changed"] == changed
+
+
+@pytest.mark.parametrize(("step", "then"), [("anthropic/small", "anthropic/big"), ("local/small", "local/small")])
+async def test_a_signed_call_too_big_for_its_step_goes_back_only_on_the_same_account(start, provider, step, then):
+    small = {"small": {"context_window": 32_000}}
+    own = {"base_url": provider.url, "models": {"big": {"steps": {"standard": [{"model": step}]}}, **small}}
+    gateway = await start(models=small, providers={"anthropic": own})
+    provider.usually = answer(Says(signature="signature-of-the-small-one"))
+    first = await gateway.messages({"model": "big"})
+    answered = {"role": "assistant", "content": first.json["content"]}
+    messages = [*HI, answered, {"role": "user", "content": "x" * 600_000}]
+    second = await gateway.messages({"model": "big", "messages": messages})
+    assert (first["served-by"], second["served-by"]) == (step, then)
+
+
+@pytest.mark.parametrize(("first", "then", "efforts"), [("b", "a", "high high low"), ("a", "b", "low low high")])
+async def test_a_call_that_resumes_another_keeps_its_step(stepping, provider, monkeypatch, first, then, efforts):
+    monkeypatch.setattr(planning, "CACHE_TTL_SECONDS", 0)  # so that no warm cache keeps it there
+    gateway, body = await stepping({"effort": "low"}), {"model": "big", "output_config": {"effort": "high"}}
+    await gateway.press()
+    provider.script.append(replying({"type": "message", "id": "msg_0123456789", "content": []}))
+    await gateway.messages(body, agent=first)
+    await gateway.messages(body | {"thread": {"previous_message_id": "msg_0123456789"}}, agent=then)
+    await gateway.messages(body, agent=then)
+    assert [seen.json["output_config"]["effort"] for seen in provider.seen] == efforts.split()
 
 
 @pytest.fixture

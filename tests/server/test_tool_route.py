@@ -1,12 +1,8 @@
 import asyncio
 import json
 
-import httpx2
 import pytest
 from aiohttp import web
-from mcp import Client, MCPError
-from mcp.client.streamable_http import streamable_http_client
-from mcp.server.mcpserver import MCPServer
 
 from swarmgate import PressureMiddleware
 from tests.support.asgi import asgi_server
@@ -122,47 +118,6 @@ async def test_speculative_work_is_pruned_parked_or_new_and_required_work_is_not
     provider.release()
     assert [(await call).status for call in calls] == [200, 200]
     assert (await gateway.chat(task="another", speculative="true")).status == 200
-
-
-@pytest.fixture
-async def mcp_tool(start, stack):
-    server, go_on = MCPServer("tools"), asyncio.Event()
-
-    @server.tool()
-    async def echo(text: str) -> str:
-        if text == "slow":
-            await go_on.wait()
-        return text
-
-    @server.resource("notes://one")
-    def note() -> str:
-        return "a note"
-
-    url = await stack.enter_async_context(asgi_server(lambda _: server.streamable_http_app()))
-    gateway = await start(tools={"kit": {"url": f"{url}/mcp", "protocol": "mcp", **ONE_SLOT}})
-    gateway.go_on = go_on
-    return gateway
-
-
-@pytest.mark.parametrize(("mode", "modern"), [("auto", True), ("legacy", False)])
-async def test_only_real_mcp_work_queues_and_refusals_come_in_its_own_form(mcp_tool, mode, modern):
-    url = f"{mcp_tool.url}/tools/kit"
-    async with Client(url, mode=mode) as client, httpx2.AsyncClient(headers=ours(max_wait=0)) as impatient:
-        slow = asyncio.create_task(client.call_tool("echo", {"text": "slow"}))
-        await until(lambda: mcp_tool.running)
-        async with Client(streamable_http_client(url, http_client=impatient), mode=mode) as other:
-            assert (other.protocol_version >= "2026") == modern
-            assert [each.name for each in (await other.list_tools()).tools] == ["echo"]
-            refused = await other.call_tool("echo", {"text": "hi"})
-            assert (refused.is_error, "waited" in refused.content[0].text) == (True, True)
-            with pytest.raises(MCPError, match="waited"):
-                await other.read_resource("notes://one")
-        parked = asyncio.create_task(client.call_tool("echo", {"text": "never"}))
-        await until(lambda: mcp_tool.waiting)
-        parked.cancel()
-        await until(lambda: not mcp_tool.waiting)
-        mcp_tool.go_on.set()
-        assert (await slow).content[0].text == "slow"
 
 
 async def test_a_location_is_handed_on_without_the_configs_query(tool, provider):

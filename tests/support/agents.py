@@ -87,3 +87,15 @@ async def send(client, text, **ids):
 
 async def register(gateway, name, headers=None, **body):
     return await gateway.request("PUT", f"/api/agents/{name}", headers, json=body)
+
+
+def rpc_result(result):
+    return {"jsonrpc": "2.0", "id": 1, "result": result}
+
+
+def task_in(state):
+    return {"id": "t", "contextId": "c", "status": {"state": f"TASK_STATE_{state}"}}
+
+
+def update_to(state):
+    return {"statusUpdate": {"taskId": "t", "contextId": "c", "status": {"state": f"TASK_STATE_{state}"}}}

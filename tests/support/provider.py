@@ -202,6 +202,27 @@ def answer(says=None, *, headers=None, hold=None, hold_after=0, stop_after=None)
     return behave
 
 
+def streaming(*events, then=None):
+    """Sends these events, and goes on with the behaviour `then`, such as `hang`."""
+
+    async def behave(request, seen):
+        response = await open_stream(request)
+        for event in events:
+            await response.write(event)
+        if then:
+            await then(request, seen)
+        return response
+
+    return behave
+
+
+def replying(body):
+    async def behave(request, seen):
+        return web.json_response(body)
+
+    return behave
+
+
 def error(status, headers=None, **fields):
     async def behave(request, seen):
         return web.json_response({"error": {"message": "No.", **fields}}, status=status, headers=headers)

@@ -1,0 +1,65 @@
+"""How long a task holds its agent's slot."""
+
+import asyncio
+
+import pytest
+from a2a import types
+
+from swarmgate.server import delegation
+from tests.support.agents import mesh_client, message, rpc_result, send, task_in, update_to
+from tests.support.provider import open_stream, replying, sse
+from tests.support.running import until
+
+STATE = types.TaskState
+
+
+async def test_a_task_that_waits_for_a_sign_in_frees_its_slot_and_its_stream_goes_on(scripted_mesh, provider, stack):
+    signed_in = asyncio.Event()
+
+    async def behave(request, seen):
+        response = await open_stream(request)
+        await response.write(sse(rpc_result(update_to("AUTH_REQUIRED"))))
+        await signed_in.wait()
+        await response.write(sse(rpc_result(update_to("COMPLETED"))))
+        return response
+
+    provider.usually = behave
+    events = (await mesh_client(stack, scripted_mesh, streaming=True)).send_message(message("hi"))
+    assert (await anext(events)).status_update.status.state == STATE.TASK_STATE_AUTH_REQUIRED
+    await until(lambda: not scripted_mesh.running)
+    signed_in.set()
+    assert [event.status_update.status.state async for event in events] == [STATE.TASK_STATE_COMPLETED]
+    assert (await scripted_mesh.record()).outcome == "ok"
+
+
+@pytest.fixture
+def unfinished(provider):
+    """The agent answers with a task that is still at work, and says the same to every poll."""
+    provider.script.append(replying(rpc_result({"task": task_in("WORKING")})))
+    provider.usually = replying(rpc_result(task_in("WORKING")))
+
+
+@pytest.mark.usefixtures("unfinished")
+async def test_a_task_that_its_agent_left_active_holds_its_slot_until_it_stops(scripted_mesh, provider, stack):
+    await send(await mesh_client(stack, scripted_mesh), "hi")
+    await until(lambda: len(provider.seen) >= 3)
+    assert scripted_mesh.running == 1
+    provider.usually = replying(rpc_result(task_in("COMPLETED")))
+    assert ((await scripted_mesh.record()).outcome, scripted_mesh.running) == ("ok", 0)
+
+
+@pytest.mark.usefixtures("unfinished")
+async def test_a_task_that_its_agent_left_active_does_not_hold_its_slot_for_ever(scripted_mesh, stack, monkeypatch):
+    monkeypatch.setattr(delegation, "UNFINISHED_HOLD_SECONDS_MAX", 0.01)
+    await send(await mesh_client(stack, scripted_mesh), "hi")
+    assert ((await scripted_mesh.record()).outcome, scripted_mesh.running) == ("error", 0)
+
+
+@pytest.mark.usefixtures("unfinished")
+@pytest.mark.parametrize("spelling", ["a2a-extensions", "x-a2a-extensions"])
+async def test_extensions_go_with_the_task_and_our_polls_in_both_spellings(scripted_mesh, provider, stack, spelling):
+    await send(await mesh_client(stack, scripted_mesh, polling=True, headers={spelling: "urn:units"}), "hi")
+    await until(lambda: len(provider.seen) >= 2)
+    assert [seen.json["method"] for seen in provider.seen[:2]] == ["SendMessage", "GetTask"]
+    for seen in provider.seen:
+        assert (seen.headers["a2a-extensions"], seen.headers["x-a2a-extensions"]) == ("urn:units", "urn:units")

@@ -1,0 +1,45 @@
+"""What goes on to a fallback, and what does not."""
+
+import openai
+import pytest
+
+from tests.support.provider import error, sse, streaming
+from tests.support.running import HI
+
+
+@pytest.fixture
+def falling_back_on(start, provider):
+    async def falling_back_on(*fallbacks):
+        own = {"base_url": f"{provider.url}/v1", "models": {"m": {"fallbacks": list(fallbacks)}}}
+        return await start(api_key="stored", providers={"openai": own})
+
+    return falling_back_on
+
+
+async def test_a_callers_mistake_inside_a_stream_is_a_400_that_is_tried_nowhere_else(falling_back_on, provider):
+    failed = {"type": "response.failed", "response": {"error": {"code": "invalid_prompt", "message": "Rephrase it."}}}
+    provider.script.append(streaming(sse(failed)))
+    gateway = await falling_back_on("openai/spare")
+    with pytest.raises(openai.BadRequestError, match="Rephrase it"):
+        await gateway.openai().responses.create(model="m", input="hi", stream=True)
+    assert ((await gateway.record()).outcome, len(provider.seen)) == ("rejected", 1)
+
+
+async def test_a_call_that_names_a_stored_file_falls_back_only_within_its_provider(falling_back_on, provider):
+    provider.script.append(error(402))
+    gateway = await falling_back_on("azure/elsewhere", "openai/spare")
+    with_file = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]
+    assert (await gateway.chat({"messages": with_file}))["served-by"] == "openai/spare"
+    assert (await gateway.chat())["served-by"] == "azure/elsewhere"
+
+
+async def test_a_callers_workspace_is_not_named_to_another_account(start, provider):
+    own = {"base_url": provider.url, "models": {"m": {"fallbacks": ["backup/spare"]}}}
+    backup = {"api": "anthropic", "base_url": provider.url, "api_key": "backup-key"}
+    gateway = await start(providers={"anthropic": own, "backup": backup})
+    account = {"anthropic-workspace-id": "workspace", "anthropic-user-profile-id": "profile"}
+    provider.script.append(error(402))
+    await gateway.anthropic(default_headers=account).messages.create(model="m", max_tokens=9, messages=HI)
+    first, second = (seen.headers for seen in provider.seen)
+    assert account.items() <= first.items()
+    assert (second["x-api-key"], account.keys() & second.keys()) == ("backup-key", set())

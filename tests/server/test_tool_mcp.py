@@ -1,0 +1,158 @@
+"""MCP servers behind a gate: the SDK's own, and scripted ones for what it would never do."""
+
+import asyncio
+import json
+
+import httpx2
+import pytest
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+from mcp.server.mcpserver import Context, MCPServer
+
+from swarmgate.dialects import mcp
+from tests.support.asgi import asgi_server
+from tests.support.provider import hang, open_stream, reset, sse, streaming
+from tests.support.running import ours, until
+
+CALL = {"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": {"name": "echo"}}
+PROGRESS = {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progressToken": 1, "progress": 1}}
+ANSWER = {"jsonrpc": "2.0", "id": 7, "result": {"content": []}}
+
+
+@pytest.fixture
+async def mcp_tool(start, stack):
+    server, go_on, stopped = MCPServer("tools"), asyncio.Event(), asyncio.Event()
+
+    @server.tool()
+    async def echo(text: str) -> str:
+        if text == "slow":
+            await go_on.wait()
+        return text
+
+    @server.tool()
+    async def endless(context: Context) -> None:
+        try:
+            await context.report_progress(1)
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    @server.resource("notes://one")
+    def note() -> str:
+        return "a note"
+
+    url = await stack.enter_async_context(asgi_server(lambda _: server.streamable_http_app()))
+    gateway = await start(tools={"kit": {"url": f"{url}/mcp", "protocol": "mcp", "limits": {"concurrency": 1}}})
+    gateway.go_on, gateway.stopped = go_on, stopped
+    return gateway
+
+
+@pytest.fixture
+def scripted(start, provider):
+    async def scripted(behaviour, **settings):
+        provider.script.append(behaviour)
+        return await start(tools={"kit": {"url": f"{provider.url}/mcp", "protocol": "mcp", **settings}})
+
+    return scripted
+
+
+async def call(gateway, message=CALL):
+    """The messages that come back as events."""
+    got = await asyncio.wait_for(gateway.post("/tools/kit", message), 20)
+    return [json.loads(line[5:]) for line in got.body.splitlines() if line.startswith(b"data:")]
+
+
+@pytest.mark.parametrize(("mode", "modern"), [("auto", True), ("legacy", False)])
+async def test_only_real_mcp_work_queues_and_refusals_come_in_its_own_form(mcp_tool, mode, modern):
+    url = f"{mcp_tool.url}/tools/kit"
+    async with Client(url, mode=mode) as client, httpx2.AsyncClient(headers=ours(max_wait=0)) as impatient:
+        slow = asyncio.create_task(client.call_tool("echo", {"text": "slow"}))
+        await until(lambda: mcp_tool.running)
+        async with Client(streamable_http_client(url, http_client=impatient), mode=mode) as other:
+            assert (other.protocol_version >= "2026") == modern
+            assert [each.name for each in (await other.list_tools()).tools] == ["echo", "endless"]
+            refused = await other.call_tool("echo", {"text": "hi"})
+            assert (refused.is_error, "waited" in refused.content[0].text) == (True, True)
+            with pytest.raises(MCPError, match="waited"):
+                await other.read_resource("notes://one")
+        parked = asyncio.create_task(client.call_tool("echo", {"text": "never"}))
+        await until(lambda: mcp_tool.waiting)
+        parked.cancel()
+        await until(lambda: not mcp_tool.waiting)
+        mcp_tool.go_on.set()
+        assert (await slow).content[0].text == "slow"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_call_that_we_cut_off_ends_in_a_refusal_and_its_server_stops(mcp_tool, stack, mode):
+    http = await stack.enter_async_context(httpx2.AsyncClient(headers=ours(task="job")))
+
+    async def cancel_the_task(*progress):
+        await mcp_tool.request("DELETE", "/api/tasks/job")
+
+    async with Client(streamable_http_client(f"{mcp_tool.url}/tools/kit", http_client=http), mode=mode) as client:
+        refused = await client.call_tool("endless", read_timeout_seconds=20, progress_callback=cancel_the_task)
+        assert (refused.is_error, refused.meta["swarmgate"]["reason"]) == (True, "cancelled")
+        await until(mcp_tool.stopped.is_set)
+
+
+async def test_events_are_relayed_up_to_the_answer_though_the_server_keeps_its_stream_open(scripted):
+    question = {"jsonrpc": "2.0", "id": 7, "method": "ping"}
+    gateway = await scripted(streaming(sse(PROGRESS), sse(question), sse(ANSWER), then=hang))
+    assert await call(gateway) == [PROGRESS, question, ANSWER]
+    assert ((await gateway.record()).outcome, gateway.running) == ("ok", 0)
+
+
+async def test_a_stream_that_ends_without_an_answer_gets_a_failure_as_its_last_event(scripted):
+    gateway = await scripted(streaming(sse(PROGRESS)))
+    progress, last = await call(gateway)
+    assert (progress, last["id"], last["result"]["isError"]) == (PROGRESS, 7, True)
+    assert (await gateway.record()).outcome == "error"
+
+
+async def test_a_stream_with_numbered_events_may_end_early_for_its_client_to_resume(scripted):
+    gateway = await scripted(streaming(b"id: 1\n" + sse(PROGRESS)))
+    assert await call(gateway) == [PROGRESS]
+
+
+async def test_keep_alive_comments_do_not_put_off_the_time_out(scripted):
+    async def hung(request, seen):
+        response = await open_stream(request)
+        while True:
+            await response.write(b": ping\n\n")
+            await asyncio.sleep(0.01)
+
+    gateway = await scripted(hung, timeout_seconds=0.5)
+    (last,) = await call(gateway)
+    assert "took too long" in last["result"]["content"][0]["text"]
+
+
+async def test_a_call_waits_no_longer_than_clients_bear_silence(scripted, monkeypatch):
+    monkeypatch.setattr(mcp, "WAIT_SECONDS_MAX", 0.05)
+    gateway = await scripted(hang, limits={"concurrency": 1})
+    gateway.later(gateway.post("/tools/kit", CALL))
+    await until(lambda: gateway.running)
+    got = await asyncio.wait_for(gateway.post("/tools/kit", CALL), 20)
+    assert "waited" in got.json["result"]["content"][0]["text"]
+
+
+async def test_a_call_joins_the_trace_that_its_meta_names(scripted, provider, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", provider.url)
+    gateway, trace = await scripted(streaming(sse(ANSWER))), "ab" * 16
+    await call(gateway, CALL | {"params": {"_meta": {"traceparent": f"00-{trace}-{'cd' * 8}-00"}}})
+    assert provider.seen[0].headers["traceparent"].split("-")[1] == trace
+
+
+async def test_a_tool_call_that_gets_no_reply_fails_as_a_result(scripted):
+    got = await (await scripted(reset)).post("/tools/kit", CALL)
+    assert (got.status, got.json["id"], got.json["result"]["isError"]) == (200, 7, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "request_id", "code"),
+    [(b"{", 400, None, -32700), (CALL | {"method": "tools/list"}, 502, 7, 502)],
+)
+async def test_any_other_failure_is_a_json_rpc_error(scripted, body, status, request_id, code):
+    got = await (await scripted(reset)).post("/tools/kit", body)
+    assert (got.status, got.json["jsonrpc"]) == (status, "2.0")
+    assert (got.json["id"], got.json["error"]["code"]) == (request_id, code)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test bench lint format pins
+.PHONY: run demo test bench lint format surface pins
 
 run: .venv/installed ## Start the gateway. ARGS are passed on.
 	$(BIN)/swarmgate serve $(ARGS)
@@ -25,6 +25,11 @@ lint: .venv/developing
 format: .venv/developing
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+surface: .venv/developing ## Add what is new to the public surface, and write the published schemas again.
+	$(BIN)/python -m tests.surface.listing
+	$(BIN)/swarmgate schema config > docs/config.schema.json
+	$(BIN)/swarmgate schema api > docs/openapi.json
 
 pins: $(BIN)/uv ## Write constraints.txt again. ARGS=--upgrade moves to the newest versions.
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -33,3 +33,8 @@ def test_check_names_mistakes_and_warns_of_a_step_that_can_do_nothing(tmp_path):
 def test_classify_shows_the_verdict_and_the_nearest_examples(embedder, tmp_path):
     shown = json.loads(swarmgate("classify", "Attackers stole our database passwords", "--json", cwd=tmp_path).stdout)
     assert (shown["priority"], shown["nearest"][0]["priority"]) == ("critical", "critical")
+
+
+def test_a_command_makes_a_new_key():
+    first, second = (swarmgate("key", "ci").stdout.strip() for _ in range(2))
+    assert (first != second, len(first) > 40) == (True, True)

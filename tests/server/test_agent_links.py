@@ -21,7 +21,7 @@ def without_a_card(start, stack):
 async def test_a_task_whose_own_work_is_unsupported_is_not_sent_again(without_a_card, stack):
     class Unable(RealAgent):
         async def work(self, text, headers):
-            raise UnsupportedOperationError("I cannot draw.")
+            raise UnsupportedOperationError("My upstream cannot draw.")
 
     agent = Unable("a", version="0.3")  # so that it would take a second try in the other version
     with pytest.raises(UnsupportedOperationError, match="cannot draw"):

@@ -188,3 +188,18 @@ async def test_a_huge_prompt_that_is_still_arriving_holds_up_nobody(start, provi
     assert (await gateway.get("/healthz")).status == 200
     go_on.set()
     assert (await huge).status == 200
+
+
+async def test_a_stream_of_two_answers_that_ends_cleanly_after_one_is_broken(start, provider):
+    finished = sse({"choices": [{"index": 0, "delta": {"content": "Hi"}, "finish_reason": "stop"}]})
+    provider.usually, gateway = streaming(finished), await start()
+    assert b"broke off" in (await gateway.chat({"stream": True, "n": 2})).body
+
+
+async def test_a_background_stream_whose_caller_leaves_is_charged_its_cap(start, provider):
+    created = {"type": "response.created", "response": {"id": "resp_1", "status": "queued", "background": True}}
+    provider.usually, gateway = streaming(sse(created), then=hang), await start()
+    asked = {"model": "m", "input": "hi", "background": True, "max_output_tokens": 5000}
+    async with await gateway.openai().responses.create(**asked, stream=True) as stream:
+        await anext(stream)
+    assert (await gateway.record()).usage.output == 5000

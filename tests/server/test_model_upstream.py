@@ -43,3 +43,11 @@ async def test_a_callers_workspace_is_not_named_to_another_account(start, provid
     first, second = (seen.headers for seen in provider.seen)
     assert account.items() <= first.items()
     assert (second["x-api-key"], account.keys() & second.keys()) == ("backup-key", set())
+
+
+async def test_a_tool_that_takes_a_file_id_is_no_stored_file(falling_back_on, provider):
+    provider.script.append(error(402))
+    parameters = {"type": "object", "properties": {"file_id": {"type": "string"}}, "required": ["file_id"]}
+    tools = [{"type": "function", "function": {"name": "read", "parameters": parameters}}]
+    gateway = await falling_back_on("azure/elsewhere")
+    assert (await gateway.chat({"tools": tools}))["served-by"] == "azure/elsewhere"

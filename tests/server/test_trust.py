@@ -1,12 +1,25 @@
 import asyncio
-import gzip
 import logging
+import re
 
 import pytest
 
-from tests.support.running import HI
+from swarmgate.server.api import ROUTES
+from tests.support.agents import RealAgent, register
+from tests.support.running import HI, ours, until
 
 CHAT = "/openai/v1/chat/completions"
+SCOPES = ["call", "register", "read", "admin"]
+KEYS = [{"name": scope, "key": f"{scope}-key", "scopes": [scope]} for scope in SCOPES] + [
+    {"name": "other", "key": "other-key", "scopes": ["call", "register"]}
+]
+EVERY_ROUTE = [
+    *((route.method, re.sub(r"\{\w+\}", "db", route.path), route.scope) for route in ROUTES),
+    ("POST", "/openai/v1/chat/completions", "call"),
+    ("GET", "/critical/anthropic/v1/models", "call"),
+    ("GET", "/tools/db/x", "call"),
+    ("GET", "/no-such-provider/x", "call"),
+]
 
 
 @pytest.mark.parametrize(
@@ -42,46 +55,6 @@ async def test_a_path_cannot_climb(start, provider, climb):
     assert not provider.seen
 
 
-@pytest.mark.parametrize(
-    ("body", "headers", "status", "cause"),
-    [
-        (b'{"model": "m", ', {}, 400, "not valid JSON"),
-        (b"", {}, 400, "not valid JSON"),
-        (b'{"model": "\xff"}', {}, 400, "not valid JSON"),
-        (b"[]", {}, 400, "wrong shape"),
-        (b'{"model": "m", "max_tokens": "many"}', {}, 400, "max_tokens"),
-        (b"{}", {}, 400, "names no model"),
-        (b'{"model": "a\\nb"}', {}, 400, "printable"),
-        (b'{"model": "m", "x": ' + b"[" * 50_000 + b"]" * 50_000 + b"}", {}, 400, "nested too deeply"),
-        (b" " * 300_000, {}, 413, "0.2 MB"),
-        (b'{"model": "m"}', {"priority": "urgent"}, 400, "x-swarmgate-priority"),
-        (b'{"model": "m"}', {"max_wait": "nan"}, 400, "x-swarmgate-max-wait"),
-        (b'{"model": "m"}', {"pin": "maybe"}, 400, "x-swarmgate-pin"),
-        (b'{"model": "m"}', {"agent": "a" * 201}, 400, "200"),
-        (b'{"model": "m"}', {"task": "a//b"}, 400, "empty part"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-async def test_bad_input_is_refused_with_its_cause(start, provider, body, headers, status, cause):
-    gateway = await start(max_body_megabytes=0.2)
-    got = await gateway.post(CHAT, body, **headers)
-    assert (got.status, provider.seen) == (status, [])
-    assert cause in got.message
-    assert (await gateway.chat()).status == 200
-
-
-async def test_a_compressed_body_is_held_to_the_limit_as_it_unpacks(start):
-    gateway = await start(max_body_megabytes=1)
-    assert (
-        await gateway.request("POST", CHAT, {"content-encoding": "gzip"}, data=gzip.compress(b" " * 50_000_000))
-    ).status == 413
-
-
-async def test_an_unknown_provider_is_told_the_near_name(start):
-    got = await (await start()).chat(provider="opnai")
-    assert (got.status, "did you mean 'openai'" in got.message) == (404, True)
-
-
 async def test_no_key_or_prompt_is_logged_or_stored(start, stack, provider, caplog, tmp_path):
     caplog.set_level(logging.DEBUG, "swarmgate")
     gateway = await start(providers={"gone": {"api": "gemini", "base_url": "http://127.0.0.1:9"}})
@@ -98,3 +71,87 @@ async def test_no_key_or_prompt_is_logged_or_stored(start, stack, provider, capl
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert (failed.status, b"openai/m" in stored) == (502, True)
     assert b"SECRET" not in stored + caplog.text.encode() + failed.body + status.body
+
+
+async def test_every_route_needs_its_scope(start, provider):
+    gateway = await start(keys=KEYS, tools={"db": {"url": provider.url}})
+    for method, path, scope in EVERY_ROUTE:
+        statuses = {}
+        for name in [None, "wrong", *SCOPES]:
+            async with gateway.session.request(
+                method, gateway.url + path, headers=ours(key=name and f"{name}-key")
+            ) as response:
+                statuses[name] = response.status if response.status in (401, 403) else "let in"
+        expected = {None: 401, "wrong": 401} | {name: "let in" if name in (scope, "admin") else 403 for name in SCOPES}
+        assert statuses == (expected if scope else dict.fromkeys(expected, "let in")), path
+    assert {path for _, path, scope in EVERY_ROUTE if scope is None} <= {"/healthz", "/", "/_static/db"}
+
+
+@pytest.mark.parametrize("stored", ["stored", None])
+async def test_a_gateway_key_is_never_passed_on(start, provider, stored):
+    gateway = await start(keys=KEYS, api_key=stored, tools={"db": {"url": provider.url}})
+    in_sdk_header = await gateway.request(
+        "POST", "/openai/v1/responses", {"authorization": "Bearer call-key"}, json={"model": "m"}
+    )
+    assert in_sdk_header.status == (200 if stored else 401)
+    for path in ("/gemini/v1/models/m:generateContent", "/tools/db"):
+        await gateway.request(
+            "POST", f"{path}?key=call-key", {"x-goog-api-key": "call-key", **ours(key="call-key")}, json={}
+        )
+    assert len(provider.seen) >= 2
+    assert "call-key" not in str(provider.seen)
+
+
+async def test_a_key_caps_priority_names_and_spend(start):
+    key = {"name": "ci", "key": "k", "max_priority": "standard", "agents": ["style-*"]}
+    gateway = await start(keys=[key], budgets=[{"key": "ci", "calls": 1, "per": "day"}])
+    assert [(await gateway.chat(key="k", agent=name)).status for name in ("security", None)] == [403, 403]
+    assert (await gateway.chat(key="k", agent="style-1", priority="critical"))["priority"] == "standard"
+    assert (await gateway.chat(key="k", agent="style-1"))["reason"] == "budget"
+
+
+async def test_one_key_cannot_read_cancel_or_join_anothers_work(start, provider, stack):
+    gateway = await start(keys=KEYS)
+    mine, theirs = ours(key="call-key"), ours(key="other-key")
+    await gateway.chat(key="call-key", task="job", priority="trivial")
+    later = {"messages": [*HI, {"role": "assistant", "content": "yes"}, {"role": "user", "content": "more"}]}
+    assert (await gateway.chat(later, key="other-key", task="job/child"))["priority"] == "standard"
+    assert gateway.records[0].conversation != gateway.records[1].conversation
+
+    lease = (await gateway.post("/api/leases", {"model": "openai/m"}, key="call-key", task="job")).json
+    assert (await gateway.get("/api/tasks", key="other-key")).json == {"tasks": []}
+    assert (await gateway.post(f"/api/leases/{lease['id']}/settle", key="other-key")).status == 404
+    assert (await gateway.request("DELETE", "/api/tasks/job", theirs)).json == {"calls_ended": 0}
+    assert (await gateway.request("DELETE", "/api/tasks/job?owner=call", theirs)).status == 403
+    await gateway.request("DELETE", "/api/tasks/job?owner=call", ours(key="admin-key"))
+    await until(lambda: not gateway.running)
+
+    url = (await RealAgent("a").start(stack)).url
+    await register(gateway, "a", ours(key="register-key"), url=url)
+    assert (
+        (await register(gateway, "a", theirs, url=url)).status
+        == (await gateway.request("DELETE", "/api/agents/a", theirs)).status
+        == 403
+    )
+    message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
+    task = (
+        await gateway.post(
+            "/mesh", {"method": "SendMessage", "params": {"message": message}}, key="call-key", capability="echo"
+        )
+    ).json["result"]["task"]
+    for method, params in [
+        ("GetTask", {"id": task["id"]}),
+        ("SendMessage", {"message": message | {"contextId": task["contextId"]}}),
+    ]:
+        assert (await gateway.request("POST", "/mesh", theirs, json={"method": method, "params": params})).json[
+            "error"
+        ]["code"] == -32001
+    assert (
+        "result"
+        in (await gateway.request("POST", "/mesh", mine, json={"method": "GetTask", "params": {"id": task["id"]}})).json
+    )
+
+
+async def test_a_task_id_cannot_be_slipped_past_the_check_in_another_spelling(start):
+    body = {"method": "SendMessage", "params": {"message": {"parts": [], "task_id": "theirs"}}}
+    assert "camelCase" in (await (await start()).post("/mesh", body, capability="echo")).message

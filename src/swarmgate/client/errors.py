@@ -19,6 +19,7 @@ class Refused(SwarmgateError):
     """The gate said no. `retry_after_seconds` is None where trying again is pointless."""
 
     reason: ClassVar[str] = ""
+    retry_after_seconds: float | None
 
     def __init__(self, message: str, retry_after_seconds: float | None = None) -> None:
         super().__init__(message)

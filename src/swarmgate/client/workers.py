@@ -32,6 +32,8 @@ Function = Callable[[Job], Awaitable[str] | str]
 class Worker:
     """What `@worker` makes of a function."""
 
+    name: str
+
     def __init__(self, function: Function, skill: dict[str, Any], concurrency: int, name: str | None) -> None:
         self.name = name or f"{skill['id']}-{secrets.token_hex(3)}"
         self._function, self._skill, self._concurrency = function, skill, concurrency

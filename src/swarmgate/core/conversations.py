@@ -10,6 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from swarmgate.core.cost import Usage
+from swarmgate.core.knobs import Knobs
 from swarmgate.core.priority import Priority
 
 CACHE_TTL_SECONDS = 300.0
@@ -68,6 +69,7 @@ class Turn(Struct, frozen=True, gc=False, array_like=True):
     priority: Priority
     step: int
     step_cause: str
+    changed_to: Knobs | None  # None if it was sent as it came
 
 
 class Forecast(Struct, gc=False):

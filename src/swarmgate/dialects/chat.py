@@ -61,6 +61,7 @@ _model = wire.decoder_of(_Model)
 class Chat(Format):
     errors_like = "openai"
     path = "chat/completions"
+    ends_with_done = True
     cap_name = "max_completion_tokens"
     fixed_knobs: tuple[str, ...] = ("thinking", "thinking_budget")
 
@@ -89,7 +90,8 @@ class Chat(Format):
         for name in names or [self.cap_name]:
             put(members, name, asked.max_tokens, sent.max_tokens)
         if "max_tokens" in names and (model := abilities_of(sent.model)) and not model.old_cap_name:
-            members[self.cap_name] = members.pop("max_tokens")
+            old_cap = members.pop("max_tokens")
+            members[self.cap_name] = old_cap if sent.max_tokens is None else sent.max_tokens
 
     def read(self, event: Json, outcome: Outcome) -> None:
         if event.get("error"):

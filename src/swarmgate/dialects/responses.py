@@ -80,8 +80,10 @@ class Responses(Format):
         elif kind not in _OPENING_EVENTS:
             outcome.has_content = True
         outcome.text_bytes += wire.size(event.get("delta"))
-        outcome.in_background = not kind and response.get("status") in ("queued", "in_progress")
-        if response.get("status") in ("completed", "incomplete", "cancelled") or kind in _CLOSING_EVENTS:
+        if status := response.get("status"):
+            outlives_the_reply = not kind or bool(response.get("background"))  # a stream's work ends with the stream
+            outcome.in_background = outlives_the_reply and status in ("queued", "in_progress")
+        if status in ("completed", "incomplete", "cancelled") or kind in _CLOSING_EVENTS:
             outcome.finished = True
             outcome.cut_by_cap = obj(response.get("incomplete_details")).get("reason") == "max_output_tokens"
         if usage := obj(response.get("usage")):

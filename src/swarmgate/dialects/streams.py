@@ -70,7 +70,7 @@ def read_reply(wire: Format, body: bytes) -> Outcome:
 def read_events(wire: Format, stream_events: list[bytes], outcome: Outcome) -> None:
     for event in stream_events:
         if (data := data_of(event)) == _DONE:
-            outcome.finished = True
+            outcome.finished = outcome.said_done = True
         elif isinstance(decoded := loose(data), dict):
             wire.read(decoded, outcome)
 

@@ -1,5 +1,6 @@
 """What every wire format provides."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,7 +19,8 @@ ABSENT = Raw()
 NO_NEEDS = Needs()
 VALUES_MAX = 1_000_000  # in a caller's JSON: three bytes, `{},`, can become hundreds in memory
 _TOKENS_MAX = 10**12
-_STORED_FILE_KEYS = (b'"file_id"', b'"vector_store_ids"', b'"fileUri"', b'"file_uri"')
+# With a value: a tool's parameter of the same name has a schema there.
+_STORED_FILE = re.compile(rb'"(?:file_id|vector_store_ids|fileUri|file_uri)"\s*:\s*["\[]')
 
 encode = msgspec.json.encode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -39,7 +41,7 @@ class ModelRequest:
     @property
     def names_stored_files(self) -> bool:
         """Another provider would not have them."""
-        return any(key in self.body for key in _STORED_FILE_KEYS)
+        return _STORED_FILE.search(self.body) is not None
 
 
 @dataclass(slots=True)
@@ -49,7 +51,8 @@ class Outcome:
     usage: Usage | None = None
     output_counted: bool = True  # False while the usage is only that of a stream's opening
     side_usage: Usage | None = None  # billed too, and no part of the conversation: a compaction, say
-    finished: bool = False
+    finished: bool = False  # an answer is, though not every one of several need be
+    said_done: bool = False  # the stream has had its `[DONE]`
     in_background: bool = False  # the work goes on after this reply, and we will not hear what it used
     cut_by_cap: bool = False
     error: Json | None = None
@@ -60,6 +63,7 @@ class Outcome:
 class Format(ABC):
     errors_like: str  # the API whose error shape its callers expect
     path: str  # under the API's root
+    ends_with_done = False
     seal_keys: tuple[bytes, ...] = ()  # members of a reply whose values come back in the next call
 
     @abstractmethod

@@ -55,10 +55,12 @@ class Planner:
     def first(self) -> Plan:
         if not self.asked.may_reroute:
             return self._plan(self.asked, self.request.knobs, 0, "")
-        if self.last and (self._keeps_step() or self.request.resumes):
+        if self.request.resumes:
+            return self._resumed()
+        if self.last and self._keeps_step():
             kept = self._at_step(min(self.last.step, len(self.steps)), self.last.step_cause)
             return self.better(kept, waiting=False) or kept
-        if self.request.resumes or not self.steps:
+        if not self.steps:
             return self._at_step(0, "")
         return self._at_step(*reached(self.steps, self._load(waiting=False)))
 
@@ -89,6 +91,15 @@ class Planner:
             target = self._target(*name.split("/", 1))
             if other := self._elsewhere(target, plan.step, plan.cause):
                 yield other
+
+    def _resumed(self) -> Plan:
+        """With the very knobs that its last call was sent with, whatever the load or its priority is now."""
+        last, asked_cap = self.last, self.request.knobs.max_tokens
+        if last is None or last.changed_to is None or last.asked != self.asked.name or self.call.caller.pin:
+            return self._at_step(0, "")
+        target, caps = self._destination(_NO_STEP), filter(None, (last.changed_to.max_tokens, asked_cap))
+        knobs = replace(last.changed_to, model=target.model, max_tokens=min(caps, default=asked_cap))
+        return self._plan(target, knobs, last.step, last.step_cause)
 
     def _elsewhere(self, target: Target, number: int, cause: str) -> Plan | None:
         """None if that model, its limits or a budget would refuse the call for good."""

@@ -73,7 +73,7 @@ class AgentLinks:
             sent_method = a2a.SEND if method == a2a.STREAM and not profile.streams else method
             async with aclosing(self._call(listing, version, sent_method, params, headers)) as replies:
                 first = await anext(replies, None) or _bad_reply(listing, "nothing")
-                if _did_not_run(first):
+                if _did_not_run(first, sent_method):
                     refusals.append(first)
                     continue
                 if not profile.card_url:
@@ -125,11 +125,11 @@ def _guesses(profile: Profile, method: str) -> list[Profile]:
     return versions + [replace(each, streams=False) for each in versions if method == a2a.STREAM and each.streams]
 
 
-def _did_not_run(reply: Json) -> bool:
-    """An agent's own work may also end in UNSUPPORTED, so that counts only where it speaks of streaming."""
+def _did_not_run(reply: Json, method: str) -> bool:
+    """An agent's own work may also end in UNSUPPORTED, so that counts only where it declines to stream."""
     error = obj(reply.get("error"))
     if error.get("code") == a2a.UNSUPPORTED:
-        return "stream" in str(error.get("message")).lower()
+        return method == a2a.STREAM and "streaming" in str(error.get("message")).lower()
     return error.get("code") in (jsonrpc.NO_SUCH_METHOD, a2a.WRONG_VERSION)
 
 

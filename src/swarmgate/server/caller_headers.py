@@ -1,6 +1,6 @@
 """What a call's headers say about it: ours, and the SDKs' own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller
@@ -8,6 +8,7 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.ratelimits import number
 
 PREFIX = "x-swarmgate-"
+CAPABILITY_HEADER, CONTEXT_HEADER = "x-swarmgate-capability", "x-swarmgate-context"  # for the mesh
 NAME_LENGTH_MAX = 200
 TASK_LENGTH_MAX = 1_000
 _TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")
@@ -16,11 +17,16 @@ _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no"
 
 
 def read_our_header(caller: Caller, name: str, value: str) -> None:
-    """`name` is in lower case. Raises BadCall."""
+    """`name` is in lower case. One that does not describe the caller is passed by. Raises BadCall."""
+    if (known := READERS.get(name)) is None:
+        return
+    field, read = known
     try:
-        _read(caller, name.removeprefix(PREFIX), value.strip())
+        setattr(caller, field, read(value.strip()))
     except ValueError as cause:
         raise BadCall(f"{name}: {cause}.") from None
+    if field == "priority":
+        caller.priority_source = "header"
 
 
 def read_sdk_headers(caller: Caller, headers: Mapping[str, str]) -> None:
@@ -31,26 +37,6 @@ def read_sdk_headers(caller: Caller, headers: Mapping[str, str]) -> None:
             caller.max_wait_seconds = seconds if stated is None else min(seconds, stated)
     if (retries := headers.get("x-stainless-retry-count", "0")) != "0":
         caller.earlier_attempts = int(number(retries) or 0)
-
-
-def _read(caller: Caller, name: str, value: str) -> None:
-    match name:
-        case "priority":
-            caller.priority, caller.priority_source = Priority.parse(value), "header"
-        case "agent":
-            caller.agent = _checked_name(value)
-        case "conversation":
-            caller.conversation = _checked_name(value)
-        case "task":
-            caller.task = checked_task(value)
-        case "max-wait":
-            caller.max_wait_seconds = _seconds(value)
-        case "deadline":
-            caller.deadline_seconds = _seconds(value)
-        case "speculative":
-            caller.speculative = _flag(value)
-        case "pin":
-            caller.pin = _flag(value)
 
 
 def _checked_name(value: str, length_max: int = NAME_LENGTH_MAX) -> str:
@@ -75,3 +61,16 @@ def _flag(value: str) -> bool:
     if (flag := _FLAGS.get(value.lower())) is None:
         raise ValueError(f"expected true or false, not {value[:40]!r}")
     return flag
+
+
+# For each header: the caller's field, and how its value is read.
+READERS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "x-swarmgate-priority": ("priority", Priority.parse),
+    "x-swarmgate-agent": ("agent", _checked_name),
+    "x-swarmgate-conversation": ("conversation", _checked_name),
+    "x-swarmgate-task": ("task", checked_task),
+    "x-swarmgate-max-wait": ("max_wait_seconds", _seconds),
+    "x-swarmgate-deadline": ("deadline_seconds", _seconds),
+    "x-swarmgate-speculative": ("speculative", _flag),
+    "x-swarmgate-pin": ("pin", _flag),
+}

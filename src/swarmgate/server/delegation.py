@@ -23,6 +23,7 @@ from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.router import Mesh, Query
 from swarmgate.server.agent_links import UNREACHED, AgentLinks
+from swarmgate.server.caller_headers import CONTEXT_HEADER
 from swarmgate.server.connections import NETWORK_ERRORS
 from swarmgate.telemetry.tracing import Tracing
 
@@ -262,7 +263,7 @@ def _headers(errand: Errand, call: AgentCall) -> CIMultiDict[str]:
     headers, caller = errand.headers.copy(), errand.caller
     headers.update({"x-swarmgate-priority": str(call.record.priority), "x-swarmgate-task": caller.task})
     if errand.query.context:
-        headers["x-swarmgate-context"] = ",".join(errand.query.context)
+        headers[CONTEXT_HEADER] = ",".join(errand.query.context)
     if caller.speculative:
         headers["x-swarmgate-speculative"] = "true"
     return headers

@@ -15,6 +15,7 @@ from swarmgate.dialects.wire import Json, decode, obj
 from swarmgate.mesh.listings import SKILLS_MAX
 from swarmgate.mesh.router import Query
 from swarmgate.semantic.embedder import CHARACTERS_MAX
+from swarmgate.server.caller_headers import CAPABILITY_HEADER, CONTEXT_HEADER
 from swarmgate.server.delegation import Errand
 from swarmgate.server.events import event, event_stream
 from swarmgate.server.inbound import Inbound
@@ -84,8 +85,8 @@ def _errand(inbound: Inbound, message: Json, size_bytes: int) -> Errand:
         raise BadCall(f"A2A spells its members in camelCase, not as {odd[0][:50]!r}.")
     caller, passed = inbound.split_headers()
     headers = inbound.request.headers
-    keys = [key.strip() for key in headers.get("x-swarmgate-context", "").split(",") if key.strip()]
-    query = query_of(a2a.text_of(params.get("message")), headers.get("x-swarmgate-capability", "").strip(), keys)
+    keys = [key.strip() for key in headers.get(CONTEXT_HEADER, "").split(",") if key.strip()]
+    query = query_of(a2a.text_of(params.get("message")), headers.get(CAPABILITY_HEADER, "").strip(), keys)
     return Errand(caller, spoken, method, params, query, passed, size_bytes)
 
 

@@ -118,8 +118,8 @@ class EventReply(_StreamedReply):
         if (rest := self._framer.rest()) and self._reader.is_whole(rest):
             await reply.write(take(rest))
         outcome = self._outcome = self._reader.outcome()
-        if self._broke and self._answers > 1:  # that one of them has finished says nothing of the others
-            outcome.finished = False
+        if self._answers > 1:  # that one of them has finished says nothing of the others
+            outcome.finished &= outcome.said_done if self._wire.ends_with_done else not self._broke
         # SDKs take a stream that merely stops for a finished answer.
         if not outcome.finished and not outcome.error:
             message = f"Swarmgate: {record.served_by} broke off its answer."

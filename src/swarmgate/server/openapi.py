@@ -19,6 +19,7 @@ class Cause(TypedDict):
 
     message: str
     type: str
+    param: None
     code: str | None
 
 

@@ -15,7 +15,7 @@ from swarmgate.runtime.tool_call import tool_gate
 from swarmgate.server.connections import NETWORK_ERRORS, Connections
 
 METRICS_BYTES_MAX = 8_000_000
-_HEADERS = ("x-swarmgate-pressure", "x-swarmgate-queue-depth", "x-swarmgate-latency-ms")
+REPORT_HEADERS = ("x-swarmgate-pressure", "x-swarmgate-queue-depth", "x-swarmgate-latency-ms")
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def report_of(
 
 
 def report_in(headers: Mapping[str, str]) -> Report | None:
-    figures = [number(headers[name]) if name in headers else None for name in _HEADERS]
+    figures = [number(headers[name]) if name in headers else None for name in REPORT_HEADERS]
     return None if figures == [None, None, None] else report_of(*figures)
 
 

@@ -1,7 +1,7 @@
 """Accuracy on public data: ToolE (Huang et al., MetaTool) and CLINC150 (Larson et al.)."""
 
 from swarmgate.config import Config
-from swarmgate.sim import routing, virtual_time, warm_mesh
+from swarmgate.sim import routing
 from tests.support.outside import public_data
 
 
@@ -22,16 +22,3 @@ async def test_toole_and_feedback(embedder):
 async def test_clinc(embedder):
     (row,) = await measured("clinc")
     assert (row["top_1"] >= 0.87, row["out_of_scope_refused"] >= 0.65) == (True, True)
-
-
-def test_warm_mesh():
-    def run(scenario, **options):
-        print(figures := virtual_time.run(scenario(0, **options)))
-        return figures
-
-    assert run(warm_mesh.gated)["tasks_per_second"] >= 1.6 * run(warm_mesh.least_loaded)["tasks_per_second"]
-    assert (
-        run(warm_mesh.gated, hot_share=0.8)["tasks_per_second"]
-        >= run(warm_mesh.least_loaded, hot_share=0.8)["tasks_per_second"]
-    )
-    assert run(warm_mesh.gated, stops_at=60)["failed"] <= warm_mesh.SLOTS

@@ -2,8 +2,6 @@ import asyncio
 
 import pytest
 
-from swarmgate.core.budgets import Budget
-from swarmgate.core.priority import Priority
 from tests.support.processes import served
 from tests.support.provider import Says, answer, error
 from tests.support.running import Caller, until
@@ -57,14 +55,6 @@ async def test_a_child_draws_on_its_parents_budget_under_any_name(start):
     gateway = await start(budgets=[{"agent": "boss", "calls": 2, "per": "task"}])
     calls = [("boss", "job"), ("helper", "job/a"), ("helper", "job/b"), ("boss", "other")]
     assert [(await gateway.chat(agent=agent, task=task)).status for agent, task in calls] == [200, 200, 429, 200]
-
-
-def test_a_month_ends_at_midnight_utc():
-    new_year = 1_798_761_600
-    before, after = (
-        Budget("usd", 1, "month").pot("", "", Priority.STANDARD, "", at) for at in (new_year - 1, new_year)
-    )
-    assert (before.ends_at, before.key != after.key) == (new_year, True)
 
 
 async def test_spend_survives_kill_9(stack, provider, tmp_path):

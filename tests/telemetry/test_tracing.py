@@ -1,49 +1,9 @@
-import re
-
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from prometheus_client.parser import text_string_to_metric_families
 
-from swarmgate.telemetry import metrics
 from tests.support.agents import RealAgent, mesh_client, register, send
-from tests.support.outside import ROOT
 from tests.support.running import ours, until
 
 STEPPED = {"steps": {"trivial": [{"model": "small"}]}}
-TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
-
-
-async def samples_of(gateway):
-    return [
-        sample
-        for family in text_string_to_metric_families((await gateway.get("/metrics")).body.decode())
-        for sample in family.samples
-    ]
-
-
-async def test_every_metric_that_the_dashboard_and_the_alerts_name_exists(start):
-    gateway = await start(STEPPED, budgets=[{"agent": "broke", "calls": 0, "per": "day"}])
-    await gateway.chat(priority="trivial")
-    await gateway.chat(agent="broke")
-    await gateway.post("/mesh", {"method": "SendMessage", "params": {"message": {"parts": []}}}, capability="none")
-    samples = await samples_of(gateway)
-    named = {
-        name
-        for file in ("grafana.json", "alerts.yaml")
-        for name in re.findall(r"swarmgate_\w+", (ROOT / "deploy" / file).read_text())
-    }
-    assert len(named) > 10
-    assert named <= {sample.name for sample in samples}
-    assert [(s.labels["gate"], s.value) for s in samples if s.name == "swarmgate_steps_total" and s.value] == [
-        ("openai/small", 1)
-    ]
-
-
-async def test_labels_are_bounded(start, monkeypatch):
-    monkeypatch.setattr(metrics, "GATE_LABELS_MAX", 3)
-    gateway = await start()
-    for number in range(10):
-        await gateway.chat({"model": f'made-up-"{number}'})
-    assert len({sample.labels.get("gate") for sample in await samples_of(gateway)} - {None}) == 4
 
 
 async def test_spans_reach_an_otlp_receiver_under_the_callers_trace(start, stack, provider, monkeypatch):

@@ -1,4 +1,4 @@
-"""Waiting, leaving and failing, over real sockets."""
+"""Waiting and leaving, over real sockets."""
 
 import asyncio
 import random
@@ -8,9 +8,7 @@ import openai
 import pytest
 from google.genai import errors
 
-from swarmgate.core import health
 from swarmgate.sim.invariants import check_drained
-from tests.support.provider import error, hang, reset
 from tests.support.running import HI, ours, until
 
 
@@ -94,75 +92,3 @@ async def test_a_call_waits_less_long_than_its_sdk_will(start):
     gateway = await start()
     await gateway.openai(timeout=20).chat.completions.create(model="m", messages=HI)
     assert gateway.records[0].caller.max_wait_seconds == 18
-
-
-@pytest.mark.parametrize("failure", [hang, reset, error(504)])
-async def test_calls_succeed_again_after_twenty_failures(start, provider, monkeypatch, failure):
-    monkeypatch.setattr(health, "PROBE_INTERVAL_SECONDS", 0.02)
-    provider.script.extend([failure] * 20)
-    gateway = await start(provider_settings={"timeout_seconds": 0.2 if failure is hang else 60})
-    statuses = []
-    while 200 not in statuses:
-        statuses += [got.status for got in await asyncio.gather(*(gateway.chat() for _ in range(3)))]
-    assert not provider.script
-    assert set(statuses) <= {200, 502, 503, 504}
-    check_drained(gateway.node)
-
-
-async def test_endless_429s_cost_at_most_three_attempts_a_call(start, provider):
-    provider.usually = error(429, {"retry-after-ms": "10"}, code="rate_limit_exceeded")
-    client = (await start()).openai()
-    ends = await asyncio.gather(
-        *(client.chat.completions.create(model="m", messages=HI) for _ in range(10)), return_exceptions=True
-    )
-    assert all(isinstance(end, openai.APIStatusError) for end in ends)
-    assert len(provider.seen) <= 30
-
-
-async def test_no_attempt_follows_once_the_caller_has_left(start, provider):
-    provider.usually, gateway = error(429, {"retry-after": "30"}), await start()
-    call = gateway.later(gateway.chat())
-    await until(lambda: provider.seen and gateway.waiting)
-    call.cancel()
-    assert ((await gateway.record()).attempts, gateway.waiting) == (1, 0)
-
-
-async def test_a_400_is_tried_once(start, provider):
-    provider.usually = error(400)
-    with pytest.raises(openai.BadRequestError):
-        await (await start()).openai().chat.completions.create(model="m", messages=HI)
-    assert len(provider.seen) == 1
-
-
-async def test_a_passing_failure_is_retried_unseen(start, provider):
-    provider.script.extend([error(429, {"retry-after-ms": "5"}), error(529)])
-    gateway = await start()
-    assert ((await gateway.chat()).status, gateway.records[0].attempts) == (200, 3)
-
-
-DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}, {"retryDelay": "2s"}]
-
-
-@pytest.mark.parametrize(
-    "spent",
-    [
-        error(429, type="insufficient_quota"),
-        error(429, details={"error_code": "enforced_spend_limit_reached"}),
-        error(429, details=DAILY),
-        error(402),
-    ],
-)
-async def test_an_account_out_of_money_fails_at_once_and_is_not_probed_in_a_loop(start, provider, spent):
-    provider.usually, gateway = spent, await start()
-    for _ in range(5):
-        with pytest.raises(openai.APIStatusError):
-            await gateway.openai().chat.completions.create(model="m", messages=HI)
-    assert (len(provider.seen), len(gateway.records)) == (1, 5)
-    assert (await gateway.gate("openai/m"))["state"] == "out-of-money"
-
-
-async def test_a_connection_that_the_provider_was_just_closing_costs_no_retry(start, provider):
-    gateway = await start()
-    await gateway.chat()
-    provider.script.append(reset)
-    assert ((await gateway.chat()).status, gateway.records[1].attempts) == (200, 1)

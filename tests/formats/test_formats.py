@@ -1,0 +1,135 @@
+"""Every released ledger and store opens whole, and means what it meant."""
+
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+import redis
+
+from swarmgate.core.exchange import Notice
+from swarmgate.dialects import jsonrpc, mcp
+from swarmgate.mesh.ownership import Ownership
+from swarmgate.sim import recordings
+from swarmgate.store import ledger_format, pipeline, reports
+from tests.formats import scene
+from tests.support.running import Running, ours
+from tests.support.valkey import valkey
+
+VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/store.json"))
+OURS = {"key": scene.KEY}
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def released(request):
+    return request.param
+
+
+@pytest.fixture
+def reopen(stack, provider, tmp_path):
+    """The steps are others now, so that only what was stored can send a call to the small model."""
+    settings = scene.settings(provider.url, steps={"trivial": [{"max_tokens": 1000}]})
+    settings |= {"data_dir": str(tmp_path), "ledger": {"retention_days": 100 * 365}}
+    return lambda **more: Running.start(stack, settings | more)
+
+
+@pytest.fixture
+async def from_ledger(released, reopen, tmp_path):
+    shutil.copy(released / ledger_format.FILE_NAME, tmp_path)
+    return await reopen()
+
+
+@pytest.fixture
+def store(released, stack):
+    url = stack.enter_context(valkey()).url
+    scene.restore(url, json.loads((released / "store.json").read_text()))
+    return url
+
+
+@pytest.fixture
+async def from_store(store, reopen):
+    return await reopen(store=store)
+
+
+async def best_for_what_was_taught(gateway):
+    for name in ("reader", "customs"):
+        skills = [{"id": name, "description": "Takes any question"}]
+        await gateway.request(
+            "PUT", f"/api/agents/{name}", ours(**OURS), json={"url": "http://127.0.0.1:9", "skills": skills}
+        )
+    return (await gateway.post("/api/route", {"intent": scene.TAUGHT}, **OURS)).json["candidates"][0]
+
+
+def test_the_formats_that_are_written_today_have_fixtures():
+    names = [folder.name for folder in VERSIONS]
+    assert str(ledger_format.FORMAT_VERSION) in names
+    assert pipeline.PREFIX.split(":")[1] in names
+
+
+def test_a_ledger_is_reported_and_replayed(released, tmp_path):
+    shutil.copy(released / ledger_format.FILE_NAME, tmp_path)
+    (line,) = reports.report([tmp_path], "agent")
+    assert (line.name, line.calls, line.failed, line.stepped_share) == ("reviewer", 4, 1, 0.75)
+    assert (line.input_tokens, line.output_tokens, line.dollars) == (3000, 600, 0.012)
+    calls = recordings.read(tmp_path, None)
+    assert [(call.task, call.model, call.served_by) for call in calls] == [
+        (task, "anthropic/big", "anthropic/small") for task in ("spent", "spent", "review")
+    ]
+
+
+async def test_a_ledger_keeps_its_spend_and_its_rows_and_takes_more(from_ledger, tmp_path, stack):
+    assert (await from_ledger.messages({"model": "big"}, task="spent", **OURS))["reason"] == "budget"
+    assert (await from_ledger.messages({"model": "big"}, task="review", **OURS)).status == 200
+    await stack.aclose()
+    assert sum(line.calls for line in reports.report([tmp_path], "day")) == 6
+
+
+async def test_a_ledger_keeps_its_feedback(from_ledger, embedder):
+    best = await best_for_what_was_taught(from_ledger)
+    assert (best["agent"], best["match"] > 0.5) == ("reader", True)
+
+
+async def test_a_store_keeps_its_feedback(from_store, embedder):
+    best = await best_for_what_was_taught(from_store)
+    assert (best["agent"], best["match"] > 0.5) == ("reader", True)
+
+
+async def test_a_store_keeps_its_budgets_tasks_and_pauses(from_store):
+    async def reason(model, task):
+        return (await from_store.messages({"model": model}, task=task, max_wait=0.1, **OURS))["reason"]
+
+    assert await reason("big", "spent") == "budget"
+    assert await reason("big", "cancelled/child") == "cancelled"
+    assert await reason("paused", "fresh") == "waited-too-long"
+    assert (await from_store.messages({"model": "big"}, task="review/child", **OURS))["priority"] == "trivial"
+
+
+async def test_a_store_keeps_a_signed_conversation_with_its_model(from_store):
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": scene.SIGNATURE}
+    messages = [*scene.OPENING, {"role": "assistant", "content": [thinking]}, {"role": "user", "content": "Go on."}]
+    assert (await from_store.messages({"model": "big", "messages": messages}, **OURS))["served-by"] == "anthropic/small"
+
+
+async def test_a_store_keeps_its_agents_reports_and_owners(from_store):
+    status, node = await from_store.status(**OURS), from_store.node
+    assert sorted(agent["skills"] for agent in status["agents"]) == [["customs"], ["reader"]]
+    assert [gate["advice"] for gate in status["gates"] if gate["name"] == "db"] == ["buffer"]
+    assert (await Ownership(node.store, node.mesh.registry).agent_with("ci", "task", scene.TASK_ID)).name == "customs"
+    headers = ours(key=scene.OTHER_KEY) | {mcp.SESSION_HEADER: scene.SESSION}
+    assert (await from_store.request("POST", "/tools/kit", headers, json=jsonrpc.request("ping", {}))).status == 404
+
+
+def test_what_an_older_node_says_of_a_gate_is_understood(store):
+    """In a rolling upgrade. The fixture's node has long been silent, so no exchange would pass its notice on."""
+    with redis.Redis.from_url(store) as client:
+        (key,) = client.keys("*gate:model:anthropic/small")
+        (notice,) = client.eval(_NOTICES, 1, key)
+    assert msgspec.msgpack.decode(notice, type=Notice).served[2] > 0
+
+
+_NOTICES = """
+local notices = {}
+for _, node in pairs(cmsgpack.unpack(redis.call('GET', KEYS[1])).nodes) do notices[#notices + 1] = node.notice end
+return notices
+"""

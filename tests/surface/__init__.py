@@ -1,0 +1,1 @@
+"""What programs may rely on from one release to the next."""

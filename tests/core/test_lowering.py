@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from swarmgate.core import lowering
-from swarmgate.core.knobs import EFFORT_RANK, EFFORTS, THINKING_OFF, Abilities, Knobs, Needs
+from swarmgate.core.knobs import EFFORT_RANK, THINKING_OFF, Abilities, Knobs, Needs
 from swarmgate.core.lowering import Leeway
 from swarmgate.core.steps import Cut, Step
 from swarmgate.dialects.abilities import abilities_of
@@ -111,7 +111,9 @@ def body_of(wire, knobs):
     ("wire", "models"), [(Chat(), GPT), (Responses(), GPT), (AnthropicMessages(), CLAUDE), (Gemini(), GEMINI)]
 )
 @settings(max_examples=max(400, settings().max_examples))
-@given(st.data(), st.none() | st.sampled_from(EFFORTS), CUTS, CUTS, st.none() | st.floats(0, 2), st.booleans())
+@given(
+    st.data(), st.none() | st.sampled_from(list(EFFORT_RANK)), CUTS, CUTS, st.none() | st.floats(0, 2), st.booleans()
+)
 def test_no_knob_rises_the_result_is_valid_and_the_prompt_is_untouched(
     wire, models, data, effort, budget, cap, temperature, signed
 ):

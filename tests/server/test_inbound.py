@@ -1,6 +1,11 @@
 import gzip
+import itertools
+import sys
 
 import pytest
+
+from tests.support.agents import register
+from tests.support.provider import replying
 
 CHAT = "/openai/v1/chat/completions"
 
@@ -38,3 +43,21 @@ async def test_a_compressed_body_is_held_to_the_limit_as_it_unpacks(start):
     assert (
         await gateway.request("POST", CHAT, {"content-encoding": "gzip"}, data=gzip.compress(b" " * 50_000_000))
     ).status == 413
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+async def test_no_depth_of_nesting_gives_a_500(start, provider, version):
+    """What could just be decoded must also be encoded again, further down the stack."""
+    stepped = {"steps": {"standard": [{"max_tokens": 50}]}}
+    gateway = await start(stepped, tools={"kit": {"url": provider.url, "protocol": "mcp"}})
+    await register(gateway, "a", url=provider.url, skills=[{"id": "echo"}])
+    provider.usually, send = replying({}), "SendMessage" if version == "1.0" else "message/send"
+    shapes = {
+        CHAT: '{"model": "m", "stream": true, "stream_options": {"a": @}, "messages": [{"content": @}]}',
+        "/tools/kit": '{"id": 1, "method": "tools/call", "params": {"_meta": @}}',
+        "/mesh": '{"id": @, "method": "' + send + '", "params": {"message": {"parts": [{"data": @}]}}}',
+        "/mesh/mcp": '{"id": 1, "method": "tools/call", "params": {"name": "delegate", "arguments": {"intent": @}}}',
+    }
+    for levels, path in itertools.product(range(sys.getrecursionlimit() - 70, sys.getrecursionlimit()), shapes):
+        body = shapes[path].replace("@", "[" * levels + "]" * levels).encode()
+        assert (await gateway.post(path, body, capability="echo")).status < 500, (path, levels)

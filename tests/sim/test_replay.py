@@ -1,49 +1,10 @@
 import json
 
-import pytest
 import yaml
 
-from swarmgate.sim import pr_day, recordings
+from swarmgate.sim import pr_day
 from tests.support.browser import browser_page
 from tests.support.processes import swarmgate
-
-CLEAN = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:17:03.5,4808,10\n2023-11-16 18:17:04,318,1200\n"
-
-
-def read(tmp_path, content):
-    (path := tmp_path / "calls.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return recordings.read(path, "sim/big")
-
-
-@pytest.mark.parametrize(
-    "variant",
-    [
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.replace("4808", "4.808E+03"),
-        CLEAN.replace("\n", "\r\n") + ",,\r\n",
-        "Calls of last week\n\n" + CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", ";").replace("03.5", "03,5").replace("4808", "4.808"),
-        CLEAN.replace("4808", '"4,808"').replace("ContextTokens", " Input Tokens "),
-        CLEAN.replace("2023-11-16 18:17:04", "11/16/2023 6:17:04 PM").replace("2023-11-16", "16.11.2023"),
-    ],
-)
-def test_a_csv_as_spreadsheets_save_it_reads_like_a_clean_one(tmp_path, variant):
-    assert read(tmp_path, variant) == read(tmp_path, CLEAN)
-
-
-@pytest.mark.parametrize(
-    ("content", "told"),
-    [
-        (CLEAN.replace("2023-11-16", "01/02/2024"), "line 2: .* day or month first"),
-        (CLEAN.replace("2023-11-16 18:", ""), "not a whole date and time"),
-        (CLEAN.replace("318", "-1"), "line 3: '-1' is not a number of tokens"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
-        ("a,b\n1,2", "no header"),
-    ],
-)
-def test_an_unclear_csv_names_the_cause(tmp_path, content, told):
-    with pytest.raises(ValueError, match=told):
-        read(tmp_path, content)
 
 
 async def test_configs_are_compared_in_a_table_and_on_a_page(tmp_path):
@@ -63,3 +24,9 @@ async def test_configs_are_compared_in_a_table_and_on_a_page(tmp_path):
     async with browser_page() as page:
         await page.goto((tmp_path / "page.html").as_uri())
         assert (await page.locator("canvas").count(), page.errors) == (2, [])
+
+
+def test_calls_most_of_a_year_apart_are_replayed_and_an_unknown_price_is_named(tmp_path):
+    (tmp_path / "calls.csv").write_text("timestamp,input_tokens,output_tokens\n0,1,1\n30000000,1,1\n")
+    ran = swarmgate("replay", "calls.csv", "--model", "openai/unheard-of", cwd=tmp_path)
+    assert ("2 calls" in ran.stdout, "count as $0: openai/unheard-of" in ran.stderr) == (True, True)

@@ -4,6 +4,7 @@ from tests.support.agents import RealAgent, mesh_client, register, send
 from tests.support.running import ours, until
 
 STEPPED = {"steps": {"trivial": [{"model": "small"}]}}
+TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 
 
 async def test_spans_reach_an_otlp_receiver_under_the_callers_trace(start, stack, provider, monkeypatch):

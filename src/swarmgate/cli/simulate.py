@@ -1,5 +1,6 @@
 """`swarmgate demo` and `swarmgate replay`."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -70,6 +71,8 @@ def replay(
     except (OSError, ValueError, LedgerError) as error:
         fail(f"{recording} cannot be replayed: {error}")
     _print_replay(results, runs, as_json)
+    if unpriced := sorted({model for run in runs.values() for model in run.unpriced}):
+        print(f"These have no known price, and count as $0: {', '.join(unpriced[:10])}", file=sys.stderr)
 
 
 def _first_model(config: Config) -> str | None:

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, astuple, replace
 
-from swarmgate.config.reader import suggestion
 from swarmgate.config.schema import Api, Config, Floors, Limits, Model, Pressure, Provider, Step, Tool, When
+from swarmgate.config.values import suggestion
 from swarmgate.core.priority import LABELS
 
 HOSTED: dict[Api, str] = {

@@ -4,24 +4,26 @@ YAML's own guesses at types are not used: `no` is a fine name for an agent and `
 value is read as what the schema says it is.
 """
 
-import difflib
-import math
-import os
-import re
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import yaml
 from msgspec import inspect
 from yaml.constructor import SafeConstructor
 
+from swarmgate.config.values import Unreadable, name, scalar, suggestion
+
 T = TypeVar("T")
 
 VALUES_MAX = 100_000  # aliases can make a small file stand for a huge one
-_VARIABLE = re.compile(r"\$\{([^}]*)\}")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,\s_']\d{3})+(\.\d+)?")
-_POINT_OR_GROUP = re.compile(r"[1-9]\d{0,2}\.\d{3}")
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NO_BREAK_SPACE = "\u00a0"
+_SYNTAX_HINTS = {
+    _NO_BREAK_SPACE: "there is a non-breaking space, which YAML takes for a letter",
+    "\\t": "use spaces, not tabs",
+    "escape": "write a Windows path in single quotes",
+    "but got '{'": 'inside {...} or [...], put quotes around "${NAME}"',
+    "alias": 'put quotes around a pattern that begins with *, as in "*-bot"',
+}
+_COLLECTIONS = (inspect.StructType, inspect.DictType, inspect.ListType)
 _SHAPES: dict[type[yaml.Node], str] = {yaml.MappingNode: "keys with values", yaml.SequenceNode: "a list"}
 
 
@@ -31,10 +33,6 @@ class ConfigError(Exception):
     def __init__(self, mistakes: list[str]) -> None:
         super().__init__("\n".join(mistakes))
         self.mistakes = mistakes
-
-
-class _Unreadable(Exception):
-    pass
 
 
 def read(source: bytes | str, schema: type[T]) -> tuple[T, list[str]]:
@@ -50,23 +48,14 @@ def read(source: bytes | str, schema: type[T]) -> tuple[T, list[str]]:
     return value or schema(), reader.mistakes
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    choices = list(choices)
-    near = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"did you mean {near[0]!r}?" if near else f"use one of: {', '.join(choices)}"
-
-
 def _syntax_mistake(error: yaml.YAMLError) -> str:
     # The error's own text quotes the line, which may hold a key.
-    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
+    if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark):
         return "the file is not UTF-8 text: save it as UTF-8"
-    problem = error.problem or ""
-    hint = "; indent with spaces, not tabs" if "\\t" in problem else ""
-    if "but got '{'" in problem:
-        hint = '; inside {...} or [...], put quotes around "${NAME}"'
-    elif "alias" in f"{error.context} {problem}":
-        hint = '; put quotes around a pattern that begins with *, as in "*-bot"'
-    return f"line {error.problem_mark.line + 1}: not valid YAML: {problem}{hint}"
+    line = "".join((mark.buffer or "").split("\n")[max(0, mark.line - 1) : mark.line + 1])  # and the one before
+    clues = f"{error.context} {error.problem} {_NO_BREAK_SPACE * (_NO_BREAK_SPACE in line)}"
+    hint = next((f"; {hint}" for clue, hint in _SYNTAX_HINTS.items() if clue in clues), "")
+    return f"line {mark.line + 1}: not valid YAML: {error.problem}{hint}"
 
 
 class _Reader:
@@ -80,10 +69,13 @@ class _Reader:
         if self._values > VALUES_MAX:
             raise ConfigError([f"the file holds more than {VALUES_MAX:,} values"])
         if node.tag.endswith(":null"):
+            # Left out, a rule's `agent` would match everyone. A section whose lines are commented out is harmless.
+            if node.value == "" and not isinstance(kind, _COLLECTIONS):
+                self._note(node, path, "has no value: give it one, or remove it")
             return None
         try:
             return self._typed(node, _choose(kind, node), path)
-        except _Unreadable as cause:
+        except Unreadable as cause:
             self._note(node, path, str(cause))
             return None
 
@@ -94,13 +86,13 @@ class _Reader:
             return self._entries(node, kind.value_type, path)
         if isinstance(kind, inspect.ListType):
             if isinstance(node, yaml.MappingNode):
-                raise _Unreadable("expected a list: begin each item with '- '")
+                raise Unreadable("expected a list: begin each item with '- '")
             items = node.value if isinstance(node, yaml.SequenceNode) else [node]
             values = (self.value(item, kind.item_type, f"{path}[{index}]") for index, item in enumerate(items))
             return [value for value in values if value is not None]
         if not isinstance(node, yaml.ScalarNode):
-            raise _Unreadable(f"expected a single value, not {_SHAPES[type(node)]}")
-        return _scalar(_VARIABLE.sub(_from_environment, node.value), kind)
+            raise Unreadable(f"expected a single value, not {_SHAPES[type(node)]}")
+        return scalar(node.value, kind, is_prose=path.startswith("classifier.examples"))
 
     def _entries(self, node: yaml.Node, kind: inspect.Type, path: str) -> dict[str, Any]:
         entries = {}
@@ -109,31 +101,32 @@ class _Reader:
             if item.tag.endswith(":null") and isinstance(kind, inspect.StructType):
                 item = yaml.MappingNode("tag:yaml.org,2002:map", [], item.start_mark, item.end_mark)
             if (value := self.value(item, kind, _join(path, key.value))) is not None:
-                entries[key.value] = value
+                entries[name(key.value)] = value
         return entries
 
     def _section(self, node: yaml.Node, kind: inspect.StructType, path: str) -> Any:
         fields = {field.encode_name: field for field in kind.fields}
         values, mistakes_before, seen = {}, len(self.mistakes), set()
         for key, item in self._pairs(node, path):
-            name = key.value.strip().lower().replace("-", "_")
-            if name not in fields:
-                self._note(key, _join(path, key.value), f"unknown key; {suggestion(name, fields)}")
-            elif name in seen:
-                self._note(key, _join(path, name), "given twice")
-            elif (value := self.value(item, fields[name].type, _join(path, name))) is not None:
-                values[fields[name].name] = value
-            seen.add(name)
-        missing = [name for name, field in fields.items() if field.required and field.name not in values]
+            word = key.value.strip(" ").lower().replace("-", "_")
+            if word not in fields:
+                hint = _SYNTAX_HINTS[_NO_BREAK_SPACE] if _NO_BREAK_SPACE in word else suggestion(word, fields)
+                self._note(key, _join(path, key.value), f"unknown key; {hint}")
+            elif word in seen:
+                self._note(key, _join(path, word), "given twice")
+            elif (value := self.value(item, fields[word].type, _join(path, word))) is not None:
+                values[fields[word].name] = value
+            seen.add(word)
+        missing = [word for word, field in fields.items() if field.required and field.name not in values]
         if missing and len(self.mistakes) == mistakes_before:
-            raise _Unreadable(f"needs {' and '.join(missing)}")
+            raise Unreadable(f"needs {' and '.join(missing)}")
         return None if missing else kind.cls(**values)
 
     def _pairs(self, node: yaml.Node, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
         if not isinstance(node, yaml.MappingNode):
-            raise _Unreadable(f"expected keys with values, not {_SHAPES.get(type(node), 'a single value')}")
+            raise Unreadable(f"expected keys with values, not {_SHAPES.get(type(node), 'a single value')}")
         if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
-            raise _Unreadable("a key must be a single word")
+            raise Unreadable("a key must be a single word")
         seen = set()
         own = _with_numbers_rejoined(node.value)
         for key, _ in own:
@@ -171,44 +164,3 @@ def _choose(kind: inspect.Type, node: yaml.Node) -> inspect.Type:
     options = [option for option in kind.types if not isinstance(option, inspect.NoneType)]
     fitting = (o for o in options if isinstance(o, inspect.StructType) == isinstance(node, yaml.MappingNode))
     return next(fitting, options[0])
-
-
-def _from_environment(match: re.Match[str]) -> str:
-    if not (value := os.environ.get(match[1], "").strip()):
-        raise _Unreadable(f"the environment variable {match[1]} is not set")
-    return value
-
-
-def _scalar(text: str, kind: inspect.Type) -> object:
-    word = text.strip().lower()
-    if isinstance(kind, inspect.IntType | inspect.FloatType):
-        return _number(word, kind)
-    if isinstance(kind, inspect.BoolType):
-        if word not in _BOOLEANS:
-            raise _Unreadable(f"expected true or false, not {text!r}")
-        return _BOOLEANS[word]
-    if isinstance(kind, inspect.LiteralType):
-        if word not in kind.values:
-            raise _Unreadable(f"{text!r} is not a choice here; {suggestion(word, map(str, kind.values))}")
-        return word
-    return text.strip()
-
-
-def _number(text: str, kind: inspect.IntType | inspect.FloatType) -> float:
-    whole = isinstance(kind, inspect.IntType)
-    if _POINT_OR_GROUP.fullmatch(text) and (whole or text.endswith("000")):
-        raise _Unreadable(f"{text} can be read two ways: write {text.replace('.', '')} or {float(text):g}")
-    try:
-        number = float(re.sub(r"[,\s_']", "", text) if _GROUPED.fullmatch(text) else text)
-    except ValueError:
-        hint = "; write decimals with a point" if re.fullmatch(r"\d+,\d+", text) else ""
-        raise _Unreadable(f"expected a plain number, not {text!r}{hint}") from None
-    if not math.isfinite(number) or abs(number) > 1e15 or (whole and not number.is_integer()):
-        raise _Unreadable(f"expected a {'whole' if whole else 'finite'} number below 10^15, not {text!r}")
-    if kind.gt is not None and number <= kind.gt:
-        raise _Unreadable(f"must be more than {kind.gt}, not {text}")
-    if kind.ge is not None and number < kind.ge:
-        raise _Unreadable(f"must be at least {kind.ge}, not {text}")
-    if kind.le is not None and number > kind.le:
-        raise _Unreadable(f"must be at most {kind.le}, not {text}")
-    return int(number) if whole else number

@@ -13,6 +13,7 @@ Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[int, Meta(ge=0)]
+PerMillion = Annotated[float, Meta(ge=0, le=999)]  # dollars. So `1,250`, meant as 1.25, is refused
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -48,10 +49,10 @@ class Pressure(Section, frozen=True):
 
 
 class Price(Section, frozen=True):
-    input: NotNegative
-    output: NotNegative = 0
-    cached_input: NotNegative | None = None
-    cache_write: NotNegative | None = None
+    input: PerMillion
+    output: PerMillion = 0
+    cached_input: PerMillion | None = None
+    cache_write: PerMillion | None = None
 
 
 class When(Section, frozen=True):

@@ -96,7 +96,7 @@ def decoder_of(shape: type[T]) -> "msgspec.json.Decoder[T]":
 
 def decode(decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
     """Raises BadCall."""
-    if len(body) > VALUES_MAX and sum(map(body.count, (b",", b"{", b"["))) > VALUES_MAX:
+    if len(body) > VALUES_MAX and len(body) - len(body.translate(None, b",{[")) > VALUES_MAX:
         raise BadCall(f"The body has more than {VALUES_MAX:,} commas, braces and brackets. Send less.", 413)
     try:
         return decoder.decode(body)
@@ -105,7 +105,11 @@ def decode(decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadCall(f"The body is not valid JSON: {error}") from None
     except RecursionError:
-        raise BadCall("The body's JSON is nested too deeply.") from None
+        raise too_deep() from None
+
+
+def too_deep() -> BadCall:
+    return BadCall("The body's JSON is nested too deeply.")
 
 
 def model_name(in_body: str | None, in_path: str | None) -> str:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from swarmgate.config import policies, schema
-from swarmgate.config.reader import suggestion
+from swarmgate.config.values import suggestion
 from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate import Policy
 from swarmgate.core.health import Verdict

@@ -13,7 +13,7 @@ from yarl import URL
 from swarmgate.config import Config
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
-from swarmgate.dialects.streams import Framer, data_of, events
+from swarmgate.dialects.streams import EVENT_BYTES_MAX, Framer, data_of, events
 from swarmgate.dialects.wire import Json, decode, encode, obj
 from swarmgate.mesh.listings import CARD_BYTES_MAX, Listing, Profile, card_urls, read_card
 from swarmgate.mesh.registry import Agent
@@ -155,7 +155,9 @@ async def _replies(response: Response) -> AsyncGenerator[Json]:
         return
     framer = Framer()
     async for chunk in response.content.iter_any():
-        for event in events(framer.feed(chunk)):
+        if len(block := framer.feed(chunk)) > EVENT_BYTES_MAX:
+            raise ReplyTooLarge(EVENT_BYTES_MAX)
+        for event in events(block):
             if b"data:" in event and (data := data_of(event)):
                 yield _read(data)
 

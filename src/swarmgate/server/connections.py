@@ -54,7 +54,7 @@ class Response:
             while not content.at_eof():
                 chunks.append(await content.readany())
                 if (size_bytes := size_bytes + len(chunks[-1])) > size_bytes_max:
-                    raise ReplyTooLarge(f"its reply is larger than {size_bytes_max:,} bytes")
+                    raise ReplyTooLarge(size_bytes_max)
         finally:
             self.close()
         return b"".join(chunks)
@@ -67,7 +67,8 @@ class Response:
 
 
 class ReplyTooLarge(aiohttp.ClientError):
-    pass
+    def __init__(self, size_bytes_max: int) -> None:
+        super().__init__(f"sent more than {size_bytes_max / 1e6:g} MB in one piece")
 
 
 class Connections:
@@ -159,4 +160,6 @@ def describe(error: Exception, name: str) -> tuple[Verdict, int, str]:
         return Verdict.UNREACHED, 502, f"{name} could not be reached."
     if isinstance(error, TimeoutError):
         return Verdict.FAILED, 504, f"{name} did not answer in time."
+    if isinstance(error, ReplyTooLarge):
+        return Verdict.FAILED, 502, f"{name} {error}."
     return Verdict.FAILED, 502, f"{name} broke off its answer."

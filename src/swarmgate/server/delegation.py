@@ -17,14 +17,14 @@ from swarmgate.core.record import Caller, Record
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.dialects.wire import Json, obj
+from swarmgate.dialects.wire import Json, obj, too_deep
 from swarmgate.mesh.agent_call import AgentCall
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.router import Mesh, Query
 from swarmgate.server.agent_links import UNREACHED, AgentLinks
 from swarmgate.server.caller_headers import CONTEXT_HEADER
-from swarmgate.server.connections import NETWORK_ERRORS
+from swarmgate.server.connections import NETWORK_ERRORS, describe
 from swarmgate.telemetry.tracing import Tracing
 
 HOLD_SECONDS_MAX = 6 * 3600.0
@@ -170,6 +170,8 @@ class Delegations:
             await _tell(errand, error)
             if agent and errand.progress and errand.is_active:
                 await self._ask(agent, errand, a2a.CANCEL, errand.progress.task_id)
+        except RecursionError:
+            await _tell(errand, too_deep())
         finally:
             if errand.listening and not errand.replies.full():
                 errand.replies.put_nowait(_END)
@@ -181,9 +183,10 @@ class Delegations:
                 outcome = await self._relay(errand, call, agent)
             except UNREACHED:
                 return False
-            except NETWORK_ERRORS:
-                outcome, cause = "broken", f"{agent.name} broke off. The task may have run, so it was not sent again."
-                await _tell(errand, RpcError(a2a.BAD_AGENT_REPLY, cause))
+            except NETWORK_ERRORS as error:
+                outcome, cause = "broken", describe(error, agent.name)[2]
+                message = f"{cause} The task may have run, so it was not sent again."
+                await _tell(errand, RpcError(a2a.BAD_AGENT_REPLY, message))
             await _tell(errand, _END)
             if call.has_ended:
                 return True

@@ -13,9 +13,10 @@ from aiohttp.http import HttpProcessingError
 from swarmgate.assembly import Node
 from swarmgate.config import Config, ConfigError
 from swarmgate.config.checks import RESERVED_NAMES
-from swarmgate.config.reader import suggestion
+from swarmgate.config.values import suggestion
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
+from swarmgate.dialects.wire import too_deep
 from swarmgate.server.agent_links import AgentLinks
 from swarmgate.server.agent_upkeep import Upkeep
 from swarmgate.server.api import find_route
@@ -125,6 +126,8 @@ class Gateway:
             response = error_response(inbound.errors_like, error)
         except Refusal as refusal:
             response = refusal_response(inbound.errors_like, refusal)
+        except RecursionError:  # JSON that could just be read may be too deep to rewrite, further down the stack
+            response = error_response(inbound.errors_like, too_deep())
         except ConnectionError:
             response = web.Response(status=499)  # the caller has left, and nobody will read this
         if self.node.scheduler.draining:

@@ -2,28 +2,32 @@
 
 import csv
 import re
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import TextIO, TypeVar
 
 from msgspec import Struct
 
 from swarmgate.core.priority import BY_LABEL, Priority
+from swarmgate.sim import csv_cells
 from swarmgate.store import reports
 
+T = TypeVar("T")
+
 CALLS_MAX = 2_000_000
+LINE_LENGTH_MAX = 100_000
 _TITLE_ROWS_MAX = 20
-_WRITE_IT_SO = "write it as 2026-01-31 18:17:03.97"
+_SPAN_DAYS_MAX = 366
+_SPREADSHEET_DAYS = (43_000, 55_000)  # the years 2017 to 2050, as a spreadsheet counts them
+_NEEDED = ("timestamp", "input_tokens", "output_tokens")
+# Each column's names, in lower case and less all but letters. The first that the file has is taken.
 _COLUMNS = {
-    "time": ("timestamp", "time", "startedat", "datetime", "seconds"),
-    "input": ("contexttokens", "inputtokens", "prompttokens", "input"),
-    "output": ("generatedtokens", "outputtokens", "completiontokens", "output"),
-    **{name: (name,) for name in ("priority", "agent", "conversation", "model")},
+    "timestamp": ("timestamp", "startedat", "datetime", "time", "date", "seconds"),
+    "input_tokens": ("inputtokens", "contexttokens", "prompttokens", "input"),
+    "output_tokens": ("outputtokens", "generatedtokens", "completiontokens", "output"),
+    **{name: (name, f"{name}name", f"{name}id") for name in ("priority", "agent", "conversation", "model")},
 }
-_SLASH_DATE = re.compile(
-    r"(\d{1,2})[/.](\d{1,2})[/.](\d{4}) +(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([ap]m)?", re.IGNORECASE
-)
 
 
 class Recorded(Struct, gc=False):
@@ -47,97 +51,121 @@ class Recorded(Struct, gc=False):
     served_seconds: float | None = None
 
 
+class _Header(Struct):
+    delimiter: str
+    places: dict[str, int]
+    width: int
+    line: int
+
+
 def read(path: Path, model: str | None) -> list[Recorded]:
     """In order of time. `model` is for a CSV that names none. Raises OSError, ValueError or LedgerError."""
     is_ledger = path.is_dir() or path.suffix.lower() in (".sqlite3", ".sqlite", ".db")
-    calls = list(islice(_from_ledger(path) if is_ledger else _from_csv(path, model), CALLS_MAX + 1))
-    if not 0 < len(calls) <= CALLS_MAX:
-        raise ValueError(f"it must hold from 1 to {CALLS_MAX:,} answered model calls")
+    calls = list(_from_ledger(path) if is_ledger else _from_csv(path, model))
+    if not calls:
+        raise ValueError("it holds no answered model call")
     return sorted(calls, key=lambda call: call.at)
 
 
 def _from_ledger(path: Path) -> Iterator[Recorded]:
-    query = """
+    answered = "FROM calls WHERE kind = 'model' AND outcome = 'ok'"
+    _check_count(next(reports.rows([path], f"SELECT count(*) {answered}"))[0])
+    query = f"""
         SELECT started_at, asked, input_tokens, output_tokens, priority, agent, conversation, task, cached_tokens,
             reasoning_tokens, asked_cap, asked_effort, effort, served_by, signed, pinned,
-            queued_ms / 1000, (duration_ms - queued_ms) / 1000
-        FROM calls WHERE kind = 'model' AND outcome = 'ok'
+            queued_ms / 1000, (duration_ms - queued_ms) / 1000 {answered}
     """
     for row in reports.rows([path], query):
         yield Recorded(*(*row[:4], BY_LABEL[row[4]], *row[5:]))  # type: ignore[arg-type, unused-ignore]
 
 
-def _from_csv(path: Path, model: str | None) -> Iterator[Recorded]:
+def _from_csv(path: Path, model: str | None) -> list[Recorded]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            delimiter, places, skipped = _header(file)
-            rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-            for row in rows:
-                if any(cell.strip() for cell in row):
-                    cells = {name: row[place].strip() for name, place in places.items() if place < len(row)}
-                    yield _call(cells, model, skipped + rows.line_num)
+            _check_count(sum(1 for _ in islice(_lines(file), CALLS_MAX + 2)) - 1)
+            file.seek(0)
+            calls = list(_rows(file, _header(file), model))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text: save it as CSV UTF-8") from None
-    except csv.Error as error:
-        raise ValueError(str(error)) from None
+    if calls:
+        _check_times(min(call.at for call in calls), max(call.at for call in calls))
+    return calls
 
 
-def _header(lines: Iterator[str]) -> tuple[str, dict[str, int], int]:
-    """The delimiter, each column's place, and the header's line number."""
+def _check_times(first: float, last: float) -> None:
+    if _SPREADSHEET_DAYS[0] <= first <= last <= min(_SPREADSHEET_DAYS[1], first + _SPAN_DAYS_MAX):
+        raise ValueError(f"a time such as {first:g} could be seconds, or a spreadsheet's days: {csv_cells.WRITE_IT_SO}")
+    if (days := (last - first) / 86_400) > _SPAN_DAYS_MAX:
+        raise ValueError(f"its times span {days:,.0f} days: look for a wrong year, or for seconds among dates")
+
+
+def _check_count(calls: int) -> None:
+    if calls > CALLS_MAX:
+        raise ValueError(f"it holds more than {CALLS_MAX:,} calls: replay a part of it")
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(LINE_LENGTH_MAX):
+        if len(line) == LINE_LENGTH_MAX:
+            raise ValueError(f"a line has {LINE_LENGTH_MAX:,} characters or more")
+        yield line
+
+
+def _header(lines: Iterator[str]) -> _Header:
+    best: dict[str, int] = {}
     for number, line in enumerate(islice(lines, _TITLE_ROWS_MAX), 1):
         for delimiter in ",;\t":
             names = [re.sub(r"[^a-z]", "", cell.lower()) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            places = {
-                column: names.index(alias)
-                for column, aliases in _COLUMNS.items()
-                for alias in aliases[::-1]
-                if alias in names
-            }
-            if {"time", "input", "output"} <= places.keys():
-                return delimiter, places, number
-    raise ValueError("no header names the columns timestamp, input_tokens and output_tokens")
+            places = _places(names)
+            if places.keys() >= set(_NEEDED):
+                return _Header(delimiter, places, len(names), number)
+            best = max(best, places, key=len)
+    raise ValueError(f"no header names {' and '.join(column for column in _NEEDED if column not in best)}")
 
 
-def _call(cells: dict[str, str], model: str | None, line: int) -> Recorded:
+def _places(names: list[str]) -> dict[str, int]:
+    found = {column: next((each for each in known if each in names), None) for column, known in _COLUMNS.items()}
+    return {column: names.index(name) for column, name in found.items() if name}
+
+
+def _rows(file: TextIO, header: _Header, model: str | None) -> Iterator[Recorded]:
+    rows = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
+    line = header.line + 1
     try:
-        if not (name := cells.get("model") or model):
-            raise ValueError("it names no model: pass --model provider/model")
-        return Recorded(
-            at=_seconds(cells.get("time", "")),
-            model=name,
-            input_tokens=_tokens(cells.get("input", "")),
-            output_tokens=_tokens(cells.get("output", "")),
-            priority=Priority.parse(cells.get("priority") or "standard"),
-            agent=cells.get("agent", ""),
-            conversation=cells.get("conversation", ""),
-        )
-    except ValueError as cause:
+        for row in rows:
+            if any(cell.strip() for cell in row):
+                yield _call(_cells(row, header), model)
+            line = header.line + rows.line_num + 1
+    except (ValueError, csv.Error) as cause:
         raise ValueError(f"line {line}: {cause}") from None
 
 
-def _tokens(text: str) -> int:
-    """Tokens are whole, so a mark before three digits can only group thousands."""
-    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?[0-8]", text):
-        return round(float(text))
-    if not (match := re.fullmatch(r"([1-9]\d{0,2}(?:[,.\s']\d{3}){1,2}|\d{1,9})(?:[.,]00?)?", text)):
-        raise ValueError(f"{text[:40]!r} is not a number of tokens")
-    return int(re.sub(r"\D", "", match[1]))
+def _cells(row: list[str], header: _Header) -> dict[str, str]:
+    if any(cell.strip() for cell in row[header.width :]):
+        raise ValueError("it has more cells than the header: put quotes around a value that has a comma")
+    cells = {column: row[place].strip() for column, place in header.places.items() if place < len(row)}
+    if any("\n" in cell or "\r" in cell for cell in cells.values()):
+        raise ValueError("a cell runs on into the next line: close its quote")
+    if not any(map(str.isdigit, cells.get("timestamp", ""))):
+        raise ValueError("it has no timestamp: remove a row of totals or notes")
+    return cells
 
 
-def _seconds(text: str) -> float:
-    if re.fullmatch(r"\d{1,11}([.,]\d+)?", text):
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}|4\d{4}[.,]\d{5,}", text):
-            raise ValueError(f"the time {text} could be seconds, or a spreadsheet's own number: {_WRITE_IT_SO}")
-        return float(text.replace(",", "."))
-    if match := _SLASH_DATE.fullmatch(text):
-        first, second, year, hour, minute = map(int, match.groups()[:5])
-        if first != second and max(first, second) <= 12:
-            raise ValueError(f"{text!r} could be day or month first: {_WRITE_IT_SO}")
-        hour = hour % 12 + 12 * (match[7].lower() == "pm") if match[7] else hour
-        moment = datetime(year, min(first, second), max(first, second), hour, minute, tzinfo=UTC)
-        return moment.timestamp() + float((match[6] or "0").replace(",", "."))
-    try:
-        moment = datetime.fromisoformat(text.replace("/", "-"))
-    except ValueError:
-        raise ValueError(f"{text[:40]!r} is not a whole date and time: {_WRITE_IT_SO}, or as seconds") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _call(cells: dict[str, str], model: str | None) -> Recorded:
+    def read(column: str, parse: Callable[[str], T], default: str = "") -> T:
+        try:
+            return parse(cells.get(column) or default)
+        except ValueError as cause:
+            raise ValueError(f"{column}: {cause}") from None
+
+    if not (name := cells.get("model") or model):
+        raise ValueError("it names no model: pass --model provider/model")
+    return Recorded(
+        at=read("timestamp", csv_cells.seconds),
+        model=name,
+        input_tokens=read("input_tokens", csv_cells.tokens),
+        output_tokens=read("output_tokens", csv_cells.tokens),
+        priority=read("priority", Priority.parse, "standard"),
+        agent=cells.get("agent", ""),
+        conversation=cells.get("conversation", ""),
+    )

@@ -49,11 +49,14 @@ class Replayed:
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # of each task, or else conversation
     dollars: float = 0.0
     refused: int = 0
+    unpriced: set[str] = field(default_factory=set)  # models
 
     def add(self, call: Recorded, work: str, began_at: float, record: Record) -> None:
         self.waits[LABELS[call.priority]].append((began_at, record.queued_seconds))
         self.dollars += record.dollars or 0.0
         self.refused += record.outcome != "ok"
+        if record.dollars is None and record.served_by:
+            self.unpriced.add(record.served_by)
         if record.step:
             self.stepped[call.agent or "(unnamed)"] += 1
         first, last = self.spans.get(work, (began_at, began_at))

@@ -1,6 +1,7 @@
 """An event loop that never sleeps: when all is blocked, its clock jumps to the next timer."""
 
 import asyncio
+import math
 import selectors
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -26,6 +27,9 @@ class _Jumps(selectors.SelectSelector):
         if timeout is None:
             raise Stalled
         self.now += timeout
+        # asyncio runs the timers that are due before a nanosecond from now. After 194 days, a float loses that.
+        if self.now + 1e-9 == self.now:
+            self.now = math.nextafter(self.now, math.inf)
         return []
 
 

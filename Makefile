@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test bench lint format surface pins
+.PHONY: run demo test bench fuzz lint format surface pins
 
 run: .venv/installed ## Start the gateway. ARGS are passed on.
 	$(BIN)/swarmgate serve $(ARGS)
@@ -15,6 +15,11 @@ test: .venv/developing
 bench: .venv/developing ## Beside a bare relay and the LiteLLM proxy, which it installs. About 20 minutes.
 	$(BIN)/python -m benchmarks.overhead --litellm $(ARGS)
 	$(BIN)/python -m benchmarks.pr_day_http --litellm --all-loads
+
+fuzz: .venv/developing ## Each of our parsers for a minute, or for SECONDS.
+	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
+	for target in framing usage rate_limits prefixes agents configs; do \
+		$(BIN)/python -m tests.fuzz $$target $(or $(SECONDS),60) || exit 1; done
 
 lint: .venv/developing
 	$(BIN)/ruff check .

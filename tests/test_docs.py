@@ -6,14 +6,14 @@ import re
 import subprocess
 import sys
 
+import jsonschema
 import pytest
-from msgspec import inspect
+import yaml
 
-import swarmgate
 from swarmgate import config
-from swarmgate.server.api import ROUTES
 from tests.support.outside import ROOT
 from tests.support.running import until
+from tests.surface.listing import surface
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
@@ -22,13 +22,16 @@ def blocks(language, text):
     return re.findall(rf"```{language}[^\n]*\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "text", [*blocks("yaml", "".join(PAGES.values())), (ROOT / "deploy" / "gateway.yaml").read_text()], ids=lambda _: ""
-)
-def test_a_config_loads(text, monkeypatch):
+CONFIGS = blocks("yaml", "".join(PAGES.values()))
+CONFIGS += [path.read_text() for path in [ROOT / "deploy" / "gateway.yaml", *sorted(ROOT.glob("examples/*.yaml"))]]
+
+
+@pytest.mark.parametrize("text", CONFIGS, ids=lambda _: "")
+def test_a_config_loads_and_fits_the_schema(text, monkeypatch):
     for name in re.findall(r"\$\{(\w+)\}", text):
         monkeypatch.setenv(name, name)
     assert config.parse(text) != config.parse("")
+    jsonschema.validate(yaml.safe_load(text), config.json_schema())
 
 
 @pytest.mark.parametrize(
@@ -49,23 +52,32 @@ async def test_a_pages_python_runs(start, stack, request, page, printed):
     assert (ran.returncode, printed in ran.stdout) == (0, True), ran.stderr
 
 
-def keys_of(kind):
-    for field in getattr(kind, "fields", ()):
-        yield field.encode_name
-        yield from keys_of(field.type)
-    for inner in [
-        *getattr(kind, "types", ()),
-        *(getattr(kind, name) for name in ("item_type", "value_type") if hasattr(kind, name)),
-    ]:
-        yield from keys_of(inner)
+@pytest.mark.parametrize(
+    ("page", "pattern"),
+    [
+        ("config.md", r"config .*?(\w+)$"),
+        ("library.md", r"name (?:\w+\.)?([a-zA-Z]\w*)$"),
+        ("library.md", r"argument [a-z_]+\((\w+)\)$"),
+        ("commands.md", r"command .* (\S+)$"),
+        ("commands.md", r"flag .* (--\S+)$"),
+        ("http.md", r"route ([A-Z]+ \S+)$"),
+        ("http.md", r"header of a (?:call|reply): (?:x-swarmgate-)?(\S+)$"),
+        ("watching.md", r"metric swarmgate_(\w+?)(?:_bucket|_count|_sum)?$"),
+    ],
+)
+def test_a_reference_names_all_of_its_part_of_the_surface(page, pattern):
+    names = {found[1] for line in surface() if " = " not in line and (found := re.match(pattern, line))}
+    assert names
+    assert sorted(name for name in names if name not in PAGES[page]) == []
 
 
-def test_every_config_key_route_and_public_name_is_in_the_docs():
-    everything = "".join(PAGES.values())
-    assert [
-        key for key in keys_of(inspect.type_info(config.Config)) if key not in PAGES["config.md"] + "critical"
-    ] == []
-    assert [
-        route.path for route in ROUTES if route.scope and f"{route.method} {route.path}`" not in PAGES["http.md"]
-    ] == []
-    assert [name for name in swarmgate.__all__ if name.lower() not in everything.lower()] == []
+def test_every_link_leads_somewhere():
+    links = [(page, *link) for page, text in PAGES.items() for link in re.findall(r"\]\(([^:#)]*)#?([^:)]*)\)", text)]
+    assert links
+    for page, path, anchor in links:
+        target = (ROOT if page == "README.md" else ROOT / "docs") / (path or page)
+        assert target.exists(), (page, path)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert anchor in anchors, (page, anchor)

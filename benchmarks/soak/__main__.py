@@ -11,32 +11,36 @@ from benchmarks.soak import audit
 from benchmarks.soak.run import SURVIVOR, Soak
 
 
-def report(result):
-    endings = {kind: Counter() for kind in sorted({call.kind for call in result.calls})}
-    for call in result.calls:
-        endings[call.kind][call.ending] += 1
+def show_endings(calls):
+    endings = {kind: Counter() for kind in sorted({call.kind for call in calls})}
+    for call in calls:
+        endings[call.kind][call.reason or call.ending] += 1
+    rows = {kind: {ending: f"{n:,}" for ending, n in counts.items()} for kind, counts in endings.items()}
+    show(f"{len(calls):,} calls", rows)
+
+
+def show_quarters(result):
+    size = len(result.calls) // 4
+    quarters = (result.calls[size * number :][:size] for number in range(4))
+    figures = {
+        "Megabytes of the survivor": audit.by_quarter(result.megabytes),
+        "Its open files": audit.by_quarter(result.open_files),
+        "Percent of calls answered": [100 * sum(call.ending == "answered" for call in q) / size for q in quarters],
+    }
     show(
-        f"{len(result.calls):,} calls",
-        {kind: {e: f"{n:,}" for e, n in counts.items()} for kind, counts in endings.items()},
+        "By quarter", {name: {str(n): f"{each:.0f}" for n, each in enumerate(row, 1)} for name, row in figures.items()}
     )
-    samples = {"Megabytes": result.megabytes, "Open files": result.open_files}
-    quarters = {name: enumerate(audit.by_quarter(taken), 1) for name, taken in samples.items()}
-    show(
-        "The survivor, by quarter",
-        {name: {str(n): f"{value:.0f}" for n, value in row} for name, row in quarters.items()},
-    )
+
+
+def show_bills(result):
     ours = [call.name for call in result.calls if call.node == SURVIVOR and call.kind in ("chat", "messages")]
+    stayed = [name for name in ours if result.rows[name] and result.rows[name][0][0] != "left"]
     counted = {
-        "Ledger": [row[1:] for name in ours for row in result.rows[name] if row[0] == "ok"],
-        "Provider": [
-            bill for name in ours for bill in result.billed.get(name, ()) if result.rows[name][0][0] != "left"
-        ],
+        "Ledger": [row[1:] for name in stayed for row in result.rows[name] if row[0] == "ok"],
+        "Provider": [bill for name in stayed for bill in result.billed.get(name, ())],
     }
-    totals = {
-        name: {"Answers": f"{len(rows):,}", "Tokens": f"{sum(map(sum, rows)):,}"} for name, rows in counted.items()
-    }
-    show("Callers that stayed", totals)
-    print("Troubles:", ", ".join(f"{name} ({count})" for name, count in Counter(result.troubles).items()))
+    rows = {name: {"Answers": f"{len(b):,}", "Tokens": f"{sum(map(sum, b)):,}"} for name, b in counted.items()}
+    show("Callers that stayed", rows)
 
 
 def main():
@@ -46,7 +50,10 @@ def main():
     options = parser.parse_args()
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # its agents fail on purpose
     result = uvloop.run(Soak(options.seed).run(options.minutes * 60, calm_seconds=15))
-    report(result)
+    show_endings(result.calls)
+    show_quarters(result)
+    show_bills(result)
+    print("Troubles:", ", ".join(f"{name} ({count})" for name, count in Counter(result.troubles).items()))
     complaints = [
         *result.complaints,
         *audit.growth("memory", result.megabytes, slack=0),

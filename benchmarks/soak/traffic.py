@@ -20,6 +20,7 @@ class Call:
     kind: str
     node: str
     ending: str = "none"  # answered, failed, refused, left, cut off, or a complaint
+    reason: str = ""  # of a refusal
 
 
 class Traffic:
@@ -62,8 +63,9 @@ class Traffic:
         path, body = _request(call, talk, streams)
         async with self._client.post(url + path, json=body, headers=headers) as response:
             reply = await response.read()
-            if "x-swarmgate-reason" in response.headers or response.status != 200:
-                return "refused" if "x-swarmgate-reason" in response.headers else "failed"
+            call.reason = response.headers.get("x-swarmgate-reason", "")
+            if call.reason or response.status != 200:
+                return "refused" if call.reason else "failed"
             if call.kind == "lease":
                 return await self._settle((await response.json())["id"])
         if streams and call.kind in ("chat", "messages") and sum(map(reply.count, _LAST_EVENTS)) != 1:

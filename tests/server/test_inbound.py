@@ -61,3 +61,9 @@ async def test_no_depth_of_nesting_gives_a_500(start, provider, version):
     for levels, path in itertools.product(range(sys.getrecursionlimit() - 70, sys.getrecursionlimit()), shapes):
         body = shapes[path].replace("@", "[" * levels + "]" * levels).encode()
         assert (await gateway.post(path, body, capability="echo")).status < 500, (path, levels)
+
+
+async def test_bad_json_that_shows_only_when_a_step_rewrites_it_is_the_callers_mistake(start, provider):
+    gateway = await start({"steps": {"standard": [{"max_tokens": 50}]}})
+    got = await gateway.post(CHAT, b'{"model": "m", "\xcb": 1}')
+    assert (got.status, (await gateway.record()).outcome, gateway.running, provider.seen) == (400, "rejected", 0, [])

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
@@ -112,7 +111,7 @@ class Chat(Format):
         """Ask a stream for its usage."""
         if b'"stream_options"' not in body:
             return body.replace(b"{", _USAGE_OPTION, 1)
-        members: dict[str, Any] = msgspec.json.decode(body, type=dict[str, Raw])
+        members = wire.members_of(body)
         opened(members, "stream_options")["include_usage"] = True
         return wire.encode(members)
 

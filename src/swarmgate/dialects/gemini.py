@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
@@ -53,6 +52,7 @@ class _Embedding(Struct, gc=False):
 
 _body = wire.decoder_of(_Body)
 _embedding = wire.decoder_of(_Embedding)
+_requests = wire.decoder_of(list[dict[str, Raw]])
 
 
 class Gemini(Format):
@@ -129,7 +129,7 @@ class GeminiEmbeddings(Gemini):
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         """The body may name the model too, once for each text, and must agree with the URL."""
         if "requests" in members:
-            members["requests"] = msgspec.json.decode(members["requests"], type=list[dict[str, Raw]])
+            members["requests"] = wire.decode(_requests, bytes(members["requests"]))
         for request in (members, *members.get("requests", ())):
             if "model" in request:
                 request["model"] = f"models/{sent.model}"

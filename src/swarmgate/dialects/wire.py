@@ -23,7 +23,7 @@ _TOKENS_MAX = 10**12
 _STORED_FILE = re.compile(rb'"(?:file_id|vector_store_ids|fileUri|file_uri)"\s*:\s*["\[]')
 
 encode = msgspec.json.encode
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_members = msgspec.json.Decoder(dict[str, Raw])
 
 
 @dataclass(slots=True)
@@ -84,7 +84,7 @@ class Format(ABC):
 
     def rewrite(self, body: bytes, asked: Knobs, sent: Knobs) -> bytes:
         """The body with other knobs. Every other member keeps its bytes."""
-        members: dict[str, Any] = _members(body)
+        members = members_of(body)
         self.turn_knobs(members, asked, sent)
         return encode(members)
 
@@ -98,6 +98,15 @@ def decode(decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
     """Raises BadCall."""
     if len(body) > VALUES_MAX and len(body) - len(body.translate(None, b",{[")) > VALUES_MAX:
         raise BadCall(f"The body has more than {VALUES_MAX:,} commas, braces and brackets. Send less.", 413)
+    return _decode(decoder, body)
+
+
+def members_of(raw: bytes | Raw) -> dict[str, Any]:
+    """Of an object in a parsed body. Raises BadCall all the same, since parsing skipped what it had no use for."""
+    return _decode(_members, raw)
+
+
+def _decode(decoder: "msgspec.json.Decoder[T]", body: bytes | Raw) -> T:
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:
@@ -164,5 +173,5 @@ def opened(members: dict[str, Any], name: str) -> dict[str, Any]:
     """A nested object to merge into: its other members belong to the caller."""
     value = members.get(name)
     if not isinstance(value, dict):
-        value = members[name] = _members(value) if isinstance(value, Raw) and present(value) else {}
+        value = members[name] = members_of(value) if isinstance(value, Raw) and present(value) else {}
     return value

@@ -16,7 +16,7 @@ from swarmgate.core.cost import NOTHING, ONE_CALL, Cost, Usage
 from swarmgate.core.prices import Price
 from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.core.record import Record
-from swarmgate.core.refusal import Reason, Refusal
+from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.core.tasks import Task, past_deadline
 from swarmgate.core.ticket import CLOSED, RUNNING, Ticket
 from swarmgate.runtime.live_gate import LiveGate
@@ -62,6 +62,8 @@ class Call:
             refusal = self._interruption
         if refusal:
             record.outcome, record.status = refusal.reason.value, refusal.reason.status
+        elif isinstance(error, BadCall) and record.outcome == "left":
+            record.outcome, record.status = "rejected", error.status
         for ticket in list(self.tickets):
             self.release(ticket, NOTHING)
         self.settle_budgets(None)

@@ -1,0 +1,158 @@
+"""Coverage-guided fuzzing of our own parsers, with atheris: `make fuzz`, or `python -m tests.fuzz TARGET SECONDS`.
+
+Each target gets raw bytes, grown from a few real samples, and asserts what must hold of any input.
+"""
+
+import itertools
+import json
+import math
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import atheris
+from msgspec.structs import replace
+
+with atheris.instrument_imports(include=["swarmgate"]):
+    from swarmgate import config
+    from swarmgate.core.cost import NOTHING, Usage
+    from swarmgate.core.learning import Learner
+    from swarmgate.core.refusal import BadCall
+    from swarmgate.dialects import a2a, mcp, ratelimits
+    from swarmgate.dialects.chat import Chat
+    from swarmgate.dialects.gemini import Gemini
+    from swarmgate.dialects.messages import AnthropicMessages
+    from swarmgate.dialects.responses import Responses
+    from swarmgate.dialects.streams import Framer, StreamReader, read_reply, usage_of
+    from swarmgate.dialects.wire import Outcome, encode, loose, obj
+    from swarmgate.mesh.listings import read_card
+
+from tests.support import provider
+from tests.support.outside import ROOT
+from tests.support.strategies import WORDS
+
+WIRES = [Chat(), Responses(), AnthropicMessages(), Gemini()]
+_SEEN = provider.Seen("POST", "", {}, b'{"model": "m", "stream_options": {"include_usage": true}}')
+_SAYS = provider.Says(("Hi",), cached=8, signature="0123456789")
+_ANSWERS = [speak(_SEEN, _SAYS) for speak in (provider.chat, provider.responses, provider.messages, provider.gemini)]
+
+
+def check_usage(outcome):
+    usage = usage_of(outcome, Usage())
+    assert 0 <= usage.cached <= usage.input and usage.output >= 0 and usage.reasoning >= 0
+    assert 400 <= ratelimits.status_of(outcome.error or {}) < 600
+
+
+def framing(data):
+    """The bytes come out whole, however they are cut."""
+    size = 1 + len(data) % 61
+    for wire, hides_usage in [*zip(WIRES, itertools.repeat(False)), (WIRES[0], True)]:
+        framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_seals=True)
+        blocks = [framer.feed(data[at : at + size]) for at in range(0, len(data), size)] + [framer.rest()]
+        relayed = b"".join(reader.take(block) for block in blocks if block)
+        assert relayed == data or (hides_usage and b'"prompt_tokens"' in data)
+        reader.is_whole(blocks[-1])
+        check_usage(reader.outcome())
+    mcp.answered_in(data)
+
+
+def usage(data):
+    for wire in WIRES:
+        check_usage(read_reply(wire, data))
+        wire.read(obj(loose(data)), outcome := Outcome(Usage(10, 10, 5, 2)))
+        check_usage(outcome)
+
+
+def rate_limits(data):
+    """Lines of headers, then a blank one and a refusal's body."""
+    head, _, body = data.partition(b"\n\n")
+    headers = dict(line.partition(": ")[::2] for line in head.decode(errors="surrogateescape").split("\n"))
+    error, learner = obj(loose(body)), Learner((), from_latency=False)
+    for reading in ratelimits.readings(headers, 1) + ratelimits.violated_quotas(error):
+        assert math.isfinite(learner.read(reading, 1, NOTHING))
+    assert all(1 <= limit.size < math.inf and limit.refill_per_second > 0 for limit in learner.limits)
+    assert 0 <= (ratelimits.retry_after_seconds(headers, error) or 0) <= ratelimits.RETRY_AFTER_SECONDS_MAX
+    ratelimits.verdict_of(ratelimits.status_of(error), error)
+
+
+def prefixes(data):
+    """A body is refused, or it is read, and a step leaves its conversation as it was."""
+    for wire in WIRES:
+        with suppress(BadCall):
+            request = wire.parse(data, "m" if isinstance(wire, Gemini) else None, False)
+            prompt, knobs = request.prompt, request.knobs
+            assert all(0 < length < prompt.length and prompt.mark(length) >= 0 for length in prompt.earlier_lengths())
+            assert prompt.addition(0).media_tokens >= 0 and len(prompt.opening_text()) <= 2000
+            stepped = wire.rewrite(data, knobs, replace(knobs, model="small", effort="low", max_tokens=16))
+            if request.lacks_stream_usage:
+                stepped = wire.with_usage(stepped)
+            again = wire.parse(stepped, "small", False).prompt
+            assert again.mark(again.length) == prompt.mark(prompt.length)
+
+
+def agents(data):
+    with suppress(BadCall):
+        read_card(data, "http://127.0.0.1:1/card.json")
+    with suppress(BadCall):
+        parsed = mcp.parse(data)
+        assert all(isinstance(each.trace_context, dict) for each in (parsed if isinstance(parsed, list) else [parsed]))
+    value = obj(loose(data))
+    for version in ("1.0", "0.3"):
+        encode([a2a.params_for(version, a2a.SEND, value), a2a.result_for(version, a2a.SEND, value)])
+    assert isinstance(a2a.answer_of(value) + a2a.progress_of(value).task_id, str)
+
+
+def configs(data):
+    with suppress(config.ConfigError):
+        assert config.parse(data).providers
+
+
+def _talk(member, *messages, **more):
+    return {"model": "m", "stream": True, member: [*messages, *messages[:1]], **more}
+
+
+_IMAGE = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
+_THINKING = {"type": "thinking", "signature": "0123456789"}
+_PARTS = [{"text": "a"}, {"kind": "file", "file": {"uri": "b"}}, {"data": [1], "metadata": {}}]
+SAMPLES = {
+    framing: [b"".join(events) for _, events in _ANSWERS],
+    usage: [whole for whole, _ in _ANSWERS] + [event.partition(b"data: ")[2] for _, each in _ANSWERS for event in each],
+    rate_limits: [
+        b"x-ratelimit-limit-tokens: 900\nx-ratelimit-remaining-tokens: 80\nx-ratelimit-reset-tokens: 1m3.5s\n"
+        b"retry-after: Fri, 25 Dec 2026 10:00:00 GMT",
+        b"anthropic-ratelimit-requests-limit: 50\nanthropic-ratelimit-requests-remaining: 4\n"
+        b"anthropic-ratelimit-requests-reset: 2026-12-25T10:00:00+01:00\nretry-after-ms: 20",
+        b'\n\n{"error":{"details":[{"retryDelay":"3s","violations":[{"quotaId":"PerMinute","quotaValue":9}]}]}}',
+    ],
+    prefixes: [
+        _talk("messages", {"role": "user", "content": [_IMAGE]}, {"role": "assistant", "content": [_THINKING]}),
+        _talk("messages", {"role": "user", "content": "a"}, thinking={"type": "enabled"}, output_config={}),
+        _talk("input", {"role": "user", "content": "a"}, {"type": "reasoning", "id": "rs_1"}, reasoning={}),
+        _talk("contents", {"parts": [{"inlineData": {"mimeType": "audio/"}}]}, generationConfig={"thinkingConfig": {}}),
+    ],
+    agents: [
+        a2a.card("a", "b", "1", "http://127.0.0.1:1/", [{"id": "c"}], ("1.0", "0.3")),
+        {"task": {"id": "1", "status": {"state": "x", "message": {"parts": _PARTS}}, "artifacts": [{"parts": _PARTS}]}},
+        {"message": {"role": "user", "parts": _PARTS}, "configuration": {"blocking": False}},
+        {"id": 1, "method": "tools/call", "params": {"_meta": {"traceparent": "a"}}},
+    ],
+    configs: [path.read_bytes() for path in ROOT.glob("[de]*/*.yaml") if b"providers" in path.read_bytes()],
+}
+
+
+def main(name, seconds):
+    (target,) = (each for each in SAMPLES if each.__name__ == name)
+    with TemporaryDirectory() as folder:
+        (corpus := Path(folder, "corpus")).mkdir()
+        for number, sample in enumerate(SAMPLES[target]):
+            (corpus / str(number)).write_bytes(sample if isinstance(sample, bytes) else json.dumps(sample).encode())
+        words = [*(f'\\"{word}\\"' for word in WORDS), "null", "[]", "{}", "1e999", "-1", "\\x0d\\x0a", "\\\\ud800"]
+        (dictionary := Path(folder, "words")).write_text("".join(f'"{word}"\n' for word in words))
+        options = [f"-max_total_time={seconds}", "-seed=1", "-timeout=5", f"-dict={dictionary}", "-verbosity=0"]
+        atheris.Setup([sys.argv[0], *options, "-print_final_stats=1", str(corpus)], target)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

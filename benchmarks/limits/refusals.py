@@ -70,10 +70,15 @@ async def _(gateway):
     return gateway.post(CHAT, b'{"model":"m","messages":[' + b"{}," * 10**7 + b"{}]}")
 
 
-@case("Just within that limit: half a million", 200)
+@case("Just within that limit: 249,000", 200)
 async def _(gateway):
     gateway.peer.usually = replying({})
-    return gateway.post(CHAT, b'{"model":"m","messages":[' + b"{}," * 499_000 + b"{}]}")
+    return gateway.post(CHAT, b'{"model":"m","messages":[' + b"{}," * 249_000 + b"{}]}")
+
+
+@case("15 million numbers, to the mesh", "more than 1,000,000")
+async def _(gateway):
+    return gateway.post("/mesh", b'{"params":[' + b"1," * 15 * 10**6 + b"1]}")
 
 
 @case("JSON 400,000 levels deep, to a model", 400)

@@ -86,7 +86,7 @@ class Soak:
             },
             "agents": [{"url": agent.url, "concurrency": 2} for agent in self._agents],
             "budgets": [{"usd": 10**6, "per": "day"}, {"agent": "agent-0", "calls": 300, "per": "hour"}],
-            "queue": {"max_tickets": self._rng.choice([12, 1000])},
+            "queue": {"max_tickets": self._rng.choice([20, 1000, 1000])},
         }
 
     async def _make_trouble(self, seconds, calm_seconds):

@@ -8,7 +8,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from swarmgate.dialects.wire import VALUES_MAX, ModelRequest
+from swarmgate.dialects.wire import OBJECTS_MAX, ModelRequest
 from tests.support.outside import public_data
 from tests.support.provider import TEXT, Says, answer, error, replying
 from tests.support.running import HI, ours
@@ -203,9 +203,11 @@ async def test_a_compaction_is_charged_on_top_of_the_answer(start, provider):
 
 async def test_a_body_with_too_many_values_is_refused_and_one_long_text_is_not(start, provider):
     gateway = await start()
-    got = await gateway.post("/openai/v1/chat/completions", b'{"model":"m","messages":[%s{}]}' % (b"{}," * VALUES_MAX))
-    assert (got.status, f"{VALUES_MAX:,}" in got.message, provider.seen) == (413, True, [])
-    assert (await gateway.chat({"messages": [{"role": "user", "content": "x" * 3 * VALUES_MAX}]})).status == 200
+    got = await gateway.post(
+        "/openai/v1/chat/completions", b'{"model":"m","messages":[%s{}]}' % (b"{}, " * OBJECTS_MAX)
+    )
+    assert (got.status, f"{OBJECTS_MAX:,}" in got.message, provider.seen) == (413, True, [])
+    assert (await gateway.chat({"messages": [{"role": "user", "content": "1," * 2_000_000}]})).status == 200
 
 
 IMAGE = "A" * 2_000_000

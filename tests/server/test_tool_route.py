@@ -62,13 +62,10 @@ async def test_bad_input_gets_a_4xx(tool, provider, method, path, body, status):
 
 
 async def test_the_classic_formula_is_one_line(tool):
-    gateway = await tool(
-        {"pressure": {"max_queue_depth": 100, "max_latency_ms": 500, "weights": {"queue": 0.6, "latency": 0.4}}}
-    )
-    assert (await gateway.post("/api/pressure/db", {"queue_depth": 50, "latency_ms": 400})).json == {
-        "pressure": 0.62,
-        "advice": "yield",
-    }
+    classic = {"max_queue_depth": 100, "max_latency_ms": 500, "weights": {"queue": 0.6, "latency": 0.4}}
+    gateway = await tool({"pressure": classic})
+    reply = (await gateway.post("/api/pressure/db", {"queue_depth": 50, "latency_ms": 400})).json
+    assert (reply["pressure"], reply["advice"]) == (0.62, "yield")
 
 
 async def test_pressure_is_read_from_a_prometheus_gauge_and_sent_as_events(tool, provider):

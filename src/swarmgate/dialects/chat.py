@@ -65,7 +65,7 @@ class Chat(Format):
     fixed_knobs: tuple[str, ...] = ("thinking", "thinking_budget")
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode(_body, body)
+        call = wire.decode_call(_body, body)
         cap = wire.usable_cap(call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens)
         model = wire.model_name(call.model, model_in_path)
         knobs = Knobs(model, call.reasoning_effort, max_tokens=cap, temperature=call.temperature)
@@ -126,7 +126,7 @@ class Embeddings(Chat):
     path = "embeddings"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        knobs = Knobs(wire.model_name(wire.decode(_model, body).model, model_in_path), max_tokens=0)
+        knobs = Knobs(wire.model_name(wire.decode_call(_model, body).model, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), []), generates=False)
 
 

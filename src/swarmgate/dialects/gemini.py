@@ -61,7 +61,7 @@ class Gemini(Format):
     seal_keys = (b'"thoughtSignature"', b'"continuationToken"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode(_body, body)
+        call = wire.decode_call(_body, body)
         config = call.generationConfig or call.generation_config or _Generation()
         thinking = config.thinkingConfig or config.thinking_config or _Thinking()
         level = (thinking.thinkingLevel or thinking.thinking_level or "").lower()
@@ -121,7 +121,7 @@ class GeminiEmbeddings(Gemini):
     path = "embedContent"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode(_embedding, body)
+        call = wire.decode_call(_embedding, body)
         contents = [request.content for request in (call, *call.requests) if request.content]
         knobs = Knobs(wire.model_name(None, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), contents), generates=False)
@@ -129,7 +129,7 @@ class GeminiEmbeddings(Gemini):
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         """The body may name the model too, once for each text, and must agree with the URL."""
         if "requests" in members:
-            members["requests"] = wire.decode(_requests, bytes(members["requests"]))
+            members["requests"] = wire.decode(_requests, members["requests"])
         for request in (members, *members.get("requests", ())):
             if "model" in request:
                 request["model"] = f"models/{sent.model}"

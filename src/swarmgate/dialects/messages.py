@@ -69,7 +69,7 @@ class AnthropicMessages(Format):
     seal_keys = (b'"signature"', b'"data"', b'"id"', b'"token"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode(_body, body)
+        call = wire.decode_call(_body, body)
         thinking, effort = call.thinking or _UNSET, call.output_config.effort if call.output_config else None
         model, cap = wire.model_name(call.model, None), wire.usable_cap(call.max_tokens)
         knobs = Knobs(model, effort, thinking.type, thinking.budget_tokens, cap, call.temperature)

@@ -79,7 +79,7 @@ class _Blob(Struct, gc=False):
     mimeType: str = ""
 
 
-_parts_decoder = msgspec.json.Decoder(list[Part | str] | Part)
+_parts_decoder = msgspec.json.Decoder(list[Part] | Part)
 _blob_decoder = msgspec.json.Decoder(_Blob)
 
 
@@ -198,7 +198,7 @@ def _inner(part: Part) -> list[Part]:
         inner = _parts_decoder.decode(raw)
     except (ValueError, RecursionError):
         return []  # a shape that we do not know counts as text, and the provider is its judge
-    return [inner] if isinstance(inner, Part) else [item for item in inner if isinstance(item, Part)]
+    return [inner] if isinstance(inner, Part) else inner
 
 
 def _inspect(part: Part, inner: list[Part], found: Addition, depth: int) -> None:

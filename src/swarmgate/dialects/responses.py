@@ -21,9 +21,13 @@ _OPENING_EVENTS = (
 _CLOSING_EVENTS = ("response.completed", "response.incomplete")
 
 
+class _Experimental(Struct, gc=False):
+    persistent: Raw = ABSENT
+
+
 class _Reasoning(Struct, gc=False):
     effort: str | None = None
-    experimental: dict[str, Raw] | None = None
+    experimental: _Experimental | None = None
 
 
 class _Body(Struct, gc=False):
@@ -53,7 +57,7 @@ class Responses(Format):
     fixed_knobs: tuple[str, ...] = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode(_body, body)
+        call = wire.decode_call(_body, body)
         model = wire.model_name(call.model or (STORED_PROMPT if present(call.prompt) else None), model_in_path)
         effort = call.reasoning.effort if call.reasoning else None
         knobs = Knobs(model, effort, None, None, wire.usable_cap(call.max_output_tokens), call.temperature)
@@ -101,5 +105,5 @@ class Compaction(Responses):
 
 
 def _sets_effort_otherwise(reasoning: _Reasoning | None, items: list[Part]) -> bool:
-    persistent = reasoning is not None and "persistent" in (reasoning.experimental or ())
+    persistent = bool(reasoning and reasoning.experimental and reasoning.experimental.persistent)
     return persistent or any(item.type == "configuration_update" for item in items)

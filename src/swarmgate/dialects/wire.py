@@ -17,7 +17,11 @@ T = TypeVar("T")
 Json = dict[str, Any]
 ABSENT = Raw()
 NO_NEEDS = Needs()
-VALUES_MAX = 1_000_000  # in a caller's JSON: three bytes, `{},`, can become hundreds in memory
+# In a caller's JSON. Three bytes, `{},`, can become hundreds in memory.
+VALUES_MAX = 1_000_000
+OBJECTS_MAX = 250_000
+_COUNTED_FROM_BYTES = 1_000_000
+_PIECE_BYTES = 65_536
 _TOKENS_MAX = 10**12
 # With a value: a tool's parameter of the same name has a schema there.
 _STORED_FILE = re.compile(rb'"(?:file_id|vector_store_ids|fileUri|file_uri)"\s*:\s*["\[]')
@@ -94,19 +98,11 @@ def decoder_of(shape: type[T]) -> "msgspec.json.Decoder[T]":
     return msgspec.json.Decoder(shape, strict=False)
 
 
-def decode(decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
-    """Raises BadCall."""
-    if len(body) > VALUES_MAX and len(body) - len(body.translate(None, b",{[")) > VALUES_MAX:
-        raise BadCall(f"The body has more than {VALUES_MAX:,} commas, braces and brackets. Send less.", 413)
-    return _decode(decoder, body)
-
-
-def members_of(raw: bytes | Raw) -> dict[str, Any]:
-    """Of an object in a parsed body. Raises BadCall all the same, since parsing skipped what it had no use for."""
-    return _decode(_members, raw)
-
-
-def _decode(decoder: "msgspec.json.Decoder[T]", body: bytes | Raw) -> T:
+def decode(decoder: "msgspec.json.Decoder[T]", body: bytes | Raw, marks: str = ",{[", most: int = VALUES_MAX) -> T:
+    """One of `marks` comes with each value that this decoder builds. Raises BadCall."""
+    if len(body) > _COUNTED_FROM_BYTES and _has_more(memoryview(body), marks, most):
+        named = " and ".join(f"'{mark}'" for mark in marks)
+        raise BadCall(f"The body has more than {most:,} of {named}. Send less.", 413)
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:
@@ -115,6 +111,26 @@ def _decode(decoder: "msgspec.json.Decoder[T]", body: bytes | Raw) -> T:
         raise BadCall(f"The body is not valid JSON: {error}") from None
     except RecursionError:
         raise too_deep() from None
+
+
+def decode_call(decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
+    """A model's call, of which only objects are built. Its text may be full of commas."""
+    return decode(decoder, body, "{", OBJECTS_MAX)
+
+
+def members_of(raw: bytes | Raw) -> dict[str, Any]:
+    """Of an object in a parsed body. Raises BadCall all the same, since parsing skipped what it had no use for."""
+    return decode(_members, raw, ":")
+
+
+def _has_more(body: memoryview, marks: str, most: int) -> bool:
+    """`replace` skips to each mark, where `count` looks at every byte. Small pieces stay in the processor's cache."""
+    for start in range(0, len(body), _PIECE_BYTES):
+        piece = bytes(body[start : start + _PIECE_BYTES])
+        most -= sum(len(piece) - len(piece.replace(mark.encode(), b"")) for mark in marks)
+        if most < 0:
+            return True
+    return False
 
 
 def too_deep() -> BadCall:

@@ -30,6 +30,7 @@ NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, T
 _ORIGINS_MAX = 4096
 _HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 _STALE_SECONDS = 1.0
+_LARGE_BODY_BYTES = 200_000
 
 
 @dataclass(slots=True)
@@ -135,6 +136,8 @@ class Connections:
         protocol.set_response_params(skip_payload=is_head, read_until_eof=True, read_timeout=silence_seconds)
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(line, headers)
+        if len(body) > _LARGE_BODY_BYTES:
+            writer.send_headers()  # or the body would be copied, only to join them
         await writer.write(body, drain=False)
         protocol.start_timeout()
         message, content = await protocol.read()

@@ -24,7 +24,6 @@ from swarmgate.server.trust import digest, sdk_key
 
 _PRIORITY_SUFFIX = re.compile(rf"""(?<=.)(?:@|%40)({"|".join(LABELS)})(?=:\w+$|"?$)""", re.IGNORECASE)
 _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
-_members = wire.decoder_of(dict[str, Raw])
 
 
 async def serve_provider(inbound: Inbound, connections: Connections, name: str) -> web.StreamResponse:
@@ -99,6 +98,6 @@ async def _pass(
 
 
 def _without_priority_in_model(body: bytes) -> bytes:
-    members = wire.decode(_members, body)
+    members = wire.members_of(body)
     model, found = _PRIORITY_SUFFIX.subn("", bytes(members.get("model", b"")).decode(errors="replace"))
     return wire.encode(members | {"model": Raw(model)}) if found else body

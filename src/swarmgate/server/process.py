@@ -20,6 +20,8 @@ from swarmgate.telemetry.logs import log_call
 
 T = TypeVar("T")
 
+_LARGEST_BLOCK_BYTES = 30_000_000
+
 log = logging.getLogger(__name__)
 
 
@@ -59,6 +61,9 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
         # What is loaded by now lives for ever, and calls make few cycles: neither is worth scanning often.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
+        # glibc keeps twice the largest block that it has seen freed. Short of that it gives each large body's pages
+        # back, and faulting them in again doubles the cost of the next.
+        bytes(_LARGEST_BLOCK_BYTES)
         log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(config.providers))
         await signals.get()
         log.info("Draining: running calls have %g s to finish", node.config.drain_seconds)

@@ -57,9 +57,8 @@ async def one_node(model, sends_headers=True, crowds=(("standard", 64),)):
             )
             await asyncio.sleep(SETTLE_SECONDS)
             figures, results = await watch(provider, SECONDS), await load
-    share = (
-        {"Trivial share": f"{results[1][200] / (results[0][200] + results[1][200]):.1%}"} if len(results) > 1 else {}
-    )
+    answered_each = [result[200] for result in results]
+    share = {"Trivial share": f"{answered_each[1] / sum(answered_each):.1%}"} if len(results) > 1 else {}
     return figures | {"Failed calls": failed(*results)} | share
 
 

@@ -20,12 +20,13 @@ with atheris.instrument_imports(include=["swarmgate"]):
     from swarmgate.core.learning import Learner
     from swarmgate.core.refusal import BadCall
     from swarmgate.dialects import a2a, mcp, ratelimits
+    from swarmgate.dialects.bodies import encode, loose, obj
     from swarmgate.dialects.chat import Chat
     from swarmgate.dialects.gemini import Gemini
     from swarmgate.dialects.messages import AnthropicMessages
     from swarmgate.dialects.responses import Responses
     from swarmgate.dialects.streams import Framer, StreamReader, read_reply, usage_of
-    from swarmgate.dialects.wire import Outcome, encode, loose, obj
+    from swarmgate.dialects.wire import Outcome
     from swarmgate.mesh.listings import read_card
 
 from tests.support import provider

@@ -27,9 +27,8 @@ async def test_run_points_all_three_sdks_at_a_gateway_of_its_own(provider, tmp_p
         swarmgate, "run", "--priority", "low", "--", sys.executable, "-c", PROGRAM, cwd=tmp_path
     )
     assert (ran.returncode, ran.stdout.splitlines()) == (7, [TEXT] * 3)
-    assert [line.split()[:3] for line in ran.stderr.splitlines()[-3:]] == [
-        [f"{name}/m", "trivial", "1"] for name in sorted(urls)
-    ]
+    summary = [line.split()[:3] for line in ran.stderr.splitlines()[-3:]]
+    assert summary == [[f"{name}/m", "trivial", "1"] for name in sorted(urls)]
 
 
 async def test_run_without_a_config_keeps_the_base_url_that_the_program_had(provider, tmp_path, monkeypatch):
@@ -38,8 +37,6 @@ async def test_run_without_a_config_keeps_the_base_url_that_the_program_had(prov
     ran = await asyncio.to_thread(
         swarmgate, "run", "--", sys.executable, "-c", "\n".join(PROGRAM.splitlines()[:5]), cwd=tmp_path
     )
-    assert (ran.stdout.strip(), provider.seen[0].headers["authorization"], "openai/m" in ran.stderr) == (
-        TEXT,
-        "Bearer mine",
-        True,
-    )
+    assert ran.stdout.strip() == TEXT
+    assert provider.seen[0].headers["authorization"] == "Bearer mine"
+    assert "openai/m" in ran.stderr

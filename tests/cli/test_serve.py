@@ -35,10 +35,8 @@ async def test_sigterm_lets_running_calls_finish_and_turns_the_rest_away(stack, 
     assert (await caller.get("/healthz")).json == {"status": "draining"}
     provider.release()
     assert ((await running).status, await asyncio.to_thread(process.wait)) == (200, 0)
-    assert [line["outcome"] for line in map(json.loads, process.log.read_text().splitlines()) if "outcome" in line] == [
-        "unavailable",
-        "ok",
-    ]
+    logged = map(json.loads, process.log.read_text().splitlines())
+    assert [line["outcome"] for line in logged if "outcome" in line] == ["unavailable", "ok"]
 
 
 async def test_draining_ends_when_its_time_is_up(stack, provider):

@@ -22,10 +22,8 @@ def test_init_writes_a_valid_config_for_the_keys_in_the_environment(tmp_path, mo
 
 def test_check_names_mistakes_and_warns_of_a_step_that_can_do_nothing(tmp_path):
     (file := tmp_path / "c.yaml").write_text("provders: {}")
-    assert (swarmgate("check", file).returncode, "did you mean 'providers'" in swarmgate("check", file).stderr) == (
-        1,
-        True,
-    )
+    assert swarmgate("check", file).returncode == 1
+    assert "did you mean 'providers'" in swarmgate("check", file).stderr
     file.write_text("providers: {openai: {models: {mine: {steps: {trivial: [{effort: low}]}}}}}")
     assert "List the model's `efforts`" in swarmgate("check", file).stderr
 

@@ -29,9 +29,8 @@ async def test_a_task_reaches_the_calls_of_every_sdk_async_or_not(start, provide
         await gateway.openai().chat.completions.create(model="m", messages=HI)
         await gateway.anthropic().messages.create(model="m", max_tokens=9, messages=HI)
         await gateway.gemini().models.generate_content(model="m", contents="hi")
-    assert [(str(r.priority), r.caller.task, r.caller.agent) for r in gateway.records] == [
-        ("trivial", "job/part", "revu%C3%A9")
-    ] * 7
+    callers = [(str(record.priority), record.caller.task, record.caller.agent) for record in gateway.records]
+    assert callers == [("trivial", "job/part", "revu%C3%A9")] * 7
 
 
 async def test_nothing_is_added_for_other_hosts_and_a_programs_own_header_stands(start, provider):

@@ -103,9 +103,8 @@ def test_a_syntax_error_does_not_quote_the_line():
 
 def test_values_are_read_as_the_schema_says_and_from_the_environment(monkeypatch):
     monkeypatch.setenv("RATE", "60")
-    read = config.parse("providers: {openai: {api_key: 007, models: {no: {limits: {rpm: '${RATE}'}}}}}").providers[
-        "openai"
-    ]
+    text = "providers: {openai: {api_key: 007, models: {no: {limits: {rpm: '${RATE}'}}}}}"
+    read = config.parse(text).providers["openai"]
     assert (read.api_key, read.models["no"].limits.rpm) == ("007", 60)
 
 

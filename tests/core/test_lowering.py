@@ -86,13 +86,9 @@ def valid_knobs(draw, models):
         *["enabled"] * bool(model.budget_range and cap and cap > 2000),
     ]
     mode = draw(st.sampled_from(modes)) if model.has_modes else None
-    budgets = (
-        [1024, 10_000]
-        if mode == "enabled"
-        else [None, -1, 0, 600, 10_000]
-        if model.budget_range and not model.has_modes
-        else [None]
-    )
+    budgets = [None, -1, 0, 600, 10_000] if model.budget_range and not model.has_modes else [None]
+    if mode == "enabled":
+        budgets = [1024, 10_000]
     knobs = Knobs(name, draw(st.sampled_from([None, *model.efforts])), mode, draw(st.sampled_from(budgets)), cap)
     warm = replace(knobs, temperature=draw(st.sampled_from([None, 0.0, 0.9])))
     assume(not list(complaints(knobs)))
@@ -129,10 +125,8 @@ def test_no_knob_rises_the_result_is_valid_and_the_prompt_is_untouched(
             before, after = getattr(asked, name), getattr(result, name)
             assert before in (None, -1) or (after or 0) <= before
         assert asked.temperature is not None or result.temperature is None
-        before, after = (
-            lowering.effective_effort(asked, source),
-            lowering.effective_effort(result, abilities_of(result.model)),
-        )
+        before = lowering.effective_effort(asked, source)
+        after = lowering.effective_effort(result, abilities_of(result.model))
         assert EFFORT_RANK.get(after, 0) <= EFFORT_RANK.get(before, 9)
         assert thinks(asked, source) or not thinks(result, abilities_of(result.model))
         body = wire.rewrite(body_of(wire, asked), asked, result)

@@ -85,9 +85,8 @@ async def test_a_frameworks_calls_carry_their_task(start, framework):
     gateway = await start()
     environment = {"SWARMGATE_URL": gateway.url, "OPENAI_BASE_URL": f"{gateway.url}/openai/v1", "OPENAI_API_KEY": "k"}
     assert TEXT in await run_example(f"with_{framework}.py", **environment)
-    assert [(str(r.priority), r.caller.task, r.caller.agent) for r in gateway.records] == [
-        ("critical", "audit", "auditor")
-    ]
+    (record,) = gateway.records
+    assert (str(record.priority), record.caller.task, record.caller.agent) == ("critical", "audit", "auditor")
 
 
 async def test_mesh_swarm(embedder, start):

@@ -53,9 +53,8 @@ async def test_its_responses_and_messages_are_gated_and_counted_too(start, small
         ):
             assert (await gateway.post(f"/local/v1/{path}", {"model": "smol", "stream": stream, **body})).status == 200
     await gateway.record(4)
-    assert [(record.outcome, record.usage.estimated, record.usage.input > 10) for record in gateway.records] == [
-        ("ok", False, True)
-    ] * 4
+    ends = [(record.outcome, record.usage.estimated, record.usage.input > 10) for record in gateway.records]
+    assert ends == [("ok", False, True)] * 4
 
 
 async def test_a_flood_steps_down_to_the_small_server_and_replies_name_who_answered(start, stack, small):

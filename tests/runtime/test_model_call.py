@@ -111,14 +111,10 @@ async def test_a_fallback_answers_up_to_the_moment_the_caller_has_seen_anything(
         " provider",
         None,
     ]
-    assert (stream.response.headers["x-swarmgate-served-by"], stream.response.headers["x-swarmgate-changed"]) == (
-        "backup/spare",
-        "model=m>spare",
-    )
-    assert (provider.seen[-1].path, "authorization" in provider.seen[-1].headers) == (
-        "/openai/v1/chat/completions",
-        False,
-    )
+    assert stream.response.headers["x-swarmgate-served-by"] == "backup/spare"
+    assert stream.response.headers["x-swarmgate-changed"] == "model=m>spare"
+    assert provider.seen[-1].path == "/openai/v1/chat/completions"
+    assert "authorization" not in provider.seen[-1].headers
 
 
 async def test_with_a_fallback_a_streams_status_line_waits_for_content(falling_back, provider):
@@ -134,9 +130,8 @@ async def test_with_a_fallback_a_streams_status_line_waits_for_content(falling_b
 async def test_a_pinned_or_signed_call_never_falls_back(falling_back, provider):
     provider.usually = error(402)
     assert (await falling_back.chat(pin="true")).status == 402
-    assert (await falling_back.post("/openai/v1/responses", {"model": "m", "previous_response_id": "resp_1"}))[
-        "reason"
-    ] == "unavailable"
+    signed = await falling_back.post("/openai/v1/responses", {"model": "m", "previous_response_id": "resp_1"})
+    assert signed["reason"] == "unavailable"
     assert len(provider.seen) == 1
 
 

@@ -113,11 +113,9 @@ async def test_a_step_applies_only_under_load_and_the_reply_says_so(stepping, pr
     assert (await gateway.chat(body, agent="a"))["changed"] is None
     await gateway.press()
     got = await gateway.chat(body, agent="a")
-    assert (got["changed"], got["served-by"], got["advice"]) == (
-        "model=big>small, effort=high>low",
-        "openai/small",
-        "step-down",
-    )
+    assert got["changed"] == "model=big>small, effort=high>low"
+    assert got["served-by"] == "openai/small"
+    assert got["advice"] == "step-down"
     assert provider.seen[-1].json == {"model": "small", "messages": HI, "reasoning_effort": "low"}
     for spared in ({"agent": "a", "priority": "critical"}, {"agent": "a", "pin": "true"}, {"agent": "b"}, {}):
         assert (await gateway.chat(body, **spared))["changed"] is None
@@ -135,10 +133,8 @@ async def test_gemini_is_stepped_in_its_path_and_in_the_sdks_own_spelling(steppi
     )
     sent = provider.seen[0].json["generationConfig"]
     assert provider.seen[0].path == "/v1/models/gemini-3.8-flash:generateContent"
-    assert (sent["maxOutputTokens"], sent["thinkingConfig"]) == (
-        4000,
-        {"thinking_level": "LOW", "include_thoughts": True},
-    )
+    assert sent["maxOutputTokens"] == 4000
+    assert sent["thinkingConfig"] == {"thinking_level": "LOW", "include_thoughts": True}
 
 
 @pytest.mark.parametrize("stepped_first", [False, True])

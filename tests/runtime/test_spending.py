@@ -17,10 +17,8 @@ async def test_parallel_calls_cannot_overspend(start, provider):
     await until(lambda: len(gateway.records) == 40)
     provider.release()
     refused = [got for got in await calls if got.status != 200]
-    assert (len(provider.seen), {(got["reason"], got.headers["x-should-retry"]) for got in refused}) == (
-        10,
-        {("budget", "false")},
-    )
+    assert len(provider.seen) == 10
+    assert {(got["reason"], got.headers["x-should-retry"]) for got in refused} == {("budget", "false")}
     assert "$1 per day for all calls" in refused[0].message
     assert (await gateway.status())["budgets"][0]["spent"] == pytest.approx(1)
 
@@ -32,10 +30,8 @@ async def test_what_a_call_does_not_use_goes_back(start, provider):
 
 
 async def test_calls_without_a_cap_run_until_the_budget_is_gone(start, provider):
-    provider.usually, gateway = (
-        answer(Says(input=20, output=480)),
-        await start(budgets=[{"tokens": 1000, "per": "hour"}]),
-    )
+    provider.usually = answer(Says(input=20, output=480))
+    gateway = await start(budgets=[{"tokens": 1000, "per": "hour"}])
     assert [(await gateway.chat()).status for _ in range(3)] == [200, 200, 429]
 
 

@@ -37,10 +37,8 @@ def test_the_users_own_examples_and_ceiling_count(embedder):
     examples = schema.Examples(critical=["Fix the typo on the CEO's keynote slide"])
     text = "Fix a typo in the keynote slides of the CEO"
     assert str(Classifier(embedder, schema.Classifier(examples=examples)).judge(text).priority) == "critical"
-    assert (
-        str(Classifier(embedder, schema.Classifier(examples=examples, max_priority="standard")).judge(text).priority)
-        == "standard"
-    )
+    capped = Classifier(embedder, schema.Classifier(examples=examples, max_priority="standard"))
+    assert str(capped.judge(text).priority) == "standard"
 
 
 async def test_a_conversation_is_classified_once_and_a_declared_call_never(embedder, start, monkeypatch):
@@ -49,9 +47,8 @@ async def test_a_conversation_is_classified_once_and_a_declared_call_never(embed
     await until(lambda: classifier.state == "ready")
     monkeypatch.setattr(classifier, "judge", lambda text, judge=classifier.judge: judged.append(text) or judge(text))
     later = [BREACH, {"role": "assistant", "content": "On it."}, {"role": "user", "content": "Fix the typo"}]
-    assert [(await gateway.chat({"messages": messages}))["priority"] for messages in ([BREACH], later)] == [
-        "critical"
-    ] * 2
+    for messages in ([BREACH], later):
+        assert (await gateway.chat({"messages": messages}))["priority"] == "critical"
     assert (await gateway.chat({"messages": [BREACH]}, priority="trivial"))["priority"] == "trivial"
     assert judged == [BREACH["content"]]
 

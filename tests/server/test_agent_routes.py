@@ -31,10 +31,8 @@ async def test_real_cards_are_read_or_refused_for_their_transport(start, provide
     lines = public_data("routing/a2a_cards.jsonl").read_text().splitlines()
     for number, card in enumerate(json.loads(line.replace("http://127.0.0.1:9", provider.url)) for line in lines):
         provider.usually = serving(card)
-        got, ids = (
-            await register(gateway, f"agent-{number}", url=provider.url),
-            [skill["id"] for skill in card["skills"]],
-        )
+        got = await register(gateway, f"agent-{number}", url=provider.url)
+        ids = [skill["id"] for skill in card["skills"]]
         assert [skill.id for skill in skills_of(card)] == ids
         if card.get("preferredTransport") == "REST":
             refused += "no transport" in got.message
@@ -123,9 +121,7 @@ async def test_a_bad_card_or_registration_leaves_the_registry_as_it_was(start, p
     provider.usually, gateway = behaviour, await start()
     await register(gateway, "a", url=NOWHERE, skills=[{"id": "old"}])
     got = await register(gateway, "a", url=provider.url, **body)
-    assert (400 <= got.status < 500, told in got.message, await ranked(gateway, capability="old")) == (
-        True,
-        True,
-        ["a"],
-    )
+    assert 400 <= got.status < 500
+    assert told in got.message
+    assert await ranked(gateway, capability="old") == ["a"]
     assert (await gateway.post("/api/route", {"intent": "x" * 40_000})).status == 400

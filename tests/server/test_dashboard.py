@@ -44,8 +44,6 @@ async def test_any_node_shows_the_whole_cluster(start, stack):
     await a.chat(agent="elsewhere")
     await until(lambda: b.gateway.board.view("")["calls"])
     view = b.gateway.board.view("")
-    assert (view["calls"][0]["agent"], view["totals"]["calls"], view["gates"][0]["name"]) == (
-        "elsewhere",
-        1,
-        "openai/m",
-    )
+    assert view["calls"][0]["agent"] == "elsewhere"
+    assert view["totals"]["calls"] == 1
+    assert view["gates"][0]["name"] == "openai/m"

@@ -40,9 +40,8 @@ async def test_bad_input_is_refused_with_its_cause(start, provider, body, header
 
 async def test_a_compressed_body_is_held_to_the_limit_as_it_unpacks(start):
     gateway = await start(max_body_megabytes=1)
-    assert (
-        await gateway.request("POST", CHAT, {"content-encoding": "gzip"}, data=gzip.compress(b" " * 50_000_000))
-    ).status == 413
+    packed = gzip.compress(b" " * 50_000_000)
+    assert (await gateway.request("POST", CHAT, {"content-encoding": "gzip"}, data=packed)).status == 413
 
 
 @pytest.mark.parametrize("version", ["1.0", "0.3"])

@@ -22,12 +22,8 @@ async def test_a_lease_says_what_to_use(start):
         "temperature": 1,
     }
     grant = (await gateway.post("/api/leases", ask)).json
-    assert [grant[name] for name in ("model", "max_tokens", "thinking_budget", "temperature")] == [
-        "small",
-        4000,
-        2000,
-        0.1,
-    ]
+    knobs = [grant[name] for name in ("model", "max_tokens", "thinking_budget", "temperature")]
+    assert knobs == ["small", 4000, 2000, 0.1]
 
 
 async def test_a_lease_waits_at_the_gate_and_is_settled_once(start):

@@ -29,10 +29,8 @@ async def test_every_method_between_callers_and_agents_of_either_version(mesh, s
     await until(lambda: not gateway.running)
     owner = gateway.records[-1].served_by
     followed = await send(plain, "more", task_id=asking.id, context_id=asking.context_id)
-    assert (asking.status.state, followed.artifacts[0].parts[0].text) == (
-        STATE.TASK_STATE_INPUT_REQUIRED,
-        f"{owner}: more",
-    )
+    assert asking.status.state == STATE.TASK_STATE_INPUT_REQUIRED
+    assert followed.artifacts[0].parts[0].text == f"{owner}: more"
 
     first, second = await send(polling, "slow"), await send(polling, "slow")
     assert gateway.running == 2  # their HTTP calls are over, and they still hold their slots
@@ -90,10 +88,7 @@ async def test_when_nothing_fits_it_says_so(mesh, stack):
 
 
 async def test_its_card_names_the_public_url(mesh):
-    card = (
-        await (await mesh(RealAgent("a"), public_url="https://gate.example/llm/")).get(
-            "/mesh/.well-known/agent-card.json"
-        )
-    ).json
+    proxied = await mesh(RealAgent("a"), public_url="https://gate.example/llm/")
+    card = (await proxied.get("/mesh/.well-known/agent-card.json")).json
     assert {card["url"], *(each["url"] for each in card["supportedInterfaces"])} == {"https://gate.example/llm/mesh"}
     assert [skill["id"] for skill in card["skills"]] == ["echo"]

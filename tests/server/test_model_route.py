@@ -8,7 +8,8 @@ import openai
 import pytest
 from aiohttp import web
 
-from swarmgate.dialects.wire import OBJECTS_MAX, ModelRequest
+from swarmgate.dialects.bodies import OBJECTS_MAX
+from swarmgate.dialects.wire import ModelRequest
 from tests.support.outside import public_data
 from tests.support.provider import TEXT, Says, answer, error, replying
 from tests.support.running import HI, ours
@@ -44,9 +45,8 @@ async def test_gemini(start, provider, version):
     gateway = await start()
     models = gateway.gemini(api_version=version).models
     assert (await models.generate_content(model="m", contents="hi")).text == TEXT
-    assert (
-        "".join([chunk.text async for chunk in await models.generate_content_stream(model="m", contents="hi")]) == TEXT
-    )
+    stream = await models.generate_content_stream(model="m", contents="hi")
+    assert "".join([chunk.text async for chunk in stream]) == TEXT
     assert (await models.embed_content(model="m", contents="hi")).embeddings[0].values == [0.5, 0.25]
     assert provider.seen[1].path == f"/{version}/models/m:streamGenerateContent?alt=sse"
     assert [record.outcome for record in gateway.records] == ["ok"] * 3
@@ -288,10 +288,8 @@ async def test_recorded_real_exchanges_pass_unchanged_and_their_usage_is_read(st
         json.loads(line)
         for line in gzip.decompress(public_data("exchanges/exchanges.jsonl.gz").read_bytes()).splitlines()
     ]
-    gateway, hosts = (
-        await start(),
-        {"api.openai.com": "openai", "api.anthropic.com": "anthropic", "openrouter.ai": "local"},
-    )
+    gateway = await start()
+    hosts = {"api.openai.com": "openai", "api.anthropic.com": "anthropic", "openrouter.ai": "local"}
     for number, exchange in enumerate(exchanges):
 
         async def replay(request, seen, exchange=exchange):

@@ -56,9 +56,8 @@ async def test_cancelling_a_task_frees_all_that_waits_or_runs_beneath_it(start, 
     await until(lambda: gateway.waiting == 1)
     bystander = gateway.later(gateway.chat(task="job2"))
     await until(lambda: gateway.waiting == 2)
-    assert {"name": "job", "owner": "", "priority": "standard", "waiting": 1, "running": 2} in (
-        await gateway.get("/api/tasks")
-    ).json["tasks"]
+    tasks = (await gateway.get("/api/tasks")).json["tasks"]
+    assert {"name": "job", "owner": "", "priority": "standard", "waiting": 1, "running": 2} in tasks
     assert "3" in (await asyncio.to_thread(swarmgate, "cancel", "job", "--url", gateway.url)).stdout
     assert {(await call)["reason"] for call in [*beneath, gateway.chat(task="job/late")]} == {"cancelled"}
     with pytest.raises(openai.APIError, match="cancelled"):

@@ -24,12 +24,10 @@ async def test_a_call_reaches_its_tool_and_the_reply_cannot_run_as_a_page(tool, 
     gateway = await tool({"headers": {"api-key": "tool-key"}})
     got = await gateway.request("PUT", "/critical/tools/db/points/a%20b?wait=true", ours(agent="a"), data=b"\x00raw")
     seen = provider.seen[0]
-    assert (seen.method, seen.path, seen.body, seen.headers["api-key"]) == (
-        "PUT",
-        "/base/points/a%20b?tenant=1&wait=true",
-        b"\x00raw",
-        "tool-key",
-    )
+    assert seen.method == "PUT"
+    assert seen.path == "/base/points/a%20b?tenant=1&wait=true"
+    assert seen.body == b"\x00raw"
+    assert seen.headers["api-key"] == "tool-key"
     assert (got.status, got["served-by"], got["priority"], got["advice"]) == (200, "db", "critical", "normal")
     assert got.headers["content-security-policy"].startswith("sandbox")
 

@@ -128,28 +128,19 @@ async def test_one_key_cannot_read_cancel_or_join_anothers_work(start, provider,
 
     url = (await RealAgent("a").start(stack)).url
     await register(gateway, "a", ours(key="register-key"), url=url)
-    assert (
-        (await register(gateway, "a", theirs, url=url)).status
-        == (await gateway.request("DELETE", "/api/agents/a", theirs)).status
-        == 403
-    )
+    assert (await register(gateway, "a", theirs, url=url)).status == 403
+    assert (await gateway.request("DELETE", "/api/agents/a", theirs)).status == 403
     message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
-    task = (
-        await gateway.post(
-            "/mesh", {"method": "SendMessage", "params": {"message": message}}, key="call-key", capability="echo"
-        )
-    ).json["result"]["task"]
+    sending = {"method": "SendMessage", "params": {"message": message}}
+    task = (await gateway.post("/mesh", sending, key="call-key", capability="echo")).json["result"]["task"]
     for method, params in [
         ("GetTask", {"id": task["id"]}),
         ("SendMessage", {"message": message | {"contextId": task["contextId"]}}),
     ]:
-        assert (await gateway.request("POST", "/mesh", theirs, json={"method": method, "params": params})).json[
-            "error"
-        ]["code"] == -32001
-    assert (
-        "result"
-        in (await gateway.request("POST", "/mesh", mine, json={"method": "GetTask", "params": {"id": task["id"]}})).json
-    )
+        got = await gateway.request("POST", "/mesh", theirs, json={"method": method, "params": params})
+        assert got.json["error"]["code"] == -32001
+    got = await gateway.request("POST", "/mesh", mine, json={"method": "GetTask", "params": {"id": task["id"]}})
+    assert "result" in got.json
 
 
 async def test_a_task_id_cannot_be_slipped_past_the_check_in_another_spelling(start):

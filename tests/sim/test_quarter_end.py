@@ -2,9 +2,8 @@ from swarmgate.sim import quarter_end, virtual_time
 
 
 def test_quarter_end():
-    alone, shares = (
-        virtual_time.run(quarter_end.ungated(0, **how)) for how in ({"scrapers": 0}, {"fixed_shares": True})
-    )
+    alone = virtual_time.run(quarter_end.ungated(0, scrapers=0))
+    shares = virtual_time.run(quarter_end.ungated(0, fixed_shares=True))
     gated = virtual_time.run(quarter_end.gated(0))
     assert gated["auditors_done_seconds"] <= min(
         1.15 * alone["auditors_done_seconds"], shares["auditors_done_seconds"] / 7.5

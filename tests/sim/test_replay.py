@@ -17,10 +17,8 @@ async def test_configs_are_compared_in_a_table_and_on_a_page(tmp_path):
     )
     plain, steps = json.loads(ran.stdout)["rows"].values()
     assert steps["trivial_wait_p95_seconds"] < 5 < 100 < plain["trivial_wait_p95_seconds"]
-    assert (steps["dollars"] < 0.6 * plain["dollars"], list(json.loads(ran.stdout)["stepped"]["steps"])) == (
-        True,
-        ["</script>1"],
-    )
+    assert steps["dollars"] < 0.6 * plain["dollars"]
+    assert list(json.loads(ran.stdout)["stepped"]["steps"]) == ["</script>1"]
     async with browser_page() as page:
         await page.goto((tmp_path / "page.html").as_uri())
         assert (await page.locator("canvas").count(), page.errors) == (2, [])

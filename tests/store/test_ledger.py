@@ -43,11 +43,8 @@ def test_report_adds_up_several_ledgers_in_each_form(tmp_path):
     assert [
         line[name] for name in ("agent", "calls", "dollars", "stepped_share", "estimated_dollars_saved", "mean_wait_ms")
     ] == ["a", 2, 1.5, 0.5, 2, 2000]
-    assert [row[0] for row in csv.reader(swarmgate("report", *folders, "--csv").stdout.splitlines())] == [
-        "agent",
-        "a",
-        "'=cmd()[bold]",
-    ]
+    rows = csv.reader(swarmgate("report", *folders, "--csv").stdout.splitlines())
+    assert [row[0] for row in rows] == ["agent", "a", "'=cmd()[bold]"]
     shown = swarmgate("report", *folders).stdout
     assert ("Saved (estimate)" in shown, "=cmd()[bold]" in shown) == (True, True)
     assert all(sum(line.calls for line in reports.report(folders, by)) == 3 for by in reports.GROUPS)

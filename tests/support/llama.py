@@ -50,10 +50,8 @@ def _convert(folder, path):
     writer = gguf.GGUFWriter(path, "llama")
     _describe(writer, config)
     _add_tokenizer(writer, config, tokenizer, chat["chat_template"])
-    names, quantized = (
-        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"]),
-        gguf.GGMLQuantizationType.Q8_0,
-    )
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    quantized = gguf.GGMLQuantizationType.Q8_0
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, tensor in _tensors(folder / "model.safetensors"):
         if count := heads.get(name.split(".")[-2]):  # llama.cpp interleaves the two halves of each rotary head

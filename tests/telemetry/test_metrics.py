@@ -29,9 +29,8 @@ async def test_every_metric_that_the_dashboard_and_the_alerts_name_exists(start)
     }
     assert len(named) > 10
     assert named <= {sample.name for sample in samples}
-    assert [(s.labels["gate"], s.value) for s in samples if s.name == "swarmgate_steps_total" and s.value] == [
-        ("openai/small", 1)
-    ]
+    stepped = [sample for sample in samples if sample.name == "swarmgate_steps_total" and sample.value]
+    assert [(sample.labels["gate"], sample.value) for sample in stepped] == [("openai/small", 1)]
 
 
 async def test_labels_are_bounded(start, monkeypatch):

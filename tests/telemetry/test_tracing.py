@@ -11,10 +11,8 @@ async def test_spans_reach_an_otlp_receiver_under_the_callers_trace(start, stack
     assert (await start()).node.tracing is None
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", provider.url)
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "50")
-    gateway, traced = (
-        await start(STEPPED, tools={"db": {"url": f"{provider.url}/db"}}),
-        {"traceparent": f"00-{TRACE}-{PARENT}-01"},
-    )
+    gateway = await start(STEPPED, tools={"db": {"url": f"{provider.url}/db"}})
+    traced = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
     agent = await RealAgent("a").start(stack)
     await register(gateway, "a", url=agent.url)
     await gateway.request("POST", "/trivial/openai/v1/responses", traced, json={"model": "m"})

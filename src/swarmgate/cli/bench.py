@@ -49,9 +49,7 @@ def quarter_end(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
 
 @app.command()
 def coding_agents(
-    trace: Annotated[
-        Path, typer.Option(metavar="FILE", help="Recorded conversations; docs/benchmarks.md gives the form.")
-    ],
+    trace: Annotated[Path, typer.Option(metavar="FILE", help="Conversations, in the form of docs/benchmarks.md.")],
     seeds: Seeds = SEEDS,
     as_json: AsJson = False,
 ) -> None:
@@ -86,7 +84,7 @@ def routing(
     agents: Annotated[Path, typer.Argument(help="JSON lines of {agent, description, examples}.")],
     queries: Annotated[Path, typer.Argument(help="JSON lines of {query, agent}; an agent of null is out of scope.")],
     feedback: Annotated[
-        bool, typer.Option("--feedback", help="Also teach it half of the queries, and test on the rest.")
+        bool, typer.Option("--feedback", help="Also learn half the queries, and test the rest.")
     ] = False,
     copies: Annotated[int, typer.Option(min=1, max=25, help="Of each agent, to time a larger registry.")] = 1,
     config: ConfigFile = None,

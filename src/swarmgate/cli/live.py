@@ -82,9 +82,7 @@ def agents(url: Url = DEFAULT_URL, key: Key = "", as_json: AsJson = False) -> No
 def route(
     text: str,
     capability: Annotated[str | None, typer.Option(help="A skill's id or tag that the agent must have.")] = None,
-    context: Annotated[
-        list[str] | None, typer.Option(help="A key of context that the task needs. May be repeated.")
-    ] = None,
+    context: Annotated[list[str] | None, typer.Option(help="A key of context that it needs. Repeat for more.")] = None,
     url: Url = DEFAULT_URL,
     key: Key = "",
     as_json: AsJson = False,

@@ -25,9 +25,7 @@ class By(StrEnum):
 
 
 def report(
-    ledgers: Annotated[
-        list[Path] | None, typer.Argument(help="Ledger files or data folders. Default: the config's.")
-    ] = None,
+    ledgers: Annotated[list[Path] | None, typer.Argument(help="Files or folders. Default: the config's.")] = None,
     config: ConfigFile = None,
     by: Annotated[By, typer.Option(case_sensitive=False)] = By.AGENT,
     days: Annotated[float | None, typer.Option(min=0, help="Only the last so many days.")] = None,

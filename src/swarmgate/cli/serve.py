@@ -20,9 +20,7 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 4747,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes. More than one needs a `store`.")] = 1,
-    no_auth: Annotated[
-        bool, typer.Option("--no-auth", help="Listen beyond loopback although no keys are configured.")
-    ] = False,
+    no_auth: Annotated[bool, typer.Option("--no-auth", help="Listen beyond loopback without any keys.")] = False,
     log_format: Annotated[LogFormat, typer.Option(case_sensitive=False)] = LogFormat.TEXT,
     log_calls: Annotated[bool, typer.Option("--log-calls", help="Log a line for each call.")] = False,
 ) -> None:

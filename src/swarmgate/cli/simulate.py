@@ -47,9 +47,7 @@ def demo(
 
 
 def replay(
-    recording: Annotated[
-        Path | None, typer.Argument(help="A ledger, a data folder or a CSV. Default: the config's ledger.")
-    ] = None,
+    recording: Annotated[Path | None, typer.Argument(help="A ledger or a CSV. Default: the config's ledger.")] = None,
     config: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Repeat it to compare configs.")] = None,
     model: Annotated[str | None, typer.Option(help="As provider/model, for a CSV that names none.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,

@@ -17,8 +17,8 @@ from swarmgate.client.tasks import task
 from swarmgate.client.workers import Job
 from swarmgate.core.expiring import Expiring
 from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.bodies import Json, encode, loose, obj
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.dialects.wire import Json, encode, loose, obj
 
 TASKS_KEPT = 1_000
 BODY_BYTES_MAX = 32_000_000

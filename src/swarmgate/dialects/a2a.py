@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from swarmgate.dialects.wire import Json, encode, obj, objects
+from swarmgate.dialects.bodies import Json, encode, obj, objects
 
 Version = Literal["1.0", "0.3"]
 SEND, STREAM, GET, CANCEL, SUBSCRIBE = "SendMessage", "SendStreamingMessage", "GetTask", "CancelTask", "SubscribeToTask"

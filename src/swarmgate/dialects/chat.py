@@ -6,22 +6,11 @@ from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs
-from swarmgate.dialects import wire
+from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.abilities import abilities_of
+from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, present, put
 from swarmgate.dialects.prompts import Messages, Part, one_message
-from swarmgate.dialects.wire import (
-    ABSENT,
-    Format,
-    Json,
-    ModelRequest,
-    Outcome,
-    count,
-    obj,
-    objects,
-    opened,
-    present,
-    put,
-)
+from swarmgate.dialects.wire import Format, ModelRequest, Outcome
 
 _USAGE_OPTION = b'{"stream_options":{"include_usage":true},'
 _DELTA_TEXT = ("content", "reasoning_content", "reasoning", "refusal")
@@ -53,8 +42,8 @@ class _Model(Struct, gc=False):
     model: str | None = None
 
 
-_body = wire.decoder_of(_Body)
-_model = wire.decoder_of(_Model)
+_body = bodies.decoder_of(_Body)
+_model = bodies.decoder_of(_Model)
 
 
 class Chat(Format):
@@ -65,7 +54,7 @@ class Chat(Format):
     fixed_knobs: tuple[str, ...] = ("thinking", "thinking_budget")
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode_call(_body, body)
+        call = bodies.decode_call(_body, body)
         cap = wire.usable_cap(call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens)
         model = wire.model_name(call.model, model_in_path)
         knobs = Knobs(model, call.reasoning_effort, max_tokens=cap, temperature=call.temperature)
@@ -105,15 +94,15 @@ class Chat(Format):
 
     def error_event(self, message: str) -> bytes:
         error = {"message": message, "type": "server_error", "param": None, "code": "upstream_broke"}
-        return b"data: " + wire.encode({"error": error}) + b"\n\n"
+        return b"data: " + bodies.encode({"error": error}) + b"\n\n"
 
     def with_usage(self, body: bytes) -> bytes:
         """Ask a stream for its usage."""
         if b'"stream_options"' not in body:
             return body.replace(b"{", _USAGE_OPTION, 1)
-        members = wire.members_of(body)
+        members = bodies.members_of(body)
         opened(members, "stream_options")["include_usage"] = True
-        return wire.encode(members)
+        return bodies.encode(members)
 
 
 class Completions(Chat):
@@ -126,7 +115,7 @@ class Embeddings(Chat):
     path = "embeddings"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        knobs = Knobs(wire.model_name(wire.decode_call(_model, body).model, model_in_path), max_tokens=0)
+        knobs = Knobs(wire.model_name(bodies.decode_call(_model, body).model, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), []), generates=False)
 
 
@@ -134,7 +123,7 @@ def _read_text(choice: Json, outcome: Outcome) -> None:
     said = obj(choice.get("delta") or choice.get("message"))
     calls = objects(said.get("tool_calls"))
     arguments = (obj(call.get("function")).get("arguments") for call in calls)
-    text_bytes = wire.size(choice.get("text"), *map(said.get, _DELTA_TEXT), *arguments)
+    text_bytes = bodies.size(choice.get("text"), *map(said.get, _DELTA_TEXT), *arguments)
     outcome.text_bytes += text_bytes
     outcome.has_content = outcome.has_content or bool(text_bytes or calls or said.get("audio"))
 

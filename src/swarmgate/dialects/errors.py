@@ -2,7 +2,7 @@
 
 import math
 
-from swarmgate.dialects.wire import Json
+from swarmgate.dialects.bodies import Json
 
 _ANTHROPIC_TYPES = {
     401: "authentication_error",

@@ -6,9 +6,10 @@ from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs
-from swarmgate.dialects import wire
+from swarmgate.dialects import bodies, wire
+from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, put
 from swarmgate.dialects.prompts import Messages, Part
-from swarmgate.dialects.wire import ABSENT, Format, Json, ModelRequest, Outcome, count, obj, objects, opened, put
+from swarmgate.dialects.wire import Format, ModelRequest, Outcome
 
 
 class _Thinking(Struct, gc=False):
@@ -50,9 +51,9 @@ class _Embedding(Struct, gc=False):
     requests: "list[_Embedding]" = []
 
 
-_body = wire.decoder_of(_Body)
-_embedding = wire.decoder_of(_Embedding)
-_requests = wire.decoder_of(list[dict[str, Raw]])
+_body = bodies.decoder_of(_Body)
+_embedding = bodies.decoder_of(_Embedding)
+_requests = bodies.decoder_of(list[dict[str, Raw]])
 
 
 class Gemini(Format):
@@ -61,7 +62,7 @@ class Gemini(Format):
     seal_keys = (b'"thoughtSignature"', b'"continuationToken"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode_call(_body, body)
+        call = bodies.decode_call(_body, body)
         config = call.generationConfig or call.generation_config or _Generation()
         thinking = config.thinkingConfig or config.thinking_config or _Thinking()
         level = (thinking.thinkingLevel or thinking.thinking_level or "").lower()
@@ -102,7 +103,7 @@ class Gemini(Format):
             outcome.finished = True
         for candidate in objects(event.get("candidates")):
             parts = objects(obj(candidate.get("content")).get("parts"))
-            outcome.text_bytes += wire.size(*(part.get("text") for part in parts))
+            outcome.text_bytes += bodies.size(*(part.get("text") for part in parts))
             outcome.has_content = outcome.has_content or any(part != {"text": ""} for part in parts)
             if reason := candidate.get("finishReason"):
                 outcome.finished, outcome.cut_by_cap = True, outcome.cut_by_cap or reason == "MAX_TOKENS"
@@ -114,14 +115,14 @@ class Gemini(Format):
 
     def error_event(self, message: str) -> bytes:
         error = {"code": 502, "message": message, "status": "UNAVAILABLE"}
-        return b"data: " + wire.encode({"error": error}) + b"\r\n\r\n"
+        return b"data: " + bodies.encode({"error": error}) + b"\r\n\r\n"
 
 
 class GeminiEmbeddings(Gemini):
     path = "embedContent"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode_call(_embedding, body)
+        call = bodies.decode_call(_embedding, body)
         contents = [request.content for request in (call, *call.requests) if request.content]
         knobs = Knobs(wire.model_name(None, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), contents), generates=False)
@@ -129,7 +130,7 @@ class GeminiEmbeddings(Gemini):
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         """The body may name the model too, once for each text, and must agree with the URL."""
         if "requests" in members:
-            members["requests"] = wire.decode(_requests, members["requests"])
+            members["requests"] = bodies.decode(_requests, members["requests"])
         for request in (members, *members.get("requests", ())):
             if "model" in request:
                 request["model"] = f"models/{sent.model}"

@@ -1,6 +1,6 @@
 """JSON-RPC 2.0, which carries both A2A and MCP."""
 
-from swarmgate.dialects.wire import Json
+from swarmgate.dialects.bodies import Json
 
 PARSE_ERROR, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32601, -32602
 

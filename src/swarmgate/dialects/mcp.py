@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from swarmgate.dialects import jsonrpc
+from swarmgate.dialects.bodies import Json, decode, loose, obj
 from swarmgate.dialects.streams import data_of, events
-from swarmgate.dialects.wire import Json, decode, loose, obj
 
 # All else passes: a full queue must not hold up discovery, notifications or a client's answer to the server.
 WORK = ("tools/call", "resources/read", "prompts/get")

@@ -7,21 +7,10 @@ from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import THINKING_OFF, Knobs, Needs
-from swarmgate.dialects import wire
+from swarmgate.dialects import bodies, wire
+from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, present, put
 from swarmgate.dialects.prompts import Messages, Part
-from swarmgate.dialects.wire import (
-    ABSENT,
-    Format,
-    Json,
-    ModelRequest,
-    Outcome,
-    count,
-    obj,
-    objects,
-    opened,
-    present,
-    put,
-)
+from swarmgate.dialects.wire import Format, ModelRequest, Outcome
 
 _CUT_REASONS = ("max_tokens", "model_context_window_exceeded")
 
@@ -59,7 +48,7 @@ class _Body(Struct, gc=False):
     container: Raw = ABSENT
 
 
-_body = wire.decoder_of(_Body)
+_body = bodies.decoder_of(_Body)
 _UNSET, _FRESH = _Mode(), _Continuation()
 
 
@@ -69,7 +58,7 @@ class AnthropicMessages(Format):
     seal_keys = (b'"signature"', b'"data"', b'"id"', b'"token"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode_call(_body, body)
+        call = bodies.decode_call(_body, body)
         thinking, effort = call.thinking or _UNSET, call.output_config.effort if call.output_config else None
         model, cap = wire.model_name(call.model, None), wire.usable_cap(call.max_tokens)
         knobs = Knobs(model, effort, thinking.type, thinking.budget_tokens, cap, call.temperature)
@@ -100,7 +89,7 @@ class AnthropicMessages(Format):
         kind, delta = event.get("type"), obj(event.get("delta"))
         if kind == "error":
             outcome.error = event
-        outcome.text_bytes += wire.size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
+        outcome.text_bytes += bodies.size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
         outcome.has_content = outcome.has_content or kind in ("content_block_delta", "content_block_stop", "message")
         if reason := delta.get("stop_reason") or event.get("stop_reason"):
             outcome.cut_by_cap = reason in _CUT_REASONS
@@ -113,7 +102,7 @@ class AnthropicMessages(Format):
 
     def error_event(self, message: str) -> bytes:
         error = {"type": "error", "error": {"type": "api_error", "message": message}}
-        return b"event: error\ndata: " + wire.encode(error) + b"\n\n"
+        return b"event: error\ndata: " + bodies.encode(error) + b"\n\n"
 
 
 def _merged(before: Usage, usage: Json) -> Usage:

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from swarmgate.core.conversations import Addition
-from swarmgate.dialects.wire import ABSENT, loose, present
+from swarmgate.dialects.bodies import ABSENT, loose, present
 
 IMAGE_TOKENS = 1_600
 TURNS_BACK_MAX = 3

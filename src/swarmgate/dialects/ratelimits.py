@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from swarmgate.core.health import Verdict
 from swarmgate.core.learning import Reading
-from swarmgate.dialects.wire import Json, obj, objects
+from swarmgate.dialects.bodies import Json, obj, objects
 
 RETRY_AFTER_SECONDS_MAX = 3600.0
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h|d)")

@@ -5,10 +5,11 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from swarmgate.core.knobs import Knobs, Needs
-from swarmgate.dialects import wire
+from swarmgate.dialects import bodies, wire
+from swarmgate.dialects.bodies import ABSENT, Json, obj, opened, present, put
 from swarmgate.dialects.chat import read_usage
 from swarmgate.dialects.prompts import Messages, Part, one_message
-from swarmgate.dialects.wire import ABSENT, Format, Json, ModelRequest, Outcome, obj, opened, present, put
+from swarmgate.dialects.wire import Format, ModelRequest, Outcome
 
 _OPENING_EVENTS = (
     "response.created",
@@ -46,7 +47,7 @@ class _Body(Struct, gc=False):
     conversation: Raw = ABSENT
 
 
-_body = wire.decoder_of(_Body)
+_body = bodies.decoder_of(_Body)
 STORED_PROMPT = "stored-prompt"  # stands for the model of a call that leaves the choice to a stored prompt
 
 
@@ -57,11 +58,11 @@ class Responses(Format):
     fixed_knobs: tuple[str, ...] = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = wire.decode_call(_body, body)
+        call = bodies.decode_call(_body, body)
         model = wire.model_name(call.model or (STORED_PROMPT if present(call.prompt) else None), model_in_path)
         effort = call.reasoning.effort if call.reasoning else None
         knobs = Knobs(model, effort, None, None, wire.usable_cap(call.max_output_tokens), call.temperature)
-        items = one_message(Raw(wire.encode(call.input))) if isinstance(call.input, str) else call.input or []
+        items = one_message(Raw(bodies.encode(call.input))) if isinstance(call.input, str) else call.input or []
         history = call.previous_response_id if present(call.previous_response_id) else call.conversation
         head, reference = (call.instructions, call.tools), history if present(history) else call.prompt
         prompt = Messages(len(body), head, items, reference, history_on_server=present(history))
@@ -83,7 +84,7 @@ class Responses(Format):
             outcome.error = {"error": response.get("error") or event.get("error") or event}
         elif kind not in _OPENING_EVENTS:
             outcome.has_content = True
-        outcome.text_bytes += wire.size(event.get("delta"))
+        outcome.text_bytes += bodies.size(event.get("delta"))
         if status := response.get("status"):
             outlives_the_reply = not kind or bool(response.get("background"))  # a stream's work ends with the stream
             outcome.in_background = outlives_the_reply and status in ("queued", "in_progress")
@@ -96,7 +97,7 @@ class Responses(Format):
     def error_event(self, message: str) -> bytes:
         # The SDK yields the documented flat event without raising. It raises for the nested `error`.
         error = {"code": "server_error", "message": message, "param": None}
-        return b"event: error\ndata: " + wire.encode({"type": "error", **error, "error": error}) + b"\n\n"
+        return b"event: error\ndata: " + bodies.encode({"type": "error", **error, "error": error}) + b"\n\n"
 
 
 class Compaction(Responses):

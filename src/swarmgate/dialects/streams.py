@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from swarmgate.core.cost import Usage
+from swarmgate.dialects.bodies import loose, objects
 from swarmgate.dialects.prompts import seal_of
-from swarmgate.dialects.wire import Format, Outcome, loose, objects
+from swarmgate.dialects.wire import Format, Outcome
 
 EVENT_BYTES_MAX = 16_000_000  # a longer one is relayed in pieces, and not read
 SEALS_MAX = 8

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.a2a import Version
-from swarmgate.dialects.wire import Json, loose, obj, objects
+from swarmgate.dialects.bodies import Json, loose, obj, objects
 
 CARD_BYTES_MAX = 262_144
 SKILLS_MAX = 100

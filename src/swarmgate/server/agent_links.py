@@ -13,8 +13,8 @@ from yarl import URL
 from swarmgate.config import Config
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.bodies import Json, decode, encode, obj
 from swarmgate.dialects.streams import EVENT_BYTES_MAX, Framer, data_of, events
-from swarmgate.dialects.wire import Json, decode, encode, obj
 from swarmgate.mesh.listings import CARD_BYTES_MAX, Listing, Profile, card_urls, read_card
 from swarmgate.mesh.registry import Agent
 from swarmgate.server.agent_addresses import CheckedResolver

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from swarmgate.assembly import Node
 from swarmgate.core.expiring import Expiring
 from swarmgate.core.record import Kind, Record
-from swarmgate.dialects.wire import Json
+from swarmgate.dialects.bodies import Json
 from swarmgate.server.status import GateStatus, status_of
 from swarmgate.server.task_routes import described
 from swarmgate.telemetry.stories import story_of

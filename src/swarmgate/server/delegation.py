@@ -16,8 +16,8 @@ from multidict import CIMultiDict
 from swarmgate.core.record import Caller, Record
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a
+from swarmgate.dialects.bodies import Json, obj, too_deep
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.dialects.wire import Json, obj, too_deep
 from swarmgate.mesh.agent_call import AgentCall
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.registry import Agent

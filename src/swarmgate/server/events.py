@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
-from swarmgate.dialects.wire import encode
+from swarmgate.dialects.bodies import encode
 
 KEEP_ALIVE_SECONDS = 3.0  # A2A's client gives up after 5 s of silence
 _HEADERS = {"content-type": "text/event-stream", "cache-control": "no-store", "x-accel-buffering": "no"}

@@ -16,7 +16,7 @@ from swarmgate.config.checks import RESERVED_NAMES
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.dialects.wire import too_deep
+from swarmgate.dialects.bodies import too_deep
 from swarmgate.server.agent_links import AgentLinks
 from swarmgate.server.agent_upkeep import Upkeep
 from swarmgate.server.api import find_route

@@ -14,7 +14,7 @@ from swarmgate.config import schema
 from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import BadCall, Reason, Refusal
-from swarmgate.dialects import wire
+from swarmgate.dialects import bodies
 from swarmgate.server.caller_headers import PREFIX, read_our_header, read_sdk_headers
 from swarmgate.server.trust import ANYONE, CREDENTIAL_HEADERS, Guard, bare_key, require_name
 
@@ -98,7 +98,7 @@ class Inbound:
 
     async def json(self, shape: type[T]) -> T:
         """The body of a call to our own API."""
-        return wire.decode(msgspec.json.Decoder(shape), await self.body(API_BODY_BYTES_MAX) or b"{}")
+        return bodies.decode(msgspec.json.Decoder(shape), await self.body(API_BODY_BYTES_MAX) or b"{}")
 
     async def _upload(self, size_bytes_max: float) -> bytes:
         chunks, size_bytes, uploads = [], 0, self.uploads

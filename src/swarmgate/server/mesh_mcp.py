@@ -11,7 +11,7 @@ from aiohttp import web
 
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc, mcp
-from swarmgate.dialects.wire import Json, encode, loose, obj
+from swarmgate.dialects.bodies import Json, encode, loose, obj
 from swarmgate.mesh.router import Query
 from swarmgate.server.delegation import Errand
 from swarmgate.server.events import event, event_stream

@@ -10,8 +10,8 @@ from aiohttp import web
 
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.bodies import Json, decode, obj
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.dialects.wire import Json, decode, obj
 from swarmgate.mesh.listings import SKILLS_MAX
 from swarmgate.mesh.router import Query
 from swarmgate.semantic.embedder import CHARACTERS_MAX

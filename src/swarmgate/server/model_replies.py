@@ -9,8 +9,9 @@ from multidict import CIMultiDict
 from swarmgate.core.health import Verdict
 from swarmgate.core.record import Record
 from swarmgate.dialects import ratelimits
+from swarmgate.dialects.bodies import Json
 from swarmgate.dialects.streams import SEALS_MAX, Framer, StreamReader, events, read_events, read_reply, seals_in
-from swarmgate.dialects.wire import Format, Json, Outcome
+from swarmgate.dialects.wire import Format, Outcome
 from swarmgate.runtime.upstream import Reply
 from swarmgate.server.connections import NETWORK_ERRORS, Response
 from swarmgate.server.outbound import INERT, our_headers, their_headers

@@ -12,7 +12,7 @@ from swarmgate.config import schema
 from swarmgate.core.priority import BY_LABEL, LABELS
 from swarmgate.core.record import Caller, Record
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.dialects import wire
+from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.apis import APIS
 from swarmgate.runtime.model_call import ModelCall
 from swarmgate.server.connections import NETWORK_ERRORS, Connections, describe
@@ -98,6 +98,6 @@ async def _pass(
 
 
 def _without_priority_in_model(body: bytes) -> bytes:
-    members = wire.members_of(body)
+    members = bodies.members_of(body)
     model, found = _PRIORITY_SUFFIX.subn("", bytes(members.get("model", b"")).decode(errors="replace"))
-    return wire.encode(members | {"model": Raw(model)}) if found else body
+    return bodies.encode(members | {"model": Raw(model)}) if found else body

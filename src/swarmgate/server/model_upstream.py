@@ -10,11 +10,12 @@ from multidict import CIMultiDict
 from swarmgate.config import schema
 from swarmgate.dialects import ratelimits
 from swarmgate.dialects.apis import APIS, Endpoint
+from swarmgate.dialects.bodies import Json, encode
 from swarmgate.dialects.chat import Chat
 from swarmgate.dialects.errors import error_body
 from swarmgate.dialects.responses import Responses
 from swarmgate.dialects.streams import StreamReader
-from swarmgate.dialects.wire import Json, ModelRequest, encode
+from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.planning import Plan
 from swarmgate.runtime.upstream import Reply
 from swarmgate.server.connections import NETWORK_ERRORS, Connections, Response, describe

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import msgspec
 
-from swarmgate.dialects.wire import Json
+from swarmgate.dialects.bodies import Json
 from swarmgate.server.route import Route
 from swarmgate.server.trust import KEY_HEADER
 

@@ -9,8 +9,8 @@ from multidict import CIMultiDict
 from swarmgate.core.priority import LABELS
 from swarmgate.core.record import Record
 from swarmgate.core.refusal import BadCall, Refusal
+from swarmgate.dialects.bodies import encode
 from swarmgate.dialects.errors import error_body
-from swarmgate.dialects.wire import encode
 from swarmgate.server.caller_headers import PREFIX
 from swarmgate.server.connections import Response
 from swarmgate.server.inbound import HOP_BY_HOP

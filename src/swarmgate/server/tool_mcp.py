@@ -10,8 +10,8 @@ from multidict import CIMultiDict
 
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.dialects import jsonrpc, mcp
+from swarmgate.dialects.bodies import encode
 from swarmgate.dialects.streams import Framer
-from swarmgate.dialects.wire import encode
 from swarmgate.server.connections import NETWORK_ERRORS, Response
 from swarmgate.server.events import event
 from swarmgate.server.inbound import Inbound

@@ -97,8 +97,23 @@ def test_every_mistake_is_reported_at_once():
     assert len(mistakes(CLEAN.replace("tpm", "tmp").replace("critical", "x") + "queu: {}").splitlines()) == 3
 
 
-def test_a_syntax_error_does_not_quote_the_line():
-    assert "SECRET" not in mistakes("providers: {openai: {api_key: sk-SECRET: oops}}")
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "providers: {openai: {api_key: sk-SECRET: oops}}",
+        "providers: {openai: {api_key:sk-SECRET}}",
+        "providers: {openai: {api_key: \u201csk-SECRET\u201d}}",
+        "tools: {db: {headers: {Authorization:Bearer sk-SECRET}}}",
+        "tools: {db: {headers: {X-Keys: sk-a,sk-SECRET}}}",
+    ],
+)
+def test_no_mistake_quotes_a_key(slip):
+    assert "SECRET" not in mistakes(slip)
+
+
+def test_what_only_looks_like_a_slip_is_read():
+    read = config.parse('data_dir: a\u3000b\ntools:\n  db:\n    prometheus:\n    headers: {Accept: "text/html, */*"}')
+    assert (read.data_dir, read.tools["db"].headers) == ("a\u3000b", {"Accept": "text/html, */*"})
 
 
 def test_values_are_read_as_the_schema_says_and_from_the_environment(monkeypatch):

@@ -38,6 +38,7 @@ async def make_calls(gateway, provider):
     provider.usually = answer(Says(input=1000, output=200, signature=scene.SIGNATURE))
     for task in ("spent", "spent", "spent", "review"):
         await gateway.messages({"model": "big", "messages": scene.OPENING}, task=task, priority="trivial", **ours)
+    await gateway.messages({"model": "drained"}, **ours)
     provider.usually = opens_a_session
     await gateway.post("/tools/kit", jsonrpc.request("initialize", {}), **ours)
     await gateway.post("/api/pressure/db", {"pressure": 0.9}, **ours)
@@ -60,7 +61,7 @@ async def record(folder):
     with valkey() as store, TemporaryDirectory() as data_dir:
         async with AsyncExitStack() as stack:
             provider = await stack.enter_async_context(FakeProvider())
-            settings = scene.settings(provider.url, steps={"trivial": [{"model": "small"}]})
+            settings = scene.settings(provider.url, steps={"trivial": [{"model": "small", "max_tokens": 50}]})
             await make_calls(
                 await Running.start(stack, settings | {"store": store.url, "data_dir": data_dir}), provider
             )

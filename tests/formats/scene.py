@@ -14,6 +14,7 @@ OPENING = [{"role": "user", "content": "Begin."}]
 def settings(url, *, steps):
     price = {"input": 2, "output": 10}
     models = {"big": {"price": price, "steps": steps}, "small": {"price": price}, "paused": {"price": price}}
+    models["drained"] = {"price": price, "limits": {"rpm": 1e-9}}  # one call, and the next in 1,900 years
     return {
         "providers": {"anthropic": {"base_url": url, "api_key": "stored", "models": models}},
         "tools": {"kit": {"url": url, "protocol": "mcp"}, "db": {}},

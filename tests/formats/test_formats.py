@@ -70,10 +70,10 @@ def test_the_formats_that_are_written_today_have_fixtures():
 def test_a_ledger_is_reported_and_replayed(released, tmp_path):
     shutil.copy(released / ledger_format.FILE_NAME, tmp_path)
     (line,) = reports.report([tmp_path], "agent")
-    assert (line.name, line.calls, line.failed, line.stepped_share) == ("reviewer", 4, 1, 0.75)
-    assert (line.input_tokens, line.output_tokens, line.dollars) == (3000, 600, 0.012)
+    assert (line.name, line.calls, line.failed, line.stepped_share) == ("reviewer", 5, 1, 0.6)
+    assert (line.input_tokens, line.output_tokens, line.dollars) == (4000, 800, 0.016)
     calls = recordings.read(tmp_path, None)
-    assert [(call.task, call.model, call.served_by) for call in calls] == [
+    assert [(call.task, call.model, call.served_by) for call in calls[:3]] == [
         (task, "anthropic/big", "anthropic/small") for task in ("spent", "spent", "review")
     ]
 
@@ -82,7 +82,7 @@ async def test_a_ledger_keeps_its_spend_and_its_rows_and_takes_more(from_ledger,
     assert (await from_ledger.messages({"model": "big"}, task="spent", **OURS))["reason"] == "budget"
     assert (await from_ledger.messages({"model": "big"}, task="review", **OURS)).status == 200
     await stack.aclose()
-    assert sum(line.calls for line in reports.report([tmp_path], "day")) == 6
+    assert sum(line.calls for line in reports.report([tmp_path], "day")) == 7
 
 
 async def test_a_ledger_keeps_its_feedback(from_ledger, embedder):
@@ -95,13 +95,13 @@ async def test_a_store_keeps_its_feedback(from_store, embedder):
     assert (best["agent"], best["match"] > 0.5) == ("reader", True)
 
 
-async def test_a_store_keeps_its_budgets_tasks_and_pauses(from_store):
+async def test_a_store_keeps_its_budgets_tasks_levels_and_pauses(from_store):
     async def reason(model, task):
         return (await from_store.messages({"model": model}, task=task, max_wait=0.1, **OURS))["reason"]
 
     assert await reason("big", "spent") == "budget"
     assert await reason("big", "cancelled/child") == "cancelled"
-    assert await reason("paused", "fresh") == "waited-too-long"
+    assert await reason("paused", "fresh") == await reason("drained", "fresh") == "waited-too-long"
     assert (await from_store.messages({"model": "big"}, task="review/child", **OURS))["priority"] == "trivial"
 
 
@@ -111,11 +111,17 @@ async def test_a_store_keeps_a_signed_conversation_with_its_model(from_store):
     assert (await from_store.messages({"model": "big", "messages": messages}, **OURS))["served-by"] == "anthropic/small"
 
 
+async def test_a_store_keeps_the_knobs_that_a_resumed_call_must_repeat(from_store, provider):
+    await from_store.messages({"model": "big", "resumption": {"token": scene.SIGNATURE}}, **OURS)
+    assert (provider.seen[0].json["model"], provider.seen[0].json["max_tokens"]) == ("small", 50)
+
+
 async def test_a_store_keeps_its_agents_reports_and_owners(from_store):
     status, node = await from_store.status(**OURS), from_store.node
     assert sorted(agent["skills"] for agent in status["agents"]) == [["customs"], ["reader"]]
     assert [gate["advice"] for gate in status["gates"] if gate["name"] == "db"] == ["buffer"]
-    assert (await Ownership(node.store, node.mesh.registry).agent_with("ci", "task", scene.TASK_ID)).name == "customs"
+    for kind, name in (("task", scene.TASK_ID), ("context", "context")):
+        assert (await Ownership(node.store, node.mesh.registry).agent_with("ci", kind, name)).name == "customs"
     headers = ours(key=scene.OTHER_KEY) | {mcp.SESSION_HEADER: scene.SESSION}
     assert (await from_store.request("POST", "/tools/kit", headers, json=jsonrpc.request("ping", {}))).status == 404
 

@@ -259,6 +259,16 @@ async def test_a_call_that_resumes_another_keeps_the_very_cap_that_cut_it(steppi
     assert [seen.json["max_tokens"] for seen in provider.seen] == [800, 800]
 
 
+async def test_a_call_that_resumes_another_with_knobs_of_its_own_is_only_ever_lowered(stepping, provider):
+    gateway = await stepping({"effort": "medium"})
+    provider.script.append(replying({"type": "message", "id": "msg_0123456789"}))
+    await gateway.press()
+    await gateway.messages({"model": "big", "output_config": {"effort": "high"}}, agent="a")
+    own = {"max_tokens": 8000, "output_config": {"effort": "low"}, "thread": {"previous_message_id": "msg_0123456789"}}
+    await gateway.messages({"model": "big", **own}, agent="a")
+    assert provider.seen[1].json.items() >= own.items()
+
+
 async def test_of_two_caps_in_one_call_the_one_in_force_moves_to_the_other_model(stepping, provider):
     gateway = await stepping({"model": "gpt-6-luna"})
     await gateway.press()

@@ -41,6 +41,8 @@ def test_a_csv_as_spreadsheets_save_it_reads_like_a_clean_one(tmp_path, variant)
         ('time,input,output,agent\n0,1,1,"a\n1,1,1,b\n', "line 2: .* close its quote"),
         ("time,input,output\n46095.75,1,1\n46095.875,1,1\n", "a spreadsheet's days"),
         ("time,input,output\n20260314,1,1\n", "two ways"),
+        ("time,input,output\n1.76E+09,1,1\n", "lost its last digits"),
+        ("time,input,output\n2026-03-14,1,1\n", "not a whole date and time"),
         ("x" * 100_000, "a line has"),
     ],
 )

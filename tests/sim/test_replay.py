@@ -9,7 +9,7 @@ from tests.support.processes import swarmgate
 
 async def test_configs_are_compared_in_a_table_and_on_a_page(tmp_path):
     rows = [f"{n / 10},8000,500,{('critical', 'trivial')[n % 2]},</script>{n % 2}" for n in range(300)]
-    (tmp_path / "calls.csv").write_text("\n".join(["seconds,input,output,priority,agent", *rows]))
+    (tmp_path / "calls.csv").write_text("\n".join(["timestamp,input,output,priority,agent", *rows]))
     for name in ("plain", "steps"):
         (tmp_path / name).write_text(yaml.safe_dump(pr_day.settings(steps=name == "steps")))
     ran = swarmgate(
@@ -25,6 +25,6 @@ async def test_configs_are_compared_in_a_table_and_on_a_page(tmp_path):
 
 
 def test_calls_most_of_a_year_apart_are_replayed_and_an_unknown_price_is_named(tmp_path):
-    (tmp_path / "calls.csv").write_text("timestamp,input_tokens,output_tokens\n0,1,1\n30000000,1,1\n")
-    ran = swarmgate("replay", "calls.csv", "--model", "openai/unheard-of", cwd=tmp_path)
+    piped = "timestamp,input_tokens,output_tokens\n0,1,1\n30000000,1,1\n"
+    ran = swarmgate("replay", "/dev/stdin", "--model", "openai/unheard-of", cwd=tmp_path, input=piped)
     assert ("2 calls" in ran.stdout, "count as $0: openai/unheard-of" in ran.stderr) == (True, True)

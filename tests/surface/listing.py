@@ -104,7 +104,7 @@ def _operation(operation, definitions):
     yield from (f"?{each['name']}" for each in operation["parameters"] if each["in"] == "query")
     for part, holder in (("body", operation.get("requestBody", {})), ("reply", operation["responses"]["200"])):
         for content in holder.get("content", {}).values():
-            yield from (part + path for path in _paths(content["schema"], definitions))
+            yield from _paths(content["schema"], definitions, part)
 
 
 def _paths(schema, definitions, path=""):
@@ -116,6 +116,8 @@ def _paths(schema, definitions, path=""):
     inner += [(f"{path}.{name}", member) for name, member in schema.get("properties", {}).items()]
     inner += [(f"{path}[]", schema.get("items")), (f"{path}.*", schema.get("additionalProperties"))]
     yield from (f"{path}.{name}" for name in schema.get("properties", ()))
+    if "properties" in schema and not path.startswith("reply"):
+        yield f"{path} needs {sorted(schema.get('required', ()))}"
     for inner_path, inner_schema in inner:
         if isinstance(inner_schema, dict):
             yield from _paths(inner_schema, definitions, inner_path)

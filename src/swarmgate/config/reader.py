@@ -4,12 +4,14 @@ YAML's own guesses at types are not used: `no` is a fine name for an agent and `
 value is read as what the schema says it is.
 """
 
+import re
 from typing import Any, TypeVar
 
 import yaml
 from msgspec import inspect
 from yaml.constructor import SafeConstructor
 
+from swarmgate.config.schema import When
 from swarmgate.config.values import Unreadable, name, scalar, suggestion
 
 T = TypeVar("T")
@@ -23,6 +25,9 @@ _SYNTAX_HINTS = {
     "but got '{'": 'inside {...} or [...], put quotes around "${NAME}"',
     "alias": 'put quotes around a pattern that begins with *, as in "*-bot"',
 }
+# Such a key is never quoted: in `{api_key:secret}` YAML takes it all for one.
+_NO_VALUE = "has no value: put a space after each colon, and quotes around a value with a comma"
+_PROSE = re.compile(r"classifier\.examples|.*\.(headers|labels)\.")
 _COLLECTIONS = (inspect.StructType, inspect.DictType, inspect.ListType)
 _SHAPES: dict[type[yaml.Node], str] = {yaml.MappingNode: "keys with values", yaml.SequenceNode: "a list"}
 
@@ -69,8 +74,7 @@ class _Reader:
         if self._values > VALUES_MAX:
             raise ConfigError([f"the file holds more than {VALUES_MAX:,} values"])
         if node.tag.endswith(":null"):
-            # Left out, a rule's `agent` would match everyone. A section whose lines are commented out is harmless.
-            if node.value == "" and not isinstance(kind, _COLLECTIONS):
+            if node.value == "" and not _may_be_empty(kind):
                 self._note(node, path, "has no value: give it one, or remove it")
             return None
         try:
@@ -92,7 +96,7 @@ class _Reader:
             return [value for value in values if value is not None]
         if not isinstance(node, yaml.ScalarNode):
             raise Unreadable(f"expected a single value, not {_SHAPES[type(node)]}")
-        return scalar(node.value, kind, is_prose=path.startswith("classifier.examples"))
+        return scalar(node.value, kind, is_prose=_PROSE.match(path) is not None)
 
     def _entries(self, node: yaml.Node, kind: inspect.Type, path: str) -> dict[str, Any]:
         entries = {}
@@ -100,8 +104,13 @@ class _Reader:
             # `openai:` with nothing under it is an entry with all its defaults.
             if item.tag.endswith(":null") and isinstance(kind, inspect.StructType):
                 item = yaml.MappingNode("tag:yaml.org,2002:map", [], item.start_mark, item.end_mark)
-            if (value := self.value(item, kind, _join(path, key.value))) is not None:
-                entries[name(key.value)] = value
+            try:
+                if item.value == "" and item.tag.endswith(":null"):
+                    raise Unreadable(_NO_VALUE)
+                if (value := self.value(item, kind, _join(path, word := name(key.value)))) is not None:
+                    entries[word] = value
+            except Unreadable as cause:
+                self._note(key, path, f"an entry {cause}")
         return entries
 
     def _section(self, node: yaml.Node, kind: inspect.StructType, path: str) -> Any:
@@ -111,7 +120,7 @@ class _Reader:
             word = key.value.strip(" ").lower().replace("-", "_")
             if word not in fields:
                 hint = _SYNTAX_HINTS[_NO_BREAK_SPACE] if _NO_BREAK_SPACE in word else suggestion(word, fields)
-                self._note(key, _join(path, key.value), f"unknown key; {hint}")
+                self._note(key, path if item.value == "" else _join(path, key.value), f"unknown key; {hint}")
             elif word in seen:
                 self._note(key, _join(path, word), "given twice")
             elif (value := self.value(item, fields[word].type, _join(path, word))) is not None:
@@ -156,6 +165,12 @@ def _with_numbers_rejoined(pairs: list[tuple[yaml.Node, yaml.Node]]) -> list[tup
 
 def _join(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
+
+
+def _may_be_empty(kind: inspect.Type) -> bool:
+    """A section whose lines are commented out is harmless. Left out, `when` or a rule's `agent` would match all."""
+    first = kind.types[0] if isinstance(kind, inspect.UnionType) else None
+    return isinstance(kind, _COLLECTIONS) or (isinstance(first, inspect.StructType) and first.cls is not When)
 
 
 def _choose(kind: inspect.Type, node: yaml.Node) -> inspect.Type:

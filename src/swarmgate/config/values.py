@@ -13,6 +13,7 @@ _SHELL_VARIABLE = re.compile(r"\$([A-Z][A-Z0-9_]*)|%([A-Z][A-Z0-9_]*)%")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,\s_']\d{3})+(\.\d+)?")
 _POINT_OR_GROUP = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
+_WIDE_SPACE = "\u3000"  # the ordinary one in Chinese and Japanese
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -47,7 +48,7 @@ def name(typed: str) -> str:
     text = typed.strip()
     if text.startswith(_CURLY_QUOTES):
         raise Unreadable('has curly quotes: use straight ones, "like these"')
-    if odd := next((character for character in text if not character.isprintable()), None):
+    if odd := next((each for each in text.replace(_WIDE_SPACE, "") if not each.isprintable()), None):
         hint = "; write a Windows path in single quotes" if odd < " " else ""
         raise Unreadable(f"has the invisible character U+{ord(odd):04X}{hint}")
     if _SHELL_VARIABLE.fullmatch(text):

@@ -69,7 +69,7 @@ class Turn(Struct, frozen=True, gc=False, array_like=True):
     priority: Priority
     step: int
     step_cause: str
-    changed_to: Knobs | None  # None if it was sent as it came
+    change: tuple[Knobs, Knobs] | None  # as asked and as sent; None if it was sent as it came
 
 
 class Forecast(Struct, gc=False):

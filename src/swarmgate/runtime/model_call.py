@@ -276,7 +276,7 @@ class ModelCall(Call):
         turn = Turn(
             record.conversation, self._number, self.scheduler.clock.wall(), prompt.length, forecast.text_bytes,
             forecast.media_bytes, usage, forecast.signed, self._verdict, self._asked.name, plan.target.name,
-            record.priority, plan.step, plan.cause, plan.knobs if record.changed else None,
+            record.priority, plan.step, plan.cause, (self._request.knobs, plan.knobs) if record.changed else None,
         )  # fmt: skip
         marks = [prompt.mark(prompt.length), *seals]
         self._models.conversations.remember(self._scope, [*marks, 0] if self.caller.conversation else marks, turn)

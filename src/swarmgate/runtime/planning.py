@@ -93,13 +93,13 @@ class Planner:
                 yield other
 
     def _resumed(self) -> Plan:
-        """With the very knobs that its last call was sent with, whatever the load or its priority is now."""
-        last, asked_cap = self.last, self.request.knobs.max_tokens
-        if last is None or last.changed_to is None or last.asked != self.asked.name or self.call.caller.pin:
+        """It keeps its last call's step whatever the load, and that call's very knobs if it asks for the same."""
+        if (last := self.last) is None or last.change is None or last.asked != self.asked.name or self.call.caller.pin:
             return self._at_step(0, "")
-        target, caps = self._destination(_NO_STEP), filter(None, (last.changed_to.max_tokens, asked_cap))
-        knobs = replace(last.changed_to, model=target.model, max_tokens=min(caps, default=asked_cap))
-        return self._plan(target, knobs, last.step, last.step_cause)
+        (asked, sent), target = last.change, self._destination(_NO_STEP)
+        if asked == self.request.knobs:
+            return self._plan(target, replace(sent, model=target.model), last.step, last.step_cause)
+        return self._at_step(min(last.step, len(self.steps)), last.step_cause)
 
     def _elsewhere(self, target: Target, number: int, cause: str) -> Plan | None:
         """None if that model, its limits or a budget would refuse the call for good."""

@@ -22,8 +22,12 @@ def seconds(text: str) -> float:
     """Since the epoch, or since whenever the file's own numbers begin."""
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}|20\d\d(0\d|1[012])[0-3]\d", text):
         raise ValueError(f"{text} can be read two ways: {WRITE_IT_SO}, or as plain seconds")
-    if re.fullmatch(r"\d{1,11}([.,]\d+)?|\d(\.\d+)?[eE][+-]?0?\d", text):
+    if re.fullmatch(r"\d{1,11}([.,]\d+)?", text):
         return float(text.replace(",", "."))
+    if match := re.fullmatch(r"\d\.?(\d*)[eE]([+-]?0?\d)", text):
+        if len(match[1]) < int(match[2]):
+            raise ValueError(f"{text} has lost its last digits: {WRITE_IT_SO}, or as plain seconds")
+        return float(text)
     if re.fullmatch(r"\d{1,3}(,\d{3}){1,3}\.\d+", text):
         return float(text.replace(",", ""))
     if re.fullmatch(r"1\d{12}", text):  # milliseconds since the epoch
@@ -31,6 +35,8 @@ def seconds(text: str) -> float:
     if match := _SLASH_DATE.fullmatch(text):
         return _local_date(match)
     try:
+        if len(text) <= len("2026-01-31"):
+            raise ValueError
         moment = datetime.fromisoformat(text.removesuffix(" UTC").replace("/", "-"))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a whole date and time: {WRITE_IT_SO}, or as seconds") from None

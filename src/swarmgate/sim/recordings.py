@@ -23,10 +23,13 @@ _SPREADSHEET_DAYS = (43_000, 55_000)  # the years 2017 to 2050, as a spreadsheet
 _NEEDED = ("timestamp", "input_tokens", "output_tokens")
 # Each column's names, in lower case and less all but letters. The first that the file has is taken.
 _COLUMNS = {
-    "timestamp": ("timestamp", "startedat", "datetime", "time", "date", "seconds"),
+    "timestamp": ("timestamp", "startedat", "datetime", "time"),
     "input_tokens": ("inputtokens", "contexttokens", "prompttokens", "input"),
     "output_tokens": ("outputtokens", "generatedtokens", "completiontokens", "output"),
-    **{name: (name, f"{name}name", f"{name}id") for name in ("priority", "agent", "conversation", "model")},
+    "priority": ("priority",),
+    "agent": ("agent", "agentname", "agentid"),
+    "conversation": ("conversation", "conversationid"),
+    "model": ("model", "modelname"),
 }
 
 
@@ -82,11 +85,14 @@ def _from_ledger(path: Path) -> Iterator[Recorded]:
 def _from_csv(path: Path, model: str | None) -> list[Recorded]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            _check_count(sum(1 for _ in islice(_lines(file), CALLS_MAX + 2)) - 1)
-            file.seek(0)
-            calls = list(_rows(file, _header(file), model))
+            if file.seekable():  # a pipe can be read only once
+                _check_count(sum(1 for _ in islice(_lines(file), CALLS_MAX + 2)) - 1)
+                file.seek(0)
+            lines = _lines(file)
+            calls = list(islice(_rows(lines, _header(lines), model), CALLS_MAX + 1))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text: save it as CSV UTF-8") from None
+    _check_count(len(calls))
     if calls:
         _check_times(min(call.at for call in calls), max(call.at for call in calls))
     return calls
@@ -128,8 +134,8 @@ def _places(names: list[str]) -> dict[str, int]:
     return {column: names.index(name) for column, name in found.items() if name}
 
 
-def _rows(file: TextIO, header: _Header, model: str | None) -> Iterator[Recorded]:
-    rows = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
+def _rows(lines: Iterator[str], header: _Header, model: str | None) -> Iterator[Recorded]:
+    rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
     line = header.line + 1
     try:
         for row in rows:

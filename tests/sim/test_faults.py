@@ -38,7 +38,8 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize("seed", [*range(60), 306])  # in 306, a lender on another node ends before its borrower
+# In 306 a lender on another node ends before its borrower. In 7429 one that is a borrower itself ends as it lends.
+@pytest.mark.parametrize("seed", [*range(60), 306, 7429])
 def test_seeded_faults_break_no_invariant(seed):
     assert faults.complaint_about(seed) is None
 

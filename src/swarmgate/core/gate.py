@@ -233,14 +233,16 @@ class Gate:
 
     def _grant(self, asked: _Asked, now: float) -> bool:
         ticket = asked.ticket
-        if ticket.state is CLOSED:
-            # Its caller left while the store was deciding.
+        # While the store was deciding, its caller may have left, or its lender ended and passed the slot elsewhere.
+        if ticket.state is CLOSED or (asked.lender and not self.lending.can_lend(asked.lender)):
             self._refund, self.has_news = self._refund.plus(ticket.cost), True
+            self._put_back(asked)
             return False
         ticket.state, ticket.granted_at, ticket.waited_on = RUNNING, now, self.blocked_on
         asked.lane.advance(ticket)
-        on_loan = bool(ticket.lineage) and self.lending.runs(ticket, asked.lender)
-        self.holding = self.holding.plus(_without_slot(ticket.cost) if on_loan else ticket.cost)
+        if ticket.lineage:
+            self.lending.runs(ticket, asked.lender)
+        self.holding = self.holding.plus(_without_slot(ticket.cost) if asked.lender else ticket.cost)
         self.running[ticket.priority] += 1
         self._charged = ticket.charged_at_grant = self._charged.plus(ticket.cost)
         if not asked.by_floor:

@@ -54,14 +54,15 @@ class Lending:
                     return next(iter(self._idle[task])), borrower
         return None
 
-    def runs(self, ticket: Ticket, lender: Ticket | None) -> bool:
-        """Note a grant. Returns whether it runs on a loan: not if the lender closed during the exchange."""
-        on_loan = lender is not None and lender in self._idle.get(lender.lineage[-1], ())
-        if lender and on_loan:
+    def can_lend(self, lender: Ticket) -> bool:
+        return lender in self._idle.get(lender.lineage[-1], ())
+
+    def runs(self, ticket: Ticket, lender: Ticket | None) -> None:
+        """Note a grant."""
+        if lender:
             self._remove(self._idle, lender.lineage[-1], lender)
             self._lender_of[ticket], self._borrower_of[lender] = lender, ticket
         self._add(self._idle, ticket.lineage[-1], ticket)
-        return on_loan
 
     def ends(self, ticket: Ticket) -> bool:
         """Note a close. Returns whether the slot is free now, and not with a lender or a borrower."""

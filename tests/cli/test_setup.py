@@ -36,3 +36,12 @@ def test_classify_shows_the_verdict_and_the_nearest_examples(embedder, tmp_path)
 def test_a_command_makes_a_new_key():
     first, second = (swarmgate("key", "ci").stdout.strip() for _ in range(2))
     assert (first != second, len(first) > 40) == (True, True)
+
+
+def test_check_warns_of_a_model_that_a_dollar_budget_would_refuse(tmp_path):
+    models = "{gpt-6-luna: {}, my-own: {}, priced: {price: {input: 1}}}"
+    (file := tmp_path / "a.yaml").write_text(
+        f"providers: {{openai: {{models: {models}}}}}\nbudgets: [{{usd: 1, per: day}}]"
+    )
+    (warning,) = swarmgate("check", file).stderr.splitlines()
+    assert "models.my-own: has no known `price`" in warning

@@ -70,3 +70,25 @@ async def test_a_required_branchs_error_is_raised_and_ends_the_others(gates):
     with pytest.raises(KeyError):
         await swarmgate.fan_out([endless, endless, broken])
     await until(lambda: len(gates.records) == 2)
+
+
+async def test_a_threads_error_cancels_the_branches_that_wait_at_a_gate(gates):
+    ran = []
+
+    def fail():
+        while gates.waiting < 2:
+            time.sleep(0.005)
+        raise KeyError
+
+    waits = swarmgate.guard("db")(lambda: ran.append(True))
+    async with swarmgate.guard("db"):
+        with pytest.raises(KeyError):
+            await asyncio.to_thread(swarmgate.fan_out_sync, [fail, waits, waits])
+    assert (ran, gates.waiting) == ([], 0)
+
+
+async def test_a_branch_of_the_wrong_kind_names_the_right_function(gates):
+    with pytest.raises(TypeError, match="use fan_out_sync"):
+        await swarmgate.fan_out([lambda: 1])
+    with pytest.raises(TypeError, match="is async"):
+        await asyncio.to_thread(swarmgate.fan_out_sync, [lambda: asyncio.sleep(0)])

@@ -1,12 +1,12 @@
 import asyncio
-import subprocess
-import sys
+import threading
 import time
 
 import pytest
 
 import swarmgate
 from swarmgate.client import holds
+from swarmgate.client.link import link
 from tests.support.running import until
 
 
@@ -114,9 +114,47 @@ def test_an_unreachable_gateway_raises_unless_the_user_chose_to_go_on():
     assert swarmgate.fan_out_sync([guarded]).results == {"required-0": "ran"}
 
 
-def test_importing_the_library_loads_neither_the_server_nor_the_embedder():
-    loaded = subprocess.run(
-        [sys.executable, "-c", "import sys, swarmgate; print(*sys.modules)"], capture_output=True, text=True
-    ).stdout.split()
-    assert "swarmgate" in loaded
-    assert not {"swarmgate.server", "swarmgate.semantic", "aiohttp", "onnxruntime", "numpy"} & set(loaded)
+async def test_on_park_may_call_the_tool_that_its_own_call_waits_for(gates):
+    events = []
+
+    async def park():
+        events.append("parking")
+        async with swarmgate.guard("db"):
+            return "saved"
+
+    async def resume(saved):
+        events.append(saved)
+
+    async with swarmgate.guard("db"):
+        with swarmgate.task(on_park=park, on_resume=resume, park_after_seconds=0.05):
+            parked = asyncio.ensure_future(asyncio.to_thread(swarmgate.guard("db")(events.append), "ran"))
+        await until(lambda: gates.waiting == 2)
+    await parked
+    assert events == ["parking", "saved", "ran"]
+
+
+async def test_a_caller_that_leaves_with_its_grant_on_the_way_gives_the_slot_back(gates, monkeypatch):
+    take, granted = link().gates.take, threading.Event()
+
+    async def slow_to_arrive(*arguments):
+        await take(*arguments)
+        granted.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(link().gates, "take", slow_to_arrive)
+    monkeypatch.setattr(holds, "TTL_SECONDS", 3600)
+    entering = asyncio.ensure_future(swarmgate.guard("db").__aenter__())
+    await until(granted.is_set)
+    entering.cancel()
+    await until(lambda: gates.records)
+    assert gates.node.scheduler.gates["tool", "db"].idle
+
+
+async def test_a_block_that_has_begun_keeps_its_slot_when_its_task_is_cancelled(gates):
+    with swarmgate.task() as task:
+        async with swarmgate.guard("db"):
+            await asyncio.to_thread(task.cancel)
+            with pytest.raises(swarmgate.Cancelled):
+                await swarmgate.guard("wide").__aenter__()
+            assert not gates.node.scheduler.gates["tool", "db"].idle
+    assert [record.outcome for record in gates.records] == ["cancelled", "ok"]

@@ -57,3 +57,13 @@ async def test_a_lease_that_is_never_settled_expires_on_its_estimate(start):
 )
 async def test_a_bad_ask_is_refused(start, ask, status):
     assert (await (await start(providers=BEDROCK)).post("/api/leases", ask)).status == status
+
+
+async def test_a_lease_with_an_id_of_its_own_can_be_given_up_while_it_waits(start):
+    gateway, own = await start(tools={"db": {"limits": {"concurrency": 1}}}), {"tool": "db", "id": "a" * 16}
+    await gateway.post("/api/leases", {"tool": "db"})
+    waiting = gateway.later(gateway.post("/api/leases", own))
+    await until(lambda: gateway.waiting)
+    assert (await gateway.post("/api/leases", own)).status == 409
+    assert (await gateway.post(f"/api/leases/{own['id']}/settle")).status == 200
+    assert ((await waiting)["reason"], gateway.waiting) == ("cancelled", 0)

@@ -77,7 +77,8 @@ def init(
 
 def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
     """Name the key and the cause of each mistake in a config."""
-    for warning in _idle_steps(load_config(file)):
+    config = load_config(file)
+    for warning in (*_idle_steps(config), *_unpriced_models(config)):
         print(f"{file}: warning: {warning}", file=sys.stderr)
     print(f"{file} is valid.")
 
@@ -91,6 +92,18 @@ def _idle_steps(config: Config) -> Iterator[str]:
         if step.effort and not (able.efforts or able.known or "*" in target):
             cause = f"will not be sent, since nothing says that {target} takes it"
             yield f"{path}.effort: {cause}. List the model's `efforts`."
+
+
+def _unpriced_models(config: Config) -> Iterator[str]:
+    from swarmgate.dialects import apis, prices
+
+    if all(budget.usd is None for budget in config.budgets):
+        return
+    for provider, section in config.providers.items():
+        price_list = apis.APIS[section.api].price_list
+        for name, model in section.models.items():
+            if not (model.price or (price_list and ("*" in name or prices.published(price_list, name)[0]))):
+                yield f"providers.{provider}.models.{name}: has no known `price`, so a budget in usd refuses its calls."
 
 
 def _steps(config: Config) -> Iterator[tuple[str, str, str, Step]]:

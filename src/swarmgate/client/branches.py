@@ -3,17 +3,18 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import inspect
 import secrets
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from swarmgate.client.errors import GatewayUnreachable, Pruned
+from swarmgate.client.errors import GatewayUnreachable, Pruned, SwarmgateError
 from swarmgate.client.link import link
 from swarmgate.client.tasks import Task, caller_of, current_task, note_reading, reading_of, task, was_pruned
-from swarmgate.client.waiting import awaited
+from swarmgate.client.waiting import awaited, awaited_sync
 from swarmgate.core.pressure import Advice, TaskPressure
 
 T = TypeVar("T")
@@ -46,7 +47,9 @@ class _Fan(Generic[T]):
     def __init__(self, required: Work[Any], speculative: Work[Any], watch: Sequence[str], max_width: int) -> None:
         self.outcome: Branches[T] = Branches()
         self.task = current_task() or task()
-        self._watch, self._max_width = [watch] if isinstance(watch, str) else list(watch), max(1, max_width)
+        if max_width < 1:
+            raise ValueError("max_width is at least 1.")
+        self._watch, self._max_width = [watch] if isinstance(watch, str) else list(watch), max_width
         suffix = secrets.token_hex(3)  # so that the next fan-out of this task makes children of its own
         named = [(name, work, False) for name, work in _named(required, "required")]
         named += [(name, work, True) for name, work in _named(speculative, "speculative")]
@@ -125,7 +128,9 @@ async def fan_out(
 
     async def run(branch: _Branch) -> T:
         with branch.task:
-            result: T = await branch.work()
+            if not inspect.isawaitable(work := branch.work()):
+                raise TypeError(f"Branch {branch.name} is not async: use fan_out_sync.")
+            result: T = await work
             return result
 
     fan, running = _Fan[T](required, speculative, watch, max_width), dict[asyncio.Task[T], _Branch]()
@@ -155,23 +160,37 @@ def fan_out_sync(
     watch: Sequence[str] = (),
     max_width: int = WIDTH_MAX,
 ) -> Branches[T]:
-    """`fan_out` with threads. A thread cannot be interrupted, so a running branch is pruned at its next gated call."""
+    """`fan_out` with threads. A thread cannot be interrupted, so a running branch is stopped at its next gated call."""
 
     def run(branch: _Branch) -> T:
         with branch.task:
             result: T = branch.work()
+            if inspect.iscoroutine(result):
+                result.close()
+                raise TypeError(f"Branch {branch.name} is async: use fan_out.")
             return result
 
     fan, running = _Fan[T](required, speculative, watch, max_width), dict[concurrent.futures.Future[T], _Branch]()
-    with concurrent.futures.ThreadPoolExecutor(max(1, max_width)) as threads:
+    with concurrent.futures.ThreadPoolExecutor(max_width) as threads, _cancelled_on_error(running.values()):
         while fan.pending or running:
             if fan.pending:
-                fan.hear(link().run_sync(fan.ask_pressure()))
+                awaited_sync(link(), fan.hear(link().run_sync(fan.ask_pressure())))
             for branch in fan.due(len(running)):
                 running[threads.submit(contextvars.copy_context().run, run, branch)] = branch
             for future in concurrent.futures.wait(running, LOOK_AGAIN_SECONDS, "FIRST_COMPLETED")[0]:
                 fan.ended(running.pop(future), future)
     return fan.finished()
+
+
+@contextmanager
+def _cancelled_on_error(branches: Iterable[_Branch]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        for branch in branches:
+            with suppress(SwarmgateError):
+                branch.task.cancel()
+        raise
 
 
 def _named(work: Work[Any], prefix: str) -> list[tuple[str, Callable[[], Any]]]:

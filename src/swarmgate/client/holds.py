@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from swarmgate.client.errors import GatewayUnreachable, SwarmgateError
 from swarmgate.client.link import link
 from swarmgate.client.tasks import caller_of, note_reading
-from swarmgate.client.waiting import Waiting, awaited
+from swarmgate.client.waiting import Waiting, awaited, awaited_sync
 from swarmgate.core.leases import Ending, Grant, LeaseAsk, Settlement
 from swarmgate.core.pressure import TaskPressure
 
@@ -27,10 +28,11 @@ class Hold:
         self.grant: Grant | None = None
         self.settlement = Settlement()
         self._link, self._gate = link(), ask.tool or ask.model or ""
-        self._ask = replace(ask, ttl_seconds=TTL_SECONDS)
+        self._id = secrets.token_hex(16)
+        self._ask = replace(ask, ttl_seconds=TTL_SECONDS, id=self._id)
         self._waiting = Waiting(self._link)
         self._renewal: asyncio.TimerHandle | asyncio.Task[None] | None = None
-        self._ended = False
+        self._may_hold = False  # from the asking, unless no gateway answered
 
     async def enter(self) -> None:
         with self._settled_on_error():
@@ -47,7 +49,8 @@ class Hold:
         await awaited(note_reading(self._waiting.task, self._gate, reading))
 
     def exit_sync(self, error: BaseException | None) -> None:
-        note_reading(self._waiting.task, self._gate, self._link.run_sync(self._settle(error)))
+        reading = self._link.run_sync(self._settle(error))
+        awaited_sync(self._link, note_reading(self._waiting.task, self._gate, reading))
 
     @contextmanager
     def _settled_on_error(self) -> Iterator[None]:
@@ -60,18 +63,17 @@ class Hold:
             raise
 
     async def _take(self) -> None:
+        self._may_hold = True
         try:
             self.grant, reading = await self._link.gates.take(caller_of(self._waiting.task), self._ask)
         except GatewayUnreachable as error:
+            self._may_hold = False
             if not self._link.fail_open:
                 raise
             log.warning("%s Going on ungated.", error)
             return
         self._waiting.hear(self._gate, reading)
-        if self._ended:
-            await self._settle(asyncio.CancelledError())
-        else:
-            self._renew_later()
+        self._renew_later()
 
     def _renew_later(self) -> None:
         def renew() -> None:
@@ -80,18 +82,16 @@ class Hold:
         self._renewal = self._link.loop.call_later(TTL_SECONDS / 3, renew)
 
     async def _renew(self) -> None:
-        assert self.grant is not None
         with suppress(SwarmgateError):  # the work goes on, whatever became of the gateway
-            await self._link.gates.renew(self.grant.id)
+            await self._link.gates.renew(self._id)
         self._renew_later()
 
     async def _settle(self, error: BaseException | None) -> TaskPressure | None:
-        self._ended = True
         if self._renewal:
             self._renewal.cancel()
         with suppress(SwarmgateError):
-            if self.grant:
-                return await self._link.gates.settle(self.grant.id, replace(self.settlement, outcome=_ending(error)))
+            if self._may_hold:
+                return await self._link.gates.settle(self._id, replace(self.settlement, outcome=_ending(error)))
         return None
 
 

@@ -5,14 +5,16 @@ import concurrent.futures
 import inspect
 from collections.abc import Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, Self
 
 from swarmgate.client.errors import Pruned, SwarmgateError
 from swarmgate.client.link import Link
-from swarmgate.client.tasks import Hooks, caller_of, current_task, hooks_of, note_pruned, note_reading
+from swarmgate.client.tasks import Hooks, caller_of, current_task, hooks_of, note_pruned, note_reading, task
 from swarmgate.core.pressure import TaskPressure
 
 _LOOK_SECONDS_MIN = 0.05
+_in_on_park = ContextVar("swarmgate_in_on_park", default=False)  # the hook's own calls must not wait for the hook
 
 
 class Waiting:
@@ -22,7 +24,8 @@ class Waiting:
         self.task = current_task()
         self._link = link
         self._loop: asyncio.AbstractEventLoop | None = None  # the caller's, if it is async
-        self._hooks = next((hooks for hooks in hooks_of(self.task) if hooks.on_park), None)
+        parking = (hooks for hooks in hooks_of(self.task) if hooks.on_park)
+        self._hooks = None if _in_on_park.get() else next(parking, None)
         self._watch: concurrent.futures.Future[None] | None = None
         self._gate, self._over = "", False
         self._reading: TaskPressure | None = None
@@ -37,8 +40,8 @@ class Waiting:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if parked := self._end(error):
-            self._resume(parked.result())
-        note_reading(self.task, self._gate, self._reading)
+            awaited_sync(self._link, [self._resume(parked.result())])
+        awaited_sync(self._link, note_reading(self.task, self._gate, self._reading))
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
@@ -75,12 +78,21 @@ class Waiting:
                 hooks.parked = asyncio.run_coroutine_threadsafe(self._park(hooks), self._loop or self._link.loop)
 
     async def _park(self, hooks: Hooks) -> Any:
+        """As a child task, which can borrow the slot that the parked call gets meanwhile."""
         assert hooks.on_park is not None
-        saved = hooks.on_park() if self._loop else await asyncio.to_thread(hooks.on_park)
-        return await saved if inspect.isawaitable(saved) else saved
+        _in_on_park.set(True)
+        with task("on-park"):
+            saved = hooks.on_park() if self._loop else await asyncio.to_thread(hooks.on_park)
+            return await saved if inspect.isawaitable(saved) else saved
 
 
 async def awaited(returned: Iterable[Any]) -> None:
     for value in returned:
         if inspect.isawaitable(value):
             await value
+
+
+def awaited_sync(link: Link, returned: list[Any]) -> None:
+    """A thread has no loop of its own for async hooks."""
+    if any(map(inspect.isawaitable, returned)):
+        link.run_sync(awaited(returned))

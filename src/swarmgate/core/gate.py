@@ -242,6 +242,7 @@ class Gate:
         asked.lane.advance(ticket)
         if ticket.lineage:
             self.lending.runs(ticket, asked.lender)
+            self.has_news |= bool(self.lending.ready)  # its descendants may have been waiting before it
         self.holding = self.holding.plus(_without_slot(ticket.cost) if asked.lender else ticket.cost)
         self.running[ticket.priority] += 1
         self._charged = ticket.charged_at_grant = self._charged.plus(ticket.cost)

@@ -23,6 +23,7 @@ class LeaseAsk(Struct, forbid_unknown_fields=True, omit_defaults=True):
     temperature: Annotated[float, Meta(ge=0, le=10)] | None = None
     signed: bool = False
     ttl_seconds: Annotated[float, Meta(gt=0, le=3600)] = 120
+    id: Annotated[str, Meta(pattern="^[A-Za-z0-9_-]{16,64}$")] | None = None  # to settle it without having heard back
 
 
 class Grant(Struct):

@@ -87,6 +87,13 @@ class Lease(Reply[None]):
         error = None if said.outcome == "ok" else {"error": {"code": _STATUSES.get(said.outcome, 500)}}
         return Outcome(usage, finished=True, cut_by_cap=said.cut_by_cap, error=error), []
 
+    def settle(self, settlement: Settlement) -> None:
+        """One that still waits gives up its place."""
+        self.settlement.set_result(settlement)
+        if self.life and not self.granted.done():
+            self.granted.set_exception(Refusal(Reason.CANCELLED, "This lease was settled before it was granted."))
+            self.life.cancel()
+
     def renew(self) -> None:
         if self._expiry and not self._expiry.expired() and not self.settlement.done():
             self._expiry.reschedule(asyncio.get_running_loop().time() + self.ask.ttl_seconds)
@@ -132,7 +139,9 @@ class Leases:
                 caller.priority, caller.priority_source = Priority.parse(ask.priority), "lease"
             except ValueError as cause:
                 raise BadCall(str(cause)) from None
-        now, lease_id = self._models.scheduler.clock.wall(), f"{self._node}-{secrets.token_hex(16)}"
+        if ask.id in self._open:
+            raise BadCall("A lease with that id is open.", 409)
+        now, lease_id = self._models.scheduler.clock.wall(), ask.id or f"{self._node}-{secrets.token_hex(16)}"
         record = Record("model" if ask.model else "tool", caller, ask.model or ask.tool or "", now)
         lease = self._open[lease_id] = Lease(lease_id, record, ask)
         lease.life = asyncio.create_task(self._live(lease))
@@ -157,7 +166,7 @@ class Leases:
         if self._forward(key, lease_id, settlement):
             return None
         lease = self._find(key, lease_id)
-        lease.settlement.set_result(settlement)
+        lease.settle(settlement)
         assert lease.life is not None
         await asyncio.wait([lease.life])
         return lease.record
@@ -170,7 +179,8 @@ class Leases:
 
     def _forward(self, key: str, lease_id: str, settlement: Settlement | None) -> bool:
         """Behind a load balancer, word of a lease may reach any node. Only the one that granted it can check it."""
-        if is_elsewhere := self._store.shared and not lease_id.startswith(self._node):
+        is_ours = lease_id in self._open or lease_id.startswith(self._node)
+        if is_elsewhere := self._store.shared and not is_ours:
             self._store.publish("lease", lease_id[:100], msgspec.json.encode((key, settlement)))
         return is_elsewhere
 
@@ -181,12 +191,12 @@ class Leases:
             if settlement is None:
                 lease.renew()
             else:
-                lease.settlement.set_result(settlement)
+                lease.settle(settlement)
 
     def _find(self, key: str, lease_id: str) -> Lease:
         lease = self._open.get(lease_id)
         if lease is None or lease.record.caller.key != key or lease.settlement.done():
-            raise BadCall("There is no such lease: it has expired, or was settled or cancelled.", 404)
+            raise BadCall("There is no such lease: it has expired, or was settled.", 404)
         return lease
 
     async def _live(self, lease: Lease) -> None:
@@ -206,10 +216,13 @@ class Leases:
         thinking = "enabled" if has_modes and ask.thinking_budget else None
         knobs = Knobs(model, ask.effort, thinking, ask.thinking_budget, ask.max_tokens, ask.temperature)
         request = ModelRequest(b"", knobs, _StatedPrompt(ask.input_tokens, ask.signed))
-        await ModelCall(self._models, lease.record, request, provider, "").run(lease)
+        call = ModelCall(self._models, lease.record, request, provider, "")
+        call.is_leased = True
+        await call.run(lease)
 
     async def _hold_tool(self, lease: Lease) -> None:
         call = ToolCall(self._models.scheduler, lease.record)
+        call.is_leased = True
         async with call.slot():
             call.read_pressure()
             await lease.deliver(lease.record)

@@ -12,7 +12,7 @@ demo: .venv/installed
 test: .venv/developing
 	$(BIN)/pytest -n 2 $(ARGS)
 
-bench: .venv/developing ## Beside a bare relay and the LiteLLM proxy, which it installs. About 20 minutes.
+bench: .venv/developing ## Beside a bare relay and the LiteLLM proxy, which it installs. About ten minutes.
 	$(BIN)/python -m benchmarks.overhead --litellm $(ARGS)
 	$(BIN)/python -m benchmarks.pr_day_http --litellm --all-loads
 

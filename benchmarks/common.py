@@ -9,8 +9,9 @@ from swarmgate.cli.output import console, table_of
 
 
 def show(title, rows):
-    """`rows` maps a name to its figures, already formatted."""
-    console().print(table_of([{title: name, **figures} for name, figures in rows.items()]))
+    """`rows` maps a name to its figures, by heading."""
+    cells = [{heading: str(figure) for heading, figure in {title: name, **row}.items()} for name, row in rows.items()]
+    console().print(table_of(cells))
     print()
 
 

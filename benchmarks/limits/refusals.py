@@ -8,7 +8,7 @@ from aiohttp import web
 
 from swarmgate.dialects import a2a, jsonrpc
 from tests.support.provider import hang, replying
-from tests.support.running import until
+from tests.support.running import Got, until
 
 CHAT = "/openai/v1/chat/completions"
 MEGABYTE = b"x" * 10**6
@@ -131,6 +131,50 @@ async def _(gateway):
     return gateway.post("/api/route", {"intent": "a" * 200_000})
 
 
+@case("A description of 200,000 characters", 400)
+async def _(gateway):
+    return gateway.register(description="a" * 200_000)
+
+
+@case("10,000 context keys", 400)
+async def _(gateway):
+    return gateway.post("/api/route", {"intent": "a", "context": list(map(str, range(10_000)))})
+
+
+@case("A message that refers to 100,000 tasks", "at most 20")
+async def _(gateway):
+    return gateway.post("/mesh", task(referenceTaskIds=["a"] * 100_000))
+
+
+async def stalled(megabytes):
+    for _ in range(megabytes):
+        yield MEGABYTE
+    await asyncio.Event().wait()
+
+
+@case("A body that never ends", 408)
+async def _(gateway):
+    return gateway.request("POST", CHAT, data=stalled(1))
+
+
+@case("Arriving bodies past 100 MB", 429, queue={"max_megabytes": 100})
+async def _(gateway):
+    calls = [gateway.later(gateway.request("POST", CHAT, data=stalled(30))) for _ in range(30)]
+    return next(asyncio.as_completed(calls))
+
+
+@case("A model's event of 1 GB, which passes", 200)
+async def _(gateway):
+    async def drained():
+        async with gateway.session.post(gateway.url + CHAT, json={"model": "m", "stream": True}) as response:
+            async for _ in response.content.iter_any():
+                pass
+        return Got(response.status, response.headers, b"")
+
+    gateway.peer.usually = flood("text/event-stream")
+    return drained()
+
+
 @case("An agent's card of 1 GB", 413)
 async def _(gateway):
     gateway.peer.usually = flood("application/json")
@@ -191,6 +235,14 @@ async def _(gateway):
 async def _(gateway):
     await fill(256, lambda number: gateway.post("/api/leases", {"tool": "db"}, task=f"parent/{number}"))
     return gateway.post("/api/leases", {"tool": "db"}, task="parent/one-more")
+
+
+@case("A task's 12th failure in a row", 429)
+async def _(gateway):
+    for _ in range(11):
+        lease = (await gateway.post("/api/leases", {"tool": "db"}, task="job")).json
+        await gateway.post(f"/api/leases/{lease['id']}/settle", {"outcome": "error"})
+    return gateway.post("/api/leases", {"tool": "db"}, task="job")
 
 
 @case("The 5,001st agent", 429)

@@ -45,3 +45,8 @@ def test_check_warns_of_a_model_that_a_dollar_budget_would_refuse(tmp_path):
     )
     (warning,) = swarmgate("check", file).stderr.splitlines()
     assert "models.my-own: has no known `price`" in warning
+
+
+def test_schema_prints_the_configs_or_the_apis():
+    assert "providers" in json.loads(swarmgate("schema").stdout)["$defs"]["Config"]["properties"]
+    assert "/api/status" in json.loads(swarmgate("schema", "api").stdout)["paths"]

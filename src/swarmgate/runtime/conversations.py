@@ -46,7 +46,7 @@ class Conversations:
         for mark in marks:
             self._turns.put(scope ^ mark, turn, now)
             if self._store.shared:
-                self._store.put(f"turn:{scope ^ mark:x}", _encode(turn), TURN_TTL_SECONDS)
+                self._store.put_for_others(f"turn:{scope ^ mark:x}", _encode(turn), TURN_TTL_SECONDS)
 
     async def _get(self, key: int, *, changes: bool = False) -> Turn | None:
         turn = self._turns.get(key, self._now())

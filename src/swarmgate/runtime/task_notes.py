@@ -41,7 +41,7 @@ def write(store: Store, task: Task, now: float) -> None:
     for member in task.and_ancestors():
         if (encoded := msgspec.msgpack.encode(_note_of(member, now))) != member.noted:
             member.noted = encoded
-            store.put(_key(member), encoded, TASK_TTL_SECONDS)
+            store.put_for_others(_key(member), encoded, TASK_TTL_SECONDS)
 
 
 def _note_of(task: Task, now: float) -> _Note:

@@ -59,6 +59,8 @@ class DelayedStore:
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._later(lambda: self._store.put(key, value, ttl_seconds))
 
+    put_for_others = put
+
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         for node, listener in self._listeners.get(topic, ()):
             if node != self._node:

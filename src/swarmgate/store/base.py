@@ -40,7 +40,11 @@ class Store(Protocol):
     async def get(self, keys: list[str]) -> list[bytes | None]:
         """Notes that any node has put. One that cannot be read in time is missing."""
 
-    def put(self, key: str, value: bytes, ttl_seconds: float) -> None: ...
+    def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
+        """This node can get it back even while the store is away."""
+
+    def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
+        """For what this node remembers by itself, and need not hold twice."""
 
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         """Tell the other nodes. The last message of a name is kept this long, for nodes that join later."""

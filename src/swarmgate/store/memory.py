@@ -52,6 +52,9 @@ class MemoryStore:
         now = self._clock.now()
         self._notes.put(key, (now + ttl_seconds, value), now)
 
+    def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
+        """There are no other nodes to read it."""
+
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         """There are no other nodes to tell."""
 

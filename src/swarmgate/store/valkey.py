@@ -101,6 +101,9 @@ class ValkeyStore:
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._own_notes.put(key, value, ttl_seconds)
+        self.put_for_others(key, value, ttl_seconds)
+
+    def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._send_note(("SET", f"{PREFIX}note:{key}", value, "PX", max(1, round(ttl_seconds * 1000))))
 
     def _send_note(self, command: Command) -> None:

@@ -150,11 +150,11 @@ async def test_a_caller_that_leaves_with_its_grant_on_the_way_gives_the_slot_bac
     assert gates.node.scheduler.gates["tool", "db"].idle
 
 
-async def test_a_block_that_has_begun_keeps_its_slot_when_its_task_is_cancelled(gates):
+async def test_cancelling_a_task_frees_a_running_blocks_slot_and_refuses_its_next_call(gates):
     with swarmgate.task() as task:
         async with swarmgate.guard("db"):
             await asyncio.to_thread(task.cancel)
             with pytest.raises(swarmgate.Cancelled):
                 await swarmgate.guard("wide").__aenter__()
-            assert not gates.node.scheduler.gates["tool", "db"].idle
-    assert [record.outcome for record in gates.records] == ["cancelled", "ok"]
+            assert gates.node.scheduler.gates["tool", "db"].idle
+    assert [record.outcome for record in gates.records] == ["cancelled", "cancelled"]

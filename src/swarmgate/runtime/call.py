@@ -36,8 +36,6 @@ _SUCCEEDED = {
 
 
 class Call:
-    is_leased = False  # its holder makes it, so once it runs we cannot stop it, and it keeps its slot
-
     def __init__(self, scheduler: Scheduler, record: Record) -> None:
         self.scheduler = scheduler
         self.record = record
@@ -253,7 +251,7 @@ class Call:
 
     def interrupt(self, refusal: Refusal) -> None:
         """End it from outside, wherever it is. Its block is left with this refusal."""
-        if self._coroutine and not self._interruption and not (self.is_leased and self.record.attempts):
+        if self._coroutine and not self._interruption:
             self._interruption = refusal
             self._coroutine.cancel()
 

@@ -196,7 +196,7 @@ class Leases:
     def _find(self, key: str, lease_id: str) -> Lease:
         lease = self._open.get(lease_id)
         if lease is None or lease.record.caller.key != key or lease.settlement.done():
-            raise BadCall("There is no such lease: it has expired, or was settled.", 404)
+            raise BadCall("There is no such lease: it has expired, or was settled or cancelled.", 404)
         return lease
 
     async def _live(self, lease: Lease) -> None:
@@ -216,13 +216,10 @@ class Leases:
         thinking = "enabled" if has_modes and ask.thinking_budget else None
         knobs = Knobs(model, ask.effort, thinking, ask.thinking_budget, ask.max_tokens, ask.temperature)
         request = ModelRequest(b"", knobs, _StatedPrompt(ask.input_tokens, ask.signed))
-        call = ModelCall(self._models, lease.record, request, provider, "")
-        call.is_leased = True
-        await call.run(lease)
+        await ModelCall(self._models, lease.record, request, provider, "").run(lease)
 
     async def _hold_tool(self, lease: Lease) -> None:
         call = ToolCall(self._models.scheduler, lease.record)
-        call.is_leased = True
         async with call.slot():
             call.read_pressure()
             await lease.deliver(lease.record)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from swarmgate.core.knobs import Knobs
-from swarmgate.dialects.chat import Chat, Completions
+from swarmgate.dialects.chat import Chat, Completions, SelfHostedChat
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,9 @@ from swarmgate.dialects.chat import Chat, Completions
         (Chat(), "gpt-6-luna", {"max_tokens": 90}, {"max_completion_tokens": 50}),
         (Chat(), "unknown", {"max_tokens": 90}, {"max_tokens": 50}),
         (Chat(), "unknown", {}, {"max_completion_tokens": 50}),
+        (SelfHostedChat(), "unknown", {}, {"max_tokens": 50}),
+        (SelfHostedChat(), "unknown", {"max_completion_tokens": 90}, {"max_completion_tokens": 50}),
+        (SelfHostedChat(), "gpt-6-luna", {}, {"max_completion_tokens": 50}),
         (Completions(), "unknown", {}, {"max_tokens": 50}),
     ],
 )

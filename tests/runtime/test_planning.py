@@ -269,6 +269,19 @@ async def test_a_call_that_resumes_another_with_knobs_of_its_own_is_only_ever_lo
     assert provider.seen[1].json.items() >= own.items()
 
 
+@pytest.mark.parametrize(
+    ("asked_api", "sent_api", "cap_name"),
+    [("openai", "compatible", "max_tokens"), ("compatible", "openai", "max_completion_tokens")],
+)
+async def test_an_added_cap_has_the_name_that_the_steps_provider_reads(start, provider, asked_api, sent_api, cap_name):
+    step = {"when": {"pressure": 0}, "model": "other/small", "max_tokens": 500}
+    shared = {"base_url": f"{provider.url}/v1", "api_key": "sk-ours"}
+    first = {"api": asked_api, "models": {"m": {"steps": {"standard": [step]}}}, **shared}
+    gateway = await start(providers={"first": first, "other": {"api": sent_api, **shared}})
+    await gateway.chat(provider="first")
+    assert provider.seen[0].json == {"model": "small", "messages": HI, cap_name: 500}
+
+
 async def test_of_two_caps_in_one_call_the_one_in_force_moves_to_the_other_model(stepping, provider):
     gateway = await stepping({"model": "gpt-6-luna"})
     await gateway.press()

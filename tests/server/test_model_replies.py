@@ -31,6 +31,14 @@ async def test_usage_is_asked_for_and_hidden_from_a_caller_that_did_not_ask(star
     assert ((await gateway.record()).usage.output, len(gateway.records)) == (4, 1)
 
 
+async def test_a_provider_that_is_not_to_be_asked_for_usage_gets_the_call_as_it_came(start, provider):
+    gateway = await start(provider_settings={"stream_usage": False})
+    chunks = [chunk async for chunk in await gateway.openai().chat.completions.create(**STREAM)]
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == TEXT
+    assert provider.seen[0].json == STREAM
+    assert (await gateway.record()).usage.estimated
+
+
 async def test_a_caller_that_asked_for_usage_gets_it(start):
     stream = await (await start()).openai().chat.completions.create(**STREAM, stream_options={"include_usage": True})
     assert [chunk.usage.prompt_tokens async for chunk in stream if chunk.usage] == [20]

@@ -107,6 +107,7 @@ class Provider(Section, frozen=True):
     api_key: str | None = None
     one_account: bool = False
     timeout_seconds: Positive = 600
+    stream_usage: bool = True
     accounting: Accounting = Accounting()
     pass_paths: list[str] = []
     models: dict[str, Model] = {}

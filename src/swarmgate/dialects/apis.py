@@ -6,7 +6,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from swarmgate.core.cost import Accounting
-from swarmgate.dialects.chat import Chat, Completions, Embeddings
+from swarmgate.dialects.chat import Chat, Completions, Embeddings, SelfHostedChat
 from swarmgate.dialects.gemini import Gemini, GeminiEmbeddings
 from swarmgate.dialects.messages import AnthropicMessages
 from swarmgate.dialects.responses import Compaction, Responses
@@ -45,6 +45,7 @@ class Api:
     price_list: str | None = "openai"
     accounting = Accounting(output="cap")
     self_hosted = False
+    version_prefix = ""  # where the root has no version in it
     formats: dict[str, Format] = _OPENAI_FORMATS
     harmless = re.compile(
         r"GET models(/.+)?|POST responses/input_tokens|GET responses/[^/]+(/input_items)?|POST responses/[^/]+/cancel"
@@ -59,11 +60,12 @@ class Api:
 
     def endpoint(self, path: str) -> Endpoint | None:
         wire = self.formats.get(path.lower())
-        return Endpoint(wire, wire.path) if wire else None
+        return Endpoint(wire, path.lower()) if wire else None
 
     def own_endpoint(self, foreign: Endpoint) -> Endpoint:
         """Where this API takes a call that was addressed to another provider."""
-        return Endpoint(foreign.wire, foreign.wire.path)
+        path = self.version_prefix + foreign.wire.path
+        return self.endpoint(path) or Endpoint(foreign.wire, path)
 
     def credential(self, key: str, path: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"}
@@ -73,7 +75,7 @@ class Compatible(Api):
     price_list = None
     accounting = Accounting(output="used")
     self_hosted = True
-    formats = _OPENAI_FORMATS | {_MESSAGES.path: _MESSAGES}
+    formats = _OPENAI_FORMATS | {Chat.path: SelfHostedChat(), _MESSAGES.path: _MESSAGES}
     harmless = re.compile(Api.harmless.pattern + r"|POST messages/count_tokens")
 
 
@@ -86,6 +88,7 @@ class External(Api):
 
 class Azure(Api):
     price_list = "azure"
+    version_prefix = "v1/"
     harmless = re.compile(re.sub(r"(GET|POST) ", r"\1 (v1/)?", Api.harmless.pattern))
     _path = re.compile(r"(?:deployments/([^/]+)/|(v1/))?(.+)", re.IGNORECASE)
 
@@ -102,9 +105,6 @@ class Azure(Api):
             return Endpoint(wire, "deployments/", deployment, f"/{wire.path}")
         return Endpoint(wire, (match[2] or "") + wire.path)
 
-    def own_endpoint(self, foreign: Endpoint) -> Endpoint:
-        return Endpoint(foreign.wire, f"v1/{foreign.wire.path}")
-
     def credential(self, key: str, path: str) -> dict[str, str]:
         return {"api-key": key}
 
@@ -113,18 +113,12 @@ class Anthropic(Api):
     errors_like = "anthropic"
     price_list = "anthropic"
     accounting = Accounting(output="used", cache_reads_free=True)
+    version_prefix = "v1/"
     formats = {"v1/messages": _MESSAGES, "v1/chat/completions": _OPENAI_FORMATS["chat/completions"]}
     harmless = re.compile(r"GET v1/models(/.+)?|POST v1/messages/count_tokens")
 
     def relative(self, path: str) -> str:
         return path
-
-    def endpoint(self, path: str) -> Endpoint | None:
-        wire = self.formats.get(path.lower())
-        return self.own_endpoint(Endpoint(wire, path)) if wire else None
-
-    def own_endpoint(self, foreign: Endpoint) -> Endpoint:
-        return Endpoint(foreign.wire, f"v1/{foreign.wire.path}")
 
     def credential(self, key: str, path: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}", "x-api-key": key}

@@ -75,11 +75,14 @@ class Chat(Format):
         put(members, "reasoning_effort", asked.effort, sent.effort)
         put(members, "temperature", asked.temperature, sent.temperature)
         names = [name for name in ("max_completion_tokens", "max_tokens") if present(members.get(name, ABSENT))]
-        for name in names or [self.cap_name]:
+        for name in names or [self._name_of_added_cap(sent.model)]:
             put(members, name, asked.max_tokens, sent.max_tokens)
-        if "max_tokens" in names and (model := abilities_of(sent.model)) and not model.old_cap_name:
+        if "max_tokens" in names and _refuses_old_cap_name(sent.model):
             old_cap = members.pop("max_tokens")
             members[self.cap_name] = old_cap if sent.max_tokens is None else sent.max_tokens
+
+    def _name_of_added_cap(self, model: str) -> str:
+        return self.cap_name
 
     def read(self, event: Json, outcome: Outcome) -> None:
         if event.get("error"):
@@ -105,6 +108,12 @@ class Chat(Format):
         return bodies.encode(members)
 
 
+class SelfHostedChat(Chat):
+    def _name_of_added_cap(self, model: str) -> str:
+        """Ollama reads only the old name, and would take a call with the new one as having no cap."""
+        return self.cap_name if _refuses_old_cap_name(model) else "max_tokens"
+
+
 class Completions(Chat):
     path = "completions"
     cap_name = "max_tokens"
@@ -117,6 +126,11 @@ class Embeddings(Chat):
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         knobs = Knobs(wire.model_name(bodies.decode_call(_model, body).model, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, Messages(len(body), (), []), generates=False)
+
+
+def _refuses_old_cap_name(model: str) -> bool:
+    abilities = abilities_of(model)
+    return abilities is not None and not abilities.old_cap_name
 
 
 def _read_text(choice: Json, outcome: Outcome) -> None:

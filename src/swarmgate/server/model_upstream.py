@@ -75,7 +75,10 @@ class HttpUpstream:
         if plan.knobs is not request.knobs or plan.knobs.model != written:
             asked = replace(request.knobs, model=written)
             body = body if asked == plan.knobs else wire.rewrite(body, asked, plan.knobs)
-        return wire.with_usage(body) if request.lacks_stream_usage and isinstance(wire, Chat) else body
+        return wire.with_usage(body) if self._adds_usage(plan) and isinstance(wire, Chat) else body
+
+    def _adds_usage(self, plan: Plan) -> bool:
+        return self.request.lacks_stream_usage and plan.target.settings.stream_usage
 
     async def _reply(
         self, response: Response, plan: Plan, until_content: bool, collect_seals: bool
@@ -87,7 +90,7 @@ class HttpUpstream:
             return WholeReply(wire, response.status, their_headers(response), body, collect_seals=collect_seals)
         if not response.is_events:
             return ArrayReply(wire, request, response)
-        reader = StreamReader(wire, hides_usage=self.request.lacks_stream_usage, collects_seals=collect_seals)
+        reader = StreamReader(wire, hides_usage=self._adds_usage(plan), collects_seals=collect_seals)
         stream = self.stream = EventReply(wire, request, response, reader, self.request.needs.answers or 1)
         try:
             error = await stream.read_opening() if until_content else None

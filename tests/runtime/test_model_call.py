@@ -13,10 +13,6 @@ from tests.support.running import HI, until
 DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}, {"retryDelay": "2s"}]
 
 
-def slots(count):
-    return {"limits": {"concurrency": count}}
-
-
 @pytest.mark.parametrize("failure", [hang, reset, error(504)])
 async def test_calls_succeed_again_after_twenty_failures(start, provider, monkeypatch, failure):
     monkeypatch.setattr(health, "PROBE_INTERVAL_SECONDS", 0.02)

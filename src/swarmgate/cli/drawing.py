@@ -1,14 +1,13 @@
 """A gateway's replies, as tables for a terminal."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from swarmgate.cli.output import table_of
+from swarmgate.dialects.bodies import Json
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
-
-Json = dict[str, Any]
 
 
 def status(current: Json) -> "RenderableType":

@@ -53,7 +53,7 @@ class Worker:
 
         async def main() -> None:
             serving = asyncio.create_task(self.serve(host=host, port=port, url=url))
-            with suppress(NotImplementedError):  # Windows
+            with suppress(NotImplementedError):  # Windows' loops take no signal handlers
                 for number in (signal.SIGTERM, signal.SIGINT):
                     asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
             with suppress(asyncio.CancelledError):

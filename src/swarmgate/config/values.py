@@ -30,7 +30,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def scalar(typed: str, kind: inspect.Type, *, is_prose: bool) -> object:
     text = _VARIABLE.sub(_from_environment, typed).strip()
     if isinstance(kind, inspect.StrType):
-        return text if is_prose else _VARIABLE.sub(_from_environment, name(typed))
+        if not is_prose:
+            name(typed)  # the slips are in what was typed: a variable may hold anything
+        return text
     if isinstance(kind, inspect.IntType | inspect.FloatType):
         return _number(text.lower(), kind)
     if isinstance(kind, inspect.BoolType):

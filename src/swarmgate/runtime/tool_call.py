@@ -49,7 +49,8 @@ def hear_report(scheduler: Scheduler, name: str, value: bytes, seconds_left: flo
 
 def task_pressure(scheduler: Scheduler, caller: Caller, gates: list[str]) -> TaskPressure:
     """Of the tools that a task has lately used, and of any gates that are named."""
-    named = [gate.pressure(scheduler.clock.now()) for gate in scheduler.gates.values() if gate.label in gates]
+    searched = scheduler.gates.values() if gates else ()  # fan-outs poll this, and there may be thousands of gates
+    named = [gate.pressure(scheduler.clock.now()) for gate in searched if gate.label in gates]
     name, task = caller.task, None
     while name and not (task := scheduler.trees.tasks.find(caller.key, name, scheduler.clock.wall())):
         name = name.rpartition("/")[0]

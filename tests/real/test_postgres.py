@@ -17,13 +17,13 @@ def test_a_storm_of_guarded_queries_never_has_more_than_its_limit_inside_the_dat
                 len(swarmgate.guard("vectors")(database.execute)(SEARCH, [number + 1]).fetchall()) for _ in range(5)
             ]
 
-    swarmgate.embed({"tools": {"vectors": {"limits": {"concurrency": 3}}}})
     ready, inside = threading.Barrier(30), []
     with (
         postgres(rows=20_000) as address,
         ThreadPoolExecutor(30) as threads,
         psycopg.connect(address, autocommit=True) as watcher,
     ):
+        swarmgate.embed({"tools": {"vectors": {"limits": {"concurrency": 3}}}})
         workers = [threads.submit(worker, number) for number in range(30)]
         while not all(each.done() for each in workers):
             inside.append(watcher.execute(ACTIVE).fetchone()[0])

@@ -15,11 +15,13 @@ ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("TEST_DATA_DIR", ROOT.parent / "shared" / "data"))
 
 
+def missing(name):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run installs it")
+
+
 def program(name):
     """From PATH, or from where `.ci/run` installs it."""
-    if found := shutil.which(name, path=f"{ROOT / '.servers' / 'bin'}{os.pathsep}{os.environ['PATH']}"):
-        return found
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run installs it")
+    return shutil.which(name, path=f"{ROOT / '.servers' / 'bin'}{os.pathsep}{os.environ['PATH']}") or missing(name)
 
 
 def public_data(name):

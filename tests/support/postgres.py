@@ -9,9 +9,20 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.outside import free_port, program, started
+from tests.support.outside import free_port, missing, program, started
 
 SEARCH = "SELECT id FROM items ORDER BY embedding <-> (SELECT embedding FROM items WHERE id = %s) LIMIT 5"
+
+
+def fill(address, rows):
+    with psycopg.connect(address, autocommit=True) as database:
+        if not database.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'").fetchone():
+            missing("pgvector")  # a system's own PostgreSQL often comes without it
+        database.execute("CREATE EXTENSION vector")
+        database.execute("CREATE TABLE items (id int PRIMARY KEY, embedding vector(128))")
+        vector = "ARRAY(SELECT random() FROM generate_series(1, 128) WHERE n = n)::vector"
+        database.execute(f"INSERT INTO items SELECT n, {vector} FROM generate_series(1, %s::int) n", [rows])
+        database.execute("VACUUM ANALYZE")
 
 
 @contextmanager
@@ -48,13 +59,8 @@ def postgres(rows):
         with started(
             [server, "-D", data, *(f"-c{option}" for option in options)], connects, cwd=folder, **user
         ) as process:
-            with psycopg.connect(address, autocommit=True) as database:
-                database.execute("CREATE EXTENSION vector")
-                database.execute("CREATE TABLE items (id int PRIMARY KEY, embedding vector(128))")
-                vector = "ARRAY(SELECT random() FROM generate_series(1, 128) WHERE n = n)::vector"
-                database.execute(f"INSERT INTO items SELECT n, {vector} FROM generate_series(1, %s::int) n", [rows])
-                database.execute("VACUUM ANALYZE")
             try:
+                fill(address, rows)
                 yield address
             finally:
                 process.send_signal(3)

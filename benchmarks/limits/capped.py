@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import psutil
+import yaml
 
 from tests.support.processes import served
 from tests.support.provider import FakeProvider
@@ -41,6 +42,10 @@ class Capped(Caller):
     async def register(self, name="a", **more):
         listing = {"url": self.peer.url, "skills": [{"id": "echo"}], "ttl_seconds": 600, **more}
         return await self.request("PUT", f"/api/agents/{name}", json=listing)
+
+    async def reload(self, **settings):
+        self.process.config.write_text(yaml.safe_dump(settings))
+        return await self.post("/api/reload")
 
     def peak_megabytes(self):
         return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1000

@@ -4,7 +4,7 @@ import asyncio
 import json
 import zlib
 
-from aiohttp import web
+from aiohttp import ClientTimeout, web
 
 from swarmgate.dialects import a2a, jsonrpc
 from tests.support.provider import hang, replying
@@ -201,6 +201,29 @@ async def _(gateway):
     return gateway.chat()
 
 
+@case("A tool's Prometheus page of 1 GB", 200)
+async def _(gateway):
+    async def status_once_logged():
+        await until(lambda: "cannot be read: ReplyTooLarge" in gateway.process.log.read_text())
+        return await gateway.get("/api/status")
+
+    gateway.peer.usually = flood("text/plain")
+    await gateway.reload(tools={"db": {"prometheus": {"url": gateway.peer.url, "metric": "depth"}}})
+    return status_once_logged()
+
+
+@case("A caller that stops reading a stream of 1 GB", 200)
+async def _(gateway):
+    async def next_in_its_slot():
+        async with unread:
+            return await gateway.request("POST", CHAT, json={"model": "one-slot"}, timeout=patient)
+
+    gateway.peer.usually, patient = flood("text/event-stream"), ClientTimeout(total=400)
+    unread = await gateway.session.post(gateway.url + CHAT, json={"model": "one-slot", "stream": True}, timeout=patient)
+    gateway.peer.usually = replying({})
+    return next_in_its_slot()
+
+
 async def queue_up(gateway, count, body):
     async def all_wait():
         return sum(gate["waiting"] + gate["running"] for gate in (await gateway.status())["gates"]) >= count
@@ -255,6 +278,31 @@ async def _(gateway):
 async def _(gateway):
     await fill(50_000, lambda _: gateway.post("/api/leases", {"tool": "db", "ttl_seconds": 3600}))
     return gateway.post("/api/leases", {"tool": "db"})
+
+
+@case("150,000 conversations and tasks, of which the oldest are forgotten", 200)
+async def _(gateway):
+    def call(number):
+        gateway.peer.seen.clear()
+        return gateway.chat({"messages": [{"role": "user", "content": f"{number}"}]}, task=number, conversation=number)
+
+    await fill(150_000, call)
+    return call("one-more")
+
+
+@case("150,000 A2A tasks, of whose owners the oldest are forgotten", 200)
+async def _(gateway):
+    async def call(number):
+        gateway.peer.seen.clear()
+        asks = {"id": f"{number}", "contextId": f"{number}", "status": {"state": "TASK_STATE_INPUT_REQUIRED"}}
+        gateway.peer.usually = replying(jsonrpc.envelope(1, {"result": {"task": asks}}))
+        got = await gateway.post("/mesh", task(), capability="echo")
+        assert "result" in got.json, got.body
+        return got
+
+    await gateway.register(ttl_seconds=3600)
+    await fill(150_000, call, at_once=1)
+    return call("one-more")
 
 
 _FORTY_POTS_EACH = [{"agent": "*" * stars, "calls": 9, "per": "month", "each": True} for stars in range(1, 41)]

@@ -49,9 +49,10 @@ async def test_a_task_that_its_agent_left_active_holds_its_slot_until_it_stops(s
 
 
 @pytest.mark.usefixtures("unfinished")
-async def test_a_task_that_its_agent_left_active_does_not_hold_its_slot_for_ever(scripted_mesh, stack, monkeypatch):
-    monkeypatch.setattr(delegation, "UNFINISHED_HOLD_SECONDS_MAX", 0.01)
-    await send(await mesh_client(stack, scripted_mesh), "hi")
+@pytest.mark.parametrize(("polling", "limit"), [(False, "UNFINISHED_HOLD_SECONDS_MAX"), (True, "HOLD_SECONDS_MAX")])
+async def test_an_active_task_does_not_hold_its_slot_for_ever(scripted_mesh, stack, monkeypatch, polling, limit):
+    monkeypatch.setattr(delegation, limit, 0.01)
+    await send(await mesh_client(stack, scripted_mesh, polling=polling), "hi")
     assert ((await scripted_mesh.record()).outcome, scripted_mesh.running) == ("error", 0)
 
 

@@ -11,7 +11,7 @@ import uvloop
 
 from benchmarks.common import closed_loop, session, show, status_of
 from benchmarks.quota import BODY, CONFIGURED, caller, failed, new_provider, settings, watch
-from swarmgate.sim.http_provider import provider_app, serving
+from swarmgate.sim.demo.http_provider import provider_app, serving
 from tests.support.outside import free_port
 from tests.support.processes import served
 from tests.support.valkey import valkey

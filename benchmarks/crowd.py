@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack
 import psutil
 
 from benchmarks.common import show, timed
-from swarmgate.core import limits
 from swarmgate.core.cost import ONE_CALL
-from swarmgate.core.gate import Gate, Policy
-from swarmgate.core.levels import Levels
+from swarmgate.core.gate.gate import Gate, Policy
+from swarmgate.core.gate.shared_levels import Levels
+from swarmgate.core.gate.ticket import Ticket
+from swarmgate.core.limits import limit as limits
 from swarmgate.core.priority import PRIORITIES
-from swarmgate.core.ticket import Ticket
 from swarmgate.server import process
 from tests.support.browser import browser_page
 from tests.support.processes import served

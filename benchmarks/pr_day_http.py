@@ -11,9 +11,10 @@ from benchmarks import litellm_proxy
 from benchmarks.common import show
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.priority import PRIORITIES
-from swarmgate.sim import pr_day, virtual_time
-from swarmgate.sim.http_provider import chat_body, provider_app, served_in, serving, sped_up
-from swarmgate.sim.routes import back_off
+from swarmgate.sim.demo.http_provider import chat_body, provider_app, served_in, serving, sped_up
+from swarmgate.sim.kit import virtual_time
+from swarmgate.sim.kit.routes import back_off
+from swarmgate.sim.scenarios import pr_day
 from tests.support.processes import served
 
 SPEED, SEED = 5, 0

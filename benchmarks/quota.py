@@ -7,8 +7,8 @@ import uvloop
 
 from benchmarks.common import closed_loop, session, show, status_of
 from swarmgate.core.prices import Price
-from swarmgate.sim.http_provider import provider_app, serving
-from swarmgate.sim.provider import Model, Provider
+from swarmgate.sim.demo.http_provider import provider_app, serving
+from swarmgate.sim.kit.provider import Model, Provider
 from tests.support.processes import served
 
 TPM, BURST_SECONDS, SETTLE_SECONDS, SECONDS = 3_000_000, 2, 6, 20

@@ -12,8 +12,9 @@ import uvloop
 from benchmarks.common import show
 from benchmarks.pr_day_http import through_swarmgate
 from swarmgate import config
-from swarmgate.sim import pr_day, recordings
-from swarmgate.sim.replay import replay
+from swarmgate.sim.replay import recordings
+from swarmgate.sim.replay.replay import replay
+from swarmgate.sim.scenarios import pr_day
 
 SPEED = 10
 

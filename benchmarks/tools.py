@@ -6,8 +6,8 @@ import uvloop
 from aiohttp import web
 
 from benchmarks.common import closed_loop, session, show, status_of
-from swarmgate.sim.database import Database
-from swarmgate.sim.http_provider import serving
+from swarmgate.sim.demo.http_provider import serving
+from swarmgate.sim.kit.database import Database
 from tests.support.processes import served
 
 SECONDS = 15

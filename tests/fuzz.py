@@ -17,7 +17,7 @@ from msgspec.structs import replace
 with atheris.instrument_imports(include=["swarmgate"]):
     from swarmgate import config
     from swarmgate.core.cost import NOTHING, Usage
-    from swarmgate.core.learning import Learner
+    from swarmgate.core.limits.learning import Learner
     from swarmgate.core.refusal import BadCall
     from swarmgate.dialects import a2a, mcp, ratelimits
     from swarmgate.dialects.bodies import encode, loose, obj

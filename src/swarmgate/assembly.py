@@ -11,10 +11,10 @@ from swarmgate.core.clock import Clock
 from swarmgate.dialects import prices
 from swarmgate.dialects.apis import APIS
 from swarmgate.mesh.router import Mesh
-from swarmgate.runtime.leases import Leases
-from swarmgate.runtime.model_call import Models
+from swarmgate.runtime.calls.lease import Leases
+from swarmgate.runtime.calls.model import Models
+from swarmgate.runtime.calls.tool import hear_report, tool_gate
 from swarmgate.runtime.scheduler import Scheduler
-from swarmgate.runtime.tool_call import hear_report, tool_gate
 from swarmgate.semantic.classifier import Classifier
 from swarmgate.semantic.embedder import Embedder
 from swarmgate.store.base import Store

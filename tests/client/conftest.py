@@ -4,7 +4,7 @@ import pytest
 
 import swarmgate
 from swarmgate.client.link import link
-from swarmgate.core.pressure import Report
+from swarmgate.core.advice import Report
 
 STEPS = {"trivial": [{"when": {"pressure": 0.7}, "model": "small", "max_tokens": {"scale": 0.5}}]}
 SETTINGS = {

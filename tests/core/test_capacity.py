@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from swarmgate.core.capacity import Capacity
+from swarmgate.core.limits.slot_finder import Capacity
 
 
 def limits_over_time(capacity, serves, rounds, seconds=0.1, noise=0.0):

@@ -7,10 +7,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from swarmgate.core import lowering
 from swarmgate.core.knobs import EFFORT_RANK, THINKING_OFF, Abilities, Knobs, Needs
-from swarmgate.core.lowering import Leeway
-from swarmgate.core.steps import Cut, Step
+from swarmgate.core.steps import lowering
+from swarmgate.core.steps.lowering import Leeway
+from swarmgate.core.steps.step import Cut, Step
 from swarmgate.dialects.abilities import abilities_of
 from swarmgate.dialects.chat import Chat
 from swarmgate.dialects.gemini import Gemini

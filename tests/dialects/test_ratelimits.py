@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarmgate.core.learning import Reading
+from swarmgate.core.limits.learning import Reading
 from swarmgate.dialects import ratelimits
 from tests.support.strategies import JSON
 

@@ -19,7 +19,9 @@ from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.mesh import router
 from swarmgate.mesh.listings import Listing, Profile, Skill
 from swarmgate.mesh.ownership import Ownership
-from swarmgate.runtime import catalog, tool_call, trees
+from swarmgate.runtime import catalog
+from swarmgate.runtime import task_tracker as trees
+from swarmgate.runtime.calls import tool as tool_call
 from swarmgate.store.ledger_format import FILE_NAME
 from tests.formats import scene
 from tests.support.provider import FakeProvider, Says, answer

@@ -8,10 +8,10 @@ import msgspec
 import pytest
 import redis
 
-from swarmgate.core.exchange import Notice
+from swarmgate.core.gate.sync import Notice
 from swarmgate.dialects import jsonrpc, mcp
 from swarmgate.mesh.ownership import Ownership
-from swarmgate.sim import recordings
+from swarmgate.sim.replay import recordings
 from swarmgate.store import ledger_format, pipeline, reports
 from tests.formats import scene
 from tests.support.running import Running, ours

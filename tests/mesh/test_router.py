@@ -1,7 +1,7 @@
 """Accuracy on public data: ToolE (Huang et al., MetaTool) and CLINC150 (Larson et al.)."""
 
 from swarmgate.config import Config
-from swarmgate.sim import routing
+from swarmgate.sim.scenarios import routing
 from tests.support.outside import public_data
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from swarmgate.core import lanes
+from swarmgate.core.gate import lanes
 from swarmgate.runtime import conversations, scheduler
 from tests.support.virtual import CRITICAL, STANDARD, TRIVIAL, bench, in_virtual_time, now
 

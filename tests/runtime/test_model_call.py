@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from swarmgate.core import health
-from swarmgate.sim.invariants import check_drained
+from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.provider import TEXT, answer, error, hang, open_stream, reset, sse
 from tests.support.running import HI, until
 

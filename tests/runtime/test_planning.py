@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from swarmgate.runtime import planning
+from swarmgate.runtime.calls import planning
 from tests.support.provider import Says, answer, replying
 from tests.support.running import HI, ours
 from tests.support.virtual import CRITICAL, TRIVIAL, bench, in_virtual_time

@@ -8,7 +8,7 @@ import openai
 import pytest
 from google.genai import errors
 
-from swarmgate.sim.invariants import check_drained
+from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.running import HI, ours, until
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from a2a import types
 
-from swarmgate.server import delegation
+from swarmgate.mesh import delegation
 from tests.support.agents import mesh_client, message, rpc_result, send, task_in, update_to
 from tests.support.provider import open_stream, replying, sse
 from tests.support.running import until

@@ -7,7 +7,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from swarmgate.server import mesh_mcp
+from swarmgate.server.mesh import mcp as mesh_mcp
 from tests.support.agents import RealAgent
 from tests.support.running import until
 

@@ -7,7 +7,7 @@ import openai
 import pytest
 from google.genai import errors
 
-from swarmgate.server import model_replies
+from swarmgate.server.models import replies as model_replies
 from tests.support.provider import TEXT, Says, answer, chat, hang, open_stream, sse, streaming
 from tests.support.running import HI, until
 

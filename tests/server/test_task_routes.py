@@ -4,7 +4,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from swarmgate.sim.invariants import check_drained
+from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.processes import swarmgate
 from tests.support.provider import error
 from tests.support.running import HI, ours, until

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from swarmgate.server.api import ROUTES
+from swarmgate.server.routes import ROUTES
 from tests.support.agents import RealAgent, register
 from tests.support.running import HI, ours, until
 

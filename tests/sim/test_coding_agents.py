@@ -1,6 +1,6 @@
 import pytest
 
-from swarmgate.sim import coding_agents
+from swarmgate.sim.scenarios import coding_agents
 from tests.support.outside import public_data
 
 

@@ -1,4 +1,4 @@
-from swarmgate.sim import demo
+from swarmgate.sim.demo import demo
 
 
 async def test_the_demo_measures_all_four_patterns_with_and_without(monkeypatch):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from swarmgate.sim import faults
+from swarmgate.sim.scenarios.faults import trial as faults
 from tests.support.outside import ROOT
 from tests.support.processes import swarmgate
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from swarmgate.sim import pr_day
+from swarmgate.sim.scenarios import pr_day
 
 
 @cache

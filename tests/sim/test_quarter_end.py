@@ -1,4 +1,5 @@
-from swarmgate.sim import quarter_end, virtual_time
+from swarmgate.sim.kit import virtual_time
+from swarmgate.sim.scenarios import quarter_end
 
 
 def test_quarter_end():

@@ -1,6 +1,6 @@
 import pytest
 
-from swarmgate.sim import recordings
+from swarmgate.sim.replay import recordings
 
 CLEAN = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:17:03.5,4808,10\n2023-11-16 18:17:04,318,1200\n"
 

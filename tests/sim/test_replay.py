@@ -2,7 +2,7 @@ import json
 
 import yaml
 
-from swarmgate.sim import pr_day
+from swarmgate.sim.scenarios import pr_day
 from tests.support.browser import browser_page
 from tests.support.processes import swarmgate
 

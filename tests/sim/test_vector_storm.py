@@ -1,4 +1,5 @@
-from swarmgate.sim import vector_storm, virtual_time
+from swarmgate.sim.kit import virtual_time
+from swarmgate.sim.scenarios import vector_storm
 
 
 def test_vector_storm():

@@ -1,4 +1,5 @@
-from swarmgate.sim import virtual_time, warm_mesh
+from swarmgate.sim.kit import virtual_time
+from swarmgate.sim.scenarios import warm_mesh
 
 
 def test_warm_mesh():

@@ -9,13 +9,13 @@ import time
 import pytest
 import redis
 
-from swarmgate.core import limits
 from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.clock import Clock
-from swarmgate.core.exchange import Ask, Want
-from swarmgate.core.gate import Gate, Policy
+from swarmgate.core.gate.gate import Gate, Policy
+from swarmgate.core.gate.sync import Ask, Want
+from swarmgate.core.limits import limit as limits
 from swarmgate.core.refusal import Refusal
-from swarmgate.sim.cluster import DelayedStore
+from swarmgate.sim.kit.cluster import DelayedStore
 from swarmgate.store.memory import MemoryStore
 from swarmgate.store.valkey import ValkeyStore
 from tests.support.outside import free_port, program

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from swarmgate.sim.http_provider import serving
+from swarmgate.sim.demo.http_provider import serving
 
 WORDS = ["Hello", " from", " the", " provider"]
 TEXT = "".join(WORDS)

@@ -11,11 +11,11 @@ from swarmgate.core.prices import Price
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller, Record
 from swarmgate.core.refusal import Refusal
-from swarmgate.runtime.model_call import ModelCall
-from swarmgate.sim import virtual_time
-from swarmgate.sim.cluster import cluster
-from swarmgate.sim.provider import Job, Model, Provider
-from swarmgate.sim.routes import Asked, SimulatedUpstream, request_of
+from swarmgate.runtime.calls.model import ModelCall
+from swarmgate.sim.kit import virtual_time
+from swarmgate.sim.kit.cluster import cluster
+from swarmgate.sim.kit.provider import Job, Model, Provider
+from swarmgate.sim.kit.routes import Asked, SimulatedUpstream, request_of
 
 now = virtual_time.now
 CRITICAL, STANDARD, TRIVIAL = Priority

@@ -11,10 +11,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import swarmgate
 from swarmgate import cli, config
-from swarmgate.core.pressure import Advice
+from swarmgate.core.advice import Advice
 from swarmgate.core.record import Caller, Record
 from swarmgate.core.refusal import Reason, Refusal
-from swarmgate.server import api, caller_headers, mesh_mcp, openapi, outbound, tool_reports, trust
+from swarmgate.server import routes as api
+from swarmgate.server.api import openapi
+from swarmgate.server.http import caller_headers, outbound, trust
+from swarmgate.server.mesh import mcp as mesh_mcp
+from swarmgate.server.tools import reports as tool_reports
 from swarmgate.store.reports import Line
 from swarmgate.telemetry.metrics import Metrics
 

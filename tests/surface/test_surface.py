@@ -8,7 +8,8 @@ import pytest
 
 import swarmgate
 from swarmgate import config
-from swarmgate.server import api, openapi
+from swarmgate.server import routes as api
+from swarmgate.server.api import openapi
 from tests.support.agents import register
 from tests.support.outside import ROOT
 from tests.surface.listing import released, surface

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from swarmgate.cli.output import AsJson, ConfigFile, console, fail, load_config, print_json, table
-from swarmgate.sim.results import SEEDS, Results
+from swarmgate.sim.kit.results import SEEDS, Results
 
 app = typer.Typer(
     help="Run a scenario through the real scheduler in virtual time, beside its baselines.", no_args_is_help=True
@@ -26,7 +26,7 @@ def show(results: Results, as_json: bool, note: str | None = None) -> None:
 @app.command()
 def pr_day(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """30 pull requests in a minute, five reviewers each, on one quota."""
-    from swarmgate.sim import pr_day
+    from swarmgate.sim.scenarios import pr_day
 
     show(pr_day.bench(seeds), as_json)
 
@@ -34,7 +34,7 @@ def pr_day(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
 @app.command()
 def pr_day_loads(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """The same config at four loads, beside fixed slots that were tuned for one of them."""
-    from swarmgate.sim import pr_day
+    from swarmgate.sim.scenarios import pr_day
 
     show(pr_day.bench_loads(seeds), as_json)
 
@@ -42,7 +42,7 @@ def pr_day_loads(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
 @app.command()
 def quarter_end(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """50 critical auditors among 450 trivial scrapers."""
-    from swarmgate.sim import quarter_end
+    from swarmgate.sim.scenarios import quarter_end
 
     show(quarter_end.bench(seeds), as_json)
 
@@ -54,7 +54,7 @@ def coding_agents(
     as_json: AsJson = False,
 ) -> None:
     """Recorded coding agents, whose long prompts are mostly cached."""
-    from swarmgate.sim import coding_agents
+    from swarmgate.sim.scenarios import coding_agents
 
     try:
         conversations = coding_agents.read_trace(trace)
@@ -66,7 +66,7 @@ def coding_agents(
 @app.command()
 def vector_storm(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """30 workers that branch and query in parallel, on one database."""
-    from swarmgate.sim import vector_storm
+    from swarmgate.sim.scenarios import vector_storm
 
     show(vector_storm.bench(seeds), as_json)
 
@@ -74,7 +74,7 @@ def vector_storm(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
 @app.command()
 def warm_mesh(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """12 agents that are faster on the documents that they remember."""
-    from swarmgate.sim import warm_mesh
+    from swarmgate.sim.scenarios import warm_mesh
 
     show(warm_mesh.bench(seeds), as_json)
 
@@ -95,7 +95,7 @@ def routing(
 
     from swarmgate.core.refusal import BadCall
     from swarmgate.semantic.embedder import EmbedderUnavailable
-    from swarmgate.sim import routing
+    from swarmgate.sim.scenarios import routing
 
     try:
         lines = routing.read_lines(agents, routing.AgentLine), routing.read_lines(queries, routing.QueryLine)
@@ -115,7 +115,7 @@ def faults(
 
     from rich.progress import track
 
-    from swarmgate.sim.faults import complaint_about
+    from swarmgate.sim.scenarios.faults.trial import complaint_about
 
     numbers = range(first, first + seeds)
     with ProcessPoolExecutor() as cores:

@@ -28,8 +28,8 @@ def serve(
     from swarmgate.server import process
     from swarmgate.server.gateway import listen
     from swarmgate.server.supervisor import supervise
-    from swarmgate.server.trust import is_loopback
     from swarmgate.telemetry import logs
+    from swarmgate.transport.addresses import is_loopback
 
     def read_config() -> Config:
         read = load(config)

@@ -122,7 +122,8 @@ class Subject(StrEnum):
 
 def schema(of: Annotated[Subject, typer.Argument(case_sensitive=False)] = Subject.CONFIG) -> None:
     """Print the config's JSON Schema, or the OpenAPI description of /api."""
-    from swarmgate.server import api, openapi
+    from swarmgate.server import routes as api
+    from swarmgate.server.api import openapi
 
     print_json(json_schema() if of is Subject.CONFIG else openapi.describe(api.ROUTES))
 

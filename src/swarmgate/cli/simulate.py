@@ -11,11 +11,11 @@ from swarmgate.cli.output import AsJson, console, fail, load_config, print_json,
 from swarmgate.cli.report import own_ledger
 from swarmgate.config import Config
 from swarmgate.core.priority import LABELS
-from swarmgate.sim.results import Results
+from swarmgate.sim.kit.results import Results
 
 if TYPE_CHECKING:
-    from swarmgate.sim.recordings import Recorded
-    from swarmgate.sim.replay import Replayed
+    from swarmgate.sim.replay.recordings import Recorded
+    from swarmgate.sim.replay.replay import Replayed
 
 _COLUMNS = {
     **{f"{label}_wait_p95_seconds": (f"Wait p95, {label}", "{:.1f} s") for label in LABELS},
@@ -31,7 +31,7 @@ def demo(
 ) -> None:
     """Drive a simulated swarm through a real gateway for about a minute. It needs no key."""
     from swarmgate.server import process
-    from swarmgate.sim import demo
+    from swarmgate.sim.demo import demo
 
     def announce(url: str) -> None:
         print(f"Watch it at {url}/\nThe provider and the database are simulated; the gateway and HTTP are real.")
@@ -54,7 +54,8 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """What one or more configs would have done with recorded traffic."""
-    from swarmgate.sim import recordings, replay_page
+    from swarmgate.sim.replay import page as replay_page
+    from swarmgate.sim.replay import recordings
     from swarmgate.store.ledger_format import LedgerError
 
     paths: list[Path | None] = [*config] if config else [None]
@@ -80,7 +81,7 @@ def _first_model(config: Config) -> str | None:
 def _replayed(calls: "list[Recorded]", configs: dict[str, Config]) -> "dict[str, Replayed]":
     from rich.progress import Progress
 
-    from swarmgate.sim.replay import replay
+    from swarmgate.sim.replay.replay import replay
 
     errors = console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
@@ -89,7 +90,7 @@ def _replayed(calls: "list[Recorded]", configs: dict[str, Config]) -> "dict[str,
 
 
 def _print_replay(results: Results, runs: "dict[str, Replayed]", as_json: bool) -> None:
-    from swarmgate.sim.replay import ASSUMPTIONS
+    from swarmgate.sim.replay.replay import ASSUMPTIONS
 
     if as_json:
         stepped = {name: run.stepped for name, run in runs.items()}

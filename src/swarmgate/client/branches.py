@@ -15,7 +15,7 @@ from swarmgate.client.errors import GatewayUnreachable, Pruned, SwarmgateError
 from swarmgate.client.link import link
 from swarmgate.client.tasks import Task, caller_of, current_task, note_reading, reading_of, task, was_pruned
 from swarmgate.client.waiting import awaited, awaited_sync
-from swarmgate.core.pressure import Advice, TaskPressure
+from swarmgate.core.advice import Advice, TaskPressure
 
 T = TypeVar("T")
 Work = Mapping[str, Callable[[], T]] | Iterable[Callable[[], T]]

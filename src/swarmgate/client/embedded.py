@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 from swarmgate.assembly import Node
 from swarmgate.client.errors import SwarmgateError, refused
+from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseAsk, Settlement
-from swarmgate.core.pressure import TaskPressure
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.runtime.tool_call import task_pressure
+from swarmgate.runtime.calls.tool import task_pressure
 
 
 class EmbeddedGates:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from swarmgate.core.pressure import Advice, TaskPressure
+from swarmgate.core.advice import Advice, TaskPressure
 from swarmgate.core.record import Caller
 
 

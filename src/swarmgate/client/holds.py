@@ -13,8 +13,8 @@ from swarmgate.client.errors import GatewayUnreachable, SwarmgateError
 from swarmgate.client.link import link
 from swarmgate.client.tasks import caller_of, note_reading
 from swarmgate.client.waiting import Waiting, awaited, awaited_sync
+from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Ending, Grant, LeaseAsk, Settlement
-from swarmgate.core.pressure import TaskPressure
 
 TTL_SECONDS = 15.0  # renewed while the block runs: this is how long a dead process keeps its slot
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from swarmgate.client.errors import SwarmgateError
+from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseAsk, Settlement
-from swarmgate.core.pressure import TaskPressure
 from swarmgate.core.record import Caller
 
 T = TypeVar("T")

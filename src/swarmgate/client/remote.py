@@ -9,8 +9,8 @@ import msgspec
 
 from swarmgate.client.errors import GatewayUnreachable, SwarmgateError, refused
 from swarmgate.client.headers import headers_of, pressure_in
+from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseAsk, Settlement
-from swarmgate.core.pressure import TaskPressure
 from swarmgate.core.record import Caller
 
 CONNECT_SECONDS = 3.0

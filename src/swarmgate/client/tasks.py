@@ -11,7 +11,7 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from swarmgate.client.link import current, link
-from swarmgate.core.pressure import Advice, TaskPressure
+from swarmgate.core.advice import Advice, TaskPressure
 from swarmgate.core.priority import Priority, PriorityName
 from swarmgate.core.record import Caller
 

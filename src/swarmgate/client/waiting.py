@@ -11,7 +11,7 @@ from typing import Any, Self
 from swarmgate.client.errors import Pruned, SwarmgateError
 from swarmgate.client.link import Link
 from swarmgate.client.tasks import Hooks, caller_of, current_task, hooks_of, note_pruned, note_reading, task
-from swarmgate.core.pressure import TaskPressure
+from swarmgate.core.advice import TaskPressure
 
 _LOOK_SECONDS_MIN = 0.05
 _in_on_park = ContextVar("swarmgate_in_on_park", default=False)  # the hook's own calls must not wait for the hook

@@ -3,13 +3,13 @@
 from msgspec.structs import astuple
 
 from swarmgate.config import schema
-from swarmgate.core import limits
+from swarmgate.core.advice import Scale, Thresholds
 from swarmgate.core.budgets import Budget, Measure
-from swarmgate.core.gate import Policy
-from swarmgate.core.pressure import Scale, Thresholds
+from swarmgate.core.gate.gate import Policy
+from swarmgate.core.limits import limit as limits
 from swarmgate.core.prices import Price
 from swarmgate.core.priority import BY_LABEL
-from swarmgate.core.steps import Cut, Load, Step
+from swarmgate.core.steps.step import Cut, Load, Step
 
 _MEASURES: tuple[Measure, ...] = ("usd", "tokens", "calls")
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from swarmgate.core.advice import Advice
 from swarmgate.core.cost import Usage
-from swarmgate.core.pressure import Advice
 from swarmgate.core.priority import Priority
 
 Kind = Literal["model", "tool", "agent"]

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
 from swarmgate.core.health import Verdict
-from swarmgate.core.learning import Reading
+from swarmgate.core.limits.learning import Reading
 from swarmgate.dialects.bodies import Json, obj, objects
 
 RETRY_AFTER_SECONDS_MAX = 3600.0

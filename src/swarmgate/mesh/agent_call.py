@@ -6,13 +6,13 @@ agent only once waiting for a warm one would cost more than warming does.
 """
 
 from swarmgate.core.cost import NOTHING, ONE_CALL
+from swarmgate.core.gate.ticket import RUNNING, Ticket
 from swarmgate.core.health import Verdict
 from swarmgate.core.record import NO_USAGE, Record
 from swarmgate.core.refusal import Reason, Refusal
-from swarmgate.core.ticket import RUNNING, Ticket
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.router import Mesh, Query, as_good_as_the_best
-from swarmgate.runtime.call import LOOK_AGAIN_SECONDS, Call
+from swarmgate.runtime.calls.call import LOOK_AGAIN_SECONDS, Call
 
 TICKETS_MAX = 8
 _AS_WARM_SHARE = 0.7

@@ -9,7 +9,7 @@ import msgspec
 
 from swarmgate.config import policies, schema
 from swarmgate.core.expiring import Expiring
-from swarmgate.core.gate import Policy
+from swarmgate.core.gate.gate import Policy
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Listing
 from swarmgate.mesh.matcher import Matcher

@@ -9,11 +9,11 @@ from msgspec.structs import asdict, astuple, replace
 from swarmgate.config import policies, schema
 from swarmgate.core.conversations import Estimator, Outlook
 from swarmgate.core.cost import Accounting
-from swarmgate.core.gate import Policy
+from swarmgate.core.gate.gate import Policy
 from swarmgate.core.knobs import EFFORT_RANK, Abilities
 from swarmgate.core.prices import Price
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.core.steps import Step
+from swarmgate.core.steps.step import Step
 from swarmgate.dialects import prices
 from swarmgate.dialects.abilities import abilities_of
 from swarmgate.dialects.apis import APIS

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from swarmgate.core.advice import Report
 from swarmgate.core.clock import Clock
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.exchange import Answer, Ask
-from swarmgate.core.gate import Gate, Policy
-from swarmgate.core.gauge import Gauge
+from swarmgate.core.gate.gate import Gate, Policy
+from swarmgate.core.gate.sync import Answer, Ask
+from swarmgate.core.gate.ticket import RUNNING, Ticket
 from swarmgate.core.health import Breaker, RetryAllowance, Verdict
-from swarmgate.core.learning import Reading
-from swarmgate.core.pressure import Report
+from swarmgate.core.limits.learning import Reading
+from swarmgate.core.pressure.meter import Gauge
 from swarmgate.core.record import Kind
 from swarmgate.core.refusal import Refusal
-from swarmgate.core.ticket import RUNNING, Ticket
 from swarmgate.store.base import Store
 
 State = Literal["up", "paused", "down", "out-of-money"]

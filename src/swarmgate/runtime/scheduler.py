@@ -4,15 +4,15 @@ from collections.abc import Callable, Container
 
 from swarmgate.config import Config, policies
 from swarmgate.core.clock import Clock
-from swarmgate.core.gate import Policy
+from swarmgate.core.gate.gate import Policy
+from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.priority import PRIORITIES, Priority
 from swarmgate.core.record import Caller, Kind, Record
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import Task
-from swarmgate.core.ticket import Ticket
 from swarmgate.runtime.live_gate import LiveGate, Occupancy
 from swarmgate.runtime.spending import Spending
-from swarmgate.runtime.trees import Trees
+from swarmgate.runtime.task_tracker import Trees
 from swarmgate.store.base import Store
 
 GATES_MAX = 2_000

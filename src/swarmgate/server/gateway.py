@@ -17,19 +17,20 @@ from swarmgate.config.values import suggestion
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.bodies import too_deep
-from swarmgate.server.agent_links import AgentLinks
-from swarmgate.server.agent_upkeep import Upkeep
-from swarmgate.server.api import find_route
-from swarmgate.server.board import Board
-from swarmgate.server.connections import Connections
-from swarmgate.server.delegation import Delegations
-from swarmgate.server.inbound import Inbound, Uploads
-from swarmgate.server.model_route import serve_provider
-from swarmgate.server.outbound import error_response, refusal_response
-from swarmgate.server.tool_mcp import Cancellable
-from swarmgate.server.tool_reports import read_gauges
-from swarmgate.server.tool_route import serve_tool
-from swarmgate.server.trust import Guard, checked_path, is_loopback
+from swarmgate.mesh.agent_client import AgentLinks
+from swarmgate.mesh.delegation import Delegations
+from swarmgate.mesh.refresher import Upkeep
+from swarmgate.server.dashboard.view import Board
+from swarmgate.server.http.inbound import Inbound, Uploads
+from swarmgate.server.http.outbound import error_response, refusal_response
+from swarmgate.server.http.trust import Guard, checked_path
+from swarmgate.server.models.route import serve_provider
+from swarmgate.server.routes import find_route
+from swarmgate.server.tools.mcp import Cancellable
+from swarmgate.server.tools.reports import read_gauges
+from swarmgate.server.tools.route import serve_tool
+from swarmgate.transport.addresses import is_loopback
+from swarmgate.transport.connections import Connections
 
 BACKLOG = 4096
 STALLED_CALLER_SECONDS = 300  # that a caller may go without reading, while it holds a slot

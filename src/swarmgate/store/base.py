@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from swarmgate.core.budgets import Accounts, Claim, Pot
-from swarmgate.core.exchange import Answer, Ask
+from swarmgate.core.gate.sync import Answer, Ask
 
 Listener = Callable[[str, bytes, float], None]  # a message's name, its value, and the seconds for which it still holds
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from swarmgate.core.budgets import Accounts, Claim, Pot
 from swarmgate.core.clock import Clock
-from swarmgate.core.exchange import Answer, Ask
 from swarmgate.core.expiring import Expiring
-from swarmgate.core.levels import Levels
+from swarmgate.core.gate.shared_levels import Levels
+from swarmgate.core.gate.sync import Answer, Ask
 from swarmgate.store.base import Listener
 
 NOTES_MAX = 100_000

@@ -4,9 +4,9 @@ import math
 
 from msgspec.structs import replace
 
-from swarmgate.core.exchange import Answer, Ask, Want
-from swarmgate.core.levels import Levels
-from swarmgate.core.limits import Limit
+from swarmgate.core.gate.shared_levels import Levels
+from swarmgate.core.gate.sync import Answer, Ask, Want
+from swarmgate.core.limits.limit import Limit
 
 EQUAL_PART = 0.15  # of each limit is split evenly, and the rest by how busy each node was
 _RECENT_SECONDS = 2.0

@@ -12,7 +12,7 @@ import msgspec
 
 from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.clock import Clock
-from swarmgate.core.exchange import Answer, Ask, Notice
+from swarmgate.core.gate.sync import Answer, Ask, Notice
 from swarmgate.store.base import Listener
 from swarmgate.store.bus import Bus
 from swarmgate.store.memory import MemoryStore

@@ -1,0 +1,1 @@
+"""The routes under `/api`, and the gateway's health and metrics."""

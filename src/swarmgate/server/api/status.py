@@ -1,0 +1,175 @@
+"""What `/api/status` says. Its shapes are published in the OpenAPI description."""
+
+from typing import TypedDict
+
+from swarmgate.assembly import Node
+from swarmgate.core.advice import Advice
+from swarmgate.core.budgets import Account, Measure
+from swarmgate.core.limits.limit import STAGGER, Limit
+from swarmgate.core.priority import LABELS, PRIORITIES
+from swarmgate.core.record import Kind
+from swarmgate.dialects.a2a import Version
+from swarmgate.mesh import registry
+from swarmgate.runtime import live_gate
+from swarmgate.store.ledger import Ledger
+
+BUDGETS_SHOWN_MAX = 100
+WARM_KEYS_SHOWN_MAX = 8
+
+
+class LimitStatus(TypedDict):
+    """`limit` is as the config states it. `size` and `in_use` are of its bucket, or its stock."""
+
+    name: str
+    limit: float
+    size: float
+    in_use: float
+    learned: bool
+
+
+class GateStatus(TypedDict):
+    """Over all nodes. `bound_by` names what the first waiting call waits for."""
+
+    name: str
+    kind: Kind
+    waiting: int
+    running: int
+    pressure: float
+    advice: Advice
+    state: live_gate.State
+    waiting_by_priority: dict[str, int]
+    running_by_priority: dict[str, int]
+    tokens_in_flight: int
+    bound_by: str | None
+    limits: list[LimitStatus]
+
+
+class AgentStatus(TypedDict):
+    """`load` is its running and waiting tasks for each slot."""
+
+    name: str
+    url: str
+    state: registry.State
+    skills: list[str]
+    protocol: Version
+    load: float
+    context_used: float
+    warm: list[str]
+
+
+class BudgetStatus(TypedDict):
+    name: str
+    measure: Measure
+    cap: float
+    spent: float
+    reserved: float
+
+
+class StoreStatus(TypedDict):
+    healthy: bool
+    shared: bool
+    nodes: int
+
+
+class LedgerStatus(TypedDict):
+    healthy: bool
+    error: str | None
+    rows_dropped: int
+
+
+class ClassifierStatus(TypedDict):
+    state: str
+    error: str | None
+
+
+class Status(TypedDict):
+    store: StoreStatus
+    draining: bool
+    gates: list[GateStatus]
+    agents: list[AgentStatus]
+    budgets: list[BudgetStatus]
+    ledger: LedgerStatus | None
+    classifier: ClassifierStatus
+
+
+def status_of(node: Node) -> Status:
+    classifier = node.classifier
+    accounts = node.store.accounts.current(node.clock.wall())
+    fullest = sorted(accounts, key=lambda account: account.spent / (account.pot.cap or 1e-9), reverse=True)
+    return {
+        "store": {"healthy": node.store.healthy, "shared": node.store.shared, "nodes": node.store.nodes},
+        "draining": node.scheduler.draining,
+        "gates": [_gate(node, gate) for gate in list(node.scheduler.gates.values())],
+        "agents": agents_status(node),
+        "budgets": [_budget(account) for account in fullest[:BUDGETS_SHOWN_MAX]],
+        "ledger": _ledger(node.ledger) if node.ledger else None,
+        "classifier": {
+            "state": classifier.state if classifier else "off",
+            "error": node.embedder.error if classifier else None,
+        },
+    }
+
+
+def agents_status(node: Node) -> list[AgentStatus]:
+    now = node.clock.now()
+    return [agent_status(agent, now) for agent in node.mesh.registry.agents.values() if now < agent.expires_at]
+
+
+def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
+    listing = agent.listing
+    warm = [*listing.context.warm, *reversed([key for key, _ in agent.keys_sent.items(now)])]
+    return {
+        "name": agent.name,
+        "url": listing.url,
+        "state": agent.state(now),
+        "skills": [skill.id for skill in listing.profile.skills],
+        "protocol": listing.profile.version,
+        "load": round(agent.load(), 2),
+        "context_used": round(listing.context.share_used, 3),
+        "warm": list(dict.fromkeys(warm))[:WARM_KEYS_SHOWN_MAX],
+    }
+
+
+def _gate(node: Node, gate: live_gate.LiveGate) -> GateStatus:
+    core, now = gate.core, node.clock.now()
+    pressure = gate.pressure(now)
+    waiting = [core.lanes.all[priority].waiting + core.peers.waiting(priority) for priority in PRIORITIES]
+    running = [core.running[priority] + core.peers.running(priority) for priority in PRIORITIES]
+    return {
+        "name": gate.name,
+        "kind": gate.kind,
+        "waiting": sum(waiting),
+        "running": sum(running),
+        "pressure": round(pressure, 3),
+        "advice": node.scheduler.thresholds.advice(pressure),
+        "state": gate.state(now),
+        "waiting_by_priority": dict(zip(LABELS, waiting, strict=True)),
+        "running_by_priority": dict(zip(LABELS, running, strict=True)),
+        "tokens_in_flight": round(core.holding.footprint + core.peers.tokens_in_flight()),
+        "bound_by": core.blocked_on or None,
+        "limits": [_limit(limit, level) for limit, level in core.levels(now)],
+    }
+
+
+def _limit(limit: Limit, level: float) -> LimitStatus:
+    return {
+        "name": limit.name,
+        "limit": round(1000 / limit.refill_per_second if limit.name == STAGGER else limit.figure, 3),
+        "size": round(limit.size, 3),
+        "in_use": round(limit.size - level, 3),
+        "learned": limit.learned,
+    }
+
+
+def _budget(account: Account) -> BudgetStatus:
+    return {
+        "name": account.pot.label,
+        "measure": account.pot.measure,
+        "cap": account.pot.cap,
+        "spent": round(account.spent, 6),
+        "reserved": max(0.0, round(account.reserved, 6)),
+    }
+
+
+def _ledger(ledger: Ledger) -> LedgerStatus:
+    return {"healthy": ledger.error is None, "error": ledger.error, "rows_dropped": ledger.rows_dropped}

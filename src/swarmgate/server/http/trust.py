@@ -1,0 +1,111 @@
+"""Who may call, from where, and which paths they may name."""
+
+import hashlib
+import hmac
+from fnmatch import fnmatchcase
+from urllib.parse import unquote, urlsplit
+
+from aiohttp import web
+
+from swarmgate.config import Config, schema
+from swarmgate.core.refusal import BadCall
+from swarmgate.transport.addresses import is_loopback
+
+KEY_HEADER = "x-swarmgate-key"
+CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+ANYONE = schema.Key(name="", key="", scopes=["admin"])  # where no keys are configured
+
+
+def sdk_key(request: web.BaseRequest) -> str:
+    """The key that the caller's SDK sent, wherever its API puts it."""
+    headers = request.headers
+    for name in CREDENTIAL_HEADERS:
+        if value := headers.get(name):
+            return bare_key(value)
+    return request.query.get("key", "") if "key=" in request.raw_path else ""
+
+
+def bare_key(value: str) -> str:
+    return value[7:].strip() if value[:7].lower() == "bearer " else value.strip()
+
+
+def digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+def checked_path(raw_path: str) -> str:
+    """The decoded path. Servers differ in how they decode, so no reading of it may climb."""
+    if "%" not in raw_path and "/." not in raw_path and "\\" not in raw_path:
+        return raw_path
+    decoded = reading = unquote(raw_path)
+    for _ in range(3):
+        segments = reading.replace("\\", "/").split("/")
+        if any(segment.partition(";")[0].strip() in (".", "..") for segment in segments) or not reading.isprintable():
+            raise BadCall("The path may not hold '.' or '..' segments, or control characters.")
+        reading = unquote(reading)
+    return decoded
+
+
+class Guard:
+    def __init__(self, config: Config, *, on_loopback: bool) -> None:
+        self.has_keys = bool(config.keys)
+        self._keys = [(digest(key.key), key) for key in config.keys]
+        self._on_loopback = on_loopback
+        self._public = urlsplit(config.public_url or "")
+        self._last_good_host = ""
+
+    def check_source(self, request: web.BaseRequest, *, is_page: bool) -> None:
+        """A web page that the operator happens to visit must not be able to spend the gateway's keys."""
+        headers = request.headers
+        host = headers.get("host", "localhost")
+        if self._on_loopback and host != self._last_good_host:
+            name = _host_name(host)
+            if not is_loopback(name) and name != self._public.hostname:
+                cause = "This gateway listens on loopback, and the Host header names another machine."
+                raise BadCall(f"{cause} Behind a proxy, set public_url.", 403)
+            self._last_good_host = host
+        if (origin := headers.get("origin")) is not None:
+            own = f"http://{host}", f"https://{host}", f"{self._public.scheme}://{self._public.netloc}"
+            is_foreign = origin.lower() not in map(str.lower, own)
+        else:
+            is_foreign = not is_page and headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if is_foreign:
+            raise BadCall("Pages of other origins may not call this gateway.", 403)
+
+    def admit(self, request: web.BaseRequest, scope: schema.Scope, *, sdk_key_serves: bool = True) -> schema.Key:
+        if not self.has_keys:
+            return ANYONE
+        presented = request.headers.get(KEY_HEADER) or (sdk_key(request) if sdk_key_serves else "")
+        if (key := self.find(presented)) is None:
+            raise BadCall(f"This gateway needs a valid key in the {KEY_HEADER} header.", 401)
+        require_scope(key, scope)
+        return key
+
+    def find(self, presented: str) -> schema.Key | None:
+        # Digests have one length, and every key is tried, so the time taken says nothing about any of them.
+        offered, found = digest(presented.strip()), None
+        for known, key in self._keys:
+            if hmac.compare_digest(offered, known):
+                found = key
+        return found
+
+
+def has_scope(key: schema.Key, scope: schema.Scope) -> bool:
+    return scope in key.scopes or "admin" in key.scopes
+
+
+def require_scope(key: schema.Key, scope: schema.Scope) -> None:
+    if not has_scope(key, scope):
+        raise BadCall(f"The key {key.name!r} lacks the {scope!r} scope.", 403)
+
+
+def require_name(key: schema.Key, agent: str) -> None:
+    if key.agents is not None and not any(fnmatchcase(agent, pattern) for pattern in key.agents):
+        raise BadCall(f"The key {key.name!r} may only be used under these agent names: {', '.join(key.agents)}.", 403)
+
+
+def _host_name(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""

@@ -1,0 +1,1 @@
+"""The routes under `/mesh`, which become calls to agents."""

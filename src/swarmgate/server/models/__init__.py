@@ -1,0 +1,1 @@
+"""The routes under `/{provider}`, which become model calls."""

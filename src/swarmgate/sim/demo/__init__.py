@@ -1,0 +1,1 @@
+"""`swarmgate demo`: a simulated swarm over real HTTP, with and without the gateway."""

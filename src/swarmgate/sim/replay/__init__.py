@@ -1,0 +1,1 @@
+"""`swarmgate replay`: what a config would have done with recorded traffic."""

@@ -1,0 +1,164 @@
+"""What a config would have done with recorded traffic, through the real scheduler in virtual time."""
+
+import asyncio
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from swarmgate.assembly import Node
+from swarmgate.config import Config
+from swarmgate.core.conversations import CACHE_TTL_SECONDS
+from swarmgate.core.cost import Usage
+from swarmgate.core.health import Verdict
+from swarmgate.core.knobs import THINKING_SHARE, Knobs
+from swarmgate.core.priority import LABELS
+from swarmgate.core.record import Caller, Record
+from swarmgate.core.refusal import Refusal
+from swarmgate.core.steps.lowering import effective_effort
+from swarmgate.dialects.wire import ModelRequest
+from swarmgate.runtime.calls.model import ModelCall
+from swarmgate.runtime.calls.planning import Plan
+from swarmgate.sim.kit import virtual_time
+from swarmgate.sim.kit.cluster import cluster
+from swarmgate.sim.kit.provider import Answer
+from swarmgate.sim.kit.results import Figures, percentile
+from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, SimulatedReply, SizedPrompt
+from swarmgate.sim.replay.recordings import Recorded
+
+ASSUMPTIONS = (
+    "Only the limits that a config states apply: the provider never refuses, and never slows down.",
+    "A conversation's next call follows its last answer, after the pause that was recorded.",
+    "Thinking scales with effort: low is 17% of high, and medium 50%. The rest of an answer keeps its length.",
+    "A model is as fast as it was recorded; one that was not, "
+    "as fast as the model asked for; with no record, 80 tokens a second.",
+    "A change of model or effort loses the prompt cache. A refused call is not tried again.",
+)
+_FIRST_TOKEN_TOKENS = 40  # the time to the first token, as the tokens that could be written in it
+_SECONDS_PER_TOKEN = 1 / 80
+
+
+@dataclass
+class Replayed:
+    # By priority: when each call began, and how long it waited.
+    waits: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: {label: [] for label in LABELS})
+    stepped: Counter[str] = field(default_factory=Counter)  # by agent
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # of each task, or else conversation
+    dollars: float = 0.0
+    refused: int = 0
+    unpriced: set[str] = field(default_factory=set)  # models
+
+    def add(self, call: Recorded, work: str, began_at: float, record: Record) -> None:
+        self.waits[LABELS[call.priority]].append((began_at, record.queued_seconds))
+        self.dollars += record.dollars or 0.0
+        self.refused += record.outcome != "ok"
+        if record.dollars is None and record.served_by:
+            self.unpriced.add(record.served_by)
+        if record.step:
+            self.stepped[call.agent or "(unnamed)"] += 1
+        first, last = self.spans.get(work, (began_at, began_at))
+        self.spans[work] = min(first, began_at), max(last, began_at + record.duration_seconds)
+
+    def most_stepped(self, count: int) -> str:
+        return ", ".join(f"{agent} ({calls:,})" for agent, calls in self.stepped.most_common(count))
+
+    def figures(self) -> Figures:
+        calls = sum(map(len, self.waits.values()))
+        waits = {label: [seconds for _, seconds in each] for label, each in self.waits.items() if each}
+        return {
+            **{f"{label}_wait_p95_seconds": percentile(seconds, 0.95) for label, seconds in waits.items()},
+            "mean_task_seconds": statistics.fmean(last - first for first, last in self.spans.values()),
+            "dollars": self.dollars,
+            "stepped": self.stepped.total() / calls,
+            "refused": self.refused,
+        }
+
+
+@dataclass
+class _Model:
+    """Answers one conversation as its calls were answered, adjusted for what the plan changed."""
+
+    paces: dict[str, float]
+    call: Recorded
+    cache: tuple[str, str, float] | None = None
+
+    async def send(self, plan: Plan, *, until_content: bool, collect_seals: bool) -> SimulatedReply:
+        call, name = self.call, plan.target.name
+        effort = effective_effort(plan.knobs, plan.target.abilities) or ""
+        before, after = THINKING_SHARE.get(call.effort), THINKING_SHARE.get(effort)
+        thinking = round(call.reasoning_tokens * (after / before if before and after is not None else 1))
+        wanted = call.output_tokens - call.reasoning_tokens + thinking
+        output = min(wanted, plan.knobs.max_tokens or wanted)
+        cached = call.cached_tokens if self._is_warm(name, effort) else 0
+        pace = self.paces.get(name) or self.paces.get(call.served_by, _SECONDS_PER_TOKEN)
+        if name == call.served_by and call.served_seconds is not None:
+            pace = call.served_seconds / (_FIRST_TOKEN_TOKENS + call.output_tokens)
+        await asyncio.sleep(seconds := pace * (_FIRST_TOKEN_TOKENS + output))
+        self.cache = name, effort, virtual_time.now()
+        usage = Usage(call.input_tokens, output, cached, 0, min(thinking, output))
+        return SimulatedReply(Verdict.ANSWERED, 200, plan.knobs, Answer(usage, seconds, output < wanted, 0))
+
+    def _is_warm(self, name: str, effort: str) -> bool:
+        """A conversation's first call is as warm as it was recorded."""
+        if self.cache is None:
+            return True
+        return self.cache[:2] == (name, effort) and virtual_time.now() - self.cache[2] < CACHE_TTL_SECONDS
+
+
+def _served_seconds(call: Recorded) -> float:
+    if call.served_seconds is None:
+        return _SECONDS_PER_TOKEN * (_FIRST_TOKEN_TOKENS + call.output_tokens)
+    return call.served_seconds
+
+
+def _paces(calls: list[Recorded]) -> dict[str, float]:
+    found: dict[str, list[float]] = defaultdict(list)
+    for call in calls:
+        if call.served_seconds is not None:
+            found[call.served_by].append(call.served_seconds / (_FIRST_TOKEN_TOKENS + call.output_tokens))
+    return {name: statistics.median(paces) for name, paces in found.items()}
+
+
+def replay(calls: list[Recorded], config: Config, progress: Callable[[], None] = lambda: None) -> Replayed:
+    """Raises ValueError if the config lacks a provider that the calls name."""
+    if missing := {call.model.partition("/")[0] for call in calls} - config.providers.keys():
+        names = ", ".join(sorted(missing))
+        raise ValueError(f"the config has no provider named {names}; write models as provider/model")
+    conversations: dict[str, list[Recorded]] = defaultdict(list)
+    for number, call in enumerate(calls):
+        conversations[call.conversation or f"call-{number}"].append(call)
+    result, paces = Replayed(), _paces(calls)
+
+    async def converse(node: Node, name: str, turns: list[Recorded]) -> None:
+        model, ended_at = _Model(paces, turns[0]), turns[0].at
+        for turn, call in enumerate(turns):
+            await asyncio.sleep(max(0.0, call.at - ended_at))
+            model.call, began_at = call, virtual_time.now()
+            ended_at = call.at + call.queued_seconds + _served_seconds(call)
+            result.add(call, call.task.partition("/")[0] or name, began_at, await _call(node, model, name, turn))
+            progress()
+
+    async def play() -> None:
+        offline = replace(config, store=None, classifier=replace(config.classifier, enabled=False))
+        async with cluster(offline, 0) as (node,), asyncio.TaskGroup() as group:
+            for name, turns in conversations.items():
+                await asyncio.sleep(turns[0].at - calls[0].at - virtual_time.now())
+                group.create_task(converse(node, name, turns))
+
+    virtual_time.run(play())
+    return result
+
+
+async def _call(node: Node, model: _Model, conversation: str, turn: int) -> Record:
+    call = model.call
+    provider, _, name = call.model.partition("/")
+    caller = Caller(agent=call.agent, priority=call.priority, priority_source="header", pin=bool(call.pinned))
+    prompt = SizedPrompt(conversation, turn, round(call.input_tokens * BYTES_PER_TOKEN), bool(call.signed))
+    record = Record("model", caller, call.model, node.clock.wall())
+    request = ModelRequest(b"", Knobs(name, call.asked_effort or None, max_tokens=call.cap), prompt)
+    with suppress(Refusal):
+        await ModelCall(node.models, record, request, provider, "").run(model)
+    return record

@@ -1,0 +1,1 @@
+"""The workloads of `swarmgate bench`, each beside its baselines."""

@@ -1,0 +1,87 @@
+"""Where a registered agent's URL may point: within `mesh.allow`, and never at the gateway or its store."""
+
+import ipaddress
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from aiohttp.abc import ResolveResult
+from aiohttp.resolver import ThreadedResolver
+from yarl import URL
+
+from swarmgate.config import Config
+from swarmgate.core.refusal import BadCall
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+class CheckedResolver(ThreadedResolver):
+    """Checks addresses as each connection is made, so a name cannot pass once and then point elsewhere."""
+
+    def __init__(self, config: Callable[[], Config], own_port: int) -> None:
+        super().__init__()
+        self._config, self._own_port = config, own_port
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
+    ) -> list[ResolveResult]:
+        found, store = await super().resolve(host, port, family), await self._store_addresses(port)
+        allowed = [ipaddress.ip_network(network, strict=False) for network in self._config().mesh.allow]
+        for address in (_address(each["host"]) for each in found):
+            is_store = address in store or (address.is_loopback and any(each.is_loopback for each in store))
+            if is_store or (port == self._own_port and _is_local(address)):
+                raise PermissionError(0, f"{host}:{port} is the gateway itself, or its store")
+            if not any(address in network for network in allowed):
+                raise PermissionError(0, f"{address} is outside mesh.allow")
+        return found
+
+    async def check(self, url: str) -> None:
+        """For a registration. Raises BadCall."""
+        try:
+            parsed, public = URL(url), URL(self._config().public_url or "")
+            if parsed.scheme not in ("http", "https") or not parsed.raw_host or parsed.user or not url.isprintable():
+                raise ValueError
+            if (parsed.host, parsed.port) == (public.host, public.port) and parsed.path.startswith(public.path):
+                raise PermissionError(0, "it is the gateway itself")
+            await self.resolve(parsed.raw_host, parsed.port or 0)
+        except ValueError:
+            raise BadCall("An agent's url begins with http:// or https://, and holds no password.") from None
+        except OSError as error:
+            status = 403 if isinstance(error, PermissionError) else 400
+            raise BadCall(f"That url is refused: {error.strerror}.", status) from None
+
+    async def check_plain_address(self, url: URL) -> None:
+        """The pool asks no resolver about a host that is already an address. Raises OSError."""
+        try:
+            ipaddress.ip_address(url.host or "")
+        except ValueError:
+            return
+        await self.resolve(url.host or "", url.port or 0)
+
+    async def _store_addresses(self, port: int) -> set[Address]:
+        store = urlsplit(self._config().store or "")
+        if not store.hostname or port != (store.port or 6379):
+            return set()
+        return {_address(each["host"]) for each in await super().resolve(store.hostname, port, socket.AF_UNSPEC)}
+
+
+def _address(text: str) -> Address:
+    address = ipaddress.ip_address(text)
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def _is_local(address: Address) -> bool:
+    with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe, suppress(OSError):
+        probe.bind((str(address), 0))
+        return True
+    return False

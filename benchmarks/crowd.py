@@ -8,8 +8,8 @@ import psutil
 
 from benchmarks.common import show, timed
 from swarmgate.core.cost import ONE_CALL
-from swarmgate.core.gate.gate import Gate, Policy
-from swarmgate.core.gate.shared_levels import Levels
+from swarmgate.core.gate.gate import Gate, GatePolicy
+from swarmgate.core.gate.shared_levels import SharedLevels
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.limits import limit as limits
 from swarmgate.core.priority import PRIORITIES
@@ -23,7 +23,7 @@ GATES, WAITING, DECISIONS = 200, 5000, 20_000
 
 
 def decision_seconds(waiting):
-    gate, store = Gate("g", Policy((limits.slots(1),))), Levels()
+    gate, store = Gate("g", GatePolicy((limits.slots(1),))), SharedLevels()
     tickets = iter([Ticket(PRIORITIES[n % 3], ONE_CALL, f"agent-{n % 500}") for n in range(waiting + DECISIONS)])
     for _ in range(waiting):
         gate.submit(next(tickets), 0)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 with atheris.instrument_imports(include=["swarmgate"]):
     from swarmgate import config
     from swarmgate.core.cost import NOTHING, Usage
-    from swarmgate.core.limits.learning import Learner
+    from swarmgate.core.limits.learning import LimitLearner
     from swarmgate.core.refusal import BadCall
     from swarmgate.dialects import a2a, mcp, ratelimits
     from swarmgate.dialects.bodies import encode, loose, obj
@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["swarmgate"]):
     from swarmgate.dialects.messages import AnthropicMessages
     from swarmgate.dialects.responses import Responses
     from swarmgate.dialects.streams import Framer, StreamReader, read_reply, usage_of
-    from swarmgate.dialects.wire import Outcome
+    from swarmgate.dialects.wire import ReplySummary
     from swarmgate.mesh.listings import read_card
 
 from tests.support import provider
@@ -49,7 +49,7 @@ def framing(data):
     """The bytes come out whole, however they are cut."""
     size = 1 + len(data) % 61
     for wire, hides_usage in [*zip(WIRES, itertools.repeat(False)), (WIRES[0], True)]:
-        framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_seals=True)
+        framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_signatures=True)
         blocks = [framer.feed(data[at : at + size]) for at in range(0, len(data), size)] + [framer.rest()]
         relayed = b"".join(reader.take(block) for block in blocks if block)
         assert relayed == data or (hides_usage and b'"prompt_tokens"' in data)
@@ -61,7 +61,7 @@ def framing(data):
 def usage(data):
     for wire in WIRES:
         check_usage(read_reply(wire, data))
-        wire.read(obj(loose(data)), outcome := Outcome(Usage(10, 10, 5, 2)))
+        wire.read(obj(loose(data)), outcome := ReplySummary(Usage(10, 10, 5, 2)))
         check_usage(outcome)
 
 
@@ -69,7 +69,7 @@ def rate_limits(data):
     """Lines of headers, then a blank one and a refusal's body."""
     head, _, body = data.partition(b"\n\n")
     headers = dict(line.partition(": ")[::2] for line in head.decode(errors="surrogateescape").split("\n"))
-    error, learner = obj(loose(body)), Learner((), from_latency=False)
+    error, learner = obj(loose(body)), LimitLearner((), from_latency=False)
     for reading in ratelimits.readings(headers, 1) + ratelimits.violated_quotas(error):
         assert math.isfinite(learner.read(reading, 1, NOTHING))
     assert all(1 <= limit.size < math.inf and limit.refill_per_second > 0 for limit in learner.limits)
@@ -83,13 +83,15 @@ def prefixes(data):
         with suppress(BadCall):
             request = wire.parse(data, "m" if isinstance(wire, Gemini) else None, False)
             prompt, knobs = request.prompt, request.knobs
-            assert all(0 < length < prompt.length and prompt.mark(length) >= 0 for length in prompt.earlier_lengths())
+            assert all(
+                0 < length < prompt.length and prompt.prefix_hash(length) >= 0 for length in prompt.earlier_lengths()
+            )
             assert prompt.addition(0).media_tokens >= 0 and len(prompt.opening_text()) <= 2000
             stepped = wire.rewrite(data, knobs, replace(knobs, model="small", effort="low", max_tokens=16))
             if request.lacks_stream_usage:
                 stepped = wire.with_usage(stepped)
             again = wire.parse(stepped, "small", False).prompt
-            assert again.mark(again.length) == prompt.mark(prompt.length)
+            assert again.prefix_hash(again.length) == prompt.prefix_hash(prompt.length)
 
 
 def agents(data):

@@ -4,7 +4,7 @@ import pytest
 
 import swarmgate
 from swarmgate.client.link import link
-from swarmgate.core.advice import Report
+from swarmgate.core.advice import LoadReport
 
 STEPS = {"trivial": [{"when": {"pressure": 0.7}, "model": "small", "max_tokens": {"scale": 0.5}}]}
 SETTINGS = {
@@ -25,7 +25,7 @@ class Gates:
         node.scheduler.observers.append(self.records.append)
 
     def press(self, pressure, tool="wide"):
-        self._loop.call_soon_threadsafe(self.node.scheduler.gates["tool", tool].report, Report(pressure))
+        self._loop.call_soon_threadsafe(self.node.scheduler.gates["tool", tool].report, LoadReport(pressure))
 
     @property
     def waiting(self):

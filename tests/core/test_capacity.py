@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from swarmgate.core.limits.slot_finder import Capacity
+from swarmgate.core.limits.slot_finder import SlotFinder
 
 
 def limits_over_time(capacity, serves, rounds, seconds=0.1, noise=0.0):
@@ -18,21 +18,21 @@ def limits_over_time(capacity, serves, rounds, seconds=0.1, noise=0.0):
 @pytest.mark.parametrize("noise", [0, 0.3, 0.8])
 @pytest.mark.parametrize("serves", [1, 4, 20, 64])
 def test_the_limit_settles_a_little_above_capacity(serves, noise):
-    seen = limits_over_time(Capacity(), serves, 1500, noise=noise)[300:]
+    seen = limits_over_time(SlotFinder(), serves, 1500, noise=noise)[300:]
     assert sum(min(1, slots / serves) for slots in seen) / len(seen) > 0.85
     assert sum(seen) / len(seen) <= 2 * serves + 4
 
 
 @pytest.mark.parametrize(("serves", "seconds"), [(4, 0.1), (100, 0.1), (32, 0.5), (32, 0.02)])
 def test_it_follows_a_service_that_changes(serves, seconds):
-    capacity = Capacity()
+    capacity = SlotFinder()
     limits_over_time(capacity, 32, 100)
     seen = limits_over_time(capacity, serves, 200, seconds)[100:]
     assert serves <= sum(seen) / len(seen) <= 2 * serves
 
 
 def test_a_limit_that_is_never_reached_is_not_raised():
-    capacity = Capacity()
+    capacity = SlotFinder()
     for _ in range(500):
         capacity.sample(0.1, 0, 1, 0)
     assert capacity.slots == 4

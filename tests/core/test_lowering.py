@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from swarmgate.core.knobs import EFFORT_RANK, THINKING_OFF, Abilities, Knobs, Needs
 from swarmgate.core.steps import lowering
-from swarmgate.core.steps.lowering import Leeway
+from swarmgate.core.steps.lowering import StepConstraints
 from swarmgate.core.steps.step import Cut, Step
 from swarmgate.dialects.abilities import abilities_of
 from swarmgate.dialects.chat import Chat
@@ -116,10 +116,10 @@ def test_no_knob_rises_the_result_is_valid_and_the_prompt_is_untouched(
     asked, target = data.draw(valid_knobs(models)), data.draw(st.sampled_from(models))
     step, source = Step(None, target, effort, budget, cap, temperature), abilities_of(asked.model)
     try:
-        sent = lowering.move(replace(asked, model=target), step, source, abilities_of(target), 100, Leeway())
+        sent = lowering.move(replace(asked, model=target), step, source, abilities_of(target), 100, StepConstraints())
     except lowering.DoesNotFit:
         sent = None
-    for result in filter(None, [sent, lowering.lower(asked, step, source, Leeway(signed=signed))]):
+    for result in filter(None, [sent, lowering.lower(asked, step, source, StepConstraints(signed=signed))]):
         assert not list(complaints(result))
         for name in ("max_tokens", "temperature", "thinking_budget"):
             before, after = getattr(asked, name), getattr(result, name)
@@ -141,7 +141,7 @@ def test_no_knob_rises_the_result_is_valid_and_the_prompt_is_untouched(
 @pytest.mark.parametrize("signed", [False, True])
 def test_a_cut_cap_leaves_a_valid_budget_and_room_for_an_answer(scale, signed):
     asked = Knobs("claude-haiku-4-5", None, "enabled", 10_000, 16_000)
-    sent = lowering.lower(asked, Step(max_tokens=Cut(scale)), abilities_of(asked.model), Leeway(signed=signed))
+    sent = lowering.lower(asked, Step(max_tokens=Cut(scale)), abilities_of(asked.model), StepConstraints(signed=signed))
     if sent.thinking == "disabled":
         assert (signed, sent.thinking_budget) == (False, None)
     else:
@@ -150,8 +150,8 @@ def test_a_cut_cap_leaves_a_valid_budget_and_room_for_an_answer(scale, signed):
 
 def test_a_model_that_the_table_lacks_gets_only_what_its_config_spells_out():
     asked, step = Knobs("mine", "high", temperature=1.0), Step(effort="none", temperature=0.2)
-    assert lowering.lower(asked, step, Abilities(), Leeway()) == Knobs("mine", "high", temperature=0.2)
-    assert lowering.lower(asked, step, Abilities(("low", "high")), Leeway()).effort == "low"
+    assert lowering.lower(asked, step, Abilities(), StepConstraints()) == Knobs("mine", "high", temperature=0.2)
+    assert lowering.lower(asked, step, Abilities(("low", "high")), StepConstraints()).effort == "low"
 
 
 @pytest.mark.parametrize(
@@ -167,5 +167,10 @@ def test_a_model_that_the_table_lacks_gets_only_what_its_config_spells_out():
 def test_a_call_is_not_moved_to_a_model_that_would_refuse_it(asked, target, needs):
     with pytest.raises(lowering.DoesNotFit):
         lowering.move(
-            replace(asked, model=target), Step(), abilities_of(asked.model), abilities_of(target), 1, Leeway(needs)
+            replace(asked, model=target),
+            Step(),
+            abilities_of(asked.model),
+            abilities_of(target),
+            1,
+            StepConstraints(needs),
         )

@@ -26,7 +26,7 @@ def dialogue(member, texts):
 
 
 def continues(later, earlier):
-    return earlier.mark(earlier.length) in map(later.mark, later.earlier_lengths())
+    return earlier.prefix_hash(earlier.length) in map(later.mark, later.earlier_lengths())
 
 
 @pytest.mark.parametrize(("wire", "member"), WIRES)
@@ -74,6 +74,6 @@ def test_text_that_only_speaks_of_signatures_is_not_signed():
 def test_any_messages_are_read_or_refused_as_a_bad_call(wire, member, messages):
     with suppress(BadCall):
         read = prompt(wire, member, messages)
-        assert all(0 < length < read.length and read.mark(length) >= 0 for length in read.earlier_lengths())
+        assert all(0 < length < read.length and read.prefix_hash(length) >= 0 for length in read.earlier_lengths())
         assert read.addition(0).media_tokens >= 0
         assert len(read.opening_text()) <= 2000

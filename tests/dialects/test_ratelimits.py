@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarmgate.core.limits.learning import Reading
+from swarmgate.core.limits.learning import LimitReading
 from swarmgate.dialects import ratelimits
 from tests.support.strategies import JSON
 
@@ -24,7 +24,7 @@ def test_the_tighter_of_an_organisations_and_a_projects_limit_is_read():
         "x-ratelimit-remaining-project-tokens": "400",
         "x-ratelimit-reset-project-tokens": "12s",
     }
-    assert ratelimits.readings(headers, 0) == [Reading("tpm", 500, 400, 12)]
+    assert ratelimits.readings(headers, 0) == [LimitReading("tpm", 500, 400, 12)]
 
 
 def test_anthropic_reports_input_and_output_apart():
@@ -43,7 +43,7 @@ def test_anthropic_reports_input_and_output_apart():
 def test_geminis_429_names_its_limit_and_its_delay():
     violation = {"quotaId": "GenerateContentInputTokensPerModelPerMinute", "quotaValue": "250000"}
     error = {"error": {"details": [{"violations": [violation]}, {"retryDelay": "36s"}]}}
-    assert ratelimits.violated_quotas(error) == [Reading("input_tpm", 250_000, 0)]
+    assert ratelimits.violated_quotas(error) == [LimitReading("input_tpm", 250_000, 0)]
     assert ratelimits.retry_after_seconds({}, error) == 36
 
 

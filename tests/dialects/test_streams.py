@@ -24,7 +24,7 @@ SEEN = provider.Seen("POST", "", {}, b'{"model": "m", "stream_options": {"includ
 
 
 def relay(wire, data, cuts, hides_usage=False):
-    framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_seals=True)
+    framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_signatures=True)
     edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
     blocks = [framer.feed(data[start:end]) for start, end in itertools.pairwise(edges)] + [framer.rest()]
     return b"".join(reader.take(block) for block in blocks if block), reader.outcome()
@@ -61,7 +61,7 @@ def test_any_bytes_pass_and_give_a_usage_that_is_not_negative(wire, events, cuts
 
 def test_the_input_is_read_though_pings_come_before_the_opening():
     events = provider.messages(SEEN, provider.Says(("word",) * 30, input=100, output=7))[1]
-    reader = StreamReader(AnthropicMessages(), hides_usage=False, collects_seals=False)
+    reader = StreamReader(AnthropicMessages(), hides_usage=False, collects_signatures=False)
     for event in (provider.sse({"type": "ping"}, "ping"), b": still here\n\n", *events):
         reader.take(event)
     assert usage_of(reader.outcome(), Usage()) == Usage(100, 7)

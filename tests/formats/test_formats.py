@@ -8,7 +8,7 @@ import msgspec
 import pytest
 import redis
 
-from swarmgate.core.gate.sync import Notice
+from swarmgate.core.gate.sync import PeerState
 from swarmgate.dialects import jsonrpc, mcp
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.sim.replay import recordings
@@ -131,7 +131,7 @@ def test_what_an_older_node_says_of_a_gate_is_understood(store):
     with redis.Redis.from_url(store) as client:
         (key,) = client.keys("*gate:model:anthropic/small")
         (notice,) = client.eval(_NOTICES, 1, key)
-    assert msgspec.msgpack.decode(notice, type=Notice).served[2] > 0
+    assert msgspec.msgpack.decode(notice, type=PeerState).served[2] > 0
 
 
 _NOTICES = """

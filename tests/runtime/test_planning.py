@@ -178,7 +178,7 @@ async def test_an_answer_that_our_cut_spoiled_says_so_and_the_cut_backs_off(step
     first, second = [await gateway.chat({"model": "big", "max_tokens": 8000}, agent="a") for _ in range(2)]
     assert (first["changed"], first["cut-short"]) == ("max_tokens=8000>800", "true")
     assert (second["changed"], second["cut-short"]) == ("max_tokens=8000>4400", None)
-    assert sum(record.spoiled for record in gateway.records) == 1
+    assert sum(record.truncated_by_step for record in gateway.records) == 1
 
 
 async def test_a_prompt_is_not_sent_to_a_model_that_is_too_small_for_it(stepping):

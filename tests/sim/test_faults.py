@@ -12,13 +12,13 @@ from tests.support.processes import swarmgate
 # For each bug: its file in the core, the right text, the wrong one, and what the fault test must say.
 BUGS = {
     "a call that uses less than its estimate keeps the rest": (
-        "gate.py",
+        "gate/gate.py",
         "self.holding.plus(ticket.cost if frees_slot else",
         "self.holding.plus(used if frees_slot else",
         "slots differ from running tickets",
     ),
     "the store forgets the slots that other nodes hold": (
-        "levels.py",
+        "gate/shared_levels.py",
         "level -= other.holding.get(limit.name, 0)",
         "level -= 0",
         "calls are inside",
@@ -30,7 +30,7 @@ BUGS = {
         "a budget was overspent",
     ),
     "nothing wakes a gate when its bucket has refilled": (
-        "gate.py",
+        "gate/gate.py",
         "self.ask_at = now + answer.retry_in_seconds",
         "self.ask_at = now + answer.retry_in_seconds if answer.blocked_on == PAUSE else None",
         "no wake-up coming",

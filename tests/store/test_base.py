@@ -11,8 +11,8 @@ import redis
 
 from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.clock import Clock
-from swarmgate.core.gate.gate import Gate, Policy
-from swarmgate.core.gate.sync import Ask, Want
+from swarmgate.core.gate.gate import Gate, GatePolicy
+from swarmgate.core.gate.sync import GrantRequest, SyncRequest
 from swarmgate.core.limits import limit as limits
 from swarmgate.core.refusal import Refusal
 from swarmgate.sim.kit.cluster import DelayedStore
@@ -23,7 +23,7 @@ from tests.support.running import until
 from tests.support.valkey import valkey
 
 LIMITS = (limits.slots(2), limits.per_minute("tpm", 60, burst_seconds=1000))
-NOTICE = Gate("g", Policy()).notice(0.5, 0)
+NOTICE = Gate("g", GatePolicy()).notice(0.5, 0)
 
 
 async def valkey_url(kind, stack, folder):
@@ -76,12 +76,12 @@ async def two(request, stack, tmp_path):
 async def exchange(store, gate, *wants, holding=0, refund=0, ceilings=None, pause=0):
     """Each want is a rank and a number of tokens."""
     answer = asyncio.get_running_loop().create_future()
-    ask = Ask(
+    ask = SyncRequest(
         LIMITS,
         [holding, refund],
         ceilings or {},
         pause,
-        [Want(rank, [1, n], [1, n]) for rank, n in wants],
+        [GrantRequest(rank, [1, n], [1, n]) for rank, n in wants],
         None,
         NOTICE,
     )

@@ -7,7 +7,7 @@ import pytest
 
 from swarmgate.config import schema
 from swarmgate.core.cost import Usage
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.store import reports
 from swarmgate.store.ledger import Ledger
 from swarmgate.store.ledger_format import FILE_NAME, LedgerError, open_ledger
@@ -24,7 +24,7 @@ def write(path, *records, **settings):
 
 
 def call(agent="a", days_ago=0, **fields):
-    return Record(
+    return CallRecord(
         "model",
         Caller(agent=agent),
         "openai/m",

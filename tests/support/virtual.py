@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.prices import Price
 from swarmgate.core.priority import Priority
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Job, Model, Provider
-from swarmgate.sim.kit.routes import Asked, SimulatedUpstream, request_of
+from swarmgate.sim.kit.routes import SimulatedCall, SimulatedUpstream, request_of
 
 now = virtual_time.now
 CRITICAL, STANDARD, TRIVIAL = Priority
@@ -56,8 +56,8 @@ class Bench:
         **caller,
     ):
         job = Job(conversation or f"talk-{next(self._names)}", turn, tokens, 10)
-        request = request_of(Asked(job, Knobs(model, effort, max_tokens=cap), priority, "", signed))
-        record = Record(
+        request = request_of(SimulatedCall(job, Knobs(model, effort, max_tokens=cap), priority, "", signed))
+        record = CallRecord(
             "model",
             Caller(priority=priority, priority_source="header", **caller),
             f"sim/{model}",

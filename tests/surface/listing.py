@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import swarmgate
 from swarmgate import cli, config
 from swarmgate.core.advice import Advice
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.server import routes as api
 from swarmgate.server.api import openapi
@@ -128,7 +128,7 @@ def _paths(schema, definitions, path=""):
 
 
 def headers():
-    record = Record("model", Caller(), "a/b", 0, served_by="a/c", changed="model=b>c", spoiled=True)
+    record = CallRecord("model", Caller(), "a/b", 0, served_by="a/c", changed="model=b>c", truncated_by_step=True)
     replied = outbound.our_headers(record) | outbound.refusal_headers(Refusal(Reason.QUEUE_FULL, "", 1), record)
     mesh = caller_headers.CAPABILITY_HEADER, caller_headers.CONTEXT_HEADER
     yield from (f"header of a call: {name}" for name in (*caller_headers.READERS, *mesh, trust.KEY_HEADER))
@@ -139,7 +139,7 @@ def headers():
 
 
 def metrics():
-    counted, record = Metrics(), Record("model", Caller(), "a/b", 0)
+    counted, record = Metrics(), CallRecord("model", Caller(), "a/b", 0)
     for kind, outcome in itertools.product(("model", "agent"), ("ok", "budget")):
         counted.observe(dataclasses.replace(record, kind=kind, outcome=outcome))
     by_priority = dict.fromkeys(("critical", "standard", "trivial"), 0)

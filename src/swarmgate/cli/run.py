@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from swarmgate.cli.output import ConfigFile, console, fail, load_config, table_of
 from swarmgate.config import DEFAULT_FILE, Config
 from swarmgate.core.priority import Priority
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 
 # For each SDK: its variables for the base URL and the key, what follows the provider's name, and the APIs it calls.
 _SDKS = {
@@ -72,7 +72,7 @@ class _Summary:
     def __init__(self) -> None:
         self._totals: dict[tuple[str, Priority], Counter[str]] = defaultdict(Counter)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: CallRecord) -> None:
         self._totals[record.asked, record.priority].update(
             calls=1,
             failed=int(record.outcome != "ok"),

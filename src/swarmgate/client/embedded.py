@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from swarmgate.assembly import Node
 from swarmgate.client.errors import SwarmgateError, refused
 from swarmgate.core.advice import TaskPressure
-from swarmgate.core.leases import Grant, LeaseAsk, Settlement
+from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.runtime.calls.tool import task_pressure
@@ -16,7 +16,7 @@ class EmbeddedGates:
     def __init__(self, node: Node) -> None:
         self._node = node
 
-    async def take(self, caller: Caller, ask: LeaseAsk) -> tuple[Grant, TaskPressure]:
+    async def take(self, caller: Caller, ask: LeaseRequest) -> tuple[Grant, TaskPressure]:
         with _as_library_errors():
             lease = self._node.leases.open(caller, ask)
             return await self._node.leases.granted(lease), TaskPressure(lease.record.pressure, lease.record.advice, 0)
@@ -35,7 +35,7 @@ class EmbeddedGates:
 
     async def cancel(self, task: str) -> None:
         with _as_library_errors():
-            self._node.scheduler.trees.cancel("", task)
+            self._node.scheduler.task_tracker.cancel("", task)
 
     async def close(self) -> None:
         await self._node.__aexit__()

@@ -11,7 +11,7 @@ import msgspec
 from swarmgate.client.errors import SwarmgateError
 from swarmgate.client.holds import Hold
 from swarmgate.core.knobs import Effort
-from swarmgate.core.leases import LeaseAsk, Settlement
+from swarmgate.core.leases import LeaseRequest, Settlement
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,7 +25,7 @@ class guard:
     """
 
     def __init__(self, tool: str) -> None:
-        self._ask = LeaseAsk(tool=tool)
+        self._ask = LeaseRequest(tool=tool)
 
     def __enter__(self) -> None:
         hold = Hold(self._ask)
@@ -77,7 +77,7 @@ class Lease:
     temperature: float | None
     _hold: Hold
 
-    def __init__(self, ask: LeaseAsk) -> None:
+    def __init__(self, ask: LeaseRequest) -> None:
         self._ask = ask
         self.provider, _, self.model = (ask.model or "").partition("/")
         self.max_tokens, self.effort = ask.max_tokens, ask.effort
@@ -134,6 +134,6 @@ def lease(
     """Wait at the gate of `provider/model` for a call that does not pass through the gateway."""
     knobs = {"max_tokens": max_tokens, "effort": effort, "thinking_budget": thinking_budget, "temperature": temperature}
     try:
-        return Lease(msgspec.convert({"model": model, "input_tokens": input_tokens, **knobs}, LeaseAsk))
+        return Lease(msgspec.convert({"model": model, "input_tokens": input_tokens, **knobs}, LeaseRequest))
     except msgspec.ValidationError as error:
         raise SwarmgateError(f"That is not a valid lease: {error}") from None

@@ -14,7 +14,7 @@ from swarmgate.client.link import link
 from swarmgate.client.tasks import caller_of, note_reading
 from swarmgate.client.waiting import Waiting, awaited, awaited_sync
 from swarmgate.core.advice import TaskPressure
-from swarmgate.core.leases import Ending, Grant, LeaseAsk, Settlement
+from swarmgate.core.leases import Ending, Grant, LeaseRequest, Settlement
 
 TTL_SECONDS = 15.0  # renewed while the block runs: this is how long a dead process keeps its slot
 
@@ -24,7 +24,7 @@ log = logging.getLogger("swarmgate")
 class Hold:
     """Its private coroutines run on the library's loop."""
 
-    def __init__(self, ask: LeaseAsk) -> None:
+    def __init__(self, ask: LeaseRequest) -> None:
         self.grant: Grant | None = None
         self.settlement = Settlement()
         self._link, self._gate = link(), ask.tool or ask.model or ""

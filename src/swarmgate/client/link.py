@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from swarmgate.client.errors import SwarmgateError
 from swarmgate.core.advice import TaskPressure
-from swarmgate.core.leases import Grant, LeaseAsk, Settlement
+from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.record import Caller
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Gates(Protocol):
     """Each method raises a SwarmgateError."""
 
-    async def take(self, caller: Caller, ask: LeaseAsk) -> tuple[Grant, TaskPressure]: ...
+    async def take(self, caller: Caller, ask: LeaseRequest) -> tuple[Grant, TaskPressure]: ...
 
     async def renew(self, lease_id: str) -> None: ...
 

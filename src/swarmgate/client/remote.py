@@ -10,7 +10,7 @@ import msgspec
 from swarmgate.client.errors import GatewayUnreachable, SwarmgateError, refused
 from swarmgate.client.headers import headers_of, pressure_in
 from swarmgate.core.advice import TaskPressure
-from swarmgate.core.leases import Grant, LeaseAsk, Settlement
+from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.record import Caller
 
 CONNECT_SECONDS = 3.0
@@ -26,7 +26,7 @@ class RemoteGates:
             connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), headers=headers
         )
 
-    async def take(self, caller: Caller, ask: LeaseAsk) -> tuple[Grant, TaskPressure]:
+    async def take(self, caller: Caller, ask: LeaseRequest) -> tuple[Grant, TaskPressure]:
         seconds = ANSWER_SECONDS + (_WAIT_SECONDS_MAX if caller.max_wait_seconds is None else caller.max_wait_seconds)
         body, headers = await self.request("POST", "/api/leases", ask, headers_of(caller), seconds)
         pressure = pressure_in(headers)

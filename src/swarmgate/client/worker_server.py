@@ -15,7 +15,7 @@ from aiohttp import web
 
 from swarmgate.client.tasks import task
 from swarmgate.client.workers import Job
-from swarmgate.core.expiring import Expiring
+from swarmgate.core.expiring import ExpiringMap
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, encode, loose, obj
 from swarmgate.dialects.jsonrpc import RpcError
@@ -55,7 +55,7 @@ class WorkerServer:
         self._listener = socket.create_server((host, port))
         own_name = socket.gethostname() if host in ("", "0.0.0.0") else host
         self.url = url or f"http://{own_name}:{self._listener.getsockname()[1]}/"
-        self._runs: Expiring[str, _Run] = Expiring(TASKS_KEPT, 86_400)
+        self._runs: ExpiringMap[str, _Run] = ExpiringMap(TASKS_KEPT, 86_400)
         self._open: set[asyncio.Task[str]] = set()
         self._stay_until = 0.0
 

@@ -3,9 +3,9 @@
 from msgspec.structs import astuple
 
 from swarmgate.config import schema
-from swarmgate.core.advice import Scale, Thresholds
+from swarmgate.core.advice import PressureScale, Thresholds
 from swarmgate.core.budgets import Budget, Measure
-from swarmgate.core.gate.gate import Policy
+from swarmgate.core.gate.gate import GatePolicy
 from swarmgate.core.limits import limit as limits
 from swarmgate.core.prices import Price
 from swarmgate.core.priority import BY_LABEL
@@ -14,7 +14,7 @@ from swarmgate.core.steps.step import Cut, Load, Step
 _MEASURES: tuple[Measure, ...] = ("usd", "tokens", "calls")
 
 
-def policy(section: schema.Gated, max_wait_seconds: float, *, learns_from_latency: bool) -> Policy:
+def policy(section: schema.Gated, max_wait_seconds: float, *, learns_from_latency: bool) -> GatePolicy:
     stated, pressure = section.limits, section.pressure
     in_force = [
         limits.per_minute(name, amount, stated.burst_seconds)
@@ -27,14 +27,14 @@ def policy(section: schema.Gated, max_wait_seconds: float, *, learns_from_latenc
         in_force.append(limits.concurrent_tokens(stated.concurrent_tokens))
     if stated.stagger_ms:
         in_force.append(limits.stagger(stated.stagger_ms))
-    scale = Scale(
+    scale = PressureScale(
         max_wait_seconds,
         pressure.max_latency_ms and pressure.max_latency_ms / 1000,
         pressure.max_queue_depth,
         (pressure.weights.queue, pressure.weights.latency) if pressure.weights else None,
     )
     floors = (0.0, section.floors.standard, section.floors.trivial)
-    return Policy(tuple(in_force), stated.burst_seconds, floors, scale, learns_from_latency)
+    return GatePolicy(tuple(in_force), stated.burst_seconds, floors, scale, learns_from_latency)
 
 
 def thresholds(section: schema.Advice) -> Thresholds:

@@ -38,7 +38,7 @@ class Thresholds(Struct, frozen=True):
         return Advice.BUFFER if pressure < self.prune else Advice.PRUNE
 
 
-class Scale(Struct, frozen=True):
+class PressureScale(Struct, frozen=True):
     """Where each signal reads 1.0."""
 
     max_wait_seconds: float = 20.0  # used where no `max_latency_seconds` is given
@@ -47,7 +47,7 @@ class Scale(Struct, frozen=True):
     weights: tuple[float, float] | None = None  # of queue and latency: their sum takes the place of the worst
 
 
-class Report(Struct, frozen=True):
+class LoadReport(Struct, frozen=True):
     """A service's own word on its load."""
 
     pressure: float = 0.0
@@ -55,7 +55,7 @@ class Report(Struct, frozen=True):
     latency_seconds: float = 0.0
 
 
-_NO_REPORT = Report()
+_NO_REPORT = LoadReport()
 
 
 class TaskPressure(Struct):
@@ -103,10 +103,10 @@ class Symptoms:
         self._error_rate = 0.9 * self._error_rate * self._freshness(now) + 0.1
         self._sampled_at = now
 
-    def report(self, report: Report, now: float) -> None:
+    def report(self, report: LoadReport, now: float) -> None:
         self._report, self._reported_at = report, now
 
-    def strain(self, scale: Scale, waiting: int, wait_seconds: float, busy: float, now: float) -> float:
+    def strain(self, scale: PressureScale, waiting: int, wait_seconds: float, busy: float, now: float) -> float:
         freshness = self._freshness(now)
         report = self._report if now - self._reported_at < REPORT_TTL_SECONDS else _NO_REPORT
         worst = max(self._error_rate * freshness, report.pressure)

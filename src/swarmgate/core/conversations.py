@@ -20,13 +20,13 @@ _TEMPLATE_TOKENS = 100  # that a provider may add around any prompt
 _TOKENS_PER_BYTE_MAX = 0.6
 
 
-class Addition(Struct, gc=False):
+class PromptAddition(Struct, gc=False):
     """What the messages from some point on hold besides text."""
 
     media_bytes: int = 0
     media_tokens: int = 0
     signed: bool = False  # it has signed or encrypted thinking, a server-side id or a cache reference
-    seal: int | None = None  # a digest of the last of those
+    signature_hash: int | None = None  # a digest of the last of those
 
 
 class Prompt(Protocol):
@@ -40,13 +40,13 @@ class Prompt(Protocol):
     @property
     def history_on_server(self) -> bool: ...
 
-    def mark(self, length: int) -> int:
+    def prefix_hash(self, length: int) -> int:
         """A digest that is the same for every prompt that begins with these `length` messages."""
 
     def earlier_lengths(self) -> Iterable[int]:
         """Where the conversation's earlier calls may have ended, the latest first."""
 
-    def addition(self, start: int) -> Addition: ...
+    def addition(self, start: int) -> PromptAddition: ...
 
     def opening_text(self) -> str:
         """What the caller wants, for the classifier."""
@@ -72,7 +72,7 @@ class Turn(Struct, frozen=True, gc=False, array_like=True):
     change: tuple[Knobs, Knobs] | None  # as asked and as sent; None if it was sent as it came
 
 
-class Forecast(Struct, gc=False):
+class InputForecast(Struct, gc=False):
     input_tokens: int
     cached_tokens: int  # if the call goes to the model and effort of the last one
     text_bytes: int
@@ -81,7 +81,7 @@ class Forecast(Struct, gc=False):
     signed: bool
 
 
-class Estimator:
+class TokenEstimator:
     """Tokens from sizes, for one model, calibrated by what its replies report."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ class Estimator:
         self._output: float | None = None
         self._caches = True
 
-    def forecast(self, prompt: Prompt, addition: Addition, last: Turn | None, now: float) -> Forecast:
+    def forecast(self, prompt: Prompt, addition: PromptAddition, last: Turn | None, now: float) -> InputForecast:
         continues_here = last is not None and not prompt.history_on_server
         media_bytes = addition.media_bytes + (last.media_bytes if last and continues_here else 0)
         text_bytes = max(0, prompt.size_bytes - media_bytes)
@@ -105,13 +105,13 @@ class Estimator:
                 cached = last.usage.input
         tokens = max(1, tokens)
         signed = addition.signed or (last is not None and last.signed)
-        return Forecast(tokens, min(cached, tokens), text_bytes, media_bytes, fresh_bytes, signed)
+        return InputForecast(tokens, min(cached, tokens), text_bytes, media_bytes, fresh_bytes, signed)
 
     def output_tokens(self, cap: int | None) -> int:
         expected = 1000 if self._output is None else round(self._output)
         return expected if cap is None else min(cap, expected)
 
-    def calibrate(self, forecast: Forecast, usage: Usage, turn_number: int) -> None:
+    def calibrate(self, forecast: InputForecast, usage: Usage, turn_number: int) -> None:
         self._output = usage.output if self._output is None else self._output + (usage.output - self._output) * 0.1
         if turn_number == 2:
             self._caches = usage.cached > 0
@@ -122,7 +122,7 @@ class Estimator:
             self._bytes = self._bytes * 0.9 + max(1, forecast.text_bytes)
 
 
-class Outlook:
+class TurnForecast:
     """How many more calls a conversation is likely to make, from how many have gone on after each turn."""
 
     def __init__(self) -> None:

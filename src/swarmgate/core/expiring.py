@@ -8,7 +8,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Expiring(Generic[K, V]):
+class ExpiringMap(Generic[K, V]):
     """A map whose entries last `ttl_seconds` from their last write. When it is full, the oldest goes."""
 
     def __init__(self, entries_max: int, ttl_seconds: float) -> None:

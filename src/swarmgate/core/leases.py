@@ -10,7 +10,7 @@ Tokens = Annotated[int, Meta(ge=0, le=10**9)]
 Ending = Literal["ok", "rejected", "error", "timeout", "rate-limited"]
 
 
-class LeaseAsk(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class LeaseRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Either a `model`, as provider/model, with the call's settings; or a `tool`."""
 
     model: str | None = None

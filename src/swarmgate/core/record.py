@@ -30,7 +30,7 @@ class Caller:
 
 
 @dataclass(slots=True)
-class Record:
+class CallRecord:
     kind: Kind
     caller: Caller
     asked: str  # provider/model, or the tool's name
@@ -59,5 +59,5 @@ class Record:
     step: int = 0  # counted from 1 in its priority's list; 0 is none
     step_cause: str = ""
     changed: str = ""
-    spoiled: bool = False  # our lower cap cut its answer short
+    truncated_by_step: bool = False  # our lower cap cut its answer short
     trace: object = None  # telemetry's own

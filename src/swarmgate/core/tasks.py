@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from swarmgate.core.budgets import Pot
-from swarmgate.core.expiring import Expiring
+from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import Reason, Refusal
 
@@ -20,17 +20,17 @@ TOOL_MEMORY_SECONDS = 30.0
 RETRY_REST_SECONDS = 60.0
 
 
-class Caps(Struct, frozen=True):
+class TaskLimits(Struct, frozen=True):
     max_depth: int = 8
     max_children: int = 256  # of one task, with calls open at the same time
     max_retries: int = 10
 
 
 @dataclass(slots=True, eq=False)
-class Task:
+class TaskState:
     key: str
     name: str
-    parent: "Task | None"
+    parent: "TaskState | None"
     priority: Priority | None = None  # the highest of its own calls
     declared: bool = False
     deadline_at: float = math.inf
@@ -46,8 +46,8 @@ class Task:
     noted: bytes = b""  # what a shared store was last told of it, and when it was last asked
     read_at: float = -math.inf
 
-    def and_ancestors(self) -> Iterator["Task"]:
-        task: Task | None = self
+    def and_ancestors(self) -> Iterator["TaskState"]:
+        task: TaskState | None = self
         while task:
             yield task
             task = task.parent
@@ -91,27 +91,27 @@ class Task:
 
 class Tasks:
     def __init__(self) -> None:
-        self.caps = Caps()
-        self._open: dict[tuple[str, str], Task] = {}
-        self._idle: Expiring[tuple[str, str], Task] = Expiring(TASKS_MAX, TASK_TTL_SECONDS)
+        self.caps = TaskLimits()
+        self._open: dict[tuple[str, str], TaskState] = {}
+        self._idle: ExpiringMap[tuple[str, str], TaskState] = ExpiringMap(TASKS_MAX, TASK_TTL_SECONDS)
 
-    def find(self, key: str, name: str, now: float) -> Task | None:
+    def find(self, key: str, name: str, now: float) -> TaskState | None:
         return self._open.get((key, name)) or self._idle.get((key, name), now)
 
-    def get(self, key: str, name: str, now: float) -> Task:
+    def get(self, key: str, name: str, now: float) -> TaskState:
         if (depth := name.count("/") + 1) > self.caps.max_depth:
             message = f"This task is {depth} levels deep, and tasks.max_depth is {self.caps.max_depth}."
             raise Refusal(Reason.TOO_LARGE, f"{message} Do the work in its parent.")
         if not (task := self.find(key, name, now)):
             parent_name = name.rpartition("/")[0]
-            task = Task(key, name, self.get(key, parent_name, now) if parent_name else None)
+            task = TaskState(key, name, self.get(key, parent_name, now) if parent_name else None)
             self._idle.put((key, name), task, now)
         return task
 
-    def open(self) -> list[Task]:
+    def open(self) -> list[TaskState]:
         return list(self._open.values())
 
-    def call_began(self, task: Task, now: float) -> None:
+    def call_began(self, task: TaskState, now: float) -> None:
         """Raises Refusal if the task may make no more calls."""
         for member in task.and_ancestors():
             self._check(member, now)
@@ -122,7 +122,7 @@ class Tasks:
                 if member.parent:
                     member.parent.open_children += 1
 
-    def call_ended(self, task: Task, began_at: float, succeeded: bool | None, now: float) -> None:
+    def call_ended(self, task: TaskState, began_at: float, succeeded: bool | None, now: float) -> None:
         """`succeeded` is None for an ending that says nothing about the work."""
         for member in task.and_ancestors():
             if succeeded:
@@ -136,7 +136,7 @@ class Tasks:
                 if member.parent:
                     member.parent.open_children -= 1
 
-    def _check(self, task: Task, now: float) -> None:
+    def _check(self, task: TaskState, now: float) -> None:
         if task.cancelled:
             raise cancelled(task)
         if now >= task.deadline_at:
@@ -149,9 +149,9 @@ class Tasks:
             raise Refusal(Reason.BUDGET, f"{cause} Let some finish before starting more.")
 
 
-def cancelled(task: Task) -> Refusal:
+def cancelled(task: TaskState) -> Refusal:
     return Refusal(Reason.CANCELLED, f"Task {task.name} was cancelled. Stop its work, or start a task of another name.")
 
 
-def past_deadline(task: Task) -> Refusal:
+def past_deadline(task: TaskState) -> Refusal:
     return Refusal(Reason.CANCELLED, f"Task {task.name} is past its deadline. Stop its work.")

@@ -10,7 +10,7 @@ from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.abilities import abilities_of
 from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, present, put
 from swarmgate.dialects.prompts import Messages, Part, one_message
-from swarmgate.dialects.wire import Format, ModelRequest, Outcome
+from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
 _USAGE_OPTION = b'{"stream_options":{"include_usage":true},'
 _DELTA_TEXT = ("content", "reasoning_content", "reasoning", "refusal")
@@ -84,7 +84,7 @@ class Chat(Format):
     def _name_of_added_cap(self, model: str) -> str:
         return self.cap_name
 
-    def read(self, event: Json, outcome: Outcome) -> None:
+    def read(self, event: Json, outcome: ReplySummary) -> None:
         if event.get("error"):
             outcome.error = event
         if usage := obj(event.get("usage")):
@@ -133,7 +133,7 @@ def _refuses_old_cap_name(model: str) -> bool:
     return abilities is not None and not abilities.old_cap_name
 
 
-def _read_text(choice: Json, outcome: Outcome) -> None:
+def _read_text(choice: Json, outcome: ReplySummary) -> None:
     said = obj(choice.get("delta") or choice.get("message"))
     calls = objects(said.get("tool_calls"))
     arguments = (obj(call.get("function")).get("arguments") for call in calls)

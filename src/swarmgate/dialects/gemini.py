@@ -9,7 +9,7 @@ from swarmgate.core.knobs import Knobs, Needs
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, put
 from swarmgate.dialects.prompts import Messages, Part
-from swarmgate.dialects.wire import Format, ModelRequest, Outcome
+from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
 
 class _Thinking(Struct, gc=False):
@@ -59,7 +59,7 @@ _requests = bodies.decoder_of(list[dict[str, Raw]])
 class Gemini(Format):
     errors_like = "gemini"
     path = "generateContent"
-    seal_keys = (b'"thoughtSignature"', b'"continuationToken"')
+    signature_keys = (b'"thoughtSignature"', b'"continuationToken"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         call = bodies.decode_call(_body, body)
@@ -96,7 +96,7 @@ class Gemini(Format):
             budget = _spelling(thinking, "thinking_budget", "thinkingBudget")
             put(thinking, budget, asked.thinking_budget, sent.thinking_budget)
 
-    def read(self, event: Json, outcome: Outcome) -> None:
+    def read(self, event: Json, outcome: ReplySummary) -> None:
         if event.get("error"):
             outcome.error = event
         if obj(event.get("promptFeedback")).get("blockReason"):

@@ -10,7 +10,7 @@ from swarmgate.core.knobs import THINKING_OFF, Knobs, Needs
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, present, put
 from swarmgate.dialects.prompts import Messages, Part
-from swarmgate.dialects.wire import Format, ModelRequest, Outcome
+from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
 _CUT_REASONS = ("max_tokens", "model_context_window_exceeded")
 
@@ -55,7 +55,7 @@ _UNSET, _FRESH = _Mode(), _Continuation()
 class AnthropicMessages(Format):
     errors_like = "anthropic"
     path = "messages"
-    seal_keys = (b'"signature"', b'"data"', b'"id"', b'"token"')
+    signature_keys = (b'"signature"', b'"data"', b'"id"', b'"token"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         call = bodies.decode_call(_body, body)
@@ -85,7 +85,7 @@ class AnthropicMessages(Format):
             put(opened(members, "thinking"), "type", asked.thinking, sent.thinking)
             put(opened(members, "thinking"), "budget_tokens", asked.thinking_budget, sent.thinking_budget)
 
-    def read(self, event: Json, outcome: Outcome) -> None:
+    def read(self, event: Json, outcome: ReplySummary) -> None:
         kind, delta = event.get("type"), obj(event.get("delta"))
         if kind == "error":
             outcome.error = event

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
-from swarmgate.core.conversations import Addition
+from swarmgate.core.conversations import PromptAddition
 from swarmgate.dialects.bodies import ABSENT, loose, present
 
 IMAGE_TOKENS = 1_600
@@ -20,7 +20,7 @@ _DOCUMENT_BYTES_PER_TOKEN = 40  # a PDF page is some 80 kB of base64, and 2,000 
 _AUDIO_BYTES_PER_TOKEN = 700  # a second is some 21 kB of base64, and 32 tokens
 _VIDEO_BYTES_PER_TOKEN = 1_000
 _SIGNATURE_BYTES_PER_TOKEN = 6
-_SEAL_BYTES = 64
+_SIGNATURE_BYTES_HASHED = 64
 _DEPTH_MAX = 4
 _DIGEST_MASK = 2**64 - 1
 _OPENERS = tuple(b"[{")
@@ -83,9 +83,9 @@ _parts_decoder = msgspec.json.Decoder(list[Part] | Part)
 _blob_decoder = msgspec.json.Decoder(_Blob)
 
 
-def seal_of(value: bytes | memoryview) -> int:
+def hash_of_signature(value: bytes | memoryview) -> int:
     """A digest of a signature or id, given as a JSON string. Google's SDK sends base64 back in its URL-safe form."""
-    return xxh3_64_intdigest(bytes(value[-_SEAL_BYTES:]).translate(bytes.maketrans(b"+/", b"-_")))
+    return xxh3_64_intdigest(bytes(value[-_SIGNATURE_BYTES_HASHED:]).translate(bytes.maketrans(b"+/", b"-_")))
 
 
 class Messages:
@@ -113,7 +113,7 @@ class Messages:
         for raw in head:
             self._head = xxh3_64_intdigest(raw, self._head)
 
-    def mark(self, length: int) -> int:
+    def prefix_hash(self, length: int) -> int:
         """Covers the head, the opening and the last two messages: enough to tell conversations apart."""
         digest = self._head ^ length
         for index in range(length) if length <= 5 else (0, 1, 2, length - 2, length - 1):
@@ -132,14 +132,14 @@ class Messages:
         if not found and self.length > 1 and self._messages[-2].role not in _INSTRUCTORS:
             yield self.length - 1
 
-    def addition(self, start: int) -> Addition:
-        found = Addition()
+    def addition(self, start: int) -> PromptAddition:
+        found = PromptAddition()
         for index in range(start, self.length):
             message = self._messages[index]
             if message.tool_calls or message.reasoning_details or not _is_string(message.content):
                 _inspect(message, self._inner(index), found, 0)
         if present(self._reference):
-            found.signed, found.seal = True, seal_of(memoryview(self._reference))
+            found.signed, found.signature_hash = True, hash_of_signature(memoryview(self._reference))
         return found
 
     def opening_text(self) -> str:
@@ -201,7 +201,7 @@ def _inner(part: Part) -> list[Part]:
     return [inner] if isinstance(inner, Part) else inner
 
 
-def _inspect(part: Part, inner: list[Part], found: Addition, depth: int) -> None:
+def _inspect(part: Part, inner: list[Part], found: PromptAddition, depth: int) -> None:
     if kind := _MEDIA_TYPES.get(part.type or ""):
         _add_typed_media(part, kind, found)
     elif blob := part.inlineData or part.inline_data or part.fileData or part.file_data:
@@ -213,7 +213,7 @@ def _inspect(part: Part, inner: list[Part], found: Addition, depth: int) -> None
             _inspect(child, _inner(child), found, depth + 1)
 
 
-def _add_typed_media(part: Part, kind: str, found: Addition) -> None:
+def _add_typed_media(part: Part, kind: str, found: PromptAddition) -> None:
     raw = part.source or part.image_url or part.input_audio or part.audio_url or part.video_url
     if not (kind == "document" and _describe(raw).type in ("text", "content")):
         _add_media(kind, len(raw or part.file or part.file_data or part.result), found)
@@ -226,25 +226,25 @@ def _describe(raw: Raw) -> _Blob:
         return _Blob()
 
 
-def _add_media(kind: str, size_bytes: int, found: Addition) -> None:
+def _add_media(kind: str, size_bytes: int, found: PromptAddition) -> None:
     rates = {"audio": _AUDIO_BYTES_PER_TOKEN, "video": _VIDEO_BYTES_PER_TOKEN, "text": 5}
     by_size = 0 if kind == "image" else size_bytes // rates.get(kind, _DOCUMENT_BYTES_PER_TOKEN)
     found.media_bytes += size_bytes
     found.media_tokens += max(IMAGE_TOKENS, by_size)
 
 
-def _add_signature(part: Part, found: Addition) -> None:
+def _add_signature(part: Part, found: PromptAddition) -> None:
     signature = part.signature or part.encrypted_content or part.thoughtSignature or part.thought_signature
     if part.type == "redacted_thinking":
         signature = part.data
     if signature and present(signature):
-        found.signed, found.seal = True, seal_of(memoryview(signature))
+        found.signed, found.signature_hash = True, hash_of_signature(memoryview(signature))
         found.media_bytes += len(signature)
         found.media_tokens += len(signature) // _SIGNATURE_BYTES_PER_TOKEN
     if part.type in ("reasoning", "compaction", "item_reference"):
         found.signed = True
         if present(part.id):
-            found.seal = seal_of(memoryview(part.id))
+            found.signature_hash = hash_of_signature(memoryview(part.id))
     elif part.reasoning_details or part.tool_calls or part.extra_content:
         # Compatible servers carry other providers' signatures here.
         carried = bytes(part.reasoning_details) + bytes(part.tool_calls) + bytes(part.extra_content)

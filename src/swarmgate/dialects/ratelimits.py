@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
 from swarmgate.core.health import Verdict
-from swarmgate.core.limits.learning import Reading
+from swarmgate.core.limits.learning import LimitReading
 from swarmgate.dialects.bodies import Json, obj, objects
 
 RETRY_AFTER_SECONDS_MAX = 3600.0
@@ -47,9 +47,9 @@ def duration_seconds(text: str) -> float | None:
     return sum(float(amount) * _SECONDS[unit] for amount, unit in parts) if parts else number(text)
 
 
-def readings(headers: Mapping[str, str], seconds_since_sent: float) -> list[Reading]:
+def readings(headers: Mapping[str, str], seconds_since_sent: float) -> list[LimitReading]:
     anthropic = "anthropic-ratelimit-input-tokens-limit" in headers or "anthropic-ratelimit-requests-limit" in headers
-    found: dict[str, Reading] = {}
+    found: dict[str, LimitReading] = {}
     for name, limit_header, remaining_header, reset_header in _ANTHROPIC if anthropic else _OPENAI:
         if limit_header not in headers:
             continue
@@ -59,9 +59,9 @@ def readings(headers: Mapping[str, str], seconds_since_sent: float) -> list[Read
         reset = headers.get(reset_header, "")
         if anthropic:
             remaining += 0 if name == "rpm" else _ANTHROPIC_ROUNDING
-            found[name] = Reading(name, limit, remaining, _seconds_until(reset, seconds_since_sent))
+            found[name] = LimitReading(name, limit, remaining, _seconds_until(reset, seconds_since_sent))
         else:
-            found[name] = Reading(name, limit, remaining, duration_seconds(reset))
+            found[name] = LimitReading(name, limit, remaining, duration_seconds(reset))
     return list(found.values())
 
 
@@ -89,13 +89,13 @@ def retry_after_seconds(headers: Mapping[str, str], error: Json) -> float | None
     return seconds and min(seconds, RETRY_AFTER_SECONDS_MAX)
 
 
-def violated_quotas(error: Json) -> list[Reading]:
+def violated_quotas(error: Json) -> list[LimitReading]:
     """Gemini sends no headers, but names the limit that a 429 ran into."""
     found = []
     for violation in _violations(error):
         quota, value = str(violation.get("quotaId")), number(violation.get("quotaValue"))
         if value and value >= 1 and "PerMinute" in quota:
-            found.append(Reading("input_tpm" if "Token" in quota else "rpm", value, 0))
+            found.append(LimitReading("input_tpm" if "Token" in quota else "rpm", value, 0))
     return found
 
 

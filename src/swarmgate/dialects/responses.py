@@ -9,7 +9,7 @@ from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import ABSENT, Json, obj, opened, present, put
 from swarmgate.dialects.chat import read_usage
 from swarmgate.dialects.prompts import Messages, Part, one_message
-from swarmgate.dialects.wire import Format, ModelRequest, Outcome
+from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
 _OPENING_EVENTS = (
     "response.created",
@@ -54,7 +54,7 @@ STORED_PROMPT = "stored-prompt"  # stands for the model of a call that leaves th
 class Responses(Format):
     errors_like = "openai"
     path = "responses"
-    seal_keys = (b'"id"',)
+    signature_keys = (b'"id"',)
     fixed_knobs: tuple[str, ...] = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
@@ -77,7 +77,7 @@ class Responses(Format):
         if sent.effort != asked.effort:
             put(opened(members, "reasoning"), "effort", asked.effort, sent.effort)
 
-    def read(self, event: Json, outcome: Outcome) -> None:
+    def read(self, event: Json, outcome: ReplySummary) -> None:
         kind = event.get("type")
         response = obj(event.get("response")) if kind else event
         if kind == "error" or event.get("error") or response.get("error"):

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from swarmgate.core.cost import Usage
 from swarmgate.dialects.bodies import loose, objects
-from swarmgate.dialects.prompts import seal_of
-from swarmgate.dialects.wire import Format, Outcome
+from swarmgate.dialects.prompts import hash_of_signature
+from swarmgate.dialects.wire import Format, ReplySummary
 
 EVENT_BYTES_MAX = 16_000_000  # a longer one is relayed in pieces, and not read
-SEALS_MAX = 8
+SIGNATURES_MAX = 8
 _BYTES_PER_TOKEN = 4
 _HEAD_BYTES, _HEAD_EVENTS = 512, 6  # pings and comments may come before the event that has the input
 _TAIL_EVENTS = 5
@@ -61,14 +61,14 @@ def data_of(event: bytes) -> bytes:
     return b"\n".join(lines).strip() if lines else event
 
 
-def read_reply(wire: Format, body: bytes) -> Outcome:
-    outcome, reply = Outcome(), loose(body)
+def read_reply(wire: Format, body: bytes) -> ReplySummary:
+    outcome, reply = ReplySummary(), loose(body)
     for event in (reply,) if isinstance(reply, dict) else objects(reply):
         wire.read(event, outcome)
     return outcome
 
 
-def read_events(wire: Format, stream_events: list[bytes], outcome: Outcome) -> None:
+def read_events(wire: Format, stream_events: list[bytes], outcome: ReplySummary) -> None:
     for event in stream_events:
         if (data := data_of(event)) == _DONE:
             outcome.finished = outcome.said_done = True
@@ -76,16 +76,16 @@ def read_events(wire: Format, stream_events: list[bytes], outcome: Outcome) -> N
             wire.read(decoded, outcome)
 
 
-def seals_in(wire: Format, data: bytes) -> Iterator[int]:
-    for key in wire.seal_keys:
+def signature_hashes_in(wire: Format, data: bytes) -> Iterator[int]:
+    for key in wire.signature_keys:
         at = data.find(key)
         while at >= 0:
             if match := _STRING_VALUE.match(data, at + len(key)):
-                yield seal_of(match[1])
+                yield hash_of_signature(match[1])
             at = data.find(key, at + len(key))
 
 
-def usage_of(outcome: Outcome, input_estimate: Usage) -> Usage:
+def usage_of(outcome: ReplySummary, input_estimate: Usage) -> Usage:
     """What was reported, or else an estimate that is marked as one."""
     if outcome.usage and outcome.output_counted:
         return outcome.usage
@@ -93,12 +93,12 @@ def usage_of(outcome: Outcome, input_estimate: Usage) -> Usage:
 
 
 class StreamReader:
-    def __init__(self, wire: Format, *, hides_usage: bool, collects_seals: bool) -> None:
-        self.seals: dict[int, None] = {}
-        self.on_seal: Callable[[int], None] = lambda seal: None
+    def __init__(self, wire: Format, *, hides_usage: bool, collects_signatures: bool) -> None:
+        self.signature_hashes: dict[int, None] = {}
+        self.on_signature: Callable[[int], None] = lambda signature_hash: None
         self._wire = wire
         self._hides_usage = hides_usage
-        self._collects_seals = collects_seals
+        self._collects_signatures = collects_signatures
         self._head = b""
         self._tail: deque[bytes] = deque(maxlen=_SAMPLE_EVENTS)
         self._size_bytes = 0
@@ -112,8 +112,8 @@ class StreamReader:
                 self._tail.popleft()
         self._tail.append(block)
         self._size_bytes += len(block)
-        if self._collects_seals:
-            self._collect_seals(block)
+        if self._collects_signatures:
+            self._collect_signatures(block)
         if self._hides_usage and block.find(b'"prompt_tokens"', -4096) >= 0:
             return _without_usage_event(block)
         return block
@@ -123,26 +123,26 @@ class StreamReader:
         data = data_of(rest)
         return data == _DONE or not rest.strip() or loose(data) is not None
 
-    def outcome(self) -> Outcome:
-        outcome, tail = Outcome(), b"".join(self._tail)
+    def outcome(self) -> ReplySummary:
+        outcome, tail = ReplySummary(), b"".join(self._tail)
         last = _last_events(tail, _TAIL_EVENTS)
         if self._size_bytes > sum(map(len, last)) + 4 * len(last):
             read_events(self._wire, _BOUNDARY.split(self._head, _HEAD_EVENTS)[:-1], outcome)
         read_events(self._wire, last, outcome)
         if not (outcome.usage and outcome.output_counted):
-            sampled, sample = Outcome(), _last_events(tail, _SAMPLE_EVENTS)
+            sampled, sample = ReplySummary(), _last_events(tail, _SAMPLE_EVENTS)
             read_events(self._wire, sample, sampled)
             sample_bytes = sum(map(len, sample)) + 2 * len(sample)
             outcome.text_bytes = round(sampled.text_bytes * self._size_bytes / max(1, sample_bytes))
         return outcome
 
-    def _collect_seals(self, block: bytes) -> None:
-        for seal in seals_in(self._wire, block):
-            if seal not in self.seals:
-                self.seals[seal] = None
-                self.on_seal(seal)
-            if len(self.seals) > SEALS_MAX:
-                del self.seals[list(self.seals)[2]]  # the first are the reply's own id
+    def _collect_signatures(self, block: bytes) -> None:
+        for signature_hash in signature_hashes_in(self._wire, block):
+            if signature_hash not in self.signature_hashes:
+                self.signature_hashes[signature_hash] = None
+                self.on_signature(signature_hash)
+            if len(self.signature_hashes) > SIGNATURES_MAX:
+                del self.signature_hashes[list(self.signature_hashes)[2]]  # the first are the reply's own id
 
 
 def _last_events(tail: bytes, count: int) -> list[bytes]:

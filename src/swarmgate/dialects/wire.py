@@ -35,7 +35,7 @@ class ModelRequest:
 
 
 @dataclass(slots=True)
-class Outcome:
+class ReplySummary:
     """What a reply, or the events of a stream so far, say about themselves."""
 
     usage: Usage | None = None
@@ -54,7 +54,7 @@ class Format(ABC):
     errors_like: str  # the API whose error shape its callers expect
     path: str  # under the API's root
     ends_with_done = False
-    seal_keys: tuple[bytes, ...] = ()  # members of a reply whose values come back in the next call
+    signature_keys: tuple[bytes, ...] = ()  # members of a reply whose values come back in the next call
 
     @abstractmethod
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
@@ -65,7 +65,7 @@ class Format(ABC):
         """Change the body's top-level members, which start out as raw JSON."""
 
     @abstractmethod
-    def read(self, event: Json, outcome: Outcome) -> None:
+    def read(self, event: Json, outcome: ReplySummary) -> None:
         """Add a whole reply, or one event of a stream, to the outcome."""
 
     @abstractmethod

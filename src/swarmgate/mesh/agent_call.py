@@ -8,7 +8,7 @@ agent only once waiting for a warm one would cost more than warming does.
 from swarmgate.core.cost import NOTHING, ONE_CALL
 from swarmgate.core.gate.ticket import RUNNING, Ticket
 from swarmgate.core.health import Verdict
-from swarmgate.core.record import NO_USAGE, Record
+from swarmgate.core.record import NO_USAGE, CallRecord
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.router import Mesh, Query, as_good_as_the_best
@@ -23,7 +23,7 @@ _WARMING_WEIGHT = 3.0
 class AgentCall(Call):
     """Use it in a `with` block: `prepare`, then `choose` and one of `unreached`, `ended`."""
 
-    def __init__(self, mesh: Mesh, record: Record, query: Query, size_bytes: int = 0) -> None:
+    def __init__(self, mesh: Mesh, record: CallRecord, query: Query, size_bytes: int = 0) -> None:
         super().__init__(mesh.scheduler, record)
         self._mesh, self._query, self._size_bytes = mesh, query, size_bytes
         self.has_ended = False

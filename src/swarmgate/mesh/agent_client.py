@@ -28,7 +28,7 @@ UNREACHED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _reply = msgspec.json.Decoder(Json)
 
 
-class AgentLinks:
+class AgentClient:
     def __init__(self, config: Callable[[], Config], own_port: int) -> None:
         self._config = config
         self.resolver = CheckedResolver(config, own_port)

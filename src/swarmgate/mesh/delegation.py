@@ -13,13 +13,13 @@ from functools import partial
 
 from multidict import CIMultiDict
 
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json, obj, too_deep
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.agent_call import AgentCall
-from swarmgate.mesh.agent_client import UNREACHED, AgentLinks
+from swarmgate.mesh.agent_client import UNREACHED, AgentClient
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.router import Mesh, Query
@@ -37,7 +37,7 @@ _END: Json = {}
 
 
 @dataclass
-class Errand:
+class MeshRequest:
     """One A2A request, in its caller's version."""
 
     caller: Caller
@@ -47,7 +47,7 @@ class Errand:
     query: Query
     headers: CIMultiDict[str]
     size_bytes: int = 0
-    record: Record | None = None
+    record: CallRecord | None = None
     replies: "asyncio.Queue[Json | Exception]" = field(default_factory=lambda: asyncio.Queue(8))
     listening: bool = True
     progress: a2a.Progress | None = None
@@ -68,7 +68,7 @@ class Errand:
 
 
 class Delegations:
-    def __init__(self, mesh: Mesh, links: AgentLinks, tracing: Tracing | None) -> None:
+    def __init__(self, mesh: Mesh, links: AgentClient, tracing: Tracing | None) -> None:
         self._tracing = tracing
         self._mesh, self._links = mesh, links
         self._ownership = Ownership(mesh.scheduler.store, mesh.registry)
@@ -80,7 +80,7 @@ class Delegations:
             life.cancel()
         await asyncio.gather(*self._lives, return_exceptions=True)
 
-    async def run(self, errand: Errand) -> AsyncGenerator[Json]:
+    async def run(self, errand: MeshRequest) -> AsyncGenerator[Json]:
         """The agent's replies. Raises Refusal, BadCall or RpcError."""
         errand.headers = CIMultiDict({name: errand.headers[name] for name in _PASSED_ON if name in errand.headers})
         owner, task_id = await self._owner_for(errand)
@@ -90,7 +90,7 @@ class Delegations:
             async for reply in replies:
                 yield reply
 
-    async def _owner_for(self, errand: Errand) -> tuple[Agent | None, str]:
+    async def _owner_for(self, errand: MeshRequest) -> tuple[Agent | None, str]:
         """The agent that it must reach, if any, and the task that it is about."""
         message, agent_with = obj(errand.params.get("message")), partial(self._ownership.agent_with, errand.caller.key)
         references = message.get("referenceTaskIds") or []
@@ -109,7 +109,7 @@ class Delegations:
         capability = errand.query.capability
         return owner if not capability or capability.lower() in owner.capabilities else None, ""
 
-    async def _replies(self, agent: Agent, errand: Errand, headers: CIMultiDict[str]) -> AsyncGenerator[Json]:
+    async def _replies(self, agent: Agent, errand: MeshRequest, headers: CIMultiDict[str]) -> AsyncGenerator[Json]:
         """Each is noted before its caller sees it, and can ask about its task."""
         async with aclosing(self._links.call(agent, errand.version, errand.method, errand.params, headers)) as replies:
             async for reply in replies:
@@ -117,7 +117,7 @@ class Delegations:
                     await self._note(agent, errand, a2a.progress_of(reply["result"]))
                 yield reply
 
-    async def _note(self, agent: Agent, errand: Errand, progress: a2a.Progress) -> None:
+    async def _note(self, agent: Agent, errand: MeshRequest, progress: a2a.Progress) -> None:
         before = errand.progress
         if progress.state or not before:
             errand.progress = progress
@@ -126,7 +126,7 @@ class Delegations:
         if not before or before.task_id != progress.task_id:
             await self._ownership.note(errand.caller.key, agent, progress)
 
-    async def _about(self, agent: Agent, errand: Errand) -> AsyncGenerator[Json]:
+    async def _about(self, agent: Agent, errand: MeshRequest) -> AsyncGenerator[Json]:
         """It passes the gate: the task that it is about may be the very one that holds the slot."""
         try:
             async with aclosing(self._replies(agent, errand, errand.headers)) as replies:
@@ -135,10 +135,10 @@ class Delegations:
         except NETWORK_ERRORS:
             raise RpcError(a2a.BAD_AGENT_REPLY, f"{agent.name}, which has this task, does not answer.") from None
 
-    async def _listen(self, errand: Errand, owner: Agent | None) -> AsyncGenerator[Json]:
+    async def _listen(self, errand: MeshRequest, owner: Agent | None) -> AsyncGenerator[Json]:
         errand.caller.task = errand.caller.task or f"mesh-{secrets.token_hex(6)}"
         asked, now = errand.query.capability or "mesh", self._mesh.scheduler.clock.wall()
-        record = errand.record = Record("agent", errand.caller, asked, now)
+        record = errand.record = CallRecord("agent", errand.caller, asked, now)
         if self._tracing:
             self._tracing.begin(record, errand.headers)
         call = AgentCall(self._mesh, record, errand.query, errand.size_bytes)
@@ -156,7 +156,7 @@ class Delegations:
             if not record.served_by or call.has_ended:  # otherwise it lives on, to hold the task's slot
                 life.cancel()
 
-    async def _live(self, errand: Errand, call: AgentCall, owner: Agent | None) -> None:
+    async def _live(self, errand: MeshRequest, call: AgentCall, owner: Agent | None) -> None:
         agent = None
         try:
             with call:
@@ -175,9 +175,9 @@ class Delegations:
             if errand.listening and not errand.replies.full():
                 errand.replies.put_nowait(_END)
 
-    async def _try(self, errand: Errand, call: AgentCall, agent: Agent) -> bool:
+    async def _try(self, errand: MeshRequest, call: AgentCall, agent: Agent) -> bool:
         """False if the agent could not be reached, so that the task certainly did not arrive."""
-        with self._mesh.scheduler.trees.opened_to(agent.listing.owner, errand.caller):
+        with self._mesh.scheduler.task_tracker.opened_to(agent.listing.owner, errand.caller):
             try:
                 outcome = await self._relay(errand, call, agent)
             except UNREACHED:
@@ -197,7 +197,7 @@ class Delegations:
         call.ended("error" if outcome == "ok" and state in ("failed", "rejected", "lost") else outcome)
         return True
 
-    async def _relay(self, errand: Errand, call: AgentCall, agent: Agent) -> str:
+    async def _relay(self, errand: MeshRequest, call: AgentCall, agent: Agent) -> str:
         """An agent may keep its stream open after its task has stopped, and the slot must not wait for that."""
         outcome = "ok"
         async with aclosing(self._replies(agent, errand, _headers(errand, call))) as replies:
@@ -212,7 +212,7 @@ class Delegations:
                     call.ended(outcome)
         return outcome
 
-    async def _until_it_stops(self, agent: Agent, errand: Errand, seconds_max: float) -> str:
+    async def _until_it_stops(self, agent: Agent, errand: MeshRequest, seconds_max: float) -> str:
         assert errand.progress is not None
         task_id = errand.progress.task_id
         stopped = self._holding[task_id] = asyncio.Event()
@@ -224,7 +224,7 @@ class Delegations:
         finally:
             self._holding.pop(task_id, None)
 
-    async def _poll(self, agent: Agent, errand: Errand, task_id: str, stopped: asyncio.Event) -> str:
+    async def _poll(self, agent: Agent, errand: MeshRequest, task_id: str, stopped: asyncio.Event) -> str:
         seconds, failures = _POLL_SECONDS_MIN, 0
         while failures < _POLL_FAILURES_MAX:
             with suppress(TimeoutError):
@@ -237,10 +237,10 @@ class Delegations:
             seconds, failures = min(_POLL_SECONDS_MAX, seconds * 1.5), 0 if state else failures + 1
         return "lost"
 
-    async def _is_active(self, agent: Agent, errand: Errand, task_id: str) -> bool:
+    async def _is_active(self, agent: Agent, errand: MeshRequest, task_id: str) -> bool:
         return await self._ask(agent, errand, a2a.GET, task_id) in a2a.ACTIVE_STATES
 
-    async def _ask(self, agent: Agent, errand: Errand, method: str, task_id: str) -> str | None:
+    async def _ask(self, agent: Agent, errand: MeshRequest, method: str, task_id: str) -> str | None:
         """The task's state after a request of our own, or None if the agent does not say."""
         with suppress(*NETWORK_ERRORS):
             replies = self._links.call(agent, "1.0", method, {"id": task_id}, errand.headers)
@@ -255,12 +255,12 @@ def _stopped_as(reply: Json) -> str | None:
     return None if state in a2a.ACTIVE_STATES else state
 
 
-async def _tell(errand: Errand, reply: Json | Exception) -> None:
+async def _tell(errand: MeshRequest, reply: Json | Exception) -> None:
     if errand.listening:
         await errand.replies.put(reply)
 
 
-def _headers(errand: Errand, call: AgentCall) -> CIMultiDict[str]:
+def _headers(errand: MeshRequest, call: AgentCall) -> CIMultiDict[str]:
     """Priority and task travel on, so that the agent's own calls inherit them and can borrow its slot."""
     headers, caller = errand.headers.copy(), errand.caller
     headers.update({"x-swarmgate-priority": str(call.record.priority), "x-swarmgate-task": caller.task})

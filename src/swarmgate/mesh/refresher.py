@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from swarmgate.config import schema
 from swarmgate.core.refusal import BadCall
-from swarmgate.mesh.agent_client import AgentLinks
+from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.listings import Listing
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.router import Mesh
@@ -20,8 +20,8 @@ _AT_ONCE = 32
 log = logging.getLogger(__name__)
 
 
-class Upkeep:
-    def __init__(self, mesh: Mesh, links: AgentLinks) -> None:
+class RegistryRefresher:
+    def __init__(self, mesh: Mesh, links: AgentClient) -> None:
         self._mesh, self._registry, self._links = mesh, mesh.registry, links
         self._read_at: dict[str, float] = {}
         self._complaints: dict[str, str] = {}

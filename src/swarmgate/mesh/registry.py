@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 
 from swarmgate.config import policies, schema
-from swarmgate.core.expiring import Expiring
-from swarmgate.core.gate.gate import Policy
+from swarmgate.core.expiring import ExpiringMap
+from swarmgate.core.gate.gate import GatePolicy
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Listing
 from swarmgate.mesh.matcher import Matcher
@@ -34,7 +34,7 @@ class Agent:
     suspended: bool = False
     capabilities: frozenset[str] = frozenset()
     tasks_sent: int = 0
-    keys_sent: Expiring[str, int] = field(default_factory=lambda: Expiring(_KEYS_SENT_MAX, WARM_TTL_SECONDS))
+    keys_sent: ExpiringMap[str, int] = field(default_factory=lambda: ExpiringMap(_KEYS_SENT_MAX, WARM_TTL_SECONDS))
 
     @property
     def name(self) -> str:
@@ -59,7 +59,7 @@ class Registry:
         self._scheduler = scheduler
         self._matcher = matcher
         self._now = scheduler.clock.now
-        self._last_sent_to: Expiring[str, str] = Expiring(100_000, WARM_TTL_SECONDS)
+        self._last_sent_to: ExpiringMap[str, str] = ExpiringMap(100_000, WARM_TTL_SECONDS)
         scheduler.store.subscribe("agent", self._hear)
         scheduler.store.subscribe("warm", self._hear_sent)
 
@@ -152,7 +152,7 @@ class Registry:
     def _gate(self, name: str) -> LiveGate:
         return self._scheduler.gate("agent", name, lambda: self._policy(name))
 
-    def _policy(self, name: str) -> Policy:
+    def _policy(self, name: str) -> GatePolicy:
         concurrency = agent.listing.concurrency if (agent := self.agents.get(name)) else None
         section = schema.Gated(schema.Limits(concurrency=concurrency))
         return policies.policy(section, SATURATED_WAIT_SECONDS, learns_from_latency=True)

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from msgspec.structs import asdict, astuple, replace
 
 from swarmgate.config import policies, schema
-from swarmgate.core.conversations import Estimator, Outlook
+from swarmgate.core.conversations import TokenEstimator, TurnForecast
 from swarmgate.core.cost import Accounting
-from swarmgate.core.gate.gate import Policy
+from swarmgate.core.gate.gate import GatePolicy
 from swarmgate.core.knobs import EFFORT_RANK, Abilities
 from swarmgate.core.prices import Price
 from swarmgate.core.refusal import BadCall, Refusal
@@ -42,8 +42,8 @@ class Target:
     fallbacks: list[str]
     may_reroute: bool
     stale_at: float
-    estimator: Estimator = field(default_factory=Estimator)
-    outlook: Outlook = field(default_factory=Outlook)
+    estimator: TokenEstimator = field(default_factory=TokenEstimator)
+    outlook: TurnForecast = field(default_factory=TurnForecast)
 
 
 class Catalog:
@@ -108,7 +108,7 @@ class Catalog:
             stale_at=now + _PRICE_TTL_SECONDS,
         )
 
-    def _policy(self, provider: str, model: str) -> Policy:
+    def _policy(self, provider: str, model: str) -> GatePolicy:
         settings = self._scheduler.config.providers.get(provider) or schema.Provider(api="openai")
         section = section_of(settings, model)
         if section.pool:

@@ -4,8 +4,8 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from swarmgate.core.clock import Clock
-from swarmgate.core.conversations import Addition, Prompt, Turn
-from swarmgate.core.expiring import Expiring
+from swarmgate.core.conversations import Prompt, PromptAddition, Turn
+from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.record import NO_USAGE, Caller
 from swarmgate.store.base import Store
 
@@ -25,17 +25,17 @@ class Conversations:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._now = clock.now
-        self._turns: Expiring[int, Turn] = Expiring(TURNS_MAX, TURN_TTL_SECONDS)
+        self._turns: ExpiringMap[int, Turn] = ExpiringMap(TURNS_MAX, TURN_TTL_SECONDS)
 
-    async def find(self, scope: int, prompt: Prompt, *, named: bool) -> tuple[Turn | None, Addition]:
+    async def find(self, scope: int, prompt: Prompt, *, named: bool) -> tuple[Turn | None, PromptAddition]:
         """The last turn, and what the prompt has gained since."""
         last = None
         for length in prompt.earlier_lengths():
-            if last := await self._get(scope ^ prompt.mark(length)):
+            if last := await self._get(scope ^ prompt.prefix_hash(length)):
                 break
         addition = prompt.addition(last.length if last else 0)
         # Two agents may open with the very same call and get different steps. A signature tells them apart.
-        if addition.seal is not None and (sealed := await self._get(scope ^ addition.seal)):
+        if addition.signature_hash is not None and (sealed := await self._get(scope ^ addition.signature_hash)):
             return (sealed if last or prompt.history_on_server else _detached(sealed)), addition
         if last is None and named and (latest := await self._get(scope, changes=True)):
             last = _detached(latest)

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from swarmgate.core.advice import Report
+from swarmgate.core.advice import LoadReport
 from swarmgate.core.clock import Clock
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.gate.gate import Gate, Policy
-from swarmgate.core.gate.sync import Answer, Ask
+from swarmgate.core.gate.gate import Gate, GatePolicy
+from swarmgate.core.gate.sync import SyncReply, SyncRequest
 from swarmgate.core.gate.ticket import RUNNING, Ticket
 from swarmgate.core.health import Breaker, RetryAllowance, Verdict
-from swarmgate.core.limits.learning import Reading
+from swarmgate.core.limits.learning import LimitReading
 from swarmgate.core.pressure.meter import Gauge
 from swarmgate.core.record import Kind
 from swarmgate.core.refusal import Refusal
@@ -45,7 +45,7 @@ class Occupancy:
 
 class LiveGate:
     def __init__(
-        self, name: str, kind: Kind, policy: Callable[[], Policy], store: Store, clock: Clock, occupancy: Occupancy
+        self, name: str, kind: Kind, policy: Callable[[], GatePolicy], store: Store, clock: Clock, occupancy: Occupancy
     ) -> None:
         self.name = name
         self.label = name.partition("#")[0]  # less the suffix that tells callers' own keys apart
@@ -63,7 +63,7 @@ class LiveGate:
         self._now = clock.now
         self._occupancy = occupancy
         self._throttled_at = -math.inf
-        self._ask: Ask | None = None  # the exchange under way
+        self._ask: SyncRequest | None = None  # the exchange under way
         self._pumping = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
@@ -120,7 +120,7 @@ class LiveGate:
         self._pumping = pumping
 
     def learn(
-        self, ticket: Ticket, verdict: Verdict, readings: list[Reading], retry_after_seconds: float | None
+        self, ticket: Ticket, verdict: Verdict, readings: list[LimitReading], retry_after_seconds: float | None
     ) -> None:
         """Take in how an attempt began. The store hears of it at the next `close` or `refresh`."""
         now = self._now()
@@ -148,7 +148,7 @@ class LiveGate:
         running = sum(self.core.running) + self.core.peers.all_running()
         self.core.learner.timed(seconds / work, ticket.granted_at, running, now)
 
-    def report(self, report: Report) -> None:
+    def report(self, report: LoadReport) -> None:
         now = self._now()
         self.gauge.symptoms.report(report, now)
         self.gauge.pressure(now, down=self.breaker.down)  # it must rise now, to fall smoothly later
@@ -196,7 +196,7 @@ class LiveGate:
         finally:
             self._pumping = False
 
-    def _hear(self, answer: Answer) -> None:
+    def _hear(self, answer: SyncReply) -> None:
         assert self._ask is not None
         ask, self._ask, now = self._ask, None, self._now()
         for ticket in (granted := self.core.hear(ask, answer, now)):

@@ -4,15 +4,15 @@ from collections.abc import Callable, Container
 
 from swarmgate.config import Config, policies
 from swarmgate.core.clock import Clock
-from swarmgate.core.gate.gate import Policy
+from swarmgate.core.gate.gate import GatePolicy
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.priority import PRIORITIES, Priority
-from swarmgate.core.record import Caller, Kind, Record
+from swarmgate.core.record import Caller, CallRecord, Kind
 from swarmgate.core.refusal import Reason, Refusal
-from swarmgate.core.tasks import Task
+from swarmgate.core.tasks import TaskState
 from swarmgate.runtime.live_gate import LiveGate, Occupancy
 from swarmgate.runtime.spending import Spending
-from swarmgate.runtime.task_tracker import Trees
+from swarmgate.runtime.task_tracker import TaskTracker
 from swarmgate.store.base import Store
 
 GATES_MAX = 2_000
@@ -26,21 +26,21 @@ class Scheduler:
         self.clock = clock
         self.gates: dict[tuple[Kind, str], LiveGate] = {}
         self.occupancy = Occupancy()
-        self.trees = Trees(store, clock)
+        self.task_tracker = TaskTracker(store, clock)
         self.spending = Spending(store, clock)
-        self.observers: list[Callable[[Record], None]] = []  # each hears of every call once, as it ends
+        self.observers: list[Callable[[CallRecord], None]] = []  # each hears of every call once, as it ends
         self.draining = False
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self.config = config
         self.thresholds = policies.thresholds(config.advice)
-        self.trees.configure(config.tasks)
+        self.task_tracker.configure(config.tasks)
         self.spending.budgets = policies.budgets(config.budgets)
         for gate in self.gates.values():
             gate.reconfigure()
 
-    def gate(self, kind: Kind, name: str, policy: Callable[[], Policy]) -> LiveGate:
+    def gate(self, kind: Kind, name: str, policy: Callable[[], GatePolicy]) -> LiveGate:
         """`policy` is asked again whenever the config changes."""
         if (gate := self.gates.get((kind, name))) is None:
             self._make_room_for_gate()
@@ -56,9 +56,9 @@ class Scheduler:
         while occupancy.tickets > queue.max_tickets or occupancy.size_bytes > queue.max_megabytes * 1e6:
             self._drop_least_important(now)
 
-    def tools_pressure(self, caller: Caller, task: Task | None) -> float:
+    def tools_pressure(self, caller: Caller, task: TaskState | None) -> float:
         """The highest of the tools that a task has lately used; or its agent, if it names none."""
-        gates = (self.gates.get(("tool", name)) for name in self.trees.recent_tools(caller, task))
+        gates = (self.gates.get(("tool", name)) for name in self.task_tracker.recent_tools(caller, task))
         return max((gate.pressure(self.clock.now()) for gate in gates if gate), default=0.0)
 
     def drain(self) -> None:

@@ -8,9 +8,9 @@ from swarmgate.core.budgets import Budget, Claim, Pot
 from swarmgate.core.clock import Clock
 from swarmgate.core.cost import Usage
 from swarmgate.core.prices import Price
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason, Refusal
-from swarmgate.core.tasks import Task
+from swarmgate.core.tasks import TaskState
 from swarmgate.store.base import Store
 
 UNCAPPED_OUTPUT_TOKENS = 16_384  # held for a call that sets no cap, or what is left of the budget if that is less
@@ -24,7 +24,7 @@ class Spending:
         self._clock = clock
         self._node, self._numbers = secrets.token_hex(4), count()
 
-    def pots(self, record: Record, task: Task | None) -> list[Pot]:
+    def pots(self, record: CallRecord, task: TaskState | None) -> list[Pot]:
         caller, now = record.caller, self._clock.wall()
         root = caller.task.partition("/")[0]
         pots: dict[str, Pot] = {}

@@ -8,7 +8,7 @@ from xxhash import xxh3_128_hexdigest
 
 from swarmgate.core.budgets import Pot
 from swarmgate.core.priority import Priority
-from swarmgate.core.tasks import TASK_TTL_SECONDS, Task
+from swarmgate.core.tasks import TASK_TTL_SECONDS, TaskState
 from swarmgate.store.base import Store
 
 _FRESH_SECONDS = 0.1
@@ -27,7 +27,7 @@ class _Note(Struct, array_like=True):
     minute: int  # changes, so that a task which is in use does not expire
 
 
-async def read(store: Store, task: Task, now: float) -> None:
+async def read(store: Store, task: TaskState, now: float) -> None:
     stale = [member for member in task.and_ancestors() if now - member.read_at > _FRESH_SECONDS]
     if not stale:
         return
@@ -37,14 +37,14 @@ async def read(store: Store, task: Task, now: float) -> None:
             _merge(member, msgspec.msgpack.decode(stored, type=_Note))
 
 
-def write(store: Store, task: Task, now: float) -> None:
+def write(store: Store, task: TaskState, now: float) -> None:
     for member in task.and_ancestors():
         if (encoded := msgspec.msgpack.encode(_note_of(member, now))) != member.noted:
             member.noted = encoded
             store.put_for_others(_key(member), encoded, TASK_TTL_SECONDS)
 
 
-def _note_of(task: Task, now: float) -> _Note:
+def _note_of(task: TaskState, now: float) -> _Note:
     def rounded(used: dict[str, float]) -> dict[str, float]:
         return {gate: at - at % _TOOL_TIME_SECONDS for gate, at in used.items()}
 
@@ -61,7 +61,7 @@ def _note_of(task: Task, now: float) -> _Note:
     )
 
 
-def _merge(task: Task, note: _Note) -> None:
+def _merge(task: TaskState, note: _Note) -> None:
     if note.priority is not None:
         task.note_priority(note.priority, declared=note.declared)
     task.deadline_at = min(task.deadline_at, note.deadline_at)
@@ -72,5 +72,5 @@ def _merge(task: Task, note: _Note) -> None:
         task.failed_rounds, task.failed_at = note.failed_rounds, note.failed_at
 
 
-def _key(task: Task) -> str:
+def _key(task: TaskState) -> str:
     return "task:" + xxh3_128_hexdigest(f"{task.key}\n{task.name}".encode())

@@ -5,29 +5,37 @@ from contextlib import contextmanager
 
 from swarmgate.config import schema
 from swarmgate.core.clock import Clock
-from swarmgate.core.expiring import Expiring
+from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import Refusal
-from swarmgate.core.tasks import TASK_TTL_SECONDS, TASKS_MAX, TOOL_MEMORY_SECONDS, Caps, Task, Tasks, cancelled
+from swarmgate.core.tasks import (
+    TASK_TTL_SECONDS,
+    TASKS_MAX,
+    TOOL_MEMORY_SECONDS,
+    TaskLimits,
+    Tasks,
+    TaskState,
+    cancelled,
+)
 from swarmgate.runtime import task_notes
 from swarmgate.store.base import Store
 
 Interrupt = Callable[[Refusal], None]
 
 
-class Trees:
+class TaskTracker:
     def __init__(self, store: Store, clock: Clock) -> None:
         self.tasks = Tasks()
         self._store = store
         self._clock = clock
         self._guests: dict[tuple[str, str], str] = {}
-        self._calls: dict[Interrupt, Task] = {}
+        self._calls: dict[Interrupt, TaskState] = {}
         # An agent that names no task stands for one, as far as its tools go.
-        self._agents: Expiring[tuple[str, str], Task] = Expiring(TASKS_MAX, TOOL_MEMORY_SECONDS)
+        self._agents: ExpiringMap[tuple[str, str], TaskState] = ExpiringMap(TASKS_MAX, TOOL_MEMORY_SECONDS)
         store.subscribe("cancel", self._hear_cancel)
 
     def configure(self, section: schema.Tasks) -> None:
-        self.tasks.caps = Caps(section.max_depth, section.max_children, section.max_retries)
+        self.tasks.caps = TaskLimits(section.max_depth, section.max_children, section.max_retries)
 
     async def catch_up(self, caller: Caller) -> None:
         """Hear what other nodes know of a call's task, or of its agent's tools if it names none."""
@@ -35,11 +43,11 @@ class Trees:
         task = self.tasks.get(self._owner(caller), caller.task, now) if caller.task else self._agent(caller, now)
         await task_notes.read(self._store, task, now)
 
-    def share(self, task: Task) -> None:
+    def share(self, task: TaskState) -> None:
         if self._store.shared:
             task_notes.write(self._store, task, self._clock.wall())
 
-    def join(self, caller: Caller, interrupt: Interrupt) -> Task:
+    def join(self, caller: Caller, interrupt: Interrupt) -> TaskState:
         """Raises Refusal."""
         now = self._clock.wall()
         task = self.tasks.get(self._owner(caller), caller.task, now)
@@ -90,7 +98,7 @@ class Trees:
                 return owner
         return caller.key
 
-    def note_tool(self, caller: Caller, task: Task | None, gate: str) -> None:
+    def note_tool(self, caller: Caller, task: TaskState | None, gate: str) -> None:
         now = self._clock.wall()
         if task:
             task.note_tool(gate, now)
@@ -99,13 +107,13 @@ class Trees:
             (agent := self._agent(caller, now)).note_tool(gate, now)
             self.share(agent)
 
-    def _agent(self, caller: Caller, now: float) -> Task:
+    def _agent(self, caller: Caller, now: float) -> TaskState:
         # No task's name begins with a slash.
-        agent = self._agents.get((caller.key, caller.agent), now) or Task(caller.key, f"/{caller.agent}", None)
+        agent = self._agents.get((caller.key, caller.agent), now) or TaskState(caller.key, f"/{caller.agent}", None)
         self._agents.put((caller.key, caller.agent), agent, now)
         return agent
 
-    def recent_tools(self, caller: Caller, task: Task | None) -> set[str]:
+    def recent_tools(self, caller: Caller, task: TaskState | None) -> set[str]:
         now = self._clock.wall()
         user = task or self._agents.get((caller.key, caller.agent), now)
         return user.recent_tools(now) if user else set()

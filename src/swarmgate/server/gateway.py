@@ -17,13 +17,13 @@ from swarmgate.config.values import suggestion
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.bodies import too_deep
-from swarmgate.mesh.agent_client import AgentLinks
+from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.delegation import Delegations
-from swarmgate.mesh.refresher import Upkeep
-from swarmgate.server.dashboard.view import Board
+from swarmgate.mesh.refresher import RegistryRefresher
+from swarmgate.server.dashboard.view import DashboardView
 from swarmgate.server.http.inbound import Inbound, Uploads
 from swarmgate.server.http.outbound import error_response, refusal_response
-from swarmgate.server.http.trust import Guard, checked_path
+from swarmgate.server.http.trust import AccessControl, checked_path
 from swarmgate.server.models.route import serve_provider
 from swarmgate.server.routes import find_route
 from swarmgate.server.tools.mcp import Cancellable
@@ -65,7 +65,7 @@ class Gateway:
         self._read_config = read_config or (lambda: node.config)
         self.host, self.port = listener.getsockname()[:2]
         self._listener = listener
-        self._guard = Guard(node.config, on_loopback=is_loopback(self.host))
+        self._guard = AccessControl(node.config, on_loopback=is_loopback(self.host))
         self._uploads = Uploads()
 
     @property
@@ -76,10 +76,10 @@ class Gateway:
     async def __aenter__(self) -> Self:
         self.connections = Connections()
         self.cancellable = Cancellable()
-        self.agent_links = AgentLinks(lambda: self.node.config, self.port)
+        self.agent_links = AgentClient(lambda: self.node.config, self.port)
         self.delegations = Delegations(self.node.mesh, self.agent_links, self.node.tracing)
-        self.board = Board(self.node)
-        upkeep = Upkeep(self.node.mesh, self.agent_links)
+        self.board = DashboardView(self.node)
+        upkeep = RegistryRefresher(self.node.mesh, self.agent_links)
         await upkeep.look(0)
         chores = upkeep.run(), self.board.keep(), read_gauges(self.node.scheduler, self.connections)
         self._chores = [asyncio.create_task(chore) for chore in chores]
@@ -109,7 +109,7 @@ class Gateway:
         if fixed := [key for key in ("store", "data_dir", "embedder") if getattr(config, key) != getattr(old, key)]:
             raise ConfigError([f"{key}: changes only with a restart" for key in fixed])
         self.node.configure(config)
-        self._guard = Guard(config, on_loopback=is_loopback(self.host))
+        self._guard = AccessControl(config, on_loopback=is_loopback(self.host))
 
     async def drain(self) -> None:
         """Refuse what waits or comes, and give running calls `drain_seconds` to finish."""

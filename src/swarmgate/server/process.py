@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from swarmgate.assembly import Node
 from swarmgate.config import Config, ConfigError
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 from swarmgate.server.gateway import Gateway, listen
 from swarmgate.telemetry.logs import log_call
 
@@ -76,7 +76,7 @@ async def run_program(
     config: Config,
     command: Sequence[str],
     environment: Callable[[str], dict[str, str]],
-    observer: Callable[[Record], None],
+    observer: Callable[[CallRecord], None],
 ) -> int:
     async with Node(config) as node, Gateway(node, listen("127.0.0.1", 0)) as gateway:
         node.scheduler.observers.append(observer)

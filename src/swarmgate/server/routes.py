@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from swarmgate.core.advice import TaskPressure
-from swarmgate.core.leases import Grant, LeaseAsk, Settlement
+from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration
 from swarmgate.mesh.router import Feedback, Query
@@ -42,7 +42,7 @@ ROUTES = [
     Route("GET", "/api/status", "read", node_routes.status, reply=Status),
     Route("POST", "/api/reload", "admin", node_routes.reload),
     Route("GET", "/api/openapi.json", "read", openapi),
-    Route("POST", "/api/leases", "call", lease_routes.take, LeaseAsk, Grant),
+    Route("POST", "/api/leases", "call", lease_routes.take, LeaseRequest, Grant),
     Route("POST", "/api/leases/{id}/renew", "call", lease_routes.renew),
     Route("POST", "/api/leases/{id}/settle", "call", lease_routes.settle, Settlement),
     Route("GET", "/api/pressure", "call", read_pressure, reply=TaskPressure, query=_GATE),

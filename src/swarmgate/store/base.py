@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from swarmgate.core.budgets import Accounts, Claim, Pot
-from swarmgate.core.gate.sync import Answer, Ask
+from swarmgate.core.gate.sync import SyncReply, SyncRequest
 
 Listener = Callable[[str, bytes, float], None]  # a message's name, its value, and the seconds for which it still holds
 
@@ -26,7 +26,7 @@ class Store(Protocol):
 
     async def stop(self) -> None: ...
 
-    def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None]) -> None:
+    def exchange(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None]) -> None:
         """Calls `hear` exactly once, at once or later. It never fails."""
 
     def forget(self, gate: str) -> None:

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from swarmgate.config import schema
 from swarmgate.core.budgets import Pot
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 from swarmgate.store.ledger_format import ADD_SPEND, INSERT_CALL, LedgerError, open_ledger, row_of
 
 FLUSH_SECONDS = 0.5
@@ -31,7 +31,7 @@ class Ledger:
         self.rows_dropped = 0
         self._path = path
         self._database: sqlite3.Connection | None = None
-        self._records: deque[Record] = deque()
+        self._records: deque[CallRecord] = deque()
         self._spends: deque[tuple[Pot, float]] = deque()
         self._feedback: deque[tuple[str, bytes]] = deque()
         self._unwritten_feedback: dict[str, bytes] = {}
@@ -57,7 +57,7 @@ class Ledger:
         self._stopping.set()
         self._thread.join()
 
-    def add(self, record: Record) -> None:
+    def add(self, record: CallRecord) -> None:
         self._records.append(record)
 
     def add_spend(self, spent: list[tuple[Pot, float]]) -> None:

@@ -7,7 +7,7 @@ import sqlite3
 from pathlib import Path
 
 from swarmgate.core.priority import LABELS
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 
 FORMAT_VERSION = 1
 FILE_NAME = "ledger.sqlite3"
@@ -38,7 +38,7 @@ class LedgerError(Exception):
     pass
 
 
-def row_of(record: Record) -> tuple[object, ...]:
+def row_of(record: CallRecord) -> tuple[object, ...]:
     caller, usage = record.caller, record.usage
     return (
         record.started_at, record.kind, caller.key, caller.agent, caller.task, record.conversation,
@@ -47,7 +47,7 @@ def row_of(record: Record) -> tuple[object, ...]:
         record.outcome, record.status, record.attempts,
         record.queued_seconds * 1000, record.waited_on, record.duration_seconds * 1000, record.pressure,
         usage.input, usage.cached, usage.cache_written, usage.output, usage.reasoning, +usage.estimated,
-        record.dollars, record.dollars_saved, record.step, record.step_cause, record.changed, +record.spoiled,
+        record.dollars, record.dollars_saved, record.step, record.step_cause, record.changed, +record.truncated_by_step,
     )  # fmt: skip
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from swarmgate.core.budgets import Accounts, Claim, Pot
 from swarmgate.core.clock import Clock
-from swarmgate.core.expiring import Expiring
-from swarmgate.core.gate.shared_levels import Levels
-from swarmgate.core.gate.sync import Answer, Ask
+from swarmgate.core.expiring import ExpiringMap
+from swarmgate.core.gate.shared_levels import SharedLevels
+from swarmgate.core.gate.sync import SyncReply, SyncRequest
 from swarmgate.store.base import Listener
 
 NOTES_MAX = 100_000
@@ -21,8 +21,8 @@ class MemoryStore:
     def __init__(self, clock: Clock) -> None:
         self.accounts = Accounts()
         self._clock = clock
-        self._levels: dict[str, Levels] = {}
-        self._notes: Expiring[str, tuple[float, bytes]] = Expiring(NOTES_MAX, NOTE_TTL_SECONDS_MAX)
+        self._levels: dict[str, SharedLevels] = {}
+        self._notes: ExpiringMap[str, tuple[float, bytes]] = ExpiringMap(NOTES_MAX, NOTE_TTL_SECONDS_MAX)
 
     async def start(self) -> None:
         """It is ready at once."""
@@ -30,9 +30,9 @@ class MemoryStore:
     async def stop(self) -> None:
         """It holds no connection."""
 
-    def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None], node: str = "") -> None:
+    def exchange(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None], node: str = "") -> None:
         if (levels := self._levels.get(gate)) is None:
-            levels = self._levels[gate] = Levels()
+            levels = self._levels[gate] = SharedLevels()
         hear(levels.exchange(node, ask, self._clock.now()))
 
     def forget(self, gate: str) -> None:

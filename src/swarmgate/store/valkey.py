@@ -12,7 +12,7 @@ import msgspec
 
 from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.clock import Clock
-from swarmgate.core.gate.sync import Answer, Ask, Notice
+from swarmgate.core.gate.sync import PeerState, SyncReply, SyncRequest
 from swarmgate.store.base import Listener
 from swarmgate.store.bus import Bus
 from swarmgate.store.memory import MemoryStore
@@ -27,7 +27,7 @@ _NOBODY_WAITS = 99
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_answer = msgspec.msgpack.Decoder(tuple[int, list[float], str, float]).decode
-_decode_notice = msgspec.msgpack.Decoder(Notice).decode
+_decode_notice = msgspec.msgpack.Decoder(PeerState).decode
 
 
 class ValkeyStore:
@@ -42,7 +42,7 @@ class ValkeyStore:
         self._pipeline.before_batch = self._budgets.add_to_batch
         self.accounts = self._budgets.accounts
         self._own_notes = MemoryStore(self.clock)
-        self._last: dict[str, tuple[Ask, Answer, float]] = {}
+        self._last: dict[str, tuple[SyncRequest, SyncReply, float]] = {}
         self._outages_seen: dict[str, int] = {}
         self._shares: dict[str, Share] = {}
         self._unsent_notes: deque[Command] = deque(maxlen=UNSENT_NOTES_MAX)
@@ -67,7 +67,7 @@ class ValkeyStore:
         self._bus.leave()
         await self._pipeline.close()
 
-    def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None]) -> None:
+    def exchange(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None]) -> None:
         ceilings = ask.ceilings
         if self.healthy and self._outages_seen.get(gate, 0) != self._pipeline.outages:
             ceilings = self._share(gate).written_back(ask, time.monotonic())
@@ -115,14 +115,14 @@ class ValkeyStore:
     def subscribe(self, topic: str, listener: Listener) -> None:
         self._bus.subscribe(topic, listener)
 
-    def _heard(self, gate: str, ask: Ask, hear: Callable[[Answer], None], reply: Any) -> None:
+    def _heard(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None], reply: Any) -> None:
         now = time.monotonic()
         if reply is FAILED:
             hear(self._share(gate).exchange(ask, now))
             return
         granted, levels, blocked_on, retry_in_seconds = _decode_answer(reply[0])
         notices = {reply[index].decode(): _decode_notice(reply[index + 1]) for index in range(1, len(reply), 2)}
-        answer = Answer(granted, levels, blocked_on, retry_in_seconds if retry_in_seconds >= 0 else None, notices)
+        answer = SyncReply(granted, levels, blocked_on, retry_in_seconds if retry_in_seconds >= 0 else None, notices)
         self._last[gate], self._outages_seen[gate] = (ask, answer, now), self._pipeline.outages
         self._shares.pop(gate, None)
         hear(answer)

@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 
 _calls = logging.getLogger("swarmgate.calls")
 
@@ -26,7 +26,7 @@ def set_up(*, as_json: bool) -> None:
     logging.captureWarnings(True)
 
 
-def log_call(record: Record) -> None:
+def log_call(record: CallRecord) -> None:
     fields = {
         "asked": record.asked,
         "served_by": record.served_by,

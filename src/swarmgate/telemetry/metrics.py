@@ -9,7 +9,7 @@ from typing import Any
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.priority import LABELS
-from swarmgate.core.record import NO_USAGE, Record
+from swarmgate.core.record import NO_USAGE, CallRecord
 from swarmgate.core.refusal import Reason
 
 GATE_LABELS_MAX = 200  # callers can make up models, so any more are counted together as `other`
@@ -92,7 +92,7 @@ class Metrics:
     def total(self, name: str) -> float:
         return sum(getattr(series, name) for series in self._series.values())
 
-    def observe(self, record: Record) -> None:
+    def observe(self, record: CallRecord) -> None:
         series = self._series[record.kind, self._label(record.gate or record.asked), record.priority]
         series.outcomes[record.outcome] += 1
         series.waits[bisect_left(WAIT_BUCKETS, record.queued_seconds)] += 1
@@ -102,7 +102,7 @@ class Metrics:
         if record.step:
             series.steps += 1
             series.dollars_saved += record.dollars_saved
-            series.spoiled_answers += record.spoiled
+            series.spoiled_answers += record.truncated_by_step
         if record.attempts > 1:
             series.retries += record.attempts - 1
 

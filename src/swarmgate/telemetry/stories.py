@@ -1,6 +1,6 @@
 """A call's story, in plain words."""
 
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 
 _SOURCES = {
     "header": "its header said so",
@@ -42,27 +42,27 @@ _ENDINGS = {
 }
 
 
-def story_of(record: Record) -> list[str]:
+def story_of(record: CallRecord) -> list[str]:
     lines = [_priority(record), _wait(record), _change(record)]
-    if record.spoiled:
+    if record.truncated_by_step:
         lines.append("The lower cap cut its answer short, so this agent's later calls are cut less.")
     return list(filter(None, [*lines, _ending(record), _usage(record)]))
 
 
-def _priority(record: Record) -> str:
+def _priority(record: CallRecord) -> str:
     source, *caps = record.priority_source.split(", ")
     capped = f"its priority came from its {source}, and was {' and '.join(caps)}"
     return f"It ran as {record.priority!s}: {capped if caps else _SOURCES.get(source, source)}."
 
 
-def _wait(record: Record) -> str:
+def _wait(record: CallRecord) -> str:
     if record.queued_seconds < 0.005 or not record.waited_on:
         return "It did not wait."
     limit = _LIMITS.get(record.waited_on, record.waited_on)
     return f"It waited {record.queued_seconds:.2f} s at {record.gate}, for {limit}."
 
 
-def _change(record: Record) -> str:
+def _change(record: CallRecord) -> str:
     changed = record.changed.replace(">", " → ")
     if record.step:
         cause = "it always does" if record.step_cause == "always" else record.step_cause
@@ -72,13 +72,13 @@ def _change(record: Record) -> str:
     return "It was sent unchanged." if record.kind == "model" and record.attempts else ""
 
 
-def _ending(record: Record) -> str:
+def _ending(record: CallRecord) -> str:
     attempts = f", on attempt {record.attempts}" if record.attempts > 1 else ""
     ending = _ENDINGS.get(record.outcome, record.outcome).format(who=record.served_by)
     return f"{ending} after {record.duration_seconds:.2f} s{attempts}. Pressure was {record.pressure:.2f}."
 
 
-def _usage(record: Record) -> str:
+def _usage(record: CallRecord) -> str:
     if not (usage := record.usage).input:
         return ""
     about, price = "about " if usage.estimated else "", "" if record.dollars is None else f", for ${record.dollars:.4f}"

@@ -4,7 +4,7 @@ import os
 from collections.abc import MutableMapping
 from typing import Any
 
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 
 _OPERATIONS = {"model": "chat", "tool": "execute_tool", "agent": "invoke_agent"}
 _PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
@@ -37,7 +37,12 @@ class Tracing:
         self._provider.shutdown()
 
     def begin(
-        self, record: Record, headers: MutableMapping[str, str], *, api: str | None = None, operation: str | None = None
+        self,
+        record: CallRecord,
+        headers: MutableMapping[str, str],
+        *,
+        api: str | None = None,
+        operation: str | None = None,
     ) -> None:
         """Under the `traceparent` in `headers`, which for a tool or an agent is replaced by this span's."""
         from opentelemetry import propagate, trace
@@ -51,7 +56,7 @@ class Tracing:
         if record.kind != "model":
             propagate.inject(headers, trace.set_span_in_context(span, parent))
 
-    def end(self, record: Record) -> None:
+    def end(self, record: CallRecord) -> None:
         from opentelemetry.trace import Span, StatusCode
 
         if not isinstance(span := record.trace, Span):
@@ -69,7 +74,7 @@ class Tracing:
         record.trace = None
 
 
-def _attributes(record: Record) -> dict[str, Any]:
+def _attributes(record: CallRecord) -> dict[str, Any]:
     usage = record.usage
     by_kind: dict[str, dict[str, Any]] = {
         "model": {

@@ -9,15 +9,15 @@ import math
 
 from msgspec import Struct
 
-from swarmgate.core.advice import Scale
+from swarmgate.core.advice import PressureScale
 from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.gate.lanes import Lane, Lanes
 from swarmgate.core.gate.lending import Lending
 from swarmgate.core.gate.peers import Peers
-from swarmgate.core.gate.sync import PAUSE, Answer, Ask, Notice, Want
+from swarmgate.core.gate.sync import PAUSE, GrantRequest, PeerState, SyncReply, SyncRequest
 from swarmgate.core.gate.ticket import ASKED, CLOSED, NEW, RUNNING, WAITING, Ticket
 from swarmgate.core.limits.holdback import Demand, holdback
-from swarmgate.core.limits.learning import Learner, Reading
+from swarmgate.core.limits.learning import LimitLearner, LimitReading
 from swarmgate.core.limits.limit import PER_MINUTE, Limit
 from swarmgate.core.priority import PRIORITIES
 from swarmgate.core.refusal import Reason, Refusal
@@ -28,11 +28,11 @@ _LEARNED_LIMIT_SLACK = 1.5  # sizes are estimates, so near a limit that nobody c
 _LOAN_RANK = -1.0
 
 
-class Policy(Struct, frozen=True):
+class GatePolicy(Struct, frozen=True):
     limits: tuple[Limit, ...] = ()
     burst_seconds: float = 60.0
     floors: tuple[float, float, float] = (0.0, 0.05, 0.05)
-    scale: Scale = Scale()
+    scale: PressureScale = PressureScale()
     learns_from_latency: bool = False
 
 
@@ -45,10 +45,10 @@ class _Asked(Struct, gc=False):
 
 
 class Gate:
-    def __init__(self, name: str, policy: Policy) -> None:
+    def __init__(self, name: str, policy: GatePolicy) -> None:
         self.name = name
         self.policy = policy
-        self.learner = Learner(policy.limits, from_latency=policy.learns_from_latency)
+        self.learner = LimitLearner(policy.limits, from_latency=policy.learns_from_latency)
         self.lanes = Lanes(policy.floors)
         self.peers = Peers()
         self.demand = Demand()
@@ -63,7 +63,7 @@ class Gate:
         self.ask_at: float | None = None  # when time alone may let the first ticket through
         self.has_news = False
 
-        self._heard: tuple[Ask, Answer] | None = None
+        self._heard: tuple[SyncRequest, SyncReply] | None = None
         self._charged = NOTHING
         self._served = [0.0, 0.0, 0.0]
         self._refund = NOTHING
@@ -73,7 +73,7 @@ class Gate:
         self._asked: list[_Asked] = []
         self._batch = 2
 
-    def configure(self, policy: Policy) -> None:
+    def configure(self, policy: GatePolicy) -> None:
         """Running tickets go on under a lower limit, and new ones wait until there is room."""
         self.policy, self.has_news = policy, True
         self.learner.configure(policy.limits, from_latency=policy.learns_from_latency)
@@ -119,7 +119,7 @@ class Gate:
             self.ahead = self.ahead.plus(ticket.cost, -ticket.calls_ahead)
         self.has_news = True
 
-    def read(self, ticket: Ticket, readings: list[Reading], now: float) -> None:
+    def read(self, ticket: Ticket, readings: list[LimitReading], now: float) -> None:
         """Take in rate-limit headers. They describe the moment of the ticket's grant, and only ever lower a level."""
         charged_since = self._charged.plus(ticket.charged_at_grant, -1)
         for reading in readings:
@@ -137,17 +137,17 @@ class Gate:
         if self._probe_until and ticket.granted_at >= self._probe_until - PROBE_SECONDS:
             self._probe_until, self.has_news = None, True
 
-    def ask(self, now: float, notice: Notice | None = None) -> Ask:
+    def ask(self, now: float, notice: PeerState | None = None) -> SyncRequest:
         limits = self.learner.limits
         wants = self._wants(limits, now) if self.waiting else []
         behind = self.lanes.first() if notice and self.waiting > len(wants) else None
         claimed = self._claimed()
         settled = [getattr(self._refund if limit.refill_per_second else claimed, limit.unit) for limit in limits]
-        ask = Ask(limits, settled, self._ceilings, self._pause_seconds, wants, behind and behind[1], notice)
+        ask = SyncRequest(limits, settled, self._ceilings, self._pause_seconds, wants, behind and behind[1], notice)
         self._refund, self._ceilings, self._pause_seconds, self.has_news = NOTHING, {}, 0.0, False
         return ask
 
-    def hear(self, ask: Ask, answer: Answer, now: float) -> list[Ticket]:
+    def hear(self, ask: SyncRequest, answer: SyncReply, now: float) -> list[Ticket]:
         """Returns the tickets that now run."""
         self._heard = ask, answer
         self.heard_at = now
@@ -162,8 +162,8 @@ class Gate:
         self._plan_next_ask(answer, len(asked), now)
         return granted
 
-    def notice(self, strain: float, now: float) -> Notice:
-        return Notice(
+    def notice(self, strain: float, now: float) -> PeerState:
+        return PeerState(
             tuple([lane.waiting for lane in self.lanes.all]),
             tuple(self.running),
             tuple([lane.queued for lane in self.lanes.all]),
@@ -211,7 +211,7 @@ class Gate:
         """A loan from another node counts as held: its lender may end, and free the slot, before we hear of it."""
         return self.holding.plus(Cost(slots=self.lending.loans_from_elsewhere)) if self.peers.notices else self.holding
 
-    def _wants(self, limits: tuple[Limit, ...], now: float) -> list[Want]:
+    def _wants(self, limits: tuple[Limit, ...], now: float) -> list[GrantRequest]:
         if self._probe_until and now >= self._probe_until:
             self._probe_until = None
         room = self._batch if self._probe_until is None else 0 if self._probe_until else 1
@@ -220,7 +220,7 @@ class Gate:
             ticket.state = ASKED
             self._asked.append(_Asked(ticket, self.lanes.all[ticket.priority], None, lender=lender))
             return [_want(limits, _without_slot(ticket.cost), NOTHING, _LOAN_RANK)]
-        wants: list[Want] = []
+        wants: list[GrantRequest] = []
         while len(wants) < min(room, self.waiting) and (first := self.lanes.first()):
             lane, rank = first
             entry = lane.take()
@@ -279,7 +279,7 @@ class Gate:
             for name in self._ceilings:  # a header that the store has yet to hear of knows nothing of this
                 self._ceilings[name] += min(0, getattr(unused, PER_MINUTE[name]))
 
-    def _hear_peers(self, notices: dict[str, Notice], now: float) -> None:
+    def _hear_peers(self, notices: dict[str, PeerState], now: float) -> None:
         for priority, weight in enumerate(self.peers.hear(notices)):
             if weight:
                 self.lanes.earn(priority, weight)
@@ -289,7 +289,7 @@ class Gate:
             if notice.learned_version > self.learner.version:
                 self.learner.adopt(notice.learned, notice.learned_version, now)
 
-    def _plan_next_ask(self, answer: Answer, asked: int, now: float) -> None:
+    def _plan_next_ask(self, answer: SyncReply, asked: int, now: float) -> None:
         self.ask_at = None
         if not self.waiting:
             self.blocked_on = ""
@@ -305,8 +305,8 @@ class Gate:
             self._batch, self.has_news = min(BATCH_MAX, max(self._batch, 2 * asked)), True
 
 
-def _want(limits: tuple[Limit, ...], cost: Cost, demand_above: Cost, rank: float) -> Want:
-    want = Want(rank, [], [])
+def _want(limits: tuple[Limit, ...], cost: Cost, demand_above: Cost, rank: float) -> GrantRequest:
+    want = GrantRequest(rank, [], [])
     for limit in limits:
         take = getattr(cost, limit.unit)
         need = take + holdback(limit, demand_above)

@@ -1,14 +1,14 @@
 """The same gate on the other nodes, as last heard from the store."""
 
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.gate.sync import Notice
+from swarmgate.core.gate.sync import PeerState
 
 
 class Peers:
     def __init__(self) -> None:
-        self.notices: dict[str, Notice] = {}
+        self.notices: dict[str, PeerState] = {}
 
-    def hear(self, notices: dict[str, Notice]) -> list[float]:
+    def hear(self, notices: dict[str, PeerState]) -> list[float]:
         """Returns the weight that each priority has been granted elsewhere since the last time."""
         served = [0.0, 0.0, 0.0]
         for node, notice in notices.items():

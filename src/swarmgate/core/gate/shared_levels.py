@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from operator import sub
 
-from swarmgate.core.gate.sync import OTHER_NODES, PAUSE, Answer, Ask, Notice, Want
+from swarmgate.core.gate.sync import OTHER_NODES, PAUSE, GrantRequest, PeerState, SyncReply, SyncRequest
 from swarmgate.core.limits.limit import Limit
 
 NODE_TTL_SECONDS = 6.0  # of silence, after which a node's slots are free again
@@ -19,17 +19,17 @@ class _Node:
     holding: dict[str, float]
     rank: float | None
     unserved_since: float
-    notice: Notice | None
+    notice: PeerState | None
 
 
-class Levels:
+class SharedLevels:
     def __init__(self) -> None:
         self._buckets: dict[str, float] = {}
         self._filled_at = 0.0
         self._paused_until = -math.inf
         self._nodes: dict[str, _Node] = {}
 
-    def exchange(self, node: str, ask: Ask, now: float) -> Answer:
+    def exchange(self, node: str, ask: SyncRequest, now: float) -> SyncReply:
         before = self._nodes.pop(node, None)
         if self._nodes:
             self._nodes = {name: o for name, o in self._nodes.items() if now - o.seen_at < NODE_TTL_SECONDS}
@@ -37,7 +37,7 @@ class Levels:
             self._paused_until = max(self._paused_until, now + ask.pause_seconds)
         unserved_since = now if before is None or before.rank is None else before.unserved_since
 
-        answer = Answer(0, self._levels(ask, now))
+        answer = SyncReply(0, self._levels(ask, now))
         rank = ask.rank_behind
         for want in ask.wants:
             if obstacle := self._obstacle(want, ask.limits, answer.levels, unserved_since, now):
@@ -55,7 +55,7 @@ class Levels:
             self._nodes[node] = _Node(now, _holding(ask, answer.granted), rank, since, ask.notice)
         return answer
 
-    def _levels(self, ask: Ask, now: float) -> list[float]:
+    def _levels(self, ask: SyncRequest, now: float) -> list[float]:
         levels, seconds = [], now - self._filled_at
         for index, limit in enumerate(ask.limits):
             if limit.refill_per_second:
@@ -70,7 +70,7 @@ class Levels:
         return levels
 
     def _obstacle(
-        self, want: Want, limits: tuple[Limit, ...], levels: list[float], unserved_since: float, now: float
+        self, want: GrantRequest, limits: tuple[Limit, ...], levels: list[float], unserved_since: float, now: float
     ) -> tuple[str, float | None] | None:
         if now < self._paused_until:
             return PAUSE, self._paused_until - now
@@ -91,7 +91,7 @@ class Levels:
         return None
 
 
-def _holding(ask: Ask, granted: int) -> dict[str, float]:
+def _holding(ask: SyncRequest, granted: int) -> dict[str, float]:
     return {
         limit.name: ask.settled[index] + sum(want.takes[index] for want in ask.wants[:granted])
         for index, limit in enumerate(ask.limits)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from swarmgate.core.cost import Cost
 from swarmgate.core.limits import limit as limits
 from swarmgate.core.limits.limit import CONCURRENCY, PER_MINUTE, Limit
-from swarmgate.core.limits.slot_finder import Capacity
+from swarmgate.core.limits.slot_finder import SlotFinder
 
 PACE = "pace"
 PACE_TTL_SECONDS = 120.0
@@ -16,7 +16,7 @@ _PACE_GROWTH_PER_SECOND = 0.01
 _BURST_SECONDS_MIN = 0.25
 
 
-class Reading(Struct, frozen=True, gc=False):
+class LimitReading(Struct, frozen=True, gc=False):
     """What a provider said about one of its per-minute limits, as of the moment it admitted the call."""
 
     name: str
@@ -25,11 +25,11 @@ class Reading(Struct, frozen=True, gc=False):
     full_in_seconds: float | None = None
 
 
-class Learner:
+class LimitLearner:
     def __init__(self, configured: tuple[Limit, ...], *, from_latency: bool) -> None:
         self.version = 0  # grows with each lesson; among nodes, the highest wins
         self.learned: dict[str, Limit] = {}
-        self._capacity: Capacity | None = None
+        self._capacity: SlotFinder | None = None
         self._pace = _Pace()
         self._pace_set_at = 0.0
         self._provider_reports = False
@@ -41,7 +41,7 @@ class Learner:
             self._capacity = None
             self.learned.pop(CONCURRENCY, None)
         elif self._capacity is None:
-            self._capacity = Capacity()
+            self._capacity = SlotFinder()
             self.learned[CONCURRENCY] = limits.slots(self._capacity.slots, learned=True)
         self._publish()
 
@@ -51,7 +51,7 @@ class Learner:
             self._capacity.adopt(int(self.learned[CONCURRENCY].size), now)
         self._publish()
 
-    def read(self, reading: Reading, seconds_since: float, charged_since: Cost) -> float:
+    def read(self, reading: LimitReading, seconds_since: float, charged_since: Cost) -> float:
         """Learn a limit from a header, and return the most that its level can be now."""
         if not self._provider_reports:
             self._provider_reports, self._capacity = True, None
@@ -89,7 +89,7 @@ class Learner:
             self._capacity.overloaded(granted_at, now)
             self._learn(limits.slots(self._capacity.slots, learned=True))
 
-    def _learn_bucket(self, reading: Reading, refill_per_second: float) -> None:
+    def _learn_bucket(self, reading: LimitReading, refill_per_second: float) -> None:
         # Some providers enforce a minute's limit over a few seconds. What is left, plus the refill
         # until the bucket is full, is its real size.
         burst_seconds = 60.0

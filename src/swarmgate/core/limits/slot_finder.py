@@ -22,7 +22,7 @@ _SPARE_SLOT = 1.0  # keeps a small service busy while a slot changes hands
 _OVERLOAD_CUT = 0.7
 
 
-class Capacity:
+class SlotFinder:
     def __init__(self) -> None:
         self._limit = float(SLOTS_AT_START)
         self._baseline = math.inf

@@ -15,7 +15,7 @@ class DoesNotFit(Exception):
     """The other model would refuse this call, or would have to think harder than was asked."""
 
 
-class Leeway(Struct, frozen=True):
+class StepConstraints(Struct, frozen=True):
     """What in a call, besides its knobs, bounds a step."""
 
     needs: Needs = Needs()
@@ -23,32 +23,36 @@ class Leeway(Struct, frozen=True):
     cap_floor: int = 0  # our cuts have spoiled this agent's answers below this
 
 
-def lower(asked: Knobs, step: Step, model: Abilities, leeway: Leeway) -> Knobs:
+def lower(asked: Knobs, step: Step, model: Abilities, constraints: StepConstraints) -> Knobs:
     """The step on the model that `asked` names. What that model would refuse is left as it is."""
-    knobs, signed = asked, leeway.signed
+    knobs, signed = asked, constraints.signed
     if step.effort:
         knobs = _lower_effort(knobs, step.effort, model, signed)
     if step.thinking_budget and _takes_budget(knobs, model):
         knobs = _lower_budget(knobs, step.thinking_budget.of(_budget(knobs)), model, signed)
     if step.max_tokens and knobs.max_tokens != 0 and (cap := step.max_tokens.of(knobs.max_tokens)) is not None:
-        knobs = _lower_cap(knobs, max(cap, leeway.cap_floor, CAP_MIN), model, signed)
+        knobs = _lower_cap(knobs, max(cap, constraints.cap_floor, CAP_MIN), model, signed)
     if step.temperature is not None and knobs.temperature is not None and _allowed(model.sampling, knobs, model):
         knobs = replace(knobs, temperature=min(knobs.temperature, step.temperature))
-    if leeway.needs.chat_tools and knobs.effort != asked.effort and not _allowed(model.chat_tools, knobs, model):
+    if constraints.needs.chat_tools and knobs.effort != asked.effort and not _allowed(model.chat_tools, knobs, model):
         knobs = replace(knobs, effort=asked.effort)
     return knobs
 
 
-def move(asked: Knobs, step: Step, source: Abilities, target: Abilities, input_tokens: int, leeway: Leeway) -> Knobs:
+def move(
+    asked: Knobs, step: Step, source: Abilities, target: Abilities, input_tokens: int, constraints: StepConstraints
+) -> Knobs:
     """The step on another model, whose name is already in `asked`. Raises DoesNotFit."""
     knobs = _translate(asked, source, target)
     if target.max_output and knobs.max_tokens:
-        knobs = _lower_cap(knobs, target.max_output, target, leeway.signed)
-    knobs = lower(knobs, step, target, replace(leeway, needs=Needs()))
+        knobs = _lower_cap(knobs, target.max_output, target, constraints.signed)
+    knobs = lower(knobs, step, target, replace(constraints, needs=Needs()))
     if knobs.temperature is not None and not _allowed(target.sampling, knobs, target):
         knobs = replace(knobs, temperature=None)
-    room_needed = input_tokens * (1 if leeway.signed else _CONTEXT_MARGIN) + (knobs.max_tokens or 0)
-    if (target.context_window and room_needed > target.context_window) or not _accepts(knobs, leeway.needs, target):
+    room_needed = input_tokens * (1 if constraints.signed else _CONTEXT_MARGIN) + (knobs.max_tokens or 0)
+    if (target.context_window and room_needed > target.context_window) or not _accepts(
+        knobs, constraints.needs, target
+    ):
         raise DoesNotFit
     return knobs
 

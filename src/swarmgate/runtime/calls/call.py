@@ -16,9 +16,9 @@ from swarmgate.core.cost import NOTHING, ONE_CALL, Cost, Usage
 from swarmgate.core.gate.ticket import CLOSED, RUNNING, Ticket
 from swarmgate.core.prices import Price
 from swarmgate.core.priority import BY_LABEL, Priority
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Reason, Refusal
-from swarmgate.core.tasks import Task, past_deadline
+from swarmgate.core.tasks import TaskState, past_deadline
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler, retry_after_seconds
 
@@ -36,12 +36,12 @@ _SUCCEEDED = {
 
 
 class Call:
-    def __init__(self, scheduler: Scheduler, record: Record) -> None:
+    def __init__(self, scheduler: Scheduler, record: CallRecord) -> None:
         self.scheduler = scheduler
         self.record = record
         self.caller = record.caller
         self.now = scheduler.clock.now
-        self.task: Task | None = None
+        self.task: TaskState | None = None
         self.asked_gate: LiveGate | None = None
         self.tickets: dict[Ticket, LiveGate] = {}
         self.pots: list[Pot] = []
@@ -68,7 +68,7 @@ class Call:
             self.release(ticket, NOTHING)
         self.settle_budgets(None)
         if self.task:
-            self.scheduler.trees.leave(self.interrupt, record.started_at, _SUCCEEDED.get(record.outcome))
+            self.scheduler.task_tracker.leave(self.interrupt, record.started_at, _SUCCEEDED.get(record.outcome))
         record.duration_seconds = self.now() - self._arrived_at
         if refusal or (self.asked_gate and not record.attempts):
             self.read_pressure()
@@ -83,9 +83,9 @@ class Call:
         if caller.priority is not None:
             self.record.priority = max(caller.max_priority, caller.priority)  # a refusal's reply names it too
         if scheduler.store.shared and (caller.task or (caller.agent and scheduler.config.tools)):
-            await scheduler.trees.catch_up(caller)
+            await scheduler.task_tracker.catch_up(caller)
         if caller.task:
-            self.task = scheduler.trees.join(caller, self.interrupt)
+            self.task = scheduler.task_tracker.join(caller, self.interrupt)
 
     def declared_priority(self) -> tuple[Priority, str] | None:
         """By the call itself, else its task, else a rule."""
@@ -111,7 +111,7 @@ class Call:
         if self.scheduler.spending.budgets:
             self.pots = self.scheduler.spending.pots(self.record, self.task)
         if self.task:
-            self.scheduler.trees.share(self.task)
+            self.scheduler.task_tracker.share(self.task)
 
     def read_pressure(self) -> float:
         """The highest of the gate that it asked for, and of the tools that its task has lately used."""
@@ -256,7 +256,7 @@ class Call:
             self._coroutine.cancel()
 
 
-def _matches(rule: schema.Rule, record: Record) -> bool:
+def _matches(rule: schema.Rule, record: CallRecord) -> bool:
     caller = record.caller
     names = ((caller.agent, rule.agent), (caller.task, rule.task), (caller.key, rule.key))
     if not all(pattern is None or fnmatchcase(name, pattern) for name, pattern in names):

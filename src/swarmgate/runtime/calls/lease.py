@@ -13,15 +13,15 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from swarmgate.core.conversations import Addition
+from swarmgate.core.conversations import PromptAddition
 from swarmgate.core.cost import Usage
 from swarmgate.core.health import Verdict
 from swarmgate.core.knobs import THINKING_OFF, Knobs
-from swarmgate.core.leases import Grant, LeaseAsk, Settlement
+from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.priority import Priority
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall, Reason, Refusal
-from swarmgate.dialects.wire import ModelRequest, Outcome
+from swarmgate.dialects.wire import ModelRequest, ReplySummary
 from swarmgate.runtime.calls.model import ModelCall, Models
 from swarmgate.runtime.calls.planning import Plan
 from swarmgate.runtime.calls.tool import ToolCall
@@ -41,7 +41,7 @@ class Lease(Reply[None]):
     status = 200
     streams = True
 
-    def __init__(self, lease_id: str, record: Record, ask: LeaseAsk) -> None:
+    def __init__(self, lease_id: str, record: CallRecord, ask: LeaseRequest) -> None:
         loop = asyncio.get_running_loop()
         self.record, self.ask, self.readings = record, ask, []
         self.grant = Grant(lease_id, ask.ttl_seconds)
@@ -51,7 +51,7 @@ class Lease(Reply[None]):
         self._expected = Usage()
         self._expiry: asyncio.Timeout | None = None
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_seals: bool) -> "Lease":
+    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> "Lease":
         knobs, self._expected = plan.knobs, plan.expected
         self.grant = replace(
             self.grant,
@@ -64,7 +64,7 @@ class Lease(Reply[None]):
         )
         return self
 
-    async def deliver(self, record: Record) -> None:
+    async def deliver(self, record: CallRecord) -> None:
         if not self.granted.done():
             self.granted.set_result(None)
         try:
@@ -73,9 +73,9 @@ class Lease(Reply[None]):
         except TimeoutError:
             raise _Expired from None
 
-    def close(self) -> tuple[Outcome, list[int]]:
+    def close(self) -> tuple[ReplySummary, list[int]]:
         if not self.settlement.done():
-            return Outcome(self._expected), []
+            return ReplySummary(self._expected), []
         said, expected = self.settlement.result(), self._expected
         if said.outcome != "ok":
             expected = Usage()
@@ -85,7 +85,7 @@ class Lease(Reply[None]):
         cached = min(input_tokens, said.cached_tokens)
         usage = Usage(input_tokens, output_tokens, cached, said.cache_write_tokens, said.reasoning_tokens, estimated)
         error = None if said.outcome == "ok" else {"error": {"code": _STATUSES.get(said.outcome, 500)}}
-        return Outcome(usage, finished=True, cut_by_cap=said.cut_by_cap, error=error), []
+        return ReplySummary(usage, finished=True, cut_by_cap=said.cut_by_cap, error=error), []
 
     def settle(self, settlement: Settlement) -> None:
         """One that still waits gives up its place."""
@@ -109,14 +109,14 @@ class _StatedPrompt:
     length = 0
     history_on_server = False
 
-    def mark(self, length: int) -> int:
+    def prefix_hash(self, length: int) -> int:
         return 0
 
     def earlier_lengths(self) -> Iterable[int]:
         return ()
 
-    def addition(self, start: int) -> Addition:
-        return Addition(media_bytes=1, media_tokens=self.tokens, signed=self.signed)
+    def addition(self, start: int) -> PromptAddition:
+        return PromptAddition(media_bytes=1, media_tokens=self.tokens, signed=self.signed)
 
     def opening_text(self) -> str:
         return ""
@@ -129,7 +129,7 @@ class Leases:
         self._store, self._node = models.scheduler.store, secrets.token_hex(4)
         self._store.subscribe("lease", self._hear)
 
-    def open(self, caller: Caller, ask: LeaseAsk) -> Lease:
+    def open(self, caller: Caller, ask: LeaseRequest) -> Lease:
         if (ask.model is None) == (ask.tool is None) or (ask.model is not None and not ask.model.partition("/")[2]):
             raise BadCall("A lease names either a `model`, as provider/model, or a `tool`.")
         if len(self._open) >= LEASES_MAX:
@@ -142,7 +142,7 @@ class Leases:
         if ask.id in self._open:
             raise BadCall("A lease with that id is open.", 409)
         now, lease_id = self._models.scheduler.clock.wall(), ask.id or f"{self._node}-{secrets.token_hex(16)}"
-        record = Record("model" if ask.model else "tool", caller, ask.model or ask.tool or "", now)
+        record = CallRecord("model" if ask.model else "tool", caller, ask.model or ask.tool or "", now)
         lease = self._open[lease_id] = Lease(lease_id, record, ask)
         lease.life = asyncio.create_task(self._live(lease))
         lease.life.add_done_callback(lambda _: self._open.pop(lease_id))
@@ -162,7 +162,7 @@ class Leases:
         if not self._forward(key, lease_id, None):
             self._find(key, lease_id).renew()
 
-    async def settle(self, key: str, lease_id: str, settlement: Settlement) -> Record | None:
+    async def settle(self, key: str, lease_id: str, settlement: Settlement) -> CallRecord | None:
         if self._forward(key, lease_id, settlement):
             return None
         lease = self._find(key, lease_id)

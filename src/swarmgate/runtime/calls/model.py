@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from swarmgate.core.conversations import Turn
 from swarmgate.core.cost import NOTHING, ONE_CALL, Usage
-from swarmgate.core.expiring import Expiring
+from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.ticket import FIRST_TURN, Ticket
 from swarmgate.core.health import Verdict
 from swarmgate.core.knobs import THINKING_SHARE
 from swarmgate.core.priority import Priority
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.steps import lowering
 from swarmgate.dialects.ratelimits import status_of, verdict_of
@@ -46,7 +46,7 @@ class Models:
         self.rng = rng
         self.catalog = Catalog(scheduler)
         self.conversations = Conversations(scheduler.store, scheduler.clock)
-        self.cap_floors: Expiring[str, int] = Expiring(10_000, CAP_FLOOR_TTL_SECONDS)
+        self.cap_floors: ExpiringMap[str, int] = ExpiringMap(10_000, CAP_FLOOR_TTL_SECONDS)
         self.classify: Callable[[str], Awaitable[Priority | None]] | None = None
 
 
@@ -54,7 +54,7 @@ class ModelCall(Call):
     planner: Planner
     plan: Plan
 
-    def __init__(self, models: Models, record: Record, request: ModelRequest, provider: str, account: str) -> None:
+    def __init__(self, models: Models, record: CallRecord, request: ModelRequest, provider: str, account: str) -> None:
         super().__init__(models.scheduler, record)
         self._models = models
         self._request = request
@@ -166,7 +166,7 @@ class ModelCall(Call):
             record.effort = lowering.effective_effort(plan.knobs, plan.target.abilities) or ""
         has_fallback = self.planner.may_fall_back and bool(plan.target.fallbacks or self._asked.fallbacks)
         try:
-            reply = await upstream.send(plan, until_content=has_fallback, collect_seals=self._asked.may_reroute)
+            reply = await upstream.send(plan, until_content=has_fallback, collect_signatures=self._asked.may_reroute)
         except asyncio.CancelledError:
             self._charge(ticket, plan.expected)  # the provider may well finish the work, and bill it
             raise
@@ -183,7 +183,7 @@ class ModelCall(Call):
         try:
             # The caller may send its next call on the last event, before we have seen the stream end.
             self._remember(self.plan.expected, [])
-            reply.tell_seals(lambda seal: self._remember(self.plan.expected, [seal]))
+            reply.watch_signatures(lambda signature_hash: self._remember(self.plan.expected, [signature_hash]))
             if self.plan.target.gate.core.has_news:
                 self.plan.target.gate.refresh()
             self.read_pressure()
@@ -194,7 +194,7 @@ class ModelCall(Call):
 
     def _settle_answer(self, reply: Reply[T], ticket: Ticket, *, delivered: bool) -> None:
         plan, record, gate = self.plan, self.record, self.plan.target.gate
-        outcome, seals = reply.close()
+        outcome, signature_hashes = reply.close()
         usage = usage_of(outcome, plan.expected)
         whole = not outcome.error and (outcome.finished or not reply.streams)
         record.outcome = "ok" if whole else "broken" if delivered else "left"
@@ -210,7 +210,7 @@ class ModelCall(Call):
             plan.target.estimator.calibrate(self.planner.forecast, usage, self._number)
         if outcome.cut_by_cap and plan.knobs.max_tokens != self._request.knobs.max_tokens:
             self._back_off_cut()
-        self._remember(usage, seals)
+        self._remember(usage, signature_hashes)
         self._charge(ticket, usage.plus(outcome.side_usage) if outcome.side_usage else usage)
 
     def _settle_failure(self, reply: Reply[T], ticket: Ticket) -> None:
@@ -244,7 +244,7 @@ class ModelCall(Call):
         elif may_retry and (seconds := self._backoff_seconds(reply)) < self.wait_seconds_left and gate.retries.spend():
             await asyncio.sleep(seconds)
             return True
-        reply.last_word = self.record.attempts > 1 or reply.verdict is Verdict.EXHAUSTED
+        reply.suppress_sdk_retry = self.record.attempts > 1 or reply.verdict is Verdict.EXHAUSTED
         return self._fall_back()
 
     def _backoff_seconds(self, reply: Reply[T]) -> float:
@@ -266,10 +266,10 @@ class ModelCall(Call):
     def _back_off_cut(self) -> None:
         """Our lower cap spoiled an answer: this agent's next cap is at least halfway back to what it asks for."""
         cut, asked = self.plan.knobs.max_tokens or 0, self._request.knobs.max_tokens
-        self.record.spoiled = True
+        self.record.truncated_by_step = True
         self._models.cap_floors.put(self._cut_owner, max(2 * cut, (cut + (asked or 0)) // 2), self.now())
 
-    def _remember(self, usage: Usage, seals: list[int]) -> None:
+    def _remember(self, usage: Usage, signature_hashes: list[int]) -> None:
         if not self._request.generates:
             return
         plan, record, prompt, forecast = self.plan, self.record, self._request.prompt, self.planner.forecast
@@ -278,11 +278,11 @@ class ModelCall(Call):
             forecast.media_bytes, usage, forecast.signed, self._verdict, self._asked.name, plan.target.name,
             record.priority, plan.step, plan.cause, (self._request.knobs, plan.knobs) if record.changed else None,
         )  # fmt: skip
-        marks = [prompt.mark(prompt.length), *seals]
+        marks = [prompt.prefix_hash(prompt.length), *signature_hashes]
         self._models.conversations.remember(self._scope, [*marks, 0] if self.caller.conversation else marks, turn)
 
 
-def _unstepped(usage: Usage, record: Record) -> Usage:
+def _unstepped(usage: Usage, record: CallRecord) -> Usage:
     """What the call would probably have used at the effort that it asked for."""
     asked, sent = THINKING_SHARE.get(record.asked_effort), THINKING_SHARE.get(record.effort)
     more_thinking = round(usage.reasoning * (asked / sent - 1)) if asked and sent else 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from swarmgate.config.checks import split_target
-from swarmgate.core.conversations import CACHE_TTL_SECONDS, Forecast, Turn
+from swarmgate.core.conversations import CACHE_TTL_SECONDS, InputForecast, Turn
 from swarmgate.core.cost import Cost, Usage
 from swarmgate.core.knobs import THINKING_SHARE, Knobs
 from swarmgate.core.priority import Priority
@@ -40,7 +40,7 @@ class Planner:
     asked: Target
     account: str
     last: Turn | None
-    forecast: Forecast
+    forecast: InputForecast
     cap_floor: int  # our cuts have spoiled this agent's answers below this
 
     @property
@@ -164,12 +164,12 @@ class Planner:
         knobs = replace(request.knobs, model=target.model)
         if not request.generates:
             return knobs
-        leeway = lowering.Leeway(request.needs, forecast.signed, self.cap_floor)
+        constraints = lowering.StepConstraints(request.needs, forecast.signed, self.cap_floor)
         try:
             if target.model == request.knobs.model:
-                knobs = lowering.lower(knobs, step, target.abilities, leeway)
+                knobs = lowering.lower(knobs, step, target.abilities, constraints)
             else:
-                knobs = lowering.move(knobs, step, source, target.abilities, forecast.input_tokens, leeway)
+                knobs = lowering.move(knobs, step, source, target.abilities, forecast.input_tokens, constraints)
         except lowering.DoesNotFit:
             return None
         knobs = replace(knobs, **{name: getattr(request.knobs, name) for name in request.fixed_knobs})

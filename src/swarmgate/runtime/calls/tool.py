@@ -7,12 +7,12 @@ import msgspec
 
 from swarmgate.config import policies, schema
 from swarmgate.config.values import suggestion
-from swarmgate.core.advice import REPORT_TTL_SECONDS, Report, TaskPressure
+from swarmgate.core.advice import REPORT_TTL_SECONDS, LoadReport, TaskPressure
 from swarmgate.core.cost import NOTHING
-from swarmgate.core.gate.gate import Policy
+from swarmgate.core.gate.gate import GatePolicy
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.health import Verdict
-from swarmgate.core.record import NO_USAGE, Caller, Record
+from swarmgate.core.record import NO_USAGE, Caller, CallRecord
 from swarmgate.core.refusal import BadCall
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.live_gate import LiveGate
@@ -30,21 +30,21 @@ def tool_gate(scheduler: Scheduler, name: str) -> LiveGate:
         hint = suggestion(name[:100], tools) if tools else "list it under `tools` in the config"
         raise BadCall(f"No tool is named {name[:100]!r}; {hint}", 404)
 
-    def policy() -> Policy:
+    def policy() -> GatePolicy:
         section = scheduler.config.tools.get(name, schema.Tool())
         return policies.policy(section, SATURATED_WAIT_SECONDS, learns_from_latency=True)
 
     return scheduler.gate("tool", name, policy)
 
 
-def take_report(scheduler: Scheduler, name: str, report: Report) -> None:
+def take_report(scheduler: Scheduler, name: str, report: LoadReport) -> None:
     tool_gate(scheduler, name).report(report)
     scheduler.store.publish("report", name, msgspec.msgpack.encode(report), REPORT_TTL_SECONDS)
 
 
 def hear_report(scheduler: Scheduler, name: str, value: bytes, seconds_left: float) -> None:
     if name in scheduler.config.tools:
-        tool_gate(scheduler, name).report(msgspec.msgpack.decode(value, type=Report))
+        tool_gate(scheduler, name).report(msgspec.msgpack.decode(value, type=LoadReport))
 
 
 def task_pressure(scheduler: Scheduler, caller: Caller, gates: list[str]) -> TaskPressure:
@@ -52,7 +52,7 @@ def task_pressure(scheduler: Scheduler, caller: Caller, gates: list[str]) -> Tas
     searched = scheduler.gates.values() if gates else ()  # fan-outs poll this, and there may be thousands of gates
     named = [gate.pressure(scheduler.clock.now()) for gate in searched if gate.label in gates]
     name, task = caller.task, None
-    while name and not (task := scheduler.trees.tasks.find(caller.key, name, scheduler.clock.wall())):
+    while name and not (task := scheduler.task_tracker.tasks.find(caller.key, name, scheduler.clock.wall())):
         name = name.rpartition("/")[0]
     pressure = max([scheduler.tools_pressure(caller, task), *named])
     waiting = task.waiting_calls if task and name == caller.task else 0
@@ -62,7 +62,7 @@ def task_pressure(scheduler: Scheduler, caller: Caller, gates: list[str]) -> Tas
 class ToolCall(Call):
     """It is never tried twice: only the caller knows whether a call that may have arrived is safe to repeat."""
 
-    def __init__(self, scheduler: Scheduler, record: Record, size_bytes: int = 0) -> None:
+    def __init__(self, scheduler: Scheduler, record: CallRecord, size_bytes: int = 0) -> None:
         super().__init__(scheduler, record)
         self.gate = self.asked_gate = tool_gate(scheduler, record.asked)
         self._size_bytes = size_bytes
@@ -83,7 +83,7 @@ class ToolCall(Call):
                 arrived = self.record.outcome != "unreached"
                 self.release(ticket, ticket.cost if arrived else NOTHING)
                 self.settle_budgets(NO_USAGE if arrived else None)
-                self.scheduler.trees.note_tool(self.caller, self.task, self.gate.name)
+                self.scheduler.task_tracker.note_tool(self.caller, self.task, self.gate.name)
 
     def ended(self, verdict: Verdict, *, retry_after_seconds: float | None = None, overloaded: bool = False) -> None:
         """`overloaded` is for a failure that more load makes likelier, such as a time-out."""
@@ -98,7 +98,7 @@ class ToolCall(Call):
     async def _wait(self) -> Ticket:
         await self.join_task()
         self.settle_priority(self.declared_priority())
-        self.scheduler.trees.note_tool(self.caller, self.task, self.gate.name)
+        self.scheduler.task_tracker.note_tool(self.caller, self.task, self.gate.name)
         claims = self.claims(self.gate.name, None, 0, 0)
         self.enter(self.gate, self.slot_ticket(self._size_bytes))
         ticket = await self.granted()

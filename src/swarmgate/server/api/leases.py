@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from swarmgate.core.leases import LeaseAsk, Settlement
+from swarmgate.core.leases import LeaseRequest, Settlement
 from swarmgate.core.refusal import Refusal
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response, our_headers, refusal_response
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 async def take(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
     """Wait at a gate for a call that you make yourself."""
     (caller, headers), leases = inbound.split_headers(), inbound.node.leases
-    lease = leases.open(caller, await inbound.json(LeaseAsk))
+    lease = leases.open(caller, await inbound.json(LeaseRequest))
     if inbound.node.tracing:
         inbound.node.tracing.begin(lease.record, headers)
     try:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypedDict
 from aiohttp import web
 
 from swarmgate.core.refusal import BadCall
-from swarmgate.core.tasks import Task
+from swarmgate.core.tasks import TaskState
 from swarmgate.server.http.caller_headers import checked_task
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response
@@ -37,7 +37,7 @@ class Cancellation(TypedDict):
     calls_ended: int
 
 
-def described(task: Task) -> TaskStatus:
+def described(task: TaskState) -> TaskStatus:
     priority = task.inherited_priority if task.priority is None else task.priority
     return {
         "name": task.name,
@@ -51,7 +51,9 @@ def described(task: Task) -> TaskStatus:
 async def list_open(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
     """The key's tasks that have calls open on this node."""
     sees_all = has_scope(inbound.key, "admin")
-    tasks = [task for task in inbound.node.scheduler.trees.tasks.open() if sees_all or task.key == inbound.key.name]
+    tasks = [
+        task for task in inbound.node.scheduler.task_tracker.tasks.open() if sees_all or task.key == inbound.key.name
+    ]
     shown = sorted(tasks, key=lambda task: task.name)[:TASKS_SHOWN_MAX]
     return json_response(OpenTasks(tasks=[described(task) for task in shown]))
 
@@ -64,4 +66,4 @@ async def cancel(gateway: "Gateway", inbound: Inbound, name: str) -> web.Respons
         raise BadCall(f"That is no task's name: {cause}.") from None
     if (owner := inbound.request.query.get("owner", inbound.key.name)) != inbound.key.name:
         require_scope(inbound.key, "admin")
-    return json_response(Cancellation(calls_ended=inbound.node.scheduler.trees.cancel(owner, name)))
+    return json_response(Cancellation(calls_ended=inbound.node.scheduler.task_tracker.cancel(owner, name)))

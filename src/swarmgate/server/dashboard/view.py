@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import astuple
 
 from swarmgate.assembly import Node
-from swarmgate.core.expiring import Expiring
-from swarmgate.core.record import Kind, Record
+from swarmgate.core.expiring import ExpiringMap
+from swarmgate.core.record import CallRecord, Kind
 from swarmgate.dialects.bodies import Json
 from swarmgate.server.api.status import GateStatus, status_of
 from swarmgate.server.api.tasks import described
@@ -21,13 +21,13 @@ ROWS_SHOWN_MAX = 60
 _TOTALS = ("calls", "dollars", "dollars_saved", "steps")
 
 
-class Board:
+class DashboardView:
     def __init__(self, node: Node) -> None:
         self._node, self._name = node, secrets.token_hex(4)
         # By kind, or a chatty tool would push every model call out of sight.
-        self._recent: dict[Kind, deque[Record]] = defaultdict(lambda: deque(maxlen=500))
+        self._recent: dict[Kind, deque[CallRecord]] = defaultdict(lambda: deque(maxlen=500))
         self._history: dict[tuple[Kind, str], deque[float]] = {}
-        self._others: Expiring[str, Json] = Expiring(256, 5)
+        self._others: ExpiringMap[str, Json] = ExpiringMap(256, 5)
         node.scheduler.observers.append(lambda record: self._recent[record.kind].append(record))
         node.store.subscribe("digest", self._hear)
 
@@ -81,11 +81,11 @@ class Board:
         return [{**gate, "history": list(history(gate))} for gate in shown]
 
     def _digest(self, wanted: str, rows_max: int) -> Json:
-        def is_wanted(record: Record) -> bool:
+        def is_wanted(record: CallRecord) -> bool:
             return not wanted or _matches(wanted, record.caller.agent, record.asked, record.caller.task)
 
         recent = [list(filter(is_wanted, records)) for records in self._recent.values()]
-        tasks = [task for task in self._node.scheduler.trees.tasks.open() if _matches(wanted, task.name)]
+        tasks = [task for task in self._node.scheduler.task_tracker.tasks.open() if _matches(wanted, task.name)]
         return {
             "totals": {name: self._node.metrics.total(name) for name in _TOTALS},
             "tasks": [described(task) for task in sorted(tasks, key=lambda task: task.name)[:rows_max]],
@@ -97,7 +97,7 @@ def _matches(wanted: str, *names: str) -> bool:
     return any(wanted in name.lower() for name in names)
 
 
-def _call(record: Record) -> Json:
+def _call(record: CallRecord) -> Json:
     return {
         "ended_at": record.started_at + record.duration_seconds,
         "agent": record.caller.agent,

@@ -16,7 +16,7 @@ from swarmgate.core.record import Caller
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.dialects import bodies
 from swarmgate.server.http.caller_headers import PREFIX, read_our_header, read_sdk_headers
-from swarmgate.server.http.trust import ANYONE, CREDENTIAL_HEADERS, Guard, bare_key, require_name
+from swarmgate.server.http.trust import ANYONE, CREDENTIAL_HEADERS, AccessControl, bare_key, require_name
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Uploads:
 class Inbound:
     request: web.BaseRequest
     node: Node
-    guard: Guard
+    guard: AccessControl
     uploads: Uploads
     path: str = ""  # after the route's prefix, decoded, with no leading slash
     raw_path: str = ""

@@ -7,7 +7,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from swarmgate.core.priority import LABELS
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.bodies import encode
 from swarmgate.dialects.errors import error_body
@@ -43,7 +43,7 @@ def _stays_here(name: str) -> bool:
     return name.lower() in _NOT_PASSED_BACK or name.lower().startswith(_NOT_PASSED_BACK_PREFIXES)
 
 
-def our_headers(record: Record) -> dict[str, str]:
+def our_headers(record: CallRecord) -> dict[str, str]:
     headers = {
         "x-swarmgate-priority": LABELS[record.priority],
         "x-swarmgate-pressure": f"{math.floor(record.pressure * 100 + 1e-9) / 100:.2f}",
@@ -54,7 +54,7 @@ def our_headers(record: Record) -> dict[str, str]:
         headers["x-swarmgate-served-by"] = record.served_by
     if record.changed:
         headers["x-swarmgate-changed"] = record.changed
-    if record.spoiled:
+    if record.truncated_by_step:
         headers["x-swarmgate-cut-short"] = "true"
     return headers
 
@@ -63,7 +63,7 @@ def json_response(value: object, status: int = 200, headers: dict[str, str] | No
     return web.Response(body=encode(value), status=status, headers=headers, content_type="application/json")
 
 
-def refusal_headers(refusal: Refusal, record: Record | None) -> dict[str, str]:
+def refusal_headers(refusal: Refusal, record: CallRecord | None) -> dict[str, str]:
     headers = our_headers(record) if record else {}
     headers.pop("x-swarmgate-served-by", None)
     headers["x-swarmgate-reason"] = refusal.reason.value
@@ -74,7 +74,7 @@ def refusal_headers(refusal: Refusal, record: Record | None) -> dict[str, str]:
     return headers
 
 
-def refusal_response(errors_like: str, refusal: Refusal, record: Record | None = None) -> web.Response:
+def refusal_response(errors_like: str, refusal: Refusal, record: CallRecord | None = None) -> web.Response:
     status = refusal.reason.status
     body = error_body(errors_like, status, f"Swarmgate: {refusal}", refusal.reason.value, refusal.retry_after_seconds)
     return json_response(body, status, refusal_headers(refusal, record))

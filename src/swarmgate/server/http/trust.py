@@ -46,7 +46,7 @@ def checked_path(raw_path: str) -> str:
     return decoded
 
 
-class Guard:
+class AccessControl:
     def __init__(self, config: Config, *, on_loopback: bool) -> None:
         self.has_keys = bool(config.keys)
         self._keys = [(digest(key.key), key) for key in config.keys]

@@ -12,7 +12,7 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, decode, obj
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.mesh.delegation import Errand
+from swarmgate.mesh.delegation import MeshRequest
 from swarmgate.mesh.listings import SKILLS_MAX
 from swarmgate.mesh.router import Query
 from swarmgate.semantic.embedder import CHARACTERS_MAX
@@ -70,7 +70,7 @@ def _parse(body: bytes) -> Json:
         raise RpcError(jsonrpc.PARSE_ERROR, str(error)) from None
 
 
-def _errand(inbound: Inbound, message: Json, size_bytes: int) -> Errand:
+def _errand(inbound: Inbound, message: Json, size_bytes: int) -> MeshRequest:
     name, params = str(message.get("method")), obj(message.get("params"))
     if "ushNotification" in name or any("ushNotification" in key for key in obj(params.get("configuration"))):
         raise RpcError(a2a.NO_PUSH, "The mesh sends no push notifications: subscribe to the task, or poll it.")
@@ -87,7 +87,7 @@ def _errand(inbound: Inbound, message: Json, size_bytes: int) -> Errand:
     headers = inbound.request.headers
     keys = [key.strip() for key in headers.get(CONTEXT_HEADER, "").split(",") if key.strip()]
     query = query_of(a2a.text_of(params.get("message")), headers.get(CAPABILITY_HEADER, "").strip(), keys)
-    return Errand(caller, spoken, method, params, query, passed, size_bytes)
+    return MeshRequest(caller, spoken, method, params, query, passed, size_bytes)
 
 
 def query_of(intent: str, capability: object, context: object) -> Query:

@@ -12,7 +12,7 @@ from aiohttp import web
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.dialects.bodies import Json, encode, loose, obj
-from swarmgate.mesh.delegation import Errand
+from swarmgate.mesh.delegation import MeshRequest
 from swarmgate.mesh.router import Query
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
@@ -138,7 +138,7 @@ async def _call_tool(gateway: "Gateway", inbound: Inbound, params: Json, size_by
 
 async def _delegate(gateway: "Gateway", inbound: Inbound, message: Json, query: Query, size_bytes: int) -> Json:
     caller, passed = inbound.split_headers()
-    errand = Errand(caller, "1.0", a2a.SEND, {"message": message}, query, passed, size_bytes)
+    errand = MeshRequest(caller, "1.0", a2a.SEND, {"message": message}, query, passed, size_bytes)
     async with aclosing(gateway.delegations.run(errand)) as replies:
         reply: Json = await anext(replies, {})
     if "result" not in reply:

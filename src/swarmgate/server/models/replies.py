@@ -7,11 +7,19 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from swarmgate.core.health import Verdict
-from swarmgate.core.record import Record
+from swarmgate.core.record import CallRecord
 from swarmgate.dialects import ratelimits
 from swarmgate.dialects.bodies import Json
-from swarmgate.dialects.streams import SEALS_MAX, Framer, StreamReader, events, read_events, read_reply, seals_in
-from swarmgate.dialects.wire import Format, Outcome
+from swarmgate.dialects.streams import (
+    SIGNATURES_MAX,
+    Framer,
+    StreamReader,
+    events,
+    read_events,
+    read_reply,
+    signature_hashes_in,
+)
+from swarmgate.dialects.wire import Format, ReplySummary
 from swarmgate.runtime.calls.upstream import Reply
 from swarmgate.server.http.outbound import INERT, our_headers, their_headers
 from swarmgate.server.http.relay import break_off
@@ -24,12 +32,12 @@ _ARRAY_BYTES_KEPT = 16_000_000
 
 class WholeReply(Reply[web.StreamResponse]):
     def __init__(
-        self, wire: Format, status: int, headers: CIMultiDict[str], body: bytes, *, collect_seals: bool = False
+        self, wire: Format, status: int, headers: CIMultiDict[str], body: bytes, *, collect_signatures: bool = False
     ) -> None:
         self.status, self.readings = status, []
         self._headers, self._body = headers, body
         self._outcome = read_reply(wire, body)
-        self._seals = list(seals_in(wire, body)) if collect_seals else []
+        self._signature_hashes = list(signature_hashes_in(wire, body)) if collect_signatures else []
         self.verdict = Verdict.ANSWERED
         if status >= 300 or self._outcome.error:
             error: Json = self._outcome.error or {}
@@ -37,19 +45,21 @@ class WholeReply(Reply[web.StreamResponse]):
             self.retry_after_seconds = ratelimits.retry_after_seconds(headers, error)
             self.readings = ratelimits.violated_quotas(error)
 
-    async def deliver(self, record: Record) -> web.StreamResponse:
+    async def deliver(self, record: CallRecord) -> web.StreamResponse:
         headers = self._headers
         headers.update(our_headers(record))
-        if self.last_word:
+        if self.suppress_sdk_retry:
             headers["x-should-retry"] = "false"
         if not headers.get("content-type", "").startswith("application/json"):
             headers.update(INERT)
         return web.Response(status=self.status, headers=headers, body=self._body)
 
-    def close(self) -> tuple[Outcome, list[int]]:
+    def close(self) -> tuple[ReplySummary, list[int]]:
         # A reply's own id comes first or last, and its signatures in between.
-        seals = self._seals
-        return self._outcome, seals if len(seals) <= SEALS_MAX else seals[:2] + seals[2 - SEALS_MAX :]
+        signature_hashes = self._signature_hashes
+        return self._outcome, signature_hashes if len(signature_hashes) <= SIGNATURES_MAX else signature_hashes[
+            :2
+        ] + signature_hashes[2 - SIGNATURES_MAX :]
 
 
 class _StreamedReply(Reply[web.StreamResponse]):
@@ -61,7 +71,7 @@ class _StreamedReply(Reply[web.StreamResponse]):
         self._wire, self._request, self._response = wire, request, response
         self._broke = False
 
-    async def _begin(self, record: Record) -> web.StreamResponse:
+    async def _begin(self, record: CallRecord) -> web.StreamResponse:
         headers = their_headers(self._response)
         headers.update(our_headers(record))
         headers["x-accel-buffering"] = "no"  # or nginx in front of us would hold events back
@@ -87,14 +97,14 @@ class EventReply(_StreamedReply):
         self._reader = reader
         self._framer = Framer()
         self._opening = b""
-        self._outcome: Outcome | None = None
+        self._outcome: ReplySummary | None = None
 
-    def tell_seals(self, listener: Callable[[int], None]) -> None:
-        self._reader.on_seal = listener
+    def watch_signatures(self, listener: Callable[[int], None]) -> None:
+        self._reader.on_signature = listener
 
     async def read_opening(self) -> Json | None:
         """Read up to the first content, and return the error if one comes before it."""
-        opening, ends_at = Outcome(), time.monotonic() + OPENING_SECONDS_MAX
+        opening, ends_at = ReplySummary(), time.monotonic() + OPENING_SECONDS_MAX
         while not (opening.has_content or opening.finished or opening.error) and len(self._opening) < OPENING_BYTES_MAX:
             chunk = await self._read()
             block = self._framer.feed(chunk) if chunk else self._framer.rest()
@@ -108,7 +118,7 @@ class EventReply(_StreamedReply):
                 break
         return opening.error
 
-    async def deliver(self, record: Record) -> web.StreamResponse:
+    async def deliver(self, record: CallRecord) -> web.StreamResponse:
         reply = self.started = await self._begin(record)
         take, feed = self._reader.take, self._framer.feed
         if self._opening:
@@ -127,10 +137,10 @@ class EventReply(_StreamedReply):
             await reply.write(self._wire.error_event(message))
         return reply
 
-    def close(self) -> tuple[Outcome, list[int]]:
+    def close(self) -> tuple[ReplySummary, list[int]]:
         self._response.close()
-        self._reader.on_seal = lambda seal: None  # it points back at the call
-        return self._outcome or self._reader.outcome(), list(self._reader.seals)
+        self._reader.on_signature = lambda signature_hash: None  # it points back at the call
+        return self._outcome or self._reader.outcome(), list(self._reader.signature_hashes)
 
 
 class ArrayReply(_StreamedReply):
@@ -140,7 +150,7 @@ class ArrayReply(_StreamedReply):
         super().__init__(wire, request, response)
         self._kept = bytearray()
 
-    async def deliver(self, record: Record) -> web.StreamResponse:
+    async def deliver(self, record: CallRecord) -> web.StreamResponse:
         reply = await self._begin(record)
         try:
             while chunk := await self._read():
@@ -152,7 +162,7 @@ class ArrayReply(_StreamedReply):
                 break_off(self._request)
         return reply
 
-    def close(self) -> tuple[Outcome, list[int]]:
+    def close(self) -> tuple[ReplySummary, list[int]]:
         self._response.close()
         kept = bytes(self._kept)
-        return read_reply(self._wire, kept), list(seals_in(self._wire, kept))[-SEALS_MAX:]
+        return read_reply(self._wire, kept), list(signature_hashes_in(self._wire, kept))[-SIGNATURES_MAX:]

@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 
 from swarmgate.config import schema
 from swarmgate.core.priority import BY_LABEL, LABELS
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.apis import APIS
@@ -43,7 +43,7 @@ async def serve_provider(inbound: Inbound, connections: Connections, name: str) 
     upstream = HttpUpstream(inbound, connections, name, endpoint, request, request.knobs.model, headers)
     if "@" in request.knobs.model:
         _take_priority_from_model(request, caller)
-    record = Record("model", caller, f"{name}/{request.knobs.model}", inbound.node.clock.wall())
+    record = CallRecord("model", caller, f"{name}/{request.knobs.model}", inbound.node.clock.wall())
     call = ModelCall(inbound.node.models, record, request, name, _account(inbound, provider))
     if tracing := inbound.node.tracing:
         operation = "embeddings" if not request.generates else "generate_content" if provider.api == "gemini" else None

@@ -43,7 +43,7 @@ class HttpUpstream:
     headers: CIMultiDict[str]
     stream: EventReply | None = None
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_seals: bool) -> Reply[web.StreamResponse]:
+    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> Reply[web.StreamResponse]:
         target, provider = plan.target, plan.target.settings
         api, own = APIS[provider.api], target.provider == self.name
         endpoint = self.endpoint if own else api.own_endpoint(self.endpoint)
@@ -53,7 +53,7 @@ class HttpUpstream:
         sent_at, silence_seconds = time.monotonic(), provider.timeout_seconds
         try:
             response = await self.connections.send("POST", url, headers, body, silence_seconds, may_repeat=True)
-            reply = await self._reply(response, plan, until_content, collect_seals)
+            reply = await self._reply(response, plan, until_content, collect_signatures)
         except NETWORK_ERRORS as error:
             verdict, status, message = describe(error, target.name)
             reply = self._failure(status, message, None)
@@ -81,16 +81,18 @@ class HttpUpstream:
         return self.request.lacks_stream_usage and plan.target.settings.stream_usage
 
     async def _reply(
-        self, response: Response, plan: Plan, until_content: bool, collect_seals: bool
+        self, response: Response, plan: Plan, until_content: bool, collect_signatures: bool
     ) -> Reply[web.StreamResponse]:
         wire, request = self.endpoint.wire, self.inbound.request
-        collect_seals = collect_seals or isinstance(wire, Responses)  # its id stands for all of its history
+        collect_signatures = collect_signatures or isinstance(wire, Responses)  # its id stands for all of its history
         if response.status != 200 or not (response.is_events or self.endpoint.stream):
             body = await response.read()
-            return WholeReply(wire, response.status, their_headers(response), body, collect_seals=collect_seals)
+            return WholeReply(
+                wire, response.status, their_headers(response), body, collect_signatures=collect_signatures
+            )
         if not response.is_events:
             return ArrayReply(wire, request, response)
-        reader = StreamReader(wire, hides_usage=self._adds_usage(plan), collects_seals=collect_seals)
+        reader = StreamReader(wire, hides_usage=self._adds_usage(plan), collects_signatures=collect_signatures)
         stream = self.stream = EventReply(wire, request, response, reader, self.request.needs.answers or 1)
         try:
             error = await stream.read_opening() if until_content else None

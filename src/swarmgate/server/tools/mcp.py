@@ -17,7 +17,7 @@ from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import INERT, json_response, our_headers, refusal_headers
 from swarmgate.server.http.relay import relay
 from swarmgate.server.http.trust import digest
-from swarmgate.server.tools.request import Trip
+from swarmgate.server.tools.request import ToolRequest
 from swarmgate.transport.connections import NETWORK_ERRORS, Response
 
 SESSION_TTL_SECONDS = 86_400.0
@@ -47,7 +47,7 @@ class Cancellable:
             cancel()
 
 
-async def serve_mcp(trip: Trip, cancellable: Cancellable) -> web.StreamResponse:
+async def serve_mcp(trip: ToolRequest, cancellable: Cancellable) -> web.StreamResponse:
     if not await _owns_session(trip):
         return json_response(jsonrpc.error(None, mcp.REFUSED, "Swarmgate: there is no such session."), 404)
     try:
@@ -64,7 +64,7 @@ async def serve_mcp(trip: Trip, cancellable: Cancellable) -> web.StreamResponse:
 
 
 class _Work:
-    def __init__(self, trip: Trip, requests: list[mcp.Message], *, is_batch: bool) -> None:
+    def __init__(self, trip: ToolRequest, requests: list[mcp.Message], *, is_batch: bool) -> None:
         self._trip, self._is_batch = trip, is_batch
         self._unanswered = {request.id: request for request in requests}
         self._stream: web.StreamResponse | None = None
@@ -137,7 +137,7 @@ class _Work:
                         (await replace(self._trip, body=encode(mcp.cancellation(request_id))).send_ungated()).close()
 
 
-async def _pass(trip: Trip, request_id: mcp.RequestId) -> web.StreamResponse:
+async def _pass(trip: ToolRequest, request_id: mcp.RequestId) -> web.StreamResponse:
     try:
         response = await trip.send_ungated()
     except BadCall as error:
@@ -147,7 +147,7 @@ async def _pass(trip: Trip, request_id: mcp.RequestId) -> web.StreamResponse:
     return await trip.hand_back(response)
 
 
-async def _owns_session(trip: Trip) -> bool:
+async def _owns_session(trip: ToolRequest) -> bool:
     """A session belongs to the key that opened it, on whichever node that was."""
     if not trip.inbound.guard.has_keys or not (session := _session_of(trip.inbound)):
         return True
@@ -159,5 +159,5 @@ def _session_of(inbound: Inbound) -> str:
     return inbound.request.headers.get(mcp.SESSION_HEADER, "")
 
 
-def _note_name(trip: Trip, session: str) -> str:
+def _note_name(trip: ToolRequest, session: str) -> str:
     return f"mcp:{trip.name}:{digest(session).hex()[:32]}"

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from multidict import CIMultiDict
 
 from swarmgate.config import schema
-from swarmgate.core.advice import Report
+from swarmgate.core.advice import LoadReport
 from swarmgate.dialects.ratelimits import number
 from swarmgate.runtime.calls.tool import tool_gate
 from swarmgate.runtime.scheduler import Scheduler
@@ -22,11 +22,11 @@ log = logging.getLogger(__name__)
 
 def report_of(
     pressure: float | None = None, queue_depth: float | None = None, latency_ms: float | None = None
-) -> Report:
-    return Report(min(1.0, pressure or 0.0), queue_depth or 0.0, (latency_ms or 0.0) / 1000)
+) -> LoadReport:
+    return LoadReport(min(1.0, pressure or 0.0), queue_depth or 0.0, (latency_ms or 0.0) / 1000)
 
 
-def report_in(headers: Mapping[str, str]) -> Report | None:
+def report_in(headers: Mapping[str, str]) -> LoadReport | None:
     figures = [number(headers[name]) if name in headers else None for name in REPORT_HEADERS]
     return None if figures == [None, None, None] else report_of(*figures)
 

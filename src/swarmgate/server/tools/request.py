@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from swarmgate.config import schema
 from swarmgate.core.health import Verdict
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.ratelimits import retry_after_seconds
 from swarmgate.runtime.calls.tool import ToolCall
@@ -23,7 +23,7 @@ _OVERLOAD_STATUSES = (408, 502, 503, 504)
 
 
 @dataclass(slots=True)
-class Trip:
+class ToolRequest:
     inbound: Inbound
     connections: Connections
     name: str
@@ -35,7 +35,7 @@ class Trip:
 
     def new_call(self, trace_context: Mapping[str, str] | None = None) -> ToolCall:
         node = self.inbound.node
-        record = Record("tool", self.caller, self.name, node.clock.wall())
+        record = CallRecord("tool", self.caller, self.name, node.clock.wall())
         if node.tracing:
             self.headers.update({name: value for name, value in (trace_context or {}).items() if value.isprintable()})
             node.tracing.begin(record, self.headers)

@@ -7,7 +7,7 @@ from swarmgate.runtime.calls.tool import tool_gate
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import error_response, our_headers, refusal_response
 from swarmgate.server.tools.mcp import Cancellable, serve_mcp
-from swarmgate.server.tools.request import Trip
+from swarmgate.server.tools.request import ToolRequest
 from swarmgate.transport.connections import Connections
 
 
@@ -21,7 +21,7 @@ async def serve_tool(inbound: Inbound, connections: Connections, cancellable: Ca
         raise BadCall(f"The tool {name} has no url: it is reached through leases.", 404)
     caller, headers = inbound.split_headers()
     headers.update(tool.headers)
-    trip = Trip(inbound, connections, name, tool, tool.url, caller, headers, await inbound.body())
+    trip = ToolRequest(inbound, connections, name, tool, tool.url, caller, headers, await inbound.body())
     if tool.protocol == "mcp":
         return await serve_mcp(trip, cancellable)
     if request.method == "GET" and request.headers.get("accept") == "text/event-stream":

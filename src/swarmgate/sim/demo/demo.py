@@ -19,7 +19,7 @@ from swarmgate.server.gateway import Gateway, listen
 from swarmgate.sim.demo.http_provider import chat_body, provider_app, served_in, serving, sped_up
 from swarmgate.sim.kit.database import Database
 from swarmgate.sim.kit.results import percentile
-from swarmgate.sim.kit.routes import Asked, Served, back_off
+from swarmgate.sim.kit.routes import Served, SimulatedCall, back_off
 from swarmgate.sim.scenarios import pr_day
 
 SPEED = 8
@@ -34,7 +34,7 @@ class _Reviewers:
     url: str
     rng: random.Random
 
-    async def call(self, asked: Asked) -> Served:
+    async def call(self, asked: SimulatedCall) -> Served:
         headers = {"x-swarmgate-priority": str(asked.priority), "x-swarmgate-agent": asked.agent}
         body, attempt = chat_body(asked), 0
         while True:

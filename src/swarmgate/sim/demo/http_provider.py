@@ -12,8 +12,8 @@ from typing import Any
 from aiohttp import web
 
 from swarmgate.core.knobs import Knobs
-from swarmgate.sim.kit.provider import Answer, Job, Model, Provider, Throttled
-from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, Asked, Served
+from swarmgate.sim.kit.provider import Completion, Job, Model, Provider, Throttled
+from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, Served, SimulatedCall
 from swarmgate.sim.scenarios.pr_day import job_of
 
 
@@ -32,7 +32,7 @@ def sped_up(models: dict[str, Model], speed: float) -> Provider:
     return Provider(faster, time.monotonic)
 
 
-def chat_body(asked: Asked) -> dict[str, Any]:
+def chat_body(asked: SimulatedCall) -> dict[str, Any]:
     """A growing conversation of the job's size. Its last message tells the provider how long to think."""
     job = asked.job
     messages = []
@@ -53,7 +53,7 @@ def chat_body(asked: Asked) -> dict[str, Any]:
     }
 
 
-def served_in(completion: dict[str, Any], asked: Asked) -> Served:
+def served_in(completion: dict[str, Any], asked: SimulatedCall) -> Served:
     """The provider answers with the model and the effort that it was sent, whatever a gateway says."""
     choice = completion["choices"][0]
     model, effort = choice["message"]["content"].split()
@@ -108,7 +108,7 @@ def _job(body: dict[str, Any]) -> Job:
     return Job("", 0, round(size_bytes / BYTES_PER_TOKEN), 20, shared_tokens=0)
 
 
-def _completion(model: str, effort: str | None, answer: Answer) -> dict[str, Any]:
+def _completion(model: str, effort: str | None, answer: Completion) -> dict[str, Any]:
     usage = answer.usage
     choice = {
         "index": 0,

@@ -11,7 +11,7 @@ import yaml
 from swarmgate import config
 from swarmgate.assembly import Node
 from swarmgate.core.budgets import Claim, Pot
-from swarmgate.core.gate.sync import Answer, Ask
+from swarmgate.core.gate.sync import SyncReply, SyncRequest
 from swarmgate.sim.kit import virtual_time
 from swarmgate.store.base import Listener
 from swarmgate.store.memory import MemoryStore
@@ -36,8 +36,8 @@ class DelayedStore:
     async def stop(self) -> None:
         """It holds no connection."""
 
-    def exchange(self, gate: str, ask: Ask, hear: Callable[[Answer], None]) -> None:
-        def answered(answer: Answer) -> None:
+    def exchange(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None]) -> None:
+        def answered(answer: SyncReply) -> None:
             self._later(partial(hear, answer))
 
         self._later(partial(self._store.exchange, gate, ask, answered, self._node))

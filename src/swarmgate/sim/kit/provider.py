@@ -35,7 +35,7 @@ class Job:
 
 
 @dataclass
-class Answer:
+class Completion:
     usage: Usage
     seconds: float
     cut: bool
@@ -61,7 +61,7 @@ class Provider:
     _levels: dict[str, tuple[float, float]] = field(default_factory=dict)
     _caches: dict[str, tuple[str, str | None, int, float]] = field(default_factory=dict)
 
-    def begin(self, job: Job, name: str, effort: str | None, cap: int) -> Answer:
+    def begin(self, job: Job, name: str, effort: str | None, cap: int) -> Completion:
         """Raises Throttled. Every answer must be followed by `end`."""
         model, cached = self.models[name], self._cached(job, name, effort)
         charge = job.input_tokens + cap if model.charges_cap else job.input_tokens - cached
@@ -71,7 +71,7 @@ class Provider:
         written = 0 if model.charges_cap else job.input_tokens - cached
         usage = Usage(job.input_tokens, output, cached, written, min(thinking, output))
         seconds = model.first_token_seconds + output / model.tokens_per_second
-        answer = Answer(usage, seconds, job.answer_tokens + thinking > cap, remaining)
+        answer = Completion(usage, seconds, job.answer_tokens + thinking > cap, remaining)
         self._caches[job.conversation] = name, effort, job.input_tokens, self.now() + answer.seconds
         self.running[name] = self.running.get(name, 0) + 1
         self.answered += 1

@@ -10,18 +10,18 @@ from typing import Protocol
 from xxhash import xxh3_64_intdigest
 
 from swarmgate.assembly import Node
-from swarmgate.core.conversations import Addition
+from swarmgate.core.conversations import PromptAddition
 from swarmgate.core.health import Verdict
 from swarmgate.core.knobs import Knobs
-from swarmgate.core.limits.learning import Reading
+from swarmgate.core.limits.learning import LimitReading
 from swarmgate.core.priority import Priority
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal
-from swarmgate.dialects.wire import ModelRequest, Outcome
+from swarmgate.dialects.wire import ModelRequest, ReplySummary
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.planning import Plan
 from swarmgate.runtime.calls.upstream import Reply
-from swarmgate.sim.kit.provider import Answer, Job, Provider, Throttled
+from swarmgate.sim.kit.provider import Completion, Job, Provider, Throttled
 
 PROVIDER = "sim"
 BYTES_PER_TOKEN = 3.6  # not the scheduler's first guess, so that it has to calibrate
@@ -29,7 +29,7 @@ _NETWORK_SECONDS = 0.02
 
 
 @dataclass
-class Asked:
+class SimulatedCall:
     job: Job
     knobs: Knobs
     priority: Priority
@@ -44,7 +44,7 @@ class Served:
 
 
 class Route(Protocol):
-    async def call(self, asked: Asked) -> Served: ...
+    async def call(self, asked: SimulatedCall) -> Served: ...
 
 
 async def back_off(attempt: int, retry_after_seconds: float | None, rng: random.Random, speed: float = 1) -> None:
@@ -59,7 +59,7 @@ class Direct:
     provider: Provider
     rng: random.Random
 
-    async def call(self, asked: Asked) -> Served:
+    async def call(self, asked: SimulatedCall) -> Served:
         knobs, attempt = asked.knobs, 0
         while True:
             await asyncio.sleep(_NETWORK_SECONDS * self.rng.uniform(0.5, 1.5))
@@ -88,36 +88,36 @@ class SizedPrompt:
     def length(self) -> int:
         return 2 * self.turn + 1
 
-    def mark(self, length: int) -> int:
+    def prefix_hash(self, length: int) -> int:
         return xxh3_64_intdigest(self.conversation.encode(), length)
 
     def earlier_lengths(self) -> Iterable[int]:
         return range(self.length - 2, 0, -2)[:3]
 
-    def addition(self, start: int) -> Addition:
-        return Addition(signed=self.signed and self.turn > 0)
+    def addition(self, start: int) -> PromptAddition:
+        return PromptAddition(signed=self.signed and self.turn > 0)
 
     def opening_text(self) -> str:
         return ""
 
 
-def request_of(asked: Asked) -> ModelRequest:
+def request_of(asked: SimulatedCall) -> ModelRequest:
     job = asked.job
     prompt = SizedPrompt(job.conversation, job.turn, round(job.input_tokens * BYTES_PER_TOKEN), asked.signed)
     return ModelRequest(b"", asked.knobs, prompt)
 
 
 class SimulatedReply(Reply[Served | None]):
-    def __init__(self, verdict: Verdict, status: int, knobs: Knobs, answer: Answer | None = None) -> None:
+    def __init__(self, verdict: Verdict, status: int, knobs: Knobs, answer: Completion | None = None) -> None:
         self.verdict, self.status, self.readings = verdict, status, []
         self._knobs, self._answer = knobs, answer
 
-    async def deliver(self, record: Record) -> Served | None:
+    async def deliver(self, record: CallRecord) -> Served | None:
         return Served(self._knobs, self._answer.cut) if self._answer else None
 
-    def close(self) -> tuple[Outcome, list[int]]:
+    def close(self) -> tuple[ReplySummary, list[int]]:
         answer = self._answer
-        return Outcome(answer.usage, finished=True, cut_by_cap=answer.cut) if answer else Outcome(), []
+        return ReplySummary(answer.usage, finished=True, cut_by_cap=answer.cut) if answer else ReplySummary(), []
 
 
 @dataclass
@@ -127,7 +127,7 @@ class SimulatedUpstream:
     rng: random.Random
     sends_headers: bool = True
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_seals: bool) -> Reply[Served | None]:
+    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> Reply[Served | None]:
         knobs = plan.knobs
         await asyncio.sleep(_NETWORK_SECONDS * self.rng.uniform(0.5, 1.5))
         try:
@@ -145,10 +145,12 @@ class SimulatedUpstream:
             reply.readings = [self._reading(knobs.model, remaining)]
         return reply
 
-    def _reading(self, name: str, remaining: float) -> Reading:
+    def _reading(self, name: str, remaining: float) -> LimitReading:
         model = self.provider.models[name]
         full_in_seconds = (self.provider.bucket_size(name) - remaining) * 60 / model.tokens_per_minute
-        return Reading("tpm" if model.charges_cap else "input_tpm", model.tokens_per_minute, remaining, full_in_seconds)
+        return LimitReading(
+            "tpm" if model.charges_cap else "input_tpm", model.tokens_per_minute, remaining, full_in_seconds
+        )
 
 
 @dataclass
@@ -161,12 +163,12 @@ class Gated:
     sends_headers: bool = True
     failures: int = 0
 
-    async def call(self, asked: Asked) -> Served:
+    async def call(self, asked: SimulatedCall) -> Served:
         attempt = 0
         while True:
             node = self.rng.choice(self.nodes)
             caller = Caller(agent=asked.agent, priority=asked.priority, priority_source="header")
-            record = Record("model", caller, f"{PROVIDER}/{asked.knobs.model}", node.clock.wall())
+            record = CallRecord("model", caller, f"{PROVIDER}/{asked.knobs.model}", node.clock.wall())
             upstream = SimulatedUpstream(self.provider, asked.job, self.rng, self.sends_headers)
             retry_after_seconds = None
             try:

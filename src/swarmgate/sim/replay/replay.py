@@ -16,7 +16,7 @@ from swarmgate.core.cost import Usage
 from swarmgate.core.health import Verdict
 from swarmgate.core.knobs import THINKING_SHARE, Knobs
 from swarmgate.core.priority import LABELS
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal
 from swarmgate.core.steps.lowering import effective_effort
 from swarmgate.dialects.wire import ModelRequest
@@ -24,7 +24,7 @@ from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.planning import Plan
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
-from swarmgate.sim.kit.provider import Answer
+from swarmgate.sim.kit.provider import Completion
 from swarmgate.sim.kit.results import Figures, percentile
 from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, SimulatedReply, SizedPrompt
 from swarmgate.sim.replay.recordings import Recorded
@@ -51,7 +51,7 @@ class Replayed:
     refused: int = 0
     unpriced: set[str] = field(default_factory=set)  # models
 
-    def add(self, call: Recorded, work: str, began_at: float, record: Record) -> None:
+    def add(self, call: Recorded, work: str, began_at: float, record: CallRecord) -> None:
         self.waits[LABELS[call.priority]].append((began_at, record.queued_seconds))
         self.dollars += record.dollars or 0.0
         self.refused += record.outcome != "ok"
@@ -85,7 +85,7 @@ class _Model:
     call: Recorded
     cache: tuple[str, str, float] | None = None
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_seals: bool) -> SimulatedReply:
+    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> SimulatedReply:
         call, name = self.call, plan.target.name
         effort = effective_effort(plan.knobs, plan.target.abilities) or ""
         before, after = THINKING_SHARE.get(call.effort), THINKING_SHARE.get(effort)
@@ -99,7 +99,7 @@ class _Model:
         await asyncio.sleep(seconds := pace * (_FIRST_TOKEN_TOKENS + output))
         self.cache = name, effort, virtual_time.now()
         usage = Usage(call.input_tokens, output, cached, 0, min(thinking, output))
-        return SimulatedReply(Verdict.ANSWERED, 200, plan.knobs, Answer(usage, seconds, output < wanted, 0))
+        return SimulatedReply(Verdict.ANSWERED, 200, plan.knobs, Completion(usage, seconds, output < wanted, 0))
 
     def _is_warm(self, name: str, effort: str) -> bool:
         """A conversation's first call is as warm as it was recorded."""
@@ -152,12 +152,12 @@ def replay(calls: list[Recorded], config: Config, progress: Callable[[], None] =
     return result
 
 
-async def _call(node: Node, model: _Model, conversation: str, turn: int) -> Record:
+async def _call(node: Node, model: _Model, conversation: str, turn: int) -> CallRecord:
     call = model.call
     provider, _, name = call.model.partition("/")
     caller = Caller(agent=call.agent, priority=call.priority, priority_source="header", pin=bool(call.pinned))
     prompt = SizedPrompt(conversation, turn, round(call.input_tokens * BYTES_PER_TOKEN), bool(call.signed))
-    record = Record("model", caller, call.model, node.clock.wall())
+    record = CallRecord("model", caller, call.model, node.clock.wall())
     request = ModelRequest(b"", Knobs(name, call.asked_effort or None, max_tokens=call.cap), prompt)
     with suppress(Refusal):
         await ModelCall(node.models, record, request, provider, "").run(model)

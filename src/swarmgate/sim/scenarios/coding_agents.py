@@ -17,7 +17,7 @@ from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Job, Model, Provider
 from swarmgate.sim.kit.results import Figures, Results, percentile
-from swarmgate.sim.kit.routes import PROVIDER, Asked, Direct, Gated, Route
+from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, SimulatedCall
 from swarmgate.sim.scenarios.pr_day import TEAM
 
 CONVERSATIONS, CALLS_MAX, THINK_SECONDS_MAX, STARTS_OVER_SECONDS, BLOCK_TOKENS = 200, 30, 10.0, 120.0, 64
@@ -70,7 +70,7 @@ async def _converse(route: Route, name: str, priority: Priority, start: float, c
     for turn, call in enumerate(calls):
         await asyncio.sleep(min(THINK_SECONDS_MAX, call.think_time or 0))
         job = Job(name, turn, call.input_tokens or 0, call.out, shared_tokens=call.prefix_blocks * BLOCK_TOKENS)
-        await route.call(Asked(job, Knobs("big", max_tokens=64_000), priority, name))
+        await route.call(SimulatedCall(job, Knobs("big", max_tokens=64_000), priority, name))
     return virtual_time.now() - start
 
 

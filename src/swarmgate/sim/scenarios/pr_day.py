@@ -15,7 +15,7 @@ from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Job, Model, Provider
 from swarmgate.sim.kit.results import Figures, Results, percentile
-from swarmgate.sim.kit.routes import PROVIDER, Asked, Direct, Gated, Route, Served
+from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, Served, SimulatedCall
 
 MODELS = {
     "big": Model(600_000, 0.5, 100, Price(2, 10, 0.2, 2)),
@@ -100,7 +100,7 @@ def job_of(conversation: str, turn: int, input_tokens: int, factor: float) -> Jo
 class AlwaysSmall:
     direct: Route
 
-    async def call(self, asked: Asked) -> Served:
+    async def call(self, asked: SimulatedCall) -> Served:
         knobs = SMALL[asked.priority] if asked.priority is Priority.TRIVIAL else asked.knobs
         return await self.direct.call(replace(asked, knobs=knobs))
 
@@ -112,7 +112,7 @@ class TunedSlots:
         self._direct = direct
         self._free = dict(TUNED_SLOTS)
 
-    async def call(self, asked: Asked) -> Served:
+    async def call(self, asked: SimulatedCall) -> Served:
         if asked.priority is Priority.CRITICAL:
             return await self._direct.call(asked)
         if not self._free[asked.priority]:
@@ -141,7 +141,7 @@ async def play(load: Load, route: Route, seed: int, speed: float = 1) -> Figures
         served: list[Served] = []
         for turn, factor in enumerate(factors):
             job = job_of(name, turn, load.first_tokens + 1000 * turn, factor)
-            while (answer := await route.call(Asked(job, ASKED, priority, name, load.signed))).cut:
+            while (answer := await route.call(SimulatedCall(job, ASKED, priority, name, load.signed))).cut:
                 pass  # an agent asks again
             served.append(answer)
         return _Review(priority, (now() - began_at) * speed - arrival, served)

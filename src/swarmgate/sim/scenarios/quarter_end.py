@@ -13,7 +13,7 @@ from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Job, Model, Provider
 from swarmgate.sim.kit.results import Figures, Results, percentile
-from swarmgate.sim.kit.routes import PROVIDER, Asked, Direct, Gated, Route, Served
+from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, Served, SimulatedCall
 
 AUDITORS, SCRAPERS, SLOTS, TOKENS_PER_MINUTE, SECONDS = 50, 450, 50, 1_000_000, 600
 MODELS = {"big": Model(TOKENS_PER_MINUTE, 0.5, 100, Price(2, 10, 0.2, 2), slots=SLOTS)}
@@ -42,7 +42,7 @@ class FixedShares:
     direct: Route
     spent: Counter[str] = field(default_factory=Counter)
 
-    async def call(self, asked: Asked) -> Served:
+    async def call(self, asked: SimulatedCall) -> Served:
         self.spent[asked.agent] += asked.job.input_tokens + (asked.knobs.max_tokens or 0)
         affordable_at = self.spent[asked.agent] / (TOKENS_PER_MINUTE / (AUDITORS + SCRAPERS)) * 60 - 60
         await asyncio.sleep(max(0.0, affordable_at - virtual_time.now()))
@@ -52,13 +52,15 @@ class FixedShares:
 async def _audit(route: Route, name: str) -> float:
     for turn in range(10):
         job = Job(f"{name}-{turn}", 0, 6000, 2000)
-        await route.call(Asked(job, Knobs("big", max_tokens=4000), Priority.CRITICAL, name))
+        await route.call(SimulatedCall(job, Knobs("big", max_tokens=4000), Priority.CRITICAL, name))
     return virtual_time.now()
 
 
 async def _scrape(route: Route, name: str, at: float) -> float:
     await asyncio.sleep(at)
-    await route.call(Asked(Job(f"{name}-{at}", 0, 300, 100), Knobs("big", max_tokens=200), Priority.TRIVIAL, name))
+    await route.call(
+        SimulatedCall(Job(f"{name}-{at}", 0, 300, 100), Knobs("big", max_tokens=200), Priority.TRIVIAL, name)
+    )
     return virtual_time.now() - at
 
 

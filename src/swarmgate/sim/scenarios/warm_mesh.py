@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
-from swarmgate.core.record import Caller, Record
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.mesh.agent_call import AgentCall
 from swarmgate.mesh.listings import Listing, Profile, Skill
 from swarmgate.mesh.router import Query
@@ -93,7 +93,7 @@ async def gated(seed: int, *, hot_share: float = 0, stops_at: float | None = Non
             asyncio.get_running_loop().call_later(stops_at, agents["agent-0-0"].stopped.set)
 
         async def send(skill: str, document: str) -> bool | None:
-            record = Record("agent", Caller(), skill, node.clock.wall())
+            record = CallRecord("agent", Caller(), skill, node.clock.wall())
             with AgentCall(node.mesh, record, Query(capability=skill, context=[document])) as call:
                 await call.prepare()
                 while (agent := agents[(await call.choose()).name]).stopped.is_set():

@@ -51,6 +51,6 @@ def check_drained(node: Node) -> None:
         require(gate.idle and gate.core.holding == NOTHING, f"{gate.name} still holds something")
         require(not gate.core.lending.loans and not gate.core.lending.offer(), f"{gate.name} still lends a slot")
     require(node.scheduler.occupancy.size_bytes == 0, "the queue still counts bytes")
-    require(not node.scheduler.trees.tasks.open(), "a task is still open")
+    require(not node.scheduler.task_tracker.tasks.open(), "a task is still open")
     reserved = sum(abs(account.reserved) for account in node.store.accounts.current(0))
     require(reserved < 1e-9, "a budget is still reserved")

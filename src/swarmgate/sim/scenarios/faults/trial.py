@@ -17,9 +17,9 @@ from swarmgate.core.cost import Usage
 from swarmgate.core.health import Verdict
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.priority import PRIORITIES, Priority
-from swarmgate.core.record import Caller, Kind, Record
+from swarmgate.core.record import Caller, CallRecord, Kind
 from swarmgate.core.refusal import Refusal
-from swarmgate.dialects.wire import Outcome
+from swarmgate.dialects.wire import ReplySummary
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.planning import Plan
 from swarmgate.runtime.calls.tool import ToolCall
@@ -27,7 +27,7 @@ from swarmgate.runtime.calls.upstream import Reply
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Job
-from swarmgate.sim.kit.routes import PROVIDER, Asked, request_of
+from swarmgate.sim.kit.routes import PROVIDER, SimulatedCall, request_of
 from swarmgate.sim.scenarios.faults import invariants
 from swarmgate.sim.scenarios.faults.invariants import Broken, require
 
@@ -83,7 +83,7 @@ class _Trial:
     fault_rate: float = 0.0
     inside: Counter[str] = field(default_factory=Counter)  # calls that the provider is working on
     endings: Counter[int] = field(default_factory=Counter)
-    records: list[Record] = field(default_factory=list)
+    records: list[CallRecord] = field(default_factory=list)
 
     def check(self) -> None:
         for node in self.nodes:
@@ -111,7 +111,9 @@ class _Trial:
         if rng.random() < 0.2:
             loop.call_later(rng.choice([0, 0.003, rng.uniform(0, 3)]), call.cancel)
         if rng.random() < 0.01:
-            loop.call_later(rng.random(), rng.choice(self.nodes).scheduler.trees.cancel, "", f"task-{rng.randrange(6)}")
+            loop.call_later(
+                rng.random(), rng.choice(self.nodes).scheduler.task_tracker.cancel, "", f"task-{rng.randrange(6)}"
+            )
         # The narrowest window of all: between a grant and the moment its caller resumes.
         if rng.random() < 0.1:
             loop.call_soon(self._cancel_on_grant, call)
@@ -122,11 +124,11 @@ class _Trial:
         if waiting and (wake := (ticket := max(waiting, key=lambda ticket: ticket.submitted_at)).wake):
             ticket.wake = lambda: (wake(), call.cancel(), None)[-1]
 
-    def _record(self, kind: Kind, asked: str, task: str) -> tuple[Node, Record]:
+    def _record(self, kind: Kind, asked: str, task: str) -> tuple[Node, CallRecord]:
         rng, node = self.rng, self.rng.choice(self.nodes)
         caller = Caller(agent=rng.choice(["a", "b", "c", "thrifty", ""]), task=task, priority=rng.choice(PRIORITIES))
         caller.max_wait_seconds, caller.speculative = rng.choice([None, None, None, 0, 1.5]), rng.random() < 0.1
-        self.records.append(record := Record(kind, caller, asked, node.clock.wall()))
+        self.records.append(record := CallRecord(kind, caller, asked, node.clock.wall()))
         return node, record
 
     async def _model_call(self) -> None:
@@ -134,7 +136,7 @@ class _Trial:
         node, record = self._record("model", f"{PROVIDER}/big", rng.choice(["", f"task-{rng.randrange(6)}"]))
         job = Job(f"talk-{rng.randrange(10)}", rng.randrange(3), rng.choice([50, 500, 5000, 30_000]), 100)
         knobs = Knobs("big", max_tokens=rng.choice([None, 200, 2000]))
-        asked = Asked(job, knobs, Priority.STANDARD, "", signed=rng.random() < 0.2)
+        asked = SimulatedCall(job, knobs, Priority.STANDARD, "", signed=rng.random() < 0.2)
         with suppress(Refusal):
             await ModelCall(node.models, record, request_of(asked), PROVIDER, "").run(_Flaky(self))
 
@@ -159,8 +161,8 @@ class _Trial:
         require(charged <= _BUDGET_CALLS, "a budget was overspent")
         for node in self.nodes:
             invariants.check_drained(node)
-            record = Record("model", Caller(), f"{PROVIDER}/big", node.clock.wall())
-            asked = Asked(Job("last", 0, 50, 10), Knobs("big", max_tokens=20), Priority.STANDARD, "")
+            record = CallRecord("model", Caller(), f"{PROVIDER}/big", node.clock.wall())
+            asked = SimulatedCall(Job("last", 0, 50, 10), Knobs("big", max_tokens=20), Priority.STANDARD, "")
             with suppress(Refusal):
                 await ModelCall(node.models, record, request_of(asked), PROVIDER, "").run(_Flaky(self))
             require(record.outcome == "ok", f"after the faults stopped, a new call ended as {record.outcome}")
@@ -171,9 +173,9 @@ class _Flaky(Reply[None]):
 
     def __init__(self, trial: _Trial) -> None:
         self._trial, self._model = trial, ""
-        self._outcome = Outcome()
+        self._outcome = ReplySummary()
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_seals: bool) -> Reply[None]:
+    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> Reply[None]:
         trial, rng = self._trial, self._trial.rng
         self._model, self.readings, self.status, self.streams = plan.knobs.model, [], 200, rng.random() < 0.5
         trial.inside[self._model] += 1
@@ -188,14 +190,14 @@ class _Flaky(Reply[None]):
             self.close()
             raise
         usage = Usage(round(plan.expected.input * rng.uniform(0.5, 1.5)), rng.randrange(200))
-        self._outcome = Outcome(rng.choice([usage, usage, None]), finished=not self.streams)
+        self._outcome = ReplySummary(rng.choice([usage, usage, None]), finished=not self.streams)
         return self
 
-    async def deliver(self, record: Record) -> None:
+    async def deliver(self, record: CallRecord) -> None:
         if self.streams and self.verdict is Verdict.ANSWERED:
             await asyncio.sleep(self._trial.rng.uniform(0, 1))
             self._outcome.finished = self._trial.rng.random() >= self._trial.fault_rate
 
-    def close(self) -> tuple[Outcome, list[int]]:
+    def close(self) -> tuple[ReplySummary, list[int]]:
         self._trial.inside[self._model] -= 1
         return self._outcome, []

@@ -49,7 +49,8 @@ async def test_a_pages_python_runs(start, stack, request, page, printed):
     ran = await asyncio.to_thread(
         subprocess.run, [sys.executable, "-c", program], env=environment, capture_output=True, text=True
     )
-    assert (ran.returncode, printed in ran.stdout) == (0, True), ran.stderr
+    assert ran.returncode == 0, ran.stderr
+    assert printed in ran.stdout, ran.stderr
 
 
 @pytest.mark.parametrize(

@@ -63,4 +63,6 @@ async def test_draining_ends_when_its_time_is_up(stack, provider):
 )
 def test_what_cannot_work_says_why(tmp_path, arguments, status, told):
     ran = swarmgate(*arguments, cwd=tmp_path)
-    assert (ran.returncode, told in ran.stderr, "Traceback" in ran.stderr) == (status, True, False)
+    assert ran.returncode == status
+    assert told in ran.stderr
+    assert "Traceback" not in ran.stderr

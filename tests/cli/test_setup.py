@@ -35,7 +35,8 @@ def test_classify_shows_the_verdict_and_the_nearest_examples(embedder, tmp_path)
 
 def test_a_command_makes_a_new_key():
     first, second = (swarmgate("key", "ci").stdout.strip() for _ in range(2))
-    assert (first != second, len(first) > 40) == (True, True)
+    assert first != second
+    assert len(first) > 40
 
 
 def test_check_warns_of_a_model_that_a_dollar_budget_would_refuse(tmp_path):

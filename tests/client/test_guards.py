@@ -36,7 +36,8 @@ async def test_a_refusal_is_typed_and_carries_the_time_to_retry(gates):
     async with swarmgate.guard("db"):
         with swarmgate.task(max_wait_seconds=0), pytest.raises(swarmgate.WaitedTooLong) as refused:
             await swarmgate.guard("db").__aenter__()
-    assert (refused.value.reason, refused.value.retry_after_seconds >= 1) == ("waited-too-long", True)
+    assert refused.value.reason == "waited-too-long"
+    assert refused.value.retry_after_seconds >= 1
     with pytest.raises(swarmgate.SwarmgateError, match="did you mean 'db'"):
         await swarmgate.guard("dbb").__aenter__()
 

@@ -143,7 +143,8 @@ def test_a_cut_cap_leaves_a_valid_budget_and_room_for_an_answer(scale, signed):
     asked = Knobs("claude-haiku-4-5", None, "enabled", 10_000, 16_000)
     sent = lowering.lower(asked, Step(max_tokens=Cut(scale)), abilities_of(asked.model), StepConstraints(signed=signed))
     if sent.thinking == "disabled":
-        assert (signed, sent.thinking_budget) == (False, None)
+        assert signed is False
+        assert sent.thinking_budget is None
     else:
         assert 1024 <= sent.thinking_budget <= sent.max_tokens - 256
 

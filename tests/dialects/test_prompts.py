@@ -26,7 +26,7 @@ def dialogue(member, texts):
 
 
 def continues(later, earlier):
-    return earlier.prefix_hash(earlier.length) in map(later.mark, later.earlier_lengths())
+    return earlier.prefix_hash(earlier.length) in map(later.prefix_hash, later.earlier_lengths())
 
 
 @pytest.mark.parametrize(("wire", "member"), WIRES)

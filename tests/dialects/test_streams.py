@@ -41,7 +41,8 @@ def test_however_a_stream_is_cut_its_bytes_and_usage_come_out_whole(speak, words
     hides_usage = speak is provider.chat
     relayed, outcome = relay(WIRES[speak], b"".join(events), cuts, hides_usage)
     assert relayed == b"".join(events[:-2] + events[-1:] if hides_usage else events)
-    assert (usage_of(outcome, Usage()), outcome.finished) == (Usage(100, 7, 60), True)
+    assert usage_of(outcome, Usage()) == Usage(100, 7, 60)
+    assert outcome.finished is True
 
 
 @pytest.mark.parametrize("wire", WIRES.values())

@@ -77,7 +77,9 @@ async def test_priority_map(start, provider):
 
 async def test_incident_response():
     done, pruned, peak = (int(line.split()[-1]) for line in (await run_example("incident_response.py")).splitlines())
-    assert (done, pruned > 0, peak < 100) == (60, True, True)
+    assert done == 60
+    assert pruned > 0
+    assert peak < 100
 
 
 @pytest.mark.parametrize("framework", ["openai_agents", "pydantic_ai", "langgraph"])

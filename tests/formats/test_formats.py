@@ -87,12 +87,14 @@ async def test_a_ledger_keeps_its_spend_and_its_rows_and_takes_more(from_ledger,
 
 async def test_a_ledger_keeps_its_feedback(from_ledger, embedder):
     best = await best_for_what_was_taught(from_ledger)
-    assert (best["agent"], best["match"] > 0.5) == ("reader", True)
+    assert best["agent"] == "reader"
+    assert best["match"] > 0.5
 
 
 async def test_a_store_keeps_its_feedback(from_store, embedder):
     best = await best_for_what_was_taught(from_store)
-    assert (best["agent"], best["match"] > 0.5) == ("reader", True)
+    assert best["agent"] == "reader"
+    assert best["match"] > 0.5
 
 
 async def test_a_store_keeps_its_budgets_tasks_levels_and_pauses(from_store):

@@ -15,10 +15,12 @@ async def measured(name, **options):
 
 async def test_toole_and_feedback(embedder):
     whole, before, after = await measured("toole", feedback=True)
-    assert (whole["top_1"] >= 0.7, whole["top_3"] >= 0.85) == (True, True)
+    assert whole["top_1"] >= 0.7
+    assert whole["top_3"] >= 0.85
     assert after["top_1"] - before["top_1"] >= 0.03
 
 
 async def test_clinc(embedder):
     (row,) = await measured("clinc")
-    assert (row["top_1"] >= 0.87, row["out_of_scope_refused"] >= 0.65) == (True, True)
+    assert row["top_1"] >= 0.87
+    assert row["out_of_scope_refused"] >= 0.65

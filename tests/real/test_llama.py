@@ -41,7 +41,9 @@ async def test_a_critical_call_starts_next_in_a_flood_of_trivial_streams(start, 
     (record,) = [record for record in gateway.records if record.priority == 0]
     arrived_at = record.started_at - gateway.node.clock.wall() + gateway.node.clock.now()
     assert not [ticket for ticket in flood if 0.01 < ticket.granted_at - arrived_at < record.queued_seconds - 0.01]
-    assert (gateway.waiting > 25, record.usage.output, all(chunk.choices for chunk in chunks)) == (True, 8, True)
+    assert gateway.waiting > 25
+    assert record.usage.output == 8
+    assert all(chunk.choices for chunk in chunks)
 
 
 async def test_its_responses_and_messages_are_gated_and_counted_too(start, small):

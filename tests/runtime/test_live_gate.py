@@ -115,7 +115,8 @@ async def test_quota_is_held_back_once_critical_work_has_shown_up():
             await asyncio.sleep(20)
             waits.append((await b.call(CRITICAL, tokens=5000)).queued_seconds)
         await flood
-        assert (waits[0] > 1, max(waits[3:])) == (True, 0)
+        assert waits[0] > 1
+        assert max(waits[3:]) == 0
 
 
 @pytest.mark.parametrize(("sends_headers", "used_min", "throttled_max"), [(True, 0.95, 0.01), (False, 0.75, 0.1)])
@@ -161,7 +162,8 @@ async def test_pressure_rises_at_once_and_falls_smoothly():
         for _ in range(120):
             await asyncio.sleep(1)
             readings.append(b.gate.pressure(now()))
-        assert (readings[0] > 0.75, readings[-1] < 0.05) == (True, True)
+        assert readings[0] > 0.75
+        assert readings[-1] < 0.05
         assert max(before - after for before, after in itertools.pairwise(readings)) < 0.05
 
 

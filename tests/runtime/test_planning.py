@@ -286,7 +286,8 @@ async def test_of_two_caps_in_one_call_the_one_in_force_moves_to_the_other_model
     gateway = await stepping({"model": "gpt-6-luna"})
     await gateway.press()
     await gateway.chat({"model": "big", "max_tokens": 5000, "max_completion_tokens": 100}, agent="a")
-    assert (provider.seen[0].json["max_completion_tokens"], "max_tokens" in provider.seen[0].json) == (100, False)
+    assert provider.seen[0].json["max_completion_tokens"] == 100
+    assert "max_tokens" not in provider.seen[0].json
 
 
 async def test_a_step_is_not_taken_to_a_model_whose_limit_the_call_can_never_fit(stepping):

@@ -57,7 +57,8 @@ async def test_a_full_queue_drops_a_trivial_call_for_a_critical_one(start, provi
     (dropped,), _ = await asyncio.wait(trivial, return_when=asyncio.FIRST_COMPLETED)
     refused = dropped.result()
     assert (refused.status, refused["reason"], refused["priority"]) == (429, "queue-full", "trivial")
-    assert (int(refused.headers["retry-after"]) >= 1, refused.headers["x-should-retry"]) == (True, "true")
+    assert int(refused.headers["retry-after"]) >= 1
+    assert refused.headers["x-should-retry"] == "true"
     provider.release()
     assert (await critical).status == 200
 

@@ -3,7 +3,8 @@ from swarmgate import config
 
 async def test_an_unknown_provider_is_told_the_near_name(start):
     got = await (await start()).chat(provider="opnai")
-    assert (got.status, "did you mean 'openai'" in got.message) == (404, True)
+    assert got.status == 404
+    assert "did you mean 'openai'" in got.message
 
 
 async def test_a_tool_that_a_reload_removes_loses_its_gate(start):

@@ -42,7 +42,9 @@ async def test_a_lease_that_is_never_settled_expires_on_its_estimate(start):
     gateway = await start(providers=BEDROCK)
     await gateway.post("/api/leases", {"model": "bedrock/big", "input_tokens": 700, "ttl_seconds": 0.05})
     record = await gateway.record()
-    assert (record.usage.input, record.usage.estimated, gateway.running) == (700, True, 0)
+    assert record.usage.input == 700
+    assert record.usage.estimated is True
+    assert gateway.running == 0
 
 
 @pytest.mark.parametrize(

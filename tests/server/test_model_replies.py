@@ -82,7 +82,9 @@ async def test_text_and_usage_survive_one_byte_at_a_time_with_crlf_and_no_space(
     stream = await gateway.openai().chat.completions.create(**STREAM)
     assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == "".join(words)
     usage = (await gateway.record()).usage
-    assert (usage.input, usage.output, usage.estimated) == (11, 7, False)
+    assert usage.input == 11
+    assert usage.output == 7
+    assert usage.estimated is False
 
 
 async def read_chat(gateway, texts):

@@ -188,7 +188,9 @@ async def test_a_response_that_goes_on_in_the_background_is_charged_its_cap(star
     provider.usually, gateway = replying({"id": "resp_1", "object": "response", "status": "queued"}), await start()
     reply = await gateway.openai().responses.create(model="m", input="hi", background=True, max_output_tokens=5000)
     usage = (await gateway.record()).usage
-    assert (reply.status, usage.output, usage.estimated) == ("queued", 5000, True)
+    assert reply.status == "queued"
+    assert usage.output == 5000
+    assert usage.estimated is True
 
 
 async def test_a_compaction_is_charged_on_top_of_the_answer(start, provider):
@@ -206,7 +208,9 @@ async def test_a_body_with_too_many_values_is_refused_and_one_long_text_is_not(s
     got = await gateway.post(
         "/openai/v1/chat/completions", b'{"model":"m","messages":[%s{}]}' % (b"{}, " * OBJECTS_MAX)
     )
-    assert (got.status, f"{OBJECTS_MAX:,}" in got.message, provider.seen) == (413, True, [])
+    assert got.status == 413
+    assert f"{OBJECTS_MAX:,}" in got.message
+    assert provider.seen == []
     assert (await gateway.chat({"messages": [{"role": "user", "content": "1," * 2_000_000}]})).status == 200
 
 

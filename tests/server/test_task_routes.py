@@ -29,7 +29,8 @@ async def test_a_child_cannot_outlast_its_parents_deadline(start, provider):
     gateway = await start({"limits": {"rpm": 1}})
     await gateway.chat(task="a", deadline=0.3)
     got = await gateway.chat(task="a/b", deadline=600)
-    assert (got["reason"], "deadline" in got.message) == ("cancelled", True)
+    assert got["reason"] == "cancelled"
+    assert "deadline" in got.message
 
 
 async def test_depth_fan_out_and_retries_have_caps(start, provider):
@@ -83,5 +84,7 @@ async def test_parents_that_wait_for_their_children_at_the_same_gate_all_finish(
 
     provider.usually, gateway = work, await start(tools={"db": {"url": provider.url, "limits": {"concurrency": 2}}})
     parents = await asyncio.gather(*(gateway.get(f"/tools/db?parent=p{n}", task=f"p{n}") for n in range(5)))
-    assert ([parent.json for parent in parents], len(provider.seen), peak <= 2) == ([[200, 200]] * 5, 15, True)
+    assert [parent.json for parent in parents] == [[200, 200]] * 5
+    assert len(provider.seen) == 15
+    assert peak <= 2
     check_drained(gateway.node)

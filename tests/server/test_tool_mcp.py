@@ -72,7 +72,8 @@ async def test_only_real_mcp_work_queues_and_refusals_come_in_its_own_form(mcp_t
             assert (other.protocol_version >= "2026") == modern
             assert [each.name for each in (await other.list_tools()).tools] == ["echo", "endless"]
             refused = await other.call_tool("echo", {"text": "hi"})
-            assert (refused.is_error, "waited" in refused.content[0].text) == (True, True)
+            assert refused.is_error is True
+            assert "waited" in refused.content[0].text
             with pytest.raises(MCPError, match="waited"):
                 await other.read_resource("notes://one")
         parked = asyncio.create_task(client.call_tool("echo", {"text": "never"}))
@@ -92,7 +93,8 @@ async def test_a_call_that_we_cut_off_ends_in_a_refusal_and_its_server_stops(mcp
 
     async with Client(streamable_http_client(f"{mcp_tool.url}/tools/kit", http_client=http), mode=mode) as client:
         refused = await client.call_tool("endless", read_timeout_seconds=20, progress_callback=cancel_the_task)
-        assert (refused.is_error, refused.meta["swarmgate"]["reason"]) == (True, "cancelled")
+        assert refused.is_error is True
+        assert refused.meta["swarmgate"]["reason"] == "cancelled"
         await until(mcp_tool.stopped.is_set)
 
 
@@ -106,7 +108,9 @@ async def test_events_are_relayed_up_to_the_answer_though_the_server_keeps_its_s
 async def test_a_stream_that_ends_without_an_answer_gets_a_failure_as_its_last_event(scripted):
     gateway = await scripted(streaming(sse(PROGRESS)))
     progress, last = await call(gateway)
-    assert (progress, last["id"], last["result"]["isError"]) == (PROGRESS, 7, True)
+    assert progress == PROGRESS
+    assert last["id"] == 7
+    assert last["result"]["isError"] is True
     assert (await gateway.record()).outcome == "error"
 
 
@@ -145,7 +149,9 @@ async def test_a_call_joins_the_trace_that_its_meta_names(scripted, provider, mo
 
 async def test_a_tool_call_that_gets_no_reply_fails_as_a_result(scripted):
     got = await (await scripted(reset)).post("/tools/kit", CALL)
-    assert (got.status, got.json["id"], got.json["result"]["isError"]) == (200, 7, True)
+    assert got.status == 200
+    assert got.json["id"] == 7
+    assert got.json["result"]["isError"] is True
 
 
 @pytest.mark.parametrize(

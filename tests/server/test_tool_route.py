@@ -56,7 +56,9 @@ async def test_a_call_that_may_have_arrived_is_never_sent_again(tool, provider, 
 )
 async def test_bad_input_gets_a_4xx(tool, provider, method, path, body, status):
     got = await (await tool()).request(method, path, json=body)
-    assert (got.status, bool(got.message), provider.seen) == (status, True, [])
+    assert got.status == status
+    assert bool(got.message)
+    assert provider.seen == []
 
 
 async def test_the_classic_formula_is_one_line(tool):

@@ -69,7 +69,8 @@ async def test_no_key_or_prompt_is_logged_or_stored(start, stack, provider, capl
     status = await gateway.get("/api/status")
     await stack.aclose()
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
-    assert (failed.status, b"openai/m" in stored) == (502, True)
+    assert failed.status == 502
+    assert b"openai/m" in stored
     assert b"SECRET" not in stored + caplog.text.encode() + failed.body + status.body
 
 

@@ -51,4 +51,5 @@ def test_a_planted_bug_is_found(bug, tmp_path):
     assert file.read_text().count(right) == 1
     file.write_text(file.read_text().replace(right, wrong))
     ran = swarmgate("bench", "faults", "--seeds", 200, env=os.environ | {"PYTHONPATH": str(tmp_path)})
-    assert (ran.returncode, complaint in ran.stderr) == (1, True), ran.stderr
+    assert ran.returncode == 1, ran.stderr
+    assert complaint in ran.stderr, ran.stderr

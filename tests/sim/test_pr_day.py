@@ -23,7 +23,8 @@ def test_pr_day():
     plain, stepped, signed = (rows[f"Swarmgate, {name}"] for name in ("no steps", "steps", "steps, signed"))
     for row in (plain, stepped, signed):
         assert_harmless(row, rows["Alone"])
-    assert (plain["all_done_seconds"] <= 1.15 * backoff["all_done_seconds"], plain["unchanged"]) == (True, 1)
+    assert plain["all_done_seconds"] <= 1.15 * backoff["all_done_seconds"]
+    assert plain["unchanged"] == 1
     for row, unchanged in ((stepped, 0.25), (signed, 0.22)):
         assert row["mean_review_seconds"] * 5 <= backoff["mean_review_seconds"]
         assert row["dollars"] <= 0.4 * backoff["dollars"]

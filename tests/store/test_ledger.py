@@ -46,7 +46,8 @@ def test_report_adds_up_several_ledgers_in_each_form(tmp_path):
     rows = csv.reader(swarmgate("report", *folders, "--csv").stdout.splitlines())
     assert [row[0] for row in rows] == ["agent", "a", "'=cmd()[bold]"]
     shown = swarmgate("report", *folders).stdout
-    assert ("Saved (estimate)" in shown, "=cmd()[bold]" in shown) == (True, True)
+    assert "Saved (estimate)" in shown
+    assert "=cmd()[bold]" in shown
     assert all(sum(line.calls for line in reports.report(folders, by)) == 3 for by in reports.GROUPS)
 
 

@@ -14,11 +14,11 @@ from swarmgate import cli, config
 from swarmgate.core.advice import Advice
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Reason, Refusal
-from swarmgate.server import routes as api
 from swarmgate.server.api import openapi
 from swarmgate.server.http import caller_headers, outbound, trust
-from swarmgate.server.mesh import mcp as mesh_mcp
-from swarmgate.server.tools import reports as tool_reports
+from swarmgate.server.mesh import mcp
+from swarmgate.server.routes import ROUTES
+from swarmgate.server.tools import reports
 from swarmgate.store.reports import Line
 from swarmgate.telemetry.metrics import Metrics
 
@@ -93,13 +93,13 @@ def config_keys():
 
 
 def routes():
-    yield from (f"route {route.method} {route.path}" for route in api.ROUTES if not route.path.startswith("/_"))
-    described = openapi.describe(api.ROUTES)
+    yield from (f"route {route.method} {route.path}" for route in ROUTES if not route.path.startswith("/_"))
+    described = openapi.describe(ROUTES)
     for path, operations in described["paths"].items():
         for method, operation in operations.items():
             lines = _operation(operation, described["components"]["schemas"])
             yield from (f"route {method.upper()} {path} {line}" for line in lines)
-    for tool in mesh_mcp.TOOLS:
+    for tool in mcp.TOOLS:
         yield from (f"route POST /mesh/mcp {tool['name']}{path}" for path in _paths(tool["inputSchema"], {}))
 
 
@@ -135,7 +135,7 @@ def headers():
     yield from (f"header of a reply: {name}" for name in replied)
     yield from (f"header of a reply: x-swarmgate-reason = {reason} ({reason.status})" for reason in Reason)
     yield from (f"header of a reply: x-swarmgate-advice = {advice}" for advice in Advice)
-    yield from (f"header of a tool's reply: {name}" for name in tool_reports.REPORT_HEADERS)
+    yield from (f"header of a tool's reply: {name}" for name in reports.REPORT_HEADERS)
 
 
 def metrics():

@@ -8,8 +8,8 @@ import pytest
 
 import swarmgate
 from swarmgate import config
-from swarmgate.server import routes as api
 from swarmgate.server.api import openapi
+from swarmgate.server.routes import ROUTES
 from tests.support.agents import register
 from tests.support.outside import ROOT
 from tests.surface.listing import released, surface
@@ -39,7 +39,7 @@ def test_importing_the_library_loads_neither_the_server_nor_the_embedder():
 
 def test_the_published_schemas_are_the_codes_own():
     assert json.loads(json.dumps(config.json_schema())) == CONFIG_SCHEMA, "run `make surface`"
-    assert json.loads(json.dumps(openapi.describe(api.ROUTES))) == OPENAPI, "run `make surface`"
+    assert json.loads(json.dumps(openapi.describe(ROUTES))) == OPENAPI, "run `make surface`"
 
 
 @pytest.mark.parametrize(

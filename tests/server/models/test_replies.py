@@ -7,7 +7,7 @@ import openai
 import pytest
 from google.genai import errors
 
-from swarmgate.server.models import replies as model_replies
+from swarmgate.server.models import replies
 from tests.support.provider import TEXT, Says, answer, chat, hang, open_stream, sse, streaming
 from tests.support.running import HI, until
 
@@ -155,7 +155,7 @@ async def test_a_stream_that_breaks_after_one_of_two_answers_makes_the_sdk_raise
 
 
 async def test_a_stream_is_not_held_for_a_fallback_for_longer_than_a_caller_would_bear(start, provider, monkeypatch):
-    monkeypatch.setattr(model_replies, "OPENING_SECONDS_MAX", -1)
+    monkeypatch.setattr(replies, "OPENING_SECONDS_MAX", -1)
     provider.usually = streaming(sse({"type": "response.created", "response": {"id": "resp_1"}}), then=hang)
     own = {"base_url": f"{provider.url}/v1", "models": {"m": {"fallbacks": ["openai/spare"]}}}
     gateway = await start(providers={"openai": own})

@@ -7,7 +7,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from swarmgate.server.mesh import mcp as mesh_mcp
+from swarmgate.server.mesh import mcp
 from tests.support.agents import RealAgent
 from tests.support.running import until
 
@@ -58,7 +58,7 @@ async def test_a_legacy_cancellation_stops_only_the_call_of_its_own_session(mesh
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_an_answer_that_takes_long_comes_as_a_stream(mesh, stack, monkeypatch, mode):
-    monkeypatch.setattr(mesh_mcp, "PLAIN_REPLY_SECONDS", 0.01)
+    monkeypatch.setattr(mcp, "PLAIN_REPLY_SECONDS", 0.01)
     agent, content_types = RealAgent("a"), []
     gateway = await mesh(agent)
 

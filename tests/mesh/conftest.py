@@ -1,0 +1,1 @@
+from tests.mesh.fixtures import mesh, scripted_mesh  # noqa: F401

@@ -14,6 +14,7 @@ from swarmgate import cli, config
 from swarmgate.core.advice import Advice
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Reason, Refusal
+from swarmgate.mesh.request import CAPABILITY_HEADER, CONTEXT_HEADER
 from swarmgate.server.api import openapi
 from swarmgate.server.http import caller_headers, outbound, trust
 from swarmgate.server.mesh import mcp
@@ -130,7 +131,7 @@ def _paths(schema, definitions, path=""):
 def headers():
     record = CallRecord("model", Caller(), "a/b", 0, served_by="a/c", changed="model=b>c", truncated_by_step=True)
     replied = outbound.our_headers(record) | outbound.refusal_headers(Refusal(Reason.QUEUE_FULL, "", 1), record)
-    mesh = caller_headers.CAPABILITY_HEADER, caller_headers.CONTEXT_HEADER
+    mesh = CAPABILITY_HEADER, CONTEXT_HEADER
     yield from (f"header of a call: {name}" for name in (*caller_headers.READERS, *mesh, trust.KEY_HEADER))
     yield from (f"header of a reply: {name}" for name in replied)
     yield from (f"header of a reply: x-swarmgate-reason = {reason} ({reason.status})" for reason in Reason)

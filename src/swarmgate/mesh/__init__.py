@@ -1,1 +1,1 @@
-"""The registry of agents, and the choice of one by meaning, warm context and load."""
+"""The mesh: the registry of agents, the choice of an agent for a task, and the delegation of the task to it."""

@@ -1,4 +1,4 @@
-"""The way to an agent: its card, and JSON-RPC in its own version of A2A."""
+"""Talks to agents over HTTP: reads their cards, and calls each in its own version of A2A."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -24,20 +24,31 @@ CONNECT_SECONDS = 3.0
 CARD_SECONDS = 5.0
 SILENCE_SECONDS = 3600.0
 REPLY_BYTES_MAX = 32_000_000
+# After one of these errors, nothing was sent.
 UNREACHED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_reply = msgspec.json.Decoder(Json)
+_reply_decoder = msgspec.json.Decoder(Json)
 
 
 class AgentClient:
+    """Holds the connections to agents.
+
+    Any key with the `register` scope can name a URL, so every connection to a registered agent has its address
+    checked first. The agents in the config were chosen by the operator, and have a pool without that check.
+    """
+
     def __init__(self, config: Callable[[], Config], own_port: int) -> None:
         self._config = config
-        self.resolver = CheckedResolver(config, own_port)
-        self._registered = Connections(self.resolver, CONNECT_SECONDS)
-        self._configured = Connections(None, CONNECT_SECONDS)  # the operator's own word needs no check
+        self._resolver = CheckedResolver(config, own_port)
+        self._checked_pool = Connections(self._resolver, CONNECT_SECONDS)
+        self._trusted_pool = Connections(None, CONNECT_SECONDS)
 
     async def close(self) -> None:
-        await self._registered.close()
-        await self._configured.close()
+        await self._checked_pool.close()
+        await self._trusted_pool.close()
+
+    async def check_url(self, url: str) -> None:
+        """Raise BadCall unless an agent may register at this URL."""
+        await self._resolver.check(url)
 
     async def read_card(self, url: str, *, configured: bool, card_url: str = "") -> Profile:
         """Raises BadCall."""
@@ -55,48 +66,55 @@ class AgentClient:
             raise BadCall(f"The agent's card could not be fetched: {url} does not answer.", 422) from None
         raise BadCall(f"No card was found at {' or '.join(tried)}. Redirects are not followed.", 422)
 
-    async def answers(self, listing: Listing) -> bool:
-        url, configured = listing.profile.endpoint, listing.owner is None
+    async def is_reachable(self, listing: Listing) -> bool:
+        """Whether the agent's endpoint gives any HTTP response at all."""
+        url = listing.profile.endpoint
         with suppress(*NETWORK_ERRORS):
             async with asyncio.timeout(CARD_SECONDS):
-                (await self._send("GET", listing.url, url, configured, CIMultiDict(), b"")).close()
+                response = await self._send("GET", listing.url, url, listing.is_configured, CIMultiDict(), b"")
+                response.close()
                 return True
         return False
 
     async def call(
         self, agent: Agent, version: a2a.Version, method: str, params: Json, headers: CIMultiDict[str]
     ) -> AsyncGenerator[Json]:
-        """JSON-RPC replies in the caller's `version`. Raises one of NETWORK_ERRORS; those in UNREACHED sent nothing."""
-        refusals = []
-        for profile in _guesses(agent.listing.profile, method):
+        """The agent's JSON-RPC replies, translated to the caller's `version`. Raises one of NETWORK_ERRORS."""
+        rejections = []
+        for profile in _profiles_to_try(agent.listing.profile, method):
             listing = replace(agent.listing, profile=profile)
             sent_method = a2a.SEND if method == a2a.STREAM and not profile.streams else method
             async with aclosing(self._call(listing, version, sent_method, params, headers)) as replies:
                 first = await anext(replies, None) or _bad_reply(listing, "nothing")
                 if _did_not_run(first, sent_method):
-                    refusals.append(first)
+                    rejections.append(first)
                     continue
-                if not profile.card_url:
+                if not profile.card_url:  # The next call starts with the guess that worked.
                     learned = replace(agent.listing.profile, version=profile.version, streams=profile.streams)
                     agent.listing = replace(agent.listing, profile=learned)
                 yield first
                 async for reply in replies:
                     yield reply
                 return
-        yield refusals[0]
+        yield rejections[0]
 
     async def _call(
-        self, listing: Listing, version: a2a.Version, method: str, params: Json, passed: CIMultiDict[str]
+        self, listing: Listing, version: a2a.Version, method: str, params: Json, forwarded: CIMultiDict[str]
     ) -> AsyncGenerator[Json]:
-        profile, translates = listing.profile, listing.profile.version != version
-        params = a2a.params_for(profile.version, method, params) if translates else params
-        body, headers = _body(profile, method, params), _headers(profile, passed)
-        response = await self._send("POST", listing.url, profile.endpoint, listing.owner is None, headers, body)
+        profile = listing.profile
+        translates = profile.version != version
+        if translates:
+            params = a2a.params_for(profile.version, method, params)
+        body = _body(profile, method, params)
+        headers = _headers(profile, forwarded)
+        response = await self._send("POST", listing.url, profile.endpoint, listing.is_configured, headers, body)
         try:
             async for reply in _replies(response):
-                if isinstance(result := reply.get("result"), dict):
+                result = reply.get("result")
+                error = reply.get("error")
+                if isinstance(result, dict):
                     yield {"result": a2a.result_for(version, method, result) if translates else result}
-                elif isinstance(error := reply.get("error"), dict):
+                elif isinstance(error, dict):
                     yield {"error": error}
                 else:
                     yield _bad_reply(listing, f"HTTP {response.status}")
@@ -109,24 +127,30 @@ class AgentClient:
         target = URL(url)
         if configured:
             headers.update(next((each.headers for each in self._config().agents if each.url == agent_url), {}))
-            return await self._configured.send(method, str(target), headers, body, SILENCE_SECONDS)
+            return await self._trusted_pool.send(method, str(target), headers, body, SILENCE_SECONDS)
         try:
-            await self.resolver.check_plain_address(target)
+            await self._resolver.check_plain_address(target)
         except OSError as error:
             raise aiohttp.ConnectionTimeoutError(error.strerror) from error
-        return await self._registered.send(method, str(target), headers, body, SILENCE_SECONDS)
+        return await self._checked_pool.send(method, str(target), headers, body, SILENCE_SECONDS)
 
 
-def _guesses(profile: Profile, method: str) -> list[Profile]:
+def _profiles_to_try(profile: Profile, method: str) -> list[Profile]:
     """An agent that registered without a card has not said which version it speaks, or whether it streams."""
     if profile.card_url:
         return [profile]
-    versions = [profile, replace(profile, version="0.3" if profile.version == "1.0" else "1.0")]
-    return versions + [replace(each, streams=False) for each in versions if method == a2a.STREAM and each.streams]
+    in_other_version = replace(profile, version="0.3" if profile.version == "1.0" else "1.0")
+    profiles = [profile, in_other_version]
+    if method == a2a.STREAM and profile.streams:
+        profiles += [replace(profile, streams=False), replace(in_other_version, streams=False)]
+    return profiles
 
 
 def _did_not_run(reply: Json, method: str) -> bool:
-    """An agent's own work may also end in UNSUPPORTED, so that counts only where it declines to stream."""
+    """Whether the agent rejected the request without starting work, so that it is safe to send it in another form.
+
+    An agent's own work may also fail with UNSUPPORTED, so that code counts only when the agent declines to stream.
+    """
     error = obj(reply.get("error"))
     if error.get("code") == a2a.UNSUPPORTED:
         return method == a2a.STREAM and "streaming" in str(error.get("message")).lower()
@@ -140,31 +164,35 @@ def _body(profile: Profile, method: str, params: Json) -> bytes:
     return encode(jsonrpc.request(method if profile.version == "1.0" else a2a.OLD_METHODS[method], params))
 
 
-def _headers(profile: Profile, passed: CIMultiDict[str]) -> CIMultiDict[str]:
-    headers = passed.copy()
+def _headers(profile: Profile, forwarded: CIMultiDict[str]) -> CIMultiDict[str]:
+    headers = forwarded.copy()
     headers.update({"content-type": "application/json", "accept": "application/json, text/event-stream"})
     headers["a2a-version"] = profile.version
-    if extensions := next(filter(None, map(passed.get, a2a.EXTENSION_HEADERS)), None):
+    # The versions of A2A spell the extensions header differently, so the agent is sent both spellings.
+    extensions = next((forwarded[name] for name in a2a.EXTENSION_HEADERS if forwarded.get(name)), None)
+    if extensions:
         headers.update(dict.fromkeys(a2a.EXTENSION_HEADERS, extensions))
     return headers
 
 
 async def _replies(response: Response) -> AsyncGenerator[Json]:
     if not response.is_events:
-        yield _read(await response.read(REPLY_BYTES_MAX))
+        yield _decode_reply(await response.read(REPLY_BYTES_MAX))
         return
     framer = Framer()
     async for chunk in response.content.iter_any():
-        if len(block := framer.feed(chunk)) > EVENT_BYTES_MAX:
+        block = framer.feed(chunk)
+        if len(block) > EVENT_BYTES_MAX:
             raise ReplyTooLarge(EVENT_BYTES_MAX)
         for event in events(block):
-            if b"data:" in event and (data := data_of(event)):
-                yield _read(data)
+            data = data_of(event) if b"data:" in event else b""
+            if data:
+                yield _decode_reply(data)
 
 
-def _read(data: bytes) -> Json:
+def _decode_reply(data: bytes) -> Json:
     try:
-        return decode(_reply, data)
+        return decode(_reply_decoder, data)
     except BadCall:
         return {}
 

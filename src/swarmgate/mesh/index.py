@@ -1,7 +1,8 @@
-"""Matches an intent to agents by meaning and by words. All of it blocks, and runs on the embedder's thread.
+"""Matches an intent to agents by meaning and by words. All of this blocks, so it runs on the embedder's thread.
 
-Each skill is one row: the mean of its description's, its examples' and its feedback's vectors, which did
-6 to 12 points better than the nearest example. BM25 over the same texts adds names and rare words.
+Each skill is one row of the index. Its vector is the mean of the vectors of its description, its examples and its
+feedback, which was 6 to 12 points more accurate than taking the nearest example. A BM25 search over the same
+texts catches the names and rare words that the vectors miss.
 """
 
 import math
@@ -21,11 +22,12 @@ Vectors = NDArray[np.float32]
 TEXTS_PER_AGENT_MAX = 400
 MATCHES_MAX = 64
 _WORDS_WEIGHT = 0.22
-_WORDS_HALF_SCORE = 12.0  # the BM25 score at which words count half of their weight
-_K1, _B = 1.2, 0.75
-_BAR_WITHOUT_EXAMPLES = 0.15
-_BAR_SHARE = 0.62  # of how alike a skill's own examples are
-_EXAMPLES_FOR_A_FULL_BAR = 10
+_WORDS_HALF_SCORE = 12.0  # At this BM25 score, words count for half of their weight.
+_BM25_K1 = 1.2
+_BM25_B = 0.75
+_THRESHOLD_MIN = 0.15
+_THRESHOLD_SHARE = 0.62  # An intent must reach this share of the similarity among a skill's own examples.
+_EXAMPLES_FOR_FULL_TRUST = 10
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])|\d+")
 
 
@@ -35,73 +37,85 @@ def words_of(text: str) -> list[str]:
 
 @dataclass
 class Row:
-    total: Vectors  # of its texts' vectors
+    """One skill, or an agent's description, ready to be searched."""
+
+    vector_sum: Vectors
     words: Counter[str]
-    bar: float
+    threshold: float  # An intent that is less similar to the row than this does not fit it.
 
 
 def rows_of(profile: Profile, embed: Callable[[Sequence[str]], Vectors]) -> list[Row]:
     examples_max = TEXTS_PER_AGENT_MAX // max(1, len(profile.skills)) - 1
-    about = [profile.description] if profile.description else []
-    groups = []
+    rows = []
     for skill in profile.skills:
         title = " ".join(_WORD.findall(skill.name or skill.id))
-        own = f"{title}: {skill.description}" if skill.description else f"{title}: {profile.description}"
-        # One skill is the whole agent. Among several, the agent's description would only blur them.
-        shared = about if len(profile.skills) == 1 and skill.description not in (None, "", profile.description) else []
-        groups.append(([" ".join([own, *(skill.tags or ())]), *shared], (skill.examples or [])[:examples_max]))
-    if about and len(profile.skills) != 1:
-        groups.append((about, []))
-    rows = []
-    for descriptions, examples in groups:
-        vectors = embed([*examples, *descriptions])
-        words = Counter(words_of(" ".join([*descriptions, *examples])))
-        rows.append(Row(vectors.sum(axis=0), words, _bar(vectors[: len(examples)])))
+        summary = f"{title}: {skill.description or profile.description}"
+        descriptions = [" ".join([summary, *(skill.tags or ())])]
+        # An agent's description also describes its only skill. Added to several skills, it would make them alike.
+        has_own_description = skill.description not in (None, "", profile.description)
+        if profile.description and len(profile.skills) == 1 and has_own_description:
+            descriptions.append(profile.description)
+        rows.append(_row(descriptions, (skill.examples or [])[:examples_max], embed))
+    if profile.description and len(profile.skills) != 1:
+        rows.append(_row([profile.description], [], embed))
     return rows
 
 
-def _bar(examples: Vectors) -> float:
-    """Below this, a task is less like the skill than its own examples make plausible. Few examples say little."""
+def _row(descriptions: list[str], examples: list[str], embed: Callable[[Sequence[str]], Vectors]) -> Row:
+    vectors = embed([*examples, *descriptions])
+    words = Counter(words_of(" ".join([*descriptions, *examples])))
+    return Row(vectors.sum(axis=0), words, _threshold(vectors[: len(examples)]))
+
+
+def _threshold(examples: Vectors) -> float:
+    """The more alike a skill's examples are, and the more there are, the closer an intent must be to fit."""
     if len(examples) < 3 or not examples.any():
-        return _BAR_WITHOUT_EXAMPLES
+        return _THRESHOLD_MIN
     others = examples.sum(axis=0) - examples
-    alike = float(np.mean((examples * others).sum(axis=1) / np.linalg.norm(others, axis=1)))
-    trust = min(1.0, len(examples) / _EXAMPLES_FOR_A_FULL_BAR)
-    return _BAR_WITHOUT_EXAMPLES + trust * max(0.0, _BAR_SHARE * alike - _BAR_WITHOUT_EXAMPLES)
+    similarity = float(np.mean((examples * others).sum(axis=1) / np.linalg.norm(others, axis=1)))
+    trust = min(1.0, len(examples) / _EXAMPLES_FOR_FULL_TRUST)
+    return _THRESHOLD_MIN + trust * max(0.0, _THRESHOLD_SHARE * similarity - _THRESHOLD_MIN)
 
 
 class Index:
+    """The rows of all agents, searchable by vector and by word. A change of agents needs a new index."""
+
     def __init__(self, rows_by_agent: Mapping[str, list[Row]]) -> None:
         self._rows = [row for rows in rows_by_agent.values() for row in rows]
         self._agents = [name for name, rows in rows_by_agent.items() for _ in rows]
         self._first_row = {name: number for number, name in reversed(list(enumerate(self._agents)))}
         self._rows_by_agent = rows_by_agent
-        self._directions = _unit(np.array([row.total for row in self._rows], np.float32).reshape(-1, DIMENSIONS))
+        vector_sums = np.array([row.vector_sum for row in self._rows], np.float32).reshape(-1, DIMENSIONS)
+        self._directions = _unit(vector_sums)
         self._postings = _postings([row.words for row in self._rows])
 
-    def teach(self, agent: str, feedback: Sequence[bytes]) -> None:
-        """All of an agent's feedback. Each vector draws the nearest of its skills towards itself."""
+    def apply_feedback(self, agent: str, feedback: Sequence[bytes]) -> None:
+        """`feedback` is all that the agent has. Each vector in it draws the agent's nearest row towards itself."""
         if rows := self._rows_by_agent.get(agent):
-            totals = np.array([row.total for row in rows])
+            totals = np.array([row.vector_sum for row in rows])
             directions = _unit(totals)
             for vector in (np.frombuffer(each, np.float16) for each in feedback):
                 totals[(directions @ vector).argmax()] += vector
-            self._directions[self._first_row[agent] :][: len(rows)] = _unit(totals)
+            first = self._first_row[agent]
+            self._directions[first : first + len(rows)] = _unit(totals)
 
     def match(self, intent: str, vector: Vectors) -> dict[str, float]:
-        """The best agents with their match, best first. Empty if even the best does not fit."""
+        """The best agents with their scores, best first. It is empty if even the best does not fit."""
         if not self._rows:
             return {}
         by_words = np.zeros(len(self._rows), np.float32)
         for word in set(words_of(intent)):
             if posting := self._postings.get(word):
-                by_words[posting[0]] += posting[1]
+                rows, weights = posting
+                by_words[rows] += weights
         by_meaning = self._directions @ vector
         scores = (1 - _WORDS_WEIGHT) * by_meaning + _WORDS_WEIGHT * by_words / (by_words + _WORDS_HALF_SCORE)
         top = np.argpartition(-scores, min(MATCHES_MAX, len(scores)) - 1)[:MATCHES_MAX]
         top = top[np.argsort(-scores[top], kind="stable")]
         # Without the model the vector is zero, and words alone decide.
-        if not (by_meaning[top[0]] >= self._rows[top[0]].bar if vector.any() else by_words[top[0]] > 0):
+        best = top[0]
+        fits = by_meaning[best] >= self._rows[best].threshold if vector.any() else by_words[best] > 0
+        if not fits:
             return {}
         matches: dict[str, float] = {}
         for row, score in zip(top.tolist(), scores[top].tolist(), strict=True):
@@ -118,9 +132,9 @@ def _postings(documents: list[Counter[str]]) -> dict[str, tuple[NDArray[np.intp]
     found: dict[str, list[tuple[int, float]]] = defaultdict(list)
     mean_length = max(1.0, sum(words.total() for words in documents) / max(1, len(documents)))
     for row, words in enumerate(documents):
-        damping = _K1 * (1 - _B + _B * words.total() / mean_length)
+        damping = _BM25_K1 * (1 - _BM25_B + _BM25_B * words.total() / mean_length)
         for word, count in words.items():
-            found[word].append((row, count * (_K1 + 1) / (count + damping)))
+            found[word].append((row, count * (_BM25_K1 + 1) / (count + damping)))
     postings = {}
     for word, entries in found.items():
         rarity = math.log(1 + (len(documents) - len(entries) + 0.5) / (len(entries) + 0.5))

@@ -1,4 +1,4 @@
-"""What is said about an agent: in a registration, or on its A2A card."""
+"""Descriptions of an agent, and how one is read from the agent's A2A card."""
 
 from typing import Annotated
 from urllib.parse import urljoin, urlsplit
@@ -30,6 +30,8 @@ Skills = Annotated[list[Skill], Meta(max_length=SKILLS_MAX)]
 
 
 class Context(Struct, frozen=True, forbid_unknown_fields=True):
+    """How full an agent's context window is, and the keys of the documents that are in it."""
+
     used: Annotated[float, Meta(ge=0)] = 0
     max: Annotated[float, Meta(gt=0)] | None = None
     warm: Keys = []
@@ -40,6 +42,8 @@ class Context(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Registration(Struct, frozen=True, forbid_unknown_fields=True):
+    """What an agent says about itself. Without a description or skills, the agent's card is read."""
+
     url: Annotated[str, Meta(max_length=2_000)]
     description: Text = ""
     skills: Skills = []
@@ -50,7 +54,7 @@ class Registration(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Profile(Struct, frozen=True):
-    """What an agent can do, and where to ask."""
+    """What an agent can do, and how to call it. `card_url` is empty if the agent registered without a card."""
 
     endpoint: str
     description: Text = ""
@@ -63,16 +67,20 @@ class Profile(Struct, frozen=True):
 
 
 class Listing(Struct, frozen=True):
-    """An agent as every node knows it."""
+    """An agent's entry in the registry. Nodes exchange it through the store, so its fields are a stored format."""
 
     name: str
-    owner: str | None  # the key that registered it; None for one from the config
+    owner: str | None  # The name of the key that registered it, or None if the config lists it.
     url: str
     profile: Profile
     concurrency: int | None = None
     context: Context = field(default_factory=Context)
     draining: bool = False
     ttl_seconds: float | None = None
+
+    @property
+    def is_configured(self) -> bool:
+        return self.owner is None
 
 
 def card_urls(url: str) -> list[str]:
@@ -85,7 +93,7 @@ def card_urls(url: str) -> list[str]:
 
 
 def skills_of(card: Json) -> list[Skill]:
-    """Of a card of any version. Raises BadCall."""
+    """The skills on a card of any version of A2A. Raises BadCall."""
     try:
         return msgspec.convert(card.get("skills") or [], Skills)
     except msgspec.ValidationError as error:
@@ -97,14 +105,15 @@ def read_card(body: bytes, card_url: str) -> Profile:
     card = loose(body)
     if not isinstance(card, dict):
         raise BadCall(f"The card at {card_url} is not a JSON object.")
-    skills, chosen = skills_of(card), _json_rpc_interface(card)
+    skills = skills_of(card)
+    interface = _json_rpc_interface(card)
     return Profile(
-        endpoint=_on_the_same_origin(str(chosen.get("url") or ""), card_url),
+        endpoint=_on_the_same_origin(str(interface.get("url") or ""), card_url),
         description=_text(card.get("description")),
         skills=skills,
-        version=_version(chosen),
+        version=_version(interface),
         streams=_streams(card.get("capabilities")),
-        tenant=_text(chosen.get("tenant")),
+        tenant=_text(interface.get("tenant")),
         card_url=card_url,
         card_name=_text(card.get("name")),
     )
@@ -120,16 +129,16 @@ def _streams(capabilities: object) -> bool:
 
 def _json_rpc_interface(card: Json) -> Json:
     interfaces = _interfaces(card)
-    spoken = [each for each in interfaces if str(each.get("protocolBinding")).upper().replace("-", "") == "JSONRPC"]
-    if not spoken:
+    usable = [each for each in interfaces if str(each.get("protocolBinding")).upper().replace("-", "") == "JSONRPC"]
+    if not usable:
         offered = ", ".join(dict.fromkeys(str(each.get("protocolBinding"))[:40] for each in interfaces[:10])) or "none"
         cause = "The agent offers no transport that the gateway speaks"
         raise BadCall(f"{cause}: it offers {offered}, and JSONRPC is needed.")
-    return next((each for each in spoken if _version(each) == "1.0"), spoken[0])
+    return next((each for each in usable if _version(each) == "1.0"), usable[0])
 
 
 def _interfaces(card: Json) -> list[Json]:
-    """As 1.0 lists them, whichever version the card has."""
+    """The card's interfaces in the shape of A2A 1.0, whichever version the card has."""
     older = objects(card.get("additionalInterfaces"))
     if card.get("url"):
         older.insert(0, {"url": card["url"], "transport": card.get("preferredTransport") or "JSONRPC"})
@@ -143,6 +152,7 @@ def _version(interface: Json) -> Version:
 
 
 def _on_the_same_origin(url: str, card_url: str) -> str:
+    """Only the card's own origin has been checked or configured, so the card may not send tasks elsewhere."""
     try:
         endpoint = urljoin(card_url, url)
         is_foreign = _origin(endpoint) != _origin(card_url)

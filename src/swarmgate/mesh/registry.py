@@ -1,4 +1,4 @@
-"""The agents that are there now, each behind a gate of its own."""
+"""The agents that are on the mesh. Each has a gate of its own, at which its tasks wait for a slot."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from swarmgate.config import policies, schema
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.gate import GatePolicy
 from swarmgate.core.refusal import BadCall
-from swarmgate.mesh.listings import Listing
+from swarmgate.mesh.listings import Listing, Skill
 from swarmgate.mesh.matcher import Matcher
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler
@@ -19,8 +19,8 @@ from swarmgate.runtime.scheduler import Scheduler
 State = Literal["up", "context-full", "draining", "unreachable", "gone"]
 
 AGENTS_MAX = 5_000
-CONTEXT_SHARE_MAX = 0.85
-SATURATED_WAIT_SECONDS = 30.0
+CONTEXT_SHARE_MAX = 0.85  # An agent whose context window is this full gets no new tasks.
+SATURATED_WAIT_SECONDS = 30.0  # At this expected wait, an agent's pressure reads 1.0.
 WARM_TTL_SECONDS = 600.0
 _KEYS_SENT_MAX = 64
 _TASKS_TO_HALF_WARMTH = 4
@@ -28,12 +28,15 @@ _TASKS_TO_HALF_WARMTH = 4
 
 @dataclass(slots=True, eq=False)
 class Agent:
+    """An agent's listing, which all nodes share, together with what this node tracks about the agent."""
+
     listing: Listing
     gate: LiveGate
     expires_at: float = math.inf
-    suspended: bool = False
-    capabilities: frozenset[str] = frozenset()
+    suspended: bool = False  # A connection to it failed, and it has not answered or renewed since.
+    capabilities: frozenset[str] = frozenset()  # The ids and tags of its skills, in lower case.
     tasks_sent: int = 0
+    # For each context key that it was sent: the value of `tasks_sent` at that time.
     keys_sent: ExpiringMap[str, int] = field(default_factory=lambda: ExpiringMap(_KEYS_SENT_MAX, WARM_TTL_SECONDS))
 
     @property
@@ -43,126 +46,157 @@ class Agent:
     def state(self, now: float) -> State:
         if now >= self.expires_at:
             return "gone"
-        if self.suspended or self.listing.draining:
-            return "unreachable" if self.suspended else "draining"
+        if self.suspended:
+            return "unreachable"
+        if self.listing.draining:
+            return "draining"
         return "context-full" if self.listing.context.share_used >= CONTEXT_SHARE_MAX else "up"
 
     def load(self) -> float:
-        """Its running and waiting tasks for each of its slots."""
+        """The number of its running and waiting tasks, divided by the number of its slots."""
         core = self.gate.core
         return core.open_tickets() / next((limit.size for limit in core.learner.limits if limit.unit == "slots"), 1)
 
 
 class Registry:
+    """This node's copy of the list of agents. Changes reach the other nodes through the store.
+
+    It also estimates which context is warm in which agent. A task names the documents that it needs by context
+    keys, and a key is warm in an agent that probably still has that document in its context window.
+    """
+
     def __init__(self, scheduler: Scheduler, matcher: Matcher) -> None:
-        self.agents: dict[str, Agent] = {}
+        self.agents: dict[str, Agent] = {}  # It includes expired agents until the next `remove_expired`.
         self._scheduler = scheduler
+        self._store = scheduler.store
+        self._clock = scheduler.clock
         self._matcher = matcher
-        self._now = scheduler.clock.now
-        self._last_sent_to: ExpiringMap[str, str] = ExpiringMap(100_000, WARM_TTL_SECONDS)
-        scheduler.store.subscribe("agent", self._hear)
-        scheduler.store.subscribe("warm", self._hear_sent)
+        self._last_agent_by_key: ExpiringMap[str, str] = ExpiringMap(100_000, WARM_TTL_SECONDS)
+        self._store.subscribe("agent", self._on_peer_listing)
+        self._store.subscribe("warm", self._on_peer_keys_sent)
 
     def get(self, name: str) -> Agent | None:
+        """The agent with this name, unless it has expired."""
         agent = self.agents.get(name)
-        return agent if agent and self._now() < agent.expires_at else None
+        return agent if agent and self._clock.now() < agent.expires_at else None
 
     def check_owner(self, name: str, key: str, *, is_admin: bool) -> None:
-        if (agent := self.get(name)) is None:
+        """Raise BadCall unless the gateway key named `key` may register, change or remove this agent."""
+        agent = self.get(name)
+        if agent is None:
             if len(self.agents) >= AGENTS_MAX:
                 raise BadCall(f"The registry is full: it holds {AGENTS_MAX:,} agents.", 429)
-        elif agent.listing.owner is None:
+        elif agent.listing.is_configured:
             raise BadCall(f"The agent {name} comes from the config, and is changed there.", 409)
         elif agent.listing.owner != key and not is_admin:
             raise BadCall(f"The agent {name} belongs to another key.", 403)
 
     def put(self, listing: Listing) -> Agent:
+        """Add or renew an agent. A listing with no time to live comes from the config, so it is not published."""
         if listing.ttl_seconds:
-            self._scheduler.store.publish("agent", listing.name, msgspec.json.encode(listing), listing.ttl_seconds)
-        return self._put(listing, listing.ttl_seconds or math.inf)
+            self._store.publish("agent", listing.name, msgspec.json.encode(listing), listing.ttl_seconds)
+        return self._put_locally(listing, listing.ttl_seconds or math.inf)
 
     def amend(self, agent: Agent, listing: Listing) -> None:
-        """What this node has found out by itself. It is no renewal."""
+        """Change an agent's listing on this node only, without extending its time to live."""
         if self.get(agent.name) is agent:
-            self._put(listing, agent.expires_at - self._now())
+            self._put_locally(listing, agent.expires_at - self._clock.now())
 
     def agent_of(self, listing: Listing) -> Agent:
         """The agent at a listing's address, even if it has left the registry since."""
-        if (agent := self.get(listing.name)) and agent.listing.url == listing.url:
+        agent = self.get(listing.name)
+        if agent and agent.listing.url == listing.url:
             return agent
         return Agent(listing, self._gate(listing.name), expires_at=-math.inf)
 
     def remove(self, name: str) -> None:
-        if (agent := self.agents.get(name)) and agent.listing.ttl_seconds:
-            self._scheduler.store.publish("agent", name, b"", 1)
-        self._remove(name)
+        agent = self.agents.get(name)
+        if agent and agent.listing.ttl_seconds:
+            self._store.publish("agent", name, b"", 1)
+        self._remove_locally(name)
 
-    def sweep(self) -> None:
-        """Forget agents that have stopped renewing. A gate stays until its last task has ended."""
+    def remove_expired(self) -> None:
+        """Forget the agents that have stopped renewing. An agent's gate stays until its last task has ended."""
         for name in [name for name in self.agents if self.get(name) is None]:
-            self._remove(name)
+            self._remove_locally(name)
         self._scheduler.retire_unlisted("agent", self.agents)
 
-    def capable(self, capability: str) -> list[Agent]:
-        wanted, now = capability.lower(), self._now()
+    def with_capability(self, capability: str) -> list[Agent]:
+        wanted = capability.lower()
+        now = self._clock.now()
         return [agent for agent in self.agents.values() if wanted in agent.capabilities and now < agent.expires_at]
 
+    def skills(self) -> list[Skill]:
+        """The skills of all agents, with one skill for each id."""
+        by_id = {skill.id: skill for agent in self.agents.values() for skill in agent.listing.profile.skills}
+        return list(by_id.values())
+
     def affinity(self, agent: Agent, keys: Sequence[str]) -> float:
-        """The share of a task's context that is warm in an agent, by its own report or by what it was sent."""
+        """The share of these context keys that is warm in an agent, by its own report or by what it was sent."""
         return sum([self._warmth(agent, key) for key in keys]) / len(keys) if keys else 0.0
 
     def sent(self, agent: Agent, keys: Sequence[str]) -> None:
-        if keys and self._scheduler.store.shared:
-            self._scheduler.store.publish("warm", agent.name, msgspec.json.encode(keys))
-        self._sent(agent, keys)
+        """Record, on all nodes, that a task with these context keys was sent to an agent."""
+        if keys and self._store.shared:
+            self._store.publish("warm", agent.name, msgspec.json.encode(keys))
+        self._record_keys_sent(agent, keys)
 
     def _warmth(self, agent: Agent, key: str) -> float:
-        now = self._now()
+        now = self._clock.now()
         if key in agent.listing.context.warm:
             return 1.0
-        if (sent_as := agent.keys_sent.get(key, now)) is None:
+        tasks_sent_then = agent.keys_sent.get(key, now)
+        if tasks_sent_then is None:
             return 0.0
-        # Nobody says how much an agent remembers. The last one to get a key is its home, and the others cool.
-        is_home = self._last_sent_to.get(key, now) == agent.name
-        return 1.0 if is_home else math.pow(0.5, (agent.tasks_sent - sent_as) / _TASKS_TO_HALF_WARMTH)
+        # Agents do not say how much they remember. So a key stays fully warm in the last agent that got it, and
+        # cools in the others as they take more tasks.
+        if self._last_agent_by_key.get(key, now) == agent.name:
+            return 1.0
+        return math.pow(0.5, (agent.tasks_sent - tasks_sent_then) / _TASKS_TO_HALF_WARMTH)
 
-    def _sent(self, agent: Agent, keys: Sequence[str]) -> None:
+    def _record_keys_sent(self, agent: Agent, keys: Sequence[str]) -> None:
         agent.tasks_sent += 1
         for key in keys:
-            agent.keys_sent.put(key, agent.tasks_sent, self._now())
-            self._last_sent_to.put(key, agent.name, self._now())
+            agent.keys_sent.put(key, agent.tasks_sent, self._clock.now())
+            self._last_agent_by_key.put(key, agent.name, self._clock.now())
 
-    def _put(self, listing: Listing, ttl_seconds: float) -> Agent:
-        name, agent = listing.name, self.agents.get(listing.name)
+    def _put_locally(self, listing: Listing, ttl_seconds: float) -> Agent:
+        name = listing.name
+        agent = self.agents.get(name)
         if agent is None or agent.listing.url != listing.url:
-            agent = self.agents[name] = Agent(listing, self._gate(name))
-        agent.listing, agent.expires_at, agent.suspended = listing, self._now() + ttl_seconds, False
+            agent = Agent(listing, self._gate(name))
+            self.agents[name] = agent
+        agent.listing = listing
+        agent.expires_at = self._clock.now() + ttl_seconds
+        agent.suspended = False
         skills = listing.profile.skills
         agent.capabilities = frozenset(word.lower() for skill in skills for word in (skill.id, *(skill.tags or ())))
         if agent.gate.core.policy != self._policy(name):
             agent.gate.reconfigure()
-        self._matcher.describe(name, listing.profile)
+        self._matcher.set_profile(name, listing.profile)
         return agent
 
-    def _remove(self, name: str) -> None:
+    def _remove_locally(self, name: str) -> None:
         if agent := self.agents.pop(name, None):
-            agent.expires_at = -math.inf
-            self._matcher.describe(name, None)
+            agent.expires_at = -math.inf  # Waiting tasks still refer to it, and must see that it is gone.
+            self._matcher.set_profile(name, None)
 
     def _gate(self, name: str) -> LiveGate:
         return self._scheduler.gate("agent", name, lambda: self._policy(name))
 
     def _policy(self, name: str) -> GatePolicy:
-        concurrency = agent.listing.concurrency if (agent := self.agents.get(name)) else None
+        agent = self.agents.get(name)
+        concurrency = agent.listing.concurrency if agent else None
         section = schema.Gated(schema.Limits(concurrency=concurrency))
         return policies.policy(section, SATURATED_WAIT_SECONDS, learns_from_latency=True)
 
-    def _hear(self, name: str, value: bytes, seconds_left: float) -> None:
+    def _on_peer_listing(self, name: str, value: bytes, seconds_left: float) -> None:
+        """Apply another node's change. An empty value means that the agent was removed."""
         if value:
-            self._put(msgspec.json.decode(value, type=Listing), seconds_left)
+            self._put_locally(msgspec.json.decode(value, type=Listing), seconds_left)
         else:
-            self._remove(name)
+            self._remove_locally(name)
 
-    def _hear_sent(self, name: str, value: bytes, _: float) -> None:
+    def _on_peer_keys_sent(self, name: str, value: bytes, _: float) -> None:
         if agent := self.agents.get(name):
-            self._sent(agent, msgspec.json.decode(value, type=list[str]))
+            self._record_keys_sent(agent, msgspec.json.decode(value, type=list[str]))

@@ -18,7 +18,7 @@ from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.bodies import too_deep
 from swarmgate.mesh.agent_client import AgentClient
-from swarmgate.mesh.delegation import Delegations
+from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.refresher import RegistryRefresher
 from swarmgate.server.dashboard.view import DashboardView
 from swarmgate.server.http.inbound import Inbound, Uploads
@@ -77,10 +77,10 @@ class Gateway:
         self.connections = Connections()
         self.cancellable = Cancellable()
         self.agent_links = AgentClient(lambda: self.node.config, self.port)
-        self.delegations = Delegations(self.node.mesh, self.agent_links, self.node.tracing)
+        self.delegations = Dispatcher(self.node.mesh, self.agent_links, self.node.tracing)
         self.board = DashboardView(self.node)
-        upkeep = RegistryRefresher(self.node.mesh, self.agent_links)
-        await upkeep.look(0)
+        upkeep = RegistryRefresher(self.node.mesh.registry, self.agent_links, lambda: self.node.config, self.node.clock)
+        await upkeep.refresh(0)
         chores = upkeep.run(), self.board.keep(), read_gauges(self.node.scheduler, self.connections)
         self._chores = [asyncio.create_task(chore) for chore in chores]
         server = web.Server(

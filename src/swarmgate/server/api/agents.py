@@ -36,7 +36,7 @@ async def register(gateway: "Gateway", inbound: Inbound, name: str) -> web.Respo
     """Register an agent, or renew it."""
     _check_claim(inbound, name)
     mesh, said = inbound.node.mesh, await inbound.json(Registration)
-    await gateway.agent_links.resolver.check(said.url)
+    await gateway.agent_links.check_url(said.url)
     known = agent.listing if (agent := mesh.registry.get(name)) and agent.listing.url == said.url else None
     if said.description or said.skills:
         learned = known.profile if known else Profile("")

@@ -8,7 +8,6 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.ratelimits import number
 
 PREFIX = "x-swarmgate-"
-CAPABILITY_HEADER, CONTEXT_HEADER = "x-swarmgate-capability", "x-swarmgate-context"  # for the mesh
 NAME_LENGTH_MAX = 200
 TASK_LENGTH_MAX = 1_000
 _TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")

@@ -12,11 +12,10 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, decode, obj
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.mesh.delegation import MeshRequest
 from swarmgate.mesh.listings import SKILLS_MAX
+from swarmgate.mesh.request import CAPABILITY_HEADER, CONTEXT_HEADER, MeshRequest
 from swarmgate.mesh.router import Query
 from swarmgate.semantic.embedder import CHARACTERS_MAX
-from swarmgate.server.http.caller_headers import CAPABILITY_HEADER, CONTEXT_HEADER
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response, our_headers, refusal_headers
@@ -46,7 +45,7 @@ async def rpc(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamRespons
     try:
         request_id = (message := _parse(body)).get("id")
         errand = _errand(inbound, message, len(body))
-        async with aclosing(gateway.delegations.run(errand)) as replies:
+        async with aclosing(gateway.delegations.dispatch(errand)) as replies:
             if (first := await anext(replies, None)) is None:
                 raise RpcError(a2a.BAD_AGENT_REPLY, "no answer came.")
             headers = our_headers(errand.record) if errand.record else {}

@@ -12,7 +12,7 @@ from aiohttp import web
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.dialects.bodies import Json, encode, loose, obj
-from swarmgate.mesh.delegation import MeshRequest
+from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.router import Query
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
@@ -139,7 +139,7 @@ async def _call_tool(gateway: "Gateway", inbound: Inbound, params: Json, size_by
 async def _delegate(gateway: "Gateway", inbound: Inbound, message: Json, query: Query, size_bytes: int) -> Json:
     caller, passed = inbound.split_headers()
     errand = MeshRequest(caller, "1.0", a2a.SEND, {"message": message}, query, passed, size_bytes)
-    async with aclosing(gateway.delegations.run(errand)) as replies:
+    async with aclosing(gateway.delegations.dispatch(errand)) as replies:
         reply: Json = await anext(replies, {})
     if "result" not in reply:
         raise BadCall(f"The agent failed: {obj(reply.get('error')).get('message')}")

@@ -1,1 +1,1 @@
-"""HTTP: routes, keys, the relay and the admin API."""
+"""The gateway's HTTP server. Each folder turns one family of routes into calls, and `http` is what they share."""

@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from swarmgate.assembly import Node
+from swarmgate.background import keep_running
 from swarmgate.config import Config, ConfigError
 from swarmgate.config.checks import RESERVED_NAMES
 from swarmgate.config.values import suggestion
@@ -20,22 +21,35 @@ from swarmgate.dialects.bodies import too_deep
 from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.refresher import RegistryRefresher
+from swarmgate.mesh.registrar import Registrar
+from swarmgate.server.api.agents import AgentRoutes
+from swarmgate.server.api.leases import LeaseRoutes
+from swarmgate.server.api.node import NodeRoutes
+from swarmgate.server.api.openapi import OpenApiRoutes
+from swarmgate.server.api.pressure import PressureRoutes
+from swarmgate.server.api.tasks import TaskRoutes
+from swarmgate.server.dashboard.page import DashboardRoutes
 from swarmgate.server.dashboard.view import DashboardView
-from swarmgate.server.http.inbound import Inbound, Uploads
+from swarmgate.server.http.body import BodyReader
+from swarmgate.server.http.inbound import Inbound
+from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, refusal_response
 from swarmgate.server.http.trust import AccessControl, checked_path
-from swarmgate.server.models.route import serve_provider
-from swarmgate.server.routes import find_route
-from swarmgate.server.tools.mcp import Cancellable
-from swarmgate.server.tools.reports import read_gauges
-from swarmgate.server.tools.route import serve_tool
+from swarmgate.server.mesh.a2a import A2aRoutes
+from swarmgate.server.mesh.mcp import MeshMcpRoutes
+from swarmgate.server.models.route import ModelRoutes
+from swarmgate.server.routes import ROUTES, Router
+from swarmgate.server.tools.prometheus import PrometheusPoller
+from swarmgate.server.tools.route import ToolRoutes
 from swarmgate.transport.addresses import is_loopback
 from swarmgate.transport.connections import Connections
 
 BACKLOG = 4096
-STALLED_CALLER_SECONDS = 300  # that a caller may go without reading, while it holds a slot
-IDLE_CONNECTION_SECONDS = 3630  # longer than any load balancer keeps one, so that it is never we who close first
-_TELLING_HEADERS = {"anthropic-version": "anthropic", "x-goog-api-key": "gemini"}
+STALLED_CALLER_SECONDS = 300  # A caller that reads nothing for this long is dropped, since it may hold a slot.
+# This is longer than load balancers keep an idle connection, so we never close one just as they reuse it.
+IDLE_CONNECTION_SECONDS = 3630
+_RESTART_ONLY_SETTINGS = ("store", "data_dir", "embedder")
+_API_BY_HEADER = {"anthropic-version": "anthropic", "x-goog-api-key": "gemini"}
 
 log = logging.getLogger(__name__)
 
@@ -57,16 +71,21 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Gateway:
-    """Serves a node on a listening socket, for as long as its `async with` lasts."""
+    """Serves a node on a listening socket, for as long as its `async with` lasts.
+
+    It builds each family of routes once, with the parts of the node that the family needs, and it owns the
+    connections and the background work.
+    """
 
     def __init__(self, node: Node, listener: socket.socket, read_config: Callable[[], Config] | None = None) -> None:
-        self.node = node
-        self.after_reload: Callable[[], None] = lambda: None
-        self._read_config = read_config or (lambda: node.config)
+        self.after_reload: Callable[[], None] = lambda: None  # It is called after a reload through the API.
         self.host, self.port = listener.getsockname()[:2]
+        self._node = node
+        self._scheduler = node.scheduler
+        self._read_config = read_config or self._config
         self._listener = listener
-        self._guard = AccessControl(node.config, on_loopback=is_loopback(self.host))
-        self._uploads = Uploads()
+        self._access = AccessControl(node.config, on_loopback=is_loopback(self.host))
+        self._body_reader = BodyReader(self._config)
 
     @property
     def url(self) -> str:
@@ -74,15 +93,21 @@ class Gateway:
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     async def __aenter__(self) -> Self:
-        self.connections = Connections()
-        self.cancellable = Cancellable()
-        self.agent_links = AgentClient(lambda: self.node.config, self.port)
-        self.delegations = Dispatcher(self.node.mesh, self.agent_links, self.node.tracing)
-        self.board = DashboardView(self.node)
-        upkeep = RegistryRefresher(self.node.mesh.registry, self.agent_links, lambda: self.node.config, self.node.clock)
-        await upkeep.refresh(0)
-        chores = upkeep.run(), self.board.keep(), read_gauges(self.node.scheduler, self.connections)
-        self._chores = [asyncio.create_task(chore) for chore in chores]
+        node = self._node
+        self._connections = Connections()
+        self._agent_client = AgentClient(self._config, self.port)
+        self._dispatcher = Dispatcher(node.mesh, self._agent_client, node.tracing)
+        self._dashboard = DashboardView(node)
+        self._build_routes()
+
+        refresher = RegistryRefresher(node.mesh.registry, self._agent_client, self._config, node.clock)
+        await refresher.refresh(0)  # The config's agents must be routable by the first request.
+        self._background_tasks = [
+            keep_running("Refreshing the registry", refresher.run),
+            keep_running("Sampling for the dashboard", self._dashboard.keep_sampling),
+            keep_running("Polling Prometheus gauges", PrometheusPoller(self._scheduler, self._connections).run),
+        ]
+
         server = web.Server(
             self._handle,
             handler_cancellation=True,
@@ -96,71 +121,107 @@ class Gateway:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for chore in self._chores:
-            chore.cancel()
+        for task in self._background_tasks:
+            task.cancel()
         await self._runner.cleanup()
-        await self.delegations.close()
-        await self.agent_links.close()
-        await self.connections.close()
+        await self._dispatcher.close()
+        await self._agent_client.close()
+        await self._connections.close()
 
     def reload(self) -> None:
-        """No call is dropped. Raises ConfigError, and the old config then stays."""
-        config, old = self._read_config(), self.node.config
-        if fixed := [key for key in ("store", "data_dir", "embedder") if getattr(config, key) != getattr(old, key)]:
-            raise ConfigError([f"{key}: changes only with a restart" for key in fixed])
-        self.node.configure(config)
-        self._guard = AccessControl(config, on_loopback=is_loopback(self.host))
+        """Read the config again without dropping any call. Raises ConfigError, and the old config then stays."""
+        old = self._config()
+        new = self._read_config()
+        changed = [key for key in _RESTART_ONLY_SETTINGS if getattr(new, key) != getattr(old, key)]
+        if changed:
+            raise ConfigError([f"{key}: changes only with a restart" for key in changed])
+        self._node.configure(new)
+        self._access = AccessControl(new, on_loopback=is_loopback(self.host))
 
     async def drain(self) -> None:
-        """Refuse what waits or comes, and give running calls `drain_seconds` to finish."""
-        self.node.scheduler.drain()
+        """Refuse waiting and new calls, and give running calls `drain_seconds` to finish."""
+        scheduler = self._scheduler
+        scheduler.drain()
         with suppress(TimeoutError):
-            async with asyncio.timeout(self.node.config.drain_seconds):
-                while not all(gate.idle for gate in self.node.scheduler.gates.values()):
+            async with asyncio.timeout(self._config().drain_seconds):
+                while not all(gate.idle for gate in scheduler.gates.values()):
                     await asyncio.sleep(0.05)
 
+    def _config(self) -> Config:
+        """A reload replaces the config, so whoever needs it is handed this method."""
+        return self._scheduler.config
+
+    def _reload_from_api(self) -> None:
+        self.reload()
+        self.after_reload()
+
+    def _build_routes(self) -> None:
+        node = self._node
+        scheduler = self._scheduler
+        mesh = node.mesh
+        cancellations = McpCancellations()
+        self._model_routes = ModelRoutes(self._config, node.models, self._connections, node.clock, node.tracing)
+        self._tool_routes = ToolRoutes(scheduler, self._connections, cancellations, node.tracing)
+        self._router = Router(
+            NodeRoutes(node, self._reload_from_api),
+            OpenApiRoutes(ROUTES),
+            LeaseRoutes(node.leases, node.tracing),
+            PressureRoutes(scheduler),
+            TaskRoutes(scheduler.task_tracker),
+            AgentRoutes(mesh, Registrar(mesh.registry, mesh.matcher, self._agent_client), node.clock),
+            A2aRoutes(self._config, mesh.registry, self._dispatcher),
+            MeshMcpRoutes(mesh, self._dispatcher, cancellations),
+            DashboardRoutes(self._dashboard),
+        )
+
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        inbound = Inbound(request, self.node, self._guard, self._uploads)
+        inbound = Inbound(request, self._access, self._body_reader)
         try:
             response = await self._route(inbound)
         except BadCall as error:
             response = error_response(inbound.errors_like, error)
         except Refusal as refusal:
             response = refusal_response(inbound.errors_like, refusal)
-        except RecursionError:  # JSON that could just be read may be too deep to rewrite, further down the stack
+        except RecursionError:
+            # JSON that was only just shallow enough to decode may be too deep to encode further down the stack.
             response = error_response(inbound.errors_like, too_deep())
         except ConnectionError:
-            response = web.Response(status=499)  # the caller has left, and nobody will read this
-        if self.node.scheduler.draining:
-            response.force_close()  # so that the caller's next try opens a connection to another node
+            response = web.Response(status=499)  # The caller has left, so nobody will read this.
+        if self._scheduler.draining:
+            response.force_close()  # The caller's next try then opens a new connection, which reaches another node.
         return response
 
     async def _route(self, inbound: Inbound) -> web.StreamResponse:
+        """A path is an optional priority, then a provider's name, `tools`, or one of the gateway's own routes."""
         request = inbound.request
         raw_path = request.rel_url.raw_path
         first, _, rest = raw_path[1:].partition("/")
         if first in BY_LABEL:
-            inbound.url_priority, raw_path = BY_LABEL[first], f"/{rest}"
+            inbound.url_priority = BY_LABEL[first]
+            raw_path = f"/{rest}"
             first, _, rest = rest.partition("/")
-        self._guard.check_source(request, is_page=not first)
-        inbound.raw_path, inbound.path = rest, checked_path(f"/{rest}")[1:]
+        self._access.check_source(request, is_page=not first)
+        inbound.raw_path = rest
+        inbound.path = checked_path(f"/{rest}")[1:]
 
-        if first in self.node.config.providers:
-            return await serve_provider(inbound, self.connections, first)
+        if first in self._config().providers:
+            return await self._model_routes.serve(inbound, first)
         if first == "tools":
-            return await serve_tool(inbound, self.connections, self.cancellable)
-        if found := find_route(request.method, f"/{first}/{inbound.path}" if rest else f"/{first}"):
-            route, name = found
-            if route.scope:
-                inbound.key = self._guard.admit(request, route.scope)
-            return await route.handler(self, inbound, name)
-        raise self._not_found(inbound, first, raw_path)
+            return await self._tool_routes.serve(inbound)
+        found = self._router.find(request.method, f"/{first}/{inbound.path}" if rest else f"/{first}")
+        if found is None:
+            raise self._not_found(inbound, first, raw_path)
+        if found.scope:
+            inbound.key = self._access.admit(request, found.scope)
+        return await found.handler(inbound, *found.path_names)
 
     def _not_found(self, inbound: Inbound, first: str, raw_path: str) -> BadCall:
-        telling = (api for header, api in _TELLING_HEADERS.items() if header in inbound.request.headers)
-        inbound.errors_like = next(telling, "openai")
-        self._guard.admit(inbound.request, "call")  # the message names providers
+        request = inbound.request
+        # The path does not tell which SDK is calling, but its headers may, and it can only read its own errors.
+        apis = (api for header, api in _API_BY_HEADER.items() if header in request.headers)
+        inbound.errors_like = next(apis, "openai")
+        self._access.admit(request, "call")  # The message below names providers, so it needs a key.
         if first in RESERVED_NAMES:
             return BadCall(f"There is no route {raw_path[:200]}.", 404)
-        hint = suggestion(first[:100], self.node.config.providers)
+        hint = suggestion(first[:100], self._config().providers)
         return BadCall(f"A base URL here begins with a provider's name, and none is named {first[:100]!r}; {hint}", 404)

@@ -27,12 +27,15 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Options:
+    """How `serve` runs, beyond what the config says."""
+
     read_config: Callable[[], Config]
     log_calls: bool = False
-    is_worker: bool = False
+    is_worker: bool = False  # It is one of several processes under a supervisor.
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the fastest event loop that the platform has."""
     if sys.platform == "win32":
         return asyncio.run(main)
     import resource
@@ -41,35 +44,32 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
     # Each waiting call is a socket, and many systems start a process with room for only 1,024.
     with suppress(ValueError, OSError):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (65_536 if hard == resource.RLIM_INFINITY else hard, hard))
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        soft = 65_536 if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return uvloop.run(main)
 
 
 async def serve(config: Config, listener: socket.socket, options: Options) -> None:
-    """Until SIGTERM or Ctrl-C. The first lets running calls finish, and a second does not wait for them."""
+    """Serve until SIGTERM or Ctrl-C. The first signal lets running calls finish, and a second stops at once."""
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         _on_signal(number, signals.put_nowait)
     async with Node(config) as node, Gateway(node, listener, options.read_config) as gateway:
         if hasattr(signal, "SIGHUP"):
             _on_signal(signal.SIGHUP, lambda _: _reload(gateway))
-        if options.is_worker:  # the supervisor tells the other workers
+        if options.is_worker:  # The supervisor passes the signal on, so that the other workers reload too.
             gateway.after_reload = lambda: os.kill(os.getppid(), signal.SIGHUP)
         if options.log_calls:
             node.scheduler.observers.append(log_call)
-        # What is loaded by now lives for ever, and calls make few cycles: neither is worth scanning often.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
-        # glibc keeps twice the largest block that it has seen freed. Short of that it gives each large body's pages
-        # back, and faulting them in again doubles the cost of the next.
-        bytes(_LARGEST_BLOCK_BYTES)
+        _tune_memory()
         log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(config.providers))
         await signals.get()
         log.info("Draining: running calls have %g s to finish", node.config.drain_seconds)
         waits = [asyncio.create_task(gateway.drain()), asyncio.create_task(signals.get())]
-        for pending in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
-            pending.cancel()
+        _, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        for wait in pending:
+            wait.cancel()
 
 
 async def run_program(
@@ -78,18 +78,29 @@ async def run_program(
     environment: Callable[[str], dict[str, str]],
     observer: Callable[[CallRecord], None],
 ) -> int:
+    """Run a command with a gateway of its own, and return its exit status. `environment` gets the gateway's URL."""
     async with Node(config) as node, Gateway(node, listen("127.0.0.1", 0)) as gateway:
         node.scheduler.observers.append(observer)
         program = await asyncio.create_subprocess_exec(*command, env=environment(gateway.url))
 
         def pass_on(number: int) -> None:
             # A terminal sends Ctrl-C to the program too, and a second one would interrupt its cleaning up.
-            if program.returncode is None and (number != signal.SIGINT or not sys.stdin or not sys.stdin.isatty()):
+            is_from_terminal = number == signal.SIGINT and sys.stdin and sys.stdin.isatty()
+            if program.returncode is None and not is_from_terminal:
                 program.send_signal(number)
 
         for number in (signal.SIGTERM, signal.SIGINT):
             _on_signal(number, pass_on)
         return await program.wait()
+
+
+def _tune_memory() -> None:
+    # What has been loaded by this point is never freed, and calls make few cycles, so frequent scans find nothing.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    # glibc keeps free memory up to twice the size of the largest block that it has seen freed, so we free a large
+    # one. Otherwise it returns each large body's pages to the system, and faulting them in doubles the next's cost.
+    bytes(_LARGEST_BLOCK_BYTES)
 
 
 def _reload(gateway: Gateway) -> None:
@@ -101,5 +112,5 @@ def _reload(gateway: Gateway) -> None:
 
 
 def _on_signal(number: int, action: Callable[[int], object]) -> None:
-    with suppress(NotImplementedError):  # Windows, where Ctrl-C raises KeyboardInterrupt instead
+    with suppress(NotImplementedError):  # On Windows, Ctrl-C raises KeyboardInterrupt instead.
         asyncio.get_running_loop().add_signal_handler(number, action, number)

@@ -1,75 +1,112 @@
-"""The gateway's own routes, each with the scope that it needs."""
+"""The table of the gateway's own routes, each with the scope that it needs.
 
-from typing import TYPE_CHECKING
+The table needs no running gateway, because its handlers are unbound methods. `Router` binds them. The routes of
+providers and tools are not listed, since their paths come from the config.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
 
 from aiohttp import web
 
+from swarmgate.config.schema import Scope
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration
 from swarmgate.mesh.router import Feedback, Query
-from swarmgate.server.api import agents as agent_routes
-from swarmgate.server.api import leases as lease_routes
-from swarmgate.server.api import node as node_routes
-from swarmgate.server.api import tasks as task_routes
-from swarmgate.server.api.agents import Agents, Ranking
-from swarmgate.server.api.openapi import describe
-from swarmgate.server.api.pressure import GatePressure, ToolReport, follow_pressure, read_pressure, report_pressure
+from swarmgate.server.api.agents import AgentRoutes, Agents, Ranking
+from swarmgate.server.api.leases import LeaseRoutes
+from swarmgate.server.api.node import NodeRoutes
+from swarmgate.server.api.openapi import OpenApiRoutes
+from swarmgate.server.api.pressure import GatePressure, PressureRoutes, ToolReport
 from swarmgate.server.api.status import AgentStatus, Status
-from swarmgate.server.api.tasks import Cancellation, OpenTasks
-from swarmgate.server.dashboard import page as dashboard
-from swarmgate.server.http.inbound import Inbound
-from swarmgate.server.http.outbound import json_response
+from swarmgate.server.api.tasks import Cancellation, OpenTasks, TaskRoutes
+from swarmgate.server.dashboard.page import DashboardRoutes
 from swarmgate.server.http.route import Route
-from swarmgate.server.mesh import a2a as mesh_route
-from swarmgate.server.mesh import mcp as mesh_mcp
-
-if TYPE_CHECKING:
-    from swarmgate.server.gateway import Gateway
-
-
-async def openapi(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    """This description."""
-    return json_response(describe(ROUTES))
-
+from swarmgate.server.mesh.a2a import A2aRoutes
+from swarmgate.server.mesh.mcp import MeshMcpRoutes
 
 _GATE = {"gate": "A gate's name. It may be repeated."}
-_OWNER = {"owner": "The name of the key that made the task. Another key's needs the admin scope."}
-ROUTES = [
-    Route("GET", "/healthz", None, node_routes.healthz),
-    Route("GET", "/metrics", "read", node_routes.metrics),
-    Route("GET", "/api/status", "read", node_routes.status, reply=Status),
-    Route("POST", "/api/reload", "admin", node_routes.reload),
-    Route("GET", "/api/openapi.json", "read", openapi),
-    Route("POST", "/api/leases", "call", lease_routes.take, LeaseRequest, Grant),
-    Route("POST", "/api/leases/{id}/renew", "call", lease_routes.renew),
-    Route("POST", "/api/leases/{id}/settle", "call", lease_routes.settle, Settlement),
-    Route("GET", "/api/pressure", "call", read_pressure, reply=TaskPressure, query=_GATE),
-    Route("GET", "/api/pressure/events", "call", follow_pressure, reply=GatePressure, query=_GATE, streams=True),
-    Route("POST", "/api/pressure/{tool}", "register", report_pressure, ToolReport, GatePressure),
-    Route("GET", "/api/tasks", "call", task_routes.list_open, reply=OpenTasks),
-    Route("DELETE", "/api/tasks/{task}", "call", task_routes.cancel, reply=Cancellation, query=_OWNER),
-    Route("GET", "/api/agents", "read", agent_routes.list_all, reply=Agents),
-    Route("PUT", "/api/agents/{name}", "register", agent_routes.register, Registration, AgentStatus),
-    Route("DELETE", "/api/agents/{name}", "register", agent_routes.leave),
-    Route("POST", "/api/route", "call", agent_routes.route, Query, Ranking),
-    Route("POST", "/api/route/feedback", "register", agent_routes.feedback, Feedback),
-    Route("POST", "/mesh", "call", mesh_route.rpc),
-    Route("GET", "/mesh/.well-known/agent-card.json", "call", mesh_route.card),
-    Route("POST", "/mesh/mcp", "call", mesh_mcp.serve),
-    Route("GET", "/", None, dashboard.page),
-    Route("GET", "/_static/{file}", None, dashboard.page),
-    Route("GET", "/_dashboard", "read", dashboard.data),  # no part of the API: its shape follows the page
-]
+_OWNER = {"owner": "The name of the key that made the task. Cancelling another key's task needs the admin scope."}
+_ROUTES_BY_FAMILY: dict[type, list[Route]] = {
+    NodeRoutes: [
+        Route("GET", "/healthz", None, NodeRoutes.healthz),
+        Route("GET", "/metrics", "read", NodeRoutes.metrics),
+        Route("GET", "/api/status", "read", NodeRoutes.status, reply=Status),
+        Route("POST", "/api/reload", "admin", NodeRoutes.reload),
+    ],
+    OpenApiRoutes: [
+        Route("GET", "/api/openapi.json", "read", OpenApiRoutes.description),
+    ],
+    LeaseRoutes: [
+        Route("POST", "/api/leases", "call", LeaseRoutes.take, LeaseRequest, Grant),
+        Route("POST", "/api/leases/{id}/renew", "call", LeaseRoutes.renew),
+        Route("POST", "/api/leases/{id}/settle", "call", LeaseRoutes.settle, Settlement),
+    ],
+    PressureRoutes: [
+        Route("GET", "/api/pressure", "call", PressureRoutes.read, reply=TaskPressure, query=_GATE),
+        Route(
+            "GET", "/api/pressure/events", "call", PressureRoutes.follow, reply=GatePressure, query=_GATE, streams=True
+        ),
+        Route("POST", "/api/pressure/{tool}", "register", PressureRoutes.report, ToolReport, GatePressure),
+    ],
+    TaskRoutes: [
+        Route("GET", "/api/tasks", "call", TaskRoutes.list_open, reply=OpenTasks),
+        Route("DELETE", "/api/tasks/{task}", "call", TaskRoutes.cancel, reply=Cancellation, query=_OWNER),
+    ],
+    AgentRoutes: [
+        Route("GET", "/api/agents", "read", AgentRoutes.list_all, reply=Agents),
+        Route("PUT", "/api/agents/{name}", "register", AgentRoutes.register, Registration, AgentStatus),
+        Route("DELETE", "/api/agents/{name}", "register", AgentRoutes.remove),
+        Route("POST", "/api/route", "call", AgentRoutes.rank, Query, Ranking),
+        Route("POST", "/api/route/feedback", "register", AgentRoutes.feedback, Feedback),
+    ],
+    A2aRoutes: [
+        Route("POST", "/mesh", "call", A2aRoutes.rpc),
+        Route("GET", "/mesh/.well-known/agent-card.json", "call", A2aRoutes.card),
+    ],
+    MeshMcpRoutes: [
+        Route("POST", "/mesh/mcp", "call", MeshMcpRoutes.serve),
+    ],
+    DashboardRoutes: [
+        Route("GET", "/", None, DashboardRoutes.file),
+        Route("GET", "/_static/{file}", None, DashboardRoutes.file),
+        # This is not part of the API. Its shape changes along with the page.
+        Route("GET", "/_dashboard", "read", DashboardRoutes.data),
+    ],
+}
+ROUTES = [route for routes in _ROUTES_BY_FAMILY.values() for route in routes]
 
 
-def find_route(method: str, path: str) -> tuple[Route, str] | None:
-    """The route and the name in its path. Raises BadCall for a known path with another method."""
-    matches = [(route, match) for route in ROUTES if (match := route.pattern.fullmatch(path))]
-    for route, match in matches:
-        if route.method == method or (route.method, method) == ("GET", "HEAD"):
-            return route, match[1] if match.lastindex else ""
-    if matches:
-        raise BadCall(f"{path[:200]} takes {' or '.join(route.method for route, _ in matches)}.", 405)
-    return None
+class FoundRoute(NamedTuple):
+    scope: Scope | None
+    handler: Callable[..., Awaitable[web.StreamResponse]]  # It takes the Inbound, followed by the `path_names`.
+    path_names: tuple[str, ...]
+
+
+class Router:
+    """The table of routes, with each handler bound to the one instance of its family."""
+
+    def __init__(self, *families: object) -> None:
+        instances = {type(family): family for family in families}
+        self._routes = [
+            (route, partial(route.handler, instances[family]))
+            for family, routes in _ROUTES_BY_FAMILY.items()
+            for route in routes
+        ]
+
+    def find(self, method: str, path: str) -> FoundRoute | None:
+        """None for an unknown path. Raises BadCall for a known path with the wrong method."""
+        other_methods = []
+        for route, handler in self._routes:
+            match = route.pattern.fullmatch(path)
+            if match is None:
+                continue
+            if route.method == method or (route.method == "GET" and method == "HEAD"):
+                return FoundRoute(route.scope, handler, match.groups())
+            other_methods.append(route.method)
+        if other_methods:
+            raise BadCall(f"{path[:200]} takes {' or '.join(other_methods)}.", 405)
+        return None

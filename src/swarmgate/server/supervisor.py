@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def supervise(count: int, work: Callable[[], None]) -> None:
-    """Passes signals on, and replaces a worker that dies, until it is told to stop."""
+    """Run `work` in `count` processes. Pass signals on to them, and replace any that dies, until told to stop."""
     workers: set[int] = set()
     stopping = False
 
@@ -27,28 +27,30 @@ def supervise(count: int, work: Callable[[], None]) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, pass_on)
-    workers.update(_start(work) for _ in range(count))
+    workers.update(_start_worker(work) for _ in range(count))
     while workers:
         pid, status = os.wait()
         workers.discard(pid)
         if not stopping:
             log.warning("A worker ended with status %d, and is replaced.", os.waitstatus_to_exitcode(status))
             time.sleep(_RESTART_SECONDS)
-        if not stopping:
-            workers.add(_start(work))
+        if not stopping:  # A signal may have arrived during the sleep.
+            workers.add(_start_worker(work))
 
 
-def _start(work: Callable[[], None]) -> int:
+def _start_worker(work: Callable[[], None]) -> int:
     supervisor = os.getpid()
-    if pid := os.fork():
+    pid = os.fork()
+    if pid:
         return pid
     status = 1
     try:
-        os.setpgid(0, 0)  # or a terminal's Ctrl-C would reach it twice, and the second cuts draining short
+        # In the supervisor's process group, a worker would get Ctrl-C twice, and the second would cut draining short.
+        os.setpgid(0, 0)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=_end_with, args=[supervisor], daemon=True).start()
+        threading.Thread(target=_stop_when_orphaned, args=[supervisor], daemon=True).start()
         work()
         status = 0
     except Exception:
@@ -57,7 +59,7 @@ def _start(work: Callable[[], None]) -> int:
         os._exit(status)
 
 
-def _end_with(supervisor: int) -> None:
+def _stop_when_orphaned(supervisor: int) -> None:
     while os.getppid() == supervisor:
         time.sleep(0.5)
     os.kill(os.getpid(), signal.SIGTERM)

@@ -42,8 +42,12 @@ async def test_any_node_shows_the_whole_cluster(start, stack):
     store = stack.enter_context(valkey())
     a, b = [await start(store=store.url) for _ in range(2)]
     await a.chat(agent="elsewhere")
-    await until(lambda: b.gateway.board.view("")["calls"])
-    view = b.gateway.board.view("")
+
+    async def calls_shown():
+        return (await b.get("/_dashboard")).json["calls"]
+
+    await until(calls_shown)
+    view = (await b.get("/_dashboard")).json
     assert view["calls"][0]["agent"] == "elsewhere"
     assert view["totals"]["calls"] == 1
     assert view["gates"][0]["name"] == "openai/m"

@@ -1,42 +1,47 @@
 """Routes about the gateway itself: its health, status, metrics and config."""
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from aiohttp import web
 
+from swarmgate.assembly import Node
 from swarmgate.config import ConfigError
 from swarmgate.core.refusal import BadCall
 from swarmgate.server.api.status import status_of
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response
 
-if TYPE_CHECKING:
-    from swarmgate.server.gateway import Gateway
 
+class NodeRoutes:
+    """Reports on the node and reloads its config. It is given the whole node, because the status covers all of it."""
 
-async def healthz(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    draining = inbound.node.scheduler.draining
-    return json_response({"status": "draining" if draining else "ok"}, 503 if draining else 200)
+    def __init__(self, node: Node, reload_config: Callable[[], None]) -> None:
+        self._node = node
+        self._scheduler = node.scheduler
+        self._reload_config = reload_config
 
+    async def healthz(self, inbound: Inbound) -> web.Response:
+        if self._scheduler.draining:
+            return json_response({"status": "draining"}, 503)
+        return json_response({"status": "ok"})
 
-async def status(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    """Gates, agents, budgets, and the health of the store and the ledger."""
-    await inbound.node.scheduler.catch_up()
-    return json_response(status_of(inbound.node))
+    async def status(self, inbound: Inbound) -> web.Response:
+        """Show the gates, agents and budgets, and the health of the store and the ledger."""
+        await self._scheduler.catch_up()
+        return json_response(status_of(self._node))
 
+    async def metrics(self, inbound: Inbound) -> web.Response:
+        node = self._node
+        # Workers that share a store may also share a port, and a scrape reaches only one of them.
+        process_label = str(os.getpid()) if node.store.shared else ""
+        body = node.metrics.exposition(status_of(node), process_label)
+        return web.Response(body=body, headers={"content-type": "text/plain; version=0.0.4; charset=utf-8"})
 
-async def metrics(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    node = inbound.node
-    body = node.metrics.exposition(status_of(node), str(os.getpid()) if node.store.shared else "")
-    return web.Response(body=body, headers={"content-type": "text/plain; version=0.0.4; charset=utf-8"})
-
-
-async def reload(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    """Read the config file again. A bad one is refused with 422, and the old one stays."""
-    try:
-        gateway.reload()
-    except ConfigError as error:
-        raise BadCall(f"The config was refused, and the old one stays. {error}", 422) from None
-    gateway.after_reload()
-    return json_response({})
+    async def reload(self, inbound: Inbound) -> web.Response:
+        """Read the config file again. A bad one is refused with 422, and the old one stays."""
+        try:
+            self._reload_config()
+        except ConfigError as error:
+            raise BadCall(f"The config was refused, and the old one stays. {error}", 422) from None
+        return json_response({})

@@ -1,12 +1,15 @@
-"""`/api` in OpenAPI 3.1, from the table of routes and the types that their handlers use."""
+"""Describes `/api` in OpenAPI 3.1, from the table of routes and the types of their bodies and replies."""
 
 import re
 from collections.abc import Iterable
 from typing import TypedDict
 
 import msgspec
+from aiohttp import web
 
 from swarmgate.dialects.bodies import Json
+from swarmgate.server.http.inbound import Inbound
+from swarmgate.server.http.outbound import json_response
 from swarmgate.server.http.route import Route
 from swarmgate.server.http.trust import KEY_HEADER
 
@@ -15,7 +18,7 @@ _TEXT = {"type": "string"}
 
 
 class Cause(TypedDict):
-    """`code` is the reason, where the gateway refused a call."""
+    """If the gateway refused the call, `code` is the reason."""
 
     message: str
     type: str
@@ -25,6 +28,17 @@ class Cause(TypedDict):
 
 class Failure(TypedDict):
     error: Cause
+
+
+class OpenApiRoutes:
+    """Serves the description of the routes that it is given."""
+
+    def __init__(self, routes: Iterable[Route]) -> None:
+        self._routes = routes
+
+    async def description(self, inbound: Inbound) -> web.Response:
+        """Get this description."""
+        return json_response(describe(self._routes))
 
 
 def describe(routes: Iterable[Route]) -> Json:

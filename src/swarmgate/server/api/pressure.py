@@ -1,11 +1,10 @@
-"""`/api/pressure`: tools report it, and callers read it."""
+"""`/api/pressure`: tools report their pressure, and callers read it."""
 
 import asyncio
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta, Struct
-from msgspec.structs import astuple
 
 from swarmgate.core.advice import Advice
 from swarmgate.core.record import Kind
@@ -18,11 +17,8 @@ from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response
 from swarmgate.server.tools.reports import report_of
 
-if TYPE_CHECKING:
-    from swarmgate.server.gateway import Gateway
-
 EVENT_SECONDS = 0.25
-_CHANGE_MIN = 0.05
+_CHANGE_MIN = 0.05  # A smaller change of pressure gets no event, unless the advice changes with it.
 
 
 class ToolReport(Struct, forbid_unknown_fields=True):
@@ -38,40 +34,57 @@ class GatePressure(Struct):
     advice: Advice
 
 
-async def report_pressure(gateway: "Gateway", inbound: Inbound, tool: str) -> web.Response:
-    """A tool's own word on its load. It counts for 10 s."""
-    scheduler = inbound.node.scheduler
-    gate, said = tool_gate(scheduler, tool), await inbound.json(ToolReport)
-    if said == ToolReport():
-        raise BadCall("A report gives `pressure`, or `queue_depth` and `latency_ms`.")
-    take_report(scheduler, tool, report_of(*astuple(said)))
-    return json_response(_pressure_of(gate, scheduler))
+class PressureRoutes:
+    """Reads the pressure at the scheduler's gates, and hands tools' reports to them."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._clock = scheduler.clock
+
+    async def report(self, inbound: Inbound, tool: str) -> web.Response:
+        """Report a tool's own load. The report counts for 10 s."""
+        gate = tool_gate(self._scheduler, tool)
+        report = await inbound.json(ToolReport)
+        if report == ToolReport():
+            raise BadCall("A report gives `pressure`, or `queue_depth` and `latency_ms`.")
+        take_report(self._scheduler, tool, report_of(report.pressure, report.queue_depth, report.latency_ms))
+        return json_response(self._pressure_of(gate))
+
+    async def read(self, inbound: Inbound) -> web.Response:
+        """Read the highest pressure among the tools that the caller's task has lately used and any gates it names."""
+        caller, _ = inbound.split_headers()
+        return json_response(task_pressure(self._scheduler, caller, _named_gates(inbound.request)))
+
+    async def follow(self, inbound: Inbound) -> web.StreamResponse:
+        """Receive each gate's pressure, and then each change of it, as server-sent events."""
+        scheduler = self._scheduler
+        wanted = _named_gates(inbound.request)
+        last_sent: dict[LiveGate, GatePressure] = {}
+        async with event_stream(inbound.request) as response:
+            while not scheduler.draining:
+                gates = [gate for gate in scheduler.gates.values() if not wanted or gate.label in wanted]
+                changes = self._changes(gates, last_sent)
+                # Building it afresh forgets the gates that have been retired.
+                last_sent = {gate: changes.get(gate) or last_sent[gate] for gate in gates}
+                await response.write(b"".join(event(change, "pressure") for change in changes.values()))
+                await asyncio.sleep(EVENT_SECONDS)
+        return response
+
+    def _changes(self, gates: list[LiveGate], last_sent: dict[LiveGate, GatePressure]) -> dict[LiveGate, GatePressure]:
+        current = {gate: self._pressure_of(gate) for gate in gates}
+        return {gate: pressure for gate, pressure in current.items() if _has_changed(pressure, last_sent.get(gate))}
+
+    def _pressure_of(self, gate: LiveGate) -> GatePressure:
+        pressure = gate.pressure(self._clock.now())
+        thresholds = self._scheduler.thresholds
+        return GatePressure(gate.name, gate.kind, round(pressure, 3), thresholds.advice(pressure))
 
 
-async def read_pressure(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    """The highest pressure of the tools that the caller's task has lately used, and of the gates that it names."""
-    gates = inbound.request.query.getall("gate", [])
-    return json_response(task_pressure(inbound.node.scheduler, inbound.split_headers()[0], gates))
+def _named_gates(request: web.BaseRequest) -> list[str]:
+    return request.query.getall("gate", [])
 
 
-async def follow_pressure(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
-    """Each gate's pressure, and then each change of it, as server-sent events."""
-    scheduler, wanted = inbound.node.scheduler, inbound.request.query.getall("gate", [])
-    told: dict[LiveGate, GatePressure] = {}
-    async with event_stream(inbound.request) as response:
-        while not scheduler.draining:
-            gates = [gate for gate in scheduler.gates.values() if not wanted or gate.label in wanted]
-            news = {gate: now for gate in gates if _is_news(now := _pressure_of(gate, scheduler), told.get(gate))}
-            told = {gate: news.get(gate) or told[gate] for gate in gates}
-            await response.write(b"".join(event(each, "pressure") for each in news.values()))
-            await asyncio.sleep(EVENT_SECONDS)
-    return response
-
-
-def _pressure_of(gate: LiveGate, scheduler: Scheduler) -> GatePressure:
-    pressure = gate.pressure(scheduler.clock.now())
-    return GatePressure(gate.name, gate.kind, round(pressure, 3), scheduler.thresholds.advice(pressure))
-
-
-def _is_news(now: GatePressure, told: GatePressure | None) -> bool:
-    return told is None or now.advice != told.advice or abs(now.pressure - told.pressure) >= _CHANGE_MIN
+def _has_changed(current: GatePressure, last_sent: GatePressure | None) -> bool:
+    if last_sent is None:
+        return True
+    return current.advice != last_sent.advice or abs(current.pressure - last_sent.pressure) >= _CHANGE_MIN

@@ -1,9 +1,9 @@
-"""What `/api/status` says. Its shapes are published in the OpenAPI description."""
+"""The status of a node, as `/api/status` returns it. These types are published in the OpenAPI description."""
 
 from typing import TypedDict
 
 from swarmgate.assembly import Node
-from swarmgate.core.advice import Advice
+from swarmgate.core.advice import Advice, Thresholds
 from swarmgate.core.budgets import Account, Measure
 from swarmgate.core.limits.limit import STAGGER, Limit
 from swarmgate.core.priority import LABELS, PRIORITIES
@@ -18,7 +18,7 @@ WARM_KEYS_SHOWN_MAX = 8
 
 
 class LimitStatus(TypedDict):
-    """`limit` is as the config states it. `size` and `in_use` are of its bucket, or its stock."""
+    """`limit` is the figure as a config would state it. `size` is the most that can be in use at one time."""
 
     name: str
     limit: float
@@ -28,7 +28,7 @@ class LimitStatus(TypedDict):
 
 
 class GateStatus(TypedDict):
-    """Over all nodes. `bound_by` names what the first waiting call waits for."""
+    """A gate, counted over all nodes. `bound_by` names what the first waiting call waits for."""
 
     name: str
     kind: Kind
@@ -45,7 +45,7 @@ class GateStatus(TypedDict):
 
 
 class AgentStatus(TypedDict):
-    """`load` is its running and waiting tasks for each slot."""
+    """`load` is the number of the agent's running and waiting tasks, divided by the number of its slots."""
 
     name: str
     url: str
@@ -94,13 +94,16 @@ class Status(TypedDict):
 
 def status_of(node: Node) -> Status:
     classifier = node.classifier
-    accounts = node.store.accounts.current(node.clock.wall())
+    scheduler = node.scheduler
+    store = node.store
+    now = node.clock.now()
+    accounts = store.accounts.current(node.clock.wall())
     fullest = sorted(accounts, key=lambda account: account.spent / (account.pot.cap or 1e-9), reverse=True)
     return {
-        "store": {"healthy": node.store.healthy, "shared": node.store.shared, "nodes": node.store.nodes},
-        "draining": node.scheduler.draining,
-        "gates": [_gate(node, gate) for gate in list(node.scheduler.gates.values())],
-        "agents": agents_status(node),
+        "store": {"healthy": store.healthy, "shared": store.shared, "nodes": store.nodes},
+        "draining": scheduler.draining,
+        "gates": [_gate(gate, scheduler.thresholds, now) for gate in list(scheduler.gates.values())],
+        "agents": agents_status(node.mesh.registry, now),
         "budgets": [_budget(account) for account in fullest[:BUDGETS_SHOWN_MAX]],
         "ledger": _ledger(node.ledger) if node.ledger else None,
         "classifier": {
@@ -110,14 +113,14 @@ def status_of(node: Node) -> Status:
     }
 
 
-def agents_status(node: Node) -> list[AgentStatus]:
-    now = node.clock.now()
-    return [agent_status(agent, now) for agent in node.mesh.registry.agents.values() if now < agent.expires_at]
+def agents_status(agent_registry: registry.Registry, now: float) -> list[AgentStatus]:
+    return [agent_status(agent, now) for agent in agent_registry.agents.values() if now < agent.expires_at]
 
 
 def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
     listing = agent.listing
-    warm = [*listing.context.warm, *reversed([key for key, _ in agent.keys_sent.items(now)])]
+    keys_sent = [key for key, _ in agent.keys_sent.items(now)]
+    warm = [*listing.context.warm, *reversed(keys_sent)]
     return {
         "name": agent.name,
         "url": listing.url,
@@ -130,8 +133,8 @@ def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
     }
 
 
-def _gate(node: Node, gate: live_gate.LiveGate) -> GateStatus:
-    core, now = gate.core, node.clock.now()
+def _gate(gate: live_gate.LiveGate, thresholds: Thresholds, now: float) -> GateStatus:
+    core = gate.core
     pressure = gate.pressure(now)
     waiting = [core.lanes.all[priority].waiting + core.peers.waiting(priority) for priority in PRIORITIES]
     running = [core.running[priority] + core.peers.running(priority) for priority in PRIORITIES]
@@ -141,7 +144,7 @@ def _gate(node: Node, gate: live_gate.LiveGate) -> GateStatus:
         "waiting": sum(waiting),
         "running": sum(running),
         "pressure": round(pressure, 3),
-        "advice": node.scheduler.thresholds.advice(pressure),
+        "advice": thresholds.advice(pressure),
         "state": gate.state(now),
         "waiting_by_priority": dict(zip(LABELS, waiting, strict=True)),
         "running_by_priority": dict(zip(LABELS, running, strict=True)),
@@ -152,9 +155,11 @@ def _gate(node: Node, gate: live_gate.LiveGate) -> GateStatus:
 
 
 def _limit(limit: Limit, level: float) -> LimitStatus:
+    # The config states a stagger as the milliseconds between two calls.
+    figure = 1000 / limit.refill_per_second if limit.name == STAGGER else limit.figure
     return {
         "name": limit.name,
-        "limit": round(1000 / limit.refill_per_second if limit.name == STAGGER else limit.figure, 3),
+        "limit": round(figure, 3),
         "size": round(limit.size, 3),
         "in_use": round(limit.size - level, 3),
         "learned": limit.learned,

@@ -1,24 +1,22 @@
-"""`/api/tasks`: what runs, and the way to cancel it."""
+"""`/api/tasks`: lists the tasks that have open calls, and cancels them."""
 
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from aiohttp import web
 
 from swarmgate.core.refusal import BadCall
 from swarmgate.core.tasks import TaskState
+from swarmgate.runtime.task_tracker import TaskTracker
 from swarmgate.server.http.caller_headers import checked_task
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response
 from swarmgate.server.http.trust import has_scope, require_scope
 
-if TYPE_CHECKING:
-    from swarmgate.server.gateway import Gateway
-
 TASKS_SHOWN_MAX = 500
 
 
 class TaskStatus(TypedDict):
-    """Its counts include the calls of the tasks beneath it."""
+    """A task with open calls. Its counts include the calls of the tasks beneath it."""
 
     name: str
     owner: str
@@ -32,12 +30,12 @@ class OpenTasks(TypedDict):
 
 
 class Cancellation(TypedDict):
-    """The calls that ended on the node that was asked. Other nodes end theirs too."""
+    """`calls_ended` counts only the calls on the node that was asked. The other nodes end theirs too."""
 
     calls_ended: int
 
 
-def described(task: TaskState) -> TaskStatus:
+def task_status(task: TaskState) -> TaskStatus:
     priority = task.inherited_priority if task.priority is None else task.priority
     return {
         "name": task.name,
@@ -48,22 +46,28 @@ def described(task: TaskState) -> TaskStatus:
     }
 
 
-async def list_open(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    """The key's tasks that have calls open on this node."""
-    sees_all = has_scope(inbound.key, "admin")
-    tasks = [
-        task for task in inbound.node.scheduler.task_tracker.tasks.open() if sees_all or task.key == inbound.key.name
-    ]
-    shown = sorted(tasks, key=lambda task: task.name)[:TASKS_SHOWN_MAX]
-    return json_response(OpenTasks(tasks=[described(task) for task in shown]))
+class TaskRoutes:
+    """Lets a key list and cancel its own tasks, and an admin key those of any key."""
 
+    def __init__(self, tracker: TaskTracker) -> None:
+        self._tracker = tracker
 
-async def cancel(gateway: "Gateway", inbound: Inbound, name: str) -> web.Response:
-    """Cancel a task and all beneath it."""
-    try:
-        name = checked_task(name.removesuffix("/"))
-    except ValueError as cause:
-        raise BadCall(f"That is no task's name: {cause}.") from None
-    if (owner := inbound.request.query.get("owner", inbound.key.name)) != inbound.key.name:
-        require_scope(inbound.key, "admin")
-    return json_response(Cancellation(calls_ended=inbound.node.scheduler.task_tracker.cancel(owner, name)))
+    async def list_open(self, inbound: Inbound) -> web.Response:
+        """List the key's tasks that have calls open on this node."""
+        key = inbound.key
+        sees_all = has_scope(key, "admin")
+        tasks = [task for task in self._tracker.tasks.open() if sees_all or task.key == key.name]
+        shown = sorted(tasks, key=lambda task: task.name)[:TASKS_SHOWN_MAX]
+        return json_response(OpenTasks(tasks=[task_status(task) for task in shown]))
+
+    async def cancel(self, inbound: Inbound, name: str) -> web.Response:
+        """Cancel a task and all the tasks beneath it."""
+        try:
+            name = checked_task(name.removesuffix("/"))
+        except ValueError as cause:
+            raise BadCall(f"That is no task's name: {cause}.") from None
+        key = inbound.key
+        owner = inbound.request.query.get("owner", key.name)
+        if owner != key.name:
+            require_scope(key, "admin")
+        return json_response(Cancellation(calls_ended=self._tracker.cancel(owner, name)))

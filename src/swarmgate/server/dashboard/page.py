@@ -2,18 +2,15 @@
 
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 
 from swarmgate.core.refusal import BadCall
+from swarmgate.server.dashboard.view import DashboardView
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response
 
-if TYPE_CHECKING:
-    from swarmgate.server.gateway import Gateway
-
-_STATIC = {
+_CONTENT_TYPES = {
     "index.html": "text/html",
     "dashboard.js": "text/javascript",
     "dashboard.css": "text/css",
@@ -32,11 +29,18 @@ def static_file(name: str) -> bytes:
     return files(__package__).joinpath("static", name).read_bytes()
 
 
-async def page(gateway: "Gateway", inbound: Inbound, name: str) -> web.Response:
-    if (name := name or "index.html") not in _STATIC:
-        raise BadCall("There is no such file.", 404)
-    return web.Response(body=static_file(name), content_type=_STATIC[name], charset="utf-8", headers=_PAGE_HEADERS)
+class DashboardRoutes:
+    """Serves the page's static files, and the data that the page polls."""
 
+    def __init__(self, view: DashboardView) -> None:
+        self._view = view
 
-async def data(gateway: "Gateway", inbound: Inbound, _: str) -> web.Response:
-    return json_response(gateway.board.view(inbound.request.query.get("filter", "").lower()))
+    async def file(self, inbound: Inbound, name: str = "index.html") -> web.Response:
+        if name not in _CONTENT_TYPES:
+            raise BadCall("There is no such file.", 404)
+        body = static_file(name)
+        return web.Response(body=body, content_type=_CONTENT_TYPES[name], charset="utf-8", headers=_PAGE_HEADERS)
+
+    async def data(self, inbound: Inbound) -> web.Response:
+        query = inbound.request.query
+        return json_response(self._view.data(query.get("filter", "").lower()))

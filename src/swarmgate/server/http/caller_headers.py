@@ -1,4 +1,4 @@
-"""What a call's headers say about it: ours, and the SDKs' own."""
+"""Reads the headers that describe a caller: our `x-swarmgate-` headers, and those that the SDKs add."""
 
 from collections.abc import Callable, Mapping
 
@@ -16,10 +16,10 @@ _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no"
 
 
 def read_our_header(caller: Caller, name: str, value: str) -> None:
-    """`name` is in lower case. One that does not describe the caller is passed by. Raises BadCall."""
-    if (known := READERS.get(name)) is None:
+    """`name` is in lower case. A header that does not describe the caller is ignored. Raises BadCall."""
+    if name not in READERS:
         return
-    field, read = known
+    field, read = READERS[name]
     try:
         setattr(caller, field, read(value.strip()))
     except ValueError as cause:
@@ -29,12 +29,18 @@ def read_our_header(caller: Caller, name: str, value: str) -> None:
 
 
 def read_sdk_headers(caller: Caller, headers: Mapping[str, str]) -> None:
-    """A call must be refused before its SDK gives up on it, or the SDK would send it again while it still waits."""
+    """Read the SDK's time-out, and how often the SDK has already sent this call.
+
+    A call must be refused before its SDK gives up on it, or the SDK would send it again while it still waits.
+    """
     for name in _TIMEOUT_HEADERS:
-        if name in headers and (timeout_seconds := number(headers[name])):
-            seconds, stated = timeout_seconds * _SHARE_OF_TIMEOUT, caller.max_wait_seconds
-            caller.max_wait_seconds = seconds if stated is None else min(seconds, stated)
-    if (retries := headers.get("x-stainless-retry-count", "0")) != "0":
+        timeout_seconds = number(headers[name]) if name in headers else None
+        if timeout_seconds:
+            seconds = timeout_seconds * _SHARE_OF_TIMEOUT
+            if caller.max_wait_seconds is None or seconds < caller.max_wait_seconds:
+                caller.max_wait_seconds = seconds
+    retries = headers.get("x-stainless-retry-count", "0")
+    if retries != "0":
         caller.earlier_attempts = int(number(retries) or 0)
 
 
@@ -51,18 +57,20 @@ def checked_task(value: str) -> str:
 
 
 def _seconds(value: str) -> float:
-    if (seconds := number(value)) is None:
+    seconds = number(value)
+    if seconds is None:
         raise ValueError(f"expected a number of seconds, not {value[:40]!r}")
     return seconds
 
 
 def _flag(value: str) -> bool:
-    if (flag := _FLAGS.get(value.lower())) is None:
+    flag = _FLAGS.get(value.lower())
+    if flag is None:
         raise ValueError(f"expected true or false, not {value[:40]!r}")
     return flag
 
 
-# For each header: the caller's field, and how its value is read.
+# For each header: the field of Caller that it sets, and the function that reads its value.
 READERS: dict[str, tuple[str, Callable[[str], object]]] = {
     "x-swarmgate-priority": ("priority", Priority.parse),
     "x-swarmgate-agent": ("agent", _checked_name),

@@ -1,4 +1,4 @@
-"""Server-sent events of our own making."""
+"""Streams of server-sent events that the gateway writes itself, as opposed to those that it relays."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -8,7 +8,7 @@ from aiohttp import web
 
 from swarmgate.dialects.bodies import encode
 
-KEEP_ALIVE_SECONDS = 3.0  # A2A's client gives up after 5 s of silence
+KEEP_ALIVE_SECONDS = 3.0  # The A2A SDK's client gives up after 5 s of silence.
 _HEADERS = {"content-type": "text/event-stream", "cache-control": "no-store", "x-accel-buffering": "no"}
 
 
@@ -16,18 +16,19 @@ _HEADERS = {"content-type": "text/event-stream", "cache-control": "no-store", "x
 async def event_stream(
     request: web.BaseRequest, headers: Mapping[str, str] | None = None
 ) -> AsyncIterator[web.StreamResponse]:
-    """A reply that has begun, and is kept alive with comments for as long as the block lasts."""
+    """Begin a streamed response, and keep it alive with comments for as long as the block lasts."""
     response = web.StreamResponse(headers={**(headers or {}), **_HEADERS})
     await response.prepare(request)
-    beating = asyncio.create_task(_keep_alive(response))
+    keep_alive = asyncio.create_task(_keep_alive(response))
     try:
         yield response
     finally:
-        beating.cancel()
+        keep_alive.cancel()
 
 
 def event(data: object, name: str = "") -> bytes:
-    return (f"event: {name}\n".encode() if name else b"") + b"data: " + encode(data) + b"\n\n"
+    name_line = f"event: {name}\n".encode() if name else b""
+    return name_line + b"data: " + encode(data) + b"\n\n"
 
 
 async def _keep_alive(response: web.StreamResponse) -> None:

@@ -1,4 +1,4 @@
-"""What goes back to the caller: our headers, theirs, and our own errors."""
+"""What goes back to the caller: the headers of a provider or tool, the gateway's headers, and its errors."""
 
 import math
 from functools import lru_cache
@@ -28,25 +28,30 @@ _NOT_PASSED_BACK = HOP_BY_HOP | {
     "service-worker-allowed",
 }
 _NOT_PASSED_BACK_PREFIXES = (PREFIX, "access-control-")
-INERT = {"content-security-policy": "sandbox; default-src 'none'", "x-content-type-options": "nosniff"}
+# These keep a browser from running a relayed reply as a page of the gateway's origin.
+SANDBOX_HEADERS = {"content-security-policy": "sandbox; default-src 'none'", "x-content-type-options": "nosniff"}
 
 
 def their_headers(response: Response) -> CIMultiDict[str]:
+    """The headers of a provider's or a tool's response that may be passed back to the caller."""
     headers = response.headers.copy()
-    for name in filter(_stays_here, response.headers):
+    for name in filter(_is_withheld, response.headers):
         headers.popall(name, None)
     return headers
 
 
 @lru_cache(maxsize=1024)
-def _stays_here(name: str) -> bool:
+def _is_withheld(name: str) -> bool:
     return name.lower() in _NOT_PASSED_BACK or name.lower().startswith(_NOT_PASSED_BACK_PREFIXES)
 
 
 def our_headers(record: CallRecord) -> dict[str, str]:
+    """The headers that tell a caller how its call was treated."""
+    # Pressure is rounded down, so that it never appears to reach a threshold that the advice has not reached.
+    pressure = math.floor(record.pressure * 100 + 1e-9) / 100
     headers = {
         "x-swarmgate-priority": LABELS[record.priority],
-        "x-swarmgate-pressure": f"{math.floor(record.pressure * 100 + 1e-9) / 100:.2f}",
+        "x-swarmgate-pressure": f"{pressure:.2f}",
         "x-swarmgate-advice": record.advice.value,
         "x-swarmgate-queued-ms": str(int(record.queued_seconds * 1000)),
     }
@@ -68,9 +73,11 @@ def refusal_headers(refusal: Refusal, record: CallRecord | None) -> dict[str, st
     headers.pop("x-swarmgate-served-by", None)
     headers["x-swarmgate-reason"] = refusal.reason.value
     headers["x-should-retry"] = "false"
-    if (seconds := refusal.retry_after_seconds) is not None:
+    seconds = refusal.retry_after_seconds
+    if seconds is not None:
         headers["x-should-retry"] = "true"
-        headers["retry-after"], headers["retry-after-ms"] = str(math.ceil(seconds)), str(math.ceil(seconds * 1000))
+        headers["retry-after"] = str(math.ceil(seconds))
+        headers["retry-after-ms"] = str(math.ceil(seconds * 1000))
     return headers
 
 

@@ -1,34 +1,32 @@
-"""What the gateway knows of one of its own routes."""
+"""The description of one of the gateway's own routes."""
 
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, Concatenate
 
 from aiohttp import web
 
 from swarmgate.config.schema import Scope
 from swarmgate.server.http.inbound import Inbound
 
-if TYPE_CHECKING:
-    from swarmgate.server.gateway import Gateway
-
-Handler = Callable[["Gateway", Inbound, str], Awaitable[web.StreamResponse]]  # also gets the name in its path
+# A method of a family of routes. After the Inbound it takes the name in its path, if the path has one.
+Handler = Callable[Concatenate[Any, Inbound, ...], Awaitable[web.StreamResponse]]
 
 
 @dataclass
 class Route:
-    """The handler's docstring is its summary in the OpenAPI description."""
+    """One row of the table of routes. The handler's docstring is its summary in the OpenAPI description."""
 
     method: str
-    path: str  # with at most one {name}
-    scope: Scope | None  # None: it needs no key
+    path: str  # It has at most one {name}.
+    scope: Scope | None  # With None, the route needs no key.
     handler: Handler
     body: type | None = None
     reply: type | None = None
-    query: dict[str, str] = field(default_factory=dict)  # each parameter, and what it means
-    streams: bool = False  # its reply is a stream of events, each with a `reply` as its data
+    query: dict[str, str] = field(default_factory=dict)  # Each query parameter, and what it means.
+    streams: bool = False  # If so, the reply is a stream of events, and `reply` is the type of each event's data.
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

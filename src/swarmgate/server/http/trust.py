@@ -13,7 +13,7 @@ from swarmgate.transport.addresses import is_loopback
 
 KEY_HEADER = "x-swarmgate-key"
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-ANYONE = schema.Key(name="", key="", scopes=["admin"])  # where no keys are configured
+ANYONE = schema.Key(name="", key="", scopes=["admin"])  # Every caller has this key when the config lists none.
 
 
 def sdk_key(request: web.BaseRequest) -> str:
@@ -34,10 +34,14 @@ def digest(key: str) -> bytes:
 
 
 def checked_path(raw_path: str) -> str:
-    """The decoded path. Servers differ in how they decode, so no reading of it may climb."""
+    """Decode a path, and raise BadCall if it could climb out of the URL to which it is added.
+
+    Servers differ in how often they decode, and in what they take for a separator, so every such reading is checked.
+    """
     if "%" not in raw_path and "/." not in raw_path and "\\" not in raw_path:
         return raw_path
-    decoded = reading = unquote(raw_path)
+    decoded = unquote(raw_path)
+    reading = decoded
     for _ in range(3):
         segments = reading.replace("\\", "/").split("/")
         if any(segment.partition(";")[0].strip() in (".", "..") for segment in segments) or not reading.isprintable():
@@ -47,15 +51,21 @@ def checked_path(raw_path: str) -> str:
 
 
 class AccessControl:
+    """Checks a request's origin and its key against one config. A reload makes a new one."""
+
     def __init__(self, config: Config, *, on_loopback: bool) -> None:
         self.has_keys = bool(config.keys)
         self._keys = [(digest(key.key), key) for key in config.keys]
         self._on_loopback = on_loopback
         self._public = urlsplit(config.public_url or "")
-        self._last_good_host = ""
+        self._last_good_host = ""  # Nearly all requests name the same host, and parsing it each time is slow.
 
     def check_source(self, request: web.BaseRequest, *, is_page: bool) -> None:
-        """A web page that the operator happens to visit must not be able to spend the gateway's keys."""
+        """A web page that the operator happens to visit must not be able to spend the gateway's keys.
+
+        The Host check stops DNS rebinding, and the origin check stops ordinary cross-site requests. `is_page` is for
+        the dashboard's page, to which other sites may link.
+        """
         headers = request.headers
         host = headers.get("host", "localhost")
         if self._on_loopback and host != self._last_good_host:
@@ -64,26 +74,32 @@ class AccessControl:
                 cause = "This gateway listens on loopback, and the Host header names another machine."
                 raise BadCall(f"{cause} Behind a proxy, set public_url.", 403)
             self._last_good_host = host
-        if (origin := headers.get("origin")) is not None:
-            own = f"http://{host}", f"https://{host}", f"{self._public.scheme}://{self._public.netloc}"
-            is_foreign = origin.lower() not in map(str.lower, own)
+        origin = headers.get("origin")
+        if origin is not None:
+            own_origins = f"http://{host}", f"https://{host}", f"{self._public.scheme}://{self._public.netloc}"
+            is_foreign = origin.lower() not in map(str.lower, own_origins)
         else:
             is_foreign = not is_page and headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if is_foreign:
             raise BadCall("Pages of other origins may not call this gateway.", 403)
 
-    def admit(self, request: web.BaseRequest, scope: schema.Scope, *, sdk_key_serves: bool = True) -> schema.Key:
+    def admit(self, request: web.BaseRequest, scope: schema.Scope, *, accepts_sdk_key: bool = True) -> schema.Key:
+        """The request's gateway key. Raises BadCall unless there is a valid one with this scope."""
         if not self.has_keys:
             return ANYONE
-        presented = request.headers.get(KEY_HEADER) or (sdk_key(request) if sdk_key_serves else "")
-        if (key := self.find(presented)) is None:
+        presented = request.headers.get(KEY_HEADER, "")
+        if not presented and accepts_sdk_key:
+            presented = sdk_key(request)
+        key = self.find(presented)
+        if key is None:
             raise BadCall(f"This gateway needs a valid key in the {KEY_HEADER} header.", 401)
         require_scope(key, scope)
         return key
 
     def find(self, presented: str) -> schema.Key | None:
         # Digests have one length, and every key is tried, so the time taken says nothing about any of them.
-        offered, found = digest(presented.strip()), None
+        offered = digest(presented.strip())
+        found = None
         for known, key in self._keys:
             if hmac.compare_digest(offered, known):
                 found = key

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from contextlib import aclosing
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -12,20 +12,17 @@ from aiohttp import web
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.dialects.bodies import Json, encode, loose, obj
+from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.request import MeshRequest
-from swarmgate.mesh.router import Query
+from swarmgate.mesh.router import Mesh, Query, query_of
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
+from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import json_response, refusal_headers
-from swarmgate.server.mesh.a2a import query_of
-
-if TYPE_CHECKING:
-    from swarmgate.server.gateway import Gateway
 
 PLAIN_REPLY_SECONDS = 15.0
-_Answer = tuple[Json, dict[str, str]]  # the reply, and its headers
-MODERN = "2026-07-28"
-LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26")
+MODERN_VERSION = "2026-07-28"
+LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
 _TASK = {
     "intent": {"type": "string", "description": "The task, in plain words."},
     "capability": {"type": "string", "description": "A skill's id or tag that the agent must have."},
@@ -51,110 +48,130 @@ TOOLS = [
 ]
 
 
-async def serve(gateway: "Gateway", inbound: Inbound, _: str) -> web.StreamResponse:
-    body = await inbound.body()
-    try:
-        message = mcp.parse(body)
-        if isinstance(message, list):
-            raise BadCall("Send one message at a time.")
-    except BadCall as error:
-        return json_response(jsonrpc.error(None, jsonrpc.PARSE_ERROR, f"Swarmgate: {error}"), error.status)
-    if message.id is None or message.method is None:
-        gateway.cancellable.hear(inbound, message)
-        return web.Response(status=202)
-    params = obj(obj(loose(body)).get("params"))
-    if message.method == "tools/call":
-        work = asyncio.create_task(_answer(gateway, inbound, message, params, len(body)))
-        with gateway.cancellable.during(inbound, message.id, work.cancel):
-            return await _when_done(inbound.request, message, work)
-    if (known := _about_itself(message.method, params)) is None:
-        return json_response(jsonrpc.error(message.id, jsonrpc.NO_SUCH_METHOD, "Method not found"))
-    # The session's id only tells one client's cancellations from another's. Nothing is kept under it.
-    headers = {mcp.SESSION_HEADER: secrets.token_hex(16)} if message.method == "initialize" else None
-    return json_response(mcp.result(message.id, known), 200, headers)
+class _ToolReply(NamedTuple):
+    body: Json
+    headers: dict[str, str]
 
 
-async def _when_done(
-    request: web.BaseRequest, message: mcp.Message, work: "asyncio.Task[_Answer]"
+class MeshMcpRoutes:
+    """Serves the tools `find_agent` and `delegate` to MCP hosts."""
+
+    def __init__(self, mesh: Mesh, dispatcher: Dispatcher, cancellations: McpCancellations) -> None:
+        self._mesh = mesh
+        self._dispatcher = dispatcher
+        self._cancellations = cancellations
+
+    async def serve(self, inbound: Inbound) -> web.StreamResponse:
+        body = await inbound.body()
+        try:
+            message = mcp.parse(body)
+            if isinstance(message, list):
+                raise BadCall("Send one message at a time.")
+        except BadCall as error:
+            return json_response(jsonrpc.error(None, jsonrpc.PARSE_ERROR, f"Swarmgate: {error}"), error.status)
+        if message.id is None or message.method is None:  # It is a notification or a response, and gets no reply.
+            self._cancellations.apply(inbound, message)
+            return web.Response(status=202)
+        params = obj(obj(loose(body)).get("params"))
+        if message.method == "tools/call":
+            work = asyncio.create_task(self._tool_reply(inbound, message, params, len(body)))
+            with self._cancellations.watching(inbound, message.id, work.cancel):
+                return await _respond_when_done(inbound.request, message, work)
+        result = _describe_server(message.method, params)
+        if result is None:
+            return json_response(jsonrpc.error(message.id, jsonrpc.NO_SUCH_METHOD, "Method not found"))
+        # The session's id only tells one client's cancellations from another's. Nothing is kept under it.
+        headers = {mcp.SESSION_HEADER: secrets.token_hex(16)} if message.method == "initialize" else None
+        return json_response(mcp.result(message.id, result), 200, headers)
+
+    async def _tool_reply(self, inbound: Inbound, message: mcp.Message, params: Json, size_bytes: int) -> _ToolReply:
+        try:
+            return _ToolReply(mcp.result(message.id, await self._call_tool(inbound, params, size_bytes)), {})
+        except Refusal as refusal:
+            failure = mcp.failure(message, f"Swarmgate: {refusal}", refusal.details)
+            return _ToolReply(failure, refusal_headers(refusal, None))
+        except (BadCall, jsonrpc.RpcError) as error:
+            return _ToolReply(mcp.failure(message, f"Swarmgate: {error}", {}), {})
+
+    async def _call_tool(self, inbound: Inbound, params: Json, size_bytes: int) -> Json:
+        arguments = obj(params.get("arguments"))
+        intent = arguments.get("intent")
+        if not isinstance(intent, str):
+            raise BadCall("`intent` is missing: say in words what is needed.")
+        query = query_of(intent, arguments.get("capability"), arguments.get("context"))
+        if params.get("name") == "find_agent":
+            found = {"candidates": msgspec.to_builtins(await self._mesh.candidates(query))}
+            return {"content": [{"type": "text", "text": encode(found).decode()}], "structuredContent": found}
+        if params.get("name") == "delegate":
+            follow_up = {"taskId": arguments["task_id"]} if arguments.get("task_id") else {}
+            return await self._delegate(inbound, a2a.new_message(intent) | follow_up, query, size_bytes)
+        raise BadCall("The tools are find_agent and delegate.")
+
+    async def _delegate(self, inbound: Inbound, message: Json, query: Query, size_bytes: int) -> Json:
+        caller, forwarded = inbound.split_headers()
+        request = MeshRequest(caller, "1.0", a2a.SEND, {"message": message}, query, forwarded, size_bytes)
+        async with aclosing(self._dispatcher.dispatch(request)) as replies:
+            reply: Json = await anext(replies, {})
+        if "result" not in reply:
+            raise BadCall(f"The agent failed: {obj(reply.get('error')).get('message')}")
+        return _tool_result(reply["result"], request.record.served_by if request.record else None)
+
+
+def _tool_result(a2a_result: Json, agent: str | None) -> Json:
+    progress = a2a.progress_of(a2a_result)
+    answer = a2a.answer_of(a2a_result)
+    state = progress.state or "completed"
+    failed = state in a2a.FAILED_STATES
+    text = answer
+    if not failed and state != "completed":
+        # Many hosts show their model nothing but the text, so the text must say how to go on.
+        text += f"\n(The task is {state}. To go on, pass task_id {progress.task_id}.)"
+    return {
+        "content": [{"type": "text", "text": text}],
+        "structuredContent": {"agent": agent, "state": state, "task_id": progress.task_id, "text": answer},
+        "isError": failed,
+    }
+
+
+async def _respond_when_done(
+    request: web.BaseRequest, message: mcp.Message, work: "asyncio.Task[_ToolReply]"
 ) -> web.StreamResponse:
-    """Plain JSON if the answer comes soon, and otherwise a stream, which keeps the client from timing out."""
+    """Reply with plain JSON if the work ends soon. Otherwise open a stream, which keeps the client from timing out."""
 
-    async def ending() -> _Answer:
+    async def wait_for_reply() -> _ToolReply:
         await asyncio.wait([work])
-        return (mcp.failure(message, "Swarmgate: it was cancelled.", {}), {}) if work.cancelled() else work.result()
+        if work.cancelled():
+            return _ToolReply(mcp.failure(message, "Swarmgate: it was cancelled.", {}), {})
+        return work.result()
 
     try:
         await asyncio.wait([work], timeout=PLAIN_REPLY_SECONDS)
         if work.done() or "text/event-stream" not in request.headers.get("accept", ""):
-            reply, headers = await ending()
-            return json_response(reply, 200, headers)
+            reply = await wait_for_reply()
+            return json_response(reply.body, 200, reply.headers)
         async with event_stream(request) as response:
-            await response.write(event((await ending())[0], "message"))
+            reply = await wait_for_reply()
+            await response.write(event(reply.body, "message"))
         return response
     finally:
         work.cancel()
 
 
-async def _answer(gateway: "Gateway", inbound: Inbound, message: mcp.Message, params: Json, size_bytes: int) -> _Answer:
-    try:
-        return mcp.result(message.id, await _call_tool(gateway, inbound, params, size_bytes)), {}
-    except Refusal as refusal:
-        return mcp.failure(message, f"Swarmgate: {refusal}", refusal.details), refusal_headers(refusal, None)
-    except (BadCall, jsonrpc.RpcError) as error:
-        return mcp.failure(message, f"Swarmgate: {error}", {}), {}
-
-
-def _about_itself(method: str, params: Json) -> Json | None:
+def _describe_server(method: str, params: Json) -> Json | None:
+    """The result of a method that only asks about this server, or None if the method is unknown."""
     identity = {"name": "swarmgate-mesh", "version": version("swarmgate")}
-    server, cache = {"capabilities": {"tools": {}}, "serverInfo": identity}, {"ttlMs": 60_000, "cacheScope": "private"}
+    server = {"capabilities": {"tools": {}}, "serverInfo": identity}
+    caching = {"ttlMs": 60_000, "cacheScope": "private"}
     asked = params.get("protocolVersion")
-    answers: dict[str, Json] = {
+    results: dict[str, Json] = {
         "server/discover": {
             **server,
-            **cache,
-            "supportedVersions": [MODERN],
+            **caching,
+            "supportedVersions": [MODERN_VERSION],
             "_meta": {"io.modelcontextprotocol/serverInfo": identity},
         },
-        "initialize": {**server, "protocolVersion": asked if asked in LEGACY else LEGACY[0]},
-        "tools/list": {"tools": TOOLS, **cache},
+        "initialize": {**server, "protocolVersion": asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]},
+        "tools/list": {"tools": TOOLS, **caching},
         "ping": {},
     }
-    return answers.get(method)
-
-
-async def _call_tool(gateway: "Gateway", inbound: Inbound, params: Json, size_bytes: int) -> Json:
-    arguments = obj(params.get("arguments"))
-    if not isinstance(intent := arguments.get("intent"), str):
-        raise BadCall("`intent` is missing: say in words what is needed.")
-    query = query_of(intent, arguments.get("capability"), arguments.get("context"))
-    if params.get("name") == "find_agent":
-        found = {"candidates": msgspec.to_builtins(await inbound.node.mesh.candidates(query))}
-        return {"content": [{"type": "text", "text": encode(found).decode()}], "structuredContent": found}
-    if params.get("name") == "delegate":
-        follow_up = {"taskId": arguments["task_id"]} if arguments.get("task_id") else {}
-        return await _delegate(gateway, inbound, a2a.new_message(intent) | follow_up, query, size_bytes)
-    raise BadCall("The tools are find_agent and delegate.")
-
-
-async def _delegate(gateway: "Gateway", inbound: Inbound, message: Json, query: Query, size_bytes: int) -> Json:
-    caller, passed = inbound.split_headers()
-    errand = MeshRequest(caller, "1.0", a2a.SEND, {"message": message}, query, passed, size_bytes)
-    async with aclosing(gateway.delegations.dispatch(errand)) as replies:
-        reply: Json = await anext(replies, {})
-    if "result" not in reply:
-        raise BadCall(f"The agent failed: {obj(reply.get('error')).get('message')}")
-    progress, text = a2a.progress_of(reply["result"]), a2a.answer_of(reply["result"])
-    details = {
-        "agent": errand.record and errand.record.served_by,
-        "state": progress.state or "completed",
-        "task_id": progress.task_id,
-    }
-    failed = progress.state in a2a.FAILED_STATES
-    # Many hosts show their model nothing but the text.
-    waits = not failed and details["state"] != "completed"
-    shown = f"{text}\n(The task is {progress.state}. To go on, pass task_id {progress.task_id}.)" if waits else text
-    return {
-        "content": [{"type": "text", "text": shown}],
-        "structuredContent": details | {"text": text},
-        "isError": failed,
-    }
+    return results.get(method)

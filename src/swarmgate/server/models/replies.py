@@ -21,27 +21,35 @@ from swarmgate.dialects.streams import (
 )
 from swarmgate.dialects.wire import Format, ReplySummary
 from swarmgate.runtime.calls.upstream import Reply
-from swarmgate.server.http.outbound import INERT, our_headers, their_headers
-from swarmgate.server.http.relay import break_off
+from swarmgate.server.http.outbound import SANDBOX_HEADERS, our_headers, their_headers
+from swarmgate.server.http.relay import abort_response
 from swarmgate.transport.connections import NETWORK_ERRORS, Response
 
+# A stream's opening is what comes before its first content. It is held back, so that a failure there can be retried.
 OPENING_BYTES_MAX = 1_000_000
-OPENING_SECONDS_MAX = 5.0  # after this even a ping goes on, or the caller would take long thinking for silence
+# After this long even a ping is passed on, or the caller would mistake a model that thinks for a dead connection.
+OPENING_SECONDS_MAX = 5.0
 _ARRAY_BYTES_KEPT = 16_000_000
 
 
 class WholeReply(Reply[web.StreamResponse]):
+    """A reply whose body has fully arrived. Errors are always of this kind."""
+
     def __init__(
         self, wire: Format, status: int, headers: CIMultiDict[str], body: bytes, *, collect_signatures: bool = False
     ) -> None:
-        self.status, self.readings = status, []
-        self._headers, self._body = headers, body
-        self._outcome = read_reply(wire, body)
+        self.status = status
+        self.readings = []
+        self._headers = headers
+        self._body = body
+        self._summary = read_reply(wire, body)
         self._signature_hashes = list(signature_hashes_in(wire, body)) if collect_signatures else []
         self.verdict = Verdict.ANSWERED
-        if status >= 300 or self._outcome.error:
-            error: Json = self._outcome.error or {}
-            self.verdict = ratelimits.verdict_of(status if status >= 300 else ratelimits.status_of(error), error)
+        if status >= 300 or self._summary.error:
+            error: Json = self._summary.error or {}
+            # Some providers send an error in the body of a 200.
+            error_status = status if status >= 300 else ratelimits.status_of(error)
+            self.verdict = ratelimits.verdict_of(error_status, error)
             self.retry_after_seconds = ratelimits.retry_after_seconds(headers, error)
             self.readings = ratelimits.violated_quotas(error)
 
@@ -51,60 +59,69 @@ class WholeReply(Reply[web.StreamResponse]):
         if self.suppress_sdk_retry:
             headers["x-should-retry"] = "false"
         if not headers.get("content-type", "").startswith("application/json"):
-            headers.update(INERT)
+            headers.update(SANDBOX_HEADERS)
         return web.Response(status=self.status, headers=headers, body=self._body)
 
     def close(self) -> tuple[ReplySummary, list[int]]:
-        # A reply's own id comes first or last, and its signatures in between.
-        signature_hashes = self._signature_hashes
-        return self._outcome, signature_hashes if len(signature_hashes) <= SIGNATURES_MAX else signature_hashes[
-            :2
-        ] + signature_hashes[2 - SIGNATURES_MAX :]
+        hashes = self._signature_hashes
+        if len(hashes) > SIGNATURES_MAX:
+            # A reply's own id comes first or last, with its signatures in between, so both ends are kept.
+            hashes = hashes[:2] + hashes[2 - SIGNATURES_MAX :]
+        return self._summary, hashes
 
 
 class _StreamedReply(Reply[web.StreamResponse]):
+    """A reply that is still arriving from the provider while it is passed to the caller."""
+
     verdict = Verdict.ANSWERED
     streams = True
 
     def __init__(self, wire: Format, request: web.BaseRequest, response: Response) -> None:
-        self.status, self.readings = response.status, []
-        self._wire, self._request, self._response = wire, request, response
-        self._broke = False
+        self.status = response.status
+        self.readings = []
+        self._wire = wire
+        self._request = request
+        self._response = response
+        self._connection_broke = False
 
     async def _begin(self, record: CallRecord) -> web.StreamResponse:
         headers = their_headers(self._response)
         headers.update(our_headers(record))
-        headers["x-accel-buffering"] = "no"  # or nginx in front of us would hold events back
+        headers["x-accel-buffering"] = "no"  # Without this, an nginx in front of us would hold events back.
         reply = web.StreamResponse(status=self.status, headers=headers)
         await reply.prepare(self._request)
         return reply
 
     async def _read(self) -> bytes:
+        """The next chunk from the provider. It is empty at the end, and when the connection breaks."""
         try:
             return await self._response.content.readany()
         except NETWORK_ERRORS:
-            self._broke = True
+            self._connection_broke = True
             return b""
 
 
 class EventReply(_StreamedReply):
+    """A stream of server-sent events. Only whole events are passed on, so that an error event can follow any."""
+
     def __init__(
         self, wire: Format, request: web.BaseRequest, response: Response, reader: StreamReader, answers: int
     ) -> None:
         super().__init__(wire, request, response)
+        self.caller_response: web.StreamResponse | None = None  # It is set once the caller has been sent headers.
         self._answers = answers
-        self.started: web.StreamResponse | None = None
         self._reader = reader
         self._framer = Framer()
         self._opening = b""
-        self._outcome: ReplySummary | None = None
+        self._summary: ReplySummary | None = None
 
     def watch_signatures(self, listener: Callable[[int], None]) -> None:
         self._reader.on_signature = listener
 
     async def read_opening(self) -> Json | None:
         """Read up to the first content, and return the error if one comes before it."""
-        opening, ends_at = ReplySummary(), time.monotonic() + OPENING_SECONDS_MAX
+        opening = ReplySummary()
+        ends_at = time.monotonic() + OPENING_SECONDS_MAX
         while not (opening.has_content or opening.finished or opening.error) and len(self._opening) < OPENING_BYTES_MAX:
             chunk = await self._read()
             block = self._framer.feed(chunk) if chunk else self._framer.rest()
@@ -119,32 +136,39 @@ class EventReply(_StreamedReply):
         return opening.error
 
     async def deliver(self, record: CallRecord) -> web.StreamResponse:
-        reply = self.started = await self._begin(record)
-        take, feed = self._reader.take, self._framer.feed
+        reply = await self._begin(record)
+        self.caller_response = reply
+        reader = self._reader
+        framer = self._framer
         if self._opening:
-            await reply.write(take(self._opening))
+            await reply.write(reader.take(self._opening))
         while chunk := await self._read():
-            if block := feed(chunk):
-                await reply.write(take(block))
-        if (rest := self._framer.rest()) and self._reader.is_whole(rest):
-            await reply.write(take(rest))
-        outcome = self._outcome = self._reader.outcome()
-        if self._answers > 1:  # that one of them has finished says nothing of the others
-            outcome.finished &= outcome.said_done if self._wire.ends_with_done else not self._broke
-        # SDKs take a stream that merely stops for a finished answer.
-        if not outcome.finished and not outcome.error:
+            if block := framer.feed(chunk):
+                await reply.write(reader.take(block))
+        rest = framer.rest()
+        if rest and reader.is_whole(rest):
+            await reply.write(reader.take(rest))
+        summary = reader.outcome()
+        self._summary = summary
+        if self._answers > 1:
+            # One answer may have finished while the others were cut off, so the stream itself must have ended well.
+            ended_well = summary.said_done if self._wire.ends_with_done else not self._connection_broke
+            summary.finished &= ended_well
+        # An SDK would take a stream that merely stops for a finished answer, so we add an error event.
+        if not summary.finished and not summary.error:
             message = f"Swarmgate: {record.served_by} broke off its answer."
             await reply.write(self._wire.error_event(message))
         return reply
 
     def close(self) -> tuple[ReplySummary, list[int]]:
         self._response.close()
-        self._reader.on_signature = lambda signature_hash: None  # it points back at the call
-        return self._outcome or self._reader.outcome(), list(self._reader.signature_hashes)
+        # The listener refers to the call, and that cycle would keep both in memory until the next collection.
+        self._reader.on_signature = lambda signature_hash: None
+        return self._summary or self._reader.outcome(), list(self._reader.signature_hashes)
 
 
 class ArrayReply(_StreamedReply):
-    """Gemini's stream without `alt=sse`."""
+    """Gemini's stream without `alt=sse`: one JSON array, which is kept so that its usage can be read at the end."""
 
     def __init__(self, wire: Format, request: web.BaseRequest, response: Response) -> None:
         super().__init__(wire, request, response)
@@ -158,8 +182,8 @@ class ArrayReply(_StreamedReply):
                     self._kept += chunk
                 await reply.write(chunk)
         finally:
-            if self._broke or not self._response.content.at_eof():
-                break_off(self._request)
+            if self._connection_broke or not self._response.content.at_eof():
+                abort_response(self._request)
         return reply
 
     def close(self) -> tuple[ReplySummary, list[int]]:

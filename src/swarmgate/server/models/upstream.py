@@ -1,4 +1,4 @@
-"""A model call's way over HTTP to whichever provider its plan names."""
+"""Sends a model call over HTTP to whichever provider its plan names."""
 
 import time
 from dataclasses import dataclass
@@ -24,6 +24,7 @@ from swarmgate.server.http.trust import CREDENTIAL_HEADERS
 from swarmgate.server.models.replies import ArrayReply, EventReply, WholeReply
 from swarmgate.transport.connections import NETWORK_ERRORS, Connections, Response, describe
 
+# These name an account at the provider that the caller addressed, and must not reach any other provider.
 _ACCOUNT_HEADERS = (
     *CREDENTIAL_HEADERS,
     *("openai-organization", "openai-project"),
@@ -34,25 +35,32 @@ _ACCOUNT_HEADERS = (
 
 @dataclass(slots=True)
 class HttpUpstream:
+    """Sends each attempt of one model call. A step or a fallback may send it to another model or provider."""
+
     inbound: Inbound
     connections: Connections
-    name: str  # of the provider that the caller addressed
+    addressed_provider: str  # The provider that the caller's URL names.
     endpoint: Endpoint
     request: ModelRequest
-    model_as_written: str
+    model_as_written: str  # It includes any priority suffix.
     headers: CIMultiDict[str]
-    stream: EventReply | None = None
+    stream: EventReply | None = None  # The latest reply that was a stream of events.
 
     async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> Reply[web.StreamResponse]:
-        target, provider = plan.target, plan.target.settings
-        api, own = APIS[provider.api], target.provider == self.name
-        endpoint = self.endpoint if own else api.own_endpoint(self.endpoint)
+        target = plan.target
+        provider = target.settings
+        api = APIS[provider.api]
+        is_addressed = target.provider == self.addressed_provider
+        endpoint = self.endpoint if is_addressed else api.own_endpoint(self.endpoint)
         path = endpoint.path(target.model)
-        url = f"{api.root(provider.base_url)}/{path}{self._query(provider, own=own)}"
-        headers, body = with_credential(self.headers, provider, path, own=own), self._body(plan, endpoint)
-        sent_at, silence_seconds = time.monotonic(), provider.timeout_seconds
+        url = f"{api.root(provider.base_url)}/{path}{self._query(provider, is_addressed=is_addressed)}"
+        headers = with_credential(self.headers, provider, path, is_addressed=is_addressed)
+        body = self._body(plan, endpoint)
+        sent_at = time.monotonic()
         try:
-            response = await self.connections.send("POST", url, headers, body, silence_seconds, may_repeat=True)
+            response = await self.connections.send(
+                "POST", url, headers, body, provider.timeout_seconds, may_repeat=True
+            )
             reply = await self._reply(response, plan, until_content, collect_signatures)
         except NETWORK_ERRORS as error:
             verdict, status, message = describe(error, target.name)
@@ -62,29 +70,38 @@ class HttpUpstream:
         reply.readings += ratelimits.readings(response.headers, time.monotonic() - sent_at)
         return reply
 
-    def _query(self, provider: schema.Provider, *, own: bool) -> str:
-        """It belongs to the API that the caller addressed, as Azure's `api-version` does."""
-        if own or provider.api == "gemini":
-            return self.inbound.query(without_key=not own or provider.api_key is not None)
+    def _query(self, provider: schema.Provider, *, is_addressed: bool) -> str:
+        """A query such as Azure's `api-version` means nothing to another provider. Gemini's `alt=sse` is needed."""
+        if is_addressed or provider.api == "gemini":
+            return self.inbound.query(without_key=not is_addressed or provider.api_key is not None)
         return ""
 
     def _body(self, plan: Plan, endpoint: Endpoint) -> bytes:
-        request, wire, body = self.request, endpoint.wire, self.request.body
-        # A call to a path that names the model may have no model in its body, or another.
-        written = "" if self.endpoint.model and not endpoint.model else self.model_as_written
-        if plan.knobs is not request.knobs or plan.knobs.model != written:
-            asked = replace(request.knobs, model=written)
-            body = body if asked == plan.knobs else wire.rewrite(body, asked, plan.knobs)
-        return wire.with_usage(body) if self._adds_usage(plan) and isinstance(wire, Chat) else body
+        """The caller's body, rewritten only if the plan differs from what the body says."""
+        request = self.request
+        wire = endpoint.wire
+        body = request.body
+        # If the caller named the model in its path, the body may name no model or a different one.
+        model_in_body = "" if self.endpoint.model and not endpoint.model else self.model_as_written
+        if plan.knobs is not request.knobs or plan.knobs.model != model_in_body:
+            knobs_in_body = replace(request.knobs, model=model_in_body)
+            if knobs_in_body != plan.knobs:
+                body = wire.rewrite(body, knobs_in_body, plan.knobs)
+        if self._adds_usage(plan) and isinstance(wire, Chat):
+            body = wire.with_usage(body)
+        return body
 
     def _adds_usage(self, plan: Plan) -> bool:
+        """Chat streams omit token counts unless asked. We ask, and remove the extra event before the caller sees it."""
         return self.request.lacks_stream_usage and plan.target.settings.stream_usage
 
     async def _reply(
         self, response: Response, plan: Plan, until_content: bool, collect_signatures: bool
     ) -> Reply[web.StreamResponse]:
-        wire, request = self.endpoint.wire, self.inbound.request
-        collect_signatures = collect_signatures or isinstance(wire, Responses)  # its id stands for all of its history
+        wire = self.endpoint.wire
+        request = self.inbound.request
+        if isinstance(wire, Responses):
+            collect_signatures = True  # The next turn may send only this response's id, in place of its history.
         if response.status != 200 or not (response.is_events or self.endpoint.stream):
             body = await response.read()
             return WholeReply(
@@ -93,7 +110,8 @@ class HttpUpstream:
         if not response.is_events:
             return ArrayReply(wire, request, response)
         reader = StreamReader(wire, hides_usage=self._adds_usage(plan), collects_signatures=collect_signatures)
-        stream = self.stream = EventReply(wire, request, response, reader, self.request.needs.answers or 1)
+        stream = EventReply(wire, request, response, reader, self.request.needs.answers or 1)
+        self.stream = stream
         try:
             error = await stream.read_opening() if until_content else None
         except BaseException:
@@ -104,18 +122,20 @@ class HttpUpstream:
         response.close()
         return self._failure(ratelimits.status_of(error), f"{plan.target.name} broke off its answer.", error)
 
-    def _failure(self, status: int, message: str, theirs: Json | None) -> WholeReply:
+    def _failure(self, status: int, message: str, provider_error: Json | None) -> WholeReply:
         wire = self.endpoint.wire
-        body = theirs or error_body(wire.errors_like, status, f"Swarmgate: {message}", None, None)
+        body = provider_error or error_body(wire.errors_like, status, f"Swarmgate: {message}", None, None)
         return WholeReply(wire, status, CIMultiDict({"content-type": "application/json"}), encode(body))
 
 
-def with_credential(headers: CIMultiDict[str], provider: schema.Provider, path: str, *, own: bool) -> CIMultiDict[str]:
-    """A caller's key goes only to the provider that it named, and only if the gateway has none for it."""
+def with_credential(
+    headers: CIMultiDict[str], provider: schema.Provider, path: str, *, is_addressed: bool
+) -> CIMultiDict[str]:
+    """A caller's key goes only to the provider that it addressed, and only if the gateway has no key for that one."""
     headers = headers.copy()
-    if own and provider.api_key is None:
+    if is_addressed and provider.api_key is None:
         return headers
-    for name in CREDENTIAL_HEADERS if own else _ACCOUNT_HEADERS:
+    for name in CREDENTIAL_HEADERS if is_addressed else _ACCOUNT_HEADERS:
         headers.popall(name, None)
     if provider.api_key:
         headers.update(APIS[provider.api].credential(provider.api_key, path))

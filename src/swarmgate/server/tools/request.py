@@ -1,4 +1,4 @@
-"""One request's way to its tool and back."""
+"""Sends one request to its tool, and passes the tool's reply back."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -7,23 +7,29 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from swarmgate.config import schema
+from swarmgate.core.clock import Clock
 from swarmgate.core.health import Verdict
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.ratelimits import retry_after_seconds
 from swarmgate.runtime.calls.tool import ToolCall
+from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import our_headers, their_headers
 from swarmgate.server.http.relay import relay
 from swarmgate.server.tools.reports import report_in
+from swarmgate.telemetry.tracing import Tracing
 from swarmgate.transport.connections import NETWORK_ERRORS, Connections, Response, describe
 
+# A function like `relay`. It returns the caller's response, and whether the tool's reply was complete.
 Relay = Callable[[web.BaseRequest, Response, CIMultiDict[str]], Awaitable[tuple[web.StreamResponse, bool]]]
 _OVERLOAD_STATUSES = (408, 502, 503, 504)
 
 
 @dataclass(slots=True)
 class ToolRequest:
+    """A caller's request, ready to be sent to its tool. It is sent either through the tool's gate or past it."""
+
     inbound: Inbound
     connections: Connections
     name: str
@@ -33,76 +39,103 @@ class ToolRequest:
     headers: CIMultiDict[str]
     body: bytes
 
-    def new_call(self, trace_context: Mapping[str, str] | None = None) -> ToolCall:
-        node = self.inbound.node
-        record = CallRecord("tool", self.caller, self.name, node.clock.wall())
-        if node.tracing:
-            self.headers.update({name: value for name, value in (trace_context or {}).items() if value.isprintable()})
-            node.tracing.begin(record, self.headers)
-        return ToolCall(node.scheduler, record, len(self.body))
-
-    async def ungated(self) -> web.StreamResponse:
-        """Raises BadCall if the tool gave no answer."""
-        return await self.hand_back(await self.send_ungated())
-
     async def send_ungated(self) -> Response:
+        """Send it without waiting for a slot. Raises BadCall if the tool gave no answer."""
         try:
             return await self._send(None)
         except NETWORK_ERRORS as error:
             _, status, message = describe(error, self.name)
             raise BadCall(message, status) from None
 
-    async def hand_back(self, response: Response) -> web.StreamResponse:
-        return (await relay(self.inbound.request, response, self._reply_headers(response)))[0]
+    async def relay_back(self, response: Response) -> web.StreamResponse:
+        reply, _ = await relay(self.inbound.request, response, self._reply_headers(response))
+        return reply
 
-    async def gated(self, call: ToolCall, pass_back: Relay = relay) -> web.StreamResponse:
-        """Raises Refusal, or BadCall if the tool gave no answer."""
+    async def run_gated(self, call: ToolCall, pass_back: Relay = relay) -> web.StreamResponse:
+        """Wait for a slot, send it, and pass the reply back. Raises Refusal, or BadCall if the tool gave no answer."""
         async with call.slot():
             try:
                 response = await self._send(self.tool.timeout_seconds)
             except NETWORK_ERRORS as error:
-                verdict, call.record.status, message = describe(error, self.name)
+                verdict, status, message = describe(error, self.name)
+                call.record.status = status
                 call.ended(verdict, overloaded=verdict is Verdict.FAILED)
                 call.read_pressure()
-                raise BadCall(message, call.record.status) from None
+                raise BadCall(message, status) from None
             call.record.status = response.status
             if report := report_in(response.headers):
                 call.gate.report(report)
-            # So that this reply's pressure counts its own latency.
-            if ended := response.content.is_eof() and not response.is_events:
-                _end(call, response, whole=not response.content.exception())
+            # A reply that has fully arrived ends its call first, so the pressure in its headers includes its latency.
+            has_arrived = response.content.is_eof() and not response.is_events
+            if has_arrived:
+                _end_call(call, response, is_complete=not response.content.exception())
             call.read_pressure()
             headers = self._reply_headers(response)
             headers.update(our_headers(call.record))
-            reply, whole = await pass_back(self.inbound.request, response, headers)
-            if not ended:
-                _end(call, response, whole=whole)
+            reply, is_complete = await pass_back(self.inbound.request, response, headers)
+            if not has_arrived:
+                _end_call(call, response, is_complete=is_complete)
             return reply
 
     async def _send(self, silence_seconds: float | None) -> Response:
-        base, _, own_query = self.base_url.partition("?")
+        method = self.inbound.request.method
+        return await self.connections.send(method, self._url(), self.headers, self.body, silence_seconds)
+
+    def _url(self) -> str:
+        """The tool's URL from the config, with the caller's path and query added."""
+        base, _, configured_query = self.base_url.partition("?")
         _, slash, rest = self.inbound.raw_path.partition("/")
         url = f"{base.rstrip('/')}/{rest}" if slash else base
-        query = "&".join(filter(None, (own_query, self.inbound.query()[1:])))
-        url += f"{'' if url.count('/') > 2 else '/'}?{query}" if query else ""
-        return await self.connections.send(self.inbound.request.method, url, self.headers, self.body, silence_seconds)
+        query = "&".join(filter(None, (configured_query, self.inbound.query()[1:])))
+        if not query:
+            return url
+        has_path = url.count("/") > 2
+        return f"{url}?{query}" if has_path else f"{url}/?{query}"
 
     def _reply_headers(self, response: Response) -> CIMultiDict[str]:
-        """A location is handed on only if it lies under the tool's own URL, and then as a path of ours."""
-        headers, location = their_headers(response), response.headers.get("location", "")
-        base, _, own_query = self.base_url.partition("?")
-        base, (location, _, query) = base.rstrip("/") + "/", location.partition("?")
-        secret = {pair.partition("=")[0] for pair in own_query.split("&")}  # the config's query may hold a key
-        if query := "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in secret):
-            location += f"?{query}"
-        for prefix in (base, base[base.index("/", 8) :]):
-            if location.startswith(prefix) and not location.startswith("//"):
-                headers["location"] = f"/tools/{self.name}/{location.removeprefix(prefix)}"
+        headers = their_headers(response)
+        if location := self._our_location(response.headers.get("location", "")):
+            headers["location"] = location
         return headers
 
+    def _our_location(self, their_location: str) -> str | None:
+        """A Location under the tool's own URL, as a path on the gateway. Any other location is dropped."""
+        base, _, configured_query = self.base_url.partition("?")
+        base = base.rstrip("/") + "/"
+        location, _, query = their_location.partition("?")
+        # The query in the config may hold a key, so its parameters are not shown to the caller.
+        secret_names = {pair.partition("=")[0] for pair in configured_query.split("&")}
+        query = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in secret_names)
+        if query:
+            location += f"?{query}"
+        base_path = base[base.index("/", len("https://")) :]
+        for prefix in (base, base_path):
+            if location.startswith(prefix) and not location.startswith("//"):
+                return f"/tools/{self.name}/{location.removeprefix(prefix)}"
+        return None
 
-def _end(call: ToolCall, response: Response, *, whole: bool) -> None:
-    verdict, seconds = _verdict(response.status) if whole else Verdict.FAILED, retry_after_seconds(response.headers, {})
+
+@dataclass(frozen=True, slots=True)
+class ToolCallFactory:
+    """Makes the call that waits at a tool's gate for a request, and begins the call's span."""
+
+    scheduler: Scheduler
+    clock: Clock
+    tracing: Tracing | None
+
+    def new_call(self, request: ToolRequest, trace_context: Mapping[str, str] | None = None) -> ToolCall:
+        """`trace_context` is for MCP, which carries the tracing headers in the body."""
+        record = CallRecord("tool", request.caller, request.name, self.clock.wall())
+        if self.tracing:
+            printable = {name: value for name, value in (trace_context or {}).items() if value.isprintable()}
+            request.headers.update(printable)
+            self.tracing.begin(record, request.headers)
+        return ToolCall(self.scheduler, record, len(request.body))
+
+
+def _end_call(call: ToolCall, response: Response, *, is_complete: bool) -> None:
+    verdict = _verdict(response.status) if is_complete else Verdict.FAILED
+    seconds = retry_after_seconds(response.headers, {})
     call.ended(verdict, retry_after_seconds=seconds, overloaded=response.status in _OVERLOAD_STATUSES)
 
 

@@ -4,32 +4,54 @@ from aiohttp import web
 
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.runtime.calls.tool import tool_gate
+from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.server.http.inbound import Inbound
+from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, our_headers, refusal_response
-from swarmgate.server.tools.mcp import Cancellable, serve_mcp
-from swarmgate.server.tools.request import ToolRequest
+from swarmgate.server.tools.mcp import McpProxy
+from swarmgate.server.tools.request import ToolCallFactory, ToolRequest
+from swarmgate.telemetry.tracing import Tracing
 from swarmgate.transport.connections import Connections
 
 
-async def serve_tool(inbound: Inbound, connections: Connections, cancellable: Cancellable) -> web.StreamResponse:
-    request = inbound.request
-    inbound.key = inbound.guard.admit(request, "call")
-    name = inbound.raw_path.partition("/")[0]
-    tool_gate(inbound.node.scheduler, name)
-    tool = inbound.node.config.tools[name]
-    if tool.url is None:
-        raise BadCall(f"The tool {name} has no url: it is reached through leases.", 404)
-    caller, headers = inbound.split_headers()
-    headers.update(tool.headers)
-    trip = ToolRequest(inbound, connections, name, tool, tool.url, caller, headers, await inbound.body())
-    if tool.protocol == "mcp":
-        return await serve_mcp(trip, cancellable)
-    if request.method == "GET" and request.headers.get("accept") == "text/event-stream":
-        return await trip.ungated()
-    call = trip.new_call()
-    try:
-        return await trip.gated(call)
-    except Refusal as refusal:
-        return refusal_response(inbound.errors_like, refusal, call.record)
-    except BadCall as failure:
-        return error_response(inbound.errors_like, failure, our_headers(call.record))
+class ToolRoutes:
+    """Serves every path under `/tools`."""
+
+    def __init__(
+        self, scheduler: Scheduler, connections: Connections, cancellations: McpCancellations, tracing: Tracing | None
+    ) -> None:
+        self._scheduler = scheduler
+        self._connections = connections
+        self._calls = ToolCallFactory(scheduler, scheduler.clock, tracing)
+        self._mcp_proxy = McpProxy(self._calls, scheduler.store, cancellations)
+
+    async def serve(self, inbound: Inbound) -> web.StreamResponse:
+        inbound.key = inbound.access.admit(inbound.request, "call")
+        request = await self._read_request(inbound)
+        if request.tool.protocol == "mcp":
+            return await self._mcp_proxy.serve(request)
+        if _is_subscription(inbound.request):
+            return await request.relay_back(await request.send_ungated())
+        call = self._calls.new_call(request)
+        try:
+            return await request.run_gated(call)
+        except Refusal as refusal:
+            return refusal_response(inbound.errors_like, refusal, call.record)
+        except BadCall as failure:
+            return error_response(inbound.errors_like, failure, our_headers(call.record))
+
+    async def _read_request(self, inbound: Inbound) -> ToolRequest:
+        name = inbound.raw_path.partition("/")[0]
+        tool_gate(self._scheduler, name)  # This raises BadCall for an unknown tool, and suggests a similar name.
+        config = self._scheduler.config
+        tool = config.tools[name]
+        if tool.url is None:
+            raise BadCall(f"The tool {name} has no url: it is reached through leases.", 404)
+        caller, headers = inbound.split_headers()
+        headers.update(tool.headers)
+        return ToolRequest(inbound, self._connections, name, tool, tool.url, caller, headers, await inbound.body())
+
+
+def _is_subscription(request: web.BaseRequest) -> bool:
+    """A subscription to events stays open for as long as its client runs, so it must not hold a slot."""
+    return request.method == "GET" and request.headers.get("accept") == "text/event-stream"

@@ -4,11 +4,14 @@ import asyncio
 
 import pytest
 from a2a import types
+from a2a.utils.errors import A2AError
 
 from swarmgate.mesh import delegation
+from swarmgate.mesh.agent_client import AgentClient
+from swarmgate.mesh.ownership import Ownership
 from tests.support.agents import mesh_client, message, rpc_result, send, task_in, update_to
 from tests.support.provider import open_stream, replying, sse
-from tests.support.running import until
+from tests.support.running import logged_bugs, raise_once, until
 
 STATE = types.TaskState
 
@@ -45,7 +48,8 @@ async def test_a_task_that_its_agent_left_active_holds_its_slot_until_it_stops(s
     await until(lambda: len(provider.seen) >= 3)
     assert scripted_mesh.running == 1
     provider.usually = replying(rpc_result(task_in("COMPLETED")))
-    assert ((await scripted_mesh.record()).outcome, scripted_mesh.running) == ("ok", 0)
+    assert (await scripted_mesh.record()).outcome == "ok"
+    assert scripted_mesh.running == 0
 
 
 @pytest.mark.usefixtures("unfinished")
@@ -53,7 +57,8 @@ async def test_a_task_that_its_agent_left_active_holds_its_slot_until_it_stops(s
 async def test_an_active_task_does_not_hold_its_slot_for_ever(scripted_mesh, stack, monkeypatch, polling, limit):
     monkeypatch.setattr(delegation, limit, 0.01)
     await send(await mesh_client(stack, scripted_mesh, polling=polling), "hi")
-    assert ((await scripted_mesh.record()).outcome, scripted_mesh.running) == ("error", 0)
+    assert (await scripted_mesh.record()).outcome == "error"
+    assert scripted_mesh.running == 0
 
 
 @pytest.mark.usefixtures("unfinished")
@@ -63,4 +68,32 @@ async def test_extensions_go_with_the_task_and_our_polls_in_both_spellings(scrip
     await until(lambda: len(provider.seen) >= 2)
     assert [seen.json["method"] for seen in provider.seen[:2]] == ["SendMessage", "GetTask"]
     for seen in provider.seen:
-        assert (seen.headers["a2a-extensions"], seen.headers["x-a2a-extensions"]) == ("urn:units", "urn:units")
+        assert seen.headers["a2a-extensions"] == "urn:units"
+        assert seen.headers["x-a2a-extensions"] == "urn:units"
+
+
+async def test_an_error_in_a_delegation_is_logged_and_its_task_is_not_sent_again(
+    scripted_mesh, provider, stack, monkeypatch, caplog
+):
+    provider.usually = replying(rpc_result({"task": task_in("COMPLETED")}))
+    client = await mesh_client(stack, scripted_mesh)
+    raise_once(monkeypatch, Ownership, "note")
+    with pytest.raises(A2AError, match="not sent again"):
+        await send(client, "hi")
+    assert logged_bugs(caplog) == ["Delegating a task failed."]
+    assert len(provider.seen) == 1
+    assert scripted_mesh.running == 0
+    assert (await send(client, "hi")).status.state == STATE.TASK_STATE_COMPLETED
+
+
+@pytest.mark.usefixtures("unfinished")
+async def test_an_error_in_a_poll_is_logged_and_the_task_keeps_its_slot(
+    scripted_mesh, provider, stack, monkeypatch, caplog
+):
+    await send(await mesh_client(stack, scripted_mesh), "hi")
+    raise_once(monkeypatch, AgentClient, "call")
+    await until(lambda: logged_bugs(caplog))
+    assert logged_bugs(caplog) == ["Polling a task of scripted failed."]
+    assert scripted_mesh.running == 1
+    provider.usually = replying(rpc_result(task_in("COMPLETED")))
+    assert (await scripted_mesh.record()).outcome == "ok"

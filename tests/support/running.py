@@ -26,6 +26,31 @@ async def until(condition, seconds=20):
             await asyncio.sleep(0.005)
 
 
+class PlantedBug(Exception):
+    """An error that no code under test expects."""
+
+
+def raise_once(monkeypatch, owner, name):
+    """Makes the next call of a function or method raise PlantedBug. Later calls work as usual."""
+    original = getattr(owner, name)
+
+    def fail(*args, **kwargs):
+        monkeypatch.setattr(owner, name, original)
+        raise PlantedBug
+
+    async def fail_when_awaited(*args, **kwargs):
+        if getattr(owner, name) is original:  # Several calls may have been made before the first was awaited.
+            return await original(*args, **kwargs)
+        return fail()
+
+    monkeypatch.setattr(owner, name, fail_when_awaited if inspect.iscoroutinefunction(original) else fail)
+
+
+def logged_bugs(caplog):
+    """The messages that were logged with the traceback of a PlantedBug."""
+    return [entry.getMessage() for entry in caplog.records if entry.exc_info and entry.exc_info[0] is PlantedBug]
+
+
 def ours(**values):
     return {f"x-swarmgate-{name.replace('_', '-')}": str(value) for name, value in values.items() if value is not None}
 
@@ -107,7 +132,10 @@ class Running(Caller):
         node = await stack.enter_async_context(Node(config.from_mapping(settings)))
         gateway = await stack.enter_async_context(Gateway(node, listen("127.0.0.1", 0)))
         running = cls(stack, gateway.url)
-        running.node, running.gateway, running.settings, running.records = node, gateway, settings, []
+        running.node = node
+        running.gateway = gateway
+        running.settings = settings
+        running.records = []
         node.scheduler.observers.append(running.records.append)
         return running
 

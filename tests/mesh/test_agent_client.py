@@ -33,7 +33,8 @@ async def test_an_agent_that_turns_out_not_to_stream_is_sent_the_task_plainly(wi
     agent = RealAgent("a")
     client = await mesh_client(stack, await without_a_card(agent), streaming=True)
     agent.card.capabilities.streaming = False
-    assert ((await send(client, "hi")).artifacts[0].parts[0].text, len(agent.seen)) == ("a: hi", 1)
+    assert (await send(client, "hi")).artifacts[0].parts[0].text == "a: hi"
+    assert len(agent.seen) == 1
 
 
 async def test_an_event_with_empty_data_is_passed_over(scripted_mesh, provider, stack):

@@ -38,7 +38,8 @@ async def test_real_cards_are_read_or_refused_for_their_transport(start, provide
             refused += "no transport" in got.message
         else:
             assert got.json["skills"] == ids
-    assert (len(lines), refused) == (21, 6)
+    assert len(lines) == 21
+    assert refused == 6
 
 
 @pytest.mark.parametrize("path", ["/a2a", "/.well-known/agent-card.json"])
@@ -101,7 +102,8 @@ async def test_a_url_outside_the_allowed_networks_or_at_the_gateway_is_refused(s
     assert (await register(gateway, "a", url=provider.url, skills=[{"id": "s"}])).status == 200
     gateway.node.config.mesh.allow[:] = ["127.0.0.2"]
     body = {"method": "SendMessage", "id": 1, "params": {"message": {"parts": []}}}
-    assert ((await gateway.post("/mesh", body, capability="s"))["reason"], provider.seen) == ("unavailable", [])
+    assert (await gateway.post("/mesh", body, capability="s"))["reason"] == "unavailable"
+    assert provider.seen == []
 
 
 @pytest.mark.parametrize(

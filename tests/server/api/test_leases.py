@@ -35,7 +35,8 @@ async def test_a_lease_waits_at_the_gate_and_is_settled_once(start):
     assert [
         (await gateway.post(settle, {"input_tokens": 1_000_000, "output_tokens": 500_000})).status for _ in range(2)
     ] == [200, 404]
-    assert ((await second).status, gateway.records[0].dollars) == (200, 2)
+    assert (await second).status == 200
+    assert gateway.records[0].dollars == 2
 
 
 async def test_a_lease_that_is_never_settled_expires_on_its_estimate(start):
@@ -68,4 +69,5 @@ async def test_a_lease_with_an_id_of_its_own_can_be_given_up_while_it_waits(star
     await until(lambda: gateway.waiting)
     assert (await gateway.post("/api/leases", own)).status == 409
     assert (await gateway.post(f"/api/leases/{own['id']}/settle")).status == 200
-    assert ((await waiting)["reason"], gateway.waiting) == ("cancelled", 0)
+    assert (await waiting)["reason"] == "cancelled"
+    assert gateway.waiting == 0

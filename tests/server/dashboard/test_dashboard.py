@@ -35,7 +35,8 @@ async def test_from_the_key_to_a_calls_story_and_a_cancelled_task(start, provide
         await page.get_by_role("button", name="Cancel job", exact=True).click()
         assert [(await call)["reason"] for call in calls] == ["cancelled"] * 2
         assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth && !document.images.length")
-        assert (page.errors, [url for url in page.urls if not url.startswith(gateway.url)]) == ([], [])
+        assert page.errors == []
+        assert [url for url in page.urls if not url.startswith(gateway.url)] == []
 
 
 async def test_any_node_shows_the_whole_cluster(start, stack):

@@ -33,7 +33,8 @@ CHAT = "/openai/v1/chat/completions"
 async def test_bad_input_is_refused_with_its_cause(start, provider, body, headers, status, cause):
     gateway = await start(max_body_megabytes=0.2)
     got = await gateway.post(CHAT, body, **headers)
-    assert (got.status, provider.seen) == (status, [])
+    assert got.status == status
+    assert provider.seen == []
     assert cause in got.message
     assert (await gateway.chat()).status == 200
 
@@ -65,4 +66,7 @@ async def test_no_depth_of_nesting_gives_a_500(start, provider, version):
 async def test_bad_json_that_shows_only_when_a_step_rewrites_it_is_the_callers_mistake(start, provider):
     gateway = await start({"steps": {"standard": [{"max_tokens": 50}]}})
     got = await gateway.post(CHAT, b'{"model": "m", "\xcb": 1}')
-    assert (got.status, (await gateway.record()).outcome, gateway.running, provider.seen) == (400, "rejected", 0, [])
+    assert got.status == 400
+    assert (await gateway.record()).outcome == "rejected"
+    assert gateway.running == 0
+    assert provider.seen == []

@@ -20,7 +20,8 @@ async def test_every_method_between_callers_and_agents_of_either_version(mesh, s
     ]
 
     done = await send(plain, "hi")
-    assert (done.status.state, done.artifacts[0].parts[0].text) == (STATE.TASK_STATE_COMPLETED, "a: hi")
+    assert done.status.state == STATE.TASK_STATE_COMPLETED
+    assert done.artifacts[0].parts[0].text == "a: hi"
     assert (await plain.get_task(types.GetTaskRequest(id=done.id))).artifacts == done.artifacts
     kinds = [event.WhichOneof("payload") async for event in streaming.send_message(message("hi"))]
     assert kinds == ["task", "status_update", "artifact_update", "status_update"]
@@ -59,7 +60,8 @@ async def test_tasks_wait_by_priority_and_take_whichever_agent_frees(mesh, stack
     await until(lambda: gateway.waiting == 4)
     b.go_on.set()
     assert (await urgent).artifacts[0].parts[0].text == "b: urgent"
-    assert (b.seen[1]["x-swarmgate-priority"], b.seen[1]["x-swarmgate-task"]) == ("critical", "job-critical")
+    assert b.seen[1]["x-swarmgate-priority"] == "critical"
+    assert b.seen[1]["x-swarmgate-task"] == "job-critical"
     await gateway.request("DELETE", "/api/tasks/job-trivial")
     await until(lambda: not gateway.running)
 

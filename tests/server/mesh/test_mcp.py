@@ -53,7 +53,8 @@ async def test_a_legacy_cancellation_stops_only_the_call_of_its_own_session(mesh
     await until(lambda: gateway.waiting == 1)
     agent.go_on.set()
     assert "cancelled" in (await cancelled).json["result"]["content"][0]["text"]
-    assert ((await kept).json["result"]["content"][0]["text"], len(agent.seen)) == ("a: hi", 2)
+    assert (await kept).json["result"]["content"][0]["text"] == "a: hi"
+    assert len(agent.seen) == 2
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -28,7 +28,8 @@ async def test_usage_is_asked_for_and_hidden_from_a_caller_that_did_not_ask(star
     chunks = [chunk async for chunk in await gateway.openai().chat.completions.create(**STREAM, stream_options=options)]
     assert all(chunk.choices and chunk.usage is None for chunk in chunks)
     assert provider.seen[0].json["stream_options"] == {**(options or {}), "include_usage": True}
-    assert ((await gateway.record()).usage.output, len(gateway.records)) == (4, 1)
+    assert (await gateway.record()).usage.output == 4
+    assert len(gateway.records) == 1
 
 
 async def test_a_provider_that_is_not_to_be_asked_for_usage_gets_the_call_as_it_came(start, provider):
@@ -53,7 +54,8 @@ async def test_usage_on_the_last_event_with_content_is_counted_and_the_content_k
 
     provider.usually, gateway = behave, await start()
     assert b"all of it" in (await gateway.chat(STREAM)).body
-    assert ((await gateway.record()).usage.output, gateway.records[0].outcome) == (3, "ok")
+    assert (await gateway.record()).usage.output == 3
+    assert gateway.records[0].outcome == "ok"
 
 
 async def test_a_stream_without_usage_is_marked_as_an_estimate(start, provider):
@@ -134,7 +136,9 @@ async def test_a_provider_that_closes_after_three_chunks_makes_the_sdk_raise(sta
     record = await gateway.record()
     assert "".join(texts)
     assert TEXT.startswith("".join(texts))
-    assert (record.outcome, len(provider.seen), gateway.running) == ("broken", 1, 0)
+    assert record.outcome == "broken"
+    assert len(provider.seen) == 1
+    assert gateway.running == 0
     assert record.usage.input > 0
 
 

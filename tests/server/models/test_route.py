@@ -37,7 +37,8 @@ async def test_anthropic(start, provider, path):
     async with client.messages.stream(model="m", max_tokens=9, messages=HI) as stream:
         assert await stream.get_final_text() == TEXT
     assert (await gateway.record(2)).usage.output == 4
-    assert (provider.seen[0].path, provider.seen[0].headers["anthropic-beta"]) == ("/v1/messages", "some-beta")
+    assert provider.seen[0].path == "/v1/messages"
+    assert provider.seen[0].headers["anthropic-beta"] == "some-beta"
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta"])
@@ -61,7 +62,8 @@ async def test_gemini_streams_as_a_json_array_without_sse(start, provider):
     provider.usually, gateway = array, await start()
     got = await gateway.post("/gemini/v1/models/m:streamGenerateContent", {"contents": []})
     assert got.json[0]["candidates"]
-    assert ((await gateway.record()).usage.input, gateway.records[0].outcome) == (33, "ok")
+    assert (await gateway.record()).usage.input == 33
+    assert gateway.records[0].outcome == "ok"
 
 
 async def test_azure_is_gated_by_deployment(start, provider):
@@ -72,7 +74,8 @@ async def test_azure_is_gated_by_deployment(start, provider):
         reply = await client.chat.completions.with_raw_response.create(model="m@critical", messages=HI)
     assert provider.seen[0].path == "/openai/deployments/m/chat/completions?api-version=2026-01-01"
     assert provider.seen[0].headers["api-key"] == "stored"
-    assert (reply.headers["x-swarmgate-served-by"], reply.headers["x-swarmgate-priority"]) == ("azure/m", "critical")
+    assert reply.headers["x-swarmgate-served-by"] == "azure/m"
+    assert reply.headers["x-swarmgate-priority"] == "critical"
 
 
 async def test_an_unchanged_call_keeps_its_bytes_and_loses_our_headers(start, provider):
@@ -96,14 +99,17 @@ async def test_an_unchanged_call_keeps_its_bytes_and_loses_our_headers(start, pr
 async def test_where_priority_comes_from(start, provider, prefix, model, headers, priority, source):
     gateway = await start(rules=[{"agent": "style-*", "priority": "trivial"}])
     got = await gateway.post(f"{prefix}/openai/v1/chat/completions", {"model": model, "messages": HI}, **headers)
-    assert (got["priority"], gateway.records[0].priority_source, got["changed"]) == (priority, source, None)
+    assert got["priority"] == priority
+    assert gateway.records[0].priority_source == source
+    assert got["changed"] is None
     assert provider.seen[0].json == {"model": "m", "messages": HI}
 
 
 async def test_gemini_takes_a_priority_in_the_model_of_its_path(start, provider):
     gateway = await start()
     await gateway.gemini().models.generate_content(model="m@trivial", contents="hi")
-    assert (provider.seen[0].path, str(gateway.records[0].priority)) == ("/v1/models/m:generateContent", "trivial")
+    assert provider.seen[0].path == "/v1/models/m:generateContent"
+    assert str(gateway.records[0].priority) == "trivial"
 
 
 async def test_a_priority_is_taken_off_the_model_in_token_counts_and_look_ups(start, provider):
@@ -121,7 +127,8 @@ async def test_a_priority_is_taken_off_the_model_in_token_counts_and_look_ups(st
 async def test_openais_sdk_lists_geminis_models_with_the_stored_key(start, provider):
     await (await start(api_key="stored")).openai("/gemini/v1beta/openai").models.list()
     seen = provider.seen[0]
-    assert (seen.path, seen.headers["authorization"]) == ("/v1beta/openai/models", "Bearer stored")
+    assert seen.path == "/v1beta/openai/models"
+    assert seen.headers["authorization"] == "Bearer stored"
 
 
 async def test_callers_keys_share_a_gate_where_they_are_of_one_account(start, provider):
@@ -155,7 +162,8 @@ async def test_a_stored_key_is_lent_only_to_harmless_or_listed_paths(start, prov
         ("GET", "chat/completions"),
     ]:
         assert (await gateway.request(method, f"/openai/v1/{path}")).status == 403
-    assert (len(provider.seen), gateway.records) == (3, [])
+    assert len(provider.seen) == 3
+    assert gateway.records == []
 
 
 @pytest.mark.parametrize(
@@ -169,7 +177,8 @@ async def test_no_spelling_of_a_path_gets_past_the_gate(start, path):
 async def test_a_redirect_is_neither_followed_nor_handed_on(start, provider):
     provider.script.append(error(307, {"location": f"{provider.url}/elsewhere", "set-cookie": "a=b"}))
     got = await (await start()).chat()
-    assert (got.status, len(provider.seen)) == (307, 1)
+    assert got.status == 307
+    assert len(provider.seen) == 1
     assert not {"location", "set-cookie"} & {name.lower() for name in got.headers}
 
 
@@ -200,7 +209,8 @@ async def test_a_compaction_is_charged_on_top_of_the_answer(start, provider):
     gateway = await start()
     await gateway.anthropic().beta.messages.create(model="m", max_tokens=99, messages=HI)
     usage = (await gateway.record()).usage
-    assert (usage.input, usage.output) == (9200, 510)
+    assert usage.input == 9200
+    assert usage.output == 510
 
 
 async def test_a_body_with_too_many_values_is_refused_and_one_long_text_is_not(start, provider):
@@ -255,7 +265,8 @@ async def test_a_call_that_can_never_fit_is_refused_with_both_numbers(start, pro
     with pytest.raises(openai.APIStatusError, match=r"about 50,0\d\d tokens.* 40,000") as refused:
         await client.chat.completions.create(model="m", messages=HI, max_completion_tokens=50_000)
     await client.chat.completions.create(model="m", messages=HI, max_completion_tokens=800)
-    assert (refused.value.status_code, refused.value.response.headers["x-swarmgate-reason"]) == (413, "too-large")
+    assert refused.value.status_code == 413
+    assert refused.value.response.headers["x-swarmgate-reason"] == "too-large"
     assert [record.outcome for record in gateway.records] == ["too-large", "ok"]
 
 

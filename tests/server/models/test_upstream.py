@@ -22,7 +22,8 @@ async def test_a_callers_mistake_inside_a_stream_is_a_400_that_is_tried_nowhere_
     gateway = await falling_back_on("openai/spare")
     with pytest.raises(openai.BadRequestError, match="Rephrase it"):
         await gateway.openai().responses.create(model="m", input="hi", stream=True)
-    assert ((await gateway.record()).outcome, len(provider.seen)) == ("rejected", 1)
+    assert (await gateway.record()).outcome == "rejected"
+    assert len(provider.seen) == 1
 
 
 async def test_a_call_that_names_a_stored_file_falls_back_only_within_its_provider(falling_back_on, provider):
@@ -42,7 +43,8 @@ async def test_a_callers_workspace_is_not_named_to_another_account(start, provid
     await gateway.anthropic(default_headers=account).messages.create(model="m", max_tokens=9, messages=HI)
     first, second = (seen.headers for seen in provider.seen)
     assert account.items() <= first.items()
-    assert (second["x-api-key"], account.keys() & second.keys()) == ("backup-key", set())
+    assert second["x-api-key"] == "backup-key"
+    assert account.keys() & second.keys() == set()
 
 
 async def test_a_tool_that_takes_a_file_id_is_no_stored_file(falling_back_on, provider):

@@ -102,7 +102,8 @@ async def test_events_are_relayed_up_to_the_answer_though_the_server_keeps_its_s
     question = {"jsonrpc": "2.0", "id": 7, "method": "ping"}
     gateway = await scripted(streaming(sse(PROGRESS), sse(question), sse(ANSWER), then=hang))
     assert await call(gateway) == [PROGRESS, question, ANSWER]
-    assert ((await gateway.record()).outcome, gateway.running) == ("ok", 0)
+    assert (await gateway.record()).outcome == "ok"
+    assert gateway.running == 0
 
 
 async def test_a_stream_that_ends_without_an_answer_gets_a_failure_as_its_last_event(scripted):
@@ -160,5 +161,7 @@ async def test_a_tool_call_that_gets_no_reply_fails_as_a_result(scripted):
 )
 async def test_any_other_failure_is_a_json_rpc_error(scripted, body, status, request_id, code):
     got = await (await scripted(reset)).post("/tools/kit", body)
-    assert (got.status, got.json["jsonrpc"]) == (status, "2.0")
-    assert (got.json["id"], got.json["error"]["code"]) == (request_id, code)
+    assert got.status == status
+    assert got.json["jsonrpc"] == "2.0"
+    assert got.json["id"] == request_id
+    assert got.json["error"]["code"] == code

@@ -28,7 +28,10 @@ async def test_a_call_reaches_its_tool_and_the_reply_cannot_run_as_a_page(tool, 
     assert seen.path == "/base/points/a%20b?tenant=1&wait=true"
     assert seen.body == b"\x00raw"
     assert seen.headers["api-key"] == "tool-key"
-    assert (got.status, got["served-by"], got["priority"], got["advice"]) == (200, "db", "critical", "normal")
+    assert got.status == 200
+    assert got["served-by"] == "db"
+    assert got["priority"] == "critical"
+    assert got["advice"] == "normal"
     assert got.headers["content-security-policy"].startswith("sandbox")
 
 
@@ -39,7 +42,8 @@ async def test_a_call_that_may_have_arrived_is_never_sent_again(tool, provider, 
     await gateway.get("/tools/db")  # so that the next call finds a used connection
     provider.script.append(failure)
     gateway.session._retry_connection = False
-    assert ((await gateway.request(method, "/tools/db")).status, len(provider.seen)) == (status, 2)
+    assert (await gateway.request(method, "/tools/db")).status == status
+    assert len(provider.seen) == 2
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,8 @@ async def test_the_classic_formula_is_one_line(tool):
     classic = {"max_queue_depth": 100, "max_latency_ms": 500, "weights": {"queue": 0.6, "latency": 0.4}}
     gateway = await tool({"pressure": classic})
     reply = (await gateway.post("/api/pressure/db", {"queue_depth": 50, "latency_ms": 400})).json
-    assert (reply["pressure"], reply["advice"]) == (0.62, "yield")
+    assert reply["pressure"] == 0.62
+    assert reply["advice"] == "yield"
 
 
 async def test_pressure_is_read_from_a_prometheus_gauge_and_sent_as_events(tool, provider):
@@ -97,7 +102,9 @@ async def test_a_service_reports_its_own_queue_through_the_middleware(start, sta
     strangers = [gateway.later(gateway.session.get(f"{url}/slow")) for _ in range(10)]
     await until(lambda: middleware._open == 10)
     got = await gateway.get("/tools/db/quick")
-    assert (got["pressure"], got["advice"], got["queue-depth"]) == ("0.90", "buffer", None)
+    assert got["pressure"] == "0.90"
+    assert got["advice"] == "buffer"
+    assert got["queue-depth"] is None
     go_on.set()
     await asyncio.gather(*strangers)
 
@@ -110,7 +117,8 @@ async def test_speculative_work_is_pruned_parked_or_new_and_required_work_is_not
     parked = gateway.later(gateway.post(path, speculative="true"))
     await until(lambda: gateway.waiting == 2)
     await gateway.post("/api/pressure/db", {"pressure": 1})
-    assert ((await parked)["reason"], (await parked).headers["x-should-retry"]) == ("pruned", "false")
+    assert (await parked)["reason"] == "pruned"
+    assert (await parked).headers["x-should-retry"] == "false"
     assert (await gateway.chat(task="t/idea", speculative="true"))["reason"] == "pruned"
     provider.release()
     assert [(await call).status for call in calls] == [200, 200]

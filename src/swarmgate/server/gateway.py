@@ -204,7 +204,7 @@ class Gateway:
         inbound.raw_path = rest
         inbound.path = checked_path(f"/{rest}")[1:]
 
-        if first in self._config().providers:
+        if first in self._scheduler.config.providers:
             return await self._model_routes.serve(inbound, first)
         if first == "tools":
             return await self._tool_routes.serve(inbound)

@@ -19,4 +19,5 @@ from swarmgate.dialects.responses import Responses
 )
 def test_a_number_may_come_as_a_float_or_a_string(wire, members):
     knobs = wire.parse(json.dumps({"model": "m", **members}).encode(), "m", False).knobs
-    assert (knobs.max_tokens, knobs.temperature) == (1000, 0.5)
+    assert knobs.max_tokens == 1000
+    assert knobs.temperature == 0.5

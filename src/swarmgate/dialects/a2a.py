@@ -1,10 +1,10 @@
-"""A2A's JSON-RPC binding in protocol 1.0 and 0.3, and the way from each to the other.
+"""A2A's JSON-RPC binding in protocol versions 1.0 and 0.3, and the translation from each to the other.
 
-Between peers of one version nothing is rewritten. The two differ in names and envelopes, not in meaning.
+The two differ in names and envelopes, not in meaning. Between peers of one version nothing is rewritten.
+In the names here, "old" means 0.3 and "new" means 1.0.
 """
 
 import uuid
-from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
@@ -12,7 +12,12 @@ from msgspec import Struct
 from swarmgate.dialects.bodies import Json, encode, obj, objects
 
 Version = Literal["1.0", "0.3"]
-SEND, STREAM, GET, CANCEL, SUBSCRIBE = "SendMessage", "SendStreamingMessage", "GetTask", "CancelTask", "SubscribeToTask"
+
+SEND = "SendMessage"
+STREAM = "SendStreamingMessage"
+GET = "GetTask"
+CANCEL = "CancelTask"
+SUBSCRIBE = "SubscribeToTask"
 OLD_METHODS = {
     SEND: "message/send",
     STREAM: "message/stream",
@@ -20,14 +25,33 @@ OLD_METHODS = {
     CANCEL: "tasks/cancel",
     SUBSCRIBE: "tasks/resubscribe",
 }
+# For a method's name in either version: its name in 1.0, and the version that the caller speaks.
 METHODS: dict[str, tuple[str, Version]] = {name: (name, "1.0") for name in OLD_METHODS} | {
     old: (new, "0.3") for new, old in OLD_METHODS.items()
 }
+
+# The gateway spells a task's state as 0.3 does, whichever version the agent speaks.
 ACTIVE_STATES = ("submitted", "working")
 FAILED_STATES = ("failed", "rejected", "canceled")
 EXTENSION_HEADERS = ("a2a-extensions", "x-a2a-extensions")  # in 1.0, and in 0.3
-TASK_NOT_FOUND, NO_PUSH, UNSUPPORTED, BAD_AGENT_REPLY, WRONG_VERSION = -32001, -32003, -32004, -32006, -32009
-_KINDS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
+
+# A2A's own JSON-RPC error codes.
+TASK_NOT_FOUND = -32001
+NO_PUSH = -32003
+UNSUPPORTED = -32004
+BAD_AGENT_REPLY = -32006
+WRONG_VERSION = -32009
+
+# Names in 1.0, each with its name in 0.3: of the kinds of result, and of the members of a part that is a file.
+_OLD_KINDS = {
+    "task": "task",
+    "message": "message",
+    "statusUpdate": "status-update",
+    "artifactUpdate": "artifact-update",
+}
+_OLD_FILE_MEMBERS = {"raw": "bytes", "url": "uri", "mediaType": "mimeType", "filename": "name"}
+# In 0.3 a part's data must be an object. The SDK wraps any other value in one, and sets this flag in the metadata.
+_WRAPPED_FLAG = "data_part_compat"
 
 
 class Progress(Struct):
@@ -39,6 +63,7 @@ class Progress(Struct):
 
 
 def card(name: str, description: str, version: str, url: str, skills: list[Json], spoken: tuple[Version, ...]) -> Json:
+    """An agent card that offers the protocol versions in `spoken`."""
     for_old_clients = {"url": url, "preferredTransport": "JSONRPC", "protocolVersion": "0.3.0"}
     return {
         "name": name,
@@ -58,145 +83,178 @@ def new_message(text: str, role: str = "ROLE_USER") -> Json:
 
 
 def text_of(message: object) -> str:
-    return "\n".join(text for part in objects(obj(message).get("parts")) if isinstance(text := part.get("text"), str))
+    """The text parts of a message, one to a line."""
+    texts = (part.get("text") for part in objects(obj(message).get("parts")))
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def answer_of(result: Json) -> str:
     """A message, or a task's artifacts, as text. A task that has not completed also says why."""
-    kind, inner = unwrapped(result)
+    kind, payload = unwrapped(result)
     if kind == "message":
-        return _as_text(inner)
-    answers, status = [_as_text(artifact) for artifact in objects(inner.get("artifacts"))], obj(inner.get("status"))
+        return _parts_as_text(payload)
+    answers = [_parts_as_text(artifact) for artifact in objects(payload.get("artifacts"))]
+    status = obj(payload.get("status"))
     if not any(answers) or _old_state(status.get("state")) != "completed":
-        answers.append(_as_text(obj(status.get("message"))))
+        answers.append(_parts_as_text(obj(status.get("message"))))
     return "\n".join(filter(None, answers))
 
 
-def _as_text(holder: Json) -> str:
+def _parts_as_text(message_or_artifact: Json) -> str:
     """Text parts may be the chunks of one stream, so nothing is put between them."""
-
-    def shown(part: Json) -> str:
-        if isinstance(text := part.get("text"), str):
-            return text
-        link = part.get("url") or part.get("filename") or "[a file]"
-        said = encode(part["data"]).decode() if "data" in part else link
-        return f"\n{said}\n"
-
-    text = "".join(map(shown, parts := objects(holder.get("parts"))))
+    parts = objects(message_or_artifact.get("parts"))
+    text = "".join(map(_part_as_text, parts))
     return text if all("text" in part for part in parts) else text.strip("\n")
 
 
+def _part_as_text(part: Json) -> str:
+    """A part that is not text gets a line of its own."""
+    text = part.get("text")
+    if isinstance(text, str):
+        return text
+    if "data" in part:
+        return f"\n{encode(part['data']).decode()}\n"
+    link = part.get("url") or part.get("filename") or "[a file]"
+    return f"\n{link}\n"
+
+
 def unwrapped(result: Json) -> tuple[str, Json]:
-    """The kind of a result in either version, by its 1.0 name, and the object itself."""
-    for kind, old_kind in _KINDS.items():
+    """The kind of a result, by its name in 1.0, and the task, message or update that it holds.
+
+    Version 0.3 names the kind in the member `kind`. Version 1.0 wraps the object in a member of that name.
+    """
+    for kind, old_kind in _OLD_KINDS.items():
         if result.get("kind") == old_kind:
             return kind, result
         if isinstance(result.get(kind), dict) and len(result) == 1:
             return kind, result[kind]
-    if "parts" in result:  # from here on, a 0.3 server that leaves out `kind`
+    # Some 0.3 servers leave out `kind`, so it has to be told from the other members.
+    if "parts" in result:
         return "message", result
     if "taskId" in result:
-        return "artifactUpdate" if "artifact" in result else "statusUpdate", result
+        kind = "artifactUpdate" if "artifact" in result else "statusUpdate"
+        return kind, result
     return "task", result
 
 
 def progress_of(result: Json) -> Progress:
-    kind, inner = unwrapped(result)
-    state = obj(inner.get("status")).get("state")
-    task_id = inner.get("id" if kind == "task" else "taskId")
-    return Progress(str(task_id or ""), str(inner.get("contextId") or ""), _old_state(state) if state else None)
+    """What a result in either version says about its task."""
+    kind, payload = unwrapped(result)
+    state = obj(payload.get("status")).get("state")
+    task_id = payload.get("id" if kind == "task" else "taskId")
+    return Progress(
+        task_id=str(task_id or ""),
+        context_id=str(payload.get("contextId") or ""),
+        state=_old_state(state) if state else None,
+    )
 
 
 def params_for(version: Version, method: str, params: Json) -> Json:
-    """From the other version's."""
+    """Translate a request's parameters into `version` from the other version."""
     if method not in (SEND, STREAM):
         return {name: params[name] for name in ("id", "historyLength") if name in params}
-    settings = obj(params.get("configuration"))
-    kept: Json = {name: settings[name] for name in ("acceptedOutputModes", "historyLength") if name in settings}
+    asked = obj(params.get("configuration"))
+    configuration: Json = {name: asked[name] for name in ("acceptedOutputModes", "historyLength") if name in asked}
     if version == "0.3":
-        kept["blocking"] = not settings.get("returnImmediately")
-    elif settings.get("blocking") is False:
-        kept["returnImmediately"] = True
-    metadata = {"metadata": params["metadata"]} if params.get("metadata") else {}
-    return {"message": _Translator(version).message(obj(params.get("message"))), "configuration": kept, **metadata}
+        configuration["blocking"] = not asked.get("returnImmediately")
+    elif asked.get("blocking") is False:
+        configuration["returnImmediately"] = True
+    translated = {"message": _Translator(version).message(obj(params.get("message"))), "configuration": configuration}
+    if params.get("metadata"):
+        translated["metadata"] = params["metadata"]
+    return translated
 
 
 def result_for(version: Version, method: str, result: Json) -> Json:
-    """From the other version's."""
-    kind, inner = unwrapped(result)
-    translated = _Translator(version).event(kind, inner)
+    """Translate a result into `version` from the other version."""
+    kind, payload = unwrapped(result)
+    translated = _Translator(version).payload(kind, payload)
+    # Get and cancel can return only a task, so 1.0 does not wrap their results.
     return {kind: translated} if version == "1.0" and method not in (GET, CANCEL) else translated
 
 
 def _old_state(state: object) -> str:
+    """A task's state in either version, as 0.3 spells it."""
     return str(state).removeprefix("TASK_STATE_").lower().replace("_", "-").replace("unspecified", "unknown")
 
 
-class _Translator:
-    def __init__(self, version: Version) -> None:
-        self._old = version == "0.3"
+def _new_state(old_state: str) -> str:
+    return "TASK_STATE_" + old_state.replace("unknown", "unspecified").replace("-", "_").upper()
 
-    def event(self, kind: str, inner: Json) -> Json:
+
+class _Translator:
+    """Translates A2A's objects into one version. It returns copies, and passes on members that it does not know."""
+
+    def __init__(self, version: Version) -> None:
+        self._to_old = version == "0.3"
+
+    def payload(self, kind: str, payload: Json) -> Json:
         if kind == "message":
-            return self.message(inner)
-        out = self._tagged(_KINDS[kind], inner)
-        if self._old:
-            out.setdefault("contextId", "")
-        if "status" in inner:
-            out["status"] = self._status(obj(inner["status"]))
-        if "artifact" in inner:
-            out["artifact"] = self._with_parts(obj(inner["artifact"]))
-        self._each(out, "artifacts", self._with_parts)
-        self._each(out, "history", self.message)
-        if self._old and kind == "statusUpdate":
-            out["final"] = obj(out.get("status")).get("state") not in ACTIVE_STATES
-        return out
+            return self.message(payload)
+        translated = self._copy_with_kind(_OLD_KINDS[kind], payload)
+        if self._to_old:
+            translated.setdefault("contextId", "")
+        if "status" in payload:
+            translated["status"] = self._status(obj(payload["status"]))
+        if "artifact" in payload:
+            translated["artifact"] = self._with_translated_parts(obj(payload["artifact"]))
+        if "artifacts" in translated:
+            translated["artifacts"] = [self._with_translated_parts(each) for each in objects(payload["artifacts"])]
+        if "history" in translated:
+            translated["history"] = [self.message(each) for each in objects(payload["history"])]
+        if self._to_old and kind == "statusUpdate":
+            translated["final"] = obj(translated.get("status")).get("state") not in ACTIVE_STATES
+        return translated
 
     def message(self, message: Json) -> Json:
         role = "user" if "user" in str(message.get("role")).lower() else "agent"
-        out = self._with_parts(self._tagged("message", message))
-        return out | {"role": role if self._old else f"ROLE_{role.upper()}"}
+        translated = self._with_translated_parts(self._copy_with_kind("message", message))
+        translated["role"] = role if self._to_old else f"ROLE_{role.upper()}"
+        return translated
 
-    def _tagged(self, kind: str, inner: Json) -> Json:
-        out = {name: value for name, value in inner.items() if name not in ("kind", "final") and value is not None}
-        return out | {"kind": kind} if self._old else out
-
-    def _each(self, holder: Json, name: str, translate: Callable[[Json], Json]) -> None:
-        if name in holder:
-            holder[name] = [translate(item) for item in objects(holder[name])]
+    def _copy_with_kind(self, old_kind: str, original: Json) -> Json:
+        """A copy without null members. Only 0.3 has `kind` and `final`, so the original's own are dropped."""
+        copy = {name: value for name, value in original.items() if name not in ("kind", "final") and value is not None}
+        if self._to_old:
+            copy["kind"] = old_kind
+        return copy
 
     def _status(self, status: Json) -> Json:
-        state = _old_state(status.get("state", "unknown"))
-        new_state = "TASK_STATE_" + state.replace("unknown", "unspecified").replace("-", "_").upper()
-        out = status | {"state": state if self._old else new_state}
-        return out | {"message": self.message(status["message"])} if isinstance(status.get("message"), dict) else out
+        old_state = _old_state(status.get("state", "unknown"))
+        translated = status | {"state": old_state if self._to_old else _new_state(old_state)}
+        if isinstance(status.get("message"), dict):
+            translated["message"] = self.message(status["message"])
+        return translated
 
-    def _with_parts(self, holder: Json) -> Json:
-        translate = _old_part if self._old else _new_part
-        return holder | {"parts": [translate(part) for part in objects(holder.get("parts"))]}
-
-
-_FILE_MEMBERS = {"raw": "bytes", "url": "uri", "mediaType": "mimeType", "filename": "name"}
-_WRAPPED = "data_part_compat"  # in 0.3 data is always an object, and the SDK marks one that only wraps a value
+    def _with_translated_parts(self, message_or_artifact: Json) -> Json:
+        translate = _old_part if self._to_old else _new_part
+        return message_or_artifact | {"parts": [translate(part) for part in objects(message_or_artifact.get("parts"))]}
 
 
 def _old_part(part: Json) -> Json:
     metadata = obj(part.get("metadata"))
     if "text" in part:
-        old: Json = {"kind": "text", "text": part["text"]}
+        translated: Json = {"kind": "text", "text": part["text"]}
     elif isinstance(part.get("data"), dict):
-        old = {"kind": "data", "data": part["data"]}
+        translated = {"kind": "data", "data": part["data"]}
     elif "data" in part:
-        old, metadata = {"kind": "data", "data": {"value": part["data"]}}, metadata | {_WRAPPED: True}
+        translated = {"kind": "data", "data": {"value": part["data"]}}
+        metadata = metadata | {_WRAPPED_FLAG: True}
     else:
-        old = {"kind": "file", "file": {was: part[now] for now, was in _FILE_MEMBERS.items() if now in part}}
-    return old | ({"metadata": metadata} if metadata else {})
+        file = {old: part[new] for new, old in _OLD_FILE_MEMBERS.items() if new in part}
+        translated = {"kind": "file", "file": file}
+    if metadata:
+        translated["metadata"] = metadata
+    return translated
 
 
 def _new_part(part: Json) -> Json:
-    file, metadata = obj(part.get("file")), dict(obj(part.get("metadata")))
-    new = {name: part[name] for name in ("text", "data") if part.get(name) is not None}
-    if metadata.pop(_WRAPPED, False):
-        new["data"] = obj(part.get("data")).get("value")
-    new |= {now: file[was] for now, was in _FILE_MEMBERS.items() if file.get(was) is not None}
-    return new | ({"metadata": metadata} if metadata else {})
+    translated = {name: part[name] for name in ("text", "data") if part.get(name) is not None}
+    metadata = dict(obj(part.get("metadata")))
+    if metadata.pop(_WRAPPED_FLAG, False):
+        translated["data"] = obj(part.get("data")).get("value")
+    file = obj(part.get("file"))
+    translated |= {new: file[old] for new, old in _OLD_FILE_MEMBERS.items() if file.get(old) is not None}
+    if metadata:
+        translated["metadata"] = metadata
+    return translated

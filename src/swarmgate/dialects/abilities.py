@@ -1,6 +1,6 @@
 """What each hosted model accepts, from its provider's documentation and SDK as of December 2026.
 
-A model that is not here is left alone, but for what its config spells out.
+For a model that is not listed here, a step sets only the efforts that the model's config lists.
 """
 
 import re
@@ -13,8 +13,8 @@ _LOW_TO_HIGH = ("low", "medium", "high")
 _LOW_TO_MAX = (*_LOW_TO_HIGH, "xhigh", "max")
 
 _GPT = Abilities(
-    _LOW_TO_MAX,
-    "medium",
+    efforts=_LOW_TO_MAX,
+    default_effort="medium",
     sampling="without-thinking",
     chat_tools="never",
     several_answers=False,
@@ -25,28 +25,35 @@ _GPT = Abilities(
 _GPT_WITH_NONE = replace(_GPT, efforts=("none", *_LOW_TO_MAX), chat_tools="without-thinking")
 
 _CLAUDE = Abilities(
-    _LOW_TO_MAX, "high", has_modes=True, adaptive=True, sampling="never", prefill=False, max_output=128_000, known=True
+    efforts=_LOW_TO_MAX,
+    default_effort="high",
+    has_modes=True,
+    adaptive=True,
+    sampling="never",
+    prefill=False,
+    max_output=128_000,
+    known=True,
 )
-_CLAUDE_ALWAYS = replace(_CLAUDE, forced_tool=False)
-# Named by the SDK and not yet documented: only what all their predecessors take.
-_CLAUDE_NEXT = replace(_CLAUDE_ALWAYS, efforts=_LOW_TO_HIGH, default_effort=None)
+_CLAUDE_NO_FORCED_TOOL = replace(_CLAUDE, forced_tool=False)
+# The SDK names these models, but they are not documented yet. They get only what all their predecessors accept.
+_CLAUDE_NEXT = replace(_CLAUDE_NO_FORCED_TOOL, efforts=_LOW_TO_HIGH, default_effort=None)
 _CLAUDE_4_7 = replace(_CLAUDE, thinks_by_default=False, off_mode="disabled")
 _CLAUDE_4_6 = replace(
     _CLAUDE_4_7, efforts=(*_LOW_TO_HIGH, "max"), budget_range=(1024, 128_000), sampling="without-thinking"
 )
 _CLAUDE_4_5 = replace(_CLAUDE_4_6, efforts=(), default_effort=None, adaptive=False, prefill=True, max_output=64_000)
 
-_GEMINI_3 = Abilities(_LOW_TO_HIGH, "high", max_output=65_536, known=True)
+_GEMINI_3 = Abilities(efforts=_LOW_TO_HIGH, default_effort="high", max_output=65_536, known=True)
 _GEMINI_4 = replace(_GEMINI_3, default_effort=None, penalties=False, several_answers=False, max_output=None)
 _GEMINI_MINIMAL = replace(_GEMINI_3, efforts=("minimal", *_LOW_TO_HIGH), default_effort=None)
 _GEMINI_2_5 = Abilities(budget_range=(1, 24_576), budget_zero=True, max_output=65_536, known=True)
 
-_TABLE = {
+_ABILITIES_BY_PATTERN = {
     r"gpt-6(\.[23])?-astra|gpt-6\.[12]-sol": _GPT,
     r"gpt-6\.1-terra|gpt-6-(luna|sol)|gpt-5\.6-(sol|terra|luna)": _GPT_WITH_NONE,
-    r"claude-opus-5-5": replace(_CLAUDE_ALWAYS, default_effort="medium"),
-    r"claude-(fable|mythos)-5(-1)?": _CLAUDE_ALWAYS,
-    r"claude-sonnet-5-5": replace(_CLAUDE_ALWAYS, off_mode="between_tools"),
+    r"claude-opus-5-5": replace(_CLAUDE_NO_FORCED_TOOL, default_effort="medium"),
+    r"claude-(fable|mythos)-5(-1)?": _CLAUDE_NO_FORCED_TOOL,
+    r"claude-sonnet-5-5": replace(_CLAUDE_NO_FORCED_TOOL, off_mode="between_tools"),
     r"claude-haiku-5-5": replace(_CLAUDE, default_effort="medium", off_mode="disabled", max_output=64_000),
     r"claude-(opus|sonnet)-5": replace(_CLAUDE, off_mode="disabled"),
     r"claude-(opus|sonnet)-5-6|claude-(fable|mythos)-5-2": _CLAUDE_NEXT,
@@ -65,8 +72,12 @@ _TABLE = {
     r"gemini-2\.5-flash": _GEMINI_2_5,
     r"gemini-2\.5-flash-lite": replace(_GEMINI_2_5, budget_range=(512, 24_576), thinks_by_default=False),
 }
-_SNAPSHOT = r"(-preview)?(-\d{8}|-\d{4}-\d\d-\d\d|-\d\d-\d{2,4})?(-latest)?"
+_SNAPSHOT_SUFFIX = r"(-preview)?(-\d{8}|-\d{4}-\d\d-\d\d|-\d\d-\d{2,4})?(-latest)?"
 
 
 def abilities_of(model: str) -> Abilities | None:
-    return next((found for pattern, found in _TABLE.items() if re.fullmatch(f"({pattern}){_SNAPSHOT}", model)), None)
+    """What a model, or a dated snapshot of it, accepts. None if it is not listed."""
+    for pattern, abilities in _ABILITIES_BY_PATTERN.items():
+        if re.fullmatch(f"({pattern}){_SNAPSHOT_SUFFIX}", model):
+            return abilities
+    return None

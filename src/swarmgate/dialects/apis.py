@@ -23,42 +23,50 @@ _GEMINI_FORMATS: dict[str, Format] = {
 
 
 class Endpoint(Struct, frozen=True, gc=False):
-    """A gated path. Where the model is named in it, the path is `before`, the model, and `after`."""
+    """A path whose calls wait at a gate, and the wire format that it carries.
+
+    Some paths name the model. Such a path is held in three pieces, `before`, `model` and `after`, so that a step
+    can put another model in it. Any other path is all in `before`.
+    """
 
     wire: Format
     before: str
     model: str | None = None
     after: str = ""
-    stream: bool = False
+    stream: bool = False  # the path itself asks for a stream
 
     def path(self, model: str) -> str:
+        """The path for a call to this model."""
         return self.before if self.model is None else f"{self.before}{quote(model, safe='')}{self.after}"
 
 
 class Api:
-    """OpenAI's, from which each of the others differs a little.
+    """A provider's API. This class describes OpenAI's, and each subclass says how another differs from it.
 
     Paths here are decoded, have no leading slash, and lie under `root(base_url)`.
     """
 
     errors_like = "openai"
-    price_list: str | None = "openai"
+    price_list: str | None = "openai"  # the provider's id in genai-prices
     accounting = Accounting(output="cap")
     self_hosted = False
-    version_prefix = ""  # where the root has no version in it
-    formats: dict[str, Format] = _OPENAI_FORMATS
+    version_prefix = ""  # goes before a format's path, where the root has no version in it
+    formats: dict[str, Format] = _OPENAI_FORMATS  # by path
+    # Requests, as `METHOD path`, that cost nothing. They may use the gateway's key without passing a gate.
     harmless = re.compile(
         r"GET models(/.+)?|POST responses/input_tokens|GET responses/[^/]+(/input_items)?|POST responses/[^/]+/cancel"
     )
 
     def root(self, base_url: str) -> str:
+        """The URL under which this API's paths lie."""
         return base_url
 
     def relative(self, path: str) -> str:
-        """The SDK's base URL has the version in it, and so has the provider's."""
+        """A caller's path as it lies under the root. OpenAI's root has the version, so the path must not repeat it."""
         return path.removeprefix("v1/")
 
     def endpoint(self, path: str) -> Endpoint | None:
+        """The endpoint at this path, or None if calls to the path do not wait at a gate."""
         wire = self.formats.get(path.lower())
         return Endpoint(wire, path.lower()) if wire else None
 
@@ -68,10 +76,13 @@ class Api:
         return self.endpoint(path) or Endpoint(foreign.wire, path)
 
     def credential(self, key: str, path: str) -> dict[str, str]:
+        """The headers that present a key to the provider."""
         return {"authorization": f"Bearer {key}"}
 
 
 class Compatible(Api):
+    """A server that imitates OpenAI's API, and perhaps Anthropic's too, such as vLLM or Ollama."""
+
     price_list = None
     accounting = Accounting(output="used")
     self_hosted = True
@@ -87,6 +98,8 @@ class External(Api):
 
 
 class Azure(Api):
+    """Azure OpenAI. Its older paths name a deployment, which we treat as the model."""
+
     price_list = "azure"
     version_prefix = "v1/"
     harmless = re.compile(re.sub(r"(GET|POST) ", r"\1 (v1/)?", Api.harmless.pattern))
@@ -99,17 +112,24 @@ class Azure(Api):
         return path.removeprefix("openai/")
 
     def endpoint(self, path: str) -> Endpoint | None:
-        if not (match := self._path.fullmatch(path)) or not (wire := self.formats.get(match[3].lower())):
+        match = self._path.fullmatch(path)
+        if match is None:
             return None
-        if deployment := match[1]:
-            return Endpoint(wire, "deployments/", deployment, f"/{wire.path}")
-        return Endpoint(wire, (match[2] or "") + wire.path)
+        deployment, version, format_path = match.groups()
+        wire = self.formats.get(format_path.lower())
+        if wire is None:
+            return None
+        if deployment:
+            return Endpoint(wire, before="deployments/", model=deployment, after=f"/{wire.path}")
+        return Endpoint(wire, (version or "") + wire.path)
 
     def credential(self, key: str, path: str) -> dict[str, str]:
         return {"api-key": key}
 
 
 class Anthropic(Api):
+    """Anthropic's API, which also takes Chat Completions."""
+
     errors_like = "anthropic"
     price_list = "anthropic"
     accounting = Accounting(output="used", cache_reads_free=True)
@@ -125,6 +145,8 @@ class Anthropic(Api):
 
 
 class Google(Api):
+    """The Gemini API. Its own paths name the model and the method, and OpenAI's formats lie under `openai/`."""
+
     errors_like = "gemini"
     price_list = "google"
     accounting = Accounting(output="free")
@@ -136,10 +158,13 @@ class Google(Api):
         return path
 
     def endpoint(self, path: str) -> Endpoint | None:
-        if (match := self._path.fullmatch(path)) and (wire := _GEMINI_FORMATS.get(match[3])):
-            return Endpoint(wire, match[1], match[2], f":{match[3]}", match[3].startswith("stream"))
-        if (match := self._openai_path.fullmatch(path)) and (wire := _OPENAI_FORMATS.get(match[1])):
-            return Endpoint(wire, path)
+        if match := self._path.fullmatch(path):
+            before, model, method = match.groups()
+            if wire := _GEMINI_FORMATS.get(method):
+                return Endpoint(wire, before, model, after=f":{method}", stream=method.startswith("stream"))
+        match = self._openai_path.fullmatch(path)
+        if match and match[1] in _OPENAI_FORMATS:
+            return Endpoint(_OPENAI_FORMATS[match[1]], path)
         return None
 
     def own_endpoint(self, foreign: Endpoint) -> Endpoint:

@@ -1,19 +1,29 @@
-"""OpenAI's Chat Completions, and the two older shapes that answer like it: embeddings and completions."""
+"""OpenAI's Chat Completions, and the two older formats whose replies look like it: embeddings and completions."""
 
 from typing import Any
 
 from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
-from swarmgate.core.knobs import Knobs, Needs
+from swarmgate.core.knobs import Knobs, Needs, bounded_knobs, bounded_number
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.abilities import abilities_of
-from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, present, put
-from swarmgate.dialects.prompts import Messages, Part, one_message
+from swarmgate.dialects.bodies import (
+    ABSENT,
+    Json,
+    editable_object,
+    has_value,
+    obj,
+    objects,
+    token_count,
+    write_if_changed,
+)
+from swarmgate.dialects.parts import Part, one_message
+from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
-_USAGE_OPTION = b'{"stream_options":{"include_usage":true},'
-_DELTA_TEXT = ("content", "reasoning_content", "reasoning", "refusal")
+_OPENING_WITH_USAGE_OPTION = b'{"stream_options":{"include_usage":true},'
+_TEXT_MEMBERS = ("content", "reasoning_content", "reasoning", "refusal")
 
 
 class _StreamOptions(Struct, gc=False):
@@ -21,6 +31,8 @@ class _StreamOptions(Struct, gc=False):
 
 
 class _Body(Struct, gc=False):
+    """The members of a request that the gateway reads. Decoding skips all others."""
+
     model: str | None = None
     messages: list[Part] = []
     prompt: Raw = ABSENT
@@ -38,15 +50,17 @@ class _Body(Struct, gc=False):
     n: int | None = None
 
 
-class _Model(Struct, gc=False):
+class _EmbeddingBody(Struct, gc=False):
     model: str | None = None
 
 
-_body = bodies.decoder_of(_Body)
-_model = bodies.decoder_of(_Model)
+_body_decoder = bodies.decoder_of(_Body)
+_embedding_decoder = bodies.decoder_of(_EmbeddingBody)
 
 
 class Chat(Format):
+    """Chat Completions. Its cap has two names: the old `max_tokens`, and the new `max_completion_tokens`."""
+
     errors_like = "openai"
     path = "chat/completions"
     ends_with_done = True
@@ -54,78 +68,93 @@ class Chat(Format):
     fixed_knobs: tuple[str, ...] = ("thinking", "thinking_budget")
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = bodies.decode_call(_body, body)
-        cap = wire.usable_cap(call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens)
-        model = wire.model_name(call.model, model_in_path)
-        knobs = Knobs(model, call.reasoning_effort, max_tokens=cap, temperature=call.temperature)
-        needs = Needs(
-            answers=call.n,
-            chat_tools=present(call.tools) or present(call.functions),
-            sampling=call.top_p is not None or bool(call.logprobs),
-            stop=present(call.stop),
+        call = bodies.decode_call(_body_decoder, body)
+        knobs = bounded_knobs(
+            wire.model_name(call.model, model_in_path),
+            effort=call.reasoning_effort,
+            max_tokens=call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens,
+            temperature=call.temperature,
         )
-        prompt = Messages(len(body), (call.tools,), call.messages or one_message(call.prompt))
-        lacks_usage = bool(call.stream) and not (call.stream_options and call.stream_options.include_usage)
+        needs = Needs(
+            answers=None if call.n is None else bounded_number(call.n),
+            chat_tools=has_value(call.tools) or has_value(call.functions),
+            sampling=call.top_p is not None or bool(call.logprobs),
+            stop=has_value(call.stop),
+        )
+        prompt = MessagePrompt(len(body), (call.tools,), call.messages or one_message(call.prompt))
+        streams = bool(call.stream)
+        lacks_usage = streams and not (call.stream_options and call.stream_options.include_usage)
         return ModelRequest(
-            body, knobs, prompt, bool(call.stream), needs, lacks_stream_usage=lacks_usage, fixed_knobs=self.fixed_knobs
+            body, knobs, prompt, streams, needs, lacks_stream_usage=lacks_usage, fixed_knobs=self.fixed_knobs
         )
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
-        put(members, "model", asked.model, sent.model)
-        put(members, "reasoning_effort", asked.effort, sent.effort)
-        put(members, "temperature", asked.temperature, sent.temperature)
-        names = [name for name in ("max_completion_tokens", "max_tokens") if present(members.get(name, ABSENT))]
-        for name in names or [self._name_of_added_cap(sent.model)]:
-            put(members, name, asked.max_tokens, sent.max_tokens)
-        if "max_tokens" in names and _refuses_old_cap_name(sent.model):
+        write_if_changed(members, "model", asked.model, sent.model)
+        write_if_changed(members, "reasoning_effort", asked.effort, sent.effort)
+        write_if_changed(members, "temperature", asked.temperature, sent.temperature)
+        cap_names = [name for name in ("max_completion_tokens", "max_tokens") if has_value(members.get(name, ABSENT))]
+        for name in cap_names or [self._name_of_added_cap(sent.model)]:
+            write_if_changed(members, name, asked.max_tokens, sent.max_tokens)
+        if "max_tokens" in cap_names and _refuses_old_cap_name(sent.model):
             old_cap = members.pop("max_tokens")
             members[self.cap_name] = old_cap if sent.max_tokens is None else sent.max_tokens
 
     def _name_of_added_cap(self, model: str) -> str:
+        """The member in which a step puts a cap, where the caller has set none."""
         return self.cap_name
 
-    def read(self, event: Json, outcome: ReplySummary) -> None:
+    def read(self, event: Json, summary: ReplySummary) -> None:
         if event.get("error"):
-            outcome.error = event
-        if usage := obj(event.get("usage")):
-            outcome.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
+            summary.error = event
+        usage = obj(event.get("usage"))
+        if usage:
+            summary.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
         for choice in objects(event.get("choices")):
+            # The text of a whole reply is measured only if it is needed for an estimate of the usage.
             if "delta" in choice or not usage:
-                _read_text(choice, outcome)
+                _measure_text(choice, summary)
             if reason := choice.get("finish_reason"):
-                outcome.finished, outcome.cut_by_cap = True, outcome.cut_by_cap or reason == "length"
+                summary.finished = True
+                summary.cut_by_cap = summary.cut_by_cap or reason == "length"
 
     def error_event(self, message: str) -> bytes:
         error = {"message": message, "type": "server_error", "param": None, "code": "upstream_broke"}
         return b"data: " + bodies.encode({"error": error}) + b"\n\n"
 
     def with_usage(self, body: bytes) -> bytes:
-        """Ask a stream for its usage."""
+        """The body with `stream_options.include_usage` set, since OpenAI's streams omit token counts unless asked."""
         if b'"stream_options"' not in body:
-            return body.replace(b"{", _USAGE_OPTION, 1)
+            return body.replace(b"{", _OPENING_WITH_USAGE_OPTION, 1)
         members = bodies.members_of(body)
-        opened(members, "stream_options")["include_usage"] = True
+        editable_object(members, "stream_options")["include_usage"] = True
         return bodies.encode(members)
 
 
 class SelfHostedChat(Chat):
+    """Chat Completions as compatible servers take it."""
+
     def _name_of_added_cap(self, model: str) -> str:
         """Ollama reads only the old name, and would take a call with the new one as having no cap."""
         return self.cap_name if _refuses_old_cap_name(model) else "max_tokens"
 
 
 class Completions(Chat):
+    """The format before chat, with one `prompt` in place of messages."""
+
     path = "completions"
     cap_name = "max_tokens"
     fixed_knobs = (*Chat.fixed_knobs, "effort")
 
 
 class Embeddings(Chat):
+    """Embeddings. Only the model is read from a request, and its input is estimated from the body's size."""
+
     path = "embeddings"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        knobs = Knobs(wire.model_name(bodies.decode_call(_model, body).model, model_in_path), max_tokens=0)
-        return ModelRequest(body, knobs, Messages(len(body), (), []), generates=False)
+        call = bodies.decode_call(_embedding_decoder, body)
+        knobs = Knobs(wire.model_name(call.model, model_in_path), max_tokens=0)
+        return ModelRequest(body, knobs, MessagePrompt(len(body), (), []), generates=False)
 
 
 def _refuses_old_cap_name(model: str) -> bool:
@@ -133,22 +162,24 @@ def _refuses_old_cap_name(model: str) -> bool:
     return abilities is not None and not abilities.old_cap_name
 
 
-def _read_text(choice: Json, outcome: ReplySummary) -> None:
-    said = obj(choice.get("delta") or choice.get("message"))
-    calls = objects(said.get("tool_calls"))
-    arguments = (obj(call.get("function")).get("arguments") for call in calls)
-    text_bytes = bodies.size(choice.get("text"), *map(said.get, _DELTA_TEXT), *arguments)
-    outcome.text_bytes += text_bytes
-    outcome.has_content = outcome.has_content or bool(text_bytes or calls or said.get("audio"))
+def _measure_text(choice: Json, summary: ReplySummary) -> None:
+    message = obj(choice.get("delta") or choice.get("message"))
+    tool_calls = objects(message.get("tool_calls"))
+    arguments = (obj(tool_call.get("function")).get("arguments") for tool_call in tool_calls)
+    text_bytes = bodies.utf8_size(choice.get("text"), *map(message.get, _TEXT_MEMBERS), *arguments)
+    summary.text_bytes += text_bytes
+    summary.has_content = summary.has_content or bool(text_bytes or tool_calls or message.get("audio"))
 
 
 def read_usage(usage: Json, input_name: str, output_name: str) -> Usage:
-    input_details, output_details = obj(usage.get(f"{input_name}_details")), obj(usage.get(f"{output_name}_details"))
-    input_tokens = count(usage.get(input_name))
+    """Read OpenAI's `usage`. Chat Completions and Responses differ only in their names for input and output."""
+    input_details = obj(usage.get(f"{input_name}_details"))
+    output_details = obj(usage.get(f"{output_name}_details"))
+    input_tokens = token_count(usage.get(input_name))
     return Usage(
-        input_tokens,
-        count(usage.get(output_name)),
-        min(input_tokens, count(input_details.get("cached_tokens"))),
-        count(input_details.get("cache_write_tokens")),
-        count(output_details.get("reasoning_tokens")),
+        input=input_tokens,
+        output=token_count(usage.get(output_name)),
+        cached=min(input_tokens, token_count(input_details.get("cached_tokens"))),
+        cache_written=token_count(input_details.get("cache_write_tokens")),
+        reasoning=token_count(output_details.get("reasoning_tokens")),
     )

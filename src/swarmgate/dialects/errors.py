@@ -16,17 +16,31 @@ _GEMINI_STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_
 
 
 def error_body(api: str, status: int, message: str, code: str | None, retry_after_seconds: float | None) -> Json:
-    ours = status >= 500
+    """The body of an error reply. `api` is a format's `errors_like`, and each shape takes what it has room for."""
     if api == "anthropic":
-        kind = "api_error" if ours else _ANTHROPIC_TYPES.get(status, "invalid_request_error")
-        details = {"details": {"error_code": code}} if code else {}
-        return {"type": "error", "error": {"type": kind, "message": message, **details}}
+        return _anthropic_error(status, message, code)
     if api == "gemini":
-        name = "UNAVAILABLE" if ours else _GEMINI_STATUSES.get(status, "INVALID_ARGUMENT")
-        error: Json = {"code": status, "message": message, "status": name}
-        if retry_after_seconds is not None:
-            delay = f"{math.ceil(retry_after_seconds)}s"
-            error["details"] = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
-        return {"error": error}
-    kind = "server_error" if ours else _OPENAI_TYPES.get(status, "invalid_request_error")
+        return _gemini_error(status, message, retry_after_seconds)
+    return _openai_error(status, message, code)
+
+
+def _anthropic_error(status: int, message: str, code: str | None) -> Json:
+    kind = "api_error" if status >= 500 else _ANTHROPIC_TYPES.get(status, "invalid_request_error")
+    error: Json = {"type": kind, "message": message}
+    if code:
+        error["details"] = {"error_code": code}
+    return {"type": "error", "error": error}
+
+
+def _gemini_error(status: int, message: str, retry_after_seconds: float | None) -> Json:
+    name = "UNAVAILABLE" if status >= 500 else _GEMINI_STATUSES.get(status, "INVALID_ARGUMENT")
+    error: Json = {"code": status, "message": message, "status": name}
+    if retry_after_seconds is not None:
+        delay = f"{math.ceil(retry_after_seconds)}s"
+        error["details"] = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+    return {"error": error}
+
+
+def _openai_error(status: int, message: str, code: str | None) -> Json:
+    kind = "server_error" if status >= 500 else _OPENAI_TYPES.get(status, "invalid_request_error")
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}

@@ -5,10 +5,11 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
-from swarmgate.core.knobs import Knobs, Needs
+from swarmgate.core.knobs import Knobs, Needs, bounded_knobs, bounded_number
 from swarmgate.dialects import bodies, wire
-from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, put
-from swarmgate.dialects.prompts import Messages, Part
+from swarmgate.dialects.bodies import ABSENT, Json, editable_object, obj, objects, token_count, write_if_changed
+from swarmgate.dialects.parts import Part
+from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
 
@@ -34,6 +35,8 @@ class _Generation(Struct, gc=False):
 
 
 class _Body(Struct, gc=False):
+    """The members of a request that the gateway reads. Decoding skips all others."""
+
     contents: list[Part] | Part = []
     systemInstruction: Raw = ABSENT
     system_instruction: Raw = ABSENT
@@ -47,13 +50,15 @@ class _Body(Struct, gc=False):
 
 
 class _Embedding(Struct, gc=False):
+    """A request for one embedding, or for a batch of them."""
+
     content: Part | None = None
     requests: "list[_Embedding]" = []
 
 
-_body = bodies.decoder_of(_Body)
-_embedding = bodies.decoder_of(_Embedding)
-_requests = bodies.decoder_of(list[dict[str, Raw]])
+_body_decoder = bodies.decoder_of(_Body)
+_embedding_decoder = bodies.decoder_of(_Embedding)
+_requests_decoder = bodies.decoder_of(list[dict[str, Raw]])
 
 
 class Gemini(Format):
@@ -62,56 +67,55 @@ class Gemini(Format):
     signature_keys = (b'"thoughtSignature"', b'"continuationToken"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = bodies.decode_call(_body, body)
+        call = bodies.decode_call(_body_decoder, body)
         config = call.generationConfig or call.generation_config or _Generation()
         thinking = config.thinkingConfig or config.thinking_config or _Thinking()
         level = (thinking.thinkingLevel or thinking.thinking_level or "").lower()
-        knobs = Knobs(
+        knobs = bounded_knobs(
             wire.model_name(None, model_in_path),
             effort=level if level and level != "thinking_level_unspecified" else None,
             thinking_budget=thinking.thinking_budget if thinking.thinkingBudget is None else thinking.thinkingBudget,
-            max_tokens=wire.usable_cap(config.maxOutputTokens or config.max_output_tokens),
+            max_tokens=config.maxOutputTokens or config.max_output_tokens,
             temperature=config.temperature,
         )
         answers = config.candidateCount or config.candidate_count or 1
         penalties = (config.presencePenalty, config.presence_penalty, config.frequencyPenalty, config.frequency_penalty)
-        needs = Needs(answers if answers > 1 else None, penalties=any(penalties))
+        needs = Needs(answers=bounded_number(answers) if answers > 1 else None, penalties=any(penalties))
         contents = call.contents if isinstance(call.contents, list) else [call.contents]
         reference = call.continuationToken or call.continuation_token or call.cachedContent or call.cached_content
-        head = call.systemInstruction or call.system_instruction, call.tools
-        prompt = Messages(len(body), head, contents, reference)
+        head = (call.systemInstruction or call.system_instruction, call.tools)
+        prompt = MessagePrompt(len(body), head, contents, reference)
         return ModelRequest(body, knobs, prompt, stream_in_path, needs)
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
-        thinking_changed = (asked.effort, asked.thinking_budget) != (sent.effort, sent.thinking_budget)
-        if not thinking_changed and (asked.max_tokens, asked.temperature) == (sent.max_tokens, sent.temperature):
-            return  # the model is in the URL
-        config = opened(members, _spelling(members, "generation_config", "generationConfig"))
-        put(config, _spelling(config, "max_output_tokens", "maxOutputTokens"), asked.max_tokens, sent.max_tokens)
-        put(config, "temperature", asked.temperature, sent.temperature)
+        thinking_changed = asked.effort != sent.effort or asked.thinking_budget != sent.thinking_budget
+        if not thinking_changed and asked.max_tokens == sent.max_tokens and asked.temperature == sent.temperature:
+            return  # Only the model has changed, and that is named in the URL.
+        config = editable_object(members, _spelling_in(members, "generation_config", "generationConfig"))
+        cap_name = _spelling_in(config, "max_output_tokens", "maxOutputTokens")
+        write_if_changed(config, cap_name, asked.max_tokens, sent.max_tokens)
+        write_if_changed(config, "temperature", asked.temperature, sent.temperature)
         if thinking_changed:
-            thinking = opened(config, _spelling(config, "thinking_config", "thinkingConfig"))
-            levels = [effort and effort.upper() for effort in (asked.effort, sent.effort)]
-            put(thinking, _spelling(thinking, "thinking_level", "thinkingLevel"), *levels)
-            budget = _spelling(thinking, "thinking_budget", "thinkingBudget")
-            put(thinking, budget, asked.thinking_budget, sent.thinking_budget)
+            thinking = editable_object(config, _spelling_in(config, "thinking_config", "thinkingConfig"))
+            level_name = _spelling_in(thinking, "thinking_level", "thinkingLevel")
+            write_if_changed(thinking, level_name, _thinking_level(asked), _thinking_level(sent))
+            budget_name = _spelling_in(thinking, "thinking_budget", "thinkingBudget")
+            write_if_changed(thinking, budget_name, asked.thinking_budget, sent.thinking_budget)
 
-    def read(self, event: Json, outcome: ReplySummary) -> None:
+    def read(self, event: Json, summary: ReplySummary) -> None:
         if event.get("error"):
-            outcome.error = event
+            summary.error = event
         if obj(event.get("promptFeedback")).get("blockReason"):
-            outcome.finished = True
+            summary.finished = True
         for candidate in objects(event.get("candidates")):
             parts = objects(obj(candidate.get("content")).get("parts"))
-            outcome.text_bytes += bodies.size(*(part.get("text") for part in parts))
-            outcome.has_content = outcome.has_content or any(part != {"text": ""} for part in parts)
+            summary.text_bytes += bodies.utf8_size(*(part.get("text") for part in parts))
+            summary.has_content = summary.has_content or any(part != {"text": ""} for part in parts)
             if reason := candidate.get("finishReason"):
-                outcome.finished, outcome.cut_by_cap = True, outcome.cut_by_cap or reason == "MAX_TOKENS"
+                summary.finished = True
+                summary.cut_by_cap = summary.cut_by_cap or reason == "MAX_TOKENS"
         if usage := obj(event.get("usageMetadata")):
-            thoughts = count(usage.get("thoughtsTokenCount"))
-            prompt = count(usage.get("promptTokenCount")) + count(usage.get("toolUsePromptTokenCount"))
-            cached = min(prompt, count(usage.get("cachedContentTokenCount")))
-            outcome.usage = Usage(prompt, count(usage.get("candidatesTokenCount")) + thoughts, cached, 0, thoughts)
+            summary.usage = _read_usage(usage)
 
     def error_event(self, message: str) -> bytes:
         error = {"code": 502, "message": message, "status": "UNAVAILABLE"}
@@ -122,19 +126,37 @@ class GeminiEmbeddings(Gemini):
     path = "embedContent"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = bodies.decode_call(_embedding, body)
+        call = bodies.decode_call(_embedding_decoder, body)
         contents = [request.content for request in (call, *call.requests) if request.content]
         knobs = Knobs(wire.model_name(None, model_in_path), max_tokens=0)
-        return ModelRequest(body, knobs, Messages(len(body), (), contents), generates=False)
+        return ModelRequest(body, knobs, MessagePrompt(len(body), (), contents), generates=False)
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         """The body may name the model too, once for each text, and must agree with the URL."""
         if "requests" in members:
-            members["requests"] = bodies.decode(_requests, members["requests"])
+            members["requests"] = bodies.decode(_requests_decoder, members["requests"])
         for request in (members, *members.get("requests", ())):
             if "model" in request:
                 request["model"] = f"models/{sent.model}"
 
 
-def _spelling(members: dict[str, Any], snake: str, camel: str) -> str:
-    return snake if snake in members else camel
+def _spelling_in(members: dict[str, Any], snake_case: str, camel_case: str) -> str:
+    """The spelling that the caller used for a member, so that a step does not add the other one beside it."""
+    return snake_case if snake_case in members else camel_case
+
+
+def _thinking_level(knobs: Knobs) -> str | None:
+    """Gemini calls an effort a thinking level, and writes it in capitals."""
+    return None if knobs.effort is None else knobs.effort.upper()
+
+
+def _read_usage(usage: Json) -> Usage:
+    """Gemini counts thoughts apart from the answer, while our `output` includes them."""
+    thoughts = token_count(usage.get("thoughtsTokenCount"))
+    input_tokens = token_count(usage.get("promptTokenCount")) + token_count(usage.get("toolUsePromptTokenCount"))
+    return Usage(
+        input=input_tokens,
+        output=token_count(usage.get("candidatesTokenCount")) + thoughts,
+        cached=min(input_tokens, token_count(usage.get("cachedContentTokenCount"))),
+        reasoning=thoughts,
+    )

@@ -2,23 +2,32 @@
 
 from swarmgate.dialects.bodies import Json
 
-PARSE_ERROR, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32601, -32602
+PARSE_ERROR = -32700
+NO_SUCH_METHOD = -32601
+INVALID_PARAMS = -32602
 
 
 class RpcError(Exception):
+    """A failure that the peer should get as a JSON-RPC error with this code."""
+
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 def envelope(request_id: object, members: Json) -> Json:
+    """A message with these members, and the two that every request and reply has."""
     return {"jsonrpc": "2.0", "id": request_id, **members}
 
 
 def request(method: str, params: Json) -> Json:
-    """Each of ours has an HTTP exchange to itself, so one id serves for all."""
+    """A request from us. Each travels in an HTTP exchange of its own, so they can all have the same id."""
     return envelope(1, {"method": method, "params": params})
 
 
 def error(request_id: object, code: int, message: str, data: Json | None = None) -> Json:
-    return envelope(request_id, {"error": {"code": code, "message": message, **({"data": data} if data else {})}})
+    """An error reply to the request with this id."""
+    details: Json = {"code": code, "message": message}
+    if data:
+        details["data"] = data
+    return envelope(request_id, {"error": details})

@@ -1,4 +1,4 @@
-"""MCP over streamable HTTP, in both generations: which messages are real work, and how to refuse them."""
+"""MCP over streamable HTTP, with or without sessions: which messages wait at a gate, and how to refuse them."""
 
 from contextlib import suppress
 
@@ -9,10 +9,10 @@ from swarmgate.dialects import jsonrpc
 from swarmgate.dialects.bodies import Json, decode, loose, obj
 from swarmgate.dialects.streams import data_of, events
 
-# All else passes: a full queue must not hold up discovery, notifications or a client's answer to the server.
-WORK = ("tools/call", "resources/read", "prompts/get")
+# Only these methods wait. A full queue must not hold up discovery, notifications or a client's answer to the server.
+WORK_METHODS = ("tools/call", "resources/read", "prompts/get")
 SESSION_HEADER = "mcp-session-id"
-REFUSED = 429  # as a JSON-RPC error code: MCP keeps -32768 to -32000 for itself
+REFUSED = 429  # our JSON-RPC error code, since MCP keeps -32768 to -32000 for itself
 CANCELLED = "notifications/cancelled"
 WAIT_SECONDS_MAX = 270.0  # clients give up after 300 s of silence, and announce no time-out
 
@@ -25,37 +25,42 @@ class _Params(Struct):
 
 
 class Message(Struct):
+    """The members of a JSON-RPC message that the gateway reads. A reply has no method, and a notification no id."""
+
     id: RequestId = None
     method: str | None = None
     params: _Params | list[msgspec.Raw] | None = None
 
     @property
     def is_work(self) -> bool:
-        return self.method in WORK and self.id is not None
+        """Whether it is a request that must wait at the tool's gate."""
+        return self.method in WORK_METHODS and self.id is not None
 
     @property
     def trace_context(self) -> dict[str, str]:
-        """The SDK puts it here, and in no header."""
+        """The W3C trace headers. MCP's SDK puts them in `params._meta`, and not in HTTP headers."""
         meta = obj(loose(self.params.meta)) if isinstance(self.params, _Params) else {}
         return {name: meta[name] for name in ("traceparent", "tracestate") if isinstance(meta.get(name), str)}
 
     @property
     def cancels(self) -> RequestId:
-        is_cancel = self.method == CANCELLED
-        return self.params.requestId if is_cancel and isinstance(self.params, _Params) else None
+        """The id of the request that this message cancels, or None if it is no cancellation."""
+        if self.method == CANCELLED and isinstance(self.params, _Params):
+            return self.params.requestId
+        return None
 
 
 _decoder = msgspec.json.Decoder(Message | list[Message])
 
 
 def parse(body: bytes) -> Message | list[Message]:
-    """The oldest version has batches. Raises BadCall."""
+    """One message, or a batch of them, which the oldest version of MCP allows. Raises BadCall."""
     parsed: Message | list[Message] = decode(_decoder, body)
     return parsed
 
 
 def failure(message: Message, text: str, data: Json) -> Json:
-    """A tool's failure is a result, which the model sees and can act on. Other methods have only errors."""
+    """The reply that refuses a request. A tool call gets a result, which the model sees; others get an error."""
     if message.method != "tools/call":
         return jsonrpc.error(message.id, REFUSED, text, data)
     content = [{"type": "text", "text": text}]
@@ -63,7 +68,7 @@ def failure(message: Message, text: str, data: Json) -> Json:
 
 
 def result(request_id: RequestId, members: Json) -> Json:
-    # 2026-07-28 requires `resultType`, and earlier clients ignore it.
+    # Version 2026-07-28 requires `resultType`, and earlier clients ignore it.
     return jsonrpc.envelope(request_id, {"result": {**members, "resultType": "complete"}})
 
 
@@ -72,10 +77,12 @@ def cancellation(request_id: RequestId) -> Json:
 
 
 def answered_in(block: bytes) -> list[RequestId]:
-    """The requests that these whole events answer. The server's own requests have ids too, and a method."""
-    found = []
+    """The ids of the requests that a block of whole events answers."""
+    answered = []
     for event in events(block):
         with suppress(ValueError, RecursionError):
             parsed = _decoder.decode(data_of(event))
-            found += [each.id for each in (parsed if isinstance(parsed, list) else [parsed]) if each.method is None]
-    return found
+            messages = parsed if isinstance(parsed, list) else [parsed]
+            # The server's own requests have ids too, but only they have a method.
+            answered += [message.id for message in messages if message.method is None]
+    return answered

@@ -6,16 +6,29 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
-from swarmgate.core.knobs import THINKING_OFF, Knobs, Needs
+from swarmgate.core.knobs import THINKING_OFF, Knobs, Needs, bounded_knobs
 from swarmgate.dialects import bodies, wire
-from swarmgate.dialects.bodies import ABSENT, Json, count, obj, objects, opened, present, put
-from swarmgate.dialects.prompts import Messages, Part
+from swarmgate.dialects.bodies import (
+    ABSENT,
+    Json,
+    editable_object,
+    has_value,
+    obj,
+    objects,
+    token_count,
+    write_if_changed,
+)
+from swarmgate.dialects.parts import Part
+from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
-_CUT_REASONS = ("max_tokens", "model_context_window_exceeded")
+COMPACTIONS_MAX = 100  # in one reply; each figure is bounded, and this bounds their sum
+_CUT_BY_CAP_REASONS = ("max_tokens", "model_context_window_exceeded")
 
 
 class _Mode(Struct, gc=False):
+    """A setting that is chosen by its `type`: `thinking`, or `tool_choice`."""
+
     type: str | None = None
     budget_tokens: int | None = None
 
@@ -25,11 +38,15 @@ class _OutputConfig(Struct, gc=False):
 
 
 class _Continuation(Struct, gc=False):
+    """How a call names the one that it continues: `thread` has the id, and `resumption` the token."""
+
     previous_message_id: Raw = ABSENT
     token: Raw = ABSENT
 
 
 class _Body(Struct, gc=False):
+    """The members of a request that the gateway reads. Decoding skips all others."""
+
     model: str | None = None
     messages: list[Part] = []
     system: Raw = ABSENT
@@ -48,8 +65,9 @@ class _Body(Struct, gc=False):
     container: Raw = ABSENT
 
 
-_body = bodies.decoder_of(_Body)
-_UNSET, _FRESH = _Mode(), _Continuation()
+_body_decoder = bodies.decoder_of(_Body)
+_NO_MODE = _Mode()
+_NO_CONTINUATION = _Continuation()
 
 
 class AnthropicMessages(Format):
@@ -58,61 +76,82 @@ class AnthropicMessages(Format):
     signature_keys = (b'"signature"', b'"data"', b'"id"', b'"token"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = bodies.decode_call(_body, body)
-        thinking, effort = call.thinking or _UNSET, call.output_config.effort if call.output_config else None
-        model, cap = wire.model_name(call.model, None), wire.usable_cap(call.max_tokens)
-        knobs = Knobs(model, effort, thinking.type, thinking.budget_tokens, cap, call.temperature)
+        call = bodies.decode_call(_body_decoder, body)
+        thinking = call.thinking or _NO_MODE
+        knobs = bounded_knobs(
+            wire.model_name(call.model, None),
+            effort=call.output_config.effort if call.output_config else None,
+            thinking=thinking.type,
+            thinking_budget=thinking.budget_tokens,
+            max_tokens=call.max_tokens,
+            temperature=call.temperature,
+        )
         needs = Needs(
-            forced_tool=(call.tool_choice or _UNSET).type in ("any", "tool"),
+            forced_tool=(call.tool_choice or _NO_MODE).type in ("any", "tool"),
             sampling=call.top_p is not None or call.top_k is not None,
             prefill=bool(call.messages) and call.messages[-1].role == "assistant",
         )
-        thread, token = (call.thread or _FRESH).previous_message_id, (call.resumption or _FRESH).token
-        resumed = next(filter(present, (thread, token, call.fallback_credit_token)), ABSENT)
-        head, reference = (call.system, call.tools), resumed or call.container
-        prompt = Messages(len(body), head, call.messages, reference, history_on_server=present(thread))
-        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, resumes=bool(resumed))
+        previous_message = (call.thread or _NO_CONTINUATION).previous_message_id
+        resumption_token = (call.resumption or _NO_CONTINUATION).token
+        earlier_call = next(filter(has_value, (previous_message, resumption_token, call.fallback_credit_token)), ABSENT)
+        head = (call.system, call.tools)
+        reference = earlier_call or call.container
+        prompt = MessagePrompt(len(body), head, call.messages, reference, history_on_server=has_value(previous_message))
+        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, resumes=bool(earlier_call))
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
-        put(members, "model", asked.model, sent.model)
-        put(members, "max_tokens", asked.max_tokens, sent.max_tokens)
-        put(members, "temperature", asked.temperature, sent.temperature)
+        write_if_changed(members, "model", asked.model, sent.model)
+        write_if_changed(members, "max_tokens", asked.max_tokens, sent.max_tokens)
+        write_if_changed(members, "temperature", asked.temperature, sent.temperature)
         if sent.effort != asked.effort:
-            put(opened(members, "output_config"), "effort", asked.effort, sent.effort)
+            write_if_changed(editable_object(members, "output_config"), "effort", asked.effort, sent.effort)
         if sent.thinking != asked.thinking and sent.thinking in THINKING_OFF:
-            members["thinking"] = {"type": sent.thinking}  # it takes none of the other members
-        elif (sent.thinking, sent.thinking_budget) != (asked.thinking, asked.thinking_budget):
-            put(opened(members, "thinking"), "type", asked.thinking, sent.thinking)
-            put(opened(members, "thinking"), "budget_tokens", asked.thinking_budget, sent.thinking_budget)
+            # The whole object is replaced, because these modes take no other member.
+            members["thinking"] = {"type": sent.thinking}
+        elif sent.thinking != asked.thinking or sent.thinking_budget != asked.thinking_budget:
+            thinking = editable_object(members, "thinking")
+            write_if_changed(thinking, "type", asked.thinking, sent.thinking)
+            write_if_changed(thinking, "budget_tokens", asked.thinking_budget, sent.thinking_budget)
 
-    def read(self, event: Json, outcome: ReplySummary) -> None:
-        kind, delta = event.get("type"), obj(event.get("delta"))
+    def read(self, event: Json, summary: ReplySummary) -> None:
+        kind = event.get("type")
+        delta = obj(event.get("delta"))
         if kind == "error":
-            outcome.error = event
-        outcome.text_bytes += bodies.size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
-        outcome.has_content = outcome.has_content or kind in ("content_block_delta", "content_block_stop", "message")
+            summary.error = event
+        summary.text_bytes += bodies.utf8_size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
+        summary.has_content = summary.has_content or kind in ("content_block_delta", "content_block_stop", "message")
         if reason := delta.get("stop_reason") or event.get("stop_reason"):
-            outcome.cut_by_cap = reason in _CUT_REASONS
-        outcome.finished = outcome.finished or kind in ("message_stop", "message")
-        if usage := obj(event.get("usage") or obj(event.get("message")).get("usage")):
-            outcome.usage = _merged(outcome.usage or Usage(), usage)
-            outcome.output_counted = kind != "message_start"
-            if compactions := [each for each in objects(usage.get("iterations")) if each.get("type") == "compaction"]:
-                outcome.side_usage = reduce(Usage.plus, (_merged(Usage(), each) for each in compactions))
+            summary.cut_by_cap = reason in _CUT_BY_CAP_REASONS
+        summary.finished = summary.finished or kind in ("message_stop", "message")
+        usage = obj(event.get("usage") or obj(event.get("message")).get("usage"))
+        if not usage:
+            return
+        summary.usage = _updated_usage(summary.usage or Usage(), usage)
+        summary.output_counted = kind != "message_start"
+        compactions = [each for each in objects(usage.get("iterations")) if each.get("type") == "compaction"]
+        if compactions:
+            usages = (_updated_usage(Usage(), each) for each in compactions[:COMPACTIONS_MAX])
+            summary.side_usage = reduce(Usage.plus, usages)
 
     def error_event(self, message: str) -> bytes:
         error = {"type": "error", "error": {"type": "api_error", "message": message}}
         return b"event: error\ndata: " + bodies.encode(error) + b"\n\n"
 
 
-def _merged(before: Usage, usage: Json) -> Usage:
-    """A stream's figures are totals so far, and a later event may leave some of them out."""
+def _updated_usage(before: Usage, usage: Json) -> Usage:
+    """A stream reports totals so far, and a later event may leave some out. Those keep their value from `before`."""
 
     def latest(name: str, earlier: int) -> int:
-        return earlier if usage.get(name) is None else count(usage[name])
+        return earlier if usage.get(name) is None else token_count(usage[name])
 
     cached = latest("cache_read_input_tokens", before.cached)
-    written = latest("cache_creation_input_tokens", before.cache_written)
-    fresh = latest("input_tokens", before.input - before.cached - before.cache_written)
-    thinking = count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or before.reasoning
-    return Usage(fresh + cached + written, latest("output_tokens", before.output), cached, written, thinking)
+    cache_written = latest("cache_creation_input_tokens", before.cache_written)
+    # Anthropic's `input_tokens` leaves out cache reads and writes, while our `input` includes them.
+    uncached = latest("input_tokens", before.input - before.cached - before.cache_written)
+    return Usage(
+        input=uncached + cached + cache_written,
+        output=latest("output_tokens", before.output),
+        cached=cached,
+        cache_written=cache_written,
+        reasoning=token_count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or before.reasoning,
+    )

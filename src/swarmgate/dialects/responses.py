@@ -4,13 +4,15 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from swarmgate.core.knobs import Knobs, Needs
+from swarmgate.core.knobs import Knobs, Needs, bounded_knobs
 from swarmgate.dialects import bodies, wire
-from swarmgate.dialects.bodies import ABSENT, Json, obj, opened, present, put
+from swarmgate.dialects.bodies import ABSENT, Json, editable_object, has_value, obj, write_if_changed
 from swarmgate.dialects.chat import read_usage
-from swarmgate.dialects.prompts import Messages, Part, one_message
+from swarmgate.dialects.parts import Part, one_message
+from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
+# These events carry none of the answer.
 _OPENING_EVENTS = (
     "response.created",
     "response.queued",
@@ -32,6 +34,8 @@ class _Reasoning(Struct, gc=False):
 
 
 class _Body(Struct, gc=False):
+    """The members of a request that the gateway reads. Decoding skips all others."""
+
     model: str | None = None
     input: list[Part] | str | None = None
     instructions: Raw = ABSENT
@@ -47,7 +51,7 @@ class _Body(Struct, gc=False):
     conversation: Raw = ABSENT
 
 
-_body = bodies.decoder_of(_Body)
+_body_decoder = bodies.decoder_of(_Body)
 STORED_PROMPT = "stored-prompt"  # stands for the model of a call that leaves the choice to a stored prompt
 
 
@@ -58,53 +62,69 @@ class Responses(Format):
     fixed_knobs: tuple[str, ...] = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        call = bodies.decode_call(_body, body)
-        model = wire.model_name(call.model or (STORED_PROMPT if present(call.prompt) else None), model_in_path)
-        effort = call.reasoning.effort if call.reasoning else None
-        knobs = Knobs(model, effort, None, None, wire.usable_cap(call.max_output_tokens), call.temperature)
+        call = bodies.decode_call(_body_decoder, body)
+        model_in_body = call.model
+        if not model_in_body and has_value(call.prompt):
+            model_in_body = STORED_PROMPT
+        knobs = bounded_knobs(
+            wire.model_name(model_in_body, model_in_path),
+            effort=call.reasoning.effort if call.reasoning else None,
+            max_tokens=call.max_output_tokens,
+            temperature=call.temperature,
+        )
         items = one_message(Raw(bodies.encode(call.input))) if isinstance(call.input, str) else call.input or []
-        history = call.previous_response_id if present(call.previous_response_id) else call.conversation
-        head, reference = (call.instructions, call.tools), history if present(history) else call.prompt
-        prompt = Messages(len(body), head, items, reference, history_on_server=present(history))
+        history = call.previous_response_id if has_value(call.previous_response_id) else call.conversation
+        history_on_server = has_value(history)
+        head = (call.instructions, call.tools)
+        reference = history if history_on_server else call.prompt
+        prompt = MessagePrompt(len(body), head, items, reference, history_on_server=history_on_server)
         needs = Needs(sampling=call.top_p is not None or bool(call.top_logprobs))
-        fixed = (*self.fixed_knobs, "effort") if _sets_effort_otherwise(call.reasoning, items) else self.fixed_knobs
-        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, fixed_knobs=fixed)
+        fixed_knobs = self.fixed_knobs
+        if _sets_effort_otherwise(call.reasoning, items):
+            fixed_knobs = (*fixed_knobs, "effort")
+        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, fixed_knobs=fixed_knobs)
 
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
-        put(members, "model", asked.model, sent.model)
-        put(members, "max_output_tokens", asked.max_tokens, sent.max_tokens)
-        put(members, "temperature", asked.temperature, sent.temperature)
+        write_if_changed(members, "model", asked.model, sent.model)
+        write_if_changed(members, "max_output_tokens", asked.max_tokens, sent.max_tokens)
+        write_if_changed(members, "temperature", asked.temperature, sent.temperature)
         if sent.effort != asked.effort:
-            put(opened(members, "reasoning"), "effort", asked.effort, sent.effort)
+            write_if_changed(editable_object(members, "reasoning"), "effort", asked.effort, sent.effort)
 
-    def read(self, event: Json, outcome: ReplySummary) -> None:
+    def read(self, event: Json, summary: ReplySummary) -> None:
         kind = event.get("type")
+        # An event of a stream has a `type`, and wraps the response. A whole reply is the response itself.
         response = obj(event.get("response")) if kind else event
         if kind == "error" or event.get("error") or response.get("error"):
-            outcome.error = {"error": response.get("error") or event.get("error") or event}
+            summary.error = {"error": response.get("error") or event.get("error") or event}
         elif kind not in _OPENING_EVENTS:
-            outcome.has_content = True
-        outcome.text_bytes += bodies.size(event.get("delta"))
-        if status := response.get("status"):
-            outlives_the_reply = not kind or bool(response.get("background"))  # a stream's work ends with the stream
-            outcome.in_background = outlives_the_reply and status in ("queued", "in_progress")
+            summary.has_content = True
+        summary.text_bytes += bodies.utf8_size(event.get("delta"))
+        status = response.get("status")
+        if status:
+            # A stream's work ends with the stream, unless the caller asked for it to run in the background.
+            outlives_the_reply = not kind or bool(response.get("background"))
+            summary.in_background = outlives_the_reply and status in ("queued", "in_progress")
         if status in ("completed", "incomplete", "cancelled") or kind in _CLOSING_EVENTS:
-            outcome.finished = True
-            outcome.cut_by_cap = obj(response.get("incomplete_details")).get("reason") == "max_output_tokens"
+            summary.finished = True
+            summary.cut_by_cap = obj(response.get("incomplete_details")).get("reason") == "max_output_tokens"
         if usage := obj(response.get("usage")):
-            outcome.usage = read_usage(usage, "input_tokens", "output_tokens")
+            summary.usage = read_usage(usage, "input_tokens", "output_tokens")
 
     def error_event(self, message: str) -> bytes:
-        # The SDK yields the documented flat event without raising. It raises for the nested `error`.
+        # The event has both shapes. The flat one is documented, but the SDK raises only for a nested `error`.
         error = {"code": "server_error", "message": message, "param": None}
         return b"event: error\ndata: " + bodies.encode({"type": "error", **error, "error": error}) + b"\n\n"
 
 
 class Compaction(Responses):
+    """A request to shorten a conversation's history. It takes no knob but the model."""
+
     path = "responses/compact"
     fixed_knobs = ("effort", "max_tokens", "temperature")
 
 
 def _sets_effort_otherwise(reasoning: _Reasoning | None, items: list[Part]) -> bool:
+    """Whether the conversation carries its own effort, so that `reasoning.effort` is not a step's to change."""
     persistent = bool(reasoning and reasoning.experimental and reasoning.experimental.persistent)
     return persistent or any(item.type == "configuration_update" for item in items)

@@ -1,9 +1,13 @@
 """Follows a reply as it is relayed, without decoding more of it than we need.
 
-A stream says what it used, and how it ended, in its first and last few events. So blocks of whole
-events pass unread, and only the two ends are decoded, once, when it is over.
+A stream is a series of server-sent events, each of which ends with a blank line. A chunk is whatever bytes one read
+returns, and a block is one or more whole events.
+
+A stream reports what it used, and how it ended, in its first and last few events. So blocks pass undecoded, and
+only the two ends are decoded, once, when the stream is over.
 """
 
+import math
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,16 +16,20 @@ from msgspec.structs import replace
 
 from swarmgate.core.cost import Usage
 from swarmgate.dialects.bodies import loose, objects
-from swarmgate.dialects.prompts import hash_of_signature
+from swarmgate.dialects.parts import hash_of_signature
 from swarmgate.dialects.wire import Format, ReplySummary
 
-EVENT_BYTES_MAX = 16_000_000  # a longer one is relayed in pieces, and not read
-SIGNATURES_MAX = 8
+EVENT_BYTES_MAX = 16_000_000  # a longer event is relayed in pieces, and not read
+SIGNATURES_MAX = 8  # that are remembered of one reply
+_FIRST_SIGNATURES_KEPT = 2  # these stay when there are too many, because the reply's own id is among them
 _BYTES_PER_TOKEN = 4
-_HEAD_BYTES, _HEAD_EVENTS = 512, 6  # pings and comments may come before the event that has the input
+# Pings and comments may come before the event that reports the input, so the head is more than one event.
+_HEAD_BYTES = 512
+_HEAD_EVENTS = 6
 _TAIL_EVENTS = 5
-_SAMPLE_EVENTS = 16
+_SAMPLE_EVENTS = 16  # from which the size of the text is estimated, if the stream reports no usage
 _LARGE_BLOCK_BYTES = 16_384
+_USAGE_SEARCH_BYTES = 4096  # the usage event is one of a stream's last, so only the end of a block is searched
 _BOUNDARIES = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _BOUNDARY = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _STRING_VALUE = re.compile(rb'\s*:\s*("[^"]{8,}")')
@@ -29,54 +37,70 @@ _DONE = b"[DONE]"
 
 
 class Framer:
-    """Cuts bytes at the end of the last whole event, so that an error event can always follow cleanly."""
+    """Turns chunks into blocks, by holding back an event until its end has arrived.
+
+    The caller then never has half an event, so our own error event can follow cleanly if the stream breaks.
+    """
 
     def __init__(self) -> None:
         self._pending = bytearray()
 
     def feed(self, chunk: bytes) -> bytes:
+        """The events that this chunk completes, which may be none."""
         pending = self._pending
         if not pending and chunk.endswith(_BOUNDARIES):
             return chunk
-        searched = max(0, len(pending) - 3)
+        search_from = max(0, len(pending) - 3)  # a boundary may have begun in the chunk before
         pending += chunk
-        ends = [at + len(boundary) for boundary in _BOUNDARIES if (at := pending.rfind(boundary, searched)) >= 0]
-        end = max(ends, default=len(pending) if len(pending) > EVENT_BYTES_MAX else 0)
+        end = _end_of_last_event(pending, search_from, len(pending))
+        if not end and len(pending) > EVENT_BYTES_MAX:
+            end = len(pending)
         block = bytes(pending[:end])
         del pending[:end]
         return block
 
     def rest(self) -> bytes:
-        rest, self._pending = bytes(self._pending), bytearray()
+        """Hand over what is still held back. Call this when the stream has ended."""
+        rest = bytes(self._pending)
+        self._pending = bytearray()
         return rest
 
 
 def events(block: bytes) -> list[bytes]:
+    """The events in a block, without the blank lines between them."""
     return [event for event in _BOUNDARY.split(block) if event]
 
 
 def data_of(event: bytes) -> bytes:
-    """An event's data. Gemini also sends errors as bare JSON."""
+    """An event's data. An event with no `data:` line is returned whole, as Gemini sends errors as bare JSON."""
     lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
     return b"\n".join(lines).strip() if lines else event
 
 
 def read_reply(wire: Format, body: bytes) -> ReplySummary:
-    outcome, reply = ReplySummary(), loose(body)
+    """Summarize a reply that is one JSON object, or an array of them, as Gemini's stream is without `alt=sse`."""
+    summary = ReplySummary()
+    reply = loose(body)
     for event in (reply,) if isinstance(reply, dict) else objects(reply):
-        wire.read(event, outcome)
-    return outcome
+        wire.read(event, summary)
+    return summary
 
 
-def read_events(wire: Format, stream_events: list[bytes], outcome: ReplySummary) -> None:
+def read_events(wire: Format, stream_events: list[bytes], summary: ReplySummary) -> None:
+    """Add events to the summary, and skip any that is not a JSON object."""
     for event in stream_events:
-        if (data := data_of(event)) == _DONE:
-            outcome.finished = outcome.said_done = True
-        elif isinstance(decoded := loose(data), dict):
-            wire.read(decoded, outcome)
+        data = data_of(event)
+        if data == _DONE:
+            summary.finished = True
+            summary.said_done = True
+            continue
+        decoded = loose(data)
+        if isinstance(decoded, dict):
+            wire.read(decoded, summary)
 
 
 def signature_hashes_in(wire: Format, data: bytes) -> Iterator[int]:
+    """The hashes of the signatures and ids in a reply's bytes, found by searching and not by decoding."""
     for key in wire.signature_keys:
         at = data.find(key)
         while at >= 0:
@@ -85,16 +109,23 @@ def signature_hashes_in(wire: Format, data: bytes) -> Iterator[int]:
             at = data.find(key, at + len(key))
 
 
-def usage_of(outcome: ReplySummary, input_estimate: Usage) -> Usage:
-    """What was reported, or else an estimate that is marked as one."""
-    if outcome.usage and outcome.output_counted:
-        return outcome.usage
-    return replace(outcome.usage or input_estimate, output=-(-outcome.text_bytes // _BYTES_PER_TOKEN), estimated=True)
+def usage_of(summary: ReplySummary, input_estimate: Usage) -> Usage:
+    """The usage that the provider reported, or else an estimate, which has `estimated` set."""
+    if summary.usage and summary.output_counted:
+        return summary.usage
+    output_tokens = math.ceil(summary.text_bytes / _BYTES_PER_TOKEN)
+    return replace(summary.usage or input_estimate, output=output_tokens, estimated=True)
 
 
 class StreamReader:
+    """Watches one stream go by, and keeps its head and its tail, from which `outcome` makes a summary.
+
+    With `hides_usage` it removes the usage event, which we asked for and the caller did not. With
+    `collects_signatures` it passes the hash of each signature to `on_signature` as soon as it appears.
+    """
+
     def __init__(self, wire: Format, *, hides_usage: bool, collects_signatures: bool) -> None:
-        self.signature_hashes: dict[int, None] = {}
+        self.signature_hashes: dict[int, None] = {}  # a set that keeps its order
         self.on_signature: Callable[[int], None] = lambda signature_hash: None
         self._wire = wire
         self._hides_usage = hides_usage
@@ -104,17 +135,18 @@ class StreamReader:
         self._size_bytes = 0
 
     def take(self, block: bytes) -> bytes:
-        """Note a block of whole events, and return what the caller should get of it."""
+        """Take note of the stream's next block, and return what the caller should get of it."""
         if self._size_bytes < _HEAD_BYTES:
             self._head += block[:_LARGE_BLOCK_BYTES]
         if len(block) > _LARGE_BLOCK_BYTES:
+            # A tail of many large blocks would hold much memory.
             while len(self._tail) > 1:
                 self._tail.popleft()
         self._tail.append(block)
         self._size_bytes += len(block)
         if self._collects_signatures:
             self._collect_signatures(block)
-        if self._hides_usage and block.find(b'"prompt_tokens"', -4096) >= 0:
+        if self._hides_usage and block.find(b'"prompt_tokens"', -_USAGE_SEARCH_BYTES) >= 0:
             return _without_usage_event(block)
         return block
 
@@ -124,17 +156,26 @@ class StreamReader:
         return data == _DONE or not rest.strip() or loose(data) is not None
 
     def outcome(self) -> ReplySummary:
-        outcome, tail = ReplySummary(), b"".join(self._tail)
-        last = _last_events(tail, _TAIL_EVENTS)
-        if self._size_bytes > sum(map(len, last)) + 4 * len(last):
-            read_events(self._wire, _BOUNDARY.split(self._head, _HEAD_EVENTS)[:-1], outcome)
-        read_events(self._wire, last, outcome)
-        if not (outcome.usage and outcome.output_counted):
-            sampled, sample = ReplySummary(), _last_events(tail, _SAMPLE_EVENTS)
-            read_events(self._wire, sample, sampled)
-            sample_bytes = sum(map(len, sample)) + 2 * len(sample)
-            outcome.text_bytes = round(sampled.text_bytes * self._size_bytes / max(1, sample_bytes))
-        return outcome
+        """Decode the head and the tail, and summarize the stream so far."""
+        summary = ReplySummary()
+        tail = b"".join(self._tail)
+        last_events = _last_events(tail, _TAIL_EVENTS)
+        last_events_bytes = sum(map(len, last_events)) + 4 * len(last_events)  # a boundary is at most 4 bytes
+        if self._size_bytes > last_events_bytes:
+            first_events = _BOUNDARY.split(self._head, _HEAD_EVENTS)[:-1]
+            read_events(self._wire, first_events, summary)
+        read_events(self._wire, last_events, summary)
+        if not (summary.usage and summary.output_counted):
+            summary.text_bytes = self._estimated_text_bytes(tail)
+        return summary
+
+    def _estimated_text_bytes(self, tail: bytes) -> int:
+        """Assumes that text makes up the same share of the whole stream as of its last events."""
+        sample = _last_events(tail, _SAMPLE_EVENTS)
+        sample_bytes = sum(map(len, sample)) + 2 * len(sample)  # a boundary is usually 2 bytes
+        summary = ReplySummary()
+        read_events(self._wire, sample, summary)
+        return round(summary.text_bytes * self._size_bytes / max(1, sample_bytes))
 
     def _collect_signatures(self, block: bytes) -> None:
         for signature_hash in signature_hashes_in(self._wire, block):
@@ -142,20 +183,38 @@ class StreamReader:
                 self.signature_hashes[signature_hash] = None
                 self.on_signature(signature_hash)
             if len(self.signature_hashes) > SIGNATURES_MAX:
-                del self.signature_hashes[list(self.signature_hashes)[2]]  # the first are the reply's own id
+                del self.signature_hashes[list(self.signature_hashes)[_FIRST_SIGNATURES_KEPT]]
+
+
+def _end_of_last_event(data: bytes | bytearray, start: int, stop: int) -> int:
+    """The index just past the last blank line between `start` and `stop`, or 0 if there is none."""
+    end = 0
+    for boundary in _BOUNDARIES:
+        at = data.rfind(boundary, start, stop)
+        if at >= 0:
+            end = max(end, at + len(boundary))
+    return end
 
 
 def _last_events(tail: bytes, count: int) -> list[bytes]:
-    boundary = b"\r\n\r\n" if b"\r\n\r\n" in tail[-8:] else b"\n\n" if b"\n\n" in tail[-8:] else None
-    found = tail.rsplit(boundary, count + 1) if boundary else _BOUNDARY.split(tail)
-    return [event for event in found if event][-count:]
+    # Where the tail's end shows which boundary the stream uses, splitting from the right skips most of the tail.
+    ending = tail[-8:]
+    if b"\r\n\r\n" in ending:
+        pieces = tail.rsplit(b"\r\n\r\n", count + 1)
+    elif b"\n\n" in ending:
+        pieces = tail.rsplit(b"\n\n", count + 1)
+    else:
+        pieces = _BOUNDARY.split(tail)
+    return [event for event in pieces if event][-count:]
 
 
 def _without_usage_event(block: bytes) -> bytes:
-    """Drops the event that only we asked for. Usage that rides on an event with content stays."""
+    """Remove the event that holds only the usage. Some servers put the usage on an event with content, which stays."""
     at = block.rfind(b'"prompt_tokens"')
-    ends_before = [found + len(each) for each in _BOUNDARIES if (found := block.rfind(each, 0, at)) >= 0]
-    start = max(ends_before, default=0)
-    end = match.end() if (match := _BOUNDARY.search(block, at)) else len(block)
+    start = _end_of_last_event(block, 0, at)
+    next_boundary = _BOUNDARY.search(block, at)
+    end = next_boundary.end() if next_boundary else len(block)
     event = loose(data_of(block[start:end]))
-    return block[:start] + block[end:] if isinstance(event, dict) and not event.get("choices") else block
+    if isinstance(event, dict) and not event.get("choices"):
+        return block[:start] + block[end:]
+    return block

@@ -1,4 +1,4 @@
-"""What every wire format provides."""
+"""What every wire format provides, so that the rest of the gateway need not know which one a call uses."""
 
 import re
 from abc import ABC, abstractmethod
@@ -12,79 +12,85 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.bodies import Json, encode, members_of
 
 NO_NEEDS = Needs()
-# With a value: a tool's parameter of the same name has a schema there.
+# The value must be a string or an array. A tool's parameter of the same name has an object there: its schema.
 _STORED_FILE = re.compile(rb'"(?:file_id|vector_store_ids|fileUri|file_uri)"\s*:\s*["\[]')
 
 
 @dataclass(slots=True)
 class ModelRequest:
+    """A caller's request to a model: its body exactly as it came, and what the gateway has read from it."""
+
     body: bytes
     knobs: Knobs
     prompt: Prompt
     stream: bool = False
     needs: Needs = NO_NEEDS
-    generates: bool = True  # an embedding has no output, no conversation and no steps
-    lacks_stream_usage: bool = False  # it is a stream that will not say what it used unless we ask
-    fixed_knobs: tuple[str, ...] = ()  # this call has no place for them, or sets them some other way
+    generates: bool = True  # False for an embedding, which has no output, no conversation and no steps
+    lacks_stream_usage: bool = False  # it is a stream that will omit its token counts unless we ask for them
+    fixed_knobs: tuple[
+        str, ...
+    ] = ()  # no step may change these: the body has no place for them, or sets them otherwise
     resumes: bool = False  # the provider refuses it unless its knobs are those of the call that it continues
 
     @property
     def names_stored_files(self) -> bool:
-        """Another provider would not have them."""
+        """Whether it refers to files that its provider holds. Such a call cannot move to another provider."""
         return _STORED_FILE.search(self.body) is not None
 
 
 @dataclass(slots=True)
 class ReplySummary:
-    """What a reply, or the events of a stream so far, say about themselves."""
+    """What the gateway has learned from a whole reply, or from the events of a stream that it has read so far."""
 
     usage: Usage | None = None
-    output_counted: bool = True  # False while the usage is only that of a stream's opening
-    side_usage: Usage | None = None  # billed too, and no part of the conversation: a compaction, say
-    finished: bool = False  # an answer is, though not every one of several need be
-    said_done: bool = False  # the stream has had its `[DONE]`
-    in_background: bool = False  # the work goes on after this reply, and we will not hear what it used
-    cut_by_cap: bool = False
+    output_counted: bool = True  # False while `usage` comes from a stream's first event, which precedes the output
+    side_usage: Usage | None = None  # tokens that are billed but are no part of the conversation, as for a compaction
+    finished: bool = False  # at least one answer has ended; where several were asked for, the others may not have
+    said_done: bool = False  # the stream has sent `[DONE]`
+    in_background: bool = False  # the work goes on after this reply, and we will not learn what it used
+    cut_by_cap: bool = False  # an answer stopped because it reached the cap on output tokens
     error: Json | None = None
-    text_bytes: int = 0
-    has_content: bool = False
+    text_bytes: int = 0  # the size of the output, from which tokens are estimated if the provider reports none
+    has_content: bool = False  # some of the answer has arrived, and not only the events that open a stream
 
 
 class Format(ABC):
+    """One wire format: how to read its requests and replies, and how to change a request's knobs."""
+
     errors_like: str  # the API whose error shape its callers expect
     path: str  # under the API's root
-    ends_with_done = False
+    ends_with_done = False  # its streams end with the event `[DONE]`
     signature_keys: tuple[bytes, ...] = ()  # members of a reply whose values come back in the next call
 
     @abstractmethod
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
-        """Raises BadCall."""
+        """Read a caller's request, taking its knobs through `bounded_knobs`. Raises BadCall."""
 
     @abstractmethod
     def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
-        """Change the body's top-level members, which start out as raw JSON."""
+        """Write each knob that differs between `asked` and `sent` into the body's top-level members.
+
+        The members start out as raw JSON, and those that are left alone keep their bytes.
+        """
 
     @abstractmethod
-    def read(self, event: Json, outcome: ReplySummary) -> None:
-        """Add a whole reply, or one event of a stream, to the outcome."""
+    def read(self, event: Json, summary: ReplySummary) -> None:
+        """Add a whole reply, or one event of a stream, to the summary."""
 
     @abstractmethod
     def error_event(self, message: str) -> bytes:
-        """The event that makes this format's SDK raise."""
+        """An event that makes this format's SDK raise an error in the middle of a stream."""
 
     def rewrite(self, body: bytes, asked: Knobs, sent: Knobs) -> bytes:
-        """The body with other knobs. Every other member keeps its bytes."""
+        """The body with the knobs `sent` in place of `asked`. Every other member keeps its bytes."""
         members = members_of(body)
         self.turn_knobs(members, asked, sent)
         return encode(members)
 
 
 def model_name(in_body: str | None, in_path: str | None) -> str:
-    if not (name := in_path or in_body):
+    """The model that a call asks for. A name in the path wins, as it does at the provider. Raises BadCall."""
+    name = in_path or in_body
+    if not name:
         raise BadCall("The body names no model.")
     return name
-
-
-def usable_cap(cap: int | None) -> int | None:
-    """Some servers take -1 for no cap."""
-    return cap if cap is not None and 0 <= cap < 10**9 else None

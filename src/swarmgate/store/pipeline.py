@@ -1,4 +1,11 @@
-"""Commands to Valkey or Redis, sent in batches: one round trip at a time, with whatever has gathered meanwhile."""
+"""Sends commands to Valkey or Redis in batches.
+
+One batch is under way at a time, and the commands that gather meanwhile make up the next. So a busy node pays for
+few round trips, and the store sees its commands in the order in which they were sent.
+
+Gates and budgets wait for their replies with no time limit of their own. They rely on one promise: the callback
+of every command is called exactly once, with the store's reply or with FAILED.
+"""
 
 import asyncio
 import hashlib
@@ -15,14 +22,14 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError
 
 PREFIX = "swarmgate:1:"  # the format's version: a change to any key or value needs a new one, and a migration
-SILENCE_SECONDS = 0.5
+SILENCE_SECONDS = 0.5  # a batch that has no reply after this long begins an outage
 CONNECT_SECONDS = 3.0
 STORE_ERRORS = (RedisError, RedisClusterException, OSError, TimeoutError)
 _SCRIPTS = ("exchange", "budgets", "bus")
 
 Command = tuple[Any, ...]
-Done = Callable[[Any], None]  # gets the reply, or FAILED
-FAILED = object()
+OnReply = Callable[[Any], None]  # gets the store's reply, or FAILED
+FAILED = object()  # the store gave no reply, so the command may or may not have run
 
 log = logging.getLogger(__name__)
 
@@ -38,46 +45,60 @@ def _sha(name: str) -> str:
 
 
 def script(name: str, keys: list[str], *arguments: object) -> Command:
+    """The command that runs one of the scripts in `lua/`."""
     return ("EVALSHA", _sha(name), len(keys), *keys, *arguments)
 
 
 def open_client(url: str) -> Any:
-    scheme, rest = url.split("://", 1)
-    kind = redis.RedisCluster if scheme.endswith("+cluster") else redis.Redis
-    plain = "rediss" if scheme.removesuffix("+cluster") in ("rediss", "valkeys") else "redis"
-    # No retries: a command that is late is answered from this node's own share instead.
-    return kind.from_url(f"{plain}://{rest}", retry=Retry(NoBackoff(), 0), socket_timeout=None, protocol=2)
+    """A client for a `redis://` or `valkey://` URL. The scheme may end in `s` for TLS, and then in `+cluster`."""
+    scheme, address = url.split("://", 1)
+    client_class = redis.RedisCluster if scheme.endswith("+cluster") else redis.Redis
+    client_scheme = "rediss" if scheme.removesuffix("+cluster") in ("rediss", "valkeys") else "redis"
+    # There are no retries, because a command that is late is answered from this node's own share of the limits.
+    no_retries = Retry(NoBackoff(), 0)
+    return client_class.from_url(f"{client_scheme}://{address}", retry=no_retries, socket_timeout=None, protocol=2)
 
 
 class Pipeline:
+    """One node's connection to the store: the commands that wait to be sent, and whether the store is answering.
+
+    A batch that fails begins an outage. During an outage every command fails at once, without being sent.
+    The outage ends when the pipeline's owner calls `connect` and that succeeds.
+    """
+
     def __init__(self, url: str) -> None:
         self.client = open_client(url)
         self.healthy = False
-        self.outages = 0
-        self.before_batch: Callable[[], None] = lambda: None  # may add commands, knowing that none is under way
-        self._queue: list[tuple[Command, Done | None]] = []
+        self.outages = 0  # how many have begun, by which a gate can tell that it has been through one
+        # This is called while no batch is under way. Commands that it sends join the batch that is about to leave.
+        self.before_batch: Callable[[], None] = lambda: None
+        self._queue: list[tuple[Command, OnReply | None]] = []
         self._sender: asyncio.Task[None] | None = None
-        self._complained = False
+        self._outage_logged = False
 
     async def connect(self) -> bool:
+        """Load our scripts, which a store loses when it restarts. Returns whether the store answered."""
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 for name in _SCRIPTS:
                     await self.client.script_load(_source(name))
         except STORE_ERRORS as error:
-            self.failed(error)
+            self._begin_outage(error)
             return False
-        if self._complained:
+        if self._outage_logged:
             log.info("The store is back.")
-        self.healthy, self._complained = True, False
+        self.healthy = True
+        self._outage_logged = False
         return True
 
     async def close(self) -> None:
+        """Send what is still queued, and then disconnect."""
         if self._sender:
             await self._sender
         await self.client.aclose()
 
-    def send(self, command: Command, done: Done | None = None) -> None:
+    def send(self, command: Command, done: OnReply | None = None) -> None:
+        """Queue a command for the next batch. During an outage, `done` gets FAILED before this returns."""
         if self.healthy:
             self._queue.append((command, done))
             self.wake()
@@ -85,51 +106,83 @@ class Pipeline:
             done(FAILED)
 
     async def ask(self, command: Command) -> Any:
+        """Send a command, and wait for the store's reply or for FAILED."""
         reply = asyncio.get_running_loop().create_future()
-        self.send(command, lambda value: None if reply.done() else reply.set_result(value))
+
+        def on_reply(value: Any) -> None:
+            if not reply.cancelled():
+                reply.set_result(value)
+
+        self.send(command, on_reply)
         return await reply
 
     def wake(self) -> None:
-        self._sender = self._sender or asyncio.create_task(self._send_batches())
+        """Make sure that `before_batch` is called soon, and that whatever is then queued is sent."""
+        if self._sender is None:
+            self._sender = asyncio.create_task(self._send_batches())
 
-    def failed(self, error: BaseException) -> None:
-        if not self._complained:
+    def _begin_outage(self, error: BaseException) -> None:
+        if not self._outage_logged:
             cause = str(error) or type(error).__name__
             log.warning("The store does not answer (%s). This node works within its share.", cause)
-        self.outages += self.healthy
-        self.healthy, self._complained = False, True
+            self._outage_logged = True
+        if self.healthy:
+            self.outages += 1
+            self.healthy = False
 
     async def _send_batches(self) -> None:
         try:
             while True:
-                await asyncio.sleep(0)  # calls that arrived together go together
-                self.before_batch()
-                batch, self._queue = self._queue, []
+                await asyncio.sleep(0)  # Calls that arrived together get to add their commands to the same batch.
+                batch = self._next_batch()
                 if not batch:
                     return
-                for (_, done), reply in zip(batch, await self._execute(batch), strict=True):
-                    if done:
-                        done(reply)
+                replies = await self._execute(batch)
+                for (_, on_reply), reply in zip(batch, replies, strict=True):
+                    try:
+                        if on_reply:
+                            on_reply(reply)
+                    except Exception:
+                        log.exception("A reply from the store could not be handled. The other replies go on.")
         finally:
             self._sender = None
 
-    async def _execute(self, batch: list[tuple[Command, Done | None]]) -> list[Any]:
-        if self.healthy:
+    def _next_batch(self) -> list[tuple[Command, OnReply | None]]:
+        try:
+            self.before_batch()
+        except Exception:
+            log.exception("A batch for the store could not be completed. It is sent as it is.")
+        batch = self._queue
+        self._queue = []
+        return batch
+
+    async def _execute(self, batch: list[tuple[Command, OnReply | None]]) -> list[Any]:
+        """One reply for each command. If anything goes wrong, each of them is FAILED."""
+        if not self.healthy:
+            return [FAILED] * len(batch)
+        try:
             pipeline = self.client.pipeline(transaction=False)
             for command, _ in batch:
                 pipeline.execute_command(*command)
-            try:
-                async with _unless_silent():
-                    replies: list[Any] = await pipeline.execute()
-                    return replies
-            except STORE_ERRORS as error:
-                self.failed(error)
-        return [FAILED] * len(batch)
+            async with _silence_timeout():
+                replies: list[Any] = await pipeline.execute()
+        except Exception as error:
+            if not isinstance(error, STORE_ERRORS):
+                log.exception("The store's client raised an unexpected error.")
+            # Whatever the error, gates that get FAILED spend from their own share. Only after an outage do they
+            # tell the store what they spent.
+            self._begin_outage(error)
+            return [FAILED] * len(batch)
+        return replies
 
 
 @asynccontextmanager
-async def _unless_silent() -> AsyncIterator[None]:
-    """The last part of the wait is timed afresh, so that a stall of our own loop is not blamed on the store."""
+async def _silence_timeout() -> AsyncIterator[None]:
+    """Raises TimeoutError after SILENCE_SECONDS.
+
+    The second half of the wait is timed from when the first half is seen to end. If our own event loop stalls,
+    it then still has time to read a reply that has arrived, and the stall is not blamed on the store.
+    """
     loop = asyncio.get_running_loop()
     async with asyncio.timeout(None) as limit:
         timer = loop.call_later(SILENCE_SECONDS / 2, lambda: limit.reschedule(loop.time() + SILENCE_SECONDS / 2))

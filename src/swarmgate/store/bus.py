@@ -1,95 +1,156 @@
-"""Messages between nodes, and the roll of who is there."""
+"""Messages between nodes, and the count of the nodes that are alive. `lua/bus.lua` is the store's side of this.
+
+A message has a subject, `topic:name`, and goes to every other node through one stream. A message can also be kept
+for a time. The store then holds the latest one of each subject, so that a node that starts later, or that has been
+through an outage, can catch up. A node remembers the kept messages that it published, in case the store loses them.
+"""
 
 import asyncio
 import logging
 import time
 from collections import defaultdict
+from dataclasses import dataclass
 
 from swarmgate.store.base import Listener
 from swarmgate.store.pipeline import FAILED, PREFIX, STORE_ERRORS, Command, Pipeline, script
 
 KEPT_MAX = 50_000
-_KEYS = [f"{PREFIX}{{bus}}:{name}" for name in ("roll", "stream", "kept")]
-_BLOCK_MS = 1000
-_CATCH_UP_SECONDS = 600.0  # catching up also clears out what has expired
+_NODES_KEY = f"{PREFIX}{{bus}}:roll"
+_STREAM_KEY = f"{PREFIX}{{bus}}:stream"
+_KEPT_KEY = f"{PREFIX}{{bus}}:kept"
+_KEYS = [_NODES_KEY, _STREAM_KEY, _KEPT_KEY]
+_BLOCK_MS = 1000  # how long one read of the stream waits for a message
+_READ_TIMEOUT_SECONDS = 3 * _BLOCK_MS / 1000
+_READ_RETRY_SECONDS = 0.25
+_CLEAN_UP_SECONDS = 600.0
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True)
+class _KeptMessage:
+    """A kept message that this node published."""
+
+    value: bytes
+    expires_at: float  # by `time.monotonic`
+    was_sent: bool  # False if it was published during an outage
+
+
 class Bus:
+    """One node's end of the bus: its listeners, its place in the stream, and its reading of the store's clock."""
+
     def __init__(self, pipeline: Pipeline, node: str) -> None:
-        self.nodes = 1
-        self._pipeline, self._node = pipeline, node
-        self._listeners: dict[str, list[Listener]] = defaultdict(list)
-        self._kept: dict[str, tuple[bytes, float, bool]] = {}  # ours: the value, when it expires, whether it went out
-        self._position = b"0"
+        self.nodes = 1  # how many were alive at the last heartbeat, this one included
+        self._pipeline = pipeline
+        self._node = node
+        self._listeners: dict[str, list[Listener]] = defaultdict(list)  # by topic
+        self._kept: dict[str, _KeptMessage] = {}  # by subject, the oldest first
+        self._position = b"0"  # the id of the last entry that was read from the stream
         self._wall_offset = time.time() - time.monotonic()
 
     def wall(self) -> float:
-        """By the store's clock, whatever this machine's says."""
+        """Seconds since the epoch by the store's clock, so that nodes agree even if their own clocks do not."""
         return time.monotonic() + self._wall_offset
 
     def subscribe(self, topic: str, listener: Listener) -> None:
         self._listeners[topic].append(listener)
 
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float) -> None:
+        """Send a message to the other nodes. With `keep_seconds` of 0, only those that are listening get it."""
         subject = f"{topic}:{name}"
         if keep_seconds:
             self._kept.pop(subject, None)
-            self._kept[subject] = value, time.monotonic() + keep_seconds, self._pipeline.healthy
+            self._kept[subject] = _KeptMessage(value, time.monotonic() + keep_seconds, self._pipeline.healthy)
             if len(self._kept) > KEPT_MAX:
                 del self._kept[next(iter(self._kept))]
         self._pipeline.send(self._command("publish", subject, value, keep_seconds))
 
     def leave(self) -> None:
+        """Stop being counted at once, and not only when our heartbeats are missed."""
         self._pipeline.send(self._command("leave"))
 
     async def beat(self) -> None:
-        asked_at = time.monotonic()
-        if (reply := await self._pipeline.ask(self._command("beat"))) is not FAILED:
-            (self.nodes, seconds, microseconds), now = reply, time.monotonic()
-            offset = int(seconds) + int(microseconds) / 1e6 - (asked_at + now) / 2
-            if abs(offset - self._wall_offset) > now - asked_at:  # a smaller difference may be the round trip's
-                self._wall_offset = offset
+        """Send a heartbeat. The reply gives the number of nodes and the store's time."""
+        sent_at = time.monotonic()
+        reply = await self._pipeline.ask(self._command("beat"))
+        if reply is FAILED:
+            return
+        answered_at = time.monotonic()
+        nodes, seconds, microseconds = reply
+        self.nodes = nodes
+        offset = int(seconds) + int(microseconds) / 1e6 - (sent_at + answered_at) / 2
+        # The store read its clock at some point in the round trip, so a smaller difference may be only noise.
+        if abs(offset - self._wall_offset) > answered_at - sent_at:
+            self._wall_offset = offset
 
     async def catch_up(self) -> None:
-        """Say again what the store may have lost or missed, and hear all that is kept there."""
-        now = time.monotonic()
-        self._kept = {subject: kept for subject, kept in self._kept.items() if kept[1] > now}
-        for subject, (value, expires_at, went_out) in self._kept.items():
-            self._pipeline.send(self._command("restore" if went_out else "publish", subject, value, expires_at - now))
-            self._kept[subject] = value, expires_at, True
-        if (reply := await self._pipeline.ask(self._command("catch-up"))) is not FAILED:
-            self._position = reply[0]
-            for subject, value, seconds in reply[1:]:
-                if subject.decode() not in self._kept:
-                    self._deliver(subject.decode(), value, float(seconds))
+        """Send our kept messages again, and deliver those of other nodes. Call this after each connection."""
+        self._resend_kept()
+        reply = await self._pipeline.ask(self._command("catch-up"))
+        if reply is FAILED:
+            return
+        self._position = reply[0]
+        for message in reply[1:]:
+            self._receive_kept(message)
 
     async def listen(self) -> None:
-        """Until it is cancelled."""
-        caught_up_at = time.monotonic()
+        """Deliver other nodes' messages as they come, until this is cancelled."""
+        cleaned_up_at = time.monotonic()
         while True:
             try:
-                async with asyncio.timeout(3 * _BLOCK_MS / 1000):
-                    streams = await self._pipeline.client.xread({_KEYS[1]: self._position}, block=_BLOCK_MS)
+                async with asyncio.timeout(_READ_TIMEOUT_SECONDS):
+                    streams = await self._pipeline.client.xread({_STREAM_KEY: self._position}, block=_BLOCK_MS)
             except STORE_ERRORS:
-                await asyncio.sleep(0.25)
+                await asyncio.sleep(_READ_RETRY_SECONDS)
                 continue
-            for position, message in streams[0][1] if streams else ():
-                self._position = position
-                if message[b"node"].decode() != self._node:
-                    self._kept.pop(subject := message[b"subject"].decode(), None)
-                    self._deliver(subject, message[b"value"], float(message[b"keep"]))
-            if time.monotonic() - caught_up_at > _CATCH_UP_SECONDS:
-                caught_up_at = time.monotonic()
+            for _, entries in streams or ():
+                for position, fields in entries:
+                    self._position = position
+                    self._receive_from_stream(fields)
+            if time.monotonic() - cleaned_up_at > _CLEAN_UP_SECONDS:
+                cleaned_up_at = time.monotonic()
+                # The reply is not needed. We ask because the script deletes expired messages as it goes.
                 await self._pipeline.ask(self._command("catch-up"))
 
-    def _deliver(self, subject: str, value: bytes, seconds: float) -> None:
+    def _resend_kept(self) -> None:
+        now = time.monotonic()
+        self._kept = {subject: message for subject, message in self._kept.items() if message.expires_at > now}
+        for subject, message in self._kept.items():
+            # Another node may have replaced a message that the store once had, so `restore` only fills a gap.
+            action = "restore" if message.was_sent else "publish"
+            self._pipeline.send(self._command(action, subject, message.value, message.expires_at - now))
+            message.was_sent = True
+
+    def _receive_kept(self, message: list[bytes]) -> None:
+        try:
+            raw_subject, value, raw_seconds = message
+            subject = raw_subject.decode()
+            seconds_left = float(raw_seconds)
+        except ValueError:
+            log.warning("The store kept a malformed message, %.200r, which is skipped.", message[0])
+            return
+        if subject not in self._kept:
+            self._deliver(subject, value, seconds_left)
+
+    def _receive_from_stream(self, fields: dict[bytes, bytes]) -> None:
+        try:
+            if fields[b"node"].decode() == self._node:
+                return
+            subject = fields[b"subject"].decode()
+            value = fields[b"value"]
+            keep_seconds = float(fields[b"keep"])
+        except (KeyError, ValueError):
+            log.warning("The store's stream has a malformed message at %s, which is skipped.", self._position.decode())
+            return
+        self._kept.pop(subject, None)  # This message replaces ours, so we must not send ours again.
+        self._deliver(subject, value, keep_seconds)
+
+    def _deliver(self, subject: str, value: bytes, seconds_left: float) -> None:
         topic, _, name = subject.partition(":")
-        for listener in self._listeners[topic]:
+        for listener in self._listeners.get(topic, ()):
             try:
-                listener(name, value, seconds)
-            except Exception:  # one node's odd message must not stop all the others
+                listener(name, value, seconds_left)
+            except Exception:  # One node's odd message must not stop this node from getting later ones.
                 log.exception("A message on %s could not be taken in", topic)
 
     def _command(self, action: str, *arguments: object) -> Command:

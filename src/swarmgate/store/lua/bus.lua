@@ -1,37 +1,58 @@
--- The nodes' roll and their messages. KEYS: the roll, the stream, and the messages that are kept.
-local NODE_TTL, STREAM_LENGTH, IDLE_SECONDS = 6, 10000, 3600
+-- The store's side of bus.py: which nodes are alive, and the messages between them.
+-- ARGV holds an action, the id of the node that asks, and then the action's own arguments.
+local NODE_TTL_SECONDS = 6 -- a node that sends no heartbeat for this long is no longer counted
+local STREAM_LENGTH = 10000
+local IDLE_SECONDS = 3600 -- keys expire, so that nothing is left behind when every node has gone
 
+local nodes_key = KEYS[1] -- a sorted set of nodes, by the time of their last heartbeat
+local stream_key = KEYS[2] -- the latest messages, in order
+local kept_key = KEYS[3] -- a hash from a subject to its kept message: when that expires, and its value
+local action = ARGV[1]
+local node = ARGV[2]
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
-local action, node = ARGV[1], ARGV[2]
 
 if action == 'beat' then
-  redis.call('ZADD', KEYS[1], now, node)
-  redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now - NODE_TTL)
-  redis.call('EXPIRE', KEYS[1], IDLE_SECONDS)
-  return { redis.call('ZCARD', KEYS[1]), time[1], time[2] }
+  redis.call('ZADD', nodes_key, now, node)
+  redis.call('ZREMRANGEBYSCORE', nodes_key, 0, now - NODE_TTL_SECONDS)
+  redis.call('EXPIRE', nodes_key, IDLE_SECONDS)
+  return { redis.call('ZCARD', nodes_key), time[1], time[2] }
 elseif action == 'leave' then
-  return redis.call('ZREM', KEYS[1], node)
+  return redis.call('ZREM', nodes_key, node)
 elseif action == 'publish' or action == 'restore' then
-  local subject, value, keep = ARGV[3], ARGV[4], tonumber(ARGV[5])
-  if action == 'restore' and redis.call('HEXISTS', KEYS[3], subject) == 1 then return 0 end
-  if keep > 0 then
-    redis.call('HSET', KEYS[3], subject, cmsgpack.pack({ now + keep, value }))
-    if redis.call('TTL', KEYS[3]) < keep then redis.call('EXPIRE', KEYS[3], math.ceil(keep) + 1) end
+  local subject = ARGV[3]
+  local value = ARGV[4]
+  local keep_seconds = tonumber(ARGV[5])
+  -- 'restore' replaces a message that the store has lost. It must not overwrite a later one.
+  if action == 'restore' and redis.call('HEXISTS', kept_key, subject) == 1 then return 0 end
+  if keep_seconds > 0 then
+    redis.call('HSET', kept_key, subject, cmsgpack.pack({ now + keep_seconds, value }))
+    if redis.call('TTL', kept_key) < keep_seconds then redis.call('EXPIRE', kept_key, math.ceil(keep_seconds) + 1) end
   end
-  redis.call('XADD', KEYS[2], 'MAXLEN', '~', STREAM_LENGTH, '*', 'node', node, 'subject', subject, 'value', value, 'keep', keep)
-  return redis.call('EXPIRE', KEYS[2], IDLE_SECONDS)
+  redis.call('XADD', stream_key, 'MAXLEN', '~', STREAM_LENGTH, '*',
+    'node', node, 'subject', subject, 'value', value, 'keep', keep_seconds)
+  return redis.call('EXPIRE', stream_key, IDLE_SECONDS)
 end
 
--- 'catch-up': where the stream ends, then each kept message's subject, value and seconds left.
-local last = redis.call('XREVRANGE', KEYS[2], '+', '-', 'COUNT', 1)[1]
-local reply, kept = { last and last[1] or '0' }, redis.call('HGETALL', KEYS[3])
+-- The one action that is left is 'catch-up'. It returns the id of the stream's last entry, and then each kept
+-- message as its subject, its value and its seconds left. It deletes the messages that have expired.
+local last_entry = redis.call('XREVRANGE', stream_key, '+', '-', 'COUNT', 1)[1]
+local reply = { last_entry and last_entry[1] or '0' }
+local kept = redis.call('HGETALL', kept_key)
 for index = 1, #kept, 2 do
-  local expires_at, value = unpack(cmsgpack.unpack(kept[index + 1]))
-  if expires_at > now then
-    reply[#reply + 1] = { kept[index], value, tostring(expires_at - now) }
+  local subject = kept[index]
+  local unpacked, message = pcall(cmsgpack.unpack, kept[index + 1])
+  if not (unpacked and type(message) == 'table' and type(message[1]) == 'number' and type(message[2]) == 'string') then
+    -- An error here would fail every node's attempt to connect. The subject goes back alone, for the node to log.
+    redis.call('HDEL', kept_key, subject)
+    reply[#reply + 1] = { subject }
   else
-    redis.call('HDEL', KEYS[3], kept[index])
+    local expires_at, value = unpack(message)
+    if expires_at > now then
+      reply[#reply + 1] = { subject, value, tostring(expires_at - now) }
+    else
+      redis.call('HDEL', kept_key, subject)
+    end
   end
 end
 return reply

@@ -1,13 +1,17 @@
 import csv
 import json
+import math
 import sqlite3
 import time
+from dataclasses import replace
 
 import pytest
 
 from swarmgate.config import schema
+from swarmgate.core.budgets import Pot
 from swarmgate.core.cost import Usage
 from swarmgate.core.record import Caller, CallRecord
+from swarmgate.store import ledger as ledger_module
 from swarmgate.store import reports
 from swarmgate.store.ledger import Ledger
 from swarmgate.store.ledger_format import FILE_NAME, LedgerError, open_ledger
@@ -40,9 +44,13 @@ def test_report_adds_up_several_ledgers_in_each_form(tmp_path):
     write(tmp_path / "two" / FILE_NAME, call(dollars=0.5, dollars_saved=2.0, step=1, queued_seconds=3))
     folders = (tmp_path / "one", tmp_path / "two")
     line = json.loads(swarmgate("report", *folders, "--json").stdout)[0]
-    assert [
-        line[name] for name in ("agent", "calls", "dollars", "stepped_share", "estimated_dollars_saved", "mean_wait_ms")
-    ] == ["a", 2, 1.5, 0.5, 2, 2000]
+    assert line["agent"] == "a"
+    assert line["calls"] == 2
+    assert line["dollars"] == 1.5
+    assert line["stepped_share"] == 0.5
+    assert line["estimated_dollars_saved"] == 2
+    assert line["mean_wait_ms"] == 2000
+    assert line["max_wait_ms"] == 3000
     rows = csv.reader(swarmgate("report", *folders, "--csv").stdout.splitlines())
     assert [row[0] for row in rows] == ["agent", "a", "'=cmd()[bold]"]
     shown = swarmgate("report", *folders).stdout
@@ -69,7 +77,8 @@ def test_a_ledger_from_a_newer_release_is_left_alone(tmp_path):
 @pytest.mark.parametrize("trouble", ["locked", "full"])
 async def test_a_locked_or_full_disk_fails_no_call_shows_in_status_and_loses_no_row(start, tmp_path, trouble):
     gateway = await start()
-    ledger, other = gateway.node.ledger, sqlite3.connect(tmp_path / FILE_NAME, isolation_level=None)
+    ledger = gateway.node.ledger
+    other = sqlite3.connect(tmp_path / FILE_NAME, isolation_level=None)
     if trouble == "locked":
         other.execute("BEGIN IMMEDIATE")
     else:
@@ -80,3 +89,86 @@ async def test_a_locked_or_full_disk_fails_no_call_shows_in_status_and_loses_no_
     other.close()
     ledger._database.execute("PRAGMA max_page_count = 100000")
     await until(lambda: not ledger.error and sum(line.calls for line in reports.report([tmp_path], "day")) == 50)
+
+
+def pot(key):
+    return Pot(key, "a label", "usd", 10.0, time.time() + 3600)
+
+
+def agents_in(folder):
+    return [agent for (agent,) in reports.rows([folder], "SELECT agent FROM calls ORDER BY id")]
+
+
+def restored_from(path):
+    """What a node that starts on this ledger gets: the spend by pot, and the feedback by agent."""
+    ledger = Ledger(path, schema.Ledger())
+    pots, feedback = ledger.start()
+    ledger.stop()
+    return {pot.key: spent for pot, spent in pots}, dict(feedback)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"asked_cap": 2**64}, {"asked": "\ud800"}, {"effort": object()}, {"started_at": math.nan}, {"usage": None}],
+    ids=["over 64 bits", "not Unicode", "no SQL type", "against a constraint", "no row can be made"],
+)
+async def test_an_unwritable_row_is_logged_and_counted_and_loses_no_other(stack, tmp_path, caplog, fields):
+    ledger = Ledger(tmp_path / FILE_NAME, schema.Ledger())
+    for record in (call("before"), replace(call("unwritable"), **fields), call("after")):
+        ledger.add(record)
+    ledger.start()
+    stack.callback(ledger.stop)
+    await until(lambda: ledger.rows_dropped)
+    ledger.add(call("later"))
+    await until(lambda: "later" in agents_in(tmp_path))
+    assert agents_in(tmp_path) == ["before", "after", "later"]
+    assert ledger.rows_dropped == 1
+    assert ledger.error is None
+    assert caplog.text.count("dropped 1 of its rows") == 1
+
+
+def test_unwritable_spend_or_feedback_loses_no_other(tmp_path):
+    ledger = Ledger(tmp_path / FILE_NAME, schema.Ledger())
+    ledger.add_spend([(pot("before"), 1.0), (pot("unwritable"), math.nan), (pot("after"), 2.0), (pot("before"), 3.0)])
+    ledger.keep_feedback("\ud800", b"unwritable")
+    ledger.keep_feedback("reader", b"vectors")
+    ledger.start()
+    ledger.stop()
+    spend, feedback = restored_from(tmp_path / FILE_NAME)
+    assert spend == {"before": 4.0, "after": 2.0}
+    assert feedback == {"reader": b"vectors"}
+    assert ledger.rows_dropped == 2
+
+
+async def test_an_unexpected_error_is_logged_and_shown_and_the_thread_goes_on(stack, tmp_path, caplog, monkeypatch):
+    ledger = Ledger(tmp_path / FILE_NAME, schema.Ledger())
+    ledger.add(call("held back"))
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger_module, "_insert_calls", lambda database, rows: 1 / 0)
+        ledger.start()
+        stack.callback(ledger.stop)
+        await until(lambda: ledger.error)
+    await until(lambda: ledger.error is None)
+    assert agents_in(tmp_path) == ["held back"]
+    assert "ZeroDivisionError" in caplog.text
+
+
+async def test_the_backlog_for_a_disk_that_refuses_it_keeps_only_the_newest(stack, tmp_path, monkeypatch):
+    for limit in ("BACKLOG_MAX", "BACKLOG_POTS_MAX", "FEEDBACK_AGENTS_MAX"):
+        monkeypatch.setattr(ledger_module, limit, 2)
+    folder = tmp_path / "data"
+    folder.write_text("A file is where the folder should be.")
+    ledger = Ledger(folder / FILE_NAME, schema.Ledger())
+    for name in "abc":
+        ledger.add(call(name))
+        ledger.add_spend([(pot(name), 1.0)])
+        ledger.keep_feedback(name, b"vectors")
+    ledger.start()
+    stack.callback(ledger.stop)
+    await until(lambda: ledger.rows_dropped == 2)
+    folder.unlink()
+    await until(lambda: ledger.error is None)
+    spend, feedback = restored_from(folder / FILE_NAME)
+    assert agents_in(folder) == ["b", "c"]
+    assert spend.keys() == {"b", "c"}
+    assert feedback.keys() == {"b", "c"}

@@ -1,70 +1,105 @@
-"""Writes the ledger from a thread of its own, so that a slow, full or locked disk holds up no call."""
+"""Writes the ledger from a thread of its own, so that a slow, full or locked disk holds up no call.
+
+The event loop only appends to queues. Twice a second the thread moves what is queued into its backlog, and writes
+the backlog in one transaction. That can fail in two ways:
+
+- The disk refuses the transaction. The backlog is kept, up to a limit, and is tried again.
+- SQLite refuses a value in one row. Trying again would never help, so that row is dropped and the others are written.
+"""
 
 import logging
 import sqlite3
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import astuple
 
 from swarmgate.config import schema
 from swarmgate.core.budgets import Pot
 from swarmgate.core.record import CallRecord
-from swarmgate.store.ledger_format import ADD_SPEND, INSERT_CALL, LedgerError, open_ledger, row_of
+from swarmgate.store.ledger_format import ADD_SPEND, INSERT_CALL, LedgerError, Row, open_ledger, row_of
 
 FLUSH_SECONDS = 0.5
-BACKLOG_MAX = 100_000  # rows kept in memory while the disk refuses them
+BACKLOG_MAX = 100_000  # calls that are kept in memory while the disk refuses them
+BACKLOG_POTS_MAX = 200_000  # and budget pots
 FEEDBACK_AGENTS_MAX = 2_000
 _PRUNE_SECONDS = 60.0
-_PRUNE_ROWS_MAX = 200_000
+_PRUNE_ROWS_MAX = 200_000  # at a time, so that no transaction holds the file's lock for long
+_ROWS_PER_STATEMENT = 128
+_SET_FEEDBACK = "REPLACE INTO feedback VALUES (?, ?, ?)"
 _DISK_ERRORS = (sqlite3.Error, OSError, LedgerError)
+# What a row's own values can cause: an integer over 64 bits, text that is not Unicode, a type that SQLite lacks.
+_ROW_ERRORS = (
+    OverflowError,
+    ValueError,
+    sqlite3.DataError,
+    sqlite3.IntegrityError,
+    sqlite3.InterfaceError,
+    sqlite3.ProgrammingError,
+)
 
 log = logging.getLogger(__name__)
 
 
 class Ledger:
+    """One node's lasting record of its calls, of what its budgets have spent, and of the feedback on its agents.
+
+    `error` says why the ledger cannot be written, and is None while it can. `rows_dropped` counts what was lost.
+    """
+
     def __init__(self, path: Path, settings: schema.Ledger) -> None:
         self.settings = settings
         self.error: str | None = None
         self.rows_dropped = 0
         self._path = path
         self._database: sqlite3.Connection | None = None
-        self._records: deque[CallRecord] = deque()
-        self._spends: deque[tuple[Pot, float]] = deque()
-        self._feedback: deque[tuple[str, bytes]] = deque()
-        self._unwritten_feedback: dict[str, bytes] = {}
-        self._rows: list[tuple[object, ...]] = []
-        self._unwritten_spend: dict[str, tuple[Pot, float]] = {}
+        # The event loop appends to these queues, and the thread pops from them. A deque needs no lock for that.
+        self._queued_calls: deque[CallRecord] = deque()
+        self._queued_spend: deque[tuple[Pot, float]] = deque()
+        self._queued_feedback: deque[tuple[str, bytes]] = deque()
+        # This is the backlog, the oldest first. Only the thread touches it.
+        self._unwritten_calls: list[Row] = []
+        self._unwritten_spend: dict[str, tuple[Pot, float]] = {}  # by the pot's key
+        self._unwritten_feedback: dict[str, bytes] = {}  # by agent
         self._pruned_at = -_PRUNE_SECONDS
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ledger", daemon=True)
 
     def start(self) -> tuple[list[tuple[Pot, float]], list[tuple[str, bytes]]]:
-        """Returns what has been spent of the pots that are still open, and each agent's feedback."""
+        """Start the thread. Returns what has been spent of the pots that are still open, and each agent's feedback."""
         try:
+            database = self._open()
             query = "SELECT key, label, measure, cap, ends_at, spent FROM pots WHERE ends_at > ?"
-            pots = [(Pot(*row[:5]), row[5]) for row in self._open().execute(query, (time.time(),))]
-            return pots, self._open().execute("SELECT agent, vectors FROM feedback ORDER BY at").fetchall()
+            pots = [(Pot(*fields), spent) for *fields, spent in database.execute(query, (time.time(),))]
+            feedback = database.execute("SELECT agent, vectors FROM feedback ORDER BY at").fetchall()
+            return pots, feedback
         except _DISK_ERRORS as error:
-            self._failed(error)
+            self._note_failure(error)
             return [], []
         finally:
             self._thread.start()
 
     def stop(self) -> None:
+        """Write what is left, and close the file. This blocks until the thread has ended."""
         self._stopping.set()
         self._thread.join()
 
     def add(self, record: CallRecord) -> None:
-        self._records.append(record)
+        """Record a call that has ended."""
+        self._queued_calls.append(record)
 
     def add_spend(self, spent: list[tuple[Pot, float]]) -> None:
-        self._spends.extend(spent)
+        """Add each amount to what its pot has spent."""
+        self._queued_spend.extend(spent)
 
     def keep_feedback(self, agent: str, vectors: bytes) -> None:
-        self._feedback.append((agent, vectors))
+        """Replace all that is stored of the feedback on this agent."""
+        self._queued_feedback.append((agent, vectors))
 
     def _run(self) -> None:
         while not self._stopping.wait(FLUSH_SECONDS):
@@ -74,41 +109,71 @@ class Ledger:
             self._database.close()
 
     def _open(self) -> sqlite3.Connection:
-        self._database = self._database or open_ledger(self._path, write=True)
+        if self._database is None:
+            self._database = open_ledger(self._path, write=True)
         return self._database
 
     def _flush(self) -> None:
-        self._collect()
-        if not (self._rows or self._unwritten_spend or self._unwritten_feedback or self.error or self._prune_is_due):
-            return
+        """This never raises. If the thread ended, nothing more would be written and the queues would only grow."""
         try:
-            with self._open() as database:
-                _insert(database, self._rows)
-                database.executemany(ADD_SPEND, [(*astuple(pot), n) for pot, n in self._unwritten_spend.values()])
-                feedback = [(agent, time.time(), vectors) for agent, vectors in self._unwritten_feedback.items()]
-                database.executemany("REPLACE INTO feedback VALUES (?, ?, ?)", feedback)
-                if self._prune_is_due:
-                    self._prune(database)
-        except _DISK_ERRORS as error:
-            self._failed(error)
-        else:
-            self._rows, self._unwritten_spend, self._unwritten_feedback, self.error = [], {}, {}, None
+            self._collect_calls()
+            self._collect_spend()
+            self._collect_feedback()
+            has_backlog = self._unwritten_calls or self._unwritten_spend or self._unwritten_feedback
+            if has_backlog or self.error or self._prune_is_due:
+                self._write_backlog()
+        except Exception as error:
+            self._note_failure(error)
 
-    def _collect(self) -> None:
-        self._rows += [row_of(self._records.popleft()) for _ in range(len(self._records))]
-        self.rows_dropped += max(0, len(self._rows) - BACKLOG_MAX)
-        del self._rows[:-BACKLOG_MAX]
-        self._unwritten_feedback.update(self._feedback.popleft() for _ in range(len(self._feedback)))
-        for _ in range(len(self._spends)):
-            pot, amount = self._spends.popleft()
-            self._unwritten_spend[pot.key] = pot, amount + self._unwritten_spend.get(pot.key, (pot, 0.0))[1]
+    def _collect_calls(self) -> None:
+        errors = []
+        for _ in range(len(self._queued_calls)):
+            try:
+                self._unwritten_calls.append(row_of(self._queued_calls.popleft()))
+            except Exception as error:
+                errors.append(error)
+        self._note_unwritable_rows(errors)
+        self.rows_dropped += max(0, len(self._unwritten_calls) - BACKLOG_MAX)
+        del self._unwritten_calls[:-BACKLOG_MAX]
+
+    def _collect_spend(self) -> None:
+        for _ in range(len(self._queued_spend)):
+            pot, amount = self._queued_spend.popleft()
+            _, earlier_amount = self._unwritten_spend.pop(pot.key, (pot, 0.0))
+            self._unwritten_spend[pot.key] = (pot, earlier_amount + amount)
+        self.rows_dropped += _drop_oldest(self._unwritten_spend, BACKLOG_POTS_MAX)
+
+    def _collect_feedback(self) -> None:
+        for _ in range(len(self._queued_feedback)):
+            agent, vectors = self._queued_feedback.popleft()
+            self._unwritten_feedback.pop(agent, None)
+            self._unwritten_feedback[agent] = vectors
+        # These are not counted as lost, since the file keeps no more agents than this either.
+        _drop_oldest(self._unwritten_feedback, FEEDBACK_AGENTS_MAX)
+
+    def _write_backlog(self) -> None:
+        spend_rows = [(*astuple(pot), amount) for pot, amount in self._unwritten_spend.values()]
+        feedback_rows = [(agent, time.time(), vectors) for agent, vectors in self._unwritten_feedback.items()]
+        with self._open() as database:
+            errors = _insert_calls(database, self._unwritten_calls)
+            errors += _write_each(database, ADD_SPEND, spend_rows)
+            errors += _write_each(database, _SET_FEEDBACK, feedback_rows)
+            if self._prune_is_due:
+                self._prune(database)
+        self._unwritten_calls = []
+        self._unwritten_spend = {}
+        self._unwritten_feedback = {}
+        self.error = None
+        self._note_unwritable_rows(errors)
 
     @property
     def _prune_is_due(self) -> bool:
         return time.monotonic() - self._pruned_at > _PRUNE_SECONDS
 
     def _prune(self, database: sqlite3.Connection) -> None:
-        self._pruned_at, now = time.monotonic(), time.time()
+        """Delete the calls that are too old or too many, the pots that have ended, and the oldest feedback."""
+        self._pruned_at = time.monotonic()
+        now = time.time()
         too_old = "DELETE FROM calls WHERE id IN (SELECT id FROM calls WHERE started_at < ? LIMIT ?)"
         database.execute(too_old, (now - self.settings.retention_days * 86_400, _PRUNE_ROWS_MAX))
         database.execute("DELETE FROM calls WHERE id <= (SELECT max(id) FROM calls) - ?", (self.settings.max_rows,))
@@ -116,15 +181,49 @@ class Ledger:
         oldest = "SELECT agent FROM feedback ORDER BY at DESC LIMIT -1 OFFSET ?"
         database.execute(f"DELETE FROM feedback WHERE agent IN ({oldest})", (FEEDBACK_AGENTS_MAX,))
 
-    def _failed(self, error: Exception) -> None:
+    def _note_failure(self, error: Exception) -> None:
+        """Only the first failure in a row is logged, with a traceback if the disk does not explain it."""
         if self.error is None:
-            log.warning("The ledger at %s cannot be written: %s. Calls go on.", self._path, error)
-        self.error = str(error)
+            traceback = None if isinstance(error, _DISK_ERRORS) else error
+            log.warning("The ledger at %s cannot be written: %s. Calls go on.", self._path, error, exc_info=traceback)
+        self.error = str(error) or type(error).__name__
+
+    def _note_unwritable_rows(self, errors: list[Exception]) -> None:
+        if errors:
+            self.rows_dropped += len(errors)
+            log.error("The ledger dropped %d of its rows as unwritable. The first error: %s", len(errors), errors[0])
 
 
-def _insert(database: sqlite3.Connection, rows: list[tuple[object, ...]]) -> None:
-    # Many rows a statement: each statement hands the interpreter lock to the event loop and has to win it back.
-    head, _, values = INSERT_CALL.partition("VALUES")
-    for start in range(0, len(rows), 128):
-        batch = rows[start : start + 128]
-        database.execute(f"{head}VALUES{','.join([values] * len(batch))}", [value for row in batch for value in row])
+def _insert_calls(database: sqlite3.Connection, rows: list[Row]) -> list[Exception]:
+    """Returns the error of each row that SQLite refuses."""
+    # Each statement hands the interpreter lock to the event loop and has to win it back, so one inserts many rows.
+    insert, _, placeholders = INSERT_CALL.partition("VALUES")
+    errors = []
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        batch = rows[start : start + _ROWS_PER_STATEMENT]
+        statement = f"{insert}VALUES{','.join([placeholders] * len(batch))}"
+        try:
+            database.execute(statement, [value for row in batch for value in row])
+        except _ROW_ERRORS:
+            # A statement that fails writes nothing, so no row is written twice.
+            errors += _write_each(database, INSERT_CALL, batch)
+    return errors
+
+
+def _write_each(database: sqlite3.Connection, statement: str, rows: Iterable[Row]) -> list[Exception]:
+    """Run the statement once for each row. Returns the error of each row that SQLite refuses."""
+    errors: list[Exception] = []
+    for row in rows:
+        try:
+            database.execute(statement, row)
+        except _ROW_ERRORS as error:
+            errors.append(error)
+    return errors
+
+
+def _drop_oldest(backlog: dict[str, Any], size_max: int) -> int:
+    """Returns how many entries were dropped."""
+    excess = max(0, len(backlog) - size_max)
+    for key in list(islice(backlog, excess)):
+        del backlog[key]
+    return excess

@@ -12,6 +12,9 @@ from swarmgate.core.record import CallRecord
 FORMAT_VERSION = 1
 FILE_NAME = "ledger.sqlite3"
 
+Row = tuple[object, ...]
+
+# The column `spoiled` holds a record's `truncated_by_step`.
 _CALL_COLUMNS = """
     started_at REAL NOT NULL, kind TEXT, key_name TEXT, agent TEXT, task TEXT, conversation TEXT,
     priority TEXT, priority_source TEXT, pinned INTEGER, speculative INTEGER, signed INTEGER,
@@ -35,11 +38,14 @@ ADD_SPEND = "INSERT INTO pots VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SE
 
 
 class LedgerError(Exception):
-    pass
+    """A file is missing, is no ledger, or has a format that this release does not read."""
 
 
-def row_of(record: CallRecord) -> tuple[object, ...]:
-    caller, usage = record.caller, record.usage
+def row_of(record: CallRecord) -> Row:
+    """A call's values, in the order of the columns."""
+    caller = record.caller
+    usage = record.usage
+    # A unary plus turns a bool into an int, which sqlite3 binds without looking for an adapter.
     return (
         record.started_at, record.kind, caller.key, caller.agent, caller.task, record.conversation,
         LABELS[record.priority], record.priority_source, +caller.pin, +caller.speculative, +record.signed,
@@ -52,7 +58,7 @@ def row_of(record: CallRecord) -> tuple[object, ...]:
 
 
 def open_ledger(path: Path, *, write: bool) -> sqlite3.Connection:
-    """Raises LedgerError, sqlite3.Error or OSError."""
+    """Open a ledger, and with `write` create it if it is missing. Raises LedgerError, sqlite3.Error or OSError."""
     if write:
         path.parent.mkdir(parents=True, exist_ok=True)
     elif not path.is_file():

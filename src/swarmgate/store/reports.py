@@ -1,16 +1,17 @@
-"""Reads ledgers: one, or those of several nodes together."""
+"""Adds up the calls in one ledger, or in the ledgers of several nodes together."""
 
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from swarmgate.store.ledger_format import FILE_NAME, LedgerError, open_ledger
 
+# What a report can be grouped by, each with its SQL expression.
 GROUPS = {
     "agent": "agent",
     "priority": "priority",
@@ -18,6 +19,7 @@ GROUPS = {
     "day": "date(started_at, 'unixepoch')",
     "key": "key_name",
 }
+# These are the fields of `_Totals`, in order.
 _TOTALS = """
     count(*), sum(outcome != 'ok'), sum(step > 0), sum(spoiled),
     sum(kind = 'model' AND dollars IS NULL AND input_tokens > 0),
@@ -26,7 +28,26 @@ _TOTALS = """
 """
 
 
+class _Totals(NamedTuple):
+    """The sums for one group of calls."""
+
+    calls: int
+    failed: int
+    stepped: int
+    truncated_by_step: int
+    unpriced: int
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    dollars: float
+    dollars_saved: float
+    wait_ms: float
+    max_wait_ms: float
+
+
 class Line(Struct):
+    """One line of a report. Its fields are the columns of `swarmgate report`, so their names are public."""
+
     name: str
     calls: int
     failed: int
@@ -43,8 +64,9 @@ class Line(Struct):
 
 
 def rows(ledgers: Sequence[Path], query: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
-    """Each ledger is a file, or a data folder. Raises LedgerError."""
-    for path in dict.fromkeys((path / FILE_NAME if path.is_dir() else path).resolve() for path in ledgers):
+    """The query's rows from each ledger in turn. A ledger is a file, or a data folder. Raises LedgerError."""
+    files = (path / FILE_NAME if path.is_dir() else path for path in ledgers)
+    for path in dict.fromkeys(file.resolve() for file in files):  # A ledger that is named twice is read once.
         try:
             with closing(open_ledger(path, write=False)) as database:
                 yield from database.execute(query, parameters)
@@ -53,18 +75,31 @@ def rows(ledgers: Sequence[Path], query: str, parameters: Sequence[object] = ())
 
 
 def report(ledgers: Sequence[Path], by: str, since: float = 0.0) -> list[Line]:
-    parts: dict[str, list[Sequence[Any]]] = defaultdict(list)
+    """One line for each group of the calls that started at `since` or later. `by` is a key of GROUPS."""
+    totals_by_group: dict[str, list[_Totals]] = defaultdict(list)
     query = f"SELECT {GROUPS[by]}, {_TOTALS} FROM calls WHERE started_at >= ? GROUP BY 1"
     for name, *totals in rows(ledgers, query, [since]):
-        parts[name].append(totals)
-    lines = [_line(name, totals) for name, totals in sorted(parts.items())]
-    return lines if by in ("day", "priority") else sorted(lines, key=lambda line: (-line.dollars, -line.calls))
+        totals_by_group[name].append(_Totals(*totals))
+    lines = [_line(name, totals) for name, totals in sorted(totals_by_group.items())]
+    if by in ("day", "priority"):
+        return lines
+    return sorted(lines, key=lambda line: (-line.dollars, -line.calls))
 
 
-def _line(name: str, parts: list[Sequence[Any]]) -> Line:
-    *summed, longest_waits = zip(*parts, strict=True)
-    calls, failed, stepped, cut, unpriced, tokens_in, cached, tokens_out, dollars, saved, waited_ms = map(sum, summed)
+def _line(name: str, totals_by_ledger: list[_Totals]) -> Line:
+    summed = _Totals(*map(sum, zip(*totals_by_ledger, strict=True)))
     return Line(
-        name, calls, failed, round(stepped / calls, 4), cut, unpriced, tokens_in, cached, tokens_out,
-        round(dollars, 6), round(saved, 6), round(waited_ms / calls, 1), round(max(longest_waits), 1),
-    )  # fmt: skip
+        name=name,
+        calls=summed.calls,
+        failed=summed.failed,
+        stepped_share=round(summed.stepped / summed.calls, 4),
+        answers_cut=summed.truncated_by_step,
+        unpriced_calls=summed.unpriced,
+        input_tokens=summed.input_tokens,
+        cached_tokens=summed.cached_tokens,
+        output_tokens=summed.output_tokens,
+        dollars=round(summed.dollars, 6),
+        estimated_dollars_saved=round(summed.dollars_saved, 6),
+        mean_wait_ms=round(summed.wait_ms / summed.calls, 1),
+        max_wait_ms=round(max(totals.max_wait_ms for totals in totals_by_ledger), 1),
+    )

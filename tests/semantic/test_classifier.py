@@ -22,7 +22,8 @@ def test_it_judges_prompts_that_share_no_wording_with_its_examples(embedder):
     assert not [text for _, text in PROMPTS if phrases(text) & known]
     classifier = Classifier(embedder, schema.Classifier())
     verdicts = [(label, str(classifier.judge(text).priority)) for label, text in PROMPTS]
-    right, buried = sum(label == verdict for label, verdict in verdicts), verdicts.count(("critical", "trivial"))
+    right = sum(label == verdict for label, verdict in verdicts)
+    buried = verdicts.count(("critical", "trivial"))
     print(f"{right} of {len(verdicts)} right; {buried} critical prompts called trivial")
     assert right >= 0.8 * len(verdicts)
     assert buried <= 0.02 * sum(label == "critical" for label, _ in verdicts)
@@ -42,7 +43,8 @@ def test_the_users_own_examples_and_ceiling_count(embedder):
 
 
 async def test_a_conversation_is_classified_once_and_a_declared_call_never(embedder, start, monkeypatch):
-    gateway, judged = await start(classifier={"enabled": True}), []
+    gateway = await start(classifier={"enabled": True})
+    judged = []
     classifier = gateway.node.classifier
     await until(lambda: classifier.state == "ready")
     monkeypatch.setattr(classifier, "judge", lambda text, judge=classifier.judge: judged.append(text) or judge(text))

@@ -30,7 +30,9 @@ async def test_spans_reach_an_otlp_receiver_under_the_callers_trace(start, stack
     await until(lambda: len(spans()) == 4)
     chat, tool, pruned, task = spans()
     assert {(span.trace_id.hex(), span.parent_span_id.hex()) for span in spans()} == {(TRACE, PARENT)}
-    assert (chat.name, chat.events[0].name, pruned.events[0].name) == ("chat m", "step-down", "prune")
+    assert chat.name == "chat m"
+    assert chat.events[0].name == "step-down"
+    assert pruned.events[0].name == "prune"
     assert {"gen_ai.usage.input_tokens", "swarmgate.queued_ms", "swarmgate.pressure"} <= {
         each.key for each in chat.attributes
     }

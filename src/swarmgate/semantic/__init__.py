@@ -1,1 +1,1 @@
-"""Meaning from text: the embedder, and the classifier that stands on it."""
+"""What a text means: the embedder turns it into a vector, and the classifier turns that into a priority."""

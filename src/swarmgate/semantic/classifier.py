@@ -1,7 +1,7 @@
-"""A priority for a prompt that declares none, from its likeness to examples.
+"""Gives a priority to a prompt that declares none, from its likeness to labelled examples.
 
-A ridge regression over the examples' vectors scores each priority. It takes a clear lead to leave
-`standard`, and a clearer one to call a prompt trivial, since that is the mistake that hurts.
+A ridge regression over the examples' vectors gives each priority a score. A prompt is `standard` unless another
+priority has a clear lead. `trivial` needs the larger lead, since holding back urgent work is the worse mistake.
 """
 
 import asyncio
@@ -20,8 +20,11 @@ if TYPE_CHECKING:
     from swarmgate.semantic.embedder import Vectors
 
 WAIT_SECONDS_MAX = 2.0
-LOAD_WAIT_SECONDS_MAX = 15.0  # after the start, for which calls wait while the model loads
+LOAD_WAIT_SECONDS_MAX = 15.0  # for this long after the start, calls wait for the model to load
 BACKLOG_MAX = 500
+_WAIT_SECONDS_MIN = 0.05
+_NEAREST_EXAMPLES = 5
+_MEAN_SCORE = 1 / 3  # the three scores add up to 1, and the regression predicts how far each is from this
 _RIDGE = 1.0
 _OWN_EXAMPLE_WEIGHT = 5.0
 _OWN_EXAMPLE_LIKENESS = 0.75  # this close to one of the user's own examples, that example decides
@@ -31,15 +34,19 @@ _TRIVIAL_CRITICAL_SCORE_MAX = 0.3
 
 
 class Example(Struct, frozen=True):
+    """A prompt with the priority that it should get."""
+
     text: str
     priority: Priority
-    own: bool = False
+    own: bool = False  # it comes from the user's config, and was not shipped with Swarmgate
 
 
 class Judgement(Struct, frozen=True):
+    """A prompt's priority, with the evidence for it."""
+
     priority: Priority
-    scores: list[float]
-    nearest: list[tuple[Example, float]]
+    scores: list[float]  # by priority
+    nearest: list[tuple[Example, float]]  # each with its cosine similarity, the nearest first
 
 
 def shipped_examples() -> list[Example]:
@@ -49,6 +56,8 @@ def shipped_examples() -> list[Example]:
 
 
 class Classifier:
+    """The examples, and the regression that is fitted to them. All its heavy work runs on the embedder's thread."""
+
     def __init__(self, embedder: Embedder, settings: schema.Classifier) -> None:
         self.settings = settings
         self._embedder = embedder
@@ -57,34 +66,44 @@ class Classifier:
             for priority, texts in zip(PRIORITIES, astuple(settings.examples), strict=True)
             for text in texts
         ]
-        self._fitted: tuple[Vectors, Vectors] | None = None
+        self._fitted: tuple[Vectors, Vectors] | None = None  # the examples' vectors, and the weights
         self._load_wait_ends_at = 0.0
 
     @property
     def state(self) -> str:
-        return "ready" if self._fitted else "unavailable" if self._embedder.error else "loading"
+        """`ready`, `loading` or `unavailable`, as the status page shows it."""
+        if self._fitted:
+            return "ready"
+        return "unavailable" if self._embedder.error else "loading"
 
     def warm_up(self) -> None:
+        """Begin to load the model and fit the regression, without waiting for either."""
         self._load_wait_ends_at = asyncio.get_running_loop().time() + LOAD_WAIT_SECONDS_MAX
         self._embedder.submit(self._fit_if_possible)
 
     async def priority(self, text: str) -> Priority | None:
-        """None when no verdict can be had in time: a call never fails, or waits long, for the classifier."""
+        """The text's priority, or None if it cannot be had in time. No call fails or waits long for the classifier."""
+        if self._embedder.backlog >= BACKLOG_MAX:
+            return None
         seconds = WAIT_SECONDS_MAX if self._fitted else self._load_wait_ends_at - asyncio.get_running_loop().time()
-        if self._embedder.backlog < BACKLOG_MAX:
-            with suppress(EmbedderUnavailable, TimeoutError):
-                async with asyncio.timeout(max(0.05, seconds)):
-                    return (await self._embedder.submit(lambda: self.judge(text))).priority
-        return None
+        try:
+            async with asyncio.timeout(max(_WAIT_SECONDS_MIN, seconds)):
+                judgement = await self._embedder.submit(lambda: self.judge(text))
+        except (EmbedderUnavailable, TimeoutError):
+            return None
+        return judgement.priority
 
     def judge(self, text: str) -> Judgement:
-        """It blocks, and raises EmbedderUnavailable."""
-        vectors, weights = self._fitted or self._fit()
+        """Classify a text on the calling thread, which this blocks. Raises EmbedderUnavailable."""
+        example_vectors, weights = self._fitted or self._fit()
         vector = self._embedder.embed([text])[0]
-        scores, likeness = (vector @ weights + 1 / 3).tolist(), vectors @ vector
-        nearest = [(self._examples[index], float(likeness[index])) for index in likeness.argsort()[:-6:-1]]
-        own = (example.priority for example, alike in nearest if example.own and alike >= _OWN_EXAMPLE_LIKENESS)
-        priority = next(own, _verdict(*scores))
+        scores = (vector @ weights + _MEAN_SCORE).tolist()
+        likeness = example_vectors @ vector
+        nearest_indexes = likeness.argsort()[::-1][:_NEAREST_EXAMPLES]
+        nearest = [(self._examples[index], float(likeness[index])) for index in nearest_indexes]
+        close_own = [example for example, alike in nearest if example.own and alike >= _OWN_EXAMPLE_LIKENESS]
+        priority = close_own[0].priority if close_own else _priority_from_scores(*scores)
+        # A larger number is a lower priority, so `max` holds the result to the configured ceiling.
         return Judgement(max(priority, BY_LABEL[self.settings.max_priority]), scores, nearest)
 
     def _fit_if_possible(self) -> None:
@@ -95,14 +114,14 @@ class Classifier:
         import numpy as np
 
         vectors = self._embedder.embed([example.text for example in self._examples])
-        targets = np.eye(3)[[example.priority for example in self._examples]] - 1 / 3
+        targets = np.eye(3)[[example.priority for example in self._examples]] - _MEAN_SCORE
         weighted = vectors.T * [_OWN_EXAMPLE_WEIGHT if example.own else 1.0 for example in self._examples]
         weights = np.linalg.solve(weighted @ vectors + _RIDGE * np.eye(vectors.shape[1]), weighted @ targets)
         self._fitted = vectors, weights.astype(np.float32)
         return self._fitted
 
 
-def _verdict(critical: float, standard: float, trivial: float) -> Priority:
+def _priority_from_scores(critical: float, standard: float, trivial: float) -> Priority:
     if critical > max(standard, trivial) + _CRITICAL_LEAD:
         return Priority.CRITICAL
     if trivial > standard + _TRIVIAL_LEAD and critical < _TRIVIAL_CRITICAL_SCORE_MAX:

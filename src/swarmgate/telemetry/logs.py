@@ -1,4 +1,4 @@
-"""Log lines, as text or JSON. None holds a key or a prompt."""
+"""Log lines, as text or as JSON. No line ever holds a key or a prompt."""
 
 import json
 import logging
@@ -6,10 +6,12 @@ from datetime import UTC, datetime
 
 from swarmgate.core.record import CallRecord
 
-_calls = logging.getLogger("swarmgate.calls")
+_call_log = logging.getLogger("swarmgate.calls")
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
+    """Formats an entry as one JSON object, which includes any `fields` that were passed in `extra`."""
+
     def format(self, entry: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(entry.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": time, "level": entry.levelname.lower(), "logger": entry.name, "message": entry.getMessage()}
@@ -19,14 +21,17 @@ class _Json(logging.Formatter):
 
 
 def set_up(*, as_json: bool) -> None:
+    """Send all logs to standard error: ours from the level INFO, and other libraries' from WARNING."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+    text_formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S")
+    handler.setFormatter(_JsonFormatter() if as_json else text_formatter)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("swarmgate").setLevel(logging.INFO)
     logging.captureWarnings(True)
 
 
 def log_call(record: CallRecord) -> None:
+    """Log one line for a call that has ended."""
     fields = {
         "asked": record.asked,
         "served_by": record.served_by,
@@ -40,4 +45,4 @@ def log_call(record: CallRecord) -> None:
         "changed": record.changed,
     }
     message = "%(asked)s %(priority)s %(outcome)s, waited %(queued_ms)d of %(duration_ms)d ms"
-    _calls.info(message, fields, extra={"fields": fields})
+    _call_log.info(message, fields, extra={"fields": fields})

@@ -1,4 +1,8 @@
-"""Prometheus metrics. A call only adds to plain numbers, and the client library formats them when it is asked."""
+"""Prometheus metrics.
+
+A call that ends only adds to plain numbers, which is cheap. The client library is used only to format them when
+`/metrics` is read. Gauges are not kept at all: they are read from the node's status at that moment.
+"""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -12,10 +16,10 @@ from swarmgate.core.priority import LABELS
 from swarmgate.core.record import NO_USAGE, CallRecord
 from swarmgate.core.refusal import Reason
 
-GATE_LABELS_MAX = 200  # callers can make up models, so any more are counted together as `other`
+GATE_LABELS_MAX = 200  # callers can make up models' names, so any further gates are counted together as `other`
 WAIT_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
 _TOKEN_TYPES = ("input", "cached", "cache_written", "output", "reasoning")
-_REASONS = frozenset(reason.value for reason in Reason)
+_REFUSAL_REASONS = frozenset(reason.value for reason in Reason)
 _BY_GATE = ("kind", "gate")
 _BY_SERIES = (*_BY_GATE, "priority", "process")
 # For each metric: what it counts, and its labels.
@@ -40,21 +44,21 @@ GAUGES = {
     "ledger_healthy": ("1 or 0", ()),
 }
 
-_Sample = tuple[str, Sequence[str], float]  # a metric's name, the values of its labels, and its own
+_Sample = tuple[str, Sequence[str], float]  # a metric's name, the values of its labels, and its value
 
 
 @dataclass(slots=True)
 class _Series:
-    """The calls of one priority at one gate."""
+    """Running totals for the calls of one priority at one gate."""
 
     outcomes: Counter[str] = field(default_factory=Counter)
-    waits: list[int] = field(default_factory=lambda: [0] * (len(WAIT_BUCKETS) + 1))
+    calls_by_wait: list[int] = field(default_factory=lambda: [0] * (len(WAIT_BUCKETS) + 1))
     wait_seconds: float = 0.0
     usage: Usage = NO_USAGE
     dollars: float = 0.0
     dollars_saved: float = 0.0
     steps: int = 0
-    spoiled_answers: int = 0
+    truncated_by_step: int = 0
     retries: int = 0
 
     @property
@@ -62,22 +66,28 @@ class _Series:
         return self.outcomes.total()
 
     def samples(self, kind: str, labels: Sequence[str]) -> Iterator[_Sample]:
-        refusals = {reason: count for reason, count in self.outcomes.items() if reason in _REASONS}
+        refusals = {reason: count for reason, count in self.outcomes.items() if reason in _REFUSAL_REASONS}
         yield from (("calls", [*labels, outcome], count) for outcome, count in self.outcomes.items())
         yield from (("refusals", [*labels, reason], count) for reason, count in refusals.items())
         if kind == "agent":
             yield "routed_tasks", labels, self.calls - sum(refusals.values())
         if kind == "model":
             yield from (("tokens", [*labels, name], getattr(self.usage, name)) for name in _TOKEN_TYPES)
-        for name in ("dollars", "dollars_saved", "steps", "spoiled_answers", "retries"):
-            yield name, labels, getattr(self, name)
+        yield "dollars", labels, self.dollars
+        yield "dollars_saved", labels, self.dollars_saved
+        yield "steps", labels, self.steps
+        yield "spoiled_answers", labels, self.truncated_by_step
+        yield "retries", labels, self.retries
 
     def buckets(self) -> list[tuple[str, int]]:
-        return list(zip([*map(str, WAIT_BUCKETS), "+Inf"], accumulate(self.waits), strict=True))
+        """The histogram of waits. In Prometheus each bucket also counts the calls of the buckets below it."""
+        return list(zip([*map(str, WAIT_BUCKETS), "+Inf"], accumulate(self.calls_by_wait), strict=True))
 
 
 @dataclass
-class _Collected:
+class _FixedCollector:
+    """Hands finished metrics to the client library, which formats only what has a `collect` method."""
+
     families: Iterable[Any]
 
     def collect(self) -> Iterable[Any]:
@@ -85,59 +95,64 @@ class _Collected:
 
 
 class Metrics:
+    """This process's totals of the calls that have ended, by kind of call, gate and priority."""
+
     def __init__(self) -> None:
         self._series: dict[tuple[str, str, int], _Series] = defaultdict(_Series)
-        self._labels: set[str] = set()
+        self._gate_labels: set[str] = set()
 
     def total(self, name: str) -> float:
+        """One figure, such as `calls` or `dollars`, summed over all gates and priorities."""
         return sum(getattr(series, name) for series in self._series.values())
 
     def observe(self, record: CallRecord) -> None:
-        series = self._series[record.kind, self._label(record.gate or record.asked), record.priority]
+        """Count a call that has ended."""
+        series = self._series[record.kind, self._gate_label(record.gate or record.asked), record.priority]
         series.outcomes[record.outcome] += 1
-        series.waits[bisect_left(WAIT_BUCKETS, record.queued_seconds)] += 1
+        series.calls_by_wait[bisect_left(WAIT_BUCKETS, record.queued_seconds)] += 1
         series.wait_seconds += record.queued_seconds
         series.usage = series.usage.plus(record.usage)
         series.dollars += record.dollars or 0.0
         if record.step:
             series.steps += 1
             series.dollars_saved += record.dollars_saved
-            series.spoiled_answers += record.truncated_by_step
+            series.truncated_by_step += record.truncated_by_step
         if record.attempts > 1:
             series.retries += record.attempts - 1
 
     def exposition(self, status: Mapping[str, Any], process: str) -> bytes:
-        """`process` tells apart workers that answer on one port."""
+        """The body of `/metrics`. The label `process` tells apart the workers that answer on one port."""
         from prometheus_client import generate_latest
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-        families: dict[str, Any] = {
-            name: family(f"swarmgate_{name}", about, labels=label_names)
-            for family, table in ((CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES))
-            for name, (about, label_names) in table.items()
-        }
+        families: dict[str, Any] = {}
+        for name, (help_text, label_names) in COUNTERS.items():
+            families[name] = CounterMetricFamily(f"swarmgate_{name}", help_text, labels=label_names)
+        for name, (help_text, label_names) in GAUGES.items():
+            families[name] = GaugeMetricFamily(f"swarmgate_{name}", help_text, labels=label_names)
         waits = HistogramMetricFamily("swarmgate_wait_seconds", "Time spent at the gate", labels=_BY_SERIES)
         samples = list(self._gauges(status))
         for (kind, gate, priority), series in self._series.items():
             labels = [kind, gate, LABELS[priority], process]
             samples += series.samples(kind, labels)
             waits.add_metric(labels, series.buckets(), series.wait_seconds)
-        for name, values, figure in samples:
-            families[name].add_metric(values, figure)
-        return generate_latest(_Collected([*families.values(), waits]))
+        for name, label_values, value in samples:
+            families[name].add_metric(label_values, value)
+        return generate_latest(_FixedCollector([*families.values(), waits]))
 
-    def _label(self, gate: str) -> str:
+    def _gate_label(self, gate: str) -> str:
+        """A gate's name without its `#account`, so that the gates of callers' own keys are counted together."""
         name = gate.partition("#")[0]
-        if name not in self._labels:
-            if len(self._labels) >= GATE_LABELS_MAX:
+        if name not in self._gate_labels:
+            if len(self._gate_labels) >= GATE_LABELS_MAX:
                 return "other"
-            self._labels.add(name)
+            self._gate_labels.add(name)
         return name
 
     def _gauges(self, status: Mapping[str, Any]) -> Iterator[_Sample]:
         groups: dict[tuple[str, str], list[Mapping[str, Any]]] = defaultdict(list)
         for gate in status["gates"]:
-            groups[gate["kind"], self._label(gate["name"])].append(gate)
+            groups[gate["kind"], self._gate_label(gate["name"])].append(gate)
         for labels, gates in groups.items():
             yield "pressure", labels, max(gate["pressure"] for gate in gates)
             yield "gate_down", labels, any(gate["state"] in ("down", "out-of-money") for gate in gates)

@@ -11,7 +11,7 @@ _PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
 
 
 def is_wanted() -> bool:
-    """By the standard variables: with no endpoint or exporter named, nothing is loaded or sent."""
+    """Whether OpenTelemetry's standard variables ask for traces. If they do not, its libraries are never loaded."""
     if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return False
     if exporter := os.environ.get("OTEL_TRACES_EXPORTER"):
@@ -20,6 +20,8 @@ def is_wanted() -> bool:
 
 
 class Tracing:
+    """Starts and ends the spans, and owns the thread that exports them. An open span is kept in `record.trace`."""
+
     def __init__(self) -> None:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import Resource
@@ -34,6 +36,7 @@ class Tracing:
         self._tracer = self._provider.get_tracer("swarmgate")
 
     def close(self) -> None:
+        """Export the spans that are left. This blocks."""
         self._provider.shutdown()
 
     def begin(
@@ -44,22 +47,29 @@ class Tracing:
         api: str | None = None,
         operation: str | None = None,
     ) -> None:
-        """Under the `traceparent` in `headers`, which for a tool or an agent is replaced by this span's."""
+        """Start a call's span, as a child of the `traceparent` in `headers`.
+
+        For a tool or an agent, that header is then changed to name the new span, so that their spans go under ours.
+        """
         from opentelemetry import propagate, trace
 
-        operation, parent = operation or _OPERATIONS[record.kind], propagate.extract(headers)
+        operation = operation or _OPERATIONS[record.kind]
+        parent = propagate.extract(headers)
         attributes = {"gen_ai.operation.name": operation}
         if api:
             attributes["gen_ai.provider.name"] = _PROVIDERS.get(api, api)
-        name = f"{operation} {record.asked.partition('/')[2] if record.kind == 'model' else record.asked}"
-        span = record.trace = self._tracer.start_span(name, parent, trace.SpanKind.CLIENT, attributes)
+        callee = _without_provider(record.asked) if record.kind == "model" else record.asked
+        span = self._tracer.start_span(f"{operation} {callee}", parent, trace.SpanKind.CLIENT, attributes)
+        record.trace = span
         if record.kind != "model":
             propagate.inject(headers, trace.set_span_in_context(span, parent))
 
     def end(self, record: CallRecord) -> None:
+        """End a call's span, if it has one, with what its record says."""
         from opentelemetry.trace import Span, StatusCode
 
-        if not isinstance(span := record.trace, Span):
+        span = record.trace
+        if not isinstance(span, Span):
             return
         span.set_attributes({name: value for name, value in _attributes(record).items() if value not in (None, "")})
         if record.step:
@@ -74,13 +84,18 @@ class Tracing:
         record.trace = None
 
 
+def _without_provider(name: str) -> str:
+    """The model in a name of the form `provider/model`."""
+    return name.partition("/")[2]
+
+
 def _attributes(record: CallRecord) -> dict[str, Any]:
     usage = record.usage
     by_kind: dict[str, dict[str, Any]] = {
         "model": {
-            "gen_ai.request.model": record.asked.partition("/")[2],
+            "gen_ai.request.model": _without_provider(record.asked),
             "gen_ai.request.max_tokens": record.asked_cap,
-            "gen_ai.response.model": record.served_by.partition("/")[2],
+            "gen_ai.response.model": _without_provider(record.served_by),
             "gen_ai.conversation.id": record.conversation,
             "gen_ai.usage.input_tokens": usage.input,
             "gen_ai.usage.output_tokens": usage.output,

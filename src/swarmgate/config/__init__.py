@@ -1,4 +1,8 @@
-"""The config file: its schema, and what is said about its mistakes."""
+"""The config file: how it is loaded, and how its mistakes are reported.
+
+A config is loaded in three stages. `reader` turns YAML into the classes of `schema`, `defaults` fills in what depends
+on a provider's name, and `checks` looks for mistakes that involve more than one key.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +12,8 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
-from swarmgate.config.checks import complete, mistakes_in
+from swarmgate.config.checks import mistakes_in
+from swarmgate.config.defaults import with_defaults
 from swarmgate.config.reader import ConfigError, read
 from swarmgate.config.schema import Config
 
@@ -19,22 +24,26 @@ FILE_BYTES_MAX = 1_000_000
 
 
 def parse(source: bytes | str) -> Config:
+    """Reads a config from YAML text. Raises ConfigError with every mistake that was found."""
     if len(source) > FILE_BYTES_MAX:
         raise ConfigError([f"the file is larger than {FILE_BYTES_MAX:,} bytes"])
     config, mistakes = read(source, Config)
-    config = complete(config)
-    # A value that could not be read is missing from the config, and would be reported a second time.
-    if mistakes or (mistakes := list(mistakes_in(config))):
+    if mistakes:
+        # A value that could not be read is missing from the config, so the checks would report it a second time.
+        raise ConfigError(mistakes)
+    config = with_defaults(config)
+    if mistakes := list(mistakes_in(config)):
         raise ConfigError(mistakes)
     return config
 
 
 def from_mapping(settings: Mapping[str, object]) -> Config:
+    """Reads a config from plain Python values, with the same checks as a file gets."""
     return parse(yaml.safe_dump(dict(settings), sort_keys=False))
 
 
 def load(path: Path | None) -> Config:
-    """Read a file; with none, `./swarmgate.yaml` if it is there. `data_dir` is relative to the file."""
+    """Reads a config file. Without a path it reads `./swarmgate.yaml`, or gives the defaults if there is none."""
     if path is None and not DEFAULT_FILE.exists():
         return parse("")
     path = path or DEFAULT_FILE
@@ -45,21 +54,34 @@ def load(path: Path | None) -> Config:
         raise ConfigError([f"{path}: {error.strerror}"]) from error
     except ConfigError as error:
         raise ConfigError([f"{path}: {mistake}" for mistake in error.mistakes]) from None
-    return replace(config, data_dir=str(path.parent / Path(config.data_dir).expanduser()))
+    return replace(config, data_dir=str(_data_dir_beside(path, config)))
 
 
 def data_dir(path: Path | None) -> Path:
-    """Where the ledger is. Reading it needs none of the keys in the environment, so other mistakes are let be."""
+    """The folder that holds the ledger.
+
+    Reading a ledger needs no provider's key, so an environment variable that is not set is no mistake here, unless
+    `data_dir` itself uses it.
+    """
     try:
         return Path(load(path).data_dir)
     except ConfigError as error:
         if not all("environment variable" in mistake and "data_dir" not in mistake for mistake in error.mistakes):
             raise
     path = path or DEFAULT_FILE
-    return path.parent / Path(read(path.read_bytes(), Config)[0].data_dir).expanduser()
+    readable_part, _mistakes = read(path.read_bytes(), Config)
+    return _data_dir_beside(path, readable_part)
+
+
+def _data_dir_beside(config_file: Path, config: Config) -> Path:
+    """A relative `data_dir` starts at the config file, so that every working directory finds the same ledger."""
+    return config_file.parent / Path(config.data_dir).expanduser()
 
 
 def json_schema() -> dict[str, Any]:
-    """For editors. It knows each value's plain spelling only: the reader also takes `600,000`, `Yes` and `${NAME}`."""
+    """The JSON Schema of the config, for editors.
+
+    It knows only the plain spelling of each value. The reader also takes `600,000`, `Yes` and `${NAME}`.
+    """
     draft = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": draft, "title": "Swarmgate's config", **msgspec.json.schema(Config)}

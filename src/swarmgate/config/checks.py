@@ -1,4 +1,8 @@
-"""Defaults that depend on a name, and mistakes that show only across keys."""
+"""Mistakes that the schema's types cannot catch: bad names and URLs, and keys that contradict each other.
+
+Each `_check_*` function yields one message for each mistake. `path` is the key that the message names, such as
+`providers.openai.models.gpt-6-luna`.
+"""
 
 import ipaddress
 import re
@@ -7,34 +11,24 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, astuple, replace
 
-from swarmgate.config.schema import Api, Config, Floors, Limits, Model, Pressure, Provider, Step, Tool, When
+from swarmgate.config.schema import Api, Config, Gated, Limits, Model, Provider, Step, Tool, When
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import LABELS
 
-HOSTED: dict[Api, str] = {
-    "openai": "https://api.openai.com/v1",
-    "anthropic": "https://api.anthropic.com",
-    "gemini": "https://generativelanguage.googleapis.com",
-}
+# A provider's name is the first part of its URLs, and these first parts are taken by the gateway's own routes.
 RESERVED_NAMES = ("api", "tools", "mesh", "metrics", "healthz", *LABELS)
 STORE_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "redis+cluster", "rediss+cluster")
+# What a provider, a tool, an agent or a key may be called.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-_APIS_BY_NAME: dict[str, Api] = {api: api for api in (*HOSTED, "azure")}
-_FAMILY = {"azure": "openai", "compatible": "openai"}
-
-
-def complete(config: Config) -> Config:
-    providers = config.providers or {name: Provider() for name in HOSTED}
-    return replace(config, providers={name: _complete(name, provider) for name, provider in providers.items()})
-
-
-def _complete(name: str, provider: Provider) -> Provider:
-    api = provider.api or _APIS_BY_NAME.get(name.lower())
-    return replace(provider, api=api, base_url=(provider.base_url or HOSTED.get(api or "compatible", "")).rstrip("/"))
+_APIS_IN_OPENAI_FORMAT = ("openai", "azure", "compatible")
 
 
 def split_target(config: Config, provider: str, name: str) -> tuple[str, str]:
-    """The provider and model that a step names: `model`, or `provider/model` on another provider."""
+    """The provider and the model that a step's `model` refers to.
+
+    `name` is a model of `provider`, or else `other/model` on another provider. A model's own name may contain a slash,
+    so a name that `provider` lists is never split.
+    """
     prefix, _, rest = name.partition("/")
     if rest and prefix in config.providers and name not in config.providers[provider].models:
         return prefix, rest
@@ -42,26 +36,28 @@ def split_target(config: Config, provider: str, name: str) -> tuple[str, str]:
 
 
 def mistakes_in(config: Config) -> Iterator[str]:
+    """Every mistake in a config whose defaults have been filled in."""
     for name, provider in config.providers.items():
-        yield from _provider(config, name, provider)
+        yield from _check_provider(config, name, provider)
     for name, tool in config.tools.items():
-        yield from _tool(name, tool)
+        yield from _check_tool(name, tool)
     for index, budget in enumerate(config.budgets):
         if budget.usd is None and budget.tokens is None and budget.calls is None:
             yield f"budgets[{index}]: needs a cap: usd, tokens or calls"
-    if list(astuple(config.advice)) != sorted(astuple(config.advice)):
+    thresholds = list(astuple(config.advice))
+    if thresholds != sorted(thresholds):
         yield "advice: the thresholds must rise in the order yield, step_down, buffer, prune"
     if config.public_url:
-        yield from _url("public_url", config.public_url)
+        yield from _check_url("public_url", config.public_url)
     if config.store:
-        yield from _url("store", config.store, STORE_SCHEMES)
-    yield from _keys(config)
-    yield from _mesh(config)
+        yield from _check_url("store", config.store, STORE_SCHEMES)
+    yield from _check_keys(config)
+    yield from _check_mesh(config)
 
 
-def _mesh(config: Config) -> Iterator[str]:
+def _check_mesh(config: Config) -> Iterator[str]:
     for index, agent in enumerate(config.agents):
-        yield from _url(f"agents[{index}].url", agent.url)
+        yield from _check_url(f"agents[{index}].url", agent.url)
         if agent.name is not None and not NAME.fullmatch(agent.name):
             yield f"agents[{index}].name: use letters, digits, '.', '_' and '-'"
     for index, network in enumerate(config.mesh.allow):
@@ -71,29 +67,30 @@ def _mesh(config: Config) -> Iterator[str]:
             yield f"mesh.allow[{index}]: expected an address or a network, such as 10.0.0.0/8"
 
 
-def _keys(config: Config) -> Iterator[str]:
-    owners: dict[str, str] = {}
-    for index, key in enumerate(config.keys):
-        if not NAME.fullmatch(key.name):
+def _check_keys(config: Config) -> Iterator[str]:
+    names_by_secret: dict[str, str] = {}
+    for index, entry in enumerate(config.keys):
+        if not NAME.fullmatch(entry.name):
             yield f"keys[{index}].name: use letters, digits, '.', '_' and '-'"
-        if not key.key:
+        if not entry.key:
             yield f"keys[{index}].key: is empty"
-        elif key.key in owners:
-            yield f"keys[{index}].key: is the same as that of {owners[key.key]!r}"
-        owners.setdefault(key.key, key.name)
+        elif entry.key in names_by_secret:
+            yield f"keys[{index}].key: is the same as that of {names_by_secret[entry.key]!r}"
+        names_by_secret.setdefault(entry.key, entry.name)
 
 
-def _url(path: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> Iterator[str]:
+def _check_url(path: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> Iterator[str]:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
+        is_valid = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        valid = False
-    if not valid:
-        yield f"{path}: expected a URL that begins with {' or '.join(f'{scheme}://' for scheme in schemes)}"
+        is_valid = False
+    if not is_valid:
+        beginnings = " or ".join(f"{scheme}://" for scheme in schemes)
+        yield f"{path}: expected a URL that begins with {beginnings}"
 
 
-def _provider(config: Config, name: str, provider: Provider) -> Iterator[str]:
+def _check_provider(config: Config, name: str, provider: Provider) -> Iterator[str]:
     path = f"providers.{name}"
     if name.lower() in RESERVED_NAMES or not NAME.fullmatch(name):
         allowed = f"letters, digits, '.', '_' and '-', and none of {', '.join(RESERVED_NAMES)}"
@@ -101,69 +98,91 @@ def _provider(config: Config, name: str, provider: Provider) -> Iterator[str]:
     if provider.api is None:
         yield f"{path}.api: is needed: openai, azure, anthropic, gemini, compatible or external"
     elif provider.api != "external":
-        yield from _url(f"{path}.base_url", provider.base_url)
+        yield from _check_url(f"{path}.base_url", provider.base_url)
     for model_name, model in provider.models.items():
-        yield from _model(config, name, f"{path}.models.{model_name}", model)
-    yield from _pools(path, provider)
+        yield from _check_model(config, name, f"{path}.models.{model_name}", model)
+    yield from _check_pools(path, provider)
 
 
-def _tool(name: str, tool: Tool) -> Iterator[str]:
+def _check_tool(name: str, tool: Tool) -> Iterator[str]:
     path = f"tools.{name}"
     if not NAME.fullmatch(name):
         yield f"{path}: this name cannot be part of a URL; use letters, digits, '.', '_' and '-'"
     if tool.url is not None:
-        yield from _url(f"{path}.url", tool.url)
+        yield from _check_url(f"{path}.url", tool.url)
     if tool.prometheus:
-        yield from _url(f"{path}.prometheus.url", tool.prometheus.url)
+        yield from _check_url(f"{path}.prometheus.url", tool.prometheus.url)
     for limit in ("tpm", "input_tpm", "output_tpm", "concurrent_tokens"):
         if getattr(tool.limits, limit):
             yield f"{path}.limits.{limit}: a tool has no tokens; use rpm, concurrency or stagger_ms"
-    yield from _gate(path, tool.floors, tool.pressure)
+    yield from _check_gate(path, tool)
 
 
-def _gate(path: str, floors: Floors, pressure: Pressure) -> Iterator[str]:
-    if floors.standard + floors.trivial >= 1:
+def _check_gate(path: str, section: Gated) -> Iterator[str]:
+    if section.floors.standard + section.floors.trivial >= 1:
         yield f"{path}.floors: together they must be below 1"
+    pressure = section.pressure
     if pressure.weights and not (pressure.max_queue_depth and pressure.max_latency_ms):
         yield f"{path}.pressure.weights: needs max_queue_depth and max_latency_ms"
 
 
-def _model(config: Config, provider: str, path: str, model: Model) -> Iterator[str]:
-    yield from _gate(path, model.floors, model.pressure)
+def _check_model(config: Config, provider: str, path: str, model: Model) -> Iterator[str]:
+    yield from _check_gate(path, model)
     for priority, steps in asdict(model.steps).items():
         for index, step in enumerate(steps):
-            yield from _step(config, provider, f"{path}.steps.{priority}[{index}]", step)
+            yield from _check_step(config, provider, f"{path}.steps.{priority}[{index}]", step)
             if priority == "critical" and step.when:
                 yield f"{path}.steps.critical[{index}].when: a critical call never steps down under load"
     for index, fallback in enumerate(model.fallbacks):
-        other, _, other_model = fallback.partition("/")
-        if not other_model:
-            yield f"{path}.fallbacks[{index}]: write it as provider/model"
-        elif other not in config.providers:
-            yield f"{path}.fallbacks[{index}]: no provider is named {other!r}; {suggestion(other, config.providers)}"
-        else:
-            yield from _reachable(config, provider, other, f"{path}.fallbacks[{index}]")
+        yield from _check_fallback(config, provider, f"{path}.fallbacks[{index}]", fallback)
 
 
-def _step(config: Config, provider: str, path: str, step: Step) -> Iterator[str]:
+def _check_fallback(config: Config, provider: str, path: str, fallback: str) -> Iterator[str]:
+    target, _, target_model = fallback.partition("/")
+    if not target_model:
+        yield f"{path}: write it as provider/model"
+    elif target not in config.providers:
+        yield f"{path}: no provider is named {target!r}; {suggestion(target, config.providers)}"
+    else:
+        yield from _check_call_can_move(config, provider, target, path)
+
+
+def _check_step(config: Config, provider: str, path: str, step: Step) -> Iterator[str]:
     if replace(step, when=None) == Step():
         yield f"{path}: changes nothing; give it a model, effort, thinking_budget, max_tokens or temperature"
     if step.when == When():
         yield f"{path}.when: is empty; leave it out for a step that always applies"
     if step.model:
-        yield from _reachable(config, provider, split_target(config, provider, step.model)[0], f"{path}.model")
+        target, _model = split_target(config, provider, step.model)
+        yield from _check_call_can_move(config, provider, target, f"{path}.model")
 
 
-def _reachable(config: Config, source: str, target: str, path: str) -> Iterator[str]:
-    apis = [str(config.providers[name].api) for name in (source, target)]
-    if apis != ["anthropic", "compatible"] and _FAMILY.get(apis[0], apis[0]) != _FAMILY.get(apis[1], apis[1]):
+def _check_call_can_move(config: Config, source: str, target: str, path: str) -> Iterator[str]:
+    """A step or a fallback sends a call that was written for the provider `source` to the provider `target`."""
+    source_section = config.providers[source]
+    target_section = config.providers[target]
+    target_lacks_key = target_section.api not in ("compatible", "external") and not target_section.api_key
+    if not _understands(target_section.api, source_section.api):
         yield f"{path}: {target} has another wire format than {source}, and calls are not translated"
-    elif source != target and apis[1] not in ("compatible", "external") and not config.providers[target].api_key:
+    elif source != target and target_lacks_key:
         yield f"{path}: {target} needs an api_key of its own, since a caller's key goes only to the provider it named"
 
 
-def _pools(path: str, provider: Provider) -> Iterator[str]:
-    stated: dict[str, Limits] = {}
+def _understands(target: Api | None, source: Api | None) -> bool:
+    """Whether a provider with the API `target` can answer a call that was written for the API `source`."""
+    if source in _APIS_IN_OPENAI_FORMAT:
+        return target in _APIS_IN_OPENAI_FORMAT
+    if source == "anthropic":
+        return target in ("anthropic", "compatible")  # Self-hosted servers often serve Anthropic's format too.
+    return target == source
+
+
+def _check_pools(path: str, provider: Provider) -> Iterator[str]:
+    """The models of a pool share one gate, so those that state limits must state the same ones."""
+    limits_by_pool: dict[str, Limits] = {}
     for name, model in provider.models.items():
-        if model.pool and model.limits != Limits() and stated.setdefault(model.pool, model.limits) != model.limits:
+        if not model.pool or model.limits == Limits():
+            continue
+        first_stated = limits_by_pool.setdefault(model.pool, model.limits)
+        if model.limits != first_stated:
             yield f"{path}.models.{name}.limits: differ from others in pool {model.pool!r}; state a pool's limits once"

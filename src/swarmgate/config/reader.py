@@ -11,25 +11,19 @@ import yaml
 from msgspec import inspect
 from yaml.constructor import SafeConstructor
 
+from swarmgate.config import yaml_syntax
 from swarmgate.config.schema import When
-from swarmgate.config.values import Unreadable, name, scalar, suggestion
+from swarmgate.config.values import UnreadableValue, read_name, read_scalar, suggestion
 
 T = TypeVar("T")
 
-VALUES_MAX = 100_000  # aliases can make a small file stand for a huge one
-_NO_BREAK_SPACE = "\u00a0"
-_SYNTAX_HINTS = {
-    _NO_BREAK_SPACE: "there is a non-breaking space, which YAML takes for a letter",
-    "\\t": "use spaces, not tabs",
-    "escape": "write a Windows path in single quotes",
-    "but got '{'": 'inside {...} or [...], put quotes around "${NAME}"',
-    "alias": 'put quotes around a pattern that begins with *, as in "*-bot"',
-}
-# Such a key is never quoted: in `{api_key:secret}` YAML takes it all for one.
-_NO_VALUE = "has no value: put a space after each colon, and quotes around a value with a comma"
-_PROSE = re.compile(r"classifier\.examples|.*\.(headers|labels)\.")
+VALUES_MAX = 100_000  # YAML's aliases can make a small file stand for a huge one.
+# This message never quotes the entry's name, because in `{api_key:secret}` YAML takes the secret for part of it.
+_ENTRY_HAS_NO_VALUE = "has no value: put a space after each colon, and quotes around a value with a comma"
+# The values under these keys are free text, so they may hold what would be a slip in a name.
+_FREE_TEXT_PATHS = re.compile(r"classifier\.examples|.*\.(headers|labels)\.")
 _COLLECTIONS = (inspect.StructType, inspect.DictType, inspect.ListType)
-_SHAPES: dict[type[yaml.Node], str] = {yaml.MappingNode: "keys with values", yaml.SequenceNode: "a list"}
+_NODE_DESCRIPTIONS: dict[type[yaml.Node], str] = {yaml.MappingNode: "keys with values", yaml.SequenceNode: "a list"}
 
 
 class ConfigError(Exception):
@@ -41,141 +35,169 @@ class ConfigError(Exception):
 
 
 def read(source: bytes | str, schema: type[T]) -> tuple[T, list[str]]:
-    """Whatever could be read, and the mistakes in the rest."""
+    """Gives whatever could be read, and the mistakes in the rest. Raises ConfigError if nothing can be read."""
     reader = _Reader()
     try:
         root = yaml.compose(source, Loader=yaml.SafeLoader)
-        value = root and reader.value(root, inspect.type_info(schema), "")
+        value = None if root is None else reader.read(root, inspect.type_info(schema), "")
     except yaml.YAMLError as error:
-        raise ConfigError([_syntax_mistake(error)]) from None
+        raise ConfigError([yaml_syntax.describe_error(error)]) from None
     except RecursionError:
         raise ConfigError(["the file is nested too deeply"]) from None
     return value or schema(), reader.mistakes
 
 
-def _syntax_mistake(error: yaml.YAMLError) -> str:
-    # The error's own text quotes the line, which may hold a key.
-    if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark):
-        return "the file is not UTF-8 text: save it as UTF-8"
-    line = "".join((mark.buffer or "").split("\n")[max(0, mark.line - 1) : mark.line + 1])  # and the one before
-    clues = f"{error.context} {error.problem} {_NO_BREAK_SPACE * (_NO_BREAK_SPACE in line)}"
-    hint = next((f"; {hint}" for clue, hint in _SYNTAX_HINTS.items() if clue in clues), "")
-    return f"line {mark.line + 1}: not valid YAML: {error.problem}{hint}"
-
-
 class _Reader:
+    """Walks one file's YAML nodes beside the schema's types. It notes a mistake and goes on, to find them all at once.
+
+    In each method, `expected` is the node's type in the schema, and `path` is its key, as in `rules[0].agent`.
+    """
+
     def __init__(self) -> None:
         self.mistakes: list[str] = []
-        self._values = 0
+        self._values_read = 0
 
-    def value(self, node: yaml.Node, kind: inspect.Type, path: str) -> Any:
-        """None stands for a value that is empty or wrong."""
-        self._values += 1
-        if self._values > VALUES_MAX:
+    def read(self, node: yaml.Node, expected: inspect.Type, path: str) -> Any:
+        """Gives None for a value that is empty or wrong, so that the caller leaves it out."""
+        self._values_read += 1
+        if self._values_read > VALUES_MAX:
             raise ConfigError([f"the file holds more than {VALUES_MAX:,} values"])
-        if node.tag.endswith(":null"):
-            if node.value == "" and not _may_be_empty(kind):
-                self._note(node, path, "has no value: give it one, or remove it")
+        if _is_null(node):
+            if _is_blank(node) and not _may_be_blank(expected):
+                self._note_mistake(node, path, "has no value: give it one, or remove it")
             return None
         try:
-            return self._typed(node, _choose(kind, node), path)
-        except Unreadable as cause:
-            self._note(node, path, str(cause))
+            return self._read_as(node, _resolve_union(expected, node), path)
+        except UnreadableValue as cause:
+            self._note_mistake(node, path, str(cause))
             return None
 
-    def _typed(self, node: yaml.Node, kind: inspect.Type, path: str) -> Any:
-        if isinstance(kind, inspect.StructType):
-            return self._section(node, kind, path)
-        if isinstance(kind, inspect.DictType):
-            return self._entries(node, kind.value_type, path)
-        if isinstance(kind, inspect.ListType):
-            if isinstance(node, yaml.MappingNode):
-                raise Unreadable("expected a list: begin each item with '- '")
-            items = node.value if isinstance(node, yaml.SequenceNode) else [node]
-            values = (self.value(item, kind.item_type, f"{path}[{index}]") for index, item in enumerate(items))
-            return [value for value in values if value is not None]
+    def _read_as(self, node: yaml.Node, expected: inspect.Type, path: str) -> Any:
+        if isinstance(expected, inspect.StructType):
+            return self._read_section(node, expected, path)
+        if isinstance(expected, inspect.DictType):
+            return self._read_entries(node, expected.value_type, path)
+        if isinstance(expected, inspect.ListType):
+            return self._read_list(node, expected.item_type, path)
         if not isinstance(node, yaml.ScalarNode):
-            raise Unreadable(f"expected a single value, not {_SHAPES[type(node)]}")
-        return scalar(node.value, kind, is_prose=_PROSE.match(path) is not None)
+            raise UnreadableValue(f"expected a single value, not {_NODE_DESCRIPTIONS[type(node)]}")
+        return read_scalar(node.value, expected, is_free_text=_FREE_TEXT_PATHS.match(path) is not None)
 
-    def _entries(self, node: yaml.Node, kind: inspect.Type, path: str) -> dict[str, Any]:
+    def _read_list(self, node: yaml.Node, item_type: inspect.Type, path: str) -> list[Any]:
+        """A single value counts as a list of one."""
+        if isinstance(node, yaml.MappingNode):
+            raise UnreadableValue("expected a list: begin each item with '- '")
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        values = (self.read(item, item_type, f"{path}[{index}]") for index, item in enumerate(items))
+        return [value for value in values if value is not None]
+
+    def _read_entries(self, node: yaml.Node, entry_type: inspect.Type, path: str) -> dict[str, Any]:
+        """Reads a mapping whose keys the user chooses, such as `providers`."""
         entries = {}
         for key, item in self._pairs(node, path):
-            # `openai:` with nothing under it is an entry with all its defaults.
-            if item.tag.endswith(":null") and isinstance(kind, inspect.StructType):
+            if _is_null(item) and isinstance(entry_type, inspect.StructType):
+                # `openai:` with nothing under it is an entry with all its defaults.
                 item = yaml.MappingNode("tag:yaml.org,2002:map", [], item.start_mark, item.end_mark)
             try:
-                if item.value == "" and item.tag.endswith(":null"):
-                    raise Unreadable(_NO_VALUE)
-                if (value := self.value(item, kind, _join(path, word := name(key.value)))) is not None:
-                    entries[word] = value
-            except Unreadable as cause:
-                self._note(key, path, f"an entry {cause}")
+                if _is_blank(item):
+                    raise UnreadableValue(_ENTRY_HAS_NO_VALUE)
+                name = read_name(key.value)
+            except UnreadableValue as cause:
+                self._note_mistake(key, path, f"an entry {cause}")
+                continue
+            value = self.read(item, entry_type, _child_path(path, name))
+            if value is not None:
+                entries[name] = value
         return entries
 
-    def _section(self, node: yaml.Node, kind: inspect.StructType, path: str) -> Any:
-        fields = {field.encode_name: field for field in kind.fields}
-        values, mistakes_before, seen = {}, len(self.mistakes), set()
+    def _read_section(self, node: yaml.Node, expected: inspect.StructType, path: str) -> Any:
+        """Reads a mapping whose keys the schema fixes, such as `limits`."""
+        fields = {field.encode_name: field for field in expected.fields}
+        mistakes_before = len(self.mistakes)
+        values = {}
+        names_seen = set()
         for key, item in self._pairs(node, path):
-            word = key.value.strip(" ").lower().replace("-", "_")
-            if word not in fields:
-                hint = _SYNTAX_HINTS[_NO_BREAK_SPACE] if _NO_BREAK_SPACE in word else suggestion(word, fields)
-                self._note(key, path if item.value == "" else _join(path, key.value), f"unknown key; {hint}")
-            elif word in seen:
-                self._note(key, _join(path, word), "given twice")
-            elif (value := self.value(item, fields[word].type, _join(path, word))) is not None:
-                values[fields[word].name] = value
-            seen.add(word)
-        missing = [word for word, field in fields.items() if field.required and field.name not in values]
-        if missing and len(self.mistakes) == mistakes_before:
-            raise Unreadable(f"needs {' and '.join(missing)}")
-        return None if missing else kind.cls(**values)
+            name = key.value.strip(" ").lower().replace("-", "_")
+            if name not in fields:
+                # A key without a value is not quoted, because in `{api_key:secret}` it includes the secret.
+                shown_path = path if item.value == "" else _child_path(path, key.value)
+                self._note_mistake(key, shown_path, f"unknown key; {_hint_for_unknown_key(name, list(fields))}")
+            elif name in names_seen:
+                self._note_mistake(key, _child_path(path, name), "given twice")
+            else:
+                field = fields[name]
+                value = self.read(item, field.type, _child_path(path, name))
+                if value is not None:
+                    values[field.name] = value
+            names_seen.add(name)
+        missing = [name for name, field in fields.items() if field.required and field.name not in values]
+        if not missing:
+            return expected.cls(**values)
+        if len(self.mistakes) > mistakes_before:
+            return None  # A mistake that was just noted is probably why the key is missing.
+        raise UnreadableValue(f"needs {' and '.join(missing)}")
 
-    def _pairs(self, node: yaml.Node, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
+    def _pairs(self, node: yaml.Node, path: str) -> list[yaml_syntax.Pair]:
+        """A mapping's keys and values, including those that it merges in with `<<`. Its own keys win over those."""
         if not isinstance(node, yaml.MappingNode):
-            raise Unreadable(f"expected keys with values, not {_SHAPES.get(type(node), 'a single value')}")
+            found = _NODE_DESCRIPTIONS.get(type(node), "a single value")
+            raise UnreadableValue(f"expected keys with values, not {found}")
         if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
-            raise Unreadable("a key must be a single word")
-        seen = set()
-        own = _with_numbers_rejoined(node.value)
-        for key, _ in own:
-            if key.value in seen:
-                self._note(key, _join(path, key.value), "given twice")
-            seen.add(key.value)
-        merged = yaml.MappingNode(node.tag, own)
+            raise UnreadableValue("a key must be a single word")
+        own_pairs = yaml_syntax.with_numbers_rejoined(node.value)
+        keys_seen = set()
+        for key, _ in own_pairs:
+            if key.value in keys_seen:
+                self._note_mistake(key, _child_path(path, key.value), "given twice")
+            keys_seen.add(key.value)
+        merged = yaml.MappingNode(node.tag, own_pairs)
         SafeConstructor().flatten_mapping(merged)
-        return list({key.value: (key, item) for key, item in merged.value}.values())
+        last_pair_by_key = {key.value: (key, item) for key, item in merged.value}
+        return list(last_pair_by_key.values())
 
-    def _note(self, node: yaml.Node, path: str, cause: str) -> None:
+    def _note_mistake(self, node: yaml.Node, path: str, cause: str) -> None:
         self.mistakes.append(f"line {node.start_mark.line + 1}: {path or 'the file'}: {cause}")
 
 
-def _with_numbers_rejoined(pairs: list[tuple[yaml.Node, yaml.Node]]) -> list[tuple[yaml.Node, yaml.Node]]:
-    """In `{tpm: 600,000}` YAML sees two keys, the second of them `000`."""
-    joined: list[tuple[yaml.Node, yaml.Node]] = []
-    for key, item in pairs:
-        last_key, last = joined[-1] if joined else (key, None)
-        is_bare_digits = key.value[:1].isdigit() and item.value == ""
-        if is_bare_digits and isinstance(last, yaml.ScalarNode) and key.start_mark.index == last.end_mark.index + 1:
-            joined[-1] = last_key, yaml.ScalarNode(last.tag, f"{last.value},{key.value}", last.start_mark, key.end_mark)
-        else:
-            joined.append((key, item))
-    return joined
-
-
-def _join(path: str, key: str) -> str:
+def _child_path(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
 
 
-def _may_be_empty(kind: inspect.Type) -> bool:
-    """A section whose lines are commented out is harmless. Left out, `when` or a rule's `agent` would match all."""
-    first = kind.types[0] if isinstance(kind, inspect.UnionType) else None
-    return isinstance(kind, _COLLECTIONS) or (isinstance(first, inspect.StructType) and first.cls is not When)
+def _hint_for_unknown_key(name: str, known_names: list[str]) -> str:
+    if yaml_syntax.NO_BREAK_SPACE in name:
+        return yaml_syntax.NO_BREAK_SPACE_HINT
+    return suggestion(name, known_names)
 
 
-def _choose(kind: inspect.Type, node: yaml.Node) -> inspect.Type:
-    if not isinstance(kind, inspect.UnionType):
-        return kind
-    options = [option for option in kind.types if not isinstance(option, inspect.NoneType)]
-    fitting = (o for o in options if isinstance(o, inspect.StructType) == isinstance(node, yaml.MappingNode))
-    return next(fitting, options[0])
+def _is_null(node: yaml.Node) -> bool:
+    return node.tag.endswith(":null")
+
+
+def _is_blank(node: yaml.Node) -> bool:
+    """Whether nothing at all follows the colon. That is often an oversight, which a written `null` is not."""
+    return _is_null(node) and node.value == ""
+
+
+def _may_be_blank(expected: inspect.Type) -> bool:
+    """A section whose lines are all commented out is harmless.
+
+    A blank `when` or a blank single value is not: without it, a step would always apply and a rule would match all.
+    """
+    if isinstance(expected, _COLLECTIONS):
+        return True
+    if not isinstance(expected, inspect.UnionType):
+        return False
+    first_option = expected.types[0]
+    return isinstance(first_option, inspect.StructType) and first_option.cls is not When
+
+
+def _resolve_union(expected: inspect.Type, node: yaml.Node) -> inspect.Type:
+    """Picks from a union the type that has the node's shape. If none has, it picks the first, which will refuse it."""
+    if not isinstance(expected, inspect.UnionType):
+        return expected
+    options = [option for option in expected.types if not isinstance(option, inspect.NoneType)]
+    is_mapping = isinstance(node, yaml.MappingNode)
+    for option in options:
+        if isinstance(option, inspect.StructType) == is_mapping:
+            return option
+    return options[0]

@@ -13,15 +13,18 @@ Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[int, Meta(ge=0)]
-PerMillion = Annotated[float, Meta(ge=0, le=999)]  # dollars. So `1,250`, meant as 1.25, is refused
+# The upper bound refuses `1,250` from someone who means 1.25 and writes decimals with a comma.
+DollarsPerMillion = Annotated[float, Meta(ge=0, le=999)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A part of the config with a fixed set of keys. A subclass's docstring is what editors show for it."""
 
 
 class Limits(Section, frozen=True):
+    """The limits of one model or tool. One that is left out is learned, or does not apply."""
+
     rpm: Positive | None = None
     tpm: Count | None = None
     input_tpm: Count | None = None
@@ -33,40 +36,54 @@ class Limits(Section, frozen=True):
 
 
 class Floors(Section, frozen=True):
+    """The share of a gate that each lower priority still gets while higher ones are waiting. 0 is strict order."""
+
     standard: Share = 0.05
     trivial: Share = 0.05
 
 
 class Weights(Section, frozen=True):
+    """Makes pressure a weighted sum of the queue and the latency, in place of the worst signal."""
+
     queue: Share = 0
     latency: Share = 0
 
 
 class Pressure(Section, frozen=True):
+    """The queue depth and the latency at which a gate's pressure reads 1.0."""
+
     max_queue_depth: Positive | None = None
     max_latency_ms: Positive | None = None
     weights: Weights | None = None
 
 
 class Price(Section, frozen=True):
-    input: PerMillion
-    output: PerMillion = 0
-    cached_input: PerMillion | None = None
-    cache_write: PerMillion | None = None
+    """What a model costs, in dollars per million tokens. Cache reads and writes cost as input does by default."""
+
+    input: DollarsPerMillion
+    output: DollarsPerMillion = 0
+    cached_input: DollarsPerMillion | None = None
+    cache_write: DollarsPerMillion | None = None
 
 
 class When(Section, frozen=True):
+    """The load from which a step applies. Every condition that is given must be reached."""
+
     pressure: Share | None = None
     queue_length: Amount | None = None
     utilization: Share | None = None
 
 
 class Cut(Section, frozen=True):
+    """A lower number of tokens: the share `scale` of what the call asked for, but at least `min`."""
+
     scale: Share
     min: Amount = 0
 
 
 class Step(Section, frozen=True):
+    """A cheaper way to make a model call. Without `when`, it always applies."""
+
     when: When | None = None
     model: str | None = None
     effort: Effort | None = None
@@ -76,18 +93,24 @@ class Step(Section, frozen=True):
 
 
 class Steps(Section, frozen=True):
+    """A model's steps for each priority. Of each list, the last step whose conditions are reached applies."""
+
     critical: list[Step] = []
     standard: list[Step] = []
     trivial: list[Step] = []
 
 
 class Gated(Section, frozen=True):
+    """The keys that models and tools have in common, since each has a gate."""
+
     limits: Limits = Limits()
     floors: Floors = Floors()
     pressure: Pressure = Pressure()
 
 
 class Model(Gated, frozen=True):
+    """One model of a provider, or all those whose names match a pattern."""
+
     pool: str | None = None
     price: Price | None = None
     context_window: Count | None = None
@@ -97,11 +120,15 @@ class Model(Gated, frozen=True):
 
 
 class Accounting(Section, frozen=True):
+    """How a provider counts tokens against its limits, where that differs from the default for its `api`."""
+
     output: Literal["cap", "larger", "used", "free"] | None = None
     cache_reads_free: bool | None = None
 
 
 class Provider(Section, frozen=True):
+    """A service that answers model calls. Its name is the first part of its URLs on the gateway."""
+
     api: Api | None = None
     base_url: str = ""
     api_key: str | None = None
@@ -114,6 +141,8 @@ class Provider(Section, frozen=True):
 
 
 class Gauge(Section, frozen=True):
+    """A Prometheus gauge that tells how loaded a tool is, and that the gateway reads at intervals."""
+
     url: str
     metric: str
     labels: dict[str, str] = {}
@@ -122,6 +151,8 @@ class Gauge(Section, frozen=True):
 
 
 class Tool(Gated, frozen=True):
+    """A service that agents call through a gate. One without a `url` is used only through the library's guards."""
+
     url: str | None = None
     protocol: Literal["http", "mcp"] = "http"
     headers: dict[str, str] = {}
@@ -130,6 +161,8 @@ class Tool(Gated, frozen=True):
 
 
 class Agent(Section, frozen=True):
+    """An A2A agent that is on the mesh without registering itself. Its card is read from `url`."""
+
     url: str
     name: str | None = None
     concurrency: Count | None = None
@@ -137,11 +170,15 @@ class Agent(Section, frozen=True):
 
 
 class Mesh(Section, frozen=True):
+    """Which networks registered agents may be on, and how often agents' cards are read."""
+
     allow: list[str] = field(default_factory=lambda: ["127.0.0.0/8", "::1"])
     card_seconds: Positive = 5
 
 
 class Rule(Section, frozen=True):
+    """Gives a priority to a call that declares none, if all of the rule's patterns match the call."""
+
     priority: PriorityName
     agent: str | None = None
     task: str | None = None
@@ -150,22 +187,30 @@ class Rule(Section, frozen=True):
 
 
 class Examples(Section, frozen=True):
+    """Prompts of your own that show the classifier what belongs to each priority."""
+
     critical: list[str] = []
     standard: list[str] = []
     trivial: list[str] = []
 
 
 class Classifier(Section, frozen=True):
+    """Guesses the priority of a call that declares none and matches no rule, from its first user message."""
+
     enabled: bool = False
     max_priority: PriorityName = "critical"
     examples: Examples = field(default_factory=Examples)
 
 
 class Embedder(Section, frozen=True):
+    """Where to find the embedding model that the classifier and the mesh use. By default it is downloaded."""
+
     folder: str | None = None
 
 
 class Budget(Section, frozen=True):
+    """A cap on the dollars, tokens or calls that matching callers may use in each period or task."""
+
     per: Literal["hour", "day", "month", "task"]
     agent: str | None = None
     priority: PriorityName | None = None
@@ -177,18 +222,24 @@ class Budget(Section, frozen=True):
 
 
 class Queue(Section, frozen=True):
+    """Bounds on the calls that wait, over all the gates of one node."""
+
     max_tickets: Count = 10_000
     max_megabytes: Positive = 1024
     max_wait_seconds: NotNegative = 540
 
 
 class Tasks(Section, frozen=True):
+    """Bounds on a task's depth, its children at work, and its rounds of failure in a row."""
+
     max_depth: Count = 8
     max_children: Count = 256
     max_retries: Amount = 10
 
 
 class Advice(Section, frozen=True):
+    """The pressure from which callers are given each piece of advice."""
+
     yield_: Share = field(default=0.5, name="yield")
     step_down: Share = 0.7
     buffer: Share = 0.85
@@ -196,11 +247,15 @@ class Advice(Section, frozen=True):
 
 
 class Ledger(Section, frozen=True):
+    """How much history the ledger keeps. It has one row for each call."""
+
     retention_days: Positive = 35
     max_rows: Count = 10_000_000
 
 
 class Key(Section, frozen=True):
+    """A gateway key, and what its holder may do. Once any key is listed, callers need one."""
+
     name: str
     key: str
     max_priority: PriorityName = "critical"
@@ -209,6 +264,8 @@ class Key(Section, frozen=True):
 
 
 class Config(Section, frozen=True):
+    """The whole config file. Every key is optional."""
+
     store: str | None = None
     data_dir: str = ".swarmgate"
     public_url: str | None = None

@@ -1,4 +1,4 @@
-"""One value of the config, as people type it: read as what the schema says it is, or refused with the cause."""
+"""Reads one value of the config, as people type it, or refuses it and says why."""
 
 import difflib
 import math
@@ -9,79 +9,102 @@ from collections.abc import Iterable
 from msgspec import inspect
 
 _VARIABLE = re.compile(r"\$\{([^}]*)\}")
-_SHELL_VARIABLE = re.compile(r"\$([A-Z][A-Z0-9_]*)|%([A-Z][A-Z0-9_]*)%")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,\s_']\d{3})+(\.\d+)?")
-_POINT_OR_GROUP = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_VARIABLE_IN_SHELL_SPELLING = re.compile(r"\$([A-Z][A-Z0-9_]*)|%([A-Z][A-Z0-9_]*)%")
+_GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([,\s_']\d{3})+(\.\d+)?")
+_POINT_BEFORE_THREE_DIGITS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
-_WIDE_SPACE = "\u3000"  # the ordinary one in Chinese and Japanese
+_WIDE_SPACE = "\u3000"  # Python calls it unprintable, but it is the ordinary space in Chinese and Japanese.
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
+_NumberType = inspect.IntType | inspect.FloatType
 
-class Unreadable(Exception):
-    """The cause, without the value if that is text: it may be a key."""
+
+class UnreadableValue(Exception):
+    """Says why a value cannot be read. It never quotes a value that should be a string, since that may be a secret."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the choice that is closest to it, or else all the choices."""
     choices = list(choices)
-    near = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"did you mean {near[0]!r}?" if near else f"use one of: {', '.join(choices)}"
+    closest = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean {closest[0]!r}?" if closest else f"use one of: {', '.join(choices)}"
 
 
-def scalar(typed: str, kind: inspect.Type, *, is_prose: bool) -> object:
-    text = _VARIABLE.sub(_from_environment, typed).strip()
-    if isinstance(kind, inspect.StrType):
-        if not is_prose:
-            name(typed)  # the slips are in what was typed: a variable may hold anything
+def read_scalar(written: str, expected: inspect.Type, *, is_free_text: bool) -> object:
+    """Fills in environment variables, and converts the result to the type that the schema expects."""
+    text = _VARIABLE.sub(_environment_value, written).strip()
+    if isinstance(expected, inspect.StrType):
+        if not is_free_text:
+            # Only what was written in the file is checked, because a variable may hold anything.
+            read_name(written)
         return text
-    if isinstance(kind, inspect.IntType | inspect.FloatType):
-        return _number(text.lower(), kind)
-    if isinstance(kind, inspect.BoolType):
+    if isinstance(expected, _NumberType):
+        return _read_number(text.lower(), expected)
+    if isinstance(expected, inspect.BoolType):
         if text.lower() not in _BOOLEANS:
-            raise Unreadable(f"expected true or false, not {text!r}")
+            raise UnreadableValue(f"expected true or false, not {text!r}")
         return _BOOLEANS[text.lower()]
-    assert isinstance(kind, inspect.LiteralType)
-    if text.lower() not in kind.values:
-        raise Unreadable(f"{text!r} is not a choice here; {suggestion(text, map(str, kind.values))}")
+    assert isinstance(expected, inspect.LiteralType)
+    if text.lower() not in expected.values:
+        raise UnreadableValue(f"{text!r} is not a choice here; {suggestion(text, map(str, expected.values))}")
     return text.lower()
 
 
-def name(typed: str) -> str:
-    """A name, a pattern, a path or a key. Each of these slips would give one that silently matches nothing."""
-    text = typed.strip()
+def read_name(written: str) -> str:
+    """Reads a name, a pattern, a path or a key. It refuses the slips that would make one silently match nothing."""
+    text = written.strip()
     if text.startswith(_CURLY_QUOTES):
-        raise Unreadable('has curly quotes: use straight ones, "like these"')
-    if odd := next((each for each in text.replace(_WIDE_SPACE, "") if not each.isprintable()), None):
-        hint = "; write a Windows path in single quotes" if odd < " " else ""
-        raise Unreadable(f"has the invisible character U+{ord(odd):04X}{hint}")
-    if _SHELL_VARIABLE.fullmatch(text):
-        raise Unreadable("to read an environment variable, write ${NAME}")
+        raise UnreadableValue('has curly quotes: use straight ones, "like these"')
+    for character in text:
+        if not character.isprintable() and character != _WIDE_SPACE:
+            # A control character usually comes from a backslash in double quotes, as in "D:\temp".
+            hint = "; write a Windows path in single quotes" if character < " " else ""
+            raise UnreadableValue(f"has the invisible character U+{ord(character):04X}{hint}")
+    if _VARIABLE_IN_SHELL_SPELLING.fullmatch(text):
+        raise UnreadableValue("to read an environment variable, write ${NAME}")
     if "*" in text and ", " in text:
-        raise Unreadable("expected one pattern: give each an entry of its own")
+        raise UnreadableValue("expected one pattern: give each an entry of its own")
     return text
 
 
-def _from_environment(match: re.Match[str]) -> str:
-    if not (value := os.environ.get(match[1], "").strip()):
-        raise Unreadable(f"the environment variable {match[1]} is not set")
+def _environment_value(reference: re.Match[str]) -> str:
+    variable = reference[1]
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise UnreadableValue(f"the environment variable {variable} is not set")
     return value
 
 
-def _number(text: str, kind: inspect.IntType | inspect.FloatType) -> float:
-    whole = isinstance(kind, inspect.IntType)
-    may_be_thousands = (whole or text.endswith("0")) and (kind.le is None or kind.le >= 1000)
-    if may_be_thousands and _POINT_OR_GROUP.fullmatch(text):
-        raise Unreadable(f"{text} can be read two ways: write {text.replace('.', '')} or {float(text):g}")
+def _read_number(text: str, expected: _NumberType) -> float:
+    must_be_whole = isinstance(expected, inspect.IntType)
+    if _point_may_group_thousands(text, expected):
+        raise UnreadableValue(f"{text} can be read two ways: write {text.replace('.', '')} or {float(text):g}")
+    ungrouped = re.sub(r"[,\s_']", "", text) if _GROUPED_THOUSANDS.fullmatch(text) else text
     try:
-        number = float(re.sub(r"[,\s_']", "", text) if _GROUPED.fullmatch(text) else text)
+        number = float(ungrouped)
     except ValueError:
         hint = "; write decimals with a point" if re.fullmatch(r"\d+,\d+", text) else ""
-        raise Unreadable(f"expected a plain number, not {text!r}{hint}") from None
-    if not math.isfinite(number) or abs(number) > 1e15 or (whole and not number.is_integer()):
-        raise Unreadable(f"expected a {'whole' if whole else 'finite'} number below 10^15, not {text!r}")
-    if kind.gt is not None and number <= kind.gt:
-        raise Unreadable(f"must be more than {kind.gt}, not {text}")
-    if kind.ge is not None and number < kind.ge:
-        raise Unreadable(f"must be at least {kind.ge}, not {text}")
-    if kind.le is not None and number > kind.le:
-        raise Unreadable(f"must be at most {kind.le}, not {text}")
-    return int(number) if whole else number
+        raise UnreadableValue(f"expected a plain number, not {text!r}{hint}") from None
+    if not math.isfinite(number) or abs(number) > 1e15 or (must_be_whole and not number.is_integer()):
+        adjective = "whole" if must_be_whole else "finite"
+        raise UnreadableValue(f"expected a {adjective} number below 10^15, not {text!r}")
+    _check_bounds(number, text, expected)
+    return int(number) if must_be_whole else number
+
+
+def _point_may_group_thousands(text: str, expected: _NumberType) -> bool:
+    """In much of Europe, `1.500` means 1500. It is taken for a decimal only where that reading is clearly meant."""
+    if not _POINT_BEFORE_THREE_DIGITS.fullmatch(text):
+        return False
+    is_odd_as_decimal = isinstance(expected, inspect.IntType) or text.endswith("0")
+    allows_thousands = expected.le is None or expected.le >= 1000
+    return is_odd_as_decimal and allows_thousands
+
+
+def _check_bounds(number: float, text: str, expected: _NumberType) -> None:
+    if expected.gt is not None and number <= expected.gt:
+        raise UnreadableValue(f"must be more than {expected.gt}, not {text}")
+    if expected.ge is not None and number < expected.ge:
+        raise UnreadableValue(f"must be at least {expected.ge}, not {text}")
+    if expected.le is not None and number > expected.le:
+        raise UnreadableValue(f"must be at most {expected.le}, not {text}")

@@ -1,0 +1,55 @@
+"""Help with the slips that people make in YAML's syntax, whatever the keys mean."""
+
+import yaml
+
+NO_BREAK_SPACE = "\u00a0"
+NO_BREAK_SPACE_HINT = "there is a non-breaking space, which YAML takes for a letter"
+# By a phrase in PyYAML's description of the error. The first that is found gives the hint.
+_HINTS_BY_PHRASE = {
+    "\\t": "use spaces, not tabs",
+    "escape": "write a Windows path in single quotes",
+    "but got '{'": 'inside {...} or [...], put quotes around "${NAME}"',
+    "alias": 'put quotes around a pattern that begins with *, as in "*-bot"',
+}
+
+Pair = tuple[yaml.Node, yaml.Node]  # a key and its value
+
+
+def describe_error(error: yaml.YAMLError) -> str:
+    """Says what is wrong, and where. The error's own text is not used: it quotes the line, which may hold a secret."""
+    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
+        return "the file is not UTF-8 text: save it as UTF-8"
+    mark = error.problem_mark
+    message = f"line {mark.line + 1}: not valid YAML: {error.problem}"
+    lines = (mark.buffer or "").split("\n")
+    # PyYAML may notice a slip only on the line after it.
+    suspect_lines = "".join(lines[max(0, mark.line - 1) : mark.line + 1])
+    description = f"{error.context} {error.problem}"
+    if NO_BREAK_SPACE in suspect_lines or NO_BREAK_SPACE in description:
+        return f"{message}; {NO_BREAK_SPACE_HINT}"
+    for phrase, hint in _HINTS_BY_PHRASE.items():
+        if phrase in description:
+            return f"{message}; {hint}"
+    return message
+
+
+def with_numbers_rejoined(pairs: list[Pair]) -> list[Pair]:
+    """Mends numbers that were split at a comma. In `{tpm: 600,000}`, YAML sees `tpm: 600` and a second key, `000`."""
+    joined: list[Pair] = []
+    for key, value in pairs:
+        if joined and _continues_number(joined[-1], key, value):
+            number_key, start = joined.pop()
+            whole = yaml.ScalarNode(start.tag, f"{start.value},{key.value}", start.start_mark, key.end_mark)
+            joined.append((number_key, whole))
+        else:
+            joined.append((key, value))
+    return joined
+
+
+def _continues_number(previous: Pair, key: yaml.Node, value: yaml.Node) -> bool:
+    """Whether `key` is really more digits of the previous value: it has no value, and only a comma lies between."""
+    _, previous_value = previous
+    is_bare_digits = key.value[:1].isdigit() and value.value == ""
+    if not is_bare_digits or not isinstance(previous_value, yaml.ScalarNode):
+        return False
+    return bool(key.start_mark.index == previous_value.end_mark.index + 1)

@@ -1,174 +1,93 @@
-"""A swarm over real HTTP, with and without a real gateway. The models and the database are simulated."""
+"""Runs a swarm over real HTTP, first through a real gateway and then without it.
+
+The models and the database are simulated. This module starts the servers and orders the runs; `swarm` has the agents.
+"""
 
 import asyncio
-import random
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
-from aiohttp import web
 
 from swarmgate import config
 from swarmgate.assembly import Node
 from swarmgate.client import setup
-from swarmgate.client.workers import Job, worker
-from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.server.gateway import Gateway, listen
-from swarmgate.sim.demo.http_provider import chat_body, provider_app, served_in, serving, sped_up
-from swarmgate.sim.kit.database import Database
-from swarmgate.sim.kit.results import percentile
-from swarmgate.sim.kit.routes import Served, SimulatedCall, back_off
+from swarmgate.sim.demo.http_provider import provider_app, serving, sped_up
+from swarmgate.sim.demo.swarm import READ_SKILL, READERS, Measurements, Readers, Searchers, review_pull_requests
 from swarmgate.sim.scenarios import pr_day
 
-SPEED = 8
+SPEED = 8  # The provider's clock runs this many times faster than ours, so that the demo fits in a minute.
 PHASE_SECONDS = 25
 DEAD_URL = "http://127.0.0.1:9/"
-Lines = dict[str, str]
 
 
-@dataclass
-class _Reviewers:
-    session: aiohttp.ClientSession
-    url: str
-    rng: random.Random
-
-    async def call(self, asked: SimulatedCall) -> Served:
-        headers = {"x-swarmgate-priority": str(asked.priority), "x-swarmgate-agent": asked.agent}
-        body, attempt = chat_body(asked), 0
-        while True:
-            async with self.session.post(f"{self.url}/v1/chat/completions", json=body, headers=headers) as response:
-                if response.ok:
-                    return served_in(await response.json(), asked)
-            await back_off(attempt := attempt + 1, None, self.rng, SPEED)
-
-
-async def _for_a_while(callers: int, call: Callable[[int], Awaitable[object]]) -> None:
-    async def caller(number: int) -> None:
-        while time.monotonic() < ends_at:
-            await call(number)
-
-    ends_at = time.monotonic() + PHASE_SECONDS
-    await asyncio.gather(*map(caller, range(callers)))
-
-
-class _Demo:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        self.session = session
-        self.providers = {gated: sped_up(pr_day.MODELS, SPEED) for gated in (False, True)}
-        self.database = Database(8, 0.1)
-        self.warm: list[bool] = []
-        self.memories: list[list[str]] = [[], [], []]
-
-    def database_app(self) -> web.Application:
-        async def query(_: web.Request) -> web.Response:
-            await self.database.query()
-            return web.Response()
-
-        app = web.Application()
-        app.router.add_get("/", query)
-        return app
-
-    def reader(self, number: int) -> Awaitable[None]:
-        @worker("Answers questions about documents", skill="read", concurrency=2, name=f"reader-{number + 1}")
-        async def read(job: Job) -> str:
-            memory = self.memories[number]
-            self.warm.append(warm := job.text in memory)
-            memory[:] = [*(other for other in memory if other != job.text), job.text][-4:]
-            read.report_context(used=len(memory), max=6, warm=memory)
-            await asyncio.sleep(0.2 if warm else 0.5)
-            return "Read."
-
-        return read.serve()
-
-    async def reviews(self, url: str, *, gated: bool) -> Lines:
-        figures = await pr_day.play(pr_day.Load(), _Reviewers(self.session, url, random.Random(0)), 0, SPEED)
-        provider = self.providers[gated]
-        return {
-            "Scheduler: a critical review takes (p95)": f"{figures['critical_p95_seconds'] / SPEED:.0f} s",
-            "Scheduler: 429s from the provider": f"{provider.throttled:,}",
-            "Pool: a whole review takes": f"{figures['mean_review_seconds'] / SPEED:.0f} s",
-            "Pool: dollars": f"{provider.dollars:.2f}",
-        }
-
-    async def searches(self, url: str) -> Lines:
-        async def search(number: int) -> None:
-            team = number % 4
-            headers = {"x-swarmgate-agent": f"searcher-{team}", "x-swarmgate-task": f"incident/theory-{team}"}
-            async with self.session.get(url, headers=headers) as response:
-                await asyncio.sleep(0 if response.ok else 1)
-
-        async def other_user(_: int) -> None:
-            asked_at = time.monotonic()
-            await self.database.query()
-            waits.append(time.monotonic() - asked_at)
-            await asyncio.sleep(0.2)
-
-        waits: list[float] = []
-        self.database.peak_queue = 0
-        await asyncio.gather(_for_a_while(120, search), _for_a_while(1, other_user))
-        return {
-            "Backpressure: longest queue in the database": str(self.database.peak_queue),
-            "Backpressure: another user's query takes (p99)": f"{percentile(waits, 0.99):.2f} s",
-        }
-
-    async def readings(self, urls: list[str]) -> Lines:
-        async def ask(_: int) -> None:
-            document, done = f"doc-{rng.randrange(12)}", False
-            body = jsonrpc.request(a2a.SEND, {"message": a2a.new_message(document)})
-            headers = {"x-swarmgate-capability": "read", "x-swarmgate-context": document}
-            with suppress(aiohttp.ClientError):
-                async with self.session.post(rng.choice(urls), json=body, headers=headers) as response:
-                    done = "result" in await response.json()
-            ended.append(done)
-
-        rng, ended, self.warm = random.Random(0), list[bool](), []
-        await _for_a_while(6, ask)
-        return {
-            "Mesh: tasks that failed, one worker being dead": f"{ended.count(False) / len(ended):.0%}",
-            "Mesh: tasks that found their document warm": f"{sum(self.warm) / max(1, len(self.warm)):.0%}",
-        }
-
-
-async def run(port: int, announce: Callable[[str], None]) -> tuple[Lines, Lines]:
-    """The figures without the gateway, and with it."""
+async def run(port: int, announce: Callable[[str], None]) -> tuple[Measurements, Measurements]:
+    """Gives the figures without the gateway, and those with it. `announce` gets the gateway's URL once it is up."""
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        demo = _Demo(await enter(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))))
-        plain, behind = [await enter(serving(provider_app(demo.providers[gated]))) for gated in (False, True)]
-        database = await enter(serving(demo.database_app()))
-        settings = pr_day.settings(steps=True, speed=SPEED, base_url=f"{behind}/v1")
-        settings |= {"tools": {"vectors": {"url": database}}, "budgets": [{"usd": 10, "per": "day"}]}
-        node = await enter(Node(config.from_mapping(settings), keeps_ledger=False, traces=False))
-        url = (await enter(Gateway(node, listen("127.0.0.1", port)))).url
-        await enter(_readers(demo, url))
-        announce(url)
+        session = await enter(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        searchers = Searchers(session)
+        readers = Readers(session)
+        # The two runs of the reviews overlap, so each has a provider, and thus a quota, of its own.
+        ungated_provider = sped_up(pr_day.MODELS, SPEED)
+        gated_provider = sped_up(pr_day.MODELS, SPEED)
+        ungated_provider_url = await enter(serving(provider_app(ungated_provider)))
+        gated_provider_url = await enter(serving(provider_app(gated_provider)))
+        database_url = await enter(serving(searchers.database_app()))
+        node = await enter(Node(_gateway_config(gated_provider_url, database_url), keeps_ledger=False, traces=False))
+        gateway = await enter(Gateway(node, listen("127.0.0.1", port)))
+        await enter(_readers_on_mesh(readers, session, gateway.url))
+        announce(gateway.url)
         await asyncio.sleep(1)
 
-        reviews_without = asyncio.ensure_future(demo.reviews(plain, gated=False))  # the slowest part starts first
-        stack.callback(reviews_without.cancel)
-        with_it = await asyncio.gather(
-            demo.reviews(f"{url}/sim", gated=True),
-            demo.searches(f"{url}/tools/vectors"),
-            demo.readings([f"{url}/mesh"]),
+        # The reviews without a gateway are the slowest part, so they run through both phases.
+        ungated_reviews = asyncio.ensure_future(
+            review_pull_requests(session, ungated_provider_url, ungated_provider, SPEED)
         )
-        fixed_urls = [agent.listing.url for agent in node.mesh.registry.agents.values()]
-        without = await asyncio.gather(reviews_without, demo.searches(database), demo.readings(fixed_urls))
-    return without[0] | without[1] | without[2], with_it[0] | with_it[1] | with_it[2]
+        stack.callback(ungated_reviews.cancel)
+        gated = await asyncio.gather(
+            review_pull_requests(session, f"{gateway.url}/sim", gated_provider, SPEED),
+            searchers.measure(f"{gateway.url}/tools/vectors", PHASE_SECONDS),
+            readers.measure([f"{gateway.url}/mesh"], PHASE_SECONDS),
+        )
+        ungated = await asyncio.gather(
+            ungated_reviews,
+            searchers.measure(database_url, PHASE_SECONDS),
+            readers.measure(_agent_urls(node), PHASE_SECONDS),
+        )
+    return _merged(ungated), _merged(gated)
+
+
+def _gateway_config(provider_url: str, database_url: str) -> config.Config:
+    settings = pr_day.settings(steps=True, speed=SPEED, base_url=f"{provider_url}/v1")
+    settings["tools"] = {"vectors": {"url": database_url}}
+    settings["budgets"] = [{"usd": 10, "per": "day"}]
+    return config.from_mapping(settings)
 
 
 @asynccontextmanager
-async def _readers(demo: _Demo, url: str) -> AsyncIterator[None]:
-    """Three workers on the mesh, and a fourth that has died."""
-    setup.connect(url, key="")
-    workers = [asyncio.ensure_future(demo.reader(number)) for number in range(3)]
+async def _readers_on_mesh(readers: Readers, session: aiohttp.ClientSession, gateway_url: str) -> AsyncIterator[None]:
+    """Puts the workers on the mesh, with one more that is registered but has died."""
+    setup.connect(gateway_url, key="")
+    workers = [asyncio.ensure_future(readers.serve(number)) for number in range(READERS)]
     try:
-        dead = {"url": DEAD_URL, "skills": [{"id": "read"}], "ttl_seconds": 120}
-        (await demo.session.put(f"{url}/api/agents/reader-4", json=dead)).close()
+        dead_worker = {"url": DEAD_URL, "skills": [{"id": READ_SKILL}], "ttl_seconds": 120}
+        response = await session.put(f"{gateway_url}/api/agents/reader-{READERS + 1}", json=dead_worker)
+        response.close()
         yield
     finally:
-        for each in workers:
-            each.cancel()
+        for worker in workers:
+            worker.cancel()
         await asyncio.wait(workers)
         setup.disconnect()
+
+
+def _agent_urls(node: Node) -> list[str]:
+    """The fixed list of addresses that a swarm would use if it had no mesh. It includes the dead worker's."""
+    registry = node.mesh.registry
+    return [agent.listing.url for agent in registry.agents.values()]
+
+
+def _merged(parts: Iterable[Measurements]) -> Measurements:
+    return {label: figure for part in parts for label, figure in part.items()}

@@ -1,4 +1,8 @@
-"""The simulated provider behind real HTTP, speaking Chat Completions, for the demo and the benchmarks."""
+"""The simulated provider behind real HTTP, speaking Chat Completions, for the demo and the benchmarks.
+
+No model reads the prompts, so two members carry the simulation's own facts through a gateway. A request's `user` says
+which job it stands for, and an answer's text says which model and effort the provider was really sent.
+"""
 
 import asyncio
 import json
@@ -14,7 +18,10 @@ from aiohttp import web
 from swarmgate.core.knobs import Knobs
 from swarmgate.sim.kit.provider import Completion, Job, Model, Provider, Throttled
 from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, Served, SimulatedCall
-from swarmgate.sim.scenarios.pr_day import job_of
+from swarmgate.sim.scenarios.pr_day import ANSWER_TOKENS, TOKENS_ADDED_PER_TURN, review_job
+
+_DEFAULT_CAP_TOKENS = 4000
+_BODY_BYTES_MAX = 2**26
 
 
 def sped_up(models: dict[str, Model], speed: float) -> Provider:
@@ -32,32 +39,38 @@ def sped_up(models: dict[str, Model], speed: float) -> Provider:
     return Provider(faster, time.monotonic)
 
 
-def chat_body(asked: SimulatedCall) -> dict[str, Any]:
-    """A growing conversation of the job's size. Its last message tells the provider how long to think."""
-    job = asked.job
-    messages = []
-    for turn in range(job.turn + 1):
-        tokens = 1000 if turn else job.input_tokens - 1000 * job.turn
-        messages += [
-            {"role": "assistant", "content": "Noted."},
-            {"role": "user", "content": f"{job.conversation} ".ljust(round(tokens * BYTES_PER_TOKEN), "x")},
-        ]
-    truth = json.dumps([job.conversation, job.turn, job.input_tokens, job.answer_tokens / 300])
-    knobs = asked.knobs
-    return {
-        "model": knobs.model,
-        "messages": messages[1:],
-        **({"reasoning_effort": knobs.effort} if knobs.effort else {}),
-        "max_completion_tokens": knobs.max_tokens,
-        "user": truth,
-    }
+def chat_body(call: SimulatedCall) -> dict[str, Any]:
+    """The request for one call of a pr-day review."""
+    job = call.job
+    knobs = call.knobs
+    body: dict[str, Any] = {"model": knobs.model, "messages": _messages(job)}
+    if knobs.effort:
+        body["reasoning_effort"] = knobs.effort
+    body["max_completion_tokens"] = knobs.max_tokens
+    length_factor = job.answer_tokens / ANSWER_TOKENS
+    body["user"] = json.dumps([job.conversation, job.turn, job.input_tokens, length_factor])
+    return body
 
 
-def served_in(completion: dict[str, Any], asked: SimulatedCall) -> Served:
-    """The provider answers with the model and the effort that it was sent, whatever a gateway says."""
+def _messages(job: Job) -> list[dict[str, str]]:
+    """Filler of the job's size. Each turn's messages begin with the last turn's, so a gateway sees one conversation."""
+
+    def user_message(tokens: int) -> dict[str, str]:
+        return {"role": "user", "content": f"{job.conversation} ".ljust(round(tokens * BYTES_PER_TOKEN), "x")}
+
+    messages = [user_message(job.input_tokens - TOKENS_ADDED_PER_TURN * job.turn)]
+    for _ in range(job.turn):
+        messages.append({"role": "assistant", "content": "Noted."})
+        messages.append(user_message(TOKENS_ADDED_PER_TURN))
+    return messages
+
+
+def served_in(completion: dict[str, Any], call: SimulatedCall) -> Served:
+    """How a call was served, by the provider's own answer. What a gateway says about that is not relied on."""
     choice = completion["choices"][0]
     model, effort = choice["message"]["content"].split()
-    return Served(Knobs(model, effort, max_tokens=asked.knobs.max_tokens), choice["finish_reason"] == "length")
+    knobs = Knobs(model, effort, max_tokens=call.knobs.max_tokens)
+    return Served(knobs, cut=choice["finish_reason"] == "length")
 
 
 @asynccontextmanager
@@ -67,48 +80,61 @@ async def serving(app: web.Application) -> AsyncIterator[str]:
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        port = runner.addresses[0][1]
+        yield f"http://127.0.0.1:{port}"
     finally:
         await runner.cleanup()
 
 
 def provider_app(provider: Provider, *, sends_headers: bool = True) -> web.Application:
-    def headers(name: str, remaining: float) -> dict[str, str]:
-        per_minute = provider.models[name].tokens_per_minute
-        if not sends_headers or math.isinf(per_minute):
-            return {}
-        reset_ms = (provider.bucket_size(name) - remaining) * 60_000 / per_minute
-        figures = {"limit": f"{per_minute:.0f}", "remaining": f"{remaining:.0f}", "reset": f"{reset_ms:.0f}ms"}
-        return {f"x-ratelimit-{figure}-tokens": value for figure, value in figures.items()}
+    """Serves `provider` at /v1/chat/completions. With `sends_headers`, replies have OpenAI's rate-limit headers."""
+
+    def headers(model: str, remaining_tokens: float) -> dict[str, str]:
+        return _rate_limit_headers(provider, model, remaining_tokens) if sends_headers else {}
 
     async def chat(request: web.Request) -> web.Response:
         body = await request.json()
-        name, effort = body["model"], body.get("reasoning_effort")
-        cap = body.get("max_completion_tokens") or body.get("max_tokens") or 4000
+        model = body["model"]
+        effort = body.get("reasoning_effort")
+        cap = body.get("max_completion_tokens") or body.get("max_tokens") or _DEFAULT_CAP_TOKENS
         try:
-            answer = provider.begin(_job(body), name, effort, cap)
+            answer = provider.begin(_job_in(body), model, effort, cap)
         except Throttled as throttled:
             error = {"error": {"message": "Rate limit reached.", "type": "tokens", "code": "rate_limit_exceeded"}}
-            return web.json_response(error, status=429, headers=headers(name, throttled.remaining_tokens))
+            return web.json_response(error, status=429, headers=headers(model, throttled.remaining_tokens))
         try:
             await asyncio.sleep(answer.seconds)
         finally:
-            provider.end(name)
-        return web.json_response(_completion(name, effort, answer), headers=headers(name, answer.remaining_tokens))
+            provider.end(model)
+        reply = _completion_body(model, effort, answer)
+        return web.json_response(reply, headers=headers(model, answer.remaining_tokens))
 
-    app = web.Application(client_max_size=2**26)
+    app = web.Application(client_max_size=_BODY_BYTES_MAX)
     app.router.add_post("/v1/chat/completions", chat)
     return app
 
 
-def _job(body: dict[str, Any]) -> Job:
+def _rate_limit_headers(provider: Provider, model: str, remaining_tokens: float) -> dict[str, str]:
+    per_minute = provider.models[model].tokens_per_minute
+    if math.isinf(per_minute):
+        return {}
+    full_in_ms = (provider.bucket_size(model) - remaining_tokens) * 60_000 / per_minute
+    return {
+        "x-ratelimit-limit-tokens": f"{per_minute:.0f}",
+        "x-ratelimit-remaining-tokens": f"{remaining_tokens:.0f}",
+        "x-ratelimit-reset-tokens": f"{full_in_ms:.0f}ms",
+    }
+
+
+def _job_in(body: dict[str, Any]) -> Job:
+    """The job that `chat_body` described. Any other request gets a short answer, and nothing from the cache."""
     if "user" in body:
-        return job_of(*json.loads(body["user"]))
+        return review_job(*json.loads(body["user"]))
     size_bytes = sum(len(message["content"]) for message in body["messages"])
-    return Job("", 0, round(size_bytes / BYTES_PER_TOKEN), 20, shared_tokens=0)
+    return Job("", turn=0, input_tokens=round(size_bytes / BYTES_PER_TOKEN), answer_tokens=20, shared_tokens=0)
 
 
-def _completion(model: str, effort: str | None, answer: Completion) -> dict[str, Any]:
+def _completion_body(model: str, effort: str | None, answer: Completion) -> dict[str, Any]:
     usage = answer.usage
     choice = {
         "index": 0,

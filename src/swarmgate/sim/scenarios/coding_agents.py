@@ -1,10 +1,15 @@
-"""coding-agents: recorded conversations with long, mostly cached prompts, under Anthropic's accounting."""
+"""coding-agents: recorded conversations with long, mostly cached prompts, under Anthropic's accounting.
+
+Reading from the prompt cache costs no quota there. A gateway that charged whole prompts, or that kept a conversation
+waiting until its cache expired, would thus be far slower than none.
+"""
 
 import asyncio
 import gzip
 import random
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import msgspec
@@ -18,17 +23,31 @@ from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Job, Model, Provider
 from swarmgate.sim.kit.results import Figures, Results, percentile
 from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, SimulatedCall
-from swarmgate.sim.scenarios.pr_day import TEAM
+from swarmgate.sim.scenarios.pr_day import REVIEWER_PRIORITIES
 
-CONVERSATIONS, CALLS_MAX, THINK_SECONDS_MAX, STARTS_OVER_SECONDS, BLOCK_TOKENS = 200, 30, 10.0, 120.0, 64
-MODELS = {"big": Model(2_000_000, 1.0, 80, Price(4, 20, 0.4, 5), charges_cap=False)}
+CONVERSATIONS_MAX = 200
+CALLS_PER_CONVERSATION_MAX = 30
+# A longer pause in the trace is cut to this by default. It keeps the quota busy, but no idle prompt cache expires.
+PAUSE_SECONDS_MAX = 10.0
+STARTS_OVER_SECONDS = 120.0
+BLOCK_TOKENS = 64  # the unit in which the trace counts a shared prefix
+INPUT_TOKENS_PER_MINUTE = 2_000_000
+MODELS = {
+    "big": Model(
+        INPUT_TOKENS_PER_MINUTE,
+        first_token_seconds=1.0,
+        tokens_per_second=80,
+        price=Price(4, 20, 0.4, 5),
+        charges_cap=False,
+    )
+}
 SETTINGS = {
     "providers": {
         PROVIDER: {
             "api": "compatible",
             "accounting": {"cache_reads_free": True},
             "base_url": "http://127.0.0.1:9",
-            "models": {"big": {"limits": {"input_tpm": 2_000_000}}},
+            "models": {"big": {"limits": {"input_tpm": INPUT_TOKENS_PER_MINUTE}}},
         }
     }
 }
@@ -42,47 +61,76 @@ COLUMNS = {
 
 
 class TracedCall(Struct):
-    input_tokens: int | None = field(default=None, name="in")  # a sub-agent's entry has none
-    out: int = 0
-    think_time: float | None = None
-    prefix_blocks: int = 0
+    """One entry in a recorded conversation."""
+
+    input_tokens: int | None = field(default=None, name="in")  # An entry that stands for a sub-agent has none.
+    output_tokens: int = field(default=0, name="out")
+    pause_seconds: float | None = field(default=None, name="think_time")  # since the previous answer
+    prefix_blocks: int = 0  # how much of the prompt it shares with the previous call
 
 
-class _Line(Struct):
+class _TraceLine(Struct):
+    """One line of a trace file, which holds one conversation."""
+
     requests: list[TracedCall]
 
 
-Trace = list[list[TracedCall]]
+Trace = list[list[TracedCall]]  # the calls of each conversation
 
 
 def read_trace(path: Path) -> Trace:
-    """JSON lines, gzipped if the name ends in .gz. Raises OSError or ValueError."""
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as lines:
-        wanted = islice(filter(str.strip, lines), CONVERSATIONS)
-        conversations = [msgspec.json.decode(line, type=_Line) for line in wanted]
+    """Reads JSON lines, gzipped if the name ends in .gz. Raises OSError or ValueError."""
+    open_file = gzip.open if path.suffix == ".gz" else open
+    with open_file(path, "rt", encoding="utf-8-sig") as file:
+        lines = islice(filter(str.strip, file), CONVERSATIONS_MAX)
+        conversations = [msgspec.json.decode(line, type=_TraceLine) for line in lines]
     if not conversations:
         raise ValueError("it holds no conversation")
-    return [[call for call in line.requests if call.input_tokens is not None][:CALLS_MAX] for line in conversations]
+    return [_model_calls(conversation) for conversation in conversations]
 
 
-async def _converse(route: Route, name: str, priority: Priority, start: float, calls: list[TracedCall]) -> float:
-    await asyncio.sleep(start)
-    for turn, call in enumerate(calls):
-        await asyncio.sleep(min(THINK_SECONDS_MAX, call.think_time or 0))
-        job = Job(name, turn, call.input_tokens or 0, call.out, shared_tokens=call.prefix_blocks * BLOCK_TOKENS)
-        await route.call(SimulatedCall(job, Knobs("big", max_tokens=64_000), priority, name))
-    return virtual_time.now() - start
+def _model_calls(conversation: _TraceLine) -> list[TracedCall]:
+    calls = [call for call in conversation.requests if call.input_tokens is not None]
+    return calls[:CALLS_PER_CONVERSATION_MAX]
 
 
-async def _play(trace: Trace, route: Route, provider: Provider, seed: int, *, only_critical: bool = False) -> Figures:
+@dataclass
+class _Agent:
+    """A simulated agent that repeats one recorded conversation."""
+
+    name: str
+    priority: Priority
+    starts_at: float
+    calls: list[TracedCall]
+
+    async def converse(self, route: Route, pause_seconds_max: float) -> float:
+        """Makes the calls one after another, and gives the seconds that the whole conversation took."""
+        await asyncio.sleep(self.starts_at)
+        for turn, call in enumerate(self.calls):
+            await asyncio.sleep(min(pause_seconds_max, call.pause_seconds or 0))
+            shared_tokens = call.prefix_blocks * BLOCK_TOKENS
+            job = Job(self.name, turn, call.input_tokens or 0, call.output_tokens, shared_tokens=shared_tokens)
+            await route.call(SimulatedCall(job, Knobs("big", max_tokens=64_000), self.priority, self.name))
+        return virtual_time.now() - self.starts_at
+
+
+def _agents(trace: Trace, seed: int) -> list[_Agent]:
+    """The trace has no priorities, so its conversations take them in turn, in the same mix as in pr-day."""
     rng = random.Random(seed)
-    starts = [rng.uniform(0, STARTS_OVER_SECONDS) for _ in trace]
-    cast = [(f"agent-{n}", TEAM[n % len(TEAM)], starts[n], calls) for n, calls in enumerate(trace)]
-    cast = [member for member in cast if member[1] is Priority.CRITICAL or not only_critical]
-    seconds = await asyncio.gather(*(_converse(route, *member) for member in cast))
-    critical = [took for took, member in zip(seconds, cast, strict=True) if member[1] is Priority.CRITICAL]
+    priorities = cycle(REVIEWER_PRIORITIES)
+    return [
+        _Agent(f"agent-{number}", next(priorities), rng.uniform(0, STARTS_OVER_SECONDS), calls)
+        for number, calls in enumerate(trace)
+    ]
+
+
+async def _run_agents(agents: list[_Agent], route: Route, provider: Provider, pause_seconds_max: float) -> Figures:
+    durations = await asyncio.gather(*(agent.converse(route, pause_seconds_max) for agent in agents))
+    critical_durations = [
+        seconds for seconds, agent in zip(durations, agents, strict=True) if agent.priority is Priority.CRITICAL
+    ]
     return {
-        "critical_p95_seconds": percentile(critical, 0.95),
+        "critical_p95_seconds": percentile(critical_durations, 0.95),
         "all_done_seconds": virtual_time.now(),
         "dollars": provider.dollars,
         "provider_429s": provider.throttled,
@@ -90,21 +138,30 @@ async def _play(trace: Trace, route: Route, provider: Provider, seed: int, *, on
     }
 
 
-async def ungated(trace: Trace, seed: int, *, only_critical: bool = False) -> Figures:
+async def ungated(
+    trace: Trace, seed: int, *, only_critical: bool = False, pause_seconds_max: float = PAUSE_SECONDS_MAX
+) -> Figures:
+    """A run without a gateway, in which agents back off and retry."""
     provider = Provider(MODELS, virtual_time.now)
-    return await _play(trace, Direct(provider, random.Random(seed)), provider, seed, only_critical=only_critical)
+    agents = _agents(trace, seed)
+    if only_critical:
+        agents = [agent for agent in agents if agent.priority is Priority.CRITICAL]
+    return await _run_agents(agents, Direct(provider, random.Random(seed)), provider, pause_seconds_max)
 
 
-async def gated(trace: Trace, seed: int) -> Figures:
+async def gated(trace: Trace, seed: int, *, pause_seconds_max: float = PAUSE_SECONDS_MAX) -> Figures:
+    """A run through Swarmgate."""
     provider = Provider(MODELS, virtual_time.now)
     async with cluster(SETTINGS, seed) as nodes:
         route = Gated(nodes, provider, random.Random(seed))
-        return await _play(trace, route, provider, seed) | {"refused": route.failures}
+        figures = await _run_agents(_agents(trace, seed), route, provider, pause_seconds_max)
+        return figures | {"refused": route.failures}
 
 
-def bench(seeds: int, trace: Trace) -> Results:
+def bench(seeds: int, trace: Trace, *, pause_seconds_max: float = PAUSE_SECONDS_MAX) -> Results:
+    """`pause_seconds_max` caps each recorded pause. Near five minutes and above, idle prompt caches begin to expire."""
     results = Results("coding-agents", COLUMNS, seeds)
-    results.measure("Alone", partial(ungated, trace, only_critical=True))
-    results.measure("Backoff", partial(ungated, trace))
-    results.measure("Swarmgate", partial(gated, trace))
+    results.measure("Alone", partial(ungated, trace, only_critical=True, pause_seconds_max=pause_seconds_max))
+    results.measure("Backoff", partial(ungated, trace, pause_seconds_max=pause_seconds_max))
+    results.measure("Swarmgate", partial(gated, trace, pause_seconds_max=pause_seconds_max))
     return results

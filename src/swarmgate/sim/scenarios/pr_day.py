@@ -1,4 +1,8 @@
-"""pr-day: a burst of pull requests, each reviewed by one critical, two standard and two trivial agents."""
+"""pr-day: a burst of pull requests, each reviewed by one critical, two standard and two trivial agents.
+
+Every agent asks for the big model at high effort, whose quota is far too small for all of them. The scenario shows how
+long the critical reviews take, and what the others lose, through Swarmgate and through the usual alternatives to it.
+"""
 
 import asyncio
 import random
@@ -18,12 +22,14 @@ from swarmgate.sim.kit.results import Figures, Results, percentile
 from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, Served, SimulatedCall
 
 MODELS = {
-    "big": Model(600_000, 0.5, 100, Price(2, 10, 0.2, 2)),
-    "small": Model(4_000_000, 0.3, 200, Price(0.1, 0.5, 0.01, 0.1)),
+    "big": Model(600_000, first_token_seconds=0.5, tokens_per_second=100, price=Price(2, 10, 0.2, 2)),
+    "small": Model(4_000_000, first_token_seconds=0.3, tokens_per_second=200, price=Price(0.1, 0.5, 0.01, 0.1)),
 }
-ASKED = Knobs("big", "high", max_tokens=4000)
-TEAM = (Priority.CRITICAL, Priority.STANDARD, Priority.STANDARD, Priority.TRIVIAL, Priority.TRIVIAL)
+ASKED = Knobs("big", "high", max_tokens=4000)  # what every agent asks for
+REVIEWER_PRIORITIES = (Priority.CRITICAL, Priority.STANDARD, Priority.STANDARD, Priority.TRIVIAL, Priority.TRIVIAL)
 CALLS_PER_AGENT = 4
+TOKENS_ADDED_PER_TURN = 1000
+# A typical answer. Each call scales both by a random length factor.
 ANSWER_TOKENS = 300
 THINKING_TOKENS = {"high": 1200, "medium": 600, "low": 200}
 STEPS = {
@@ -36,11 +42,12 @@ STEPS = {
         {"when": {"pressure": 0.7}, "model": "small", "effort": "low"},
     ],
 }
+# How the baselines call the small model. These match the last of each priority's steps.
 SMALL = {
     Priority.STANDARD: Knobs("small", "medium", max_tokens=4000),
     Priority.TRIVIAL: Knobs("small", "low", max_tokens=4000),
 }
-TUNED_SLOTS = {Priority.STANDARD: 8, Priority.TRIVIAL: 2}
+TUNED_SLOTS = {Priority.STANDARD: 8, Priority.TRIVIAL: 2}  # tuned for the default Load
 COLUMNS = {
     "critical_p95_seconds": ("Critical p95", "{:.0f} s"),
     "mean_review_seconds": ("Mean review", "{:.0f} s"),
@@ -54,10 +61,12 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class Load:
+    """The traffic of one run: `requests` pull requests, which arrive at random within `over_seconds`."""
+
     requests: int = 30
     over_seconds: float = 60
-    first_tokens: int = 3000
-    signed: bool = False
+    first_tokens: int = 3000  # the input of each agent's first call
+    signed: bool = False  # Later calls carry signed thinking, so a conversation cannot move to another model.
     only_critical: bool = False
 
 
@@ -71,107 +80,139 @@ LOADS = {
 
 def settings(*, steps: bool, speed: float = 1, base_url: str = "http://127.0.0.1:9/v1") -> dict[str, object]:
     """The gateway's config. `speed` is for a provider whose clock runs that many times faster."""
-    models: dict[str, dict[str, object]] = {
-        name: {
-            "limits": {"tpm": round(model.tokens_per_minute * speed), "burst_seconds": 60 / speed},
-            "price": {
-                "input": model.price.input,
-                "cached_input": model.price.cached_input,
-                "output": model.price.output,
-            },
-            "efforts": ["low", "medium", "high"],
-        }
-        for name, model in MODELS.items()
-    }
+    models = {name: _model_settings(model, speed) for name, model in MODELS.items()}
     if steps:
         models["big"]["steps"] = STEPS
     provider = {"api": "compatible", "accounting": {"output": "cap"}, "base_url": base_url, "models": models}
     return {"providers": {PROVIDER: provider}}
 
 
-def job_of(conversation: str, turn: int, input_tokens: int, factor: float) -> Job:
-    def thinking(effort: str | None) -> int:
-        return round(THINKING_TOKENS[effort or "high"] * factor)
+def _model_settings(model: Model, speed: float) -> dict[str, object]:
+    price = model.price
+    return {
+        "limits": {"tpm": round(model.tokens_per_minute * speed), "burst_seconds": 60 / speed},
+        "price": {"input": price.input, "cached_input": price.cached_input, "output": price.output},
+        "efforts": ["low", "medium", "high"],
+    }
 
-    return Job(conversation, turn, input_tokens, round(ANSWER_TOKENS * factor), thinking)
+
+def review_job(conversation: str, turn: int, input_tokens: int, length_factor: float) -> Job:
+    """One call of a review, whose answer and thinking are `length_factor` times as long as is typical."""
+
+    def thinking_tokens(effort: str | None) -> int:
+        return round(THINKING_TOKENS[effort or "high"] * length_factor)
+
+    return Job(conversation, turn, input_tokens, round(ANSWER_TOKENS * length_factor), thinking_tokens)
 
 
 @dataclass
-class AlwaysSmall:
+class TrivialOnSmall:
+    """A baseline that sends every trivial call to the small model, whatever the load."""
+
     direct: Route
 
-    async def call(self, asked: SimulatedCall) -> Served:
-        knobs = SMALL[asked.priority] if asked.priority is Priority.TRIVIAL else asked.knobs
-        return await self.direct.call(replace(asked, knobs=knobs))
+    async def call(self, call: SimulatedCall) -> Served:
+        if call.priority is Priority.TRIVIAL:
+            call = replace(call, knobs=SMALL[call.priority])
+        return await self.direct.call(call)
 
 
 class TunedSlots:
-    """A fixed number of calls of each priority on the big model, and the rest on the small one."""
+    """A baseline that gives each lower priority fixed slots on the big model, and sends the rest to the small one."""
 
     def __init__(self, direct: Route) -> None:
         self._direct = direct
-        self._free = dict(TUNED_SLOTS)
+        self._free_slots = dict(TUNED_SLOTS)
 
-    async def call(self, asked: SimulatedCall) -> Served:
-        if asked.priority is Priority.CRITICAL:
-            return await self._direct.call(asked)
-        if not self._free[asked.priority]:
-            return await self._direct.call(replace(asked, knobs=SMALL[asked.priority]))
-        self._free[asked.priority] -= 1
+    async def call(self, call: SimulatedCall) -> Served:
+        if call.priority is Priority.CRITICAL:
+            return await self._direct.call(call)
+        if not self._free_slots[call.priority]:
+            return await self._direct.call(replace(call, knobs=SMALL[call.priority]))
+        self._free_slots[call.priority] -= 1
         try:
-            return await self._direct.call(asked)
+            return await self._direct.call(call)
         finally:
-            self._free[asked.priority] += 1
+            self._free_slots[call.priority] += 1
 
 
 @dataclass
 class _Review:
+    """One agent's finished review of one pull request."""
+
     priority: Priority
     seconds: float
-    served: list[Served]
+    knobs_served: list[Knobs]  # the settings with which each of its calls was answered
+
+    def returned_to_a_step(self) -> bool:
+        """Whether it came back to settings that it had left. Each such move loses the prompt cache."""
+        without_repeats = [knobs for knobs, _ in groupby(self.knobs_served)]
+        return len(without_repeats) != len(set(without_repeats))
+
+    def changed_model(self) -> bool:
+        return len({knobs.model for knobs in self.knobs_served}) > 1
 
 
 async def play(load: Load, route: Route, seed: int, speed: float = 1) -> Figures:
-    """Runs in virtual or real time. Times are given as at `speed` 1."""
-    rng, now = random.Random(seed), virtual_time.now
-    began_at = now()
+    """Runs every review through `route`, in virtual or in real time.
 
-    async def review(name: str, priority: Priority, arrival: float, factors: list[float]) -> _Review:
-        await asyncio.sleep(arrival / speed)
-        served: list[Served] = []
-        for turn, factor in enumerate(factors):
-            job = job_of(name, turn, load.first_tokens + 1000 * turn, factor)
-            while (answer := await route.call(SimulatedCall(job, ASKED, priority, name, load.signed))).cut:
-                pass  # an agent asks again
-            served.append(answer)
-        return _Review(priority, (now() - began_at) * speed - arrival, served)
+    `speed` is for a provider whose clock runs that many times faster. The figures are scaled back to normal speed.
+    """
+    rng = random.Random(seed)
+    began_at = virtual_time.now()
 
-    requests = []
+    def elapsed_seconds() -> float:
+        return (virtual_time.now() - began_at) * speed
+
+    async def review(agent: str, priority: Priority, arrives_at: float, length_factors: list[float]) -> _Review:
+        await asyncio.sleep(arrives_at / speed)
+        knobs_served = []
+        for turn, length_factor in enumerate(length_factors):
+            job = review_job(agent, turn, load.first_tokens + TOKENS_ADDED_PER_TURN * turn, length_factor)
+            served = await _call_until_whole(route, SimulatedCall(job, ASKED, priority, agent, load.signed))
+            knobs_served.append(served.knobs)
+        return _Review(priority, elapsed_seconds() - arrives_at, knobs_served)
+
+    pull_requests = []
     for number in range(load.requests):
-        arrival = rng.uniform(0, load.over_seconds)
-        factors = [[min(2.5, rng.lognormvariate(0, 0.4)) for _ in range(CALLS_PER_AGENT)] for _ in TEAM]
-        seats = range(1 if load.only_critical else len(TEAM))
-        reviews = (review(f"pr{number}-{seat}", TEAM[seat], arrival, factors[seat]) for seat in seats)
-        requests.append(asyncio.gather(*reviews))
-    return _figures(await asyncio.gather(*requests), (now() - began_at) * speed)
+        arrives_at = rng.uniform(0, load.over_seconds)
+        reviews = []
+        for seat, priority in enumerate(REVIEWER_PRIORITIES):
+            # These are drawn even for an agent that is left out, so that the critical ones get the same work alone.
+            length_factors = [min(2.5, rng.lognormvariate(0, 0.4)) for _ in range(CALLS_PER_AGENT)]
+            if priority is Priority.CRITICAL or not load.only_critical:
+                reviews.append(review(f"pr{number}-{seat}", priority, arrives_at, length_factors))
+        pull_requests.append(asyncio.gather(*reviews))
+    reviews_by_request = await asyncio.gather(*pull_requests)
+    return _review_figures(reviews_by_request, elapsed_seconds())
 
 
-def _figures(requests: list[list[_Review]], all_done_seconds: float) -> Figures:
-    reviews = [review for request in requests for review in request]
-    critical = [review for review in reviews if review.priority is Priority.CRITICAL]
-    paths = [[knobs for knobs, _ in groupby(served.knobs for served in review.served)] for review in reviews]
+async def _call_until_whole(route: Route, call: SimulatedCall) -> Served:
+    """An agent cannot use an answer that a cap cut short, so it asks again."""
+    while True:
+        served = await route.call(call)
+        if not served.cut:
+            return served
+
+
+def _review_figures(reviews_by_request: list[list[_Review]], all_done_seconds: float) -> Figures:
+    reviews = [review for request in reviews_by_request for review in request]
+    critical_reviews = [review for review in reviews if review.priority is Priority.CRITICAL]
+    # A pull request is done when its slowest reviewer is.
+    request_seconds = [max(review.seconds for review in request) for request in reviews_by_request]
     return {
-        "critical_p95_seconds": percentile([review.seconds for review in critical], 0.95),
-        "mean_review_seconds": statistics.mean(max(review.seconds for review in request) for request in requests),
+        "critical_p95_seconds": percentile([review.seconds for review in critical_reviews], 0.95),
+        "mean_review_seconds": statistics.mean(request_seconds),
         "all_done_seconds": all_done_seconds,
-        "unchanged": statistics.mean(served.knobs == ASKED for review in reviews for served in review.served),
-        "critical_changed": sum(served.knobs != ASKED for review in critical for served in review.served),
-        "returns_to_a_step": sum(len(path) != len(set(path)) for path in paths),
-        "model_moves": sum(len({knobs.model for knobs in path}) > 1 for path in paths),
+        "unchanged": statistics.mean(knobs == ASKED for review in reviews for knobs in review.knobs_served),
+        "critical_changed": sum(knobs != ASKED for review in critical_reviews for knobs in review.knobs_served),
+        "returns_to_a_step": sum(review.returned_to_a_step() for review in reviews),
+        "model_moves": sum(review.changed_model() for review in reviews),
     }
 
 
 def provider_figures(provider: Provider) -> Figures:
+    """What the provider counted during a run."""
     return {
         "dollars": provider.dollars,
         "provider_429s": provider.throttled,
@@ -181,30 +222,37 @@ def provider_figures(provider: Provider) -> Figures:
 
 
 async def ungated(load: Load, wrap: Callable[[Route], Route], seed: int) -> Figures:
+    """A run without a gateway, in which agents back off and retry. `wrap` puts a baseline's policy before that."""
     provider = Provider(MODELS, virtual_time.now)
-    return await play(load, wrap(Direct(provider, random.Random(seed))), seed) | provider_figures(provider)
+    route = wrap(Direct(provider, random.Random(seed)))
+    figures = await play(load, route, seed)
+    return figures | provider_figures(provider)
 
 
 async def gated(load: Load, seed: int, *, steps: bool = True, nodes: int = 1) -> Figures:
+    """A run through Swarmgate."""
     provider = Provider(MODELS, virtual_time.now)
-    async with cluster(settings(steps=steps), seed, nodes) as running:
-        route = Gated(running, provider, random.Random(seed))
-        return await play(load, route, seed) | provider_figures(provider) | {"refused": route.failures}
+    async with cluster(settings(steps=steps), seed, nodes) as running_nodes:
+        route = Gated(running_nodes, provider, random.Random(seed))
+        figures = await play(load, route, seed)
+        return figures | provider_figures(provider) | {"refused": route.failures}
 
 
 async def alone(load: Load, seed: int) -> Figures:
-    return await ungated(replace(load, only_critical=True), _as_it_is, seed)
+    """A run in which the critical agents have the provider to themselves. It is the mark that a gateway aims for."""
+    return await ungated(replace(load, only_critical=True), _no_policy, seed)
 
 
-def _as_it_is(route: Route) -> Route:
+def _no_policy(route: Route) -> Route:
     return route
 
 
 def bench(seeds: int) -> Results:
-    load, results = Load(), Results("pr-day", COLUMNS, seeds)
+    load = Load()
+    results = Results("pr-day", COLUMNS, seeds)
     results.measure("Alone", partial(alone, load))
-    results.measure("Backoff", partial(ungated, load, _as_it_is))
-    results.measure("Backoff, trivial on small", partial(ungated, load, AlwaysSmall))
+    results.measure("Backoff", partial(ungated, load, _no_policy))
+    results.measure("Backoff, trivial on small", partial(ungated, load, TrivialOnSmall))
     results.measure("Tuned slots", partial(ungated, load, TunedSlots))
     results.measure("Swarmgate, no steps", partial(gated, load, steps=False))
     results.measure("Swarmgate, steps", partial(gated, load))

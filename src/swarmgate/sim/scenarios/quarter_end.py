@@ -1,8 +1,12 @@
-"""quarter-end: 50 critical auditors with heavy calls share a quota with 450 trivial scrapers."""
+"""quarter-end: 50 critical auditors with heavy calls share a quota with 450 trivial scrapers.
+
+The auditors should finish almost as soon as they would alone, and the scrapers should still get all their answers.
+"""
 
 import asyncio
 import random
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,8 +19,18 @@ from swarmgate.sim.kit.provider import Job, Model, Provider
 from swarmgate.sim.kit.results import Figures, Results, percentile
 from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, Served, SimulatedCall
 
-AUDITORS, SCRAPERS, SLOTS, TOKENS_PER_MINUTE, SECONDS = 50, 450, 50, 1_000_000, 600
-MODELS = {"big": Model(TOKENS_PER_MINUTE, 0.5, 100, Price(2, 10, 0.2, 2), slots=SLOTS)}
+AUDITORS = 50
+CALLS_PER_AUDITOR = 10
+SCRAPERS = 450
+SCRAPING_SECONDS = 600
+MEAN_SECONDS_BETWEEN_SCRAPES = 60
+SLOTS = 50
+TOKENS_PER_MINUTE = 1_000_000
+MODELS = {
+    "big": Model(
+        TOKENS_PER_MINUTE, first_token_seconds=0.5, tokens_per_second=100, price=Price(2, 10, 0.2, 2), slots=SLOTS
+    )
+}
 SETTINGS = {
     "providers": {
         PROVIDER: {
@@ -37,60 +51,78 @@ COLUMNS = {
 
 @dataclass
 class FixedShares:
-    """Each agent earns an equal share of the quota, starts with a minute's worth, and saves up for its calls."""
+    """A baseline in which every agent earns an equal share of the quota, and saves up for each of its calls."""
 
     direct: Route
-    spent: Counter[str] = field(default_factory=Counter)
+    tokens_spent: Counter[str] = field(default_factory=Counter)  # by agent
 
-    async def call(self, asked: SimulatedCall) -> Served:
-        self.spent[asked.agent] += asked.job.input_tokens + (asked.knobs.max_tokens or 0)
-        affordable_at = self.spent[asked.agent] / (TOKENS_PER_MINUTE / (AUDITORS + SCRAPERS)) * 60 - 60
+    async def call(self, call: SimulatedCall) -> Served:
+        self.tokens_spent[call.agent] += call.job.input_tokens + (call.knobs.max_tokens or 0)
+        share_per_minute = TOKENS_PER_MINUTE / (AUDITORS + SCRAPERS)
+        seconds_to_earn = self.tokens_spent[call.agent] / share_per_minute * 60
+        affordable_at = seconds_to_earn - 60  # Each agent starts with a minute's worth.
         await asyncio.sleep(max(0.0, affordable_at - virtual_time.now()))
-        return await self.direct.call(asked)
+        return await self.direct.call(call)
 
 
-async def _audit(route: Route, name: str) -> float:
-    for turn in range(10):
-        job = Job(f"{name}-{turn}", 0, 6000, 2000)
-        await route.call(SimulatedCall(job, Knobs("big", max_tokens=4000), Priority.CRITICAL, name))
+async def _audit(route: Route, agent: str) -> float:
+    """Makes one auditor's calls, one after another, and gives the time at which it finished."""
+    for number in range(CALLS_PER_AUDITOR):
+        job = Job(f"{agent}-{number}", turn=0, input_tokens=6000, answer_tokens=2000)
+        await route.call(SimulatedCall(job, Knobs("big", max_tokens=4000), Priority.CRITICAL, agent))
     return virtual_time.now()
 
 
-async def _scrape(route: Route, name: str, at: float) -> float:
-    await asyncio.sleep(at)
-    await route.call(
-        SimulatedCall(Job(f"{name}-{at}", 0, 300, 100), Knobs("big", max_tokens=200), Priority.TRIVIAL, name)
-    )
-    return virtual_time.now() - at
+async def _scrape(route: Route, agent: str, starts_at: float) -> float:
+    """Makes one small call, and gives the seconds that it took."""
+    await asyncio.sleep(starts_at)
+    job = Job(f"{agent}-{starts_at}", turn=0, input_tokens=300, answer_tokens=100)
+    await route.call(SimulatedCall(job, Knobs("big", max_tokens=200), Priority.TRIVIAL, agent))
+    return virtual_time.now() - starts_at
 
 
-async def _play(route: Route, provider: Provider, seed: int, scrapers: int) -> Figures:
-    rng, scrapes = random.Random(seed), []
-    for number in range(scrapers):
-        at = 0.0
-        while (at := at + rng.expovariate(1 / 60)) < SECONDS:
-            scrapes.append(asyncio.create_task(_scrape(route, f"scraper-{number}", at)))
-    audits = await asyncio.gather(*(_audit(route, f"auditor-{number}") for number in range(AUDITORS)))
-    waits = await asyncio.gather(*scrapes)
+def _scrape_times(rng: random.Random) -> Iterator[float]:
+    """When one scraper calls. It calls at random, without waiting for its earlier answers."""
+    at = 0.0
+    while True:
+        at += rng.expovariate(1 / MEAN_SECONDS_BETWEEN_SCRAPES)
+        if at >= SCRAPING_SECONDS:
+            return
+        yield at
+
+
+async def _run_agents(route: Route, provider: Provider, seed: int, scrapers: int) -> Figures:
+    rng = random.Random(seed)
+    scrapes = [
+        asyncio.create_task(_scrape(route, f"scraper-{number}", starts_at))
+        for number in range(scrapers)
+        for starts_at in _scrape_times(rng)
+    ]
+    audits_done_at = await asyncio.gather(*(_audit(route, f"auditor-{number}") for number in range(AUDITORS)))
+    scrape_seconds = await asyncio.gather(*scrapes)
     return {
-        "auditors_done_seconds": max(audits),
-        "scraper_p95_seconds": percentile(waits or [0], 0.95),
-        "scraper_calls": len(waits),
+        "auditors_done_seconds": max(audits_done_at),
+        "scraper_p95_seconds": percentile(scrape_seconds or [0], 0.95),
+        "scraper_calls": len(scrape_seconds),
         "provider_429s": provider.throttled,
     }
 
 
 async def ungated(seed: int, *, scrapers: int = SCRAPERS, fixed_shares: bool = False) -> Figures:
+    """A run without a gateway, in which agents back off and retry."""
     provider = Provider(MODELS, virtual_time.now)
     direct = Direct(provider, random.Random(seed))
-    return await _play(FixedShares(direct) if fixed_shares else direct, provider, seed, scrapers)
+    route: Route = FixedShares(direct) if fixed_shares else direct
+    return await _run_agents(route, provider, seed, scrapers)
 
 
 async def gated(seed: int) -> Figures:
+    """A run through Swarmgate."""
     provider = Provider(MODELS, virtual_time.now)
     async with cluster(SETTINGS, seed) as nodes:
         route = Gated(nodes, provider, random.Random(seed))
-        return await _play(route, provider, seed, SCRAPERS) | {"refused": route.failures}
+        figures = await _run_agents(route, provider, seed, SCRAPERS)
+        return figures | {"refused": route.failures}
 
 
 def bench(seeds: int) -> Results:

@@ -2,28 +2,28 @@
 
 import typer
 
-from swarmgate.cli import bench, live, report, run, serve, setup, simulate
+from swarmgate.cli import bench, check, configure, demo, init, live, replay, report, run, serve
 
 app = typer.Typer(
     help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
     no_args_is_help=True,
     add_completion=False,
-    pretty_exceptions_enable=False,  # they can print local variables, and those can hold keys
+    pretty_exceptions_enable=False,  # They can print local variables, and those can hold keys.
 )
 app.command()(serve.serve)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(setup.init)
-app.command()(setup.check)
-app.command()(setup.schema)
-app.command()(setup.key)
-app.command()(setup.classify)
+app.command()(init.init)
+app.command()(check.check)
+app.command()(configure.schema)
+app.command()(configure.key)
+app.command()(configure.classify)
 app.command()(live.status)
 app.command()(live.cancel)
 app.command()(live.agents)
 app.command()(live.route)
 app.command()(report.report)
-app.command()(simulate.replay)
-app.command()(simulate.demo)
+app.command()(replay.replay)
+app.command()(demo.demo)
 app.add_typer(bench.app, name="bench")
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from swarmgate.cli.output import AsJson, ConfigFile, console, fail, load_config, print_json, table
+from swarmgate.cli.options import AsJson, ConfigFile, load_config
+from swarmgate.cli.output import console, fail, print_json, table
 from swarmgate.sim.kit.results import SEEDS, Results
 
 app = typer.Typer(
@@ -14,13 +15,15 @@ app = typer.Typer(
 Seeds = Annotated[int, typer.Option(min=1, help="Each figure is the median over this many.")]
 
 
-def show(results: Results, as_json: bool, note: str | None = None) -> None:
+def _print_results(results: Results, as_json: bool, note: str | None = None) -> None:
+    """Prints JSON, or a table with a note beneath it on how the figures were measured."""
     if as_json:
         print_json({"scenario": results.title, "seeds": results.seeds, "rows": results.rows})
         return
     headings, *rows = results.cells()
     console().print(table(headings, rows))
-    print(f"\n{note or f'Simulated, in virtual time. Median of {results.seeds} seeds.'}")
+    note = note or f"Simulated, in virtual time. Median of {results.seeds} seeds."
+    print(f"\n{note}")
 
 
 @app.command()
@@ -28,7 +31,7 @@ def pr_day(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """30 pull requests in a minute, five reviewers each, on one quota."""
     from swarmgate.sim.scenarios import pr_day
 
-    show(pr_day.bench(seeds), as_json)
+    _print_results(pr_day.bench(seeds), as_json)
 
 
 @app.command()
@@ -36,7 +39,7 @@ def pr_day_loads(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """The same config at four loads, beside fixed slots that were tuned for one of them."""
     from swarmgate.sim.scenarios import pr_day
 
-    show(pr_day.bench_loads(seeds), as_json)
+    _print_results(pr_day.bench_loads(seeds), as_json)
 
 
 @app.command()
@@ -44,7 +47,7 @@ def quarter_end(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """50 critical auditors among 450 trivial scrapers."""
     from swarmgate.sim.scenarios import quarter_end
 
-    show(quarter_end.bench(seeds), as_json)
+    _print_results(quarter_end.bench(seeds), as_json)
 
 
 @app.command()
@@ -60,7 +63,7 @@ def coding_agents(
         conversations = coding_agents.read_trace(trace)
     except (OSError, ValueError, EOFError) as error:
         fail(f"{trace} cannot be read as a trace: {error}")
-    show(coding_agents.bench(seeds, conversations), as_json)
+    _print_results(coding_agents.bench(seeds, conversations), as_json)
 
 
 @app.command()
@@ -68,7 +71,7 @@ def vector_storm(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """30 workers that branch and query in parallel, on one database."""
     from swarmgate.sim.scenarios import vector_storm
 
-    show(vector_storm.bench(seeds), as_json)
+    _print_results(vector_storm.bench(seeds), as_json)
 
 
 @app.command()
@@ -76,7 +79,7 @@ def warm_mesh(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """12 agents that are faster on the documents that they remember."""
     from swarmgate.sim.scenarios import warm_mesh
 
-    show(warm_mesh.bench(seeds), as_json)
+    _print_results(warm_mesh.bench(seeds), as_json)
 
 
 @app.command()
@@ -98,11 +101,13 @@ def routing(
     from swarmgate.sim.scenarios import routing
 
     try:
-        lines = routing.read_lines(agents, routing.AgentLine), routing.read_lines(queries, routing.QueryLine)
-        results = asyncio.run(routing.bench(load_config(config), *lines, feedback=feedback, copies=copies))
+        agent_lines = routing.read_lines(agents, routing.AgentLine)
+        query_lines = routing.read_lines(queries, routing.QueryLine)
+        settings = load_config(config)
+        results = asyncio.run(routing.bench(settings, agent_lines, query_lines, feedback=feedback, copies=copies))
     except (OSError, ValueError, BadCall, EmbedderUnavailable) as error:
         fail(str(error))
-    show(results, as_json, f"{len(lines[1]):,} queries.")
+    _print_results(results, as_json, f"{len(query_lines):,} queries.")
 
 
 @app.command()
@@ -117,11 +122,12 @@ def faults(
 
     from swarmgate.sim.scenarios.faults.trial import complaint_about
 
-    numbers = range(first, first + seeds)
-    with ProcessPoolExecutor() as cores:
-        complaints = zip(numbers, cores.map(complaint_about, numbers, chunksize=10), strict=True)
-        for seed, complaint in track(complaints, "Seeds", seeds, console=console(stderr=True), transient=True):
+    seed_range = range(first, first + seeds)
+    with ProcessPoolExecutor() as processes:
+        complaints = processes.map(complaint_about, seed_range, chunksize=10)
+        outcomes = zip(seed_range, complaints, strict=True)
+        for seed, complaint in track(outcomes, "Seeds", total=seeds, console=console(stderr=True), transient=True):
             if complaint:
-                cores.shutdown(cancel_futures=True)
+                processes.shutdown(cancel_futures=True)
                 fail(f"Seed {seed}: {complaint}\nTo see it again: swarmgate bench faults --first {seed} --seeds 1")
     print(f"{seeds:,} seeds passed.")

@@ -7,24 +7,31 @@ from urllib.parse import quote
 
 import typer
 
-from swarmgate.cli import drawing
-from swarmgate.cli.output import AsJson, console, fail, print_json
+from swarmgate.cli.live_tables import agents_table, candidates_table, status_table
+from swarmgate.cli.options import AsJson
+from swarmgate.cli.output import console, fail, print_json
 from swarmgate.client.setup import DEFAULT_URL
+
+_TIMEOUT_SECONDS = 120
 
 Url = Annotated[str, typer.Option(envvar="SWARMGATE_URL", help="The gateway.")]
 Key = Annotated[str, typer.Option(envvar="SWARMGATE_KEY", help="A gateway key, where keys are on.", show_default=False)]
 
 
-def call(url: str, key: str, method: str, path: str, body: object = None) -> Any:
+def _request(url: str, key: str, method: str, path: str, body: object = None) -> Any:
+    """Gives the gateway's JSON reply, or ends the command with the reason why there is none."""
     import urllib.error
     import urllib.request
 
-    data, headers = None if body is None else json.dumps(body).encode(), {"content-type": "application/json"}
+    data = None if body is None else json.dumps(body).encode()
+    headers = {"content-type": "application/json"}
     try:
         request = urllib.request.Request(url.rstrip("/") + path, data, headers, method=method)
+        # The key is for the gateway alone, so it follows no redirect and goes through no proxy from the environment.
         if key:
             request.add_unredirected_header("x-swarmgate-key", key)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as response:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
             return json.load(response)
     except urllib.error.HTTPError as error:
         try:
@@ -43,19 +50,24 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Redraw every second, until Ctrl-C.")] = False,
 ) -> None:
     """Show each gate: what waits and runs, its pressure, and the limit that binds."""
-    current = call(url, key, "GET", "/api/status")
+    reply = _request(url, key, "GET", "/api/status")
     if as_json:
-        print_json(current)
-    elif not watch:
-        console().print(drawing.status(current))
+        print_json(reply)
+    elif watch:
+        _watch_status(url, key, reply)
     else:
-        from rich.live import Live
+        console().print(status_table(reply))
 
-        with Live(drawing.status(current), console=console(), auto_refresh=False) as live:
-            while True:
-                live.refresh()
-                time.sleep(1)
-                live.update(drawing.status(call(url, key, "GET", "/api/status")))
+
+def _watch_status(url: str, key: str, first_reply: Any) -> None:
+    from rich.live import Live
+
+    with Live(status_table(first_reply), console=console(), auto_refresh=False) as display:
+        while True:
+            display.refresh()
+            time.sleep(1)
+            reply = _request(url, key, "GET", "/api/status")
+            display.update(status_table(reply))
 
 
 def cancel(
@@ -66,17 +78,17 @@ def cancel(
 ) -> None:
     """Cancel a task: all that waits or runs in it and beneath it ends."""
     query = f"?owner={quote(owner)}" if owner else ""
-    ended = call(url, key, "DELETE", f"/api/tasks/{quote(task)}{query}")["calls_ended"]
-    print(f"Cancelled {task}. Calls ended on this node: {ended}.")
+    reply = _request(url, key, "DELETE", f"/api/tasks/{quote(task)}{query}")
+    print(f"Cancelled {task}. Calls ended on this node: {reply['calls_ended']}.")
 
 
 def agents(url: Url = DEFAULT_URL, key: Key = "", as_json: AsJson = False) -> None:
     """List the agents on the mesh."""
-    found = call(url, key, "GET", "/api/agents")["agents"]
+    reply = _request(url, key, "GET", "/api/agents")
     if as_json:
-        print_json(found)
+        print_json(reply["agents"])
     else:
-        console().print(drawing.agents(found))
+        console().print(agents_table(reply["agents"]))
 
 
 def route(
@@ -89,8 +101,8 @@ def route(
 ) -> None:
     """Show which agents would take a task, and why. Nothing is sent to them."""
     query = {"intent": text, "capability": capability, "context": context or []}
-    found = call(url, key, "POST", "/api/route", query)["candidates"]
+    reply = _request(url, key, "POST", "/api/route", query)
     if as_json:
-        print_json(found)
+        print_json(reply["candidates"])
     else:
-        console().print(drawing.candidates(found))
+        console().print(candidates_table(reply["candidates"]))

@@ -1,65 +1,65 @@
-"""What the commands share: their options, their tables and their way of failing."""
+"""How commands print: as tables, as JSON, or as a message with which they fail."""
 
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
-
-from swarmgate import config
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-ConfigFile = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="Default: ./swarmgate.yaml, if there is one.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_PIPE_WIDTH = 250  # A pipe has no width of its own, and rich's default of 80 would fold most tables.
 
 
 def fail(message: str, status: int = 1) -> NoReturn:
+    """Ends the command with a message on standard error."""
     print(message, file=sys.stderr)
     raise typer.Exit(status)
 
 
-def load_config(path: Path | None) -> config.Config:
-    try:
-        return config.load(path)
-    except config.ConfigError as error:
-        fail(str(error))
-
-
 def console(*, stderr: bool = False) -> "Console":
+    """A console that prints text as it is. Names come from the gateway's callers, so none may be read as markup."""
     from rich.console import Console
 
-    # Names come from callers, so nothing is read as markup. In a pipe there is no width to fold to.
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 250
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _PIPE_WIDTH
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> "Table":
-    """Columns of figures are set to the right."""
+    """A table whose columns of figures are aligned to the right. The first column names the rows, so it never is."""
     from rich import box
     from rich.table import Table
 
-    built = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
-        cells = [row[index] for row in rows if row[index]]
-        has_figures = index > 0 and bool(cells) and all(cell.lstrip("-")[:1].isdigit() for cell in cells)
-        built.add_column(heading, justify="right" if has_figures else "left", overflow="fold")
+        aligns_right = index > 0 and _are_figures([row[index] for row in rows])
+        result.add_column(heading, justify="right" if aligns_right else "left", overflow="fold")
     for row in rows:
-        built.add_row(*("".join(c if c.isprintable() else " " for c in cell) for cell in row))
-    return built
+        result.add_row(*map(_printable, row))
+    return result
 
 
 def table_of(rows: Sequence[Mapping[str, str]], if_none: str = "") -> "Table | str":
-    """Each row maps headings to cells."""
+    """A table of rows that each map headings to cells, or the text `if_none` if there are no rows."""
+    if not rows:
+        return if_none
     headings = list(dict.fromkeys(heading for row in rows for heading in row))
-    return table(headings, [[row.get(heading, "") for heading in headings] for row in rows]) if rows else if_none
+    return table(headings, [[row.get(heading, "") for heading in headings] for row in rows])
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def _are_figures(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return bool(filled) and all(cell.lstrip("-")[:1].isdigit() for cell in filled)
+
+
+def _printable(cell: str) -> str:
+    """Blanks out control characters, with which a caller's name could otherwise send commands to the terminal."""
+    return "".join(character if character.isprintable() else " " for character in cell)

@@ -1,23 +1,40 @@
 """`swarmgate run`."""
 
 import os
-from collections import Counter, defaultdict
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 from msgspec.structs import replace
 
-from swarmgate.cli.output import ConfigFile, console, fail, load_config, table_of
+from swarmgate.cli.options import ConfigFile, load_config
+from swarmgate.cli.output import fail
+from swarmgate.cli.run_summary import RunSummary
 from swarmgate.config import DEFAULT_FILE, Config
 from swarmgate.core.priority import Priority
-from swarmgate.core.record import CallRecord
 
-# For each SDK: its variables for the base URL and the key, what follows the provider's name, and the APIs it calls.
+# These exit statuses are the ones that a shell would give.
+_BAD_USAGE = 2
+_NOT_EXECUTABLE = 126
+_NOT_FOUND = 127
+_KILLED_BY_SIGNAL = 128  # plus the signal's number
+
+
+@dataclass(frozen=True)
+class _Sdk:
+    """How environment variables point one vendor's SDK at a gateway."""
+
+    url_variable: str
+    key_variables: tuple[str, ...]
+    apis: tuple[str, ...]  # the APIs that it can call, the most suitable first
+    url_suffix: str = ""  # what follows the provider's name in its base URL
+
+
 _SDKS = {
-    "openai": ("OPENAI_BASE_URL", ("OPENAI_API_KEY",), "/v1", ("openai", "compatible")),
-    "anthropic": ("ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "", ("anthropic", "compatible")),
-    "gemini": ("GOOGLE_GEMINI_BASE_URL", ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "", ("gemini",)),
-    "azure": ("AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"), "", ("azure",)),
+    "openai": _Sdk("OPENAI_BASE_URL", ("OPENAI_API_KEY",), ("openai", "compatible"), url_suffix="/v1"),
+    "anthropic": _Sdk("ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), ("anthropic", "compatible")),
+    "gemini": _Sdk("GOOGLE_GEMINI_BASE_URL", ("GEMINI_API_KEY", "GOOGLE_API_KEY"), ("gemini",)),
+    "azure": _Sdk("AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"), ("azure",)),
 }
 
 
@@ -29,74 +46,68 @@ def run(
     """Run a program behind a gateway of its own, and exit with the program's status."""
     from swarmgate.server import process
 
-    loaded = load_config(config)
+    settings = load_config(config)
     if config is None and not DEFAULT_FILE.exists():
-        loaded = _with_base_urls_from_environment(loaded)
-    try:
-        prefix = "" if priority is None else f"/{Priority.parse(priority)!s}"
-    except ValueError as error:
-        fail(f"--priority: {error}", 2)
-    summary = _Summary()
-    program = process.run_program(loaded, command, lambda url: _environment(loaded, url + prefix), summary.add)
+        settings = _with_base_urls_from_environment(settings)
+    priority_path = _priority_path(priority)
+
+    def environment(gateway_url: str) -> dict[str, str]:
+        return _program_environment(settings, gateway_url + priority_path)
+
+    summary = RunSummary()
+    program = process.run_program(settings, command, environment, summary.add)
     try:
         status = process.run(program)
-    except (FileNotFoundError, PermissionError) as error:
-        fail(f"Cannot run {command[0]}: {error.strerror}", 127 if isinstance(error, FileNotFoundError) else 126)
+    except FileNotFoundError as error:
+        fail(f"Cannot run {command[0]}: {error.strerror}", _NOT_FOUND)
+    except PermissionError as error:
+        fail(f"Cannot run {command[0]}: {error.strerror}", _NOT_EXECUTABLE)
     summary.print()
-    raise typer.Exit(status if status >= 0 else 128 - status)
+    if status < 0:  # Python reports a death by a signal as the negative of the signal's number.
+        status = _KILLED_BY_SIGNAL + abs(status)
+    raise typer.Exit(status)
+
+
+def _priority_path(priority: str | None) -> str:
+    """The start of a URL's path that gives its calls a priority, such as `/trivial`."""
+    if priority is None:
+        return ""
+    try:
+        return f"/{Priority.parse(priority)!s}"
+    except ValueError as error:
+        fail(f"--priority: {error}", _BAD_USAGE)
 
 
 def _with_base_urls_from_environment(config: Config) -> Config:
     """A program that already had a base URL keeps its destination, or its key would go to the wrong host."""
-    providers = {
-        name: replace(provider, base_url=os.environ.get(_SDKS[name][0], "").rstrip("/") or provider.base_url)
-        for name, provider in config.providers.items()
-    }
+    providers = {}
+    for name, provider in config.providers.items():
+        own_url = os.environ.get(_SDKS[name].url_variable, "").rstrip("/")
+        providers[name] = replace(provider, base_url=own_url or provider.base_url)
     return replace(config, providers=providers)
 
 
-def _environment(config: Config, url: str) -> dict[str, str]:
+def _program_environment(config: Config, url: str) -> dict[str, str]:
+    """This process's environment, with each SDK pointed at a provider on the gateway at `url`."""
     environment = os.environ | {"SWARMGATE_URL": url}
-    for sdk, (url_variable, key_variables, suffix, apis) in _SDKS.items():
-        fitting = [name for api in apis for name, provider in config.providers.items() if provider.api == api]
-        if fitting:
-            name = sdk if sdk in fitting else fitting[0]
-            environment[url_variable] = f"{url}/{name}{suffix}"
-            needs_no_key = config.providers[name].api_key or config.providers[name].api == "compatible"
-            if needs_no_key and not any(variable in environment for variable in key_variables):
-                environment[key_variables[0]] = "unused"  # SDKs refuse to start without one
+    for sdk_name, sdk in _SDKS.items():
+        provider_name = _provider_for(sdk_name, config)
+        if provider_name is None:
+            continue
+        environment[sdk.url_variable] = f"{url}/{provider_name}{sdk.url_suffix}"
+        provider = config.providers[provider_name]
+        needs_callers_key = not provider.api_key and provider.api != "compatible"
+        has_key = any(variable in environment for variable in sdk.key_variables)
+        if not needs_callers_key and not has_key:
+            environment[sdk.key_variables[0]] = "unused"  # An SDK refuses to start without a key.
     return environment
 
 
-class _Summary:
-    def __init__(self) -> None:
-        self._totals: dict[tuple[str, Priority], Counter[str]] = defaultdict(Counter)
-
-    def add(self, record: CallRecord) -> None:
-        self._totals[record.asked, record.priority].update(
-            calls=1,
-            failed=int(record.outcome != "ok"),
-            changed=int(bool(record.changed)),
-            waited_ms=round(record.queued_seconds * 1000),
-            tokens_in=record.usage.input,
-            tokens_out=record.usage.output,
-            microdollars=round((record.dollars or 0) * 1e6),
-        )
-
-    def print(self) -> None:
-        rows = [_row(*key, self._totals[key]) for key in sorted(self._totals)]
-        console(stderr=True).print(table_of(rows, "Swarmgate: no call came through the gateway."))
-
-
-def _row(asked: str, priority: Priority, total: Counter[str]) -> dict[str, str]:
-    return {
-        "Swarmgate": asked,
-        "Priority": str(priority),
-        "Calls": f"{total['calls']:,}",
-        "Failed": f"{total['failed']:,}",
-        "Changed": f"{total['changed']:,}",
-        "Mean wait": f"{total['waited_ms'] / total['calls'] / 1000:.2f} s",
-        "Tokens in": f"{total['tokens_in']:,}",
-        "Tokens out": f"{total['tokens_out']:,}",
-        "Dollars": f"{total['microdollars'] / 1e6:.4f}",
-    }
+def _provider_for(sdk_name: str, config: Config) -> str | None:
+    """Among the providers that an SDK can call, the one with the SDK's own name, or else the most suitable."""
+    callable_providers = [
+        name for api in _SDKS[sdk_name].apis for name, provider in config.providers.items() if provider.api == api
+    ]
+    if sdk_name in callable_providers:
+        return sdk_name
+    return next(iter(callable_providers), None)

@@ -6,11 +6,14 @@ from typing import Annotated
 
 import typer
 
-from swarmgate.cli.output import ConfigFile, fail
+from swarmgate.cli.options import ConfigFile
+from swarmgate.cli.output import fail
 from swarmgate.config import Config, ConfigError, load
 
 
 class LogFormat(StrEnum):
+    """How each line of the log is written."""
+
     TEXT = "text"
     JSON = "json"
 
@@ -32,16 +35,17 @@ def serve(
     from swarmgate.transport.addresses import is_loopback
 
     def read_config() -> Config:
-        read = load(config)
-        if not (read.keys or no_auth or is_loopback(host)):
+        """Reads the file, at the start and on each reload, and refuses a config that does not suit the flags."""
+        settings = load(config)
+        if not (settings.keys or no_auth or is_loopback(host)):
             cause = f"Anyone who can reach {host} could spend this gateway's provider keys."
             raise ConfigError([f"{cause} Add `keys` to the config, or pass --no-auth."])
-        if workers > 1 and not read.store:
+        if workers > 1 and not settings.store:
             raise ConfigError(["Workers share their limits through a store. Add `store: redis://...` to the config."])
-        return read
+        return settings
 
     try:
-        loaded = read_config()
+        settings_at_start = read_config()
     except ConfigError as error:
         fail(str(error))
     try:
@@ -51,14 +55,15 @@ def serve(
     logs.set_up(as_json=log_format is LogFormat.JSON)
     options = process.Options(read_config, log_calls, is_worker=workers > 1)
 
-    def work() -> None:
-        current = loaded
-        if workers > 1:  # one that replaces a dead worker must not bring back an older config
+    def run_worker() -> None:
+        settings = settings_at_start
+        if workers > 1:
+            # This worker may replace one that died after a reload, and must not bring back the older config.
             with suppress(ConfigError):
-                current = read_config()
-        process.run(process.serve(current, listener, options))
+                settings = read_config()
+        process.run(process.serve(settings, listener, options))
 
     if workers == 1:
-        work()
+        run_worker()
     else:
-        supervise(workers, work)
+        supervise(workers, run_worker)

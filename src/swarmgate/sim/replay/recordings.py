@@ -1,8 +1,7 @@
 """Recorded traffic: from a ledger, or from a CSV of times and token counts as spreadsheets save it."""
 
-import csv
-import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TextIO, TypeVar
@@ -10,32 +9,24 @@ from typing import TextIO, TypeVar
 from msgspec import Struct
 
 from swarmgate.core.priority import BY_LABEL, Priority
-from swarmgate.sim.replay import csv_cells
+from swarmgate.sim.replay import csv_cells, csv_table
 from swarmgate.store import reports
 
 T = TypeVar("T")
 
 CALLS_MAX = 2_000_000
-LINE_LENGTH_MAX = 100_000
-_TITLE_ROWS_MAX = 20
+_LEDGER_SUFFIXES = (".sqlite3", ".sqlite", ".db")
 _SPAN_DAYS_MAX = 366
-_SPREADSHEET_DAYS = (43_000, 55_000)  # the years 2017 to 2050, as a spreadsheet counts them
-_NEEDED = ("timestamp", "input_tokens", "output_tokens")
-# Each column's names, in lower case and less all but letters. The first that the file has is taken.
-_COLUMNS = {
-    "timestamp": ("timestamp", "startedat", "datetime", "time"),
-    "input_tokens": ("inputtokens", "contexttokens", "prompttokens", "input"),
-    "output_tokens": ("outputtokens", "generatedtokens", "completiontokens", "output"),
-    "priority": ("priority",),
-    "agent": ("agent", "agentname", "agentid"),
-    "conversation": ("conversation", "conversationid"),
-    "model": ("model", "modelname"),
-}
+# A spreadsheet may save a date as its count of days. These counts stand for the years 2017 and 2050.
+_SPREADSHEET_DAY_MIN = 43_000
+_SPREADSHEET_DAY_MAX = 55_000
 
 
 class Recorded(Struct, gc=False):
-    at: float
-    model: str  # provider/model
+    """One model call that was answered. A CSV gives the fields up to `conversation`, and a ledger gives them all."""
+
+    at: float  # when it arrived, in seconds
+    model: str  # what it asked for, as provider/model
     input_tokens: int
     output_tokens: int
     priority: Priority = Priority.STANDARD
@@ -44,27 +35,23 @@ class Recorded(Struct, gc=False):
     task: str = ""
     cached_tokens: int = 0
     reasoning_tokens: int = 0
-    cap: int | None = None
+    cap: int | None = None  # the caller's own limit on output tokens
     asked_effort: str = ""
-    effort: str = ""
+    effort: str = ""  # what it was served with, after any step
     served_by: str = ""
     signed: bool = False
     pinned: bool = False
     queued_seconds: float = 0.0
-    served_seconds: float | None = None
-
-
-class _Header(Struct):
-    delimiter: str
-    places: dict[str, int]
-    width: int
-    line: int
+    served_seconds: float | None = None  # how long it took, apart from its wait at the gate
 
 
 def read(path: Path, model: str | None) -> list[Recorded]:
-    """In order of time. `model` is for a CSV that names none. Raises OSError, ValueError or LedgerError."""
-    is_ledger = path.is_dir() or path.suffix.lower() in (".sqlite3", ".sqlite", ".db")
-    calls = list(_from_ledger(path) if is_ledger else _from_csv(path, model))
+    """Gives the calls in order of time. `model` is for a CSV that names none.
+
+    Raises OSError, ValueError or LedgerError.
+    """
+    is_ledger = path.is_dir() or path.suffix.lower() in _LEDGER_SUFFIXES
+    calls = list(_from_ledger(path)) if is_ledger else _from_csv(path, model)
     if not calls:
         raise ValueError("it holds no answered model call")
     return sorted(calls, key=lambda call: call.at)
@@ -72,24 +59,25 @@ def read(path: Path, model: str | None) -> list[Recorded]:
 
 def _from_ledger(path: Path) -> Iterator[Recorded]:
     answered = "FROM calls WHERE kind = 'model' AND outcome = 'ok'"
-    _check_count(next(reports.rows([path], f"SELECT count(*) {answered}"))[0])
+    (count,) = next(reports.rows([path], f"SELECT count(*) {answered}"))
+    _check_count(count)
+    # The columns are in the order of Recorded's fields.
     query = f"""
         SELECT started_at, asked, input_tokens, output_tokens, priority, agent, conversation, task, cached_tokens,
             reasoning_tokens, asked_cap, asked_effort, effort, served_by, signed, pinned,
             queued_ms / 1000, (duration_ms - queued_ms) / 1000 {answered}
     """
-    for row in reports.rows([path], query):
-        yield Recorded(*(*row[:4], BY_LABEL[row[4]], *row[5:]))  # type: ignore[arg-type, unused-ignore]
+    for started_at, model, input_tokens, output_tokens, priority, *other_fields in reports.rows([path], query):
+        yield Recorded(started_at, model, input_tokens, output_tokens, BY_LABEL[priority], *other_fields)
 
 
-def _from_csv(path: Path, model: str | None) -> list[Recorded]:
+def _from_csv(path: Path, default_model: str | None) -> list[Recorded]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            if file.seekable():  # a pipe can be read only once
-                _check_count(sum(1 for _ in islice(_lines(file), CALLS_MAX + 2)) - 1)
-                file.seek(0)
-            lines = _lines(file)
-            calls = list(islice(_rows(lines, _header(lines), model), CALLS_MAX + 1))
+            if file.seekable():  # A pipe can be read only once, so its calls are counted as they are read.
+                _check_line_count(file)
+            rows = csv_table.read_rows(file, partial(_call_in_row, default_model=default_model))
+            calls = list(islice(rows, CALLS_MAX + 1))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text: save it as CSV UTF-8") from None
     _check_count(len(calls))
@@ -98,11 +86,11 @@ def _from_csv(path: Path, model: str | None) -> list[Recorded]:
     return calls
 
 
-def _check_times(first: float, last: float) -> None:
-    if _SPREADSHEET_DAYS[0] <= first <= last <= min(_SPREADSHEET_DAYS[1], first + _SPAN_DAYS_MAX):
-        raise ValueError(f"a time such as {first:g} could be seconds, or a spreadsheet's days: {csv_cells.WRITE_IT_SO}")
-    if (days := (last - first) / 86_400) > _SPAN_DAYS_MAX:
-        raise ValueError(f"its times span {days:,.0f} days: look for a wrong year, or for seconds among dates")
+def _check_line_count(file: TextIO) -> None:
+    """Refuses a file that is too long before any time or memory is spent on its rows, and rewinds it."""
+    lines = sum(1 for _ in islice(csv_table.bounded_lines(file), CALLS_MAX + 2))
+    _check_count(lines - 1)  # One line is the header.
+    file.seek(0)
 
 
 def _check_count(calls: int) -> None:
@@ -110,68 +98,33 @@ def _check_count(calls: int) -> None:
         raise ValueError(f"it holds more than {CALLS_MAX:,} calls: replay a part of it")
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    while line := file.readline(LINE_LENGTH_MAX):
-        if len(line) == LINE_LENGTH_MAX:
-            raise ValueError(f"a line has {LINE_LENGTH_MAX:,} characters or more")
-        yield line
+def _check_times(first: float, last: float) -> None:
+    """Refuses times that each make sense alone, but that together suggest a wrong unit or a slip."""
+    in_range_of_spreadsheet_days = first >= _SPREADSHEET_DAY_MIN and last <= _SPREADSHEET_DAY_MAX
+    if in_range_of_spreadsheet_days and last <= first + _SPAN_DAYS_MAX:
+        hint = csv_cells.TIME_FORMAT_HINT
+        raise ValueError(f"a time such as {first:g} could be seconds, or a spreadsheet's days: {hint}")
+    span_days = (last - first) / 86_400
+    if span_days > _SPAN_DAYS_MAX:
+        raise ValueError(f"its times span {span_days:,.0f} days: look for a wrong year, or for seconds among dates")
 
 
-def _header(lines: Iterator[str]) -> _Header:
-    best: dict[str, int] = {}
-    for number, line in enumerate(islice(lines, _TITLE_ROWS_MAX), 1):
-        for delimiter in ",;\t":
-            names = [re.sub(r"[^a-z]", "", cell.lower()) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            places = _places(names)
-            if places.keys() >= set(_NEEDED):
-                return _Header(delimiter, places, len(names), number)
-            best = max(best, places, key=len)
-    raise ValueError(f"no header names {' and '.join(column for column in _NEEDED if column not in best)}")
-
-
-def _places(names: list[str]) -> dict[str, int]:
-    found = {column: next((each for each in known if each in names), None) for column, known in _COLUMNS.items()}
-    return {column: names.index(name) for column, name in found.items() if name}
-
-
-def _rows(lines: Iterator[str], header: _Header, model: str | None) -> Iterator[Recorded]:
-    rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-    line = header.line + 1
-    try:
-        for row in rows:
-            if any(cell.strip() for cell in row):
-                yield _call(_cells(row, header), model)
-            line = header.line + rows.line_num + 1
-    except (ValueError, csv.Error) as cause:
-        raise ValueError(f"line {line}: {cause}") from None
-
-
-def _cells(row: list[str], header: _Header) -> dict[str, str]:
-    if any(cell.strip() for cell in row[header.width :]):
-        raise ValueError("it has more cells than the header: put quotes around a value that has a comma")
-    cells = {column: row[place].strip() for column, place in header.places.items() if place < len(row)}
-    if any("\n" in cell or "\r" in cell for cell in cells.values()):
-        raise ValueError("a cell runs on into the next line: close its quote")
-    if not any(map(str.isdigit, cells.get("timestamp", ""))):
-        raise ValueError("it has no timestamp: remove a row of totals or notes")
-    return cells
-
-
-def _call(cells: dict[str, str], model: str | None) -> Recorded:
-    def read(column: str, parse: Callable[[str], T], default: str = "") -> T:
+def _call_in_row(cells: dict[str, str], default_model: str | None) -> Recorded:
+    def read_cell(column: str, parse: Callable[[str], T], default: str = "") -> T:
         try:
             return parse(cells.get(column) or default)
         except ValueError as cause:
             raise ValueError(f"{column}: {cause}") from None
 
-    if not (name := cells.get("model") or model):
+    model = cells.get("model") or default_model
+    if not model:
         raise ValueError("it names no model: pass --model provider/model")
     return Recorded(
-        at=read("timestamp", csv_cells.seconds),
-        model=name,
-        input_tokens=read("input_tokens", csv_cells.tokens),
-        output_tokens=read("output_tokens", csv_cells.tokens),
-        priority=read("priority", Priority.parse, "standard"),
+        at=read_cell("timestamp", csv_cells.seconds),
+        model=model,
+        input_tokens=read_cell("input_tokens", csv_cells.tokens),
+        output_tokens=read_cell("output_tokens", csv_cells.tokens),
+        priority=read_cell("priority", Priority.parse, "standard"),
         agent=cells.get("agent", ""),
         conversation=cells.get("conversation", ""),
     )

@@ -1,0 +1,69 @@
+"""`swarmgate check`: a config's mistakes, and warnings about what is valid but will not work as it was meant to."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from swarmgate.cli.options import load_config
+from swarmgate.config import DEFAULT_FILE, Config
+from swarmgate.config.checks import split_target
+from swarmgate.config.schema import Model, Provider, Step
+
+
+def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
+    """Name the key and the cause of each mistake in a config."""
+    config = load_config(file)
+    for warning in (*_warnings_about_efforts(config), *_warnings_about_prices(config)):
+        print(f"{file}: warning: {warning}", file=sys.stderr)
+    print(f"{file} is valid.")
+
+
+def _warnings_about_efforts(config: Config) -> Iterator[str]:
+    """A step sends only what its model is known to accept, so an effort for an unknown model does nothing."""
+    from swarmgate.runtime.catalog import abilities, section_of
+
+    for model_path, provider_name, model_name, model in _listed_models(config):
+        for step_path, step in _steps(model_path, model):
+            target_provider, target = split_target(config, provider_name, step.model or model_name)
+            accepted = abilities(target, section_of(config.providers[target_provider], target))
+            is_pattern = "*" in target
+            if step.effort and not (accepted.efforts or accepted.known or is_pattern):
+                cause = f"will not be sent, since nothing says that {target} takes it"
+                yield f"{step_path}.effort: {cause}. List the model's `efforts`."
+
+
+def _warnings_about_prices(config: Config) -> Iterator[str]:
+    if all(budget.usd is None for budget in config.budgets):
+        return
+    for path, provider_name, model_name, model in _listed_models(config):
+        if not model.price and not _may_have_published_price(config.providers[provider_name], model_name):
+            yield f"{path}: has no known `price`, so a budget in usd refuses its calls."
+
+
+def _may_have_published_price(provider: Provider, model_name: str) -> bool:
+    from swarmgate.dialects import apis, prices
+
+    price_list = apis.APIS[provider.api].price_list
+    if not price_list:
+        return False
+    if "*" in model_name:
+        return True  # Which models a pattern stands for is known only when calls name them.
+    return bool(prices.published(price_list, model_name)[0])
+
+
+def _listed_models(config: Config) -> Iterator[tuple[str, str, str, Model]]:
+    """For each model: its path in the config, its provider's name, its own name, and its section."""
+    for provider_name, provider in config.providers.items():
+        for model_name, model in provider.models.items():
+            yield f"providers.{provider_name}.models.{model_name}", provider_name, model_name, model
+
+
+def _steps(model_path: str, model: Model) -> Iterator[tuple[str, Step]]:
+    """Each of a model's steps, after its path in the config."""
+    for priority, steps in asdict(model.steps).items():
+        for index, step in enumerate(steps):
+            yield f"{model_path}.steps.{priority}[{index}]", step

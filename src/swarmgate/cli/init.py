@@ -1,0 +1,85 @@
+"""`swarmgate init`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from swarmgate.cli.output import fail
+from swarmgate.config import DEFAULT_FILE
+
+
+@dataclass(frozen=True)
+class _HostedProvider:
+    """What a first config says about one provider: where its key is, and which models to step between."""
+
+    name: str
+    key_variables: tuple[str, ...]
+    large_model: str
+    small_model: str
+
+    def key_variable_in_use(self) -> str | None:
+        """The first of its variables that is set in this environment."""
+        return next((variable for variable in self.key_variables if os.environ.get(variable)), None)
+
+
+_PROVIDERS = (
+    _HostedProvider("openai", ("OPENAI_API_KEY",), "gpt-6.2-sol", "gpt-6-luna"),
+    _HostedProvider("anthropic", ("ANTHROPIC_API_KEY",), "claude-sonnet-5-5", "claude-haiku-5-5"),
+    _HostedProvider("gemini", ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "gemini-4-neon", "gemini-3.5-flash-lite"),
+)
+_OPENING = """\
+# Swarmgate's config. After a change, run `swarmgate check {file}`.
+# A model that is not listed here passes too, and limits that are left out are learned.
+providers:
+"""
+_MODEL = """\
+      {large}:
+        # limits: {{rpm: 5000, tpm: 600000}}
+        steps:  # under pressure, less important calls think less; critical ones are never changed
+          standard:
+            - {{when: {{pressure: 0.5}}, effort: medium}}
+            - {{when: {{pressure: 0.7}}, model: {small}, effort: medium}}
+          trivial:
+            - {{when: {{pressure: 0.3}}, model: {small}, effort: medium}}
+            - {{when: {{pressure: 0.7}}, model: {small}, effort: low}}
+"""
+_CLOSING = """
+# A priority for calls that declare none, by the name in their x-swarmgate-agent header:
+# rules:
+#   - {agent: "security-*", priority: critical}
+
+# budgets:
+#   - {priority: trivial, usd: 20, per: day}
+"""
+
+
+def init(
+    file: Annotated[Path, typer.Argument()] = DEFAULT_FILE,
+    force: Annotated[bool, typer.Option("--force", help="Write over a file that is there.")] = False,
+) -> None:
+    """Write a config with steps for the providers whose keys are in the environment."""
+    providers_with_keys = [provider for provider in _PROVIDERS if provider.key_variable_in_use()]
+    providers = providers_with_keys or _PROVIDERS
+    text = _OPENING.format(file=file.name) + "".join(map(_provider_section, providers)) + _CLOSING
+    try:
+        with file.open("w" if force else "x", encoding="utf-8") as output:
+            output.write(text)
+    except FileExistsError:
+        fail(f"{file} is already there. Pass --force to write over it.")
+    except OSError as error:
+        fail(f"Cannot write {file}: {error.strerror}")
+    names = ", ".join(provider.name for provider in providers)
+    print(f"Wrote {file} for {names}. Put your own models' names in it, then run `swarmgate serve`.")
+
+
+def _provider_section(provider: _HostedProvider) -> str:
+    """The section names the variable that holds the key, so that the key itself is never written to the file."""
+    if variable := provider.key_variable_in_use():
+        key_line = f"api_key: ${{{variable}}}"
+    else:
+        key_line = f"# api_key: ${{{provider.key_variables[0]}}}  # left out, callers' own keys are passed on"
+    models = _MODEL.format(large=provider.large_model, small=provider.small_model)
+    return f"  {provider.name}:\n    {key_line}\n    models:\n{models}"

@@ -1,0 +1,88 @@
+"""A running gateway's replies, as tables for a terminal."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from swarmgate.cli.output import table_of
+from swarmgate.dialects.bodies import Json
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_BUDGETS_SHOWN_MAX = 10
+
+
+def status_table(status: Json) -> "RenderableType":
+    """The gates, with the highest pressure first, and beneath them the budgets and any problems of the node."""
+    from rich.console import Group
+
+    gates = sorted(status["gates"], key=lambda gate: (-gate["pressure"], gate["name"]))
+    gates_table = table_of([_gate_row(gate) for gate in gates], "No call has come through yet, so there are no gates.")
+    budgets = status["budgets"][:_BUDGETS_SHOWN_MAX]
+    budget_lines = [f"Budget of {budget['name']}: {budget['spent']:,g} spent" for budget in budgets]
+    return Group(gates_table, *budget_lines, *_problems(status))
+
+
+def agents_table(agents: list[Json]) -> "RenderableType":
+    return table_of([_agent_row(agent) for agent in agents], "No agent has registered.")
+
+
+def candidates_table(candidates: list[Json]) -> "RenderableType":
+    return table_of([_candidate_row(candidate) for candidate in candidates], "No agent fits.")
+
+
+def _gate_row(gate: Json) -> dict[str, str]:
+    return {
+        "Gate": gate["name"],
+        "Kind": gate["kind"],
+        "Waiting (c/s/t)": _count_by_priority(gate["waiting"], gate["waiting_by_priority"]),
+        "Running (c/s/t)": _count_by_priority(gate["running"], gate["running_by_priority"]),
+        "Pressure": f"{gate['pressure']:.2f}",
+        "Advice": gate["advice"],
+        "Held by": _held_by(gate),
+        "Limits in use": ", ".join(map(_limit_in_use, gate["limits"])),
+    }
+
+
+def _agent_row(agent: Json) -> dict[str, str]:
+    return {
+        "Agent": agent["name"],
+        "State": agent["state"],
+        "Load": f"{agent['load']:.2f}",
+        "Context": f"{agent['context_used']:.0%}",
+        "Skills": ", ".join(agent["skills"]),
+        "Warm": ", ".join(agent["warm"]),
+    }
+
+
+def _candidate_row(candidate: Json) -> dict[str, str]:
+    figures = {name.title(): f"{candidate[name]:.2f}" for name in ("score", "match", "affinity", "load")}
+    return {"Agent": candidate["agent"], **figures}
+
+
+def _count_by_priority(total: int, by_priority: dict[str, int]) -> str:
+    counts = "/".join(map(str, by_priority.values()))
+    return f"{total} ({counts})" if total else "0"
+
+
+def _held_by(gate: Json) -> str:
+    """What keeps calls waiting: the gate's state if it is not up, or else the limit that binds, if one does."""
+    if gate["state"] != "up":
+        return str(gate["state"])
+    return gate["bound_by"] or ""
+
+
+def _limit_in_use(limit: Json) -> str:
+    share = min(1, limit["in_use"] / limit["size"])
+    origin = " (learned)" if limit["learned"] else ""
+    return f"{limit['name']} {share:.0%} of {limit['limit']:,.0f}{origin}"
+
+
+def _problems(status: Json) -> Iterator[str]:
+    for part in ("ledger", "classifier"):
+        if status[part] and status[part]["error"]:
+            yield f"The {part} has a problem: {status[part]['error']}"
+    if not status["store"]["healthy"]:
+        yield "The store does not answer: this node works within its share of each limit."
+    if status["draining"]:
+        yield "This node is draining."

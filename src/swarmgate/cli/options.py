@@ -1,0 +1,31 @@
+"""The options that several commands share, and the loading of the config file that one of them names."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from swarmgate.cli.output import fail
+from swarmgate.config import Config, ConfigError, data_dir, load
+from swarmgate.store.ledger_format import FILE_NAME
+
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="Default: ./swarmgate.yaml, if there is one.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def load_config(config_file: Path | None) -> Config:
+    """Loads the config, or ends the command with its mistakes."""
+    try:
+        return load(config_file)
+    except ConfigError as error:
+        fail(str(error))
+
+
+def ledger_of(config_file: Path | None) -> Path:
+    """The ledger file of a gateway that runs with this config. Ends the command if the config cannot say where."""
+    try:
+        return data_dir(config_file) / FILE_NAME
+    except ConfigError as error:
+        fail(str(error))

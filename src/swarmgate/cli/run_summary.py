@@ -1,0 +1,44 @@
+"""The table that `swarmgate run` prints when its program has ended."""
+
+from collections import Counter, defaultdict
+
+from swarmgate.cli.output import console, table_of
+from swarmgate.core.priority import Priority
+from swarmgate.core.record import CallRecord
+
+
+class RunSummary:
+    """Totals of the program's calls, for each priority of each model, tool or agent that it asked for."""
+
+    def __init__(self) -> None:
+        self._totals: dict[tuple[str, Priority], Counter[str]] = defaultdict(Counter)
+
+    def add(self, record: CallRecord) -> None:
+        self._totals[record.asked, record.priority].update(
+            calls=1,
+            failed=int(record.outcome != "ok"),
+            changed=int(bool(record.changed)),
+            waited_ms=round(record.queued_seconds * 1000),
+            tokens_in=record.usage.input,
+            tokens_out=record.usage.output,
+            microdollars=round((record.dollars or 0) * 1e6),
+        )
+
+    def print(self) -> None:
+        """Prints to standard error, because standard output belongs to the program."""
+        rows = [_row(name, priority, self._totals[name, priority]) for name, priority in sorted(self._totals)]
+        console(stderr=True).print(table_of(rows, "Swarmgate: no call came through the gateway."))
+
+
+def _row(name: str, priority: Priority, total: Counter[str]) -> dict[str, str]:
+    return {
+        "Swarmgate": name,
+        "Priority": str(priority),
+        "Calls": f"{total['calls']:,}",
+        "Failed": f"{total['failed']:,}",
+        "Changed": f"{total['changed']:,}",
+        "Mean wait": f"{total['waited_ms'] / total['calls'] / 1000:.2f} s",
+        "Tokens in": f"{total['tokens_in']:,}",
+        "Tokens out": f"{total['tokens_out']:,}",
+        "Dollars": f"{total['microdollars'] / 1e6:.4f}",
+    }

@@ -1,13 +1,17 @@
 import json
 
+from swarmgate.sim.scenarios import pr_day
 from tests.support.processes import swarmgate
 
 
 def test_a_scenario_prints_the_same_figures_as_a_table_and_as_json():
     rows = json.loads(swarmgate("bench", "pr-day-loads", "--seeds", 1, "--json").stdout)["rows"]
     table = swarmgate("bench", "pr-day-loads", "--seeds", 1).stdout
-    (line,) = (line for line in table.splitlines() if line.startswith("8 requests: Swarmgate"))
-    assert f"{rows['8 requests: Swarmgate']['dollars']:.2f}" in line.split()
+    assert len(rows) == 3 * len(pr_day.LOADS)
+    for name, figures in rows.items():
+        (line,) = (line for line in table.splitlines() if line.startswith(name))
+        cells = [template.format(figures[figure]) for figure, (_, template) in pr_day.COLUMNS.items()]
+        assert line.split() == " ".join([name, *cells]).split()
     assert "Simulated" in table
 
 

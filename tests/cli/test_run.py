@@ -26,7 +26,8 @@ async def test_run_points_all_three_sdks_at_a_gateway_of_its_own(provider, tmp_p
     ran = await asyncio.to_thread(
         swarmgate, "run", "--priority", "low", "--", sys.executable, "-c", PROGRAM, cwd=tmp_path
     )
-    assert (ran.returncode, ran.stdout.splitlines()) == (7, [TEXT] * 3)
+    assert ran.returncode == 7, ran.stderr
+    assert ran.stdout.splitlines() == [TEXT] * 3
     summary = [line.split()[:3] for line in ran.stderr.splitlines()[-3:]]
     assert summary == [[f"{name}/m", "trivial", "1"] for name in sorted(urls)]
 

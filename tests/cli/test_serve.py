@@ -1,6 +1,8 @@
 import asyncio
 import json
 import signal
+import socket
+import time
 
 import pytest
 
@@ -31,22 +33,28 @@ async def test_sigterm_lets_running_calls_finish_and_turns_the_rest_away(stack, 
     assert "1 (0/1/0)" in shown.stdout
     assert "concurrency 100% of 1" in shown.stdout
     process.send_signal(signal.SIGTERM)
-    assert ((await waiting).status, (await waiting).headers["x-should-retry"]) == (503, "true")
+    turned_away = await waiting
+    assert turned_away.status == 503
+    assert turned_away.headers["x-should-retry"] == "true"
     assert (await caller.get("/healthz")).json == {"status": "draining"}
     provider.release()
-    assert ((await running).status, await asyncio.to_thread(process.wait)) == (200, 0)
+    assert (await running).status == 200
+    assert await asyncio.to_thread(process.wait) == 0
     logged = map(json.loads, process.log.read_text().splitlines())
     assert [line["outcome"] for line in logged if "outcome" in line] == ["unavailable", "ok"]
 
 
 async def test_draining_ends_when_its_time_is_up(stack, provider):
     provider.hold()
-    process = stack.enter_context(served(one_slot(provider, drain_seconds=0.2)))
+    process = stack.enter_context(served(one_slot(provider, drain_seconds=1)))
     caller = Caller(stack, process.url)
     call = caller.later(caller.chat())
     await until(lambda: provider.open)
+    signalled_at = time.monotonic()
     process.send_signal(signal.SIGTERM)
-    assert await asyncio.to_thread(process.wait) == 0
+    # The call never ends, so a gateway that ignored the setting would wait for the default of 30 s.
+    assert await asyncio.to_thread(process.wait, timeout=15) == 0
+    assert time.monotonic() - signalled_at >= 1
     await asyncio.gather(call, return_exceptions=True)
 
 
@@ -56,7 +64,6 @@ async def test_draining_ends_when_its_time_is_up(stack, provider):
         (["serve", "--host", "0.0.0.0"], 1, "--no-auth"),
         (["serve", "--config", "missing.yaml"], 1, "No such file"),
         (["run", "--", "no-such-program"], 127, "Cannot run"),
-        (["status", "--url", "http://127.0.0.1:9"], 1, "No gateway answers"),
         (["report"], 1, "no ledger"),
         (["bench", "coding-agents", "--trace", "missing"], 1, "cannot be read"),
     ],
@@ -65,4 +72,13 @@ def test_what_cannot_work_says_why(tmp_path, arguments, status, told):
     ran = swarmgate(*arguments, cwd=tmp_path)
     assert ran.returncode == status
     assert told in ran.stderr
+    assert "Traceback" not in ran.stderr
+
+
+def test_status_says_when_no_gateway_answers():
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        ran = swarmgate("status", "--url", f"http://127.0.0.1:{not_listening.getsockname()[1]}")
+    assert ran.returncode == 1
+    assert "No gateway answers" in ran.stderr
     assert "Traceback" not in ran.stderr

@@ -40,57 +40,81 @@ def model(text):
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(variant):
+    assert variant != CLEAN
     assert config.parse(variant) == config.parse(CLEAN)
 
 
+MODEL = "providers.openai.models.m"
+
+
 @pytest.mark.parametrize(
-    ("source", "told"),
+    ("source", "key", "cause"),
     [
-        (CLEAN.replace("tpm", "tmp"), "line 5: providers.openai.models.m.limits.tmp: unknown key; did you mean 'tpm'?"),
+        (CLEAN.replace("tpm", "tmp"), f"line 5: {MODEL}.limits.tmp", "unknown key; did you mean 'tpm'?"),
         (
             CLEAN.replace("critical", "critcal"),
-            "rules[0].priority: 'critcal' is not a choice here; did you mean 'critical'?",
+            "line 7: rules[0].priority",
+            "'critcal' is not a choice here; did you mean 'critical'?",
         ),
-        (CLEAN.replace("600000", "600.000"), "can be read two ways"),
-        (CLEAN.replace("600000", "-1"), "tpm: must be at least 1"),
-        (CLEAN.replace("600000", "lots"), "expected a plain number"),
-        (CLEAN.replace("tpm", "rpm"), "rpm: given twice"),
-        (CLEAN.replace("  openai", "\topenai"), "spaces, not tabs"),
-        (CLEAN.replace("  openai", "  metrics"), "cannot be a URL prefix"),
-        (CLEAN.replace('"security-*"', "*-bot"), "put quotes"),
-        (CLEAN.replace("security", "sécurité").encode("cp1252"), "UTF-8"),
-        (CLEAN.replace('"security-*"', "\u201csecurity-*\u201d"), "curly quotes"),
-        (CLEAN.replace("      m:", "      m\u200b:"), "invisible character U+200B"),
-        (CLEAN.replace('"security-*"', ""), "rules[0].agent: has no value"),
-        (CLEAN.replace("security-*", "security-*, audit-*"), "one pattern"),
-        (CLEAN.replace("5000", "1.500"), "write 1500 or 1.5"),
-        ("queue:\n\u00a0\u00a0max_tickets: 5", "non-breaking space"),
-        ("queue:\n  max_tickets:\u00a05\n  max_megabytes: 1", "non-breaking space"),
-        ('data_dir: "D:\\temp\\new"', "Windows path in single quotes"),
-        ('data_dir: "C:\\Users"', "Windows path in single quotes"),
-        ("providers: {openai: {api_key: $OPENAI_API_KEY}}", "write ${NAME}"),
-        (model("{price: {input: 1,250}}"), "at most 999"),
-        (model("{floors: {trivial: 0,05}}"), "decimals with a point"),
-        (model("{floors: {standard: 0.5, trivial: 0.5}}"), "below 1"),
-        (model("{fallbacks: [anthropic/x]}"), "another wire format"),
-        (model("{fallbacks: [opnai/x]}"), "did you mean 'openai'?"),
-        (model("{steps: {critical: [{when: {pressure: 0.5}, effort: low}]}}"), "never steps down"),
-        (model("{steps: {trivial: [{when: {pressure: 0.5}}]}}"), "changes nothing"),
+        (CLEAN.replace("600000", "600.000"), f"line 5: {MODEL}.limits.tpm", "can be read two ways"),
+        (CLEAN.replace("600000", "-1"), f"line 5: {MODEL}.limits.tpm", "must be at least 1"),
+        (CLEAN.replace("600000", "lots"), f"line 5: {MODEL}.limits.tpm", "expected a plain number"),
+        (CLEAN.replace("tpm", "rpm"), f"line 5: {MODEL}.limits.rpm", "given twice"),
+        (CLEAN.replace("  openai", "  metrics"), "providers.metrics", "cannot be a URL prefix"),
+        (CLEAN.replace('"security-*"', "\u201csecurity-*\u201d"), "line 7: rules[0].agent", "curly quotes"),
+        (CLEAN.replace("      m:", "      m\u200b:"), "line 4: providers.openai.models", "invisible character U+200B"),
+        (CLEAN.replace('"security-*"', ""), "line 7: rules[0].agent", "has no value"),
+        (CLEAN.replace("security-*", "security-*, audit-*"), "line 7: rules[0].agent", "one pattern"),
+        (CLEAN.replace("5000", "1.500"), f"line 5: {MODEL}.limits.rpm", "write 1500 or 1.5"),
+        ("queue:\n\u00a0\u00a0max_tickets: 5", "line 2: \u00a0\u00a0max_tickets", "non-breaking space"),
+        ('data_dir: "D:\\temp\\new"', "line 1: data_dir", "Windows path in single quotes"),
+        ("providers: {openai: {api_key: $OPENAI_API_KEY}}", "line 1: providers.openai.api_key", "write ${NAME}"),
+        (model("{price: {input: 1,250}}"), f"line 1: {MODEL}.price.input", "at most 999"),
+        (model("{floors: {trivial: 0,05}}"), f"line 1: {MODEL}.floors.trivial", "decimals with a point"),
+        (model("{floors: {standard: 0.5, trivial: 0.5}}"), f"{MODEL}.floors", "below 1"),
+        (model("{fallbacks: [anthropic/x]}"), f"{MODEL}.fallbacks[0]", "another wire format"),
+        (model("{fallbacks: [opnai/x]}"), f"{MODEL}.fallbacks[0]", "did you mean 'openai'?"),
+        (
+            model("{steps: {critical: [{when: {pressure: 0.5}, effort: low}]}}"),
+            f"{MODEL}.steps.critical[0].when",
+            "never steps down",
+        ),
+        (model("{steps: {trivial: [{when: {pressure: 0.5}}]}}"), f"{MODEL}.steps.trivial[0]", "changes nothing"),
         (
             "providers: {openai: {api_key: '${NO_SUCH_VARIABLE}'}}",
-            "api_key: the environment variable NO_SUCH_VARIABLE is not set",
+            "line 1: providers.openai.api_key",
+            "the environment variable NO_SUCH_VARIABLE is not set",
         ),
-        ("providers: {mine: {api: compatible}}", "base_url: expected a URL"),
-        ("budgets: [{per: day}]", "needs a cap"),
-        ("rules: [{agent: a}]", "needs priority"),
-        ("- a list", "expected keys with values"),
-        ("queue: " + "[" * 5000, "nested too deeply"),
-        ("#" * 1_000_001, "larger than"),
+        ("providers: {mine: {api: compatible}}", "providers.mine.base_url", "expected a URL"),
+        ("budgets: [{per: day}]", "budgets[0]", "needs a cap"),
+        ("rules: [{agent: a}]", "line 1: rules[0]", "needs priority"),
     ],
     ids=lambda value: "" if len(value) > 40 else None,
 )
-def test_a_mistake_is_named_with_its_key_and_cause(source, told):
-    assert told in mistakes(source)
+def test_a_mistake_is_named_with_its_key_and_cause(source, key, cause):
+    first_mistake = mistakes(source).splitlines()[0]
+    assert first_mistake.startswith(f"{key}: ")
+    assert cause in first_mistake
+
+
+@pytest.mark.parametrize(
+    ("source", "place", "cause"),
+    [
+        (CLEAN.replace("  openai", "\topenai"), "line 2", "spaces, not tabs"),
+        (CLEAN.replace('"security-*"', "*-bot"), "line 7", "put quotes"),
+        ("queue:\n  max_tickets:\u00a05\n  max_megabytes: 1", "line 3", "non-breaking space"),
+        ('data_dir: "C:\\Users"', "line 1", "Windows path in single quotes"),
+        ("- a list", "line 1", "expected keys with values"),
+        (CLEAN.replace("security", "sécurité").encode("cp1252"), "the file", "UTF-8"),
+        ("queue: " + "[" * 5000, "the file", "nested too deeply"),
+        ("#" * 1_000_001, "the file", "larger than"),
+    ],
+    ids=lambda value: "" if len(value) > 40 else None,
+)
+def test_a_mistake_that_has_no_key_is_named_with_its_place_and_cause(source, place, cause):
+    told = mistakes(source)
+    assert told.startswith(place)
+    assert cause in told
 
 
 def test_every_mistake_is_reported_at_once():
@@ -113,14 +137,16 @@ def test_no_mistake_quotes_a_key(slip):
 
 def test_what_only_looks_like_a_slip_is_read():
     read = config.parse('data_dir: a\u3000b\ntools:\n  db:\n    prometheus:\n    headers: {Accept: "text/html, */*"}')
-    assert (read.data_dir, read.tools["db"].headers) == ("a\u3000b", {"Accept": "text/html, */*"})
+    assert read.data_dir == "a\u3000b"
+    assert read.tools["db"].headers == {"Accept": "text/html, */*"}
 
 
 def test_values_are_read_as_the_schema_says_and_from_the_environment(monkeypatch):
     monkeypatch.setenv("RATE", "60")
     text = "providers: {openai: {api_key: 007, models: {no: {limits: {rpm: '${RATE}'}}}}}"
     read = config.parse(text).providers["openai"]
-    assert (read.api_key, read.models["no"].limits.rpm) == ("007", 60)
+    assert read.api_key == "007"
+    assert read.models["no"].limits.rpm == 60
 
 
 def test_no_config_fronts_the_three_hosted_providers():

@@ -6,7 +6,8 @@ CLEAN = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:17:03.5,4808,10\
 
 
 def read(tmp_path, content):
-    (path := tmp_path / "calls.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    path = tmp_path / "calls.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return recordings.read(path, "sim/big")
 
 
@@ -24,6 +25,7 @@ def read(tmp_path, content):
     ],
 )
 def test_a_csv_as_spreadsheets_save_it_reads_like_a_clean_one(tmp_path, variant):
+    assert variant != CLEAN
     assert read(tmp_path, variant) == read(tmp_path, CLEAN)
 
 

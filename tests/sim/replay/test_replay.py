@@ -12,16 +12,22 @@ async def test_configs_are_compared_in_a_table_and_on_a_page(tmp_path):
     (tmp_path / "calls.csv").write_text("\n".join(["timestamp,input,output,priority,agent", *rows]))
     for name in ("plain", "steps"):
         (tmp_path / name).write_text(yaml.safe_dump(pr_day.settings(steps=name == "steps")))
-    ran = swarmgate(
-        "replay", "calls.csv", "--config", "plain", "--config", "steps", "--html", "page.html", "--json", cwd=tmp_path
-    )
+    command = ("replay", "calls.csv", "--config", "plain", "--config", "steps")
+    ran = swarmgate(*command, "--html", "page.html", "--json", cwd=tmp_path)
     plain, steps = json.loads(ran.stdout)["rows"].values()
-    assert steps["trivial_wait_p95_seconds"] < 5 < 100 < plain["trivial_wait_p95_seconds"]
+    assert steps["trivial_wait_p95_seconds"] < 5
+    assert plain["trivial_wait_p95_seconds"] > 100
     assert steps["dollars"] < 0.6 * plain["dollars"]
     assert list(json.loads(ran.stdout)["stepped"]["steps"]) == ["</script>1"]
+    table = swarmgate(*command, cwd=tmp_path).stdout
+    for name, figures in {"plain": plain, "steps": steps}.items():
+        (row,) = (line.split() for line in table.splitlines() if line.startswith(name))
+        assert f"{figures['dollars']:,.2f}" in row
     async with browser_page() as page:
         await page.goto((tmp_path / "page.html").as_uri())
-        assert (await page.locator("canvas").count(), page.errors) == (2, [])
+        assert await page.locator("td:first-child:not(.u-value)").all_inner_texts() == ["plain", "steps"]
+        assert await page.locator("canvas").count() == 2
+        assert page.errors == []
 
 
 def test_calls_most_of_a_year_apart_are_replayed_and_an_unknown_price_is_named(tmp_path):

@@ -1,25 +1,22 @@
 """The scenario holds its targets. Virtual time makes the figures the same on every machine."""
 
-from functools import cache
-
 import pytest
 
 from swarmgate.sim.scenarios import pr_day
 
 
-@cache
-def day():
-    return pr_day.bench(5).rows
-
-
 def assert_harmless(row, alone):
     assert row["critical_p95_seconds"] <= 1.1 * alone["critical_p95_seconds"]
     assert row["provider_429s"] <= 0.01 * row["calls"]
-    assert (row["answers_cut"], row["critical_changed"], row["returns_to_a_step"], row["refused"]) == (0, 0, 0, 0)
+    assert row["answers_cut"] == 0
+    assert row["critical_changed"] == 0
+    assert row["returns_to_a_step"] == 0
+    assert row["refused"] == 0
 
 
 def test_pr_day():
-    rows, backoff = day(), day()["Backoff"]
+    rows = pr_day.bench(5).rows
+    backoff = rows["Backoff"]
     plain, stepped, signed = (rows[f"Swarmgate, {name}"] for name in ("no steps", "steps", "steps, signed"))
     for row in (plain, stepped, signed):
         assert_harmless(row, rows["Alone"])

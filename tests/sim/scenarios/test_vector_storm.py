@@ -10,6 +10,8 @@ def test_vector_storm():
     )
     assert pruning["peak_queue"] <= 0.02 * backoff["peak_queue"]
     assert pruning["other_p99_seconds"] <= 0.15
-    assert (pruning["required_done"], lone["pruned"]) == (90, 0)
-    assert pruning["required_seconds"] <= min(15, 2 * half["required_seconds"])
+    assert pruning["required_done"] == 90
+    assert lone["pruned"] == 0
+    assert pruning["required_seconds"] <= 15
+    assert pruning["required_seconds"] <= 2 * half["required_seconds"]
     assert pruning["tokens"] <= 0.72 * gate_only["tokens"]

@@ -13,24 +13,33 @@ from tests.support.processes import swarmgate
 def test_init_writes_a_valid_config_for_the_keys_in_the_environment(tmp_path, monkeypatch, keys, providers):
     for key in keys:
         monkeypatch.setenv(key, "SECRET")
-    assert [swarmgate("init", cwd=tmp_path).returncode for _ in range(2)] == [0, 1]
+    assert swarmgate("init", cwd=tmp_path).returncode == 0
+    again = swarmgate("init", cwd=tmp_path)
+    assert again.returncode == 1
+    assert "is already there" in again.stderr
     checked = swarmgate("check", "swarmgate.yaml", cwd=tmp_path)
-    assert (checked.returncode, checked.stderr) == (0, "")
+    assert checked.stderr == ""
+    assert checked.returncode == 0
     assert list(config.load(tmp_path / "swarmgate.yaml").providers) == providers
     assert "SECRET" not in (tmp_path / "swarmgate.yaml").read_text()
 
 
 def test_check_names_mistakes_and_warns_of_a_step_that_can_do_nothing(tmp_path):
-    (file := tmp_path / "c.yaml").write_text("provders: {}")
-    assert swarmgate("check", file).returncode == 1
-    assert "did you mean 'providers'" in swarmgate("check", file).stderr
+    file = tmp_path / "c.yaml"
+    file.write_text("provders: {}")
+    mistaken = swarmgate("check", file)
+    assert mistaken.returncode == 1
+    assert "did you mean 'providers'" in mistaken.stderr
     file.write_text("providers: {openai: {models: {mine: {steps: {trivial: [{effort: low}]}}}}}")
-    assert "List the model's `efforts`" in swarmgate("check", file).stderr
+    warned = swarmgate("check", file)
+    assert warned.returncode == 0
+    assert "List the model's `efforts`" in warned.stderr
 
 
 def test_classify_shows_the_verdict_and_the_nearest_examples(embedder, tmp_path):
     shown = json.loads(swarmgate("classify", "Attackers stole our database passwords", "--json", cwd=tmp_path).stdout)
-    assert (shown["priority"], shown["nearest"][0]["priority"]) == ("critical", "critical")
+    assert shown["priority"] == "critical"
+    assert shown["nearest"][0]["priority"] == "critical"
 
 
 def test_a_command_makes_a_new_key():
@@ -41,9 +50,8 @@ def test_a_command_makes_a_new_key():
 
 def test_check_warns_of_a_model_that_a_dollar_budget_would_refuse(tmp_path):
     models = "{gpt-6-luna: {}, my-own: {}, priced: {price: {input: 1}}}"
-    (file := tmp_path / "a.yaml").write_text(
-        f"providers: {{openai: {{models: {models}}}}}\nbudgets: [{{usd: 1, per: day}}]"
-    )
+    file = tmp_path / "a.yaml"
+    file.write_text(f"providers: {{openai: {{models: {models}}}}}\nbudgets: [{{usd: 1, per: day}}]")
     (warning,) = swarmgate("check", file).stderr.splitlines()
     assert "models.my-own: has no known `price`" in warning
 

@@ -1,91 +1,51 @@
-"""The client side of the relay: aiohttp's connection pool and parser, without its session.
+"""Outgoing requests, sent as a relay must send them.
 
-A session builds a request object, a response object and a task for each call, for redirects, cookies and
-retries that a relay must not have. That costs as much as all the scheduling does. It also sends a GET, PUT
-or DELETE a second time when a connection drops, and a tool's call must never be repeated.
+A request goes out as it was given: no redirect is followed, no cookie is kept, and no default header is added.
+A request that may have arrived is not sent again, unless its caller allows that.
+
+There are two senders with this one behaviour. The direct one is faster, and uses private parts of aiohttp. The
+one built on a session uses only the public API, and serves every version that the direct one was not tested on.
 """
 
-import asyncio
-import urllib.request
-from dataclasses import dataclass
-from functools import lru_cache
-from weakref import WeakSet
+import re
+from functools import lru_cache, partial
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, StreamWriter
-from multidict import CIMultiDict, CIMultiDictProxy
-from yarl import URL
+from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict
 
 from swarmgate.core.health import Verdict
-from swarmgate.transport.addresses import is_loopback
+from swarmgate.transport.origins import ORIGINS_KEPT, parse_origin
+from swarmgate.transport.response import REPLY_BYTES_MAX, ReplyTooLarge, Response
+from swarmgate.transport.sender import Sender, StaleConnection
+from swarmgate.transport.session_sender import SessionSender
+
+__all__ = ["NETWORK_ERRORS", "REPLY_BYTES_MAX", "Connections", "ReplyTooLarge", "Response", "describe"]
 
 CONNECT_SECONDS = 10.0
-# Below the five seconds for which uvicorn and Node keep an idle connection. A call that is written just
+# This is below the five seconds for which uvicorn and Node keep an idle connection. A call that is written just
 # as the other side closes fails with no way to know that it never arrived.
 KEEPALIVE_SECONDS = 4.0
-REPLY_BYTES_MAX = 256_000_000  # of one that is not streamed
 NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, TimeoutError)
-_ORIGINS_MAX = 4096
-_HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
-_STALE_SECONDS = 1.0
-_LARGE_BODY_BYTES = 200_000
-
-
-@dataclass(slots=True)
-class Response:
-    """Its connection goes back to the pool when its body has arrived. Until then, `close` hangs up."""
-
-    status: int
-    headers: CIMultiDictProxy[str]
-    content: aiohttp.StreamReader
-    connection: Connection
-
-    @property
-    def is_events(self) -> bool:
-        return self.headers.get("content-type", "").startswith("text/event-stream")
-
-    def close(self) -> None:
-        self.connection.close()
-
-    async def read(self, size_bytes_max: int = REPLY_BYTES_MAX) -> bytes:
-        chunks, size_bytes, content = [], 0, self.content
-        try:
-            while not content.at_eof():
-                chunks.append(await content.readany())
-                if (size_bytes := size_bytes + len(chunks[-1])) > size_bytes_max:
-                    raise ReplyTooLarge(size_bytes_max)
-        finally:
-            self.close()
-        return b"".join(chunks)
-
-    def arrived(self) -> None:
-        transport = self.connection.transport
-        # A server may answer before it has read the whole request, and the rest would precede the next one.
-        if transport and not transport.get_write_buffer_size():
-            self.connection.release()
-
-
-class ReplyTooLarge(aiohttp.ClientError):
-    def __init__(self, size_bytes_max: int) -> None:
-        super().__init__(f"sent more than {size_bytes_max / 1e6:g} MB in one piece")
+# Add a minor version of aiohttp here only once tests/transport passes on it with the direct sender.
+DIRECT_SENDER_VERSIONS = ("3.12", "3.13", "3.14")
+_SCHEME_LENGTH_MAX = len("https://")
 
 
 class Connections:
+    """A pool of connections to other servers, and the way to send requests over them."""
+
     def __init__(self, resolver: AbstractResolver | None = None, connect_seconds: float = CONNECT_SECONDS) -> None:
         """With a resolver, every new connection asks it afresh, and none goes through a proxy."""
-        self._pool = aiohttp.TCPConnector(
+        pool = aiohttp.TCPConnector(
             limit=0, keepalive_timeout=KEEPALIVE_SECONDS, resolver=resolver, use_dns_cache=resolver is None
         )
-        self._loop = asyncio.get_running_loop()
-        self._timeout = aiohttp.ClientTimeout(connect=connect_seconds)
-        self._uses_proxies = resolver is None
-        self._used: WeakSet[object] = WeakSet()
-        self._origin = lru_cache(_ORIGINS_MAX)(self._describe_origin)
+        self._sender = _make_sender(pool, connect_seconds)
+        self._parse_origin = lru_cache(ORIGINS_KEPT)(partial(parse_origin, may_use_proxy=resolver is None))
 
     async def close(self) -> None:
-        await self._pool.close()
+        await self._sender.close()
 
     async def send(
         self,
@@ -97,64 +57,48 @@ class Connections:
         *,
         may_repeat: bool = False,
     ) -> Response:
-        """`url` is already encoded, and `headers` becomes ours. Raises one of NETWORK_ERRORS.
+        """Send a request, and return once the head of its reply has arrived. Raises one of NETWORK_ERRORS.
+
+        `url` is already encoded, and `headers` is changed in place. `silence_seconds` is the longest that the server
+        may send nothing, before its reply or in the middle of it.
 
         llama.cpp closes a connection just after a stream, without saying that it will, and the next call is
         written to it in that instant. With `may_repeat`, such a call goes once more, on another connection.
         """
-        path_at = url.find("/", 8)
-        origin = self._origin(url if path_at < 0 else url[:path_at])
-        target = "/" if path_at < 0 else url[path_at:]
-        headers["host"] = origin.headers["host"]
+        path_at = url.find("/", _SCHEME_LENGTH_MAX)
+        if path_at < 0:
+            origin = self._parse_origin(url)
+            target = "/"
+        else:
+            origin = self._parse_origin(url[:path_at])
+            target = url[path_at:]
+        headers["host"] = origin.host_header
         if body or method in ("POST", "PUT", "PATCH"):
             headers["content-length"] = str(len(body))
-        if "authorization" in origin.headers:  # from user:password@ in the URL
-            headers["authorization"] = origin.headers["authorization"]
+        if origin.authorization_header:
+            headers["authorization"] = origin.authorization_header
         while True:
             try:
-                connection = await self._pool.connect(origin, [], self._timeout)
-            except TimeoutError as error:
-                raise aiohttp.ConnectionTimeoutError from error
-            assert connection.protocol is not None
-            was_used, sent_at = connection.protocol in self._used, self._loop.time()
-            self._used.add(connection.protocol)
-            try:
-                return await self._exchange(connection, f"{method} {target} HTTP/1.1", headers, body, silence_seconds)
-            except BaseException as error:
-                connection.close()
-                was_closing = was_used and isinstance(error, _HUNG_UP) and self._loop.time() - sent_at < _STALE_SECONDS
-                if not (may_repeat and was_closing):
-                    raise
+                return await self._sender.send(origin, method, target, headers, body, silence_seconds)
+            except StaleConnection as stale:
+                if not may_repeat:
+                    raise stale.network_error from stale.network_error.__cause__
                 may_repeat = False
 
-    async def _exchange(
-        self, connection: Connection, line: str, headers: CIMultiDict[str], body: bytes, silence_seconds: float | None
-    ) -> Response:
-        protocol = connection.protocol
-        assert protocol is not None
-        is_head = line.startswith("HEAD ")
-        protocol.set_response_params(skip_payload=is_head, read_until_eof=True, read_timeout=silence_seconds)
-        writer = StreamWriter(protocol, self._loop)
-        await writer.write_headers(line, headers)
-        if len(body) > _LARGE_BODY_BYTES:
-            writer.send_headers()  # or the body would be copied, only to join them
-        await writer.write(body, drain=False)
-        protocol.start_timeout()
-        message, content = await protocol.read()
-        while message.code < 200:
-            message, content = await protocol.read()
-        response = Response(message.code, message.headers, content, connection)
-        content.on_eof(response.arrived)
-        return response
 
-    def _describe_origin(self, text: str) -> aiohttp.ClientRequest:
-        """What the pool needs to find or open a connection. HTTPS_PROXY and NO_PROXY are obeyed."""
-        url, proxy = URL(text), None
-        host = url.host or ""
-        leaves_the_machine = url.scheme == "https" and not is_loopback(host)
-        if self._uses_proxies and leaves_the_machine and not urllib.request.proxy_bypass(host):
-            proxy = urllib.request.getproxies().get("https")
-        return aiohttp.ClientRequest("POST", url, loop=self._loop, proxy=URL(proxy) if proxy else None)
+def suits_direct_sender(aiohttp_version: str) -> bool:
+    """Whether this is a final release of a tested minor version. A pre-release or a vendor's build is not."""
+    release = re.fullmatch(r"(\d+\.\d+)\.\d+", aiohttp_version)
+    return release is not None and release[1] in DIRECT_SENDER_VERSIONS
+
+
+def _make_sender(pool: aiohttp.TCPConnector, connect_seconds: float) -> Sender:
+    if not suits_direct_sender(aiohttp.__version__):
+        return SessionSender(pool, connect_seconds)
+    # This import is here because another version of aiohttp may lack the private names that the module needs.
+    from swarmgate.transport.direct_sender import DirectSender
+
+    return DirectSender(pool, connect_seconds)
 
 
 def describe(error: Exception, name: str) -> tuple[Verdict, int, str]:

@@ -1,0 +1,112 @@
+"""The fast way to send: aiohttp's connection pool and parser, without its session.
+
+A session builds a request object, a response object and a task for each call, for redirects, cookies and
+retries that a relay must not have. That costs as much as all the scheduling does.
+
+These parts of aiohttp are private, so this module is imported only with versions that it was tested on.
+"""
+
+import asyncio
+from functools import lru_cache
+from weakref import WeakSet
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import RawResponseMessage, StreamWriter
+from multidict import CIMultiDict
+
+from swarmgate.transport.origins import ORIGINS_KEPT, Origin
+from swarmgate.transport.response import Response
+from swarmgate.transport.sender import StaleConnection, looks_stale
+
+_LARGE_BODY_BYTES = 200_000
+
+
+class _DirectResponse(Response):
+    """A reply that holds its connection until its body has arrived."""
+
+    __slots__ = ("_connection",)
+
+    def __init__(self, head: RawResponseMessage, content: aiohttp.StreamReader, connection: Connection) -> None:
+        self.status = head.code
+        self.headers = head.headers
+        self.content = content
+        self._connection = connection
+        content.on_eof(self._return_connection)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _return_connection(self) -> None:
+        transport = self._connection.transport
+        # A server may answer before it has read the whole request, and the rest would precede the next one.
+        if transport and not transport.get_write_buffer_size():
+            self._connection.release()
+
+
+class DirectSender:
+    """A Sender that writes to the pool's connections itself."""
+
+    def __init__(self, pool: aiohttp.TCPConnector, connect_seconds: float) -> None:
+        self._pool = pool
+        self._loop = asyncio.get_running_loop()
+        self._timeout = aiohttp.ClientTimeout(connect=connect_seconds)
+        self._used_protocols: WeakSet[ResponseHandler] = WeakSet()
+        self._pool_request_for = lru_cache(ORIGINS_KEPT)(self._make_pool_request)
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def send(
+        self,
+        origin: Origin,
+        method: str,
+        target: str,
+        headers: CIMultiDict[str],
+        body: bytes,
+        silence_seconds: float | None,
+    ) -> Response:
+        try:
+            connection = await self._pool.connect(self._pool_request_for(origin), [], self._timeout)
+        except TimeoutError as error:
+            raise aiohttp.ConnectionTimeoutError from error
+        protocol = connection.protocol
+        assert protocol is not None
+        was_reused = protocol in self._used_protocols
+        if not was_reused:
+            self._used_protocols.add(protocol)
+        sent_at = self._loop.time()
+        try:
+            is_head = method == "HEAD"
+            protocol.set_response_params(skip_payload=is_head, read_until_eof=True, read_timeout=silence_seconds)
+            writer = StreamWriter(protocol, self._loop)
+            await writer.write_headers(f"{method} {target} HTTP/1.1", headers)
+            if len(body) > _LARGE_BODY_BYTES:
+                writer.send_headers()  # Otherwise the body would be copied, only to join it to the headers.
+            await writer.write(body, drain=False)
+            protocol.start_timeout()
+            head, content = await protocol.read()
+            while head.code < 200:
+                head, content = await _read_after_interim_reply(protocol, silence_seconds)
+            return _DirectResponse(head, content, connection)
+        except BaseException as error:
+            connection.close()
+            if looks_stale(error, was_reused=was_reused, seconds_since_sent=self._loop.time() - sent_at):
+                raise StaleConnection(error) from None
+            raise
+
+    def _make_pool_request(self, origin: Origin) -> aiohttp.ClientRequest:
+        """The pool finds or opens a connection from a request object. This one is never sent."""
+        return aiohttp.ClientRequest("POST", origin.url, loop=self._loop, proxy=origin.proxy)
+
+
+async def _read_after_interim_reply(
+    protocol: ResponseHandler, silence_seconds: float | None
+) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
+    """aiohttp stops its own timer at any reply without a body, even a 1xx that promises another."""
+    try:
+        async with asyncio.timeout(silence_seconds or None):
+            return await protocol.read()
+    except TimeoutError as error:
+        raise aiohttp.SocketTimeoutError from error

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from swarmgate.core.knobs import Effort
 
 Tokens = Annotated[int, Meta(ge=0, le=10**9)]
-Ending = Literal["ok", "rejected", "error", "timeout", "rate-limited"]
+Ending = Literal["ok", "rejected", "error", "timeout", "rate-limited", "cancelled"]
 
 
 class LeaseRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):

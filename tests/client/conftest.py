@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import swarmgate
-from swarmgate.client.link import link
+from swarmgate.client.link import current_link
 from swarmgate.core.advice import LoadReport
 
 STEPS = {"trivial": [{"when": {"pressure": 0.7}, "model": "small", "max_tokens": {"scale": 0.5}}]}
@@ -21,11 +21,16 @@ def _disconnect():
 
 class Gates:
     def __init__(self, node, loop):
-        self.node, self._loop, self.records = node, loop, []
+        self.node = node
+        self.records = []
+        self._loop = loop
         node.scheduler.observers.append(self.records.append)
 
     def press(self, pressure, tool="wide"):
         self._loop.call_soon_threadsafe(self.node.scheduler.gates["tool", tool].report, LoadReport(pressure))
+
+    def is_idle(self, tool):
+        return self.node.scheduler.gates["tool", tool].idle
 
     @property
     def waiting(self):
@@ -37,7 +42,30 @@ async def gates(request, start):
     """The same tests run against a gateway, and with no server at all."""
     if request.param == "embedded":
         swarmgate.embed(SETTINGS)
-        return Gates(link().gates._node, link().loop)
+        return Gates(current_link().gates._node, current_link().loop)
     gateway = await start(**SETTINGS)
     swarmgate.connect(gateway.url)
     return Gates(gateway.node, asyncio.get_running_loop())
+
+
+@pytest.fixture
+def settled(gates, monkeypatch):
+    """The task and the outcome of each lease whose settlement the gates have accepted, in order."""
+    library_gates = current_link().gates
+    take = library_gates.take
+    settle = library_gates.settle
+    task_by_lease = {}
+    settled = []
+
+    async def note_task(caller, request, api_key):
+        task_by_lease[request.id] = caller.task
+        return await take(caller, request, api_key)
+
+    async def note_outcome(lease_id, settlement):
+        pressure = await settle(lease_id, settlement)
+        settled.append((task_by_lease[lease_id], settlement.outcome))
+        return pressure
+
+    monkeypatch.setattr(library_gates, "take", note_task)
+    monkeypatch.setattr(library_gates, "settle", note_outcome)
+    return settled

@@ -12,7 +12,8 @@ class Work:
         self.running = self.peak = self.ran = 0
 
     def _enter(self):
-        self.running, self.ran = self.running + 1, self.ran + 1
+        self.running += 1
+        self.ran += 1
         self.peak = max(self.peak, self.running)
 
     def in_thread(self):
@@ -37,7 +38,9 @@ async def test_branches_run_as_widely_as_pressure_allows(gates, threaded, pressu
         )
     else:
         outcome = await swarmgate.fan_out([work.in_loop] * 2, [work.in_loop] * 2, watch=["wide"])
-    assert (work.peak, work.ran, len(outcome.results)) == (peak, 4 - pruned, 4 - pruned)
+    assert work.peak == peak
+    assert work.ran == 4 - pruned
+    assert len(outcome.results) == 4 - pruned
     assert outcome.pruned == ["speculative-0", "speculative-1"][:pruned]
 
 
@@ -55,7 +58,9 @@ async def test_running_speculative_branches_are_dropped_when_pressure_comes(gate
         raise KeyError
 
     outcome = await swarmgate.fan_out({"needed": needed}, {"endless": asyncio.Event().wait, "broken": broken})
-    assert (outcome.results, outcome.pruned, list(outcome.failed)) == ({"needed": "found"}, ["endless"], ["broken"])
+    assert outcome.results == {"needed": "found"}
+    assert outcome.pruned == ["endless"]
+    assert list(outcome.failed) == ["broken"]
 
 
 async def test_a_required_branchs_error_is_raised_and_ends_the_others(gates):
@@ -84,7 +89,8 @@ async def test_a_threads_error_cancels_the_branches_that_wait_at_a_gate(gates):
     async with swarmgate.guard("db"):
         with pytest.raises(KeyError):
             await asyncio.to_thread(swarmgate.fan_out_sync, [fail, waits, waits])
-    assert (ran, gates.waiting) == ([], 0)
+    assert ran == []
+    assert gates.waiting == 0
 
 
 async def test_a_branch_of_the_wrong_kind_names_the_right_function(gates):

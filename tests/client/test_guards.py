@@ -5,13 +5,14 @@ import time
 import pytest
 
 import swarmgate
-from swarmgate.client import holds
-from swarmgate.client.link import link
+from swarmgate.client import held_lease
+from swarmgate.client.link import current_link
 from tests.support.running import until
 
 
 async def test_one_guard_serves_threads_and_coroutines_in_priority_order(gates):
-    order, db = [], swarmgate.guard("db")
+    order = []
+    db = swarmgate.guard("db")
 
     @db
     def from_thread(name):
@@ -60,7 +61,7 @@ async def test_cancellation_and_errors_give_the_slot_back(gates):
 
 
 async def test_a_lease_is_renewed_while_its_holder_blocks(gates, monkeypatch):
-    monkeypatch.setattr(holds, "TTL_SECONDS", 1.5)
+    monkeypatch.setattr(held_lease, "TTL_SECONDS", 1.5)
     await asyncio.to_thread(swarmgate.guard("db")(time.sleep), 2.5)
     assert gates.records[0].outcome == "ok"
 
@@ -76,10 +77,13 @@ async def test_a_tools_pressure_steps_down_the_leases_of_the_task_that_uses_it(g
     with swarmgate.task(priority="trivial", on_advice=advised.append) as task:
         async with swarmgate.guard("wide"):
             pass
-        assert (await think(), task.advice, advised) == (("small", 500), "step-down", ["step-down"])
+        assert await think() == ("small", 500)
+        assert task.advice == "step-down"
+        assert advised == ["step-down"]
     with swarmgate.task(priority="trivial"):
         assert await think() == ("big", 1000)
-    assert (gates.records[-1].usage.input, gates.records[-1].usage.output) == (120, 30)
+    assert gates.records[-1].usage.input == 120
+    assert gates.records[-1].usage.output == 30
 
 
 @pytest.mark.parametrize("threaded", [False, True])
@@ -135,20 +139,21 @@ async def test_on_park_may_call_the_tool_that_its_own_call_waits_for(gates):
 
 
 async def test_a_caller_that_leaves_with_its_grant_on_the_way_gives_the_slot_back(gates, monkeypatch):
-    take, granted = link().gates.take, threading.Event()
+    take = current_link().gates.take
+    granted = threading.Event()
 
     async def slow_to_arrive(*arguments):
         await take(*arguments)
         granted.set()
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(link().gates, "take", slow_to_arrive)
-    monkeypatch.setattr(holds, "TTL_SECONDS", 3600)
+    monkeypatch.setattr(current_link().gates, "take", slow_to_arrive)
+    monkeypatch.setattr(held_lease, "TTL_SECONDS", 3600)
     entering = asyncio.ensure_future(swarmgate.guard("db").__aenter__())
     await until(granted.is_set)
     entering.cancel()
     await until(lambda: gates.records)
-    assert gates.node.scheduler.gates["tool", "db"].idle
+    assert gates.is_idle("db")
 
 
 async def test_cancelling_a_task_frees_a_running_blocks_slot_and_refuses_its_next_call(gates):
@@ -157,5 +162,5 @@ async def test_cancelling_a_task_frees_a_running_blocks_slot_and_refuses_its_nex
             await asyncio.to_thread(task.cancel)
             with pytest.raises(swarmgate.Cancelled):
                 await swarmgate.guard("wide").__aenter__()
-            assert gates.node.scheduler.gates["tool", "db"].idle
+            assert gates.is_idle("db")
     assert [record.outcome for record in gates.records] == ["cancelled", "cancelled"]

@@ -10,7 +10,8 @@ from tests.support.running import until
 
 
 async def test_a_worker_inherits_priority_lends_its_slot_reports_its_context_and_drains(start, stack):
-    gateway, go_on = await start(), asyncio.Event()
+    gateway = await start()
+    go_on = asyncio.Event()
     swarmgate.connect(gateway.url)
 
     @swarmgate.worker("Repeats what it is told", name="parrot")
@@ -22,11 +23,13 @@ async def test_a_worker_inherits_priority_lends_its_slot_reports_its_context_and
         await gateway.openai().responses.create(model="m", input=job.text)
         return f"{job.text.upper()} {job.context[0] if job.text == 'slow' else 1 // len(job.text.strip('!'))}"
 
-    serving, agents = gateway.later(echo.serve()), gateway.node.mesh.registry.agents
+    serving = gateway.later(echo.serve())
+    agents = gateway.node.mesh.registry.agents
     await until(lambda: agents)
     with swarmgate.task("job", priority="trivial"):
         assert (await swarmgate.delegate("outer", capability="echo")).text == "THINK 0"
-    assert (str(gateway.records[0].priority), gateway.records[0].caller.task.count("/")) == ("trivial", 2)
+    assert str(gateway.records[0].priority) == "trivial"
+    assert gateway.records[0].caller.task.count("/") == 2
     with pytest.raises(swarmgate.AgentFailed, match="ZeroDivisionError"):
         await asyncio.to_thread(swarmgate.delegate_sync, "!", capability="echo")
     streamed = [event async for event in (await mesh_client(stack, gateway, streaming=True)).send_message(message("x"))]
@@ -48,7 +51,8 @@ async def test_a_worker_inherits_priority_lends_its_slot_reports_its_context_and
 async def test_a_draining_worker_stays_for_its_caller_to_poll_for_the_answer(start, stack, monkeypatch):
     monkeypatch.setattr(worker_server, "_LATE_ARRIVAL_SECONDS", 0)
     monkeypatch.setattr(worker_server, "POLL_GRACE_SECONDS", 600)
-    gateway, go_on = await start(), asyncio.Event()
+    gateway = await start()
+    go_on = asyncio.Event()
     swarmgate.connect(gateway.url)
 
     @swarmgate.worker("Repeats what it is told", name="parrot")
@@ -56,7 +60,8 @@ async def test_a_draining_worker_stays_for_its_caller_to_poll_for_the_answer(sta
         await go_on.wait()
         return job.text
 
-    serving, agents = gateway.later(echo.serve()), gateway.node.mesh.registry.agents
+    serving = gateway.later(echo.serve())
+    agents = gateway.node.mesh.registry.agents
     await until(lambda: agents)
     client = await mesh_client(stack, gateway, polling=True)
     begun = await send(client, "hi")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from swarmgate.client.errors import AgentFailed, SwarmgateError
-from swarmgate.client.headers import headers_of, pressure_in
-from swarmgate.client.link import link
-from swarmgate.client.tasks import caller_of, wire_name
-from swarmgate.client.waiting import Waiting
+from swarmgate.client.gated_call import GatedCall
+from swarmgate.client.headers import escape_context_key, headers_of, pressure_in
+from swarmgate.client.link import current_link
+from swarmgate.client.task_state import caller_of
 from swarmgate.dialects import a2a, jsonrpc
 
 if TYPE_CHECKING:
@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Answer:
-    """`state` is `completed`, or `input-required` or `auth-required`: pass `task_id` to `delegate` to go on."""
+    """What an agent gave back for a delegated task.
+
+    `state` is `completed`, `input-required` or `auth-required`. After the last two, pass `task_id` to `delegate`
+    to go on.
+    """
 
     text: str
     agent: str
@@ -33,52 +37,59 @@ async def delegate(
 
     Raises NoAgent if nothing fits, AgentFailed if the agent could not do it, or another Refused.
     """
-    async with Waiting(link()) as waiting:
-        reply, headers = await link().run(_send(waiting, intent, capability, context, task_id))
-    return _answer(reply, headers)
+    link = current_link()
+    async with GatedCall(link) as call:
+        reply, headers = await link.run(_send(call, intent, capability, context, task_id))
+    return _parse_answer(reply, headers)
 
 
 def delegate_sync(
     intent: str, *, capability: str | None = None, context: Sequence[str] = (), task_id: str | None = None
 ) -> Answer:
     """`delegate`, for plain threads."""
-    with Waiting(link()) as waiting:
-        reply, headers = link().run_sync(_send(waiting, intent, capability, context, task_id))
-    return _answer(reply, headers)
+    link = current_link()
+    with GatedCall(link) as call:
+        reply, headers = link.run_sync(_send(call, intent, capability, context, task_id))
+    return _parse_answer(reply, headers)
 
 
-def gateway() -> "RemoteGates":
+def remote_gates() -> "RemoteGates":
+    """The connection to the gateway, which the mesh cannot do without."""
+    # This import is here so that `import swarmgate` does not load aiohttp.
     from swarmgate.client.remote import RemoteGates
 
-    if not isinstance(gates := link().gates, RemoteGates):
+    gates = current_link().gates
+    if not isinstance(gates, RemoteGates):
         raise SwarmgateError("The mesh needs a gateway: use swarmgate.connect(), not embed().")
     return gates
 
 
 async def _send(
-    waiting: Waiting, intent: str, capability: str | None, context: Sequence[str], task_id: str | None
+    call: GatedCall, intent: str, capability: str | None, context: Sequence[str], task_id: str | None
 ) -> tuple[Any, Mapping[str, str]]:
-    headers = headers_of(caller_of(waiting.task)) | {"a2a-version": "1.0"}
+    headers = headers_of(caller_of(call.task)) | {"a2a-version": "1.0"}
     if capability:
         headers["x-swarmgate-capability"] = capability
     if context:
-        headers["x-swarmgate-context"] = ",".join(map(wire_key, [context] if isinstance(context, str) else context))
-    message = a2a.new_message(intent) | ({"taskId": task_id} if task_id else {})
+        keys = [context] if isinstance(context, str) else context
+        headers["x-swarmgate-context"] = ",".join(map(escape_context_key, keys))
+    message = a2a.new_message(intent)
+    if task_id:
+        message["taskId"] = task_id
     body = jsonrpc.request(a2a.SEND, {"message": message})
-    reply, their_headers = await gateway().request("POST", "/mesh", body, headers, None)
-    waiting.hear("mesh", pressure_in(their_headers))
-    return reply, their_headers
+    reply, reply_headers = await remote_gates().request("POST", "/mesh", body, headers, timeout_seconds=None)
+    call.note_pressure("mesh", pressure_in(reply_headers))
+    return reply, reply_headers
 
 
-def wire_key(key: str) -> str:
-    return wire_name(key).replace(",", "%2C")
-
-
-def _answer(reply: Any, headers: Mapping[str, str]) -> Answer:
+def _parse_answer(reply: Any, headers: Mapping[str, str]) -> Answer:
     agent = headers.get("x-swarmgate-served-by", "")
     if "result" not in reply:
-        raise (AgentFailed if agent else SwarmgateError)(str(reply["error"].get("message")))
-    progress, text = a2a.progress_of(reply["result"]), a2a.answer_of(reply["result"])
+        error_class = AgentFailed if agent else SwarmgateError
+        raise error_class(str(reply["error"].get("message")))
+    result = reply["result"]
+    progress = a2a.progress_of(result)
+    text = a2a.answer_of(result)
     if progress.state in a2a.FAILED_STATES:
         raise AgentFailed(f"The task ended as {progress.state} at {agent}: {text}")
-    return Answer(text, agent, progress.state or "completed", progress.task_id, reply["result"])
+    return Answer(text, agent, progress.state or "completed", progress.task_id, result)

@@ -4,41 +4,54 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from swarmgate.assembly import Node
-from swarmgate.client.errors import SwarmgateError, refused
+from swarmgate.client.errors import SwarmgateError, refusal_error
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
-from swarmgate.core.record import Caller
+from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.runtime.calls.tool import task_pressure
 
+_NO_GATEWAY_KEY = ""  # Leases and tasks belong to the gateway key that made them, and here there are no keys.
+
 
 class EmbeddedGates:
+    """The library's gates after `embed`. It owns the node that it is given, and closes it."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
+        self._leases = node.leases
+        self._scheduler = node.scheduler
 
-    async def take(self, caller: Caller, ask: LeaseRequest) -> tuple[Grant, TaskPressure]:
+    async def take(self, caller: Caller, request: LeaseRequest, api_key: str | None) -> tuple[Grant, TaskPressure]:
+        """`api_key` is ignored, because no proxied calls come here for a lease to share a gate with."""
         with _as_library_errors():
-            lease = self._node.leases.open(caller, ask)
-            return await self._node.leases.granted(lease), TaskPressure(lease.record.pressure, lease.record.advice, 0)
+            lease = self._leases.open(caller, request)
+            grant = await self._leases.granted(lease)
+        return grant, _pressure_of(lease.record)
 
     async def renew(self, lease_id: str) -> None:
         with _as_library_errors():
-            await self._node.leases.renew("", lease_id)
+            await self._leases.renew(_NO_GATEWAY_KEY, lease_id)
 
     async def settle(self, lease_id: str, settlement: Settlement) -> TaskPressure | None:
         with _as_library_errors():
-            record = await self._node.leases.settle("", lease_id, settlement)
-        return TaskPressure(record.pressure, record.advice, 0) if record else None
+            record = await self._leases.settle(_NO_GATEWAY_KEY, lease_id, settlement)
+        return _pressure_of(record) if record else None
 
     async def pressure(self, caller: Caller, gates: list[str]) -> TaskPressure:
-        return task_pressure(self._node.scheduler, caller, gates)
+        return task_pressure(self._scheduler, caller, gates)
 
     async def cancel(self, task: str) -> None:
+        task_tracker = self._scheduler.task_tracker
         with _as_library_errors():
-            self._node.scheduler.task_tracker.cancel("", task)
+            task_tracker.cancel(_NO_GATEWAY_KEY, task)
 
     async def close(self) -> None:
         await self._node.__aexit__()
+
+
+def _pressure_of(record: CallRecord) -> TaskPressure:
+    return TaskPressure(record.pressure, record.advice, 0)
 
 
 @contextmanager
@@ -46,6 +59,6 @@ def _as_library_errors() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise refused(refusal.reason, str(refusal), refusal.retry_after_seconds) from None
+        raise refusal_error(refusal.reason, str(refusal), refusal.retry_after_seconds) from None
     except BadCall as error:
         raise SwarmgateError(str(error)) from None

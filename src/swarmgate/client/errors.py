@@ -27,37 +27,56 @@ class Refused(SwarmgateError):
 
 
 class WaitedTooLong(Refused):
+    """The call waited as long as it may, or its deadline has passed."""
+
     reason = "waited-too-long"
 
 
 class QueueFull(Refused):
+    """Too many calls are waiting already."""
+
     reason = "queue-full"
 
 
 class Unavailable(Refused):
+    """The model, tool or agent cannot take calls at present."""
+
     reason = "unavailable"
 
 
 class Pruned(Refused):
+    """The call was speculative, and was dropped under pressure."""
+
     reason = "pruned"
 
 
 class OverBudget(Refused):
+    """A budget that covers the call is spent."""
+
     reason = "budget"
 
 
 class Cancelled(Refused):
+    """The call's task was cancelled."""
+
     reason = "cancelled"
 
 
 class TooLarge(Refused):
+    """The call could never fit its limits, however long it waited."""
+
     reason = "too-large"
 
 
 class NoAgent(Refused):
+    """No agent on the mesh fits the task."""
+
     reason = "no-agent"
 
 
-def refused(reason: str, message: str, retry_after_seconds: float | None) -> Refused:
-    kind = next((kind for kind in Refused.__subclasses__() if kind.reason == reason), Refused)
-    return kind(message, retry_after_seconds)
+def refusal_error(reason: str, message: str, retry_after_seconds: float | None) -> Refused:
+    """The error for a gate's reason. A reason that only a newer gateway knows gives a plain Refused."""
+    for error_class in Refused.__subclasses__():
+        if error_class.reason == reason:
+            return error_class(message, retry_after_seconds)
+    return Refused(message, retry_after_seconds)

@@ -2,68 +2,71 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections.abc import Callable, Coroutine
 from typing import Any, Self, TypeVar, cast
 
 import msgspec
 
 from swarmgate.client.errors import SwarmgateError
-from swarmgate.client.holds import Hold
+from swarmgate.client.held_lease import HeldLease, LeaseTerms
+from swarmgate.client.open_blocks import Block, OpenBlocks, beginning_block, exit_method
+from swarmgate.client.outcomes import ErrorClasses, checked_error_classes
 from swarmgate.core.knobs import Effort
 from swarmgate.core.leases import LeaseRequest, Settlement
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_holds: ContextVar[tuple[Hold, ...]] = ContextVar("swarmgate_holds", default=())
-
 
 class guard:
     """Puts a block or a function behind the gate of a tool in the config. It raises Refused instead of running.
 
-    Use it with `with`, with `async with`, or as a decorator. One guard may be shared by threads and tasks.
+    Use it with `with`, with `async with`, or as a decorator. One guard may be shared by threads, tasks and
+    generators: each block has a slot of its own. Time-outs, connection errors and HTTP 5xx errors count against
+    the tool's health, and so do the classes in `errors`.
     """
 
-    def __init__(self, tool: str) -> None:
-        self._ask = LeaseRequest(tool=tool)
+    def __init__(self, tool: str, *, errors: ErrorClasses = ()) -> None:
+        self._terms = LeaseTerms(LeaseRequest(tool=tool), checked_error_classes(errors))
+        self._blocks: OpenBlocks[HeldLease] = OpenBlocks()
 
     def __enter__(self) -> None:
-        hold = Hold(self._ask)
-        hold.enter_sync()
-        _holds.set((*_holds.get(), hold))
+        block = beginning_block()
+        held = HeldLease(self._terms)
+        held.enter_sync()
+        self._blocks.add(block, held)
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        _pop_hold().exit_sync(error)
+    def __aenter__(self) -> Coroutine[Any, Any, None]:
+        return self._enter_async(beginning_block())
 
-    async def __aenter__(self) -> None:
-        hold = Hold(self._ask)
-        await hold.enter()
-        _holds.set((*_holds.get(), hold))
+    async def _enter_async(self, block: Block) -> None:
+        held = HeldLease(self._terms)
+        await held.enter()
+        self._blocks.add(block, held)
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await _pop_hold().exit(error)
+    def _exit(self, block: Block, error: BaseException | None) -> None:
+        self._blocks.pop(block).exit_sync(error)
+
+    async def _exit_async(self, block: Block, error: BaseException | None) -> None:
+        await self._blocks.pop(block).exit(error)
+
+    __exit__ = exit_method(_exit)
+    __aexit__ = exit_method(_exit_async)
 
     def __call__(self, function: F) -> F:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("A generator does its work after it returns: put `with guard(...)` inside it.")
 
         @functools.wraps(function)
-        def guarded(*arguments: Any, **named: Any) -> Any:
+        def guarded(*arguments: Any, **keywords: Any) -> Any:
             with self:
-                return function(*arguments, **named)
+                return function(*arguments, **keywords)
 
         @functools.wraps(function)
-        async def guarded_async(*arguments: Any, **named: Any) -> Any:
+        async def guarded_async(*arguments: Any, **keywords: Any) -> Any:
             async with self:
-                return await function(*arguments, **named)
+                return await function(*arguments, **keywords)
 
         return cast(F, guarded_async if inspect.iscoroutinefunction(function) else guarded)
-
-
-def _pop_hold() -> Hold:
-    *outer, hold = _holds.get()
-    _holds.set(tuple(outer))
-    return hold
 
 
 class Lease:
@@ -75,13 +78,17 @@ class Lease:
     effort: str | None
     thinking_budget: int | None
     temperature: float | None
-    _hold: Hold
 
-    def __init__(self, ask: LeaseRequest) -> None:
-        self._ask = ask
-        self.provider, _, self.model = (ask.model or "").partition("/")
-        self.max_tokens, self.effort = ask.max_tokens, ask.effort
-        self.thinking_budget, self.temperature = ask.thinking_budget, ask.temperature
+    def __init__(self, terms: LeaseTerms) -> None:
+        self._terms = terms
+        self._blocks: OpenBlocks[HeldLease] = OpenBlocks()
+        self._was_entered = False
+        request = terms.request
+        self.provider, _, self.model = (request.model or "").partition("/")
+        self.max_tokens = request.max_tokens
+        self.effort = request.effort
+        self.thinking_budget = request.thinking_budget
+        self.temperature = request.temperature
 
     def used(
         self,
@@ -94,32 +101,51 @@ class Lease:
         cut_by_cap: bool = False,
     ) -> None:
         """Say what the call used; it is settled as the block ends. Without this, the estimate stands."""
-        self._hold.settlement = Settlement(
-            "ok", input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cut_by_cap
-        )
+        if not self._was_entered:
+            raise SwarmgateError("Call `used` inside the lease's `with` block.")
+        held = self._blocks.innermost()
+        if held:
+            held.settlement = Settlement(
+                "ok", input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cut_by_cap
+            )
 
     def __enter__(self) -> Self:
-        self._hold = Hold(self._ask)
-        self._hold.enter_sync()
-        return self._granted()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._hold.exit_sync(error)
-
-    async def __aenter__(self) -> Self:
-        self._hold = Hold(self._ask)
-        await self._hold.enter()
-        return self._granted()
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._hold.exit(error)
-
-    def _granted(self) -> Self:
-        if grant := self._hold.grant:
-            self.provider, self.model = grant.provider or self.provider, grant.model or self.model
-            self.max_tokens, self.effort = grant.max_tokens, grant.effort
-            self.thinking_budget, self.temperature = grant.thinking_budget, grant.temperature
+        block = beginning_block()
+        held = HeldLease(self._terms)
+        held.enter_sync()
+        self._begin(block, held)
         return self
+
+    def __aenter__(self) -> Coroutine[Any, Any, Self]:
+        return self._enter_async(beginning_block())
+
+    async def _enter_async(self, block: Block) -> Self:
+        held = HeldLease(self._terms)
+        await held.enter()
+        self._begin(block, held)
+        return self
+
+    def _exit(self, block: Block, error: BaseException | None) -> None:
+        self._blocks.pop(block).exit_sync(error)
+
+    async def _exit_async(self, block: Block, error: BaseException | None) -> None:
+        await self._blocks.pop(block).exit(error)
+
+    __exit__ = exit_method(_exit)
+    __aexit__ = exit_method(_exit_async)
+
+    def _begin(self, block: Block, held: HeldLease) -> None:
+        self._blocks.add(block, held)
+        self._was_entered = True
+        grant = held.grant
+        if grant is None:  # The gateway is down and `fail_open` is set, so the call goes as it was requested.
+            return
+        self.provider = grant.provider or self.provider
+        self.model = grant.model or self.model
+        self.max_tokens = grant.max_tokens
+        self.effort = grant.effort
+        self.thinking_budget = grant.thinking_budget
+        self.temperature = grant.temperature
 
 
 def lease(
@@ -130,10 +156,27 @@ def lease(
     effort: Effort | None = None,
     thinking_budget: int | None = None,
     temperature: float | None = None,
+    api_key: str | None = None,
+    errors: ErrorClasses = (),
 ) -> Lease:
-    """Wait at the gate of `provider/model` for a call that does not pass through the gateway."""
-    knobs = {"max_tokens": max_tokens, "effort": effort, "thinking_budget": thinking_budget, "temperature": temperature}
+    """Wait at the gate of `provider/model` for a call that does not pass through the gateway.
+
+    `api_key` is the provider key with which the call will be made, so that it waits at the same gate as the calls
+    that pass through the gateway with that key. `errors` is as for `guard`.
+    """
+    fields = {
+        "model": model,
+        "input_tokens": input_tokens,
+        "max_tokens": max_tokens,
+        "effort": effort,
+        "thinking_budget": thinking_budget,
+        "temperature": temperature,
+    }
     try:
-        return Lease(msgspec.convert({"model": model, "input_tokens": input_tokens, **knobs}, LeaseRequest))
+        request = msgspec.convert(fields, LeaseRequest)
     except msgspec.ValidationError as error:
         raise SwarmgateError(f"That is not a valid lease: {error}") from None
+    # A key that cannot go in a header would fail later as if the gateway were down, which `fail_open` would hide.
+    if api_key is not None and not (isinstance(api_key, str) and api_key.isascii() and api_key.isprintable()):
+        raise SwarmgateError("That is not a valid lease: `api_key` is a string of printable ASCII characters.")
+    return Lease(LeaseTerms(request, checked_error_classes(errors), api_key))

@@ -1,9 +1,20 @@
-"""A caller's word about itself as headers, and the gateway's word on pressure."""
+"""The headers with which a call describes itself to the gateway, and those in which the gateway reports pressure."""
 
 from collections.abc import Mapping
+from urllib.parse import quote
 
 from swarmgate.core.advice import Advice, TaskPressure
 from swarmgate.core.record import Caller
+
+
+def escape_name(name: str) -> str:
+    """Percent-encode whatever is not printable ASCII, which a header cannot carry."""
+    return quote(name, safe=" !\"#$%&'()*+,/:;<=>?@[]^`{|}")
+
+
+def escape_context_key(key: str) -> str:
+    """Context keys share one header, with commas between them."""
+    return escape_name(key).replace(",", "%2C")
 
 
 def headers_of(caller: Caller) -> dict[str, str]:

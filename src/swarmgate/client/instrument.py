@@ -1,52 +1,133 @@
 """Puts the current task on requests to the gateway, in the HTTP clients that the official SDKs use.
 
 Headers go on at the last step before the wire and come off after it, so a redirect cannot carry them away.
+A request for any other host passes through untouched.
 """
 
-import asyncio
 import functools
 import importlib
 import importlib.util
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-import aiohttp
-
+from swarmgate.client.gated_call import GatedCall
 from swarmgate.client.headers import headers_of, pressure_in
 from swarmgate.client.link import Link, current
-from swarmgate.client.tasks import caller_of, current_task, note_pruned
-from swarmgate.client.waiting import Waiting
+from swarmgate.client.patches import MethodPatch
+from swarmgate.client.task_state import caller_of, current_task, record_pruning
 
-_LOOPBACK = dict.fromkeys(("localhost", "::1"), "127.0.0.1")
+_LOOPBACK_ALIASES = {"localhost": "127.0.0.1", "::1": "127.0.0.1"}
+
+log = logging.getLogger("swarmgate")
+
+_patches: list[MethodPatch] = []
 
 
-@functools.cache
 def install() -> None:
-    for name in ("httpx", "httpx2"):
-        if importlib.util.find_spec(name):
-            _wrap_httpx(importlib.import_module(name))
-    _wrap_aiohttp()
+    uninstall()
+    for package in ("httpx", "httpx2"):
+        _patch(package, "HTTPTransport", "handle_request", _around_httpx_request)
+        _patch(package, "AsyncHTTPTransport", "handle_async_request", _around_httpx_async_request)
+    # Google's async client uses aiohttp whenever it is installed, and Swarmgate installs it. aiohttp has no hook
+    # for sessions that somebody else makes. Every request passes these two methods, once for each redirect.
+    _patch("aiohttp", "ClientRequest", "send", _around_aiohttp_send)
+    _patch("aiohttp", "ClientResponse", "start", _around_aiohttp_start)
 
 
-def _link_for(url: object) -> Link | None:
+def uninstall() -> None:
+    while _patches:
+        _patches.pop().undo()
+
+
+def _patch(package: str, class_name: str, method_name: str, around: Callable[..., Any]) -> None:
+    """A version of the package that lacks the method is left as it is, so that its requests go on working."""
+    if not importlib.util.find_spec(package):
+        return
+    owner = getattr(importlib.import_module(package), class_name, None)
+    if owner is not None and method_name in vars(owner):
+        _patches.append(MethodPatch(owner, method_name, around))
+    else:
+        message = "This version of %s has no %s.%s, so Swarmgate cannot follow its requests to the gateway."
+        log.warning(message, package, class_name, method_name)
+
+
+def _around_httpx_request(send: Callable[..., Any], transport: object, request: Any) -> Any:
+    link = _link_for(request)
+    if link is None:
+        return send(request)
+    with GatedCall(link) as call, _labelled(link, request.headers):
+        response = send(request)
+        _note_reply(call, request.url, response.headers)
+    return response
+
+
+async def _around_httpx_async_request(send: Callable[..., Any], transport: object, request: Any) -> Any:
+    link = _async_link_for(request)
+    if link is None:
+        return await send(request)
+    async with GatedCall(link) as call:
+        with _labelled(link, request.headers):
+            response = await send(request)
+        _note_reply(call, request.url, response.headers)
+    return response
+
+
+async def _around_aiohttp_send(send: Callable[..., Any], request: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """`send` writes the request's head, and does not wait for the reply."""
+    link = _async_link_for(request)
+    if link is None:
+        return await send(*arguments, **keywords)
+    with _labelled(link, request.headers):
+        return await send(*arguments, **keywords)
+
+
+async def _around_aiohttp_start(start: Callable[..., Any], response: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """`start` waits for the reply's head, and so for the gate."""
+    link = _async_link_for(response)
+    if link is None:
+        return await start(*arguments, **keywords)
+    async with GatedCall(link) as call:
+        result = await start(*arguments, **keywords)
+        _note_reply(call, response.url, response.headers)
+    return result
+
+
+def _link_for(request_or_response: object) -> Link | None:
+    """The link to the gateway, if that is where the request goes."""
     link = current.link
-    return link if link and link.url and _origin(str(url).partition("?")[0]) == _origin(link.url) else None
+    if link is None or not link.url:
+        return None
+    url_without_query = str(getattr(request_or_response, "url", "")).partition("?")[0]
+    try:
+        return link if _origin(url_without_query) == _origin(link.url) else None
+    except ValueError:  # It is for the HTTP client to say what is wrong with the URL.
+        return None
+
+
+def _async_link_for(request_or_response: object) -> Link | None:
+    """The library's own requests, which it makes on its own loop, are labelled already."""
+    link = _link_for(request_or_response)
+    return None if link is None or link.is_on_own_loop() else link
 
 
 @functools.lru_cache(maxsize=256)
 def _origin(url: str) -> tuple[str, str, int]:
     parts = urlsplit(url)
     host = parts.hostname or ""
-    return parts.scheme, _LOOPBACK.get(host, host), parts.port or (443 if parts.scheme == "https" else 80)
+    default_port = 443 if parts.scheme == "https" else 80
+    return parts.scheme, _LOOPBACK_ALIASES.get(host, host), parts.port or default_port
 
 
 @contextmanager
 def _labelled(link: Link, headers: Any) -> Iterator[None]:
-    """A header that the program set itself stands."""
-    ours = headers_of(caller_of(current_task())) | ({"x-swarmgate-key": link.key} if link.key else {})
-    added = {name: value for name, value in ours.items() if name not in headers}
+    """Add the task's headers and the gateway's key for the length of the block. The program's own headers stand."""
+    labels = headers_of(caller_of(current_task()))
+    if link.key:
+        labels["x-swarmgate-key"] = link.key
+    added = {name: value for name, value in labels.items() if name not in headers}
     headers.update(added)
     try:
         yield
@@ -55,51 +136,9 @@ def _labelled(link: Link, headers: Any) -> Iterator[None]:
             del headers[name]
 
 
-def _hear(waiting: Waiting, url: object, headers: Mapping[str, str]) -> None:
-    waiting.hear(headers.get("x-swarmgate-served-by") or "/".join(str(url).split("/")[3:5]), pressure_in(headers))
+def _note_reply(call: GatedCall, url: object, headers: Mapping[str, str]) -> None:
+    # A reply that names no model is filed under the first two parts of its path, such as `tools/search`.
+    gate_name = headers.get("x-swarmgate-served-by") or "/".join(str(url).split("/")[3:5])
+    call.note_pressure(gate_name, pressure_in(headers))
     if headers.get("x-swarmgate-reason") == "pruned":
-        note_pruned(waiting.task)
-
-
-async def _send(request: Any, send: Any) -> Any:
-    if not (link := _link_for(request.url)) or asyncio.get_running_loop() is link.loop:
-        return await send(request)
-    async with Waiting(link) as waiting:
-        with _labelled(link, request.headers):
-            response = await send(request)
-        _hear(waiting, request.url, response.headers)
-    return response
-
-
-def _wrap_httpx(httpx: Any) -> None:
-    send_sync, send_async = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
-
-    @functools.wraps(send_sync)
-    def handle_request(transport: Any, request: Any) -> Any:
-        if not (link := _link_for(request.url)):
-            return send_sync(transport, request)
-        with Waiting(link) as waiting, _labelled(link, request.headers):
-            response = send_sync(transport, request)
-            _hear(waiting, request.url, response.headers)
-        return response
-
-    @functools.wraps(send_async)
-    async def handle_async_request(transport: Any, request: Any) -> Any:
-        return await _send(request, functools.partial(send_async, transport))
-
-    httpx.HTTPTransport.handle_request = handle_request
-    httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
-
-
-def _wrap_aiohttp() -> None:
-    """Google's async client uses aiohttp whenever it is installed, and Swarmgate installs it."""
-    request = aiohttp.ClientSession._request
-
-    @functools.wraps(request)
-    def _request(session: Any, method: str, url: Any, **options: Any) -> Any:
-        if _link_for(session._build_url(url)):
-            own = options.get("middlewares")
-            options["middlewares"] = (*(session._middlewares if own is None else own), _send)
-        return request(session, method, url, **options)
-
-    aiohttp.ClientSession._request = _request  # type: ignore[method-assign, assignment]
+        record_pruning(call.task)

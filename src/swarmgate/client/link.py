@@ -7,7 +7,7 @@ which is what lets the same guard serve both, and lets leases be renewed while t
 import asyncio
 import concurrent.futures
 from collections.abc import Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from swarmgate.client.errors import SwarmgateError
@@ -19,9 +19,10 @@ T = TypeVar("T")
 
 
 class Gates(Protocol):
-    """Each method raises a SwarmgateError."""
+    """What the library needs from its gates. Each method may raise a SwarmgateError."""
 
-    async def take(self, caller: Caller, ask: LeaseRequest) -> tuple[Grant, TaskPressure]: ...
+    async def take(self, caller: Caller, request: LeaseRequest, api_key: str | None) -> tuple[Grant, TaskPressure]:
+        """Wait for a lease. `api_key` is the provider key with which its holder will make the call."""
 
     async def renew(self, lease_id: str) -> None: ...
 
@@ -36,35 +37,51 @@ class Gates(Protocol):
 
 @dataclass
 class Link:
+    """The gates that `connect` or `embed` chose, the event loop on which they are used, and the settings given."""
+
     gates: Gates
     loop: asyncio.AbstractEventLoop
     url: str = ""  # empty when the gates are in this process
-    key: str = ""
+    key: str = field(default="", repr=False)
     agent: str = ""
     fail_open: bool = False
 
+    def is_on_own_loop(self) -> bool:
+        """Whether the calling code runs on the library's loop."""
+        try:
+            return asyncio.get_running_loop() is self.loop
+        except RuntimeError:
+            return False
+
     def start(self, work: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T]":
+        """Start the work on the library's loop, without waiting for it."""
         return asyncio.run_coroutine_threadsafe(work, self.loop)
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        return await (work if asyncio.get_running_loop() is self.loop else asyncio.wrap_future(self.start(work)))
+        """Run the work on the library's loop, and wait for it from any loop."""
+        if self.is_on_own_loop():
+            return await work
+        return await asyncio.wrap_future(self.start(work))
 
     def run_sync(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run the work on the library's loop, and block this thread until it is done."""
         future = self.start(work)
         try:
             return future.result()
         finally:
-            future.cancel()  # on Ctrl-C, a waiting ticket leaves with its caller
+            future.cancel()  # On Ctrl-C, this takes a waiting call out of its queue.
 
 
 class _Current:
+    """Holds this process's link, so that every module sees it change."""
+
     link: Link | None = None
 
 
 current = _Current()
 
 
-def link() -> Link:
+def current_link() -> Link:
     if current.link is None:
         raise SwarmgateError("Call swarmgate.connect() or swarmgate.embed() first.")
     return current.link

@@ -23,9 +23,11 @@ class PressureMiddleware:
         capacity: int = 1,
         pressure: Callable[[], float] | None = None,
     ) -> None:
-        self._app, self._capacity, self._pressure = app, capacity, pressure
-        self._open = 0
-        self._latency_ms: float | None = None
+        self._app = app
+        self._capacity = capacity
+        self._pressure = pressure
+        self._requests_open = 0
+        self._average_latency_ms: float | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -35,18 +37,24 @@ class PressureMiddleware:
 
         async def send_with_report(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), *self._report((time.monotonic() - began_at) * 1000)]
+                self._record_latency((time.monotonic() - began_at) * 1000)
+                message["headers"] = [*message.get("headers", ()), *self._report_headers()]
             await send(message)
 
-        self._open += 1
+        self._requests_open += 1
         try:
             await self._app(scope, receive, send_with_report)
         finally:
-            self._open -= 1
+            self._requests_open -= 1
 
-    def _report(self, latency_ms: float) -> list[tuple[bytes, bytes]]:
-        self._latency_ms = latency_ms if self._latency_ms is None else 0.75 * self._latency_ms + 0.25 * latency_ms
-        figures = {"queue-depth": max(0, self._open - self._capacity), "latency-ms": self._latency_ms}
+    def _record_latency(self, latency_ms: float) -> None:
+        if self._average_latency_ms is None:
+            self._average_latency_ms = latency_ms
+        else:
+            self._average_latency_ms = 0.75 * self._average_latency_ms + 0.25 * latency_ms
+
+    def _report_headers(self) -> list[tuple[bytes, bytes]]:
+        figures = {"queue-depth": max(0, self._requests_open - self._capacity), "latency-ms": self._average_latency_ms}
         if self._pressure:
             figures["pressure"] = self._pressure()
         return [(f"x-swarmgate-{name}".encode(), f"{figure:.3f}".encode()) for name, figure in figures.items()]

@@ -1,81 +1,71 @@
 """`task(...)`: a name and a priority for all the calls made inside a block."""
 
 import secrets
-import threading
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self
-from urllib.parse import quote
 
-from swarmgate.client.link import current, link
-from swarmgate.core.advice import Advice, TaskPressure
+from swarmgate.client.headers import escape_name
+from swarmgate.client.hooks import Hooks
+from swarmgate.client.link import current_link
+from swarmgate.client.open_blocks import Block, OpenBlocks, beginning_block, exit_method
+from swarmgate.client.task_state import Activation, TaskState, current_task, now
 from swarmgate.core.priority import Priority, PriorityName
 from swarmgate.core.record import Caller
-
-READING_TTL_SECONDS = 5.0
-CALM = TaskPressure(0.0, Advice.NORMAL, 0)
-
-_entered: ContextVar[tuple["Task", ...]] = ContextVar("swarmgate_tasks", default=())
-
-
-def wire_name(name: str) -> str:
-    """Headers are ASCII."""
-    return quote(name, safe=" !\"#$%&'()*+,/:;<=>?@[]^`{|}")
-
-
-@dataclass
-class Hooks:
-    on_advice: Callable[[str], Awaitable[object] | None] | None
-    on_park: Callable[[], Any] | None
-    on_resume: Callable[[Any], Any] | None
-    park_after_seconds: float
-    advice: Advice = Advice.NORMAL  # as `on_advice` last heard it
-    parked: Future[Any] | None = None  # what `on_park` returns
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Task:
     """A task, as `task(...)` gives it. Enter it with `with` or `async with`."""
 
-    def __init__(self, caller: Caller, deadline_at: float | None, parent: "Task | None", hooks: Hooks) -> None:
-        self._caller, self._deadline_at, self._parent, self._hooks = caller, deadline_at, parent, hooks
-        self._readings: dict[str, tuple[float, TaskPressure]] = {}
-        self._pruned = False
+    def __init__(self, state: TaskState) -> None:
+        self._state = state
+        self._blocks: OpenBlocks[Activation] = OpenBlocks()
 
     @property
     def name(self) -> str:
-        """With its ancestors', as `parent/child`."""
-        return self._caller.task
+        """Its name after those of its ancestors, as `parent/child`."""
+        caller = self._state.caller
+        return caller.task
 
     @property
     def pressure(self) -> float:
-        """The highest that its calls have been told in the last few seconds, from 0.0 to 1.0."""
-        return reading_of(self).pressure
+        """The highest pressure that gates have reported to its calls in the last few seconds, from 0.0 to 1.0."""
+        return self._state.highest_pressure().pressure
 
     @property
     def advice(self) -> str:
         """`normal`, `yield`, `step-down`, `buffer` or `prune`."""
-        return reading_of(self).advice.value
+        advice = self._state.highest_pressure().advice
+        return advice.value
 
     def cancel(self) -> None:
         """End all that waits or runs in this task and beneath it. Later calls in it are refused."""
-        link().run_sync(link().gates.cancel(self.name))
+        link = current_link()
+        link.run_sync(link.gates.cancel(self.name))
 
     def __enter__(self) -> Self:
-        _entered.set((*_entered.get(), self))
+        self._blocks.add(beginning_block(), Activation(self._state))
         return self
 
-    def __exit__(self, *_: object) -> None:
-        _entered.set(_entered.get()[:-1])
+    def __aenter__(self) -> Coroutine[Any, Any, Self]:
+        return self._enter_async(beginning_block())
 
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
+    async def _enter_async(self, block: Block) -> Self:
+        self._blocks.add(block, Activation(self._state))
+        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+    def _exit(self, block: Block, error: BaseException | None) -> None:
+        self._blocks.pop(block).end()
+
+    async def _exit_async(self, block: Block, error: BaseException | None) -> None:
+        self._exit(block, error)
+
+    __exit__ = exit_method(_exit)
+    __aexit__ = exit_method(_exit_async)
+
+
+def state_of(task: Task) -> TaskState:
+    """For the rest of the library. It is not an attribute, because those of `Task` are public."""
+    return task._state
 
 
 def task(
@@ -98,74 +88,29 @@ def task(
     that call goes on. In async code the hooks may be coroutine functions.
     """
     parent = current_task()
-    above = parent._caller if parent else Caller()
-    priorities = [each for each in (above.priority, Priority.parse(priority) if priority else None) if each is not None]
-    own_deadline_at = None if deadline_seconds is None else now() + deadline_seconds
-    deadlines = [parent._deadline_at if parent else None, own_deadline_at]
-    own_name = wire_name(name) if name else secrets.token_hex(6)
+    inherited = parent.caller if parent else Caller()
+    own_name = escape_name(name) if name else secrets.token_hex(6)
     caller = Caller(
-        agent=above.agent if agent is None else wire_name(agent),
-        task=f"{above.task}/{own_name}" if parent else own_name,
-        priority=max(priorities, default=None),
+        agent=inherited.agent if agent is None else escape_name(agent),
+        task=f"{inherited.task}/{own_name}" if parent else own_name,
+        priority=_less_urgent(inherited.priority, priority),
         priority_source="header",
-        max_wait_seconds=above.max_wait_seconds if max_wait_seconds is None else max_wait_seconds,
-        speculative=speculative or above.speculative,
+        max_wait_seconds=inherited.max_wait_seconds if max_wait_seconds is None else max_wait_seconds,
+        speculative=speculative or inherited.speculative,
     )
-    deadline_at = min((at for at in deadlines if at is not None), default=None)
-    return Task(caller, deadline_at, parent, Hooks(on_advice, on_park, on_resume, park_after_seconds))
+    deadline_at = _earlier_deadline(parent.deadline_at if parent else None, deadline_seconds)
+    return Task(TaskState(caller, deadline_at, parent, Hooks(on_advice, on_park, on_resume, park_after_seconds)))
 
 
-def now() -> float:
-    return current.link.loop.time() if current.link else time.monotonic()
+def _less_urgent(inherited: Priority | None, own_name: PriorityName | None) -> Priority | None:
+    if not own_name:
+        return inherited
+    own = Priority.parse(own_name)
+    return own if inherited is None else max(inherited, own)  # A greater number is less urgent.
 
 
-def current_task() -> Task | None:
-    return entered[-1] if (entered := _entered.get()) else None
-
-
-def lineage(task: Task | None) -> Iterator[Task]:
-    while task:
-        yield task
-        task = task._parent
-
-
-def hooks_of(task: Task | None) -> Iterator[Hooks]:
-    return (member._hooks for member in lineage(task))
-
-
-def caller_of(task: Task | None) -> Caller:
-    agent = current.link.agent if current.link else ""
-    if task is None:
-        return Caller(agent=agent)
-    seconds_left = None if task._deadline_at is None else max(0.0, task._deadline_at - now())
-    return replace(task._caller, agent=task._caller.agent or agent, deadline_seconds=seconds_left)
-
-
-def reading_of(task: Task) -> TaskPressure:
-    """The latest word from each gate counts, so a calm model does not hide a drowning tool."""
-    since = now() - READING_TTL_SECONDS
-    fresh = (reading for at, reading in list(task._readings.values()) if at > since)
-    return max(fresh, key=lambda reading: reading.pressure, default=CALM)
-
-
-def note_reading(task: Task | None, gate: str, reading: TaskPressure | None) -> list[Any]:
-    """Calls the hooks whose advice has changed, and returns what they returned, which may have to be awaited."""
-    if reading is None:
-        return []
-    returned = []
-    for member in lineage(task):
-        member._readings[gate] = now(), reading
-        hooks = member._hooks
-        if hooks.on_advice and (advice := reading_of(member).advice) != hooks.advice:
-            hooks.advice = advice
-            returned.append(hooks.on_advice(advice.value))
-    return returned
-
-
-def note_pruned(task: Task | None) -> None:
-    for member in lineage(task):
-        member._pruned = member._caller.speculative
-
-
-def was_pruned(task: Task) -> bool:
-    return task._pruned
+def _earlier_deadline(inherited_at: float | None, own_seconds: float | None) -> float | None:
+    if own_seconds is None:
+        return inherited_at
+    own_at = now() + own_seconds
+    return own_at if inherited_at is None else min(inherited_at, own_at)

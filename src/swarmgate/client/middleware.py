@@ -26,7 +26,7 @@ class PressureMiddleware:
         self._app = app
         self._capacity = capacity
         self._pressure = pressure
-        self._requests_open = 0
+        self._open = 0  # how many requests are being served or are queued
         self._average_latency_ms: float | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -41,11 +41,11 @@ class PressureMiddleware:
                 message["headers"] = [*message.get("headers", ()), *self._report_headers()]
             await send(message)
 
-        self._requests_open += 1
+        self._open += 1
         try:
             await self._app(scope, receive, send_with_report)
         finally:
-            self._requests_open -= 1
+            self._open -= 1
 
     def _record_latency(self, latency_ms: float) -> None:
         if self._average_latency_ms is None:
@@ -54,7 +54,7 @@ class PressureMiddleware:
             self._average_latency_ms = 0.75 * self._average_latency_ms + 0.25 * latency_ms
 
     def _report_headers(self) -> list[tuple[bytes, bytes]]:
-        figures = {"queue-depth": max(0, self._requests_open - self._capacity), "latency-ms": self._average_latency_ms}
+        figures = {"queue-depth": max(0, self._open - self._capacity), "latency-ms": self._average_latency_ms}
         if self._pressure:
             figures["pressure"] = self._pressure()
         return [(f"x-swarmgate-{name}".encode(), f"{figure:.3f}".encode()) for name, figure in figures.items()]

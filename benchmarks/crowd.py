@@ -8,10 +8,11 @@ import psutil
 
 from benchmarks.common import show, timed
 from swarmgate.core.cost import ONE_CALL
-from swarmgate.core.gate.gate import Gate, GatePolicy
+from swarmgate.core.gate.gate import Gate
+from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.shared_levels import SharedLevels
 from swarmgate.core.gate.ticket import Ticket
-from swarmgate.core.limits import limit as limits
+from swarmgate.core.limits.limit import slots
 from swarmgate.core.priority import PRIORITIES
 from swarmgate.server import process
 from tests.support.browser import browser_page
@@ -23,14 +24,15 @@ GATES, WAITING, DECISIONS = 200, 5000, 20_000
 
 
 def decision_seconds(waiting):
-    gate, store = Gate("g", GatePolicy((limits.slots(1),))), SharedLevels()
+    gate, store = Gate("g", GatePolicy((slots(1),))), SharedLevels()
     tickets = iter([Ticket(PRIORITIES[n % 3], ONE_CALL, f"agent-{n % 500}") for n in range(waiting + DECISIONS)])
     for _ in range(waiting):
         gate.submit(next(tickets), 0)
     began_at = time.process_time()
     for ticket in tickets:
         gate.submit(ticket, 0)
-        (granted,) = gate.hear(ask := gate.ask(0), store.exchange("", ask, 0), 0)
+        request = gate.build_request(0)
+        (granted,) = gate.apply_reply(request, store.exchange("", request, 0), 0)
         gate.close(granted, granted.cost)
     return (time.process_time() - began_at) / DECISIONS
 

@@ -74,7 +74,7 @@ def rate_limits(data):
         assert math.isfinite(learner.read(reading, 1, NOTHING))
     assert all(1 <= limit.size < math.inf and limit.refill_per_second > 0 for limit in learner.limits)
     assert 0 <= (ratelimits.retry_after_seconds(headers, error) or 0) <= ratelimits.RETRY_AFTER_SECONDS_MAX
-    ratelimits.verdict_of(ratelimits.status_of(error), error)
+    ratelimits.ending_of(ratelimits.status_of(error), error)
 
 
 def prefixes(data):

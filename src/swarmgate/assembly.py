@@ -11,10 +11,10 @@ from swarmgate.core.clock import Clock
 from swarmgate.dialects import prices
 from swarmgate.dialects.apis import APIS
 from swarmgate.mesh.router import Mesh
-from swarmgate.runtime.calls.lease import Leases
+from swarmgate.runtime.calls.leases import Leases
 from swarmgate.runtime.calls.model import Models
-from swarmgate.runtime.calls.tool import hear_report, tool_gate
 from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.runtime.tools import on_report_elsewhere, tool_gate
 from swarmgate.semantic.classifier import Classifier
 from swarmgate.semantic.embedder import Embedder
 from swarmgate.store.base import Store
@@ -48,7 +48,7 @@ class Node:
         self.scheduler = Scheduler(config, self.store, self.clock)
         self.models = Models(self.scheduler, random.Random(seed))
         self.leases = Leases(self.models)
-        self.store.subscribe("report", partial(hear_report, self.scheduler))
+        self.store.subscribe("report", partial(on_report_elsewhere, self.scheduler))
         self.metrics = Metrics()
         self.scheduler.observers.append(self.metrics.observe)
         self.tracing = tracing.Tracing() if traces and tracing.is_wanted() else None
@@ -102,7 +102,7 @@ class Node:
     def _resume_from(self, ledger: Ledger) -> None:
         pots, feedback = ledger.start()
         for pot, spent in pots:
-            self.store.accounts.restore(pot, spent)
+            self.store.balances.restore(pot, spent)
         for agent, vectors in feedback:
             self.mesh.matcher.restore(agent, vectors)
         self.mesh.matcher.on_feedback.append(ledger.keep_feedback)

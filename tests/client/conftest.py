@@ -30,11 +30,11 @@ class Gates:
         self._loop.call_soon_threadsafe(self.node.scheduler.gates["tool", tool].report, LoadReport(pressure))
 
     def is_idle(self, tool):
-        return self.node.scheduler.gates["tool", tool].idle
+        return self.node.scheduler.gates["tool", tool].is_idle
 
     @property
     def waiting(self):
-        return self.node.scheduler.occupancy.tickets
+        return self.node.scheduler.waiting_room.tickets
 
 
 @pytest.fixture(params=["gateway", "embedded"])

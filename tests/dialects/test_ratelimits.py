@@ -79,5 +79,5 @@ def test_any_headers_and_any_error_give_sane_figures(headers, inner, status):
         assert reading.per_minute >= 1
         assert reading.remaining >= 0
     assert 0 <= (ratelimits.retry_after_seconds(headers, error) or 0) <= 3600
-    assert ratelimits.verdict_of(status, error).name != "ANSWERED"
+    assert ratelimits.ending_of(status, error).name != "ANSWERED"
     assert 400 <= ratelimits.status_of(error) < 600

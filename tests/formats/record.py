@@ -19,9 +19,7 @@ from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.mesh import router
 from swarmgate.mesh.listings import Listing, Profile, Skill
 from swarmgate.mesh.ownership import Ownership
-from swarmgate.runtime import catalog
-from swarmgate.runtime import task_tracker as trees
-from swarmgate.runtime.calls import tool as tool_call
+from swarmgate.runtime import catalog, task_tracker, tools
 from swarmgate.store.ledger_format import FILE_NAME
 from tests.formats import scene
 from tests.support.provider import FakeProvider, Says, answer
@@ -50,15 +48,15 @@ async def make_calls(gateway, provider):
         agent = node.mesh.registry.put(Listing(name, "ci", profile.endpoint, profile, 2, ttl_seconds=CENTURY_SECONDS))
     await gateway.post("/api/route/feedback", {"intent": scene.TAUGHT, "agent": "reader"}, **ours)
     await Ownership(node.store, node.mesh.registry).note("ci", agent, a2a.Progress(scene.TASK_ID, "context", "working"))
-    gate = node.models.catalog.target("anthropic", "paused", "").gate
-    gate.core.pause(CENTURY_SECONDS, node.clock.now())
-    gate.refresh()
+    gate = node.models.catalog.entry("anthropic", "paused", "").gate
+    gate.core.pause_for(CENTURY_SECONDS, node.clock.now())
+    gate.refresh(older_than_seconds=0)
     await asyncio.sleep(1)
 
 
 async def record(folder):
-    budgets.TASK_POT_SECONDS = router.FEEDBACK_TTL_SECONDS = trees.TASK_TTL_SECONDS = CENTURY_SECONDS
-    tool_call.REPORT_TTL_SECONDS = catalog.GATE_IDLE_SECONDS = CENTURY_SECONDS
+    budgets.TASK_POT_SECONDS = router.FEEDBACK_TTL_SECONDS = task_tracker.TASK_TTL_SECONDS = CENTURY_SECONDS
+    tools.REPORT_TTL_SECONDS = catalog.GATE_IDLE_SECONDS = CENTURY_SECONDS
     folder.mkdir()
     with valkey() as store, TemporaryDirectory() as data_dir:
         async with AsyncExitStack() as stack:

@@ -98,7 +98,7 @@ async def test_calls_go_on_within_each_nodes_share_and_recovery_needs_no_restart
     a, b = await nodes(2, budgets=[{"calls": 12, "per": "month"}])
     await register(a, "agent", url="http://127.0.0.1:9/", skills=[{"id": "s"}], ttl_seconds=600)
     assert [(await node.chat()).status for node in (a, b, a, b)] == [200] * 4
-    await until(lambda: all(account.spent == 4 for node in (a, b) for account in node.node.store.accounts.current(0)))
+    await until(lambda: all(account.spent == 4 for node in (a, b) for account in node.node.store.balances.current(0)))
     store.send_signal(signal.SIGSTOP if trouble == "frozen" else signal.SIGKILL)
     assert [(await a.chat()).status for _ in range(5)] == [200] * 4 + [429]
     assert not (await a.status())["store"]["healthy"]
@@ -107,7 +107,7 @@ async def test_calls_go_on_within_each_nodes_share_and_recovery_needs_no_restart
         store.send_signal(signal.SIGCONT)
     else:
         stack.enter_context(valkey(port=store.port))
-    await until(lambda: b.node.store.healthy and b.node.store.accounts.current(0)[0].spent == 8)
+    await until(lambda: b.node.store.healthy and b.node.store.balances.current(0)[0].spent == 8)
     assert [(await b.chat()).status for _ in range(5)] == [200] * 4 + [429]
     assert "agent" in (await start(store=store.url)).node.mesh.registry.agents
 

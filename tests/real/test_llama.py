@@ -34,8 +34,7 @@ async def test_a_critical_call_starts_next_in_a_flood_of_trivial_streams(start, 
     for _ in range(40):
         gateway.later(tell(client, "smol", 48, priority="trivial"))
     await until(lambda: gateway.waiting + gateway.running + len(gateway.records) == 40)
-    (gate,) = gateway.node.scheduler.gates.values()
-    flood = gate.core.lanes.all[2].tickets()
+    flood = [ticket for gate in gateway.node.scheduler.gates.values() for ticket in gate.core.waiting_tickets()]
     _, chunks = await tell(client, "smol", 8, priority="critical")
     await until(lambda: any(record.priority == 0 for record in gateway.records))
     (record,) = [record for record in gateway.records if record.priority == 0]

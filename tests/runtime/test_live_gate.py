@@ -137,16 +137,16 @@ async def test_headers_show_what_others_on_the_account_use():
     async with bench(limits(tpm=600_000), provider_tpm=600_000, sends_headers=True) as b:
         b.provider._charge("big", 590_000)
         await b.call()
-        assert b.gate.core.levels(now())[0][1] < 25_000
+        assert b.gate.snapshot().levels[0][1] < 25_000
 
 
 @in_virtual_time
 async def test_after_a_429_one_call_probes_before_the_rest_follow():
     async with bench() as b:
-        b.gate.core.pause(5, now())
+        b.gate.core.pause_for(5, now())
         calls = [b.later() for _ in range(10)]
         await asyncio.sleep(5.2)
-        assert sum(b.gate.core.running) == 1
+        assert sum(b.gate.snapshot().running) == 1
         await asyncio.gather(*calls)
         assert now() < 7
 
@@ -158,10 +158,10 @@ async def test_pressure_rises_at_once_and_falls_smoothly():
         for _ in range(50):
             b.later(cap=100)
         await asyncio.sleep(0.001)
-        readings = [b.gate.pressure(now())]
+        readings = [b.gate.pressure()]
         for _ in range(120):
             await asyncio.sleep(1)
-            readings.append(b.gate.pressure(now()))
+            readings.append(b.gate.pressure())
         assert readings[0] > 0.75
         assert readings[-1] < 0.05
         assert max(before - after for before, after in itertools.pairwise(readings)) < 0.05
@@ -205,6 +205,6 @@ async def test_gates_that_callers_make_up_are_capped(monkeypatch):
         await b.call()
         await b.call()
         for number in range(100):
-            b.node.models.catalog.target("sim", f"made-up-{number}", "")
+            b.node.models.catalog.entry("sim", f"made-up-{number}", "")
         assert len(b.node.scheduler.gates) <= 20
         assert b.gate.successes == 2

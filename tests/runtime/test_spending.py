@@ -14,7 +14,7 @@ async def test_parallel_calls_cannot_overspend(start, provider):
     provider.hold(Says(output=1000))
     gateway = await start(PRICED, budgets=[{"usd": 1, "per": "day"}])
     calls = asyncio.gather(*(gateway.chat(TEN_CENTS) for _ in range(50)))
-    await until(lambda: len(gateway.records) == 40)
+    await until(lambda: gateway.waiting == 40 and provider.open == 10)
     provider.release()
     refused = [got for got in await calls if got.status != 200]
     assert len(provider.seen) == 10

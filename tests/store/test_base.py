@@ -9,21 +9,21 @@ import time
 import pytest
 import redis
 
-from swarmgate.core.budgets import Claim, Pot
+from swarmgate.core.budgets import Claim, NoRoom, Pot
 from swarmgate.core.clock import Clock
-from swarmgate.core.gate.gate import Gate, GatePolicy
+from swarmgate.core.gate.gate import Gate
+from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.sync import GrantRequest, SyncRequest
-from swarmgate.core.limits import limit as limits
-from swarmgate.core.refusal import Refusal
-from swarmgate.sim.kit.cluster import DelayedStore
+from swarmgate.core.limits.limit import per_minute, slots
+from swarmgate.sim.kit.cluster import DelayedStore, StoreServer
 from swarmgate.store.memory import MemoryStore
 from swarmgate.store.valkey import ValkeyStore
 from tests.support.outside import free_port, program
 from tests.support.running import until
 from tests.support.valkey import valkey
 
-LIMITS = (limits.slots(2), limits.per_minute("tpm", 60, burst_seconds=1000))
-NOTICE = Gate("g", GatePolicy()).notice(0.5, 0)
+LIMITS = (slots(2), per_minute("tpm", 60, burst_seconds=1000))
+OWN_STATE = Gate("g", GatePolicy()).own_state(0.5, 0)
 
 
 async def valkey_url(kind, stack, folder):
@@ -62,8 +62,8 @@ async def valkey_url(kind, stack, folder):
 @pytest.fixture(params=["memory", "tls and password", "cluster"])
 async def two(request, stack, tmp_path):
     if request.param == "memory":
-        memory, listeners = MemoryStore(Clock()), {}
-        return [DelayedStore(memory, name, random.Random(0), listeners) for name in "ab"]
+        server = StoreServer(MemoryStore(Clock()), nodes=2)
+        return [DelayedStore(server, name, random.Random(0)) for name in "ab"]
     url = await valkey_url(request.param, stack, tmp_path)
     stores = [ValkeyStore(url), ValkeyStore(url)]
     for store in stores:
@@ -83,7 +83,7 @@ async def exchange(store, gate, *wants, holding=0, refund=0, ceilings=None, paus
         pause,
         [GrantRequest(rank, [1, n], [1, n]) for rank, n in wants],
         None,
-        NOTICE,
+        OWN_STATE,
     )
     store.exchange(gate, ask, answer.set_result)
     return await answer
@@ -95,7 +95,7 @@ async def test_levels_are_shared_and_taken_in_order_all_or_none(two):
     assert (first.granted, first.blocked_on, first.retry_in_seconds) == (1, "tpm", pytest.approx(200, abs=3))
     second = await exchange(b, "g", (0, 100), (0, 100))
     assert (second.granted, second.blocked_on, second.retry_in_seconds) == (1, "concurrency", None)
-    assert list(second.notices.values()) == [NOTICE]
+    assert list(second.peers.values()) == [OWN_STATE]
     assert (await exchange(a, "g", refund=250)).levels == pytest.approx([1, 550], abs=3)
     assert (await exchange(a, "g", ceilings={"tpm": 20})).levels[1] == 20
     await exchange(a, "paused", pause=30)
@@ -111,7 +111,7 @@ async def test_budgets_notes_and_messages_are_shared(two):
     a, b = two
     small, large = (Pot(name, name, "usd", cap, 4e9) for name, cap in (("small", 1), ("large", 5)))
     await a.reserve("1", [Claim(large, 0.75, 0.75), Claim(small, 0.75, 0.75)])
-    with pytest.raises(Refusal, match="small"):
+    with pytest.raises(NoRoom, match="small"):
         await b.reserve("2", [Claim(large, 4, 4), Claim(small, 0.5, 0.5)])
     a.settle("1", [(large, 0.25), (small, 0.25)])
     heard = []

@@ -12,6 +12,7 @@ from google import genai
 
 from swarmgate import config
 from swarmgate.assembly import Node
+from swarmgate.server.api.status import gates_status
 from swarmgate.server.gateway import Gateway, listen
 
 HI = [{"role": "user", "content": "hi"}]
@@ -141,11 +142,11 @@ class Running(Caller):
 
     @property
     def waiting(self):
-        return self.node.scheduler.occupancy.tickets
+        return self.node.scheduler.waiting_room.tickets
 
     @property
     def running(self):
-        return sum(sum(gate.core.running) for gate in self.node.scheduler.gates.values())
+        return sum(gate["running"] for gate in gates_status(self.node.scheduler))
 
     async def record(self, number=1):
         await until(lambda: len(self.records) >= number)

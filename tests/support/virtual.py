@@ -39,7 +39,7 @@ class Bench:
 
     @property
     def gate(self):
-        return self.node.models.catalog.target("sim", "big", "").gate
+        return self.node.models.catalog.entry("sim", "big", "").gate
 
     async def call(
         self,

@@ -9,7 +9,7 @@ from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.runtime.calls.tool import task_pressure
+from swarmgate.runtime.tools import task_pressure
 
 _NO_GATEWAY_KEY = ""  # Leases and tasks belong to the gateway key that made them, and here there are no keys.
 
@@ -26,7 +26,7 @@ class EmbeddedGates:
         """`api_key` is ignored, because no proxied calls come here for a lease to share a gate with."""
         with _as_library_errors():
             lease = self._leases.open(caller, request)
-            grant = await self._leases.granted(lease)
+            grant = await lease.wait_for_grant()
         return grant, _pressure_of(lease.record)
 
     async def renew(self, lease_id: str) -> None:

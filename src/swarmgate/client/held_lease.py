@@ -17,7 +17,7 @@ from swarmgate.client.outcomes import outcome_of
 from swarmgate.client.task_state import caller_of, record_pressure
 from swarmgate.client.time_outs import EnclosingTimeOuts
 from swarmgate.core.advice import TaskPressure
-from swarmgate.core.leases import Ending, Grant, LeaseRequest, Settlement
+from swarmgate.core.leases import Grant, LeaseOutcome, LeaseRequest, Settlement
 
 TTL_SECONDS = 15.0  # A lease is renewed while its block runs, so this is how long a dead process keeps its slot.
 
@@ -125,7 +125,7 @@ class HeldLease:
             await self._gates.renew(self._id)
         self._renew_later()
 
-    async def _settle(self, outcome: Ending) -> TaskPressure | None:
+    async def _settle(self, outcome: LeaseOutcome) -> TaskPressure | None:
         if self._renewal:
             self._renewal.cancel()
         if not self._may_be_open:

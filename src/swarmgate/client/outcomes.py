@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Iterator
 
 from swarmgate.client.errors import Cancelled, Pruned, SwarmgateError
-from swarmgate.core.leases import Ending
+from swarmgate.core.leases import LeaseOutcome
 
 ErrorClasses = type[Exception] | tuple[type[Exception], ...]
 
@@ -45,7 +45,7 @@ def checked_error_classes(errors: ErrorClasses) -> tuple[type[Exception], ...]:
     return classes
 
 
-def outcome_of(error: BaseException | None, service_errors: tuple[type[Exception], ...]) -> Ending:
+def outcome_of(error: BaseException | None, service_errors: tuple[type[Exception], ...]) -> LeaseOutcome:
     """`service_errors` are the program's own classes that count against the service."""
     if error is None:
         return "ok"
@@ -87,7 +87,7 @@ def _with_causes(error: BaseException) -> Iterator[BaseException]:
             pending.append(part.__cause__)
 
 
-def _failure_shown_by(error: BaseException) -> Ending | None:
+def _failure_shown_by(error: BaseException) -> LeaseOutcome | None:
     own_name = type(error).__name__
     class_names = {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in type(error).__mro__}
     status = _http_status(error, class_names)
@@ -106,7 +106,7 @@ def _failure_shown_by(error: BaseException) -> Ending | None:
     return None
 
 
-def _postgres_failure(sqlstate: object) -> Ending | None:
+def _postgres_failure(sqlstate: object) -> LeaseOutcome | None:
     """psycopg's OperationalError also covers deadlocks and oversized queries, which a healthy server reports."""
     if sqlstate == _POSTGRES_STATEMENT_TIMEOUT:
         return "timeout"

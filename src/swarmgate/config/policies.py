@@ -3,10 +3,10 @@
 from msgspec.structs import astuple
 
 from swarmgate.config import schema
-from swarmgate.core.advice import PressureScale, Thresholds
+from swarmgate.core.advice import Thresholds
 from swarmgate.core.budgets import Budget, Measure
-from swarmgate.core.gate.gate import GatePolicy
-from swarmgate.core.limits import limit as limits
+from swarmgate.core.gate.policy import GatePolicy, PressureScale
+from swarmgate.core.limits.limit import PER_MINUTE, concurrent_tokens, per_minute, slots, stagger
 from swarmgate.core.prices import Price
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.steps.step import Cut, Load, Step
@@ -15,18 +15,18 @@ _MEASURES: tuple[Measure, ...] = ("usd", "tokens", "calls")
 
 
 def policy(section: schema.Gated, max_wait_seconds: float, *, learns_from_latency: bool) -> GatePolicy:
-    stated, pressure = section.limits, section.pressure
+    """`max_wait_seconds` is the expected wait at which the gate's pressure reads 1.0."""
+    stated = section.limits
+    pressure = section.pressure
     in_force = [
-        limits.per_minute(name, amount, stated.burst_seconds)
-        for name in limits.PER_MINUTE
-        if (amount := getattr(stated, name))
+        per_minute(name, amount, stated.burst_seconds) for name in PER_MINUTE if (amount := getattr(stated, name))
     ]
     if stated.concurrency:
-        in_force.append(limits.slots(stated.concurrency))
+        in_force.append(slots(stated.concurrency))
     if stated.concurrent_tokens:
-        in_force.append(limits.concurrent_tokens(stated.concurrent_tokens))
+        in_force.append(concurrent_tokens(stated.concurrent_tokens))
     if stated.stagger_ms:
-        in_force.append(limits.stagger(stated.stagger_ms))
+        in_force.append(stagger(stated.stagger_ms))
     scale = PressureScale(
         max_wait_seconds,
         pressure.max_latency_ms and pressure.max_latency_ms / 1000,
@@ -49,7 +49,8 @@ def price(section: schema.Price) -> Price:
 
 def step(section: schema.Step) -> Step:
     when = Load(*astuple(section.when)) if section.when else None
-    budget, cap = _cut(section.thinking_budget), _cut(section.max_tokens)
+    budget = _cut(section.thinking_budget)
+    cap = _cut(section.max_tokens)
     return Step(when, section.model, section.effort, budget, cap, section.temperature)
 
 
@@ -60,6 +61,7 @@ def _cut(section: int | schema.Cut | None) -> Cut | None:
 
 
 def budgets(sections: list[schema.Budget]) -> list[Budget]:
+    """An entry that states several measures becomes a budget for each."""
     return [
         Budget(measure, cap, one.per, one.agent, one.key, BY_LABEL.get(one.priority or ""), one.each)
         for one in sections

@@ -1,4 +1,4 @@
-"""Caps on spend. A call reserves the most that it can cost, and settles on what it did cost."""
+"""Caps on spend. An attempt reserves the most that it can cost, and is then charged what it did cost."""
 
 import time
 from calendar import timegm
@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from swarmgate.core.cost import Usage
+from swarmgate.core.estimate import Estimate
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import Reason, Refusal
 
@@ -14,10 +16,12 @@ Measure = Literal["usd", "tokens", "calls"]
 Period = Literal["hour", "day", "month", "task"]
 TASK_POT_SECONDS = 86_400.0
 POTS_MAX = 200_000
+UNCAPPED_OUTPUT_TOKENS = 16_384  # Reserved for a call that sets no cap, or what is left if that is less.
+_SWEEP_SECONDS = 60.0
 
 
 class Pot(Struct, frozen=True):
-    """One sum of money, tokens or calls, for one period. Its key names the budget, whom it covers, and the period."""
+    """The money, tokens or calls that one budget allows one party in one period. Its key names all three."""
 
     key: str
     label: str
@@ -26,66 +30,122 @@ class Pot(Struct, frozen=True):
     ends_at: float
 
     def has_room(self, used: float, wanted: float) -> bool:
-        return used + wanted <= self.cap * (1 + 1e-9)  # ten times 0.1 must fit in 1
+        return used + wanted <= self.cap * (1 + 1e-9)  # Ten times 0.1 must fit in 1.
+
+    def amount_for(self, estimate: Estimate, usage: Usage) -> float:
+        """What an attempt with this usage takes from the pot."""
+        if self.measure == "usd":
+            return estimate.price.dollars(usage) if estimate.price else 0.0
+        return usage.input + usage.output if self.measure == "tokens" else estimate.cost.calls
 
     def refusal(self, used: float, wanted: float) -> Refusal:
-        amounts = [f"${n:,.4f}" if self.measure == "usd" else f"{n:,.0f} {self.measure}" for n in (used, wanted)]
-        return Refusal(
-            Reason.BUDGET,
-            f"The budget of {self.label} has {amounts[0]} spent or reserved, and this call may take {amounts[1]}. "
-            "Lower the call's output cap, wait for the next period, or raise the budget.",
-        )
+        cause = f"The budget of {self.label} has {self._shown(used)} spent or reserved"
+        remedy = "Lower the call's output cap, wait for the next period, or raise the budget."
+        return Refusal(Reason.BUDGET, f"{cause}, and this call may take {self._shown(wanted)}. {remedy}")
+
+    def _shown(self, amount: float) -> str:
+        return f"${amount:,.4f}" if self.measure == "usd" else f"{amount:,.0f} {self.measure}"
 
 
 class Claim(Struct, frozen=True):
-    """What a call wants of a pot: `most`, or what is left if that is less, but no less than `least`."""
+    """What an attempt reserves of a pot: `most`, or what is left if that is less, but no less than `least`."""
 
     pot: Pot
     least: float
     most: float
-    withheld: float = 0.0  # for nodes that cannot be asked
+    withheld: float = 0.0  # The part of the pot that belongs to nodes which cannot be asked.
+
+
+def claim_on(pot: Pot, estimate: Estimate, served_by: str) -> Claim:
+    """Raises Refusal if the pot counts dollars and the price is not known."""
+    price = estimate.price
+    input_tokens = estimate.usage.input
+    if pot.measure == "usd" and price is None and input_tokens:
+        cause = f"The budget of {pot.label} covers this call, but the price of {served_by} is not known."
+        raise Refusal(Reason.BUDGET, f"{cause} Give the model a `price` in the config.")
+    # All of the input may turn out to be a cache write, which can cost more than plain input.
+    written = input_tokens if price and price.cache_write > price.input else 0
+
+    def amount_with(output_tokens: int) -> float:
+        return pot.amount_for(estimate, Usage(input_tokens, output_tokens, cache_written=written))
+
+    if estimate.cap is None:
+        return Claim(pot, amount_with(1), amount_with(UNCAPPED_OUTPUT_TOKENS))
+    amount = amount_with(estimate.cap)
+    return Claim(pot, amount, amount)
+
+
+class NoRoom(Exception):
+    """A claim does not fit its pot now. `spent` is gone for good, and `reserved` is held by running attempts."""
+
+    def __init__(self, claim: Claim, spent: float, reserved: float) -> None:
+        super().__init__(claim.pot.label)
+        self.claim = claim
+        self.spent = spent
+        self.reserved = reserved
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the claim may fit once the running attempts have settled.
+
+        They mostly use far fewer tokens than they reserve. A reserved call is almost always spent.
+        """
+        pot = self.claim.pot
+        return pot.measure != "calls" and pot.has_room(self.spent, self.claim.least)
+
+    def refusal(self) -> Refusal:
+        return self.claim.pot.refusal(self.spent + self.reserved, self.claim.least)
 
 
 class Budget(Struct, frozen=True):
+    """One entry of the config's `budgets`, for one measure."""
+
     measure: Measure
     cap: float
     per: Period
-    agent: str | None = None  # patterns
-    key: str | None = None
+    agent: str | None = None  # A pattern.
+    key: str | None = None  # A pattern.
     priority: Priority | None = None
     each: bool = False
 
     def pot(self, key: str, agent: str, priority: Priority, root_task: str, now: float) -> Pot | None:
         """The pot that a call draws on, if this budget covers it."""
-        if (
-            (self.priority is not None and self.priority is not priority)
-            or (self.agent is not None and not fnmatchcase(agent, self.agent))
-            or (self.key is not None and not fnmatchcase(key, self.key))
-            or (self.per == "task" and not root_task)
-        ):
+        if not self._covers(key, agent, priority, root_task):
             return None
-        whom = self._whom(key, agent)
+        party = self._party(key, agent)
         if self.per == "task":
-            period, ends_at, span = f"{key}/{root_task}", now + TASK_POT_SECONDS, f"task {root_task}"
+            period = f"{key}/{root_task}"
+            period_label = f"task {root_task}"
+            ends_at = now + TASK_POT_SECONDS
         else:
             began_at, ends_at = _period(self.per, now)
-            period, span = str(began_at), self.per
+            period = str(began_at)
+            period_label = self.per
         cap = f"${self.cap:,g}" if self.measure == "usd" else f"{self.cap:,.0f} {self.measure}"
-        # The cap is no part of the key: raising a budget keeps what was spent.
-        pot_key = f"{self.measure}|{self.per}|{self.agent}|{self.key}|{whom}|{period}"
-        return Pot(pot_key, f"{cap} per {span} for {whom}", self.measure, self.cap, ends_at)
+        # The cap is no part of the key, so raising a budget keeps what was spent.
+        pot_key = f"{self.measure}|{self.per}|{self.agent}|{self.key}|{party}|{period}"
+        return Pot(pot_key, f"{cap} per {period_label} for {party}", self.measure, self.cap, ends_at)
 
-    def _whom(self, key: str, agent: str) -> str:
-        by_agent = self.each and (self.agent is not None or self.key is None)
-        parts = {
-            "agent": (agent or "(unnamed)") if by_agent else self.agent,
-            "key": key if self.each and self.key is not None else self.key,
-            "priority": self.priority,
-        }
+    def _covers(self, key: str, agent: str, priority: Priority, root_task: str) -> bool:
+        return (
+            (self.priority is None or self.priority is priority)
+            and (self.agent is None or fnmatchcase(agent, self.agent))
+            and (self.key is None or fnmatchcase(key, self.key))
+            and (self.per != "task" or bool(root_task))
+        )
+
+    def _party(self, key: str, agent: str) -> str:
+        """Who shares the pot. With `each`, the call's own names take the place of the patterns."""
+        parts = {"agent": self.agent, "key": self.key, "priority": self.priority}
+        if self.each and (self.agent is not None or self.key is None):
+            parts["agent"] = agent or "(unnamed)"
+        if self.each and self.key is not None:
+            parts["key"] = key
         return ", ".join(f"{name} {value!s}" for name, value in parts.items() if value is not None) or "all calls"
 
 
 def _period(per: Period, now: float) -> tuple[int, int]:
+    """When the hour, day or month of `now` begins and ends, in UTC."""
     if per == "month":
         year, month = time.gmtime(now)[:2]
         return timegm((year, month, 1, 0, 0, 0)), timegm((year + month // 12, month % 12 + 1, 1, 0, 0, 0))
@@ -94,62 +154,69 @@ def _period(per: Period, now: float) -> tuple[int, int]:
     return began_at, began_at + seconds
 
 
-class Account(Struct):
+class PotBalance(Struct):
+    """What has been spent of one pot, and what running attempts have reserved of it."""
+
     pot: Pot
     spent: float = 0.0
     reserved: float = 0.0
 
 
-class Accounts:
-    """What is spent and reserved of each pot."""
+class Balances:
+    """The balance of every open pot, and the reservations that make it up."""
 
     def __init__(self) -> None:
-        self._accounts: dict[str, Account] = {}
-        self._reservations: dict[str, list[tuple[Account, float]]] = {}
+        self._balances: dict[str, PotBalance] = {}
+        self._reservations: dict[str, list[tuple[PotBalance, float]]] = {}
         self._swept_at = 0.0
 
     def spent(self, pot: Pot) -> float:
-        account = self._accounts.get(pot.key)
-        return account.spent if account else 0.0
+        balance = self._balances.get(pot.key)
+        return balance.spent if balance else 0.0
 
-    def of(self, pot: Pot) -> Account:
-        return self._accounts.get(pot.key) or self._accounts.setdefault(pot.key, Account(pot))
+    def of(self, pot: Pot) -> PotBalance:
+        return self._balances.get(pot.key) or self._balances.setdefault(pot.key, PotBalance(pot))
 
     def restore(self, pot: Pot, spent: float) -> None:
-        self.of(pot).spent = max(self.of(pot).spent, spent)
+        balance = self.of(pot)
+        balance.spent = max(balance.spent, spent)
 
-    def reserve(self, call: str, claims: list[Claim], now: float) -> None:
-        """All or none. Raises Refusal."""
-        if now - self._swept_at > 60:
+    def reserve(self, reservation: str, claims: list[Claim], now: float) -> None:
+        """Reserve all of the claims or none. Raises NoRoom, or Refusal if there are too many pots."""
+        if now - self._swept_at > _SWEEP_SECONDS:
             self.current(now)
-        amounts = []
-        for claim in claims:
-            # Forgetting a pot to make room would hand out its money again.
-            if claim.pot.key not in self._accounts and len(self._accounts) >= POTS_MAX:
-                raise Refusal(Reason.BUDGET, f"{POTS_MAX:,} budget pots are open. Use fewer agent or task names.")
-            account = self.of(claim.pot)
-            used = account.spent + account.reserved + claim.withheld
-            if not claim.pot.has_room(used, claim.least):
-                raise claim.pot.refusal(used, claim.least)
-            amounts.append((claim.pot, min(claim.most, claim.pot.cap - used)))
-        self.hold(call, amounts)
+        self.hold(reservation, [(claim.pot, self.amount_to_reserve(claim)) for claim in claims])
 
-    def hold(self, call: str, amounts: list[tuple[Pot, float]]) -> None:
-        held = self._reservations[call] = [(self.of(pot), amount) for pot, amount in amounts]
-        for (account, amount), (pot, _) in zip(held, amounts, strict=True):
-            account.pot, account.reserved = pot, account.reserved + amount
+    def amount_to_reserve(self, claim: Claim) -> float:
+        # Forgetting a pot to make room would hand out its money again.
+        if claim.pot.key not in self._balances and len(self._balances) >= POTS_MAX:
+            raise Refusal(Reason.BUDGET, f"{POTS_MAX:,} budget pots are open. Use fewer agent or task names.")
+        balance = self.of(claim.pot)
+        spent = balance.spent + claim.withheld
+        if not claim.pot.has_room(spent + balance.reserved, claim.least):
+            raise NoRoom(claim, spent, balance.reserved)
+        return min(claim.most, claim.pot.cap - spent - balance.reserved)
 
-    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> list[Pot]:
-        """Returns the pots that the call had reserved from."""
-        held = self._reservations.pop(call, [])
-        for account, amount in held:
-            account.reserved -= amount
+    def hold(self, reservation: str, amounts: list[tuple[Pot, float]]) -> None:
+        """Note a reservation that is known to fit."""
+        held = self._reservations[reservation] = []
+        for pot, amount in amounts:
+            balance = self.of(pot)
+            balance.pot = pot  # Its cap may have been changed.
+            balance.reserved += amount
+            held.append((balance, amount))
+
+    def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> list[Pot]:
+        """Give up a reservation, and add what was spent. Returns the pots that it had reserved from."""
+        held = self._reservations.pop(reservation, [])
+        for balance, amount in held:
+            balance.reserved -= amount
         for pot, amount in spent:
             self.of(pot).spent += amount
-        return [account.pot for account, _ in held]
+        return [balance.pot for balance, _ in held]
 
-    def current(self, now: float) -> list[Account]:
-        """Those whose period has not ended. The others are forgotten."""
-        self._accounts = {key: account for key, account in self._accounts.items() if account.pot.ends_at > now}
+    def current(self, now: float) -> list[PotBalance]:
+        """The balances whose period has not ended. The others are forgotten."""
+        self._balances = {key: balance for key, balance in self._balances.items() if balance.pot.ends_at > now}
         self._swept_at = now
-        return list(self._accounts.values())
+        return list(self._balances.values())

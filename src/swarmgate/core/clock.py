@@ -7,5 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Clock:
-    now: Callable[[], float] = time.monotonic  # for waits and rates
-    wall: Callable[[], float] = time.time  # for records, budget periods, and what other nodes read
+    """Where a node reads the time."""
+
+    now: Callable[[], float] = time.monotonic  # For waits and rates.
+    wall: Callable[[], float] = time.time  # For records, budget periods, and what other nodes read.

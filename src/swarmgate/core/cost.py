@@ -1,4 +1,4 @@
-"""What a call uses, and what that costs at a gate."""
+"""What a call uses (`Usage`), and what that takes from a gate's limits (`Cost`)."""
 
 from typing import Literal
 
@@ -8,14 +8,14 @@ Unit = Literal["calls", "slots", "tokens", "input", "output", "footprint"]
 
 
 class Cost(Struct, frozen=True, gc=False, array_like=True):
-    """A charge in every unit that a limit can count, so that a limit learned later finds its figure."""
+    """A charge in every unit that a limit can count, so that a limit which is learned later finds its figure."""
 
     calls: float = 0
     slots: float = 0
-    tokens: float = 0  # as the provider counts them against tokens a minute
+    tokens: float = 0  # As the provider counts them against its limit on tokens a minute.
     input: float = 0
     output: float = 0
-    footprint: float = 0  # all that the call may occupy while it runs: input and cap
+    footprint: float = 0  # All that the call may occupy while it runs: its input and its cap.
 
     def plus(self, other: "Cost", times: float = 1) -> "Cost":
         return Cost(
@@ -27,18 +27,22 @@ class Cost(Struct, frozen=True, gc=False, array_like=True):
             self.footprint + other.footprint * times,
         )
 
+    def minus(self, other: "Cost") -> "Cost":
+        return self.plus(other, -1)
+
     @property
     def weight(self) -> float:
-        """The measure of fair shares and floors: tokens, or one for a call that has none."""
-        return self.tokens or 1
+        """The measure of fair shares and floors: tokens, or requests for a call that has no tokens."""
+        return self.tokens or self.calls or 1
 
 
 NOTHING = Cost()
 ONE_CALL = Cost(calls=1, slots=1)
+ONE_SLOT = Cost(slots=1)
 
 
 class Usage(Struct, frozen=True, gc=False):
-    """Tokens of one call. Input includes cache reads and writes, and output includes reasoning."""
+    """The tokens of one call. Input includes cache reads and writes, and output includes reasoning."""
 
     input: int = 0
     output: int = 0
@@ -58,19 +62,29 @@ class Usage(Struct, frozen=True, gc=False):
         )
 
 
+NO_USAGE = Usage()
+
+
 class Accounting(Struct, frozen=True):
     """How a provider turns a call into a charge against its per-minute limits."""
 
-    # What `tpm` counts beside input: the whole cap with no refund, as much of the cap as exceeds the
-    # input, the output produced, or nothing.
+    # What `tpm` counts besides the input:
+    #   cap     the whole cap, with no refund
+    #   larger  as much of the cap as exceeds the input
+    #   used    the output that was produced
+    #   free    nothing
     output: Literal["cap", "larger", "used", "free"] = "used"
     cache_reads_free: bool = False
 
     def cost(self, usage: Usage, cap: int | None) -> Cost:
         counted_input = usage.input - usage.cached if self.cache_reads_free else usage.input
-        ceiling = usage.output if cap is None else cap
-        if self.output == "larger":
-            counted_output = max(0, ceiling - counted_input)
+        most_output = usage.output if cap is None else cap
+        if self.output == "cap":
+            counted_output = most_output
+        elif self.output == "used":
+            counted_output = usage.output
+        elif self.output == "larger":
+            counted_output = max(0, most_output - counted_input)
         else:
-            counted_output = ceiling if self.output == "cap" else usage.output if self.output == "used" else 0
-        return Cost(1, 1, counted_input + counted_output, counted_input, usage.output, usage.input + ceiling)
+            counted_output = 0
+        return Cost(1, 1, counted_input + counted_output, counted_input, usage.output, usage.input + most_output)

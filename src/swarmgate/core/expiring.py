@@ -1,4 +1,4 @@
-"""The one container for whatever callers can multiply."""
+"""A map that is bounded in size and in time, for whatever callers can create without limit."""
 
 from collections import OrderedDict
 from collections.abc import Iterator

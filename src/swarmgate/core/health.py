@@ -1,84 +1,86 @@
-"""How an attempt ended, whether to try again, and whether to try at all."""
+"""Whether a service is worth calling at all, and whether a failed call is worth sending again."""
 
 import math
 from enum import Enum, auto
 
 from swarmgate.core.refusal import Reason, Refusal
 
-
-class Verdict(Enum):
-    ANSWERED = auto()
-    REJECTED = auto()  # the caller's fault: the same call would fail again
-    THROTTLED = auto()  # too fast
-    EXHAUSTED = auto()  # out of money, or of the day's quota
-    FAILED = auto()  # it may have arrived
-    UNREACHED = auto()  # it certainly did not
-
-
 FAILURES_TO_TRIP = 5
 STREAK_SECONDS_MIN = 1.0
 PROBE_INTERVAL_SECONDS = 1.0
-EXHAUSTED_PROBE_INTERVAL_SECONDS = 30.0
+OUT_OF_MONEY_PROBE_INTERVAL_SECONDS = 30.0
+RETRIES_SAVED_MAX = 10.0
+RETRIES_PER_SUCCESS = 0.2
+
+
+class BreakerState(Enum):
+    UP = auto()
+    DOWN = auto()
+    OUT_OF_MONEY = auto()
 
 
 class Breaker:
-    """After a few failures in a row the service is down, and one call at a time finds out if it is back."""
+    """After a few failures in a row a service is down. One call at a time then finds out whether it is back."""
 
     def __init__(self) -> None:
-        self.down = False
-        self.exhausted = False
-        self._failures = 0
+        self.state = BreakerState.UP
+        self._failures_in_a_row = 0
         self._streak_began_at = 0.0
-        self._probe_at = 0.0
+        self._next_probe_at = 0.0
 
-    def succeeded(self) -> None:
-        self.down, self.exhausted, self._failures = False, False, 0
+    @property
+    def is_down(self) -> bool:
+        return self.state is not BreakerState.UP
 
-    def failed(self, now: float, *, exhausted: bool = False) -> None:
-        if not self._failures:
+    def note_success(self) -> None:
+        self.state = BreakerState.UP
+        self._failures_in_a_row = 0
+
+    def note_failure(self, now: float, *, out_of_money: bool = False) -> None:
+        if not self._failures_in_a_row:
             self._streak_began_at = now
-        self._failures += 1
-        self.exhausted = exhausted
-        # Errors come back faster than answers, so a few at the same moment say little.
-        lasting = self._failures >= FAILURES_TO_TRIP and now - self._streak_began_at >= STREAK_SECONDS_MIN
-        if exhausted or lasting:
-            self.down = True
-            self._probe_at = now + self._interval_seconds
+        self._failures_in_a_row += 1
+        # Errors come back faster than answers, so several at the same moment say little.
+        has_lasted = now - self._streak_began_at >= STREAK_SECONDS_MIN
+        if out_of_money:
+            self.state = BreakerState.OUT_OF_MONEY
+        elif self.is_down or (self._failures_in_a_row >= FAILURES_TO_TRIP and has_lasted):
+            self.state = BreakerState.DOWN
+        self._schedule_probe(now)
 
     def would_admit(self, now: float) -> bool:
-        return not self.down or now >= self._probe_at
+        return not self.is_down or now >= self._next_probe_at
 
     def admit(self, name: str, now: float) -> None:
+        """Raises Refusal, unless the service is up or it is time for a probe."""
         if not self.would_admit(now):
             raise self.refusal(name, now)
         # Probes go by the clock, so one that hangs or is cancelled cannot keep the service down.
-        self._probe_at = now + self._interval_seconds
+        self._schedule_probe(now)
 
     def refusal(self, name: str, now: float) -> Refusal:
-        seconds = max(0.1, self._probe_at - now)
-        if self.exhausted:
+        seconds = max(0.1, self._next_probe_at - now)
+        if self.state is BreakerState.OUT_OF_MONEY:
             cause = f"{name} says that the account's money or daily quota is used up"
             return Refusal(Reason.UNAVAILABLE, f"{cause}. Add credit; the next try is in {math.ceil(seconds)} s.")
         return Refusal(Reason.UNAVAILABLE, f"{name} is failing. Retry in {math.ceil(seconds)} s.", seconds)
 
-    @property
-    def _interval_seconds(self) -> float:
-        return EXHAUSTED_PROBE_INTERVAL_SECONDS if self.exhausted else PROBE_INTERVAL_SECONDS
+    def _schedule_probe(self, now: float) -> None:
+        out_of_money = self.state is BreakerState.OUT_OF_MONEY
+        self._next_probe_at = now + (OUT_OF_MONEY_PROBE_INTERVAL_SECONDS if out_of_money else PROBE_INTERVAL_SECONDS)
 
 
 class RetryAllowance:
     """Retries as a share of successes, so that an outage is not met with three times the traffic."""
 
-    SAVED_MAX = 10.0
-    PER_SUCCESS = 0.2
-
     def __init__(self) -> None:
-        self._saved = self.SAVED_MAX
+        self._saved = RETRIES_SAVED_MAX
 
     def earn(self) -> None:
-        self._saved = min(self.SAVED_MAX, self._saved + self.PER_SUCCESS)
+        self._saved = min(RETRIES_SAVED_MAX, self._saved + RETRIES_PER_SUCCESS)
 
     def spend(self) -> bool:
+        """Take one retry, if there is one."""
         if self._saved < 1:
             return False
         self._saved -= 1

@@ -1,4 +1,4 @@
-"""What is said to take, and to settle, a lease."""
+"""The messages with which a lease is taken and settled. Their members are part of the HTTP API."""
 
 from typing import Annotated, Literal
 
@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from swarmgate.core.knobs import Effort
 
 Tokens = Annotated[int, Meta(ge=0, le=10**9)]
-Ending = Literal["ok", "rejected", "error", "timeout", "rate-limited", "cancelled"]
+LeaseOutcome = Literal["ok", "rejected", "error", "timeout", "rate-limited", "cancelled"]
 
 
 class LeaseRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -23,10 +23,13 @@ class LeaseRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
     temperature: Annotated[float, Meta(ge=0, le=10)] | None = None
     signed: bool = False
     ttl_seconds: Annotated[float, Meta(gt=0, le=3600)] = 120
-    id: Annotated[str, Meta(pattern="^[A-Za-z0-9_-]{16,64}$")] | None = None  # to settle it without having heard back
+    # A holder that chooses the id can settle the lease even if the grant never reaches it.
+    id: Annotated[str, Meta(pattern="^[A-Za-z0-9_-]{16,64}$")] | None = None
 
 
 class Grant(Struct):
+    """A lease that may run now. For a model, it has the settings with which to make the call."""
+
     id: str
     ttl_seconds: float
     provider: str | None = None
@@ -40,7 +43,7 @@ class Grant(Struct):
 class Settlement(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Input includes the cached tokens, and output the reasoning. Without figures, the estimate stands."""
 
-    outcome: Ending = "ok"
+    outcome: LeaseOutcome = "ok"
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     cached_tokens: Tokens = 0

@@ -1,21 +1,20 @@
-"""Who is calling, and the story of one call. Neither ever holds a prompt or a key."""
+"""Who is calling, and what became of one call. Neither ever holds a prompt or a key."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from swarmgate.core.advice import Advice
-from swarmgate.core.cost import Usage
+from swarmgate.core.cost import NO_USAGE, Usage
 from swarmgate.core.priority import Priority
 
 Kind = Literal["model", "tool", "agent"]
-NO_USAGE = Usage()
 
 
 @dataclass(slots=True)
 class Caller:
-    """What a call says about itself. Names are claims, and count only under the key that made them."""
+    """What a call says about itself. Names are only claims, and count only under the key that made them."""
 
-    key: str = ""  # the gateway key's name
+    key: str = ""  # The name of the gateway key.
     agent: str = ""
     task: str = ""
     conversation: str = ""
@@ -23,18 +22,20 @@ class Caller:
     priority_source: str = "default"
     max_priority: Priority = Priority.CRITICAL
     max_wait_seconds: float | None = None
-    deadline_seconds: float | None = None  # for its task, from now
+    deadline_seconds: float | None = None  # For its task, counted from now.
     speculative: bool = False
     pin: bool = False
-    earlier_attempts: int = 0  # by the caller's own SDK
+    earlier_attempts: int = 0  # Those that the caller's own SDK has made.
 
 
 @dataclass(slots=True)
 class CallRecord:
+    """One call over all its attempts. It is filled in as the call goes, and then given to the ledger and metrics."""
+
     kind: Kind
     caller: Caller
-    asked: str  # provider/model, or the tool's name
-    started_at: float  # seconds since the epoch
+    asked: str  # The provider/model, the tool or the capability that the caller named.
+    started_at: float  # Seconds since the epoch.
     priority: Priority = Priority.STANDARD
     priority_source: str = "default"
     conversation: str = ""
@@ -44,20 +45,19 @@ class CallRecord:
     advice: Advice = Advice.NORMAL
     queued_seconds: float = 0.0
     waited_on: str = ""
-    duration_seconds: float = 0.0  # from arrival to the end, the wait included
+    duration_seconds: float = 0.0  # From arrival to the end, the wait included.
     attempts: int = 0
-    # ok, error (theirs), rejected (the caller's mistake), broken (mid-answer), left (the caller), or a refusal's reason
-    outcome: str = "left"
+    outcome: str = "left"  # A word from the table in endings.py, or the reason of a refusal.
     status: int = 0
-    usage: Usage = NO_USAGE
-    dollars: float | None = None  # None where the price is unknown
+    usage: Usage = NO_USAGE  # Of all the attempts that may have been billed.
+    dollars: float | None = None  # None where the price is unknown.
     dollars_saved: float = 0.0
     asked_effort: str = ""
     asked_cap: int | None = None
-    effort: str = ""  # as sent
+    effort: str = ""  # As it was sent.
     signed: bool = False
-    step: int = 0  # counted from 1 in its priority's list; 0 is none
+    step: int = 0  # Counted from 1 in its priority's list. 0 is no step.
     step_cause: str = ""
     changed: str = ""
-    truncated_by_step: bool = False  # our lower cap cut its answer short
-    trace: object = None  # telemetry's own
+    truncated_by_step: bool = False  # A step's lower cap cut the answer short.
+    trace: object = None  # The span, which only telemetry/ reads.

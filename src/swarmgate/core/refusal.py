@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
+    """Why a call was refused, as in the `x-swarmgate-reason` header and the ledger."""
+
     WAITED_TOO_LONG = "waited-too-long"
     QUEUE_FULL = "queue-full"
     UNAVAILABLE = "unavailable"
@@ -31,7 +33,7 @@ class Refusal(Exception):
 
     @property
     def details(self) -> dict[str, object]:
-        """For protocols whose errors carry data."""
+        """The same facts as data, for protocols whose errors can carry it."""
         return {"reason": self.reason.value, "retry_after_seconds": self.retry_after_seconds}
 
 

@@ -1,6 +1,6 @@
 """Tasks are trees of calls.
 
-`a/b` is a child of `a`: it inherits priority, deadline and budget, and cannot raise them.
+The task `a/b` is a child of `a`. It inherits its parent's priority, deadline and budget, and cannot raise them.
 """
 
 import math
@@ -15,36 +15,42 @@ from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import Reason, Refusal
 
 TASKS_MAX = 50_000
-TASK_TTL_SECONDS = 600.0  # from its last call, after which its name starts afresh
+TASK_TTL_SECONDS = 600.0  # This long after its last call, a task is forgotten and its name starts afresh.
 TOOL_MEMORY_SECONDS = 30.0
 RETRY_REST_SECONDS = 60.0
 
 
 class TaskLimits(Struct, frozen=True):
+    """The config's `tasks` section."""
+
     max_depth: int = 8
-    max_children: int = 256  # of one task, with calls open at the same time
+    max_children: int = 256  # Those of one task that have calls open at the same time.
     max_retries: int = 10
 
 
 @dataclass(slots=True, eq=False)
 class TaskState:
-    key: str
+    """What a node knows of one task. Counts of calls include those of its descendants."""
+
+    key: str  # The name of the gateway key that owns it.
     name: str
     parent: "TaskState | None"
-    priority: Priority | None = None  # the highest of its own calls
-    declared: bool = False
+    priority: Priority | None = None  # The highest of its own calls.
+    priority_is_declared: bool = False  # By a call or a rule, and not by the classifier or by default.
     deadline_at: float = math.inf
+    run_began_at: float = -math.inf  # When a new deadline last took the place of one that had passed.
     cancelled: bool = False
+    cancel_told_at: float = -math.inf  # When this node last told the others.
     pots: dict[str, Pot] = field(default_factory=dict)
-    tools_used: dict[str, float] = field(default_factory=dict)  # by its own calls: the gate, and when
-    tools_used_below: dict[str, float] = field(default_factory=dict)
-    open_calls: int = 0  # its own and its descendants'
+    tools_used: dict[str, float] = field(default_factory=dict)  # When its own calls last used each tool.
+    tools_used_below: dict[str, float] = field(default_factory=dict)  # The same, with its descendants' calls.
+    open_calls: int = 0
     open_children: int = 0
-    waiting_calls: int = 0  # its own and its descendants'
-    failed_rounds: int = 0  # in a row, its own and its descendants'
+    waiting_calls: int = 0
+    failed_rounds: int = 0  # In a row. Calls that were open together and fail together are one round.
     failed_at: float = -math.inf
-    noted: bytes = b""  # what a shared store was last told of it, and when it was last asked
-    read_at: float = -math.inf
+    note_written: bytes = b""  # What a shared store was last told of it.
+    note_read_at: float = -math.inf
 
     def and_ancestors(self) -> Iterator["TaskState"]:
         task: TaskState | None = self
@@ -54,6 +60,7 @@ class TaskState:
 
     @property
     def lineage(self) -> tuple[str, ...]:
+        """Names that are unique over all keys, from its root down to itself."""
         return tuple(f"{task.key}/{task.name}" for task in self.and_ancestors())[::-1]
 
     @property
@@ -65,17 +72,45 @@ class TaskState:
     @property
     def inherited_priority(self) -> Priority | None:
         """For a call that declares none. What the classifier made of one prompt does not bind the task's next."""
-        known = (t.priority for t in self.and_ancestors() if t.priority is not None and (t.declared or t is not self))
-        return next(known, None)
+        for task in self.and_ancestors():
+            if task.priority is not None and (task.priority_is_declared or task is not self):
+                return task.priority
+        return None
+
+    @property
+    def own_deadline_at(self) -> float:
+        """A deadline that had passed when an ancestor began a new run belongs to the old run, and is void."""
+        if self.deadline_at == math.inf:
+            return math.inf
+        is_void = any(self.deadline_at <= task.run_began_at for task in self.and_ancestors() if task is not self)
+        return math.inf if is_void else self.deadline_at
 
     @property
     def ends_at(self) -> float:
-        return min(task.deadline_at for task in self.and_ancestors())
+        return min(task.own_deadline_at for task in self.and_ancestors())
+
+    def state_deadline(self, deadline_at: float, now: float) -> None:
+        """A call can only bring the deadline forward, unless the task's last run is over. Then it begins a new one."""
+        if not self.open_calls:
+            self.adopt_deadline(deadline_at, now)
+        else:
+            self.deadline_at = min(self.own_deadline_at, deadline_at)
+
+    def adopt_deadline(self, deadline_at: float, now: float) -> None:
+        """Of two deadlines the earlier holds, unless it has passed and the other has not."""
+        earlier, later = sorted((self.own_deadline_at, deadline_at))
+        if not earlier <= now < later < math.inf:
+            self.deadline_at = earlier
+        elif later == deadline_at:
+            self.deadline_at = deadline_at
+            self.run_began_at = now
 
     def note_priority(self, priority: Priority, *, declared: bool) -> None:
-        if self.priority is None or declared > self.declared:
-            self.priority, self.declared = priority, declared
-        elif declared == self.declared:
+        """A declared priority replaces one that was guessed. Among equals the highest holds."""
+        if self.priority is None or (declared and not self.priority_is_declared):
+            self.priority = priority
+            self.priority_is_declared = declared
+        elif declared == self.priority_is_declared:
             self.priority = min(self.priority, priority)
 
     def note_tool(self, gate: str, now: float) -> None:
@@ -84,34 +119,44 @@ class TaskState:
             task.tools_used_below[gate] = now
 
     def recent_tools(self, now: float) -> set[str]:
-        """Those that it, its ancestors or its descendants have used. A sibling's are not its concern."""
+        """Those that it, its ancestors or its descendants have used. A sibling's tools are not its concern."""
         uses = [self.tools_used_below, *(task.tools_used for task in self.and_ancestors())]
         return {gate for used in uses for gate, at in used.items() if now - at < TOOL_MEMORY_SECONDS}
 
 
-class Tasks:
+class TaskTable:
+    """All the tasks that a node knows, and the rules on when a task may make another call."""
+
     def __init__(self) -> None:
-        self.caps = TaskLimits()
+        self.limits = TaskLimits()
         self._open: dict[tuple[str, str], TaskState] = {}
         self._idle: ExpiringMap[tuple[str, str], TaskState] = ExpiringMap(TASKS_MAX, TASK_TTL_SECONDS)
 
     def find(self, key: str, name: str, now: float) -> TaskState | None:
         return self._open.get((key, name)) or self._idle.get((key, name), now)
 
-    def get(self, key: str, name: str, now: float) -> TaskState:
-        if (depth := name.count("/") + 1) > self.caps.max_depth:
-            message = f"This task is {depth} levels deep, and tasks.max_depth is {self.caps.max_depth}."
-            raise Refusal(Reason.TOO_LARGE, f"{message} Do the work in its parent.")
-        if not (task := self.find(key, name, now)):
+    def find_or_add(self, key: str, name: str, now: float) -> TaskState:
+        """Raises Refusal if the task is too deep."""
+        depth = name.count("/") + 1
+        if depth > self.limits.max_depth:
+            cause = f"This task is {depth} levels deep, and tasks.max_depth is {self.limits.max_depth}."
+            raise Refusal(Reason.TOO_LARGE, f"{cause} Do the work in its parent.")
+        task = self.find(key, name, now)
+        if task is None:
             parent_name = name.rpartition("/")[0]
-            task = TaskState(key, name, self.get(key, parent_name, now) if parent_name else None)
+            task = TaskState(key, name, self.find_or_add(key, parent_name, now) if parent_name else None)
             self._idle.put((key, name), task, now)
         return task
 
     def open(self) -> list[TaskState]:
+        """The tasks that have calls open."""
         return list(self._open.values())
 
-    def call_began(self, task: TaskState, now: float) -> None:
+    def keep(self, task: TaskState, now: float) -> None:
+        """Remember a task for as long again as if it had just made a call."""
+        self._idle.put((task.key, task.name), task, now)
+
+    def begin_call(self, task: TaskState, now: float) -> None:
         """Raises Refusal if the task may make no more calls."""
         for member in task.and_ancestors():
             self._check(member, now)
@@ -122,30 +167,32 @@ class Tasks:
                 if member.parent:
                     member.parent.open_children += 1
 
-    def call_ended(self, task: TaskState, began_at: float, succeeded: bool | None, now: float) -> None:
-        """`succeeded` is None for an ending that says nothing about the work."""
+    def end_call(self, task: TaskState, began_at: float, succeeded: bool | None, now: float) -> None:
+        """`succeeded` is None for an outcome that says nothing about the work."""
         for member in task.and_ancestors():
             if succeeded:
                 member.failed_rounds = 0
-            elif succeeded is False and began_at >= member.failed_at:  # calls that fail together are one round
-                member.failed_rounds, member.failed_at = member.failed_rounds + 1, now
+            elif succeeded is False and began_at >= member.failed_at:
+                member.failed_rounds += 1
+                member.failed_at = now
             member.open_calls -= 1
             if not member.open_calls:
                 self._open.pop((member.key, member.name), None)
-                self._idle.put((member.key, member.name), member, now)
+                self.keep(member, now)
                 if member.parent:
                     member.parent.open_children -= 1
 
     def _check(self, task: TaskState, now: float) -> None:
         if task.cancelled:
             raise cancelled(task)
-        if now >= task.deadline_at:
+        if now >= task.own_deadline_at:
             raise past_deadline(task)
-        if task.failed_rounds > self.caps.max_retries and now - task.failed_at < RETRY_REST_SECONDS:
+        if task.failed_rounds > self.limits.max_retries and now - task.failed_at < RETRY_REST_SECONDS:
             cause = f"Task {task.name} has failed {task.failed_rounds} times in a row, which is past tasks.max_retries."
             raise Refusal(Reason.BUDGET, f"{cause} Report the failure; it may call again after a minute.")
-        if not task.open_calls and task.parent and task.parent.open_children >= (most := self.caps.max_children):
-            cause = f"Task {task.parent.name} has {most} children at work, which is tasks.max_children."
+        children_max = self.limits.max_children
+        if not task.open_calls and task.parent and task.parent.open_children >= children_max:
+            cause = f"Task {task.parent.name} has {children_max} children at work, which is tasks.max_children."
             raise Refusal(Reason.BUDGET, f"{cause} Let some finish before starting more.")
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
-from swarmgate.core.health import Verdict
+from swarmgate.core.endings import Ending, ending_of_status
 from swarmgate.core.limits.learning import LimitReading
 from swarmgate.dialects.bodies import Json, obj, objects
 
@@ -23,7 +23,7 @@ _ANTHROPIC = [
     (name, *(f"anthropic-ratelimit-{unit}-{figure}" for figure in ("limit", "remaining", "reset")))
     for name, unit in (("rpm", "requests"), ("input_tpm", "input-tokens"), ("output_tpm", "output-tokens"))
 ]
-_ANTHROPIC_ROUNDING = 500
+_ANTHROPIC_ROUNDING = 500  # It rounds the tokens that remain to the nearest thousand.
 _OUT_OF_MONEY = re.compile(r"insufficient_quota|credit_balance|billing_(not_active|error)|(spend|usage)_limit")
 _OUT_OF_MONEY_400 = re.compile(r"credit balance is too low|specified (workspace )?API usage limits", re.IGNORECASE)
 # Taken for an outage, one caller's bad prompt would be retried, and take the model down for everyone.
@@ -33,6 +33,7 @@ _CALLERS_FAULT = re.compile(
 
 
 def number(text: object) -> float | None:
+    """A figure from a header, or None if it is not one or is out of all reason."""
     try:
         value = float(str(text))
     except ValueError:
@@ -48,14 +49,18 @@ def duration_seconds(text: str) -> float | None:
 
 
 def readings(headers: Mapping[str, str], seconds_since_sent: float) -> list[LimitReading]:
+    """The limits in a reply's headers, in OpenAI's spelling or Anthropic's."""
     anthropic = "anthropic-ratelimit-input-tokens-limit" in headers or "anthropic-ratelimit-requests-limit" in headers
     found: dict[str, LimitReading] = {}
     for name, limit_header, remaining_header, reset_header in _ANTHROPIC if anthropic else _OPENAI:
         if limit_header not in headers:
             continue
-        limit, remaining = number(headers[limit_header]), number(headers.get(remaining_header))
-        if limit is None or limit < 1 or remaining is None or (name in found and found[name].remaining <= remaining):
+        limit = number(headers[limit_header])
+        remaining = number(headers.get(remaining_header))
+        if limit is None or limit < 1 or remaining is None:
             continue
+        if name in found and found[name].remaining <= remaining:
+            continue  # An account and its project each have a limit on tokens, and the tighter one counts.
         reset = headers.get(reset_header, "")
         if anthropic:
             remaining += 0 if name == "rpm" else _ANTHROPIC_ROUNDING
@@ -74,6 +79,7 @@ def _seconds_until(moment: str, seconds_since_sent: float) -> float | None:
 
 
 def retry_after_seconds(headers: Mapping[str, str], error: Json) -> float | None:
+    """From `retry-after-ms`, or else `retry-after`, or else the body of a Gemini error."""
     text = headers.get("retry-after", "")
     seconds = number(text)
     if (milliseconds := number(headers.get("retry-after-ms"))) is not None:
@@ -93,7 +99,8 @@ def violated_quotas(error: Json) -> list[LimitReading]:
     """Gemini sends no headers, but names the limit that a 429 ran into."""
     found = []
     for violation in _violations(error):
-        quota, value = str(violation.get("quotaId")), number(violation.get("quotaValue"))
+        quota = str(violation.get("quotaId"))
+        value = number(violation.get("quotaValue"))
         if value and value >= 1 and "PerMinute" in quota:
             found.append(LimitReading("input_tpm" if "Token" in quota else "rpm", value, 0))
     return found
@@ -110,18 +117,30 @@ def status_of(error: Json) -> int:
     if isinstance(code, int) and 400 <= code < 600:
         return code
     names = f"{code} {inner.get('type')}"[:200]
-    return 429 if "rate_limit" in names else 400 if _CALLERS_FAULT.search(names) else 503
+    if "rate_limit" in names:
+        return 429
+    return 400 if _CALLERS_FAULT.search(names) else 503
 
 
-def verdict_of(status: int, error: Json) -> Verdict:
+def ending_of(status: int, error: Json) -> Ending:
+    """What a model's reply means when it is no answer. The wording of its error can overrule its status."""
+    inner = obj(error.get("error"))
+    message = str(inner.get("message"))[:1000]
+    if _is_out_of_money(status, error, message):
+        return Ending.OUT_OF_MONEY
+    is_redirect = status < 400
+    can_never_fit = status == 429 and message.startswith("Request too large")
+    return Ending.REJECTED if is_redirect or can_never_fit else ending_of_status(status)
+
+
+def _is_out_of_money(status: int, error: Json, message: str) -> bool:
+    """A quota for the day counts as money: no wait that a caller would put up with brings it back."""
     inner = obj(error.get("error"))
     codes = f"{inner.get('type')} {inner.get('code')} {obj(inner.get('details')).get('error_code')}"
-    message = str(inner.get("message"))[:1000]
-    daily = any("PerDay" in str(violation.get("quotaId")) for violation in _violations(error)) or "per day (" in message
-    if status == 402 or _OUT_OF_MONEY.search(codes) or (status == 429 and daily):
-        return Verdict.EXHAUSTED
-    if status == 400 and _OUT_OF_MONEY_400.match(message.removeprefix("Your ").removeprefix("You have reached your ")):
-        return Verdict.EXHAUSTED
+    if status == 402 or _OUT_OF_MONEY.search(codes):
+        return True
     if status == 429:
-        return Verdict.REJECTED if message.startswith("Request too large") else Verdict.THROTTLED
-    return Verdict.FAILED if status == 408 or (status >= 500 and status != 501) else Verdict.REJECTED
+        names_daily_quota = any("PerDay" in str(violation.get("quotaId")) for violation in _violations(error))
+        return names_daily_quota or "per day (" in message
+    cause = message.removeprefix("Your ").removeprefix("You have reached your ")
+    return status == 400 and _OUT_OF_MONEY_400.match(cause) is not None

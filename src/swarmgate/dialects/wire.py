@@ -27,9 +27,8 @@ class ModelRequest:
     needs: Needs = NO_NEEDS
     generates: bool = True  # False for an embedding, which has no output, no conversation and no steps
     lacks_stream_usage: bool = False  # it is a stream that will omit its token counts unless we ask for them
-    fixed_knobs: tuple[
-        str, ...
-    ] = ()  # no step may change these: the body has no place for them, or sets them otherwise
+    # No step may change these: the body has no place for them, or sets them in another way.
+    fixed_knobs: tuple[str, ...] = ()
     resumes: bool = False  # the provider refuses it unless its knobs are those of the call that it continues
 
     @property

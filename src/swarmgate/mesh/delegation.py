@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
+from swarmgate.core.endings import Ending
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json, obj, too_deep
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.mesh.agent_call import AgentCall
+from swarmgate.mesh.agent_call import AgentAttempt, AgentCall
 from swarmgate.mesh.agent_client import UNREACHED
 from swarmgate.mesh.forwarder import Forwarder
 from swarmgate.mesh.registry import Agent
@@ -43,6 +44,7 @@ class Delegation:
     forwarder: Forwarder
     poller: TaskPoller
     task_tracker: TaskTracker
+    attempt: AgentAttempt | None = None  # The latest that was admitted.
 
     async def run(self) -> None:
         """Nobody awaits this coroutine's result, so its errors go to the caller through `replies`."""
@@ -57,56 +59,58 @@ class Delegation:
         finally:
             self.replies.end_nowait()
 
+    @property
+    def holds_slot(self) -> bool:
+        return self.attempt is not None and not self.attempt.has_ended
+
     async def _delegate(self) -> None:
         request = self.request
-        agent = None
         try:
             with self.call:
                 await self.call.prepare(self.required_agent)
                 while True:
-                    agent = await self.call.choose()
-                    was_reached = await self._run_on(agent)
-                    if was_reached:
-                        return
-                    self.call.unreached()
-                    if not self.replies.has_receiver:
+                    async with self.call.admitted() as self.attempt:
+                        was_reached = await self._run_attempt(self.attempt)
+                    if was_reached or not self.replies.has_receiver:
                         return
         except (Refusal, BadCall) as error:
             await self.replies.send(error)
             # A task that was interrupted, as when its parent is cancelled, must also be stopped at the agent.
-            if agent and request.progress and request.task_is_active:
-                await self.poller.cancel(agent, request.progress.task_id, request.headers)
+            if self.attempt and request.progress and request.task_is_active:
+                await self.poller.cancel(self.attempt.agent, request.progress.task_id, request.headers)
 
-    async def _run_on(self, agent: Agent) -> bool:
+    async def _run_attempt(self, attempt: AgentAttempt) -> bool:
         """Return False if the agent could not be reached, so that the task certainly did not arrive."""
+        agent = attempt.agent
         with self.task_tracker.opened_to(agent.listing.owner, self.request.caller):
             try:
-                outcome = await self._pass_replies(agent)
+                ending = await self._pass_replies(attempt)
             except UNREACHED:
+                attempt.end(Ending.UNREACHED)
                 return False
             except NETWORK_ERRORS as error:
-                outcome = "broken"
+                ending = Ending.BROKEN
                 _, _, cause = describe(error, agent.name)
                 await self.replies.send(RpcError(a2a.BAD_AGENT_REPLY, f"{cause} {_NOT_SENT_AGAIN}"))
             await self.replies.send(None)
-            if self.call.has_ended:
+            if attempt.has_ended:
                 return True
-            state = await self._wait_for_final_state(agent, reply_broke=outcome == "broken")
-        if outcome == "ok" and state in ("failed", "rejected", LOST):
-            outcome = "error"
-        self.call.ended(outcome)
+            state = await self._wait_for_final_state(agent, reply_broke=ending is Ending.BROKEN)
+        if ending is Ending.ANSWERED and state in ("failed", "rejected", LOST):
+            ending = Ending.WORK_FAILED
+        attempt.end(ending)
         return True
 
-    async def _pass_replies(self, agent: Agent) -> str:
-        """Pass replies on until the task stops, and return the call's outcome so far.
+    async def _pass_replies(self, attempt: AgentAttempt) -> Ending:
+        """Pass replies on until the task stops, and return how the attempt has gone so far.
 
         An agent may keep its stream open after the task has stopped, and the slot must not wait for that.
         """
-        outcome = "ok"
-        async with aclosing(self.forwarder.forward(agent, self.request, self._headers())) as replies:
+        ending = Ending.ANSWERED
+        async with aclosing(self.forwarder.forward(attempt.agent, self.request, self._headers())) as replies:
             async for reply in replies:
                 if "error" in reply:
-                    outcome = "error"
+                    ending = Ending.WORK_FAILED
                 await self.replies.send(reply)
                 state = _stopped_state(reply)
                 if state is None:
@@ -114,9 +118,9 @@ class Delegation:
                 if state != "auth-required" or not self.replies.has_receiver:
                     break
                 # The same stream goes on once the user has signed in. That can take long, so the slot is freed.
-                if not self.call.has_ended:
-                    self.call.ended(outcome)
-        return outcome
+                if not attempt.has_ended:
+                    attempt.end(ending)
+        return ending
 
     async def _wait_for_final_state(self, agent: Agent, *, reply_broke: bool) -> str | None:
         """The task's last state. If the task is still active after the agent's reply, poll until it stops."""

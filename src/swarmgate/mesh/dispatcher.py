@@ -88,8 +88,7 @@ class Dispatcher:
         finally:
             replies.stop_receiving()
             # An agent goes on with a task whose caller has left, so such a task must keep its slot.
-            holds_slot = bool(call.record.served_by) and not call.has_ended
-            if not holds_slot:
+            if not delegation.holds_slot:
                 coroutine.cancel()
 
     def _new_call(self, request: MeshRequest) -> AgentCall:

@@ -8,8 +8,9 @@ from typing import Literal
 import msgspec
 
 from swarmgate.config import policies, schema
+from swarmgate.core import tuning
 from swarmgate.core.expiring import ExpiringMap
-from swarmgate.core.gate.gate import GatePolicy
+from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Listing, Skill
 from swarmgate.mesh.matcher import Matcher
@@ -20,10 +21,8 @@ State = Literal["up", "context-full", "draining", "unreachable", "gone"]
 
 AGENTS_MAX = 5_000
 CONTEXT_SHARE_MAX = 0.85  # An agent whose context window is this full gets no new tasks.
-SATURATED_WAIT_SECONDS = 30.0  # At this expected wait, an agent's pressure reads 1.0.
 WARM_TTL_SECONDS = 600.0
 _KEYS_SENT_MAX = 64
-_TASKS_TO_HALF_WARMTH = 4
 
 
 @dataclass(slots=True, eq=False)
@@ -54,8 +53,7 @@ class Agent:
 
     def load(self) -> float:
         """The number of its running and waiting tasks, divided by the number of its slots."""
-        core = self.gate.core
-        return core.open_tickets() / next((limit.size for limit in core.learner.limits if limit.unit == "slots"), 1)
+        return self.gate.load()
 
 
 class Registry:
@@ -152,7 +150,7 @@ class Registry:
         # cools in the others as they take more tasks.
         if self._last_agent_by_key.get(key, now) == agent.name:
             return 1.0
-        return math.pow(0.5, (agent.tasks_sent - tasks_sent_then) / _TASKS_TO_HALF_WARMTH)
+        return math.pow(0.5, (agent.tasks_sent - tasks_sent_then) / tuning.TASKS_TO_HALF_WARMTH)
 
     def _record_keys_sent(self, agent: Agent, keys: Sequence[str]) -> None:
         agent.tasks_sent += 1
@@ -171,8 +169,7 @@ class Registry:
         agent.suspended = False
         skills = listing.profile.skills
         agent.capabilities = frozenset(word.lower() for skill in skills for word in (skill.id, *(skill.tags or ())))
-        if agent.gate.core.policy != self._policy(name):
-            agent.gate.reconfigure()
+        agent.gate.reconfigure()
         self._matcher.set_profile(name, listing.profile)
         return agent
 
@@ -188,7 +185,7 @@ class Registry:
         agent = self.agents.get(name)
         concurrency = agent.listing.concurrency if agent else None
         section = schema.Gated(schema.Limits(concurrency=concurrency))
-        return policies.policy(section, SATURATED_WAIT_SECONDS, learns_from_latency=True)
+        return policies.policy(section, tuning.AGENT_SATURATED_WAIT_SECONDS, learns_from_latency=True)
 
     def _on_peer_listing(self, name: str, value: bytes, seconds_left: float) -> None:
         """Apply another node's change. An empty value means that the agent was removed."""

@@ -1,232 +1,233 @@
-"""A gate on the event loop: its exchanges with the store, its timer, and what it makes of replies."""
+"""A gate on the event loop, with what has been learned about the health of the service behind it."""
 
-import asyncio
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 from swarmgate.core.advice import LoadReport
 from swarmgate.core.clock import Clock
-from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.gate.gate import Gate, GatePolicy
-from swarmgate.core.gate.sync import SyncReply, SyncRequest
+from swarmgate.core.cost import Cost
+from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
+from swarmgate.core.estimate import Estimate
+from swarmgate.core.gate.gate import Gate
+from swarmgate.core.gate.policy import GatePolicy
+from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.gate.ticket import RUNNING, Ticket
-from swarmgate.core.health import Breaker, RetryAllowance, Verdict
+from swarmgate.core.health import Breaker, BreakerState, RetryAllowance
 from swarmgate.core.limits.learning import LimitReading
-from swarmgate.core.pressure.meter import Gauge
+from swarmgate.core.limits.limit import cost_within
+from swarmgate.core.pressure.meter import PressureMeter
+from swarmgate.core.priority import Priority
 from swarmgate.core.record import Kind
 from swarmgate.core.refusal import Refusal
+from swarmgate.runtime.gate_driver import GateDriver
+from swarmgate.runtime.waiting_room import Queue, WaitingRoom
 from swarmgate.store.base import Store
 
 State = Literal["up", "paused", "down", "out-of-money"]
 
-PAUSE_SECONDS_DEFAULT = 1.0
-# Another node's slots come free without a word to this one, so a gate on a shared store keeps asking.
-POLL_SECONDS_FOR_SLOTS = 0.02
-POLL_SECONDS_WAITING = 0.1
-POLL_SECONDS_RUNNING = 1.0
-SETTLE_SECONDS = 0.02  # when nobody waits, what is settled may ride on the next call's exchange
-_TIMER_SECONDS_MIN = 0.001
-_CALL_SECONDS_GUESS = {"model": 5.0, "tool": 0.01, "agent": 1.0}
+RETRY_AFTER_SECONDS_MAX = 60.0  # SDKs give up at once on a much longer hint.
+STALE_SECONDS = 0.25  # What is known of the other nodes is renewed for a reader when it is older than this.
+_REMEMBER_PRESSURE_SECONDS = 0.02  # A busy gate changes far more often than its pressure has to be remembered.
+_PAUSE_SECONDS = {"model": 1.0, "tool": 0.1, "agent": 0.1}  # After a 429 with no Retry-After.
+_CALL_SECONDS_GUESS = {"model": 5.0, "tool": 0.01, "agent": 1.0}  # Until a call has been timed.
 
 
-@dataclass(slots=True)
-class Occupancy:
-    """What waits at all the gates of this node."""
+class LiveGate(Queue):
+    """The gate of one model, tool or agent, as calls use it. Others read it through `snapshot` and `pressure`."""
 
-    tickets: int = 0
-    size_bytes: int = 0
-
-    def add(self, ticket: Ticket, sign: int) -> None:
-        self.tickets += sign
-        self.size_bytes += sign * ticket.size_bytes
-
-
-class LiveGate:
     def __init__(
-        self, name: str, kind: Kind, policy: Callable[[], GatePolicy], store: Store, clock: Clock, occupancy: Occupancy
+        self, name: str, kind: Kind, policy: Callable[[], GatePolicy], store: Store, clock: Clock, room: WaitingRoom
     ) -> None:
         self.name = name
-        self.label = name.partition("#")[0]  # less the suffix that tells callers' own keys apart
+        self.label = name.partition("#")[0]  # Without the suffix that tells callers' own keys apart.
         self.kind = kind
-        self.core = Gate(name, policy())
-        self.gauge = Gauge(self.core, _CALL_SECONDS_GUESS[kind])
-        self.breaker = Breaker()
-        self.retries = RetryAllowance()
+        self.core = Gate(name, policy(), _CALL_SECONDS_GUESS[kind])
         self.successes = 0
         self.used_at = clock.now()
-        self.retired = False
-        self._policy = policy
-        self._store = store
-        self._key = f"{kind}:{name}"
+        self._read_policy = policy
         self._now = clock.now
-        self._occupancy = occupancy
-        self._throttled_at = -math.inf
-        self._ask: SyncRequest | None = None  # the exchange under way
-        self._pumping = False
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
+        self._room = room
+        self._is_shared = store.shared
+        self._driver = GateDriver(self.core, self, store, f"{kind}:{name}", clock.now)
+        self._meter = PressureMeter()
+        self._breaker = Breaker()
+        self._retries = RetryAllowance()
+
+    # Reading, which changes nothing
+
+    def snapshot(self) -> GateSnapshot:
+        return self.core.snapshot(self._now())
+
+    def pressure(self) -> float:
+        now = self._now()
+        return self._meter.read(self.core.snapshot(now), now, is_down=self._breaker.is_down)
+
+    def state(self) -> State:
+        if self._breaker.is_down:
+            return "out-of-money" if self._breaker.state is BreakerState.OUT_OF_MONEY else "down"
+        return "paused" if self.pause_seconds_left else "up"
+
+    def load(self) -> float:
+        return self.core.load()
+
+    def would_admit(self) -> bool:
+        return self._breaker.would_admit(self._now())
 
     @property
-    def idle(self) -> bool:
-        return not self.core.waiting and not any(self.core.running)
-
-    def state(self, now: float) -> State:
-        if self.breaker.down:
-            return "out-of-money" if self.breaker.exhausted else "down"
-        return "paused" if self.core.paused_until > now else "up"
+    def is_down(self) -> bool:
+        return self._breaker.is_down
 
     @property
-    def will_ask_again(self) -> bool:
-        return self._timer is not None or self._ask is not None
+    def is_idle(self) -> bool:
+        return self.core.is_idle
 
-    def pressure(self, now: float) -> float:
-        if self._store.shared and now - self.core.heard_at > POLL_SECONDS_RUNNING / 4:
-            self.refresh()
-        return self.gauge.pressure(now, down=self.breaker.down)
+    @property
+    def is_retired(self) -> bool:
+        return self._driver.is_stopped
 
-    def submit(self, ticket: Ticket, now: float) -> None:
-        """Raises Refusal if the ticket can never fit, or the service is down."""
+    @property
+    def will_sync_again(self) -> bool:
+        return self._driver.will_sync_again
+
+    @property
+    def pause_seconds_left(self) -> float:
+        return self.core.pause_seconds_left(self._now())
+
+    @property
+    def call_seconds(self) -> float:
+        return self.core.call_seconds
+
+    @property
+    def blocked_on(self) -> str:
+        return self.core.blocked_on
+
+    def waiting_count(self, priority: Priority) -> int:
+        return self.core.lane(priority).waiting
+
+    def last_waiting(self, priority: Priority) -> Ticket | None:
+        return self.core.lane(priority).last()
+
+    def retry_after_seconds(self, priority: Priority) -> float:
+        return min(RETRY_AFTER_SECONDS_MAX, max(1.0, self.snapshot().expected_wait_seconds(priority)))
+
+    # Tickets
+
+    def cost_of(self, estimate: Estimate) -> Cost:
+        """Raises Refusal if the call can never fit."""
+        return cost_within(self.core.limits, estimate, self.name)
+
+    def submit(self, ticket: Ticket) -> None:
+        """Raises Refusal if the service is down."""
+        now = self._now()
         self.used_at = now
-        self.core.check_fits(ticket.cost)
-        if self.breaker.down:
-            self.breaker.admit(self.name, now)
+        if self._breaker.is_down:
+            self._breaker.admit(self.name, now)
+        self.before_change(now)
         self.core.submit(ticket, now)
-        self._occupancy.add(ticket, +1)
-        self._pump()
+        self._room.add(ticket)
+        self._driver.sync_if_needed()
 
     def close(self, ticket: Ticket, used: Cost) -> None:
+        now = self._now()
+        self.before_change(now)
         if ticket.state is not RUNNING:
-            self._occupancy.add(ticket, -1)
-        core = self.core
-        core.close(ticket, used)
-        if core.waiting or core.paused_until > ticket.granted_at or (core.peers.notices and core.peers.any_waiting()):
-            self._pump()
-        elif self._timer_at > (now := self._now()) + SETTLE_SECONDS:
-            self._set_timer(now + SETTLE_SECONDS, now)
+            self._room.remove(ticket)
+        self.core.close(ticket, used)
+        self._driver.sync_after_close(ticket, now)
 
-    def refuse(self, ticket: Ticket, refusal: Refusal) -> None:
-        ticket.refusal = refusal
-        self.close(ticket, NOTHING)
-        if ticket.wake:
-            ticket.wake()
+    def refuse_waiting(self, make_refusal: Callable[[], Refusal]) -> None:
+        # A ticket must not start just because the ones ahead of it were refused.
+        with self._driver.held():
+            for ticket in self.core.waiting_tickets():
+                self.refuse(ticket, make_refusal())
 
-    def refuse_waiting(self, refusal: Callable[[], Refusal]) -> None:
-        # No grant in between: a ticket must not start just because the ones ahead of it were refused.
-        pumping, self._pumping = self._pumping, True
-        for ticket in [ticket for lane in self.core.lanes.all for ticket in lane.tickets()]:
-            self.refuse(ticket, refusal())
-        self._pumping = pumping
+    # What attempts show of the service. The store hears of it when their ticket is closed.
 
-    def learn(
-        self, ticket: Ticket, verdict: Verdict, readings: list[LimitReading], retry_after_seconds: float | None
-    ) -> None:
-        """Take in how an attempt began. The store hears of it at the next `close` or `refresh`."""
+    def note_readings(self, ticket: Ticket, readings: list[LimitReading]) -> None:
+        self.core.note_readings(ticket, readings, self._now())
+
+    def note_answer_began(self, ticket: Ticket) -> None:
+        """A stream has opened. Its ticket stays open for long, so the store is told now."""
+        self._note_well(ticket)
+        self._driver.sync_if_needed()
+
+    def note_ending(self, ticket: Ticket, ending: Ending, retry_after_seconds: float | None) -> None:
+        consequences = CONSEQUENCES[ending]
+        if consequences.shows_overload:
+            self.core.note_overload(ticket, self._now())
+        if consequences.evidence is Evidence.WELL:
+            self._note_well(ticket)
+        elif consequences.evidence is Evidence.FAILING:
+            self._note_failing(ticket, ending, retry_after_seconds)
+
+    def note_duration(self, ticket: Ticket, work: float, seconds: float) -> None:
+        """A whole answer took `seconds`, for `work` standard amounts of work."""
         now = self._now()
-        if readings:
-            self.core.read(ticket, readings, now)
-        if verdict is Verdict.ANSWERED or verdict is Verdict.REJECTED:
-            self.successes += 1
-            self.breaker.succeeded()
-            self.retries.earn()
-            self.core.accepted(ticket)
-            return
-        if verdict is Verdict.THROTTLED:
-            self._throttled(ticket, retry_after_seconds, now)
-        else:
-            self.gauge.symptoms.failed(now)
-            self.breaker.failed(now, exhausted=verdict is Verdict.EXHAUSTED)
-        if self.breaker.down:
-            self.refuse_waiting(lambda: self.breaker.refusal(self.name, now))
-
-    def timed(self, ticket: Ticket, work: float = 1.0) -> None:
-        """Take in how long a good answer took, for `work` standard amounts of it."""
-        now = self._now()
-        seconds = now - ticket.granted_at
-        self.gauge.timed(seconds, seconds / work, now)
-        running = sum(self.core.running) + self.core.peers.all_running()
-        self.core.learner.timed(seconds / work, ticket.granted_at, running, now)
+        self.before_change(now)
+        self._meter.note_answer(seconds, seconds / work, now)
+        self.core.note_duration(ticket, seconds, work, now)
 
     def report(self, report: LoadReport) -> None:
         now = self._now()
-        self.gauge.symptoms.report(report, now)
-        self.gauge.pressure(now, down=self.breaker.down)  # it must rise now, to fall smoothly later
+        self._remember_pressure(now)
+        self._meter.note_report(report, now)
 
-    def overloaded(self, ticket: Ticket) -> None:
-        self.core.learner.overloaded(ticket.granted_at, self._now())
+    def spend_retry(self) -> bool:
+        """Take one retry from the gate's allowance, if there is one."""
+        return self._retries.spend()
+
+    # For the scheduler
 
     def reconfigure(self) -> None:
-        self.core.configure(self._policy())
-        self._pump()
+        """Read the policy again, after the config or an agent's listing has changed."""
+        policy = self._read_policy()
+        if policy != self.core.policy:
+            self.core.configure(policy)
+            self._driver.sync_if_needed()
 
-    def refresh(self) -> None:
-        self.core.has_news = True
-        self._pump()
+    def refresh(self, older_than_seconds: float = STALE_SECONDS) -> None:
+        """Ask the store what the other nodes are doing, for the sake of later readings. An idle gate does not poll."""
+        if self._is_shared and self._now() - self.core.synced_at > older_than_seconds:
+            self._driver.sync()
 
     def retire(self) -> None:
-        if self.core.has_news:
-            self._pump()
-        self.retired = True
-        self._store.forget(self._key)
-        if self._timer:
-            self._timer.cancel()
-        self._timer, self._timer_at = None, math.inf
+        self._driver.stop()
 
-    def _throttled(self, ticket: Ticket, retry_after_seconds: float | None, now: float) -> None:
-        # Calls that were already on their way when the first 429 came back are no fresh evidence.
-        first_of_burst = ticket.granted_at > self._throttled_at
-        self.core.learner.throttled(now, first_of_burst=first_of_burst)
-        self.core.pause(PAUSE_SECONDS_DEFAULT if retry_after_seconds is None else retry_after_seconds, now)
-        self.overloaded(ticket)
-        if first_of_burst:
-            self._throttled_at = now
-            self.breaker.failed(now)
+    # For the driver
 
-    def _pump(self) -> None:
-        """Exchange until there is no news, or until a store that answers later has been asked."""
-        if self._pumping:
-            return
-        core, self._pumping = self.core, True
-        try:
-            while core.has_news and self._ask is None:
-                now = self._now()
-                self._ask = core.ask(now, core.notice(self.gauge.own_strain, now) if self._store.shared else None)
-                self._store.exchange(self._key, self._ask, self._hear)
-        finally:
-            self._pumping = False
+    def own_strain(self, now: float) -> float:
+        self.before_change(now)
+        return self._meter.own_strain
 
-    def _hear(self, answer: SyncReply) -> None:
-        assert self._ask is not None
-        ask, self._ask, now = self._ask, None, self._now()
-        for ticket in (granted := self.core.hear(ask, answer, now)):
-            self._occupancy.add(ticket, -1)
-            if ticket.wake:
-                ticket.wake()
-        wake_at = self._poll_at(now) if self._store.shared else self.core.ask_at
-        if granted and self._store.shared:  # our last notice went out before these ran
-            wake_at = min(wake_at or math.inf, now + SETTLE_SECONDS)
-        if wake_at is not None and wake_at < self._timer_at and not self.retired:
-            self._set_timer(wake_at, now)
-        if not self._pumping:
-            self._pump()
+    def before_change(self, now: float) -> None:
+        if now - self._meter.remembered_at >= _REMEMBER_PRESSURE_SECONDS:
+            self._remember_pressure(now)
 
-    def _poll_at(self, now: float) -> float | None:
-        core = self.core
-        if not core.waiting:
-            return now + POLL_SECONDS_RUNNING if any(core.running) else None
-        if core.ask_at is None:
-            return now + (POLL_SECONDS_FOR_SLOTS if core.peers.notices else POLL_SECONDS_WAITING)
-        return min(core.ask_at, now + POLL_SECONDS_WAITING)
+    def on_grant(self, ticket: Ticket) -> None:
+        self._room.remove(ticket)
+        if ticket.wake:
+            ticket.wake()
 
-    def _set_timer(self, wake_at: float, now: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        delay_seconds = max(_TIMER_SECONDS_MIN, wake_at - now)
-        self._timer, self._timer_at = asyncio.get_running_loop().call_later(delay_seconds, self._timer_fired), wake_at
+    def _remember_pressure(self, now: float) -> None:
+        self._meter.remember(self.core.snapshot(now), now, is_down=self._breaker.is_down)
 
-    def _timer_fired(self) -> None:
-        self._timer, self._timer_at = None, math.inf
-        if self._store.shared:
-            self.gauge.pressure(self._now(), down=self.breaker.down)  # keeps the strain in our notice current
-        self.refresh()
+    def _note_well(self, ticket: Ticket) -> None:
+        if self._breaker.is_down:
+            self._remember_pressure(self._now())
+        self.successes += 1
+        self._breaker.note_success()
+        self._retries.earn()
+        self.core.note_accepted(ticket)
+
+    def _note_failing(self, ticket: Ticket, ending: Ending, retry_after_seconds: float | None) -> None:
+        now = self._now()
+        if ending is Ending.THROTTLED:
+            seconds = _PAUSE_SECONDS[self.kind] if retry_after_seconds is None else retry_after_seconds
+            # A burst of 429s counts as one failure, however many calls were on their way.
+            if self.core.note_throttled(ticket, seconds, now):
+                self._breaker.note_failure(now)
+        else:
+            self._meter.note_failure(now)
+            self._breaker.note_failure(now, out_of_money=ending is Ending.OUT_OF_MONEY)
+        if self._breaker.is_down:
+            self.refuse_waiting(lambda: self._breaker.refusal(self.name, now))

@@ -1,118 +1,134 @@
-"""All the gates of a node, and the one bound on what may wait at them."""
+"""All the gates of a node, and what every kind of call shares."""
 
+import logging
 from collections.abc import Callable, Container
 
 from swarmgate.config import Config, policies
 from swarmgate.core.clock import Clock
-from swarmgate.core.gate.gate import GatePolicy
+from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.ticket import Ticket
-from swarmgate.core.priority import PRIORITIES, Priority
 from swarmgate.core.record import Caller, CallRecord, Kind
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import TaskState
-from swarmgate.runtime.live_gate import LiveGate, Occupancy
+from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.spending import Spending
 from swarmgate.runtime.task_tracker import TaskTracker
+from swarmgate.runtime.waiting_room import Queue, WaitingRoom
 from swarmgate.store.base import Store
 
 GATES_MAX = 2_000
 GATE_IDLE_SECONDS = 3600.0
-RETRY_AFTER_SECONDS_MAX = 60.0  # SDKs give up at once on a much longer hint
+_FRESH_FOR_STATUS_SECONDS = 0.05
+
+log = logging.getLogger(__name__)
 
 
 class Scheduler:
+    """Holds a node's gates, tasks and budgets under the config that is in force."""
+
     def __init__(self, config: Config, store: Store, clock: Clock) -> None:
         self.store = store
         self.clock = clock
         self.gates: dict[tuple[Kind, str], LiveGate] = {}
-        self.occupancy = Occupancy()
+        self.waiting_room = WaitingRoom(config.queue)
         self.task_tracker = TaskTracker(store, clock)
-        self.spending = Spending(store, clock)
-        self.observers: list[Callable[[CallRecord], None]] = []  # each hears of every call once, as it ends
+        self.spending = Spending(store, clock, self.waiting_room)
+        self.observers: list[Callable[[CallRecord], None]] = []  # Each hears of every call once, as it ends.
         self.draining = False
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self.config = config
         self.thresholds = policies.thresholds(config.advice)
+        self.waiting_room.bounds = config.queue
         self.task_tracker.configure(config.tasks)
         self.spending.budgets = policies.budgets(config.budgets)
         for gate in self.gates.values():
             gate.reconfigure()
 
     def gate(self, kind: Kind, name: str, policy: Callable[[], GatePolicy]) -> LiveGate:
-        """`policy` is asked again whenever the config changes."""
-        if (gate := self.gates.get((kind, name))) is None:
+        """Find a gate, or make it. `policy` is called again whenever the config changes."""
+        gate = self.gates.get((kind, name))
+        if gate is None:
             self._make_room_for_gate()
-            gate = self.gates[kind, name] = LiveGate(name, kind, policy, self.store, self.clock, self.occupancy)
+            gate = LiveGate(name, kind, policy, self.store, self.clock, self.waiting_room)
+            self.gates[kind, name] = gate
         return gate
 
-    def submit(self, gate: LiveGate, ticket: Ticket, now: float) -> None:
-        """A refusal may be raised, or be found on the ticket."""
+    def check_open(self) -> None:
+        """Raises Refusal once the node takes no more calls."""
         if self.draining:
             raise _draining()
-        gate.submit(ticket, now)
-        queue, occupancy = self.config.queue, self.occupancy
-        while occupancy.tickets > queue.max_tickets or occupancy.size_bytes > queue.max_megabytes * 1e6:
-            self._drop_least_important(now)
 
-    def tools_pressure(self, caller: Caller, task: TaskState | None) -> float:
-        """The highest of the tools that a task has lately used; or its agent, if it names none."""
-        gates = (self.gates.get(("tool", name)) for name in self.task_tracker.recent_tools(caller, task))
-        return max((gate.pressure(self.clock.now()) for gate in gates if gate), default=0.0)
+    def make_room(self, newcomer: Ticket, its_queue: Queue) -> None:
+        """Call this when a ticket has joined a queue. That ticket, or less important ones, may be refused."""
+        if self.waiting_room.is_over_bound:
+            self.waiting_room.make_room(newcomer, its_queue, self.queues())
+
+    def report(self, record: CallRecord) -> None:
+        """Tell the observers of a call that has ended. An error in one of them is no concern of the call's."""
+        for observer in self.observers:
+            try:
+                observer(record)
+            except Exception:
+                log.exception("A call could not be recorded by %r.", observer)
+
+    def recent_tool_gates(self, caller: Caller, task: TaskState | None) -> list[LiveGate]:
+        """Of the tools that a task has lately used; or its agent, if the call names no task."""
+        gates = [self.gates.get(("tool", name)) for name in self.task_tracker.recent_tools(caller, task)]
+        return [gate for gate in gates if gate]
 
     def drain(self) -> None:
         """Running calls go on. Waiting and new ones are told to try again, which takes them to another node."""
         self.draining = True
-        for gate in self.gates.values():
-            gate.refuse_waiting(_draining)
+        for queue in self.queues():
+            queue.refuse_waiting(_draining)
 
     async def catch_up(self) -> None:
         """Hear from the other nodes about every gate, for a status that is true of them all."""
         if self.store.shared:
             for gate in self.gates.values():
-                if self.clock.now() - gate.core.heard_at > 0.05:
-                    gate.refresh()
-            await self.store.get(["nothing"])  # answers come in order, so this one is the last
+                gate.refresh(_FRESH_FOR_STATUS_SECONDS)
+            await self.store.get(["nothing"])  # The store answers in order, so this answer comes after all those.
 
     def retire_unlisted(self, kind: Kind, names: Container[str]) -> None:
-        """A gate with open tickets stays until it is idle at a later look."""
-        for gate in [gate for gate in self.gates.values() if gate.kind == kind and gate.name not in names]:
-            if gate.idle:
+        """A gate that has open tickets stays, until a later call of this method finds it idle."""
+        for gate in list(self.gates.values()):
+            if gate.kind == kind and gate.name not in names and gate.is_idle:
                 self._retire(gate)
+
+    def queues(self) -> list[Queue]:
+        return [self.spending.queue, *self.gates.values()]
 
     def _retire(self, gate: LiveGate) -> None:
         del self.gates[gate.kind, gate.name]
         gate.retire()
 
-    def _drop_least_important(self, now: float) -> None:
-        for priority in reversed(PRIORITIES):
-            gate = max(self.gates.values(), key=lambda gate: gate.core.lanes.all[priority].waiting)
-            if ticket := gate.core.lanes.all[priority].last():
-                seconds = retry_after_seconds(gate, priority, now)
-                message = f"The queue is full, and this was its least important call. Retry in {seconds:.0f} s."
-                gate.refuse(ticket, Refusal(Reason.QUEUE_FULL, message, seconds))
-                return
-        raise AssertionError("the queue is over its bound, and nothing waits")
-
     def _make_room_for_gate(self) -> None:
-        """Callers can name any model, and bring any key. Tools and agents leave by their own routes."""
+        """Callers can name any model and bring any key, so those gates are bounded. Tools and agents are listed."""
         now = self.clock.now()
         models = [gate for gate in self.gates.values() if gate.kind == "model"]
-        unused = [gate for gate in models if gate.idle and now - gate.used_at > GATE_IDLE_SECONDS]
+        unused = [gate for gate in models if gate.is_idle and now - gate.used_at > GATE_IDLE_SECONDS]
         for gate in unused:
             self._retire(gate)
-        if len(models) - len(unused) >= GATES_MAX:
-            idle = [gate for gate in models if gate.idle and not gate.retired]
-            if not idle:
-                raise Refusal(Reason.QUEUE_FULL, f"{GATES_MAX:,} gates are in use. Retry shortly.", 1)
-            # Made-up models and keys never succeed, and must not push out what real ones have learned.
-            for gate in sorted(idle, key=lambda gate: (gate.successes > 1, gate.used_at))[: GATES_MAX // 10]:
-                self._retire(gate)
+        if len(models) - len(unused) < GATES_MAX:
+            return
+        idle = [gate for gate in models if gate.is_idle and not gate.is_retired]
+        if not idle:
+            raise Refusal(Reason.QUEUE_FULL, f"{GATES_MAX:,} gates are in use. Retry shortly.", 1)
+        # Made-up models and keys never succeed, and must not push out what the gates of real ones have learned.
+        idle.sort(key=lambda gate: (gate.successes > 1, gate.used_at))
+        for gate in idle[: GATES_MAX // 10]:
+            self._retire(gate)
 
 
-def retry_after_seconds(gate: LiveGate, priority: Priority, now: float) -> float:
-    return min(RETRY_AFTER_SECONDS_MAX, max(1.0, gate.gauge.expected_wait_seconds(priority, now)))
+def highest_pressure(gates: list[LiveGate]) -> float:
+    """For a caller who will act on it, and probably ask again. So gates that have not synced lately do so now."""
+    pressure = 0.0
+    for gate in gates:
+        gate.refresh()
+        pressure = max(pressure, gate.pressure())
+    return pressure
 
 
 def _draining() -> Refusal:

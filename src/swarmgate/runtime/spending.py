@@ -1,74 +1,87 @@
-"""Holds a call's share of its budgets while it runs."""
+"""Which budgets cover a call, and its reservations in them."""
 
 import secrets
 from collections.abc import Callable
 from itertools import count
 
-from swarmgate.core.budgets import Budget, Claim, Pot
+from swarmgate.core.budgets import Budget, Claim, NoRoom, Pot, claim_on
 from swarmgate.core.clock import Clock
-from swarmgate.core.cost import Usage
-from swarmgate.core.prices import Price
+from swarmgate.core.estimate import Estimate
+from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
-from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import TaskState
+from swarmgate.runtime.budget_queue import BudgetQueue
+from swarmgate.runtime.waiting_room import WaitingRoom
 from swarmgate.store.base import Store
-
-UNCAPPED_OUTPUT_TOKENS = 16_384  # held for a call that sets no cap, or what is left of the budget if that is less
 
 
 class Spending:
-    def __init__(self, store: Store, clock: Clock) -> None:
+    """A node's budgets. The balances themselves are in the store."""
+
+    def __init__(self, store: Store, clock: Clock, room: WaitingRoom) -> None:
         self.budgets: list[Budget] = []
-        self.observers: list[Callable[[list[tuple[Pot, float]]], None]] = []
+        self.observers: list[Callable[[list[tuple[Pot, float]]], None]] = []  # Each hears of all that is spent.
+        self.queue = BudgetQueue(store.balances, room)
         self._store = store
+        self._balances = store.balances
         self._clock = clock
-        self._node, self._numbers = secrets.token_hex(4), count()
+        self._node_id = secrets.token_hex(4)
+        self._reservation_numbers = count()
 
     def pots(self, record: CallRecord, task: TaskState | None) -> list[Pot]:
-        caller, now = record.caller, self._clock.wall()
-        root = caller.task.partition("/")[0]
+        """The pots that a call draws on. Its task remembers those that are for tasks."""
+        if not self.budgets:
+            return []
+        caller = record.caller
+        root_task = caller.task.partition("/")[0]
+        now = self._clock.wall()
         pots: dict[str, Pot] = {}
         for budget in self.budgets:
-            covers_kind = record.kind == "model" or budget.measure == "calls"
-            if covers_kind and (pot := budget.pot(caller.key, caller.agent, record.priority, root, now)):
-                # Two budgets that differ only in their cap share a pot, and the lower cap holds.
-                if pot.key not in pots or pot.cap < pots[pot.key].cap:
-                    pots[pot.key] = pot
-                if task and budget.per == "task":
-                    task.pots[pot.key] = pots[pot.key]
+            if record.kind != "model" and budget.measure != "calls":
+                continue
+            pot = budget.pot(caller.key, caller.agent, record.priority, root_task, now)
+            if pot is None:
+                continue
+            # Two budgets that differ only in their cap share a pot, and the lower cap holds.
+            if pot.key not in pots or pot.cap < pots[pot.key].cap:
+                pots[pot.key] = pot
+            if task and budget.per == "task":
+                task.pots[pot.key] = pots[pot.key]
         # A child cannot get out of its parent's budget by taking another agent name.
         inherited = {key: pot for member in task.and_ancestors() for key, pot in member.pots.items()} if task else {}
         return list((inherited | pots).values())
 
-    def claims(
-        self, pots: list[Pot], name: str, price: Price | None, input_tokens: int, cap: int | None
-    ) -> list[Claim]:
+    def claims(self, pots: list[Pot], estimate: Estimate, served_by: str) -> list[Claim]:
         """Raises Refusal for a call that is already known not to fit, so that it does not queue for nothing."""
-        # All of the input may turn out to be a cache write, which can cost more than plain input.
-        written = input_tokens if price and price.cache_write > price.input else 0
-        least = Usage(input_tokens, 1 if cap is None else cap, cache_written=written)
-        most = Usage(input_tokens, UNCAPPED_OUTPUT_TOKENS, cache_written=written) if cap is None else least
-        claims = []
-        for pot in pots:
-            if pot.measure == "usd" and price is None and input_tokens:
-                cause = f"The budget of {pot.label} covers this call, but the price of {name} is not known."
-                raise Refusal(Reason.BUDGET, f"{cause} Give the model a `price` in the config.")
-            claim = Claim(pot, *(_amount(pot, usage, price.dollars(usage) if price else 0) for usage in (least, most)))
-            if not pot.has_room(spent := self._store.accounts.spent(pot), claim.least):
-                raise pot.refusal(spent, claim.least)
-            claims.append(claim)
+        claims = [claim_on(pot, estimate, served_by) for pot in pots]
+        for claim in claims:
+            spent = self._balances.spent(claim.pot)
+            if not claim.pot.has_room(spent, claim.least):
+                raise claim.pot.refusal(spent, claim.least)
         return claims
 
     def new_reservation(self) -> str:
-        return f"{self._node}-{next(self._numbers)}"
+        return f"{self._node_id}-{next(self._reservation_numbers)}"
 
-    def settle(self, reservation: str, pots: list[Pot], usage: Usage | None, dollars: float) -> None:
-        """`usage` is None for an attempt that the provider did not take."""
-        spent = [(pot, _amount(pot, usage, dollars)) for pot in pots] if usage else []
+    async def reserve(
+        self, reservation: str, claims: list[Claim], priority: Priority, arrived_at: float
+    ) -> Claim | None:
+        """Reserve all of the claims, or return the one that the call has to wait for. Raises Refusal."""
+        for claim in claims:
+            if claim.least and self.queue.has_waiter_before(claim, priority, arrived_at):
+                return claim
+        try:
+            await self._store.reserve(reservation, claims)
+        except NoRoom as no_room:
+            if no_room.may_pass:
+                return no_room.claim
+            raise no_room.refusal() from None
+        return None
+
+    def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
+        """`spent` names every pot of the reservation, if only with nothing."""
         self._store.settle(reservation, spent)
         for observer in self.observers:
             observer(spent)
-
-
-def _amount(pot: Pot, usage: Usage, dollars: float) -> float:
-    return dollars if pot.measure == "usd" else usage.input + usage.output if pot.measure == "tokens" else 1
+        for pot, _ in spent:
+            self.queue.wake_those_that_fit(pot.key)

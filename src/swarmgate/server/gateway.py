@@ -144,7 +144,7 @@ class Gateway:
         scheduler.drain()
         with suppress(TimeoutError):
             async with asyncio.timeout(self._config().drain_seconds):
-                while not all(gate.idle for gate in scheduler.gates.values()):
+                while not all(gate.is_idle for gate in scheduler.gates.values()):
                     await asyncio.sleep(0.05)
 
     def _config(self) -> Config:

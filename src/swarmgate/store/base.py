@@ -1,16 +1,17 @@
-"""What a store does."""
+"""What a store does. It holds all that several nodes may have to share: levels, budgets, notes and messages."""
 
 from collections.abc import Callable
 from typing import Protocol
 
-from swarmgate.core.budgets import Accounts, Claim, Pot
+from swarmgate.core.budgets import Balances, Claim, Pot
 from swarmgate.core.gate.sync import SyncReply, SyncRequest
 
-Listener = Callable[[str, bytes, float], None]  # a message's name, its value, and the seconds for which it still holds
+Listener = Callable[[str, bytes, float], None]  # It gets a message's name, its value, and the seconds that it holds.
+OnSyncReply = Callable[[SyncReply], None]
 
 
 class Store(Protocol):
-    accounts: Accounts  # as this node last knew them
+    balances: Balances  # As this node last knew them.
 
     @property
     def shared(self) -> bool:
@@ -26,27 +27,28 @@ class Store(Protocol):
 
     async def stop(self) -> None: ...
 
-    def exchange(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None]) -> None:
-        """Calls `hear` exactly once, at once or later. It never fails."""
+    def exchange(self, gate: str, request: SyncRequest, on_reply: OnSyncReply) -> None:
+        """Calls `on_reply` exactly once, at once or later. It never fails."""
 
     def forget(self, gate: str) -> None:
         """This node has no more use for the gate."""
 
-    async def reserve(self, call: str, claims: list[Claim]) -> None:
-        """Hold all of the claims or none. Raises Refusal."""
+    async def reserve(self, reservation: str, claims: list[Claim]) -> None:
+        """Hold all of the claims or none. Raises NoRoom or Refusal."""
 
-    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> None: ...
+    def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
+        """Give up a reservation, if it was made, and add what was spent."""
 
     async def get(self, keys: list[str]) -> list[bytes | None]:
         """Notes that any node has put. One that cannot be read in time is missing."""
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
-        """This node can get it back even while the store is away."""
+        """Store a note. This node can get it back even while the store is away."""
 
     def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
-        """For what this node remembers by itself, and need not hold twice."""
+        """Store a note on something that this node remembers by itself, and need not hold twice."""
 
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
-        """Tell the other nodes. The last message of a name is kept this long, for nodes that join later."""
+        """Tell the other nodes. The last message of each name is kept this long, for nodes that join later."""
 
     def subscribe(self, topic: str, listener: Listener) -> None: ...

@@ -1,28 +1,35 @@
 """The store of a single process. It answers at once."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
-from swarmgate.core.budgets import Accounts, Claim, Pot
+from swarmgate.core.budgets import Balances, Claim, Pot
 from swarmgate.core.clock import Clock
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.shared_levels import SharedLevels
-from swarmgate.core.gate.sync import SyncReply, SyncRequest
-from swarmgate.store.base import Listener
+from swarmgate.core.gate.sync import SyncRequest
+from swarmgate.store.base import Listener, OnSyncReply
 
 NOTES_MAX = 100_000
 NOTE_TTL_SECONDS_MAX = 86_400.0
 
 
+class _Note(NamedTuple):
+    value: bytes
+    expires_at: float
+
+
 class MemoryStore:
+    """Levels, balances and notes in plain Python objects."""
+
     shared = False
     healthy = True
     nodes = 1
 
     def __init__(self, clock: Clock) -> None:
-        self.accounts = Accounts()
+        self.balances = Balances()
         self._clock = clock
         self._levels: dict[str, SharedLevels] = {}
-        self._notes: ExpiringMap[str, tuple[float, bytes]] = ExpiringMap(NOTES_MAX, NOTE_TTL_SECONDS_MAX)
+        self._notes: ExpiringMap[str, _Note] = ExpiringMap(NOTES_MAX, NOTE_TTL_SECONDS_MAX)
 
     async def start(self) -> None:
         """It is ready at once."""
@@ -30,27 +37,29 @@ class MemoryStore:
     async def stop(self) -> None:
         """It holds no connection."""
 
-    def exchange(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None], node: str = "") -> None:
-        if (levels := self._levels.get(gate)) is None:
-            levels = self._levels[gate] = SharedLevels()
-        hear(levels.exchange(node, ask, self._clock.now()))
+    def exchange(self, gate: str, request: SyncRequest, on_reply: OnSyncReply, node: str = "") -> None:
+        """`node` is for simulated nodes, which share one of these stores."""
+        if gate not in self._levels:
+            self._levels[gate] = SharedLevels()
+        on_reply(self._levels[gate].exchange(node, request, self._clock.now()))
 
     def forget(self, gate: str) -> None:
         self._levels.pop(gate, None)
 
-    async def reserve(self, call: str, claims: list[Claim]) -> None:
-        self.accounts.reserve(call, claims, self._clock.wall())
+    async def reserve(self, reservation: str, claims: list[Claim]) -> None:
+        self.balances.reserve(reservation, claims, self._clock.wall())
 
-    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> None:
-        self.accounts.settle(call, spent)
+    def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
+        self.balances.settle(reservation, spent)
 
     async def get(self, keys: list[str]) -> list[bytes | None]:
         now = self._clock.now()
-        return [note[1] if (note := self._notes.get(key, now)) and note[0] > now else None for key in keys]
+        notes = [self._notes.get(key, now) for key in keys]
+        return [note.value if note and note.expires_at > now else None for note in notes]
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         now = self._clock.now()
-        self._notes.put(key, (now + ttl_seconds, value), now)
+        self._notes.put(key, _Note(value, now + ttl_seconds), now)
 
     def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
         """There are no other nodes to read it."""

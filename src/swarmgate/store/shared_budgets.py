@@ -1,124 +1,182 @@
-"""Budgets that several nodes draw on."""
+"""Budgets that several nodes draw on. `lua/budgets.lua` is the store's side.
+
+With each batch a node reports on the pots that it has touched, and asks for its new reservations. It reports
+totals and not changes, so a report that is repeated, or that meets an emptied store, does no harm.
+"""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
-from swarmgate.core.budgets import Accounts, Claim, Pot
+from swarmgate.core.budgets import Balances, Claim, NoRoom, Pot
 from swarmgate.core.refusal import Refusal
-from swarmgate.store.pipeline import FAILED, PREFIX, Pipeline, script
+from swarmgate.store.pipeline import FAILED, PREFIX, Command, Pipeline, script
 
-FOLLOWED_MAX = 200  # pots that are read again every second although this node holds nothing of them
+FOLLOWED_MAX = 200  # This many pots are read again every second, although this node holds nothing of them.
 
 _decode = msgspec.msgpack.Decoder(tuple[list[float], list[tuple[int, list[float]]]]).decode
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(slots=True)
-class _Own:
+class _OwnSpend:
+    """What this node has spent of one pot since it started, and how much of that the store has confirmed."""
+
     pot: Pot
-    spent: float = 0.0  # by this node, since it started
+    total: float = 0.0
     acknowledged: float = 0.0
 
+    @property
+    def unacknowledged(self) -> float:
+        return self.total - self.acknowledged
+
+
+class _PotReport(NamedTuple):
+    """In the order in which the script reads it."""
+
+    known_spend: float  # By all nodes, as the store last said.
+    own_acknowledged: float
+    own_spend: float
+    own_reserved: float
+    ends_at: float
+
 
 @dataclass(slots=True)
-class _Reservation:
-    call: str
+class _PendingReservation:
+    name: str
     claims: list[Claim]
-    done: "asyncio.Future[None]"
+    decided: "asyncio.Future[None]"
 
 
 class SharedBudgets:
+    """This node's view of the balances, and the reports and reservations that wait for the next batch."""
+
     def __init__(self, pipeline: Pipeline, node: str, wall: Callable[[], float], nodes: Callable[[], int]) -> None:
-        self.accounts = Accounts()
-        self._pipeline, self._node, self._wall, self._nodes = pipeline, node, wall, nodes
-        self._own: dict[str, _Own] = {}
-        self._to_tell: dict[str, Pot] = {}
-        self._reservations: list[_Reservation] = []
+        self.balances = Balances()
+        self._pipeline = pipeline
+        self._node = node
+        self._wall = wall
+        self._nodes = nodes
+        self._own_spend: dict[str, _OwnSpend] = {}
+        self._pots_to_report: dict[str, Pot] = {}
+        self._pending: list[_PendingReservation] = []
 
-    async def reserve(self, call: str, claims: list[Claim]) -> None:
-        reservation = _Reservation(call, claims, asyncio.get_running_loop().create_future())
-        self._reservations.append(reservation)
-        self._to_tell |= {claim.pot.key: claim.pot for claim in claims}
+    async def reserve(self, reservation: str, claims: list[Claim]) -> None:
+        pending = _PendingReservation(reservation, claims, asyncio.get_running_loop().create_future())
+        self._pending.append(pending)
+        self._report_later([claim.pot for claim in claims])
         self._pipeline.wake()
-        await reservation.done
+        await pending.decided
 
-    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> None:
-        self._to_tell |= {pot.key: pot for pot in self.accounts.settle(call, spent)}
+    def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
+        self._report_later(self.balances.settle(reservation, spent))
         for pot, amount in spent:
-            self._own.setdefault(pot.key, _Own(pot)).spent += amount
+            self._own_spend_of(pot).total += amount
         self._pipeline.wake()
 
-    def beat(self) -> None:
-        """A reservation lasts for as long as its node keeps saying that it holds it."""
-        accounts, now = self.accounts.current(self._wall()), self._wall()
-        self._own = {key: own for key, own in self._own.items() if own.pot.ends_at > now}
-        held = [account for account in accounts if account.reserved > 1e-12]
-        self._to_tell |= {account.pot.key: account.pot for account in accounts[-FOLLOWED_MAX:] + held}
+    def renew(self) -> None:
+        """A reservation lasts in the store for as long as its node keeps reporting it."""
+        now = self._wall()
+        balances = self.balances.current(now)
+        self._own_spend = {key: own for key, own in self._own_spend.items() if own.pot.ends_at > now}
+        reserved = [balance for balance in balances if balance.reserved > 1e-12]
+        self._report_later([balance.pot for balance in balances[-FOLLOWED_MAX:] + reserved])
 
     def add_to_batch(self) -> None:
-        reservations, self._reservations = self._reservations, []
+        pending = self._pending
+        self._pending = []
         if not self._pipeline.healthy:
-            for reservation in reservations:
-                self._reserve_within_share(reservation)
-        elif self._to_tell:
-            pots, self._to_tell = list(self._to_tell.values()), {}
-            numbers = {pot.key: number for number, pot in enumerate(pots, 1)}
-            words = [self._word_on(pot) for pot in pots]
-            claims = [[(numbers[c.pot.key], c.pot.cap, c.least, c.most) for c in each.claims] for each in reservations]
-            # One hash tag for all, since a call reserves from several pots at once.
-            keys = [f"{PREFIX}{{budgets}}:{xxh3_128_hexdigest(pot.key.encode())}" for pot in pots]
-            command = script("budgets", keys, msgspec.msgpack.encode((self._node, words, claims)))
-            self._pipeline.send(command, lambda reply: self._heard(pots, words, reservations, reply))
+            self._decide_within_share(pending)
+        elif self._pots_to_report:
+            pots = list(self._pots_to_report.values())
+            self._pots_to_report = {}
+            try:
+                reports = [self._report_on(pot) for pot in pots]
+                command = self._command(pots, reports, pending)
+            except Exception:
+                log.exception("Budgets could not be sent to the store. This node decides within its share.")
+                self._decide_within_share(pending)
+                return
+            self._pipeline.send(command, partial(self._on_reply, pots, reports, pending))
 
-    def _word_on(self, pot: Pot) -> tuple[float, ...]:
-        own, account = self._own.setdefault(pot.key, _Own(pot)), self.accounts.of(pot)
-        return self._known(pot), own.acknowledged, own.spent, max(0.0, account.reserved), pot.ends_at
+    def _report_later(self, pots: list[Pot]) -> None:
+        self._pots_to_report |= {pot.key: pot for pot in pots}
 
-    def _known(self, pot: Pot) -> float:
+    def _own_spend_of(self, pot: Pot) -> _OwnSpend:
+        return self._own_spend.setdefault(pot.key, _OwnSpend(pot))
+
+    def _known_spend(self, pot: Pot) -> float:
         """What the store last said had been spent."""
-        own = self._own.get(pot.key)
-        return self.accounts.spent(pot) - (own.spent - own.acknowledged if own else 0.0)
+        own = self._own_spend.get(pot.key)
+        return self.balances.spent(pot) - (own.unacknowledged if own else 0.0)
 
-    def _heard(
-        self, pots: list[Pot], words: list[tuple[float, ...]], reservations: list[_Reservation], reply: Any
+    def _report_on(self, pot: Pot) -> _PotReport:
+        own = self._own_spend_of(pot)
+        reserved = max(0.0, self.balances.of(pot).reserved)
+        return _PotReport(self._known_spend(pot), own.acknowledged, own.total, reserved, pot.ends_at)
+
+    def _command(self, pots: list[Pot], reports: list[_PotReport], pending: list[_PendingReservation]) -> Command:
+        pot_numbers = {pot.key: number for number, pot in enumerate(pots, 1)}  # Lua counts from 1.
+        claims = [
+            [(pot_numbers[claim.pot.key], claim.pot.cap, claim.least, claim.most) for claim in reservation.claims]
+            for reservation in pending
+        ]
+        # All pots have one hash tag, since a call reserves from several at once.
+        keys = [f"{PREFIX}{{budgets}}:{xxh3_128_hexdigest(pot.key.encode())}" for pot in pots]
+        return script("budgets", keys, msgspec.msgpack.encode((self._node, reports, claims)))
+
+    def _on_reply(
+        self, pots: list[Pot], reports: list[_PotReport], pending: list[_PendingReservation], reply: Any
     ) -> None:
-        if reply is FAILED:
-            self._to_tell |= {pot.key: pot for pot in pots}
-            self._reservations += reservations
+        if reply is FAILED:  # The next batch finds the store away, and decides these within this node's share.
+            self._report_later(pots)
+            self._pending += pending
             return
-        totals, outcomes = _decode(reply)
-        for pot, word, total in zip(pots, words, totals, strict=True):
-            own = self._own.setdefault(pot.key, _Own(pot))
-            own.acknowledged = word[2]
-            self.accounts.of(pot).spent = total + own.spent - own.acknowledged
-        for reservation, (failed, amounts) in zip(reservations, outcomes, strict=True):
-            if reservation.done.cancelled():
-                self._to_tell |= {claim.pot.key: claim.pot for claim in reservation.claims}
-            elif failed:
-                claim = reservation.claims[failed - 1]
-                reservation.done.set_exception(claim.pot.refusal(amounts[0], claim.least))
-            else:
-                claimed = [claim.pot for claim in reservation.claims]
-                self.accounts.hold(reservation.call, list(zip(claimed, amounts, strict=True)))
-                reservation.done.set_result(None)
-
-    def _reserve_within_share(self, reservation: _Reservation) -> None:
-        """Each node may take an equal part of what it last knew to be left."""
-        if reservation.done.cancelled():
-            return
-        claims = []
-        for claim in reservation.claims:
-            known = self._known(claim.pot)
-            others_parts = max(0.0, claim.pot.cap - known) * (1 - 1 / self._nodes())
-            claims.append(replace(claim, withheld=others_parts))
         try:
-            self.accounts.reserve(reservation.call, claims, self._wall())
-        except Refusal as refusal:
-            reservation.done.set_exception(refusal)
+            totals, decisions = _decode(reply)
+            for pot, report, total in zip(pots, reports, totals, strict=True):
+                own = self._own_spend_of(pot)
+                own.acknowledged = report.own_spend
+                self.balances.of(pot).spent = total + own.unacknowledged
+            for reservation, (failed_claim_number, amounts) in zip(pending, decisions, strict=True):
+                self._apply_decision(reservation, failed_claim_number, amounts)
+        except Exception:
+            log.exception("The store's reply about budgets could not be read. This node decides within its share.")
+            self._decide_within_share(pending)
+
+    def _apply_decision(self, reservation: _PendingReservation, failed_claim_number: int, amounts: list[float]) -> None:
+        """`amounts` has what was reserved of each pot; or if a claim failed, how much of that one's pot is in use."""
+        pots = [claim.pot for claim in reservation.claims]
+        if reservation.decided.cancelled():
+            self._report_later(pots)  # The store holds it until we report without it.
+        elif failed_claim_number:
+            claim = reservation.claims[failed_claim_number - 1]
+            spent = self._known_spend(claim.pot)
+            reservation.decided.set_exception(NoRoom(claim, spent, max(0.0, amounts[0] - spent)))
         else:
-            reservation.done.set_result(None)
+            self.balances.hold(reservation.name, list(zip(pots, amounts, strict=True)))
+            reservation.decided.set_result(None)
+
+    def _decide_within_share(self, pending: list[_PendingReservation]) -> None:
+        """Each node may take an equal part of what it last knew to be left."""
+        for reservation in pending:
+            if reservation.decided.done():
+                continue
+            claims = [replace(claim, withheld=self._other_nodes_parts(claim.pot)) for claim in reservation.claims]
+            try:
+                self.balances.reserve(reservation.name, claims, self._wall())
+            except (NoRoom, Refusal) as error:
+                reservation.decided.set_exception(error)
+            else:
+                reservation.decided.set_result(None)
+
+    def _other_nodes_parts(self, pot: Pot) -> float:
+        return max(0.0, pot.cap - self._known_spend(pot)) * (1 - 1 / self._nodes())

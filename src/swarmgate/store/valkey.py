@@ -1,36 +1,41 @@
-"""The store of several nodes, in Valkey or Redis. While that is silent, each node works within its share."""
+"""The store of several nodes, in Valkey or Redis. While that does not answer, each node works within its share."""
 
 import asyncio
+import logging
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import msgspec
 
+from swarmgate.background import keep_running
 from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.clock import Clock
 from swarmgate.core.gate.sync import PeerState, SyncReply, SyncRequest
-from swarmgate.store.base import Listener
+from swarmgate.store.base import Listener, OnSyncReply
 from swarmgate.store.bus import Bus
 from swarmgate.store.memory import MemoryStore
 from swarmgate.store.pipeline import FAILED, PREFIX, Command, Pipeline, script
 from swarmgate.store.shared_budgets import SharedBudgets
-from swarmgate.store.shares import Share
+from swarmgate.store.shares import LocalShares
 
-BEAT_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
+UNSENT_NOTES_MAX = 2_000  # The latest of an outage. More would hold up the first batch after it.
 _RECONNECT_SECONDS = 0.25
-UNSENT_NOTES_MAX = 2_000  # the latest of an outage; more would hold up the first batch after it
-_NOBODY_WAITS = 99
+_NOBODY_WAITS = 99  # In place of a rank, since Lua's tables cannot hold nil.
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_answer = msgspec.msgpack.Decoder(tuple[int, list[float], str, float]).decode
-_decode_notice = msgspec.msgpack.Decoder(PeerState).decode
+_decode_reply = msgspec.msgpack.Decoder(tuple[int, list[float], str, float]).decode
+_decode_peer = msgspec.msgpack.Decoder(PeerState).decode
+
+log = logging.getLogger(__name__)
 
 
 class ValkeyStore:
+    """Sends each exchange to `lua/exchange.lua`, and keeps this node known to the others."""
+
     shared = True
 
     def __init__(self, url: str) -> None:
@@ -40,13 +45,11 @@ class ValkeyStore:
         self.clock = Clock(wall=self._bus.wall)
         self._budgets = SharedBudgets(self._pipeline, self._node, self._bus.wall, lambda: self.nodes)
         self._pipeline.before_batch = self._budgets.add_to_batch
-        self.accounts = self._budgets.accounts
+        self.balances = self._budgets.balances
         self._own_notes = MemoryStore(self.clock)
-        self._last: dict[str, tuple[SyncRequest, SyncReply, float]] = {}
-        self._outages_seen: dict[str, int] = {}
-        self._shares: dict[str, Share] = {}
+        self._shares = LocalShares()
         self._unsent_notes: deque[Command] = deque(maxlen=UNSENT_NOTES_MAX)
-        self._chores: list[asyncio.Task[None]] = []
+        self._background_tasks: list[asyncio.Task[None]] = []
 
     @property
     def healthy(self) -> bool:
@@ -57,47 +60,43 @@ class ValkeyStore:
         return self._bus.nodes
 
     async def start(self) -> None:
-        await self._beat()
-        self._chores = [asyncio.create_task(self._keep_beating()), asyncio.create_task(self._bus.listen())]
+        await self._send_heartbeat()
+        self._background_tasks = [
+            keep_running("The heartbeat to the store", self._send_heartbeats),
+            keep_running("Listening to the other nodes", self._bus.listen),
+        ]
 
     async def stop(self) -> None:
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.wait(self._chores, timeout=2)
+        for task in self._background_tasks:
+            task.cancel()
+        await asyncio.wait(self._background_tasks, timeout=2)
         self._bus.leave()
         await self._pipeline.close()
 
-    def exchange(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None]) -> None:
-        ceilings = ask.ceilings
-        if self.healthy and self._outages_seen.get(gate, 0) != self._pipeline.outages:
-            ceilings = self._share(gate).written_back(ask, time.monotonic())
-        limits = [
-            (limit.name, limit.size, limit.refill_per_second, settled, ceilings.get(limit.name, limit.size))
-            for limit, settled in zip(ask.limits, ask.settled, strict=True)
-        ]
-        rank = _NOBODY_WAITS if ask.rank_behind is None else ask.rank_behind
-        packed = _encode((self._node, limits, ask.pause_seconds, ask.wants, rank))
-        command = script("exchange", [f"{PREFIX}gate:{gate}"], packed, _encode(ask.notice))
-        self._pipeline.send(command, partial(self._heard, gate, ask, hear))
+    def exchange(self, gate: str, request: SyncRequest, on_reply: OnSyncReply) -> None:
+        ceilings = request.ceilings
+        if self.healthy:
+            ceilings = self._shares.ceilings(gate, request, self._pipeline.outages, self.nodes, time.monotonic())
+        command = exchange_command(gate, self._node, request, ceilings)
+        self._pipeline.send(command, partial(self._on_exchange_reply, gate, request, on_reply))
 
     def forget(self, gate: str) -> None:
-        for table in (self._last, self._shares, self._outages_seen):
-            table.pop(gate, None)
+        self._shares.forget(gate)
 
-    async def reserve(self, call: str, claims: list[Claim]) -> None:
-        await self._budgets.reserve(call, claims)
+    async def reserve(self, reservation: str, claims: list[Claim]) -> None:
+        await self._budgets.reserve(reservation, claims)
 
-    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> None:
-        self._budgets.settle(call, spent)
+    def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
+        self._budgets.settle(reservation, spent)
 
     async def get(self, keys: list[str]) -> list[bytes | None]:
-        # One at a time, since a cluster keeps them in different places. They still travel in one batch.
+        # They are read one by one, since a cluster keeps them in different places. They still travel in one batch.
         found: list[Any] = []
         for key in keys[:-1]:
             self._pipeline.send(("GET", f"{PREFIX}note:{key}"), found.append)
         found.append(await self._pipeline.ask(("GET", f"{PREFIX}note:{keys[-1]}")))
         own_notes = await self._own_notes.get(keys)
-        return [theirs if isinstance(theirs, bytes) else own for theirs, own in zip(found, own_notes, strict=True)]
+        return [stored if isinstance(stored, bytes) else own for stored, own in zip(found, own_notes, strict=True)]
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._own_notes.put(key, value, ttl_seconds)
@@ -106,41 +105,62 @@ class ValkeyStore:
     def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._send_note(("SET", f"{PREFIX}note:{key}", value, "PX", max(1, round(ttl_seconds * 1000))))
 
-    def _send_note(self, command: Command) -> None:
-        self._pipeline.send(command, lambda reply: self._unsent_notes.append(command) if reply is FAILED else None)
-
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         self._bus.publish(topic, name, value, keep_seconds)
 
     def subscribe(self, topic: str, listener: Listener) -> None:
         self._bus.subscribe(topic, listener)
 
-    def _heard(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None], reply: Any) -> None:
+    def _send_note(self, command: Command) -> None:
+        def keep_if_unsent(reply: Any) -> None:
+            if reply is FAILED:
+                self._unsent_notes.append(command)
+
+        self._pipeline.send(command, keep_if_unsent)
+
+    def _on_exchange_reply(self, gate: str, request: SyncRequest, on_reply: OnSyncReply, raw_reply: Any) -> None:
+        """The gate begins no other exchange until it has a reply, so it gets one whatever the store has sent."""
         now = time.monotonic()
-        if reply is FAILED:
-            hear(self._share(gate).exchange(ask, now))
-            return
-        granted, levels, blocked_on, retry_in_seconds = _decode_answer(reply[0])
-        notices = {reply[index].decode(): _decode_notice(reply[index + 1]) for index in range(1, len(reply), 2)}
-        answer = SyncReply(granted, levels, blocked_on, retry_in_seconds if retry_in_seconds >= 0 else None, notices)
-        self._last[gate], self._outages_seen[gate] = (ask, answer, now), self._pipeline.outages
-        self._shares.pop(gate, None)
-        hear(answer)
+        reply = None
+        if raw_reply is not FAILED:
+            try:
+                reply = read_exchange_reply(raw_reply)
+            except Exception:
+                log.exception("The store's reply about %s could not be read. This node answers from its share.", gate)
+        if reply is None:
+            reply = self._shares.exchange(gate, request, self.nodes, now)
+        else:
+            self._shares.note_reply(gate, request, reply, self._pipeline.outages, now)
+        on_reply(reply)
 
-    def _share(self, gate: str) -> Share:
-        if gate not in self._shares:
-            self._shares[gate] = Share(self._last.get(gate), self.nodes, time.monotonic())
-        return self._shares[gate]
-
-    async def _keep_beating(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
-            await asyncio.sleep(BEAT_SECONDS if self.healthy else _RECONNECT_SECONDS)
-            await self._beat()
+            await asyncio.sleep(HEARTBEAT_SECONDS if self.healthy else _RECONNECT_SECONDS)
+            await self._send_heartbeat()
 
-    async def _beat(self) -> None:
+    async def _send_heartbeat(self) -> None:
         if not self.healthy and await self._pipeline.connect():
             for _ in range(len(self._unsent_notes)):
                 self._send_note(self._unsent_notes.popleft())
             await self._bus.catch_up()
-        self._budgets.beat()
+        self._budgets.renew()
         await self._bus.beat()
+
+
+def exchange_command(gate: str, node: str, request: SyncRequest, ceilings: dict[str, float]) -> Command:
+    limits = [
+        (limit.name, limit.size, limit.refill_per_second, settled, ceilings.get(limit.name, limit.size))
+        for limit, settled in zip(request.limits, request.settled, strict=True)
+    ]
+    next_rank = _NOBODY_WAITS if request.next_rank is None else request.next_rank
+    packed = _encode((node, limits, request.pause_seconds, request.grant_requests, next_rank))
+    return script("exchange", [f"{PREFIX}gate:{gate}"], packed, _encode(request.own_state))
+
+
+def read_exchange_reply(raw_reply: list[bytes]) -> SyncReply:
+    """The script returns its own packed reply, and then each other node's name and state."""
+    packed, *names_and_states = raw_reply
+    granted, levels, blocked_on, retry_in_seconds = _decode_reply(packed)
+    pairs = zip(names_and_states[::2], names_and_states[1::2], strict=True)
+    peers = {name.decode(): _decode_peer(state) for name, state in pairs}
+    return SyncReply(granted, levels, blocked_on, retry_in_seconds if retry_in_seconds >= 0 else None, peers)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from swarmgate.core.cost import Usage
+from swarmgate.core.cost import NO_USAGE, Usage
 from swarmgate.core.priority import LABELS
-from swarmgate.core.record import NO_USAGE, CallRecord
+from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason
 
 GATE_LABELS_MAX = 200  # callers can make up models' names, so any further gates are counted together as `other`

@@ -22,6 +22,7 @@ _LIMITS = {
     "stagger_ms": "the gap between dispatches",
     "pace": "the pace learned from the provider's 429s",
     "pause": "a pause after a 429",
+    "budget": "room in a budget, which running calls had reserved",
     "other_nodes": "calls ahead of it on other nodes",
 }
 _ENDINGS = {

@@ -15,7 +15,7 @@ from aiohttp.abc import AbstractResolver
 from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
-from swarmgate.core.health import Verdict
+from swarmgate.core.endings import Ending
 from swarmgate.transport.origins import ORIGINS_KEPT, parse_origin
 from swarmgate.transport.response import REPLY_BYTES_MAX, ReplyTooLarge, Response
 from swarmgate.transport.sender import Sender, StaleConnection
@@ -101,12 +101,12 @@ def _make_sender(pool: aiohttp.TCPConnector, connect_seconds: float) -> Sender:
     return DirectSender(pool, connect_seconds)
 
 
-def describe(error: Exception, name: str) -> tuple[Verdict, int, str]:
+def describe(error: Exception, name: str) -> tuple[Ending, int, str]:
     """A network error in words of our own: aiohttp's may quote a URL that has a key in it."""
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError):
-        return Verdict.UNREACHED, 502, f"{name} could not be reached."
+        return Ending.UNREACHED, 502, f"{name} could not be reached."
     if isinstance(error, TimeoutError):
-        return Verdict.FAILED, 504, f"{name} did not answer in time."
+        return Ending.LOST, 504, f"{name} did not answer in time."
     if isinstance(error, ReplyTooLarge):
-        return Verdict.FAILED, 502, f"{name} {error}."
-    return Verdict.FAILED, 502, f"{name} broke off its answer."
+        return Ending.LOST, 502, f"{name} {error}."
+    return Ending.LOST, 502, f"{name} broke off its answer."

@@ -188,9 +188,9 @@ async def test_a_redirect_is_neither_followed_nor_handed_on(start, provider):
 async def test_cache_reads_are_charged_by_the_providers_own_accounting(start, provider, path, charged):
     provider.usually = answer(Says(input=10_000, cached=8_000))
     gateway = await start({"limits": {"input_tpm": 12_000, "burst_seconds": 60_000}})
-    gate = gateway.node.models.catalog.target(path.split("/")[1], "m", "").gate
+    gate = gateway.node.models.catalog.entry(path.split("/")[1], "m", "").gate
     await gateway.post(path, {"model": "m", "max_tokens": 10, "messages": [{"role": "user", "content": "x" * 40_000}]})
-    assert 12_000_000 - gate.core.levels(gate.core.heard_at)[0][1] == pytest.approx(charged, abs=400)
+    assert 12_000_000 - gate.core.snapshot(gate.core.synced_at).levels[0][1] == pytest.approx(charged, abs=400)
 
 
 async def test_a_response_that_goes_on_in_the_background_is_charged_its_cap(start, provider):

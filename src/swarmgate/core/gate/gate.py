@@ -1,320 +1,405 @@
 """The queue and the limits of one model, tool or agent.
 
-Tickets come in through `submit` and leave through `close`. In between, whoever drives the gate passes
-`ask` to the store and its answer to `hear`, again and again until `ask` has nothing to say. Wants are
-granted strictly in order, so a ticket that does not fit yet is never overtaken by smaller ones.
+The model
+---------
+
+A gate decides which waiting call runs next, and when. It does no I/O and reads no clock: it is told what has
+happened and what time it is. `runtime/live_gate.py` drives it on an event loop, and tests drive it by hand.
+
+A call's place at a gate is a ticket. `submit` puts a ticket in the lane of its priority, and `close` ends it,
+whether it has run or not. In between, the ticket may be granted: its estimated cost is taken from every limit at
+once, or from none. When a ticket that ran is closed, it gives back its slots, and the difference between its
+estimate and what it used is settled.
+
+Tickets are granted strictly in order. If the next ticket does not fit yet, nothing behind it runs, however small.
+That is why small calls cannot starve a large one.
+
+The exchange with the store
+---------------------------
+
+The gate knows the order of the tickets, but not how much of each limit is left. Those levels are in the store,
+because several nodes may draw on them. The two talk in exchanges, and at most one is under way at a time:
+
+    gate                                                     store
+    build_request   -- the settlement since last time -->    brings the levels up to date
+                    -- the next few tickets, in order -->    grants them, up to the first that does not fit
+    apply_reply     <-- how many were granted, what blocks the next one and for how long,
+                        and what the other nodes have said about this gate
+
+Whoever drives the gate begins an exchange whenever `needs_sync` is true, and again at `retry_at`, when time alone
+may have made room. The store knows nothing of priorities or tokens. It compares numbers, so all policy is here,
+and `shared_levels.py` and its twin in Lua stay short.
+
+A shared store answers a moment later, and anything can happen in that moment. A requested ticket may be closed:
+its grant is then refunded. A more important ticket may arrive: it goes first in the next exchange.
+
+Exceptions to priority order
+----------------------------
+
+Higher priorities go first, and nothing that runs is interrupted. These are all the exceptions, each with the
+most that it can delay a critical call.
+
+A floor (`lanes.py`)
+    A lower lane that waits gets a share of the weight that is granted, 5% by default. While critical work waits,
+    a lower ticket passes it only with credit that was earned from critical work. With both default floors, that
+    is one token for every nine that critical calls have been granted since the lane began to wait.
+
+A loan (`lending.py`)
+    When every slot is taken, a ticket may run on the slot of an ancestor task. The loan waives that slot and
+    nothing else: the borrower pays every bucket, and leaves the holdback for higher priorities. No loan is made
+    while the next ticket lacks only quota. So a critical call waits at most for one borrower to finish, if the
+    lender ends first, and for the buckets to refill one borrower's charge.
+
+Slipping ahead (`slipping.py`)
+    Light tickets pass heavy ones only within their own lane, so lower priorities delay no critical call this way.
+    A heavy critical call whose turn has come can be passed by light critical calls that weigh up to eight times
+    the heaviest call in the lane.
+
+Cache rescue (`runtime/calls/model_choice.py`)
+    A ticket whose prompt cache is about to expire goes to the front of its own lane, once. A critical call is
+    passed only by other critical calls, and waits for the part of their prompts that is not cached.
+
+An exchange under way
+    Tickets that were requested before a critical call arrived may still be granted. That is one batch, of at most
+    twice as many tickets as the store has lately granted at once. Tickets of equal rank on different nodes take
+    turns of a quarter of a second.
 """
 
-import math
-
-from msgspec import Struct
-
-from swarmgate.core.advice import PressureScale
-from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.gate.lanes import Lane, Lanes
-from swarmgate.core.gate.lending import Lending
+from swarmgate.core.cost import NOTHING, ONE_SLOT, Cost
+from swarmgate.core.gate.batch import Batch, Candidate, grant_request
+from swarmgate.core.gate.lanes import Lane, Lanes, priority_at
+from swarmgate.core.gate.lending import Lending, Loan
+from swarmgate.core.gate.level_tracker import LevelTracker
+from swarmgate.core.gate.pause import Pause, PauseState
 from swarmgate.core.gate.peers import Peers
+from swarmgate.core.gate.policy import GatePolicy
+from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.gate.sync import PAUSE, GrantRequest, PeerState, SyncReply, SyncRequest
-from swarmgate.core.gate.ticket import ASKED, CLOSED, NEW, RUNNING, WAITING, Ticket
-from swarmgate.core.limits.holdback import Demand, holdback
+from swarmgate.core.gate.ticket import CLOSED, NEW, REQUESTED, RUNNING, WAITING, Ticket
+from swarmgate.core.gate.totals import Totals
+from swarmgate.core.limits.holdback import RecentDemand
 from swarmgate.core.limits.learning import LimitLearner, LimitReading
-from swarmgate.core.limits.limit import PER_MINUTE, Limit
-from swarmgate.core.priority import PRIORITIES
-from swarmgate.core.refusal import Reason, Refusal
+from swarmgate.core.limits.limit import CONCURRENCY, Limit
+from swarmgate.core.priority import Priority
 
-BATCH_MAX = 256
-PROBE_SECONDS = 0.5  # a 429 comes back quickly: a probe that has drawn none by then was accepted
-_LEARNED_LIMIT_SLACK = 1.5  # sizes are estimates, so near a limit that nobody configured the provider decides
+# A loan is requested only when no slot is free, so whoever waits on another node could not run in its place.
 _LOAN_RANK = -1.0
 
 
-class GatePolicy(Struct, frozen=True):
-    limits: tuple[Limit, ...] = ()
-    burst_seconds: float = 60.0
-    floors: tuple[float, float, float] = (0.0, 0.05, 0.05)
-    scale: PressureScale = PressureScale()
-    learns_from_latency: bool = False
-
-
-class _Asked(Struct, gc=False):
-    ticket: Ticket
-    lane: Lane
-    entry: tuple[float, int, Ticket] | None  # its place in the lane; a borrower is not taken from there
-    by_floor: bool = False
-    lender: Ticket | None = None
-
-
 class Gate:
-    def __init__(self, name: str, policy: GatePolicy) -> None:
+    """One gate on one node. The module's docstring explains it."""
+
+    def __init__(self, name: str, policy: GatePolicy, call_seconds_guess: float = 1.0) -> None:
         self.name = name
         self.policy = policy
         self.learner = LimitLearner(policy.limits, from_latency=policy.learns_from_latency)
         self.lanes = Lanes(policy.floors)
-        self.peers = Peers()
-        self.demand = Demand()
         self.lending = Lending()
-        self.waiting = 0
-        self.running = [0, 0, 0]
-        self.holding = NOTHING
-        self.ahead = NOTHING  # the calls that open tickets' conversations are likely still to make
-        self.heard_at = 0.0
-        self.blocked_on = ""
-        self.paused_until = 0.0
-        self.ask_at: float | None = None  # when time alone may let the first ticket through
-        self.has_news = False
+        self.pause = Pause()
+        self.totals = Totals(call_seconds_guess)
+        self.peers = Peers()
+        self._demand = RecentDemand()
+        self._levels = LevelTracker()
+        self._batch = Batch()
 
-        self._heard: tuple[SyncRequest, SyncReply] | None = None
-        self._charged = NOTHING
-        self._served = [0.0, 0.0, 0.0]
-        self._refund = NOTHING
-        self._ceilings: dict[str, float] = {}
-        self._pause_seconds = 0.0
-        self._probe_until: float | None = None  # after a pause: 0 until the probe is granted
-        self._asked: list[_Asked] = []
-        self._batch = 2
+        # For whoever drives the gate.
+        self.needs_sync = False
+        self.retry_at: float | None = None
+        self.blocked_on = ""
 
     def configure(self, policy: GatePolicy) -> None:
-        """Running tickets go on under a lower limit, and new ones wait until there is room."""
-        self.policy, self.has_news = policy, True
+        """Under a lower limit, running tickets go on, and new ones wait until there is room."""
+        self.policy = policy
         self.learner.configure(policy.limits, from_latency=policy.learns_from_latency)
-        for lane, floor in zip(self.lanes.all, policy.floors, strict=True):
-            lane.floor = floor
+        self.lanes.set_floors(policy.floors)
+        self.needs_sync = True
 
-    def check_fits(self, cost: Cost) -> None:
-        for limit in self.learner.limits:
-            if limit.unit not in ("calls", "slots", "output"):
-                needed = getattr(cost, limit.unit)
-                if needed > limit.figure * (_LEARNED_LIMIT_SLACK if limit.learned else 1):
-                    raise Refusal(
-                        Reason.TOO_LARGE,
-                        f"This call counts as about {needed:,.0f} tokens, and {limit.name} of {self.name} is "
-                        f"{limit.figure:,.0f}, so it can never run. Shorten the prompt or lower the output cap.",
-                    )
+    # Tickets
 
     def submit(self, ticket: Ticket, now: float) -> None:
         assert ticket.state is NEW
-        if ticket.turn is None:
-            self.demand.add(ticket.priority, ticket.cost, now, self.policy.burst_seconds)
-        ticket.state, ticket.submitted_at = WAITING, now
-        self.lanes.all[ticket.priority].add(ticket)
+        if ticket.position is None:  # A retry is no new demand.
+            self._demand.add(ticket.priority, ticket.cost, now, self.policy.burst_seconds)
+        ticket.state = WAITING
+        ticket.submitted_at = now
+        self.lanes.add(ticket)
         if ticket.lineage:
-            self.lending.waits(ticket)
-        if ticket.calls_ahead:
-            self.ahead = self.ahead.plus(ticket.cost, ticket.calls_ahead)
-        self.waiting += 1
-        self.has_news = True
+            self.lending.note_waiting(ticket)
+        if ticket.future_calls:
+            self.totals.future_calls = self.totals.future_calls.plus(ticket.cost, ticket.future_calls)
+        self.needs_sync = True
 
     def close(self, ticket: Ticket, used: Cost) -> None:
-        """End a ticket in any state. `used` is what the provider counted, and matters only if it ran."""
-        state, ticket.state = ticket.state, CLOSED
-        assert state not in (NEW, CLOSED)
-        if state is RUNNING:
+        """End a ticket that waits or runs. `used` is what the provider counted, and matters only if the ticket ran."""
+        assert ticket.state not in (NEW, CLOSED)
+        was_running = ticket.state is RUNNING
+        ticket.state = CLOSED
+        if was_running:
             self._settle(ticket, used)
         else:
             self._leave_lane(ticket)
-            self.lanes.all[ticket.priority].settle(ticket.flow, -ticket.cost.weight)
-        if not self.waiting and not any(self.running):
-            self.ahead = self.holding = NOTHING  # rounding must not add up over a gate's life
-        elif ticket.calls_ahead:
-            self.ahead = self.ahead.plus(ticket.cost, -ticket.calls_ahead)
-        self.has_news = True
+            self.lane(ticket.priority).correct_flow(ticket.flow, -ticket.cost.weight)
+        if self.is_idle:
+            self.totals.note_idle()
+        elif ticket.future_calls:
+            self.totals.future_calls = self.totals.future_calls.plus(ticket.cost, -ticket.future_calls)
+        self.needs_sync = True
 
-    def read(self, ticket: Ticket, readings: list[LimitReading], now: float) -> None:
+    # What the service says
+
+    def note_readings(self, ticket: Ticket, readings: list[LimitReading], now: float) -> None:
         """Take in rate-limit headers. They describe the moment of the ticket's grant, and only ever lower a level."""
-        charged_since = self._charged.plus(ticket.charged_at_grant, -1)
+        charged_since = self.totals.charged.minus(ticket.charged_at_grant)
         for reading in readings:
-            ceiling = self.learner.read(reading, now - ticket.granted_at, charged_since)
-            self._ceilings[reading.name] = min(ceiling, self._ceilings.get(reading.name, ceiling))
-        self.has_news = True
+            ceiling = self.learner.note_reading(reading, now - ticket.granted_at, charged_since)
+            self._levels.settlement.add_ceiling(reading.name, ceiling)
+        self.needs_sync = True
 
-    def pause(self, seconds: float, now: float) -> None:
-        """Grant nothing for a while, and then one ticket before the rest."""
-        self._pause_seconds = max(self._pause_seconds, seconds)
-        self.paused_until = max(self.paused_until, now + seconds)
-        self._probe_until, self.has_news = 0.0, True
+    def note_accepted(self, ticket: Ticket) -> None:
+        if self.pause.note_accepted(ticket.granted_at):
+            self.needs_sync = True
 
-    def accepted(self, ticket: Ticket) -> None:
-        if self._probe_until and ticket.granted_at >= self._probe_until - PROBE_SECONDS:
-            self._probe_until, self.has_news = None, True
+    def note_overload(self, ticket: Ticket, now: float) -> None:
+        self.learner.note_overload(ticket.granted_at, now)
 
-    def ask(self, now: float, notice: PeerState | None = None) -> SyncRequest:
+    def note_throttled(self, ticket: Ticket, pause_seconds: float, now: float) -> bool:
+        """Take in a 429, and return whether it is the first of a burst."""
+        self.pause_for(pause_seconds, now)
+        return self.learner.note_throttled(ticket.granted_at, now)
+
+    def note_duration(self, ticket: Ticket, seconds: float, work: float, now: float) -> None:
+        """A whole answer took `seconds`. `work` is its size, where an answer without tokens has 1."""
+        self.totals.note_duration(seconds)
+        running = sum(self.totals.running) + self.peers.running()
+        self.learner.note_latency(seconds / work, ticket.granted_at, running, now)
+
+    def pause_for(self, seconds: float, now: float) -> None:
+        """Grant nothing for a while, on any node, and then one ticket before the rest."""
+        self._levels.settlement.add_pause(seconds)
+        self.pause.begin(max(self.pause.ends_at, now + seconds))
+        self.needs_sync = True
+
+    # The exchange
+
+    def build_request(self, now: float, own_state: PeerState | None = None) -> SyncRequest:
+        """Begin an exchange. `apply_reply` must follow before the next."""
         limits = self.learner.limits
-        wants = self._wants(limits, now) if self.waiting else []
-        behind = self.lanes.first() if notice and self.waiting > len(wants) else None
-        claimed = self._claimed()
-        settled = [getattr(self._refund if limit.refill_per_second else claimed, limit.unit) for limit in limits]
-        ask = SyncRequest(limits, settled, self._ceilings, self._pause_seconds, wants, behind and behind[1], notice)
-        self._refund, self._ceilings, self._pause_seconds, self.has_news = NOTHING, {}, 0.0, False
-        return ask
-
-    def hear(self, ask: SyncRequest, answer: SyncReply, now: float) -> list[Ticket]:
-        """Returns the tickets that now run."""
-        self._heard = ask, answer
-        self.heard_at = now
-        asked, self._asked = self._asked, []
-        for one in asked:
-            one.lane.asked_weight = 0.0
-        granted = [one.ticket for one in asked[: answer.granted] if self._grant(one, now)]
-        for one in asked[answer.granted :]:
-            self._put_back(one)
-        if answer.notices or self.peers.notices:
-            self._hear_peers(answer.notices, now)
-        self._plan_next_ask(answer, len(asked), now)
-        return granted
-
-    def notice(self, strain: float, now: float) -> PeerState:
-        return PeerState(
-            tuple([lane.waiting for lane in self.lanes.all]),
-            tuple(self.running),
-            tuple([lane.queued for lane in self.lanes.all]),
-            tuple([self.demand.above(priority, now, self.policy.burst_seconds) for priority in PRIORITIES]),
-            tuple(self._served),
-            self.ahead,
-            strain,
-            tuple(self.learner.learned.values()),
-            self.learner.version,
-            self.lending.lenders(),
-            self.holding.footprint,
+        grant_requests = self._request_tickets(limits, now) if self.lanes.waiting else []
+        next_rank = None
+        if own_state and (next_ticket := self.lanes.next_ticket()):
+            next_rank = next_ticket[1]
+        settlement = self._levels.send_settlement()
+        held = self._held()
+        settled = [getattr(settlement.refund if limit.refill_per_second else held, limit.unit) for limit in limits]
+        self.needs_sync = False
+        return SyncRequest(
+            limits, settled, settlement.ceilings, settlement.pause_seconds, grant_requests, next_rank, own_state
         )
 
-    def levels(self, now: float) -> list[tuple[Limit, float]]:
-        """What is left of each limit: as last heard from the store, with what has happened here since."""
-        limits = self.learner.limits
-        if self._heard is None:
-            return [(limit, limit.size) for limit in limits]
-        (ask, answer), seconds, found = self._heard, now - self.heard_at, []
-        for index, limit in enumerate(ask.limits):
-            level = answer.levels[index]
-            if limit.refill_per_second:
-                level += seconds * limit.refill_per_second + getattr(self._refund, limit.unit)
-                level = min(level, limit.size, self._ceilings.get(limit.name, level))
-            else:
-                taken = sum([want.takes[index] for want in ask.wants[: answer.granted]])
-                level += ask.settled[index] + taken - getattr(self._claimed(), limit.unit)
-            found.append((limit, level))
-        if ask.limits is limits:
-            return found
-        in_use = {limit.name: limit.size - level for limit, level in found}
-        return [
-            (limit, min(limit.size - in_use.get(limit.name, 0), self._ceilings.get(limit.name, math.inf)))
-            for limit in limits
-        ]
+    def apply_reply(self, request: SyncRequest, reply: SyncReply, now: float) -> list[Ticket]:
+        """End the exchange. Returns the tickets that now run."""
+        self._levels.note_reply(request, reply, now)
+        candidates = self._batch.take()
+        for lane in self.lanes.by_priority:
+            lane.requested_weight = 0.0
+        granted = [each.ticket for each in candidates[: reply.granted] if self._grant(each, now)]
+        for candidate in candidates[reply.granted :]:
+            self._put_back(candidate.ticket)
+        if reply.peers or self.peers.states:
+            self._update_peers(reply.peers, now)
+        self._plan_next_exchange(reply, now, was_loan=bool(candidates and candidates[0].lender))
+        return granted
 
-    def open_tickets(self) -> int:
-        """Waiting or running, on all nodes."""
-        return self.waiting + sum(self.running) + self.peers.open_tickets()
+    def own_state(self, strain: float, now: float) -> PeerState:
+        """What this node tells the others. `strain` is the pressure from the signals that only it can see."""
+        return PeerState(
+            waiting=self._waiting_by_priority(),
+            running=tuple(self.totals.running),
+            queued=self._queued_by_priority(),
+            demand_above=self._demand_by_priority(now),
+            served=tuple(self.totals.served),
+            future_calls=self.totals.future_calls,
+            strain=strain,
+            learned=tuple(self.learner.learned.values()),
+            learned_version=self.learner.version,
+            lenders=self.lending.own_lenders(),
+            tokens_in_flight=self.totals.held.footprint,
+        )
 
-    def demand_above(self, priority: int, now: float) -> Cost:
-        return self.peers.plus_demand_above(self.demand.above(priority, now, self.policy.burst_seconds), priority)
+    # Reading, which changes nothing
 
-    def _claimed(self) -> Cost:
+    @property
+    def is_idle(self) -> bool:
+        """Whether no ticket waits or runs on this node."""
+        return not self.lanes.waiting and not any(self.totals.running)
+
+    @property
+    def synced_at(self) -> float:
+        return self._levels.synced_at
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        return self.learner.limits
+
+    @property
+    def call_seconds(self) -> float:
+        return self.totals.call_seconds
+
+    def lane(self, priority: Priority) -> Lane:
+        return self.lanes.by_priority[priority]
+
+    def waiting_tickets(self) -> list[Ticket]:
+        return self.lanes.tickets()
+
+    def pause_seconds_left(self, now: float) -> float:
+        return max(0.0, self.pause.ends_at - now)
+
+    def load(self) -> float:
+        """The open tickets of all nodes, for each slot."""
+        open_tickets = self.lanes.waiting + sum(self.totals.running) + self.peers.open_tickets()
+        return open_tickets / next((limit.size for limit in self.learner.limits if limit.unit == "slots"), 1)
+
+    def snapshot(self, now: float) -> GateSnapshot:
+        own = GateSnapshot(
+            name=self.name,
+            policy=self.policy,
+            levels=self._levels.levels(self.learner.limits, self._held(), now),
+            waiting=self._waiting_by_priority(),
+            running=tuple(self.totals.running),
+            queued=self._queued_by_priority(),
+            demand_above=self._demand_by_priority(now),
+            future_calls=self.totals.future_calls,
+            tokens_in_flight=self.totals.held.footprint,
+            call_seconds=self.totals.call_seconds,
+            pause_seconds_left=self.pause_seconds_left(now),
+            blocked_on=self.blocked_on,
+            peer_strain=0.0,
+        )
+        return self.peers.added_to_snapshot(own) if self.peers.states else own
+
+    def _waiting_by_priority(self) -> tuple[int, ...]:
+        critical, standard, trivial = self.lanes.by_priority
+        return critical.waiting, standard.waiting, trivial.waiting
+
+    def _queued_by_priority(self) -> tuple[Cost, ...]:
+        critical, standard, trivial = self.lanes.by_priority
+        return critical.queued, standard.queued, trivial.queued
+
+    def _demand_by_priority(self, now: float) -> tuple[Cost, ...]:
+        fade_seconds = self.policy.burst_seconds
+        return NOTHING, self._demand.above(1, now, fade_seconds), self._demand.above(2, now, fade_seconds)
+
+    def _demand_above(self, priority: int, now: float) -> Cost:
+        own_demand = self._demand.above(priority, now, self.policy.burst_seconds)
+        return self.peers.added_to_demand(own_demand, priority)
+
+    def _held(self) -> Cost:
         """A loan from another node counts as held: its lender may end, and free the slot, before we hear of it."""
-        return self.holding.plus(Cost(slots=self.lending.loans_from_elsewhere)) if self.peers.notices else self.holding
+        if not self.peers.states:
+            return self.totals.held
+        return self.totals.held.plus(ONE_SLOT, self.lending.loans_from_other_nodes)
 
-    def _wants(self, limits: tuple[Limit, ...], now: float) -> list[GrantRequest]:
-        if self._probe_until and now >= self._probe_until:
-            self._probe_until = None
-        room = self._batch if self._probe_until is None else 0 if self._probe_until else 1
-        if room and self.lending.ready and (loan := self.lending.offer()):
-            lender, ticket = loan
-            ticket.state = ASKED
-            self._asked.append(_Asked(ticket, self.lanes.all[ticket.priority], None, lender=lender))
-            return [_want(limits, _without_slot(ticket.cost), NOTHING, _LOAN_RANK)]
-        wants: list[GrantRequest] = []
-        while len(wants) < min(room, self.waiting) and (first := self.lanes.first()):
-            lane, rank = first
-            entry = lane.take()
-            ticket = entry[2]
-            ticket.state = ASKED
-            lane.asked_weight += ticket.cost.weight
-            self._asked.append(_Asked(ticket, lane, entry, by_floor=rank < lane.priority))
-            wants.append(_want(limits, ticket.cost, self.demand_above(math.ceil(rank), now), rank))
-        return wants
+    # The steps of an exchange
 
-    def _grant(self, asked: _Asked, now: float) -> bool:
-        ticket = asked.ticket
-        # While the store was deciding, its caller may have left, or its lender ended and passed the slot elsewhere.
-        if ticket.state is CLOSED or (asked.lender and not self.lending.can_lend(asked.lender)):
-            self._refund, self.has_news = self._refund.plus(ticket.cost), True
-            self._put_back(asked)
+    def _request_tickets(self, limits: tuple[Limit, ...], now: float) -> list[GrantRequest]:
+        self.pause.note_time(now)
+        allowed = min(self.pause.tickets_allowed(self._batch.size), self.lanes.waiting)
+        if allowed and self._batch.loan_is_due and (loan := self.lending.best_loan()):
+            return [self._request_loan(loan, limits, now)]
+        requests: list[GrantRequest] = []
+        while len(requests) < allowed and (next_ticket := self.lanes.next_ticket()):
+            ticket, rank = next_ticket
+            ticket.state = REQUESTED
+            self.lane(ticket.priority).requested_weight += ticket.cost.weight
+            self._batch.candidates.append(Candidate(ticket, by_floor=rank < ticket.priority))
+            requests.append(grant_request(limits, ticket.cost, self._demand_above(priority_at(rank), now), rank))
+        return requests
+
+    def _request_loan(self, loan: Loan, limits: tuple[Limit, ...], now: float) -> GrantRequest:
+        borrower = loan.borrower
+        borrower.state = REQUESTED
+        self._batch.candidates.append(Candidate(borrower, lender=loan.lender))
+        demand_above = self._demand_above(borrower.priority, now)
+        return grant_request(limits, borrower.cost.minus(ONE_SLOT), demand_above, _LOAN_RANK)
+
+    def _grant(self, candidate: Candidate, now: float) -> bool:
+        """Returns whether the ticket runs."""
+        ticket = candidate.ticket
+        lender = candidate.lender
+        # While the store was deciding, the caller may have left, or the lender may have ended and freed its slot.
+        if ticket.state is CLOSED or (lender and not self.lending.can_lend(lender)):
+            self._levels.settlement.add_refund(ticket.cost)
+            self._put_back(ticket)
+            self.needs_sync = True
             return False
-        ticket.state, ticket.granted_at, ticket.waited_on = RUNNING, now, self.blocked_on
-        asked.lane.advance(ticket)
+        ticket.state = RUNNING
+        ticket.granted_at = now
+        ticket.waited_on = self.blocked_on
+        self.lane(ticket.priority).note_grant(ticket)
         if ticket.lineage:
-            self.lending.runs(ticket, asked.lender)
-            self.has_news |= bool(self.lending.ready)  # its descendants may have been waiting before it
-        self.holding = self.holding.plus(_without_slot(ticket.cost) if asked.lender else ticket.cost)
-        self.running[ticket.priority] += 1
-        self._charged = ticket.charged_at_grant = self._charged.plus(ticket.cost)
-        if not asked.by_floor:
-            self._served[ticket.priority] += ticket.cost.weight
-            if self.waiting:
-                self.lanes.earn(ticket.priority, ticket.cost.weight)
+            self.lending.note_grant(ticket, lender)
+        totals = self.totals
+        totals.held = totals.held.plus(ticket.cost.minus(ONE_SLOT) if lender else ticket.cost)
+        totals.running[ticket.priority] += 1
+        totals.charged = totals.charged.plus(ticket.cost)
+        ticket.charged_at_grant = totals.charged
+        if not candidate.by_floor:
+            totals.served[ticket.priority] += ticket.cost.weight
+            self.lanes.earn_floors(ticket.priority, ticket.cost.weight)
         self._leave_lane(ticket)
-        self.learner.granted(now)
-        if self._probe_until == 0:
-            self._probe_until = now + PROBE_SECONDS
+        self.learner.note_grant(now)
+        self.pause.note_grant(now)
         return True
 
-    def _put_back(self, asked: _Asked) -> None:
-        if asked.ticket.state is ASKED:
-            asked.ticket.state = WAITING
-            # A borrower's entry may have been dropped from the heap meanwhile, and a second one does no harm.
-            asked.lane.put_back(asked.entry or asked.lane.entry_for(asked.ticket))
+    def _put_back(self, ticket: Ticket) -> None:
+        if ticket.state is REQUESTED:
+            ticket.state = WAITING
+            self.lane(ticket.priority).put_back(ticket)
 
     def _leave_lane(self, ticket: Ticket) -> None:
-        self.waiting -= 1
-        self.lanes.all[ticket.priority].remove(ticket)
+        self.lanes.remove(ticket)
         if ticket.lineage:
-            self.lending.stops_waiting(ticket)
+            self.lending.note_no_longer_waiting(ticket)
 
     def _settle(self, ticket: Ticket, used: Cost) -> None:
-        frees_slot = not ticket.lineage or self.lending.ends(ticket)
-        self.holding = self.holding.plus(ticket.cost if frees_slot else _without_slot(ticket.cost), -1)
-        self.running[ticket.priority] -= 1
+        frees_slot = not ticket.lineage or self.lending.note_end(ticket)
+        totals = self.totals
+        totals.held = totals.held.minus(ticket.cost if frees_slot else ticket.cost.minus(ONE_SLOT))
+        totals.running[ticket.priority] -= 1
         if used is not ticket.cost:
-            unused = ticket.cost.plus(used, -1)
-            self._refund, self._charged = self._refund.plus(unused), self._charged.plus(unused, -1)
-            self.lanes.all[ticket.priority].settle(ticket.flow, -unused.tokens)
-            for name in self._ceilings:  # a header that the store has yet to hear of knows nothing of this
-                self._ceilings[name] += min(0, getattr(unused, PER_MINUTE[name]))
+            unused = ticket.cost.minus(used)
+            totals.charged = totals.charged.minus(unused)
+            self._levels.settlement.add_refund(unused)
+            self.lane(ticket.priority).correct_flow(ticket.flow, -unused.tokens)
 
-    def _hear_peers(self, notices: dict[str, PeerState], now: float) -> None:
-        for priority, weight in enumerate(self.peers.hear(notices)):
+    def _update_peers(self, states: dict[str, PeerState], now: float) -> None:
+        for priority, weight in enumerate(self.peers.update(states)):
             if weight:
-                self.lanes.earn(priority, weight)
-        inherited = self.lending.hear({task for notice in notices.values() for task in notice.lenders})
-        self.holding = self.holding.plus(Cost(slots=inherited))
-        for notice in notices.values():
-            if notice.learned_version > self.learner.version:
-                self.learner.adopt(notice.learned, notice.learned_version, now)
+                self.lanes.earn_floors(priority, weight)
+        slots_inherited = self.lending.set_other_nodes_lenders(self.peers.lenders())
+        self.totals.held = self.totals.held.plus(ONE_SLOT, slots_inherited)
+        for state in states.values():
+            if state.learned_version > self.learner.version:
+                self.learner.adopt(state.learned, state.learned_version, now)
 
-    def _plan_next_ask(self, answer: SyncReply, asked: int, now: float) -> None:
-        self.ask_at = None
-        if not self.waiting:
+    def _plan_next_exchange(self, reply: SyncReply, now: float, *, was_loan: bool) -> None:
+        self.retry_at = None
+        slots_are_full = reply.blocked_on == CONCURRENCY and not was_loan
+        self._batch.loan_is_due = slots_are_full and self.lending.best_loan() is not None
+        if not self.lanes.waiting:
             self.blocked_on = ""
-        elif answer.blocked_on:
-            self.blocked_on, self._batch = answer.blocked_on, max(2, min(BATCH_MAX, 2 * answer.granted))
-            if answer.retry_in_seconds is not None:
-                self.ask_at = now + answer.retry_in_seconds
-                if answer.blocked_on == PAUSE:
-                    self.paused_until, self._probe_until = self.ask_at, 0.0
-        elif self._probe_until:
-            self.blocked_on, self.ask_at = PAUSE, self._probe_until
+        elif self._batch.loan_is_due:
+            self.needs_sync = True
+        elif reply.blocked_on:
+            self.blocked_on = reply.blocked_on
+            self._batch.resize(reply.granted, was_blocked=True)
+            if reply.retry_in_seconds is not None:
+                self.retry_at = now + reply.retry_in_seconds
+                if reply.blocked_on == PAUSE:
+                    self.pause.begin(self.retry_at)
+        elif self.pause.state is PauseState.PROBING:
+            self.blocked_on = PAUSE
+            self.retry_at = self.pause.probe_ends_at
         else:
-            self._batch, self.has_news = min(BATCH_MAX, max(self._batch, 2 * asked)), True
-
-
-def _want(limits: tuple[Limit, ...], cost: Cost, demand_above: Cost, rank: float) -> GrantRequest:
-    want = GrantRequest(rank, [], [])
-    for limit in limits:
-        take = getattr(cost, limit.unit)
-        need = take + holdback(limit, demand_above)
-        want.takes.append(take)
-        # A call that is larger than a short bucket goes when the bucket is full, and leaves it in debt.
-        want.needs.append(need if need < limit.size else limit.size)
-    return want
-
-
-def _without_slot(cost: Cost) -> Cost:
-    return cost.plus(Cost(slots=cost.slots), -1)
+            self._batch.resize(reply.granted, was_blocked=False)
+            self.needs_sync = True

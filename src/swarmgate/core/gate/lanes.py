@@ -1,171 +1,197 @@
-"""Who goes next: higher priorities first, a floor for the lower ones, fair shares within each.
+"""Who goes next: higher priorities first, a floor for the lower ones, and fair shares within each.
 
-Within a lane this is start-time fair queuing. A flow's ticket takes its turn where the flow's last one
-ended, or at the lane's virtual time if that is later, so an idle flow saves up nothing. Costs are
-estimates: the difference is settled on the flow's later tickets, and those already queued keep their turn.
-
-One exception: a light ticket, such as the next turn of a cached conversation, may slip ahead of heavy ones,
-lightest first. The allowance for that comes from heavy tickets that pile up, so a lone one is never
-passed, and it is capped, so none is passed for ever.
+Each priority has a lane. In a lane, required tickets go before speculative ones, and among those the order is
+start-time fair queuing. A ticket's position is where the last ticket of its flow ended, or the lane's virtual time
+if that is later, so an idle flow saves up nothing. Weights are estimates. The difference is settled on the flow's
+later tickets, and those that are already queued keep their positions.
 """
 
 import heapq
+import math
+from collections import Counter
 from itertools import count
 
 from swarmgate.core.cost import NOTHING
-from swarmgate.core.gate.ticket import ASKED, FIRST_TURN, WAITING, Ticket
+from swarmgate.core.gate.slipping import SlipAllowance
+from swarmgate.core.gate.ticket import FRONT, REQUESTED, WAITING, Ticket
 from swarmgate.core.priority import PRIORITIES, Priority
 
 FLOWS_MAX = 10_000
-LIGHT_SHARE = 0.5  # of the heaviest ticket since the lane was last empty
-SLIGHT_SHARE = 0.1
-SLIP_SHARE = 2.0
-SLIPS_BEFORE_A_TURN = 6.0
+OVERRUN_TOKENS_MAX = 1_000_000  # One absurd report of usage must not send its flow to the back for good.
 
-_Entry = tuple[float, int, Ticket]
+# A rank orders the first tickets of all lanes, on all nodes. It is the ticket's priority, with these changes.
+_BY_FLOOR = -0.5  # Added to the highest priority that the lane's floor lets it overtake.
+_SPECULATIVE = 0.25
+
+_HeapEntry = tuple[int, float, int, Ticket]
+
+
+def priority_at(rank: float) -> int:
+    """The priority at which a ticket of this rank is served."""
+    return math.floor(rank - _BY_FLOOR)
 
 
 class Lane:
-    """The waiting tickets of one priority. A ticket that leaves stays in the heaps until it surfaces or is swept."""
+    """The waiting tickets of one priority.
+
+    Two heaps give the first and the last of them. A ticket that leaves stays in the heaps until it comes to the
+    top or is swept out, so that leaving takes constant time.
+    """
 
     def __init__(self, priority: Priority, floor: float) -> None:
         self.priority = priority
         self.floor = floor
         self.waiting = 0
-        self.queued = NOTHING
-        self.credits = [0.0] * priority  # for each higher priority, the weight with which it may be overtaken
-        self.asked_weight = 0.0  # of its tickets that are with the store, and so have a claim on that credit
-        self._first: list[_Entry] = []
-        self._last: list[_Entry] = []
+        self.queued = NOTHING  # The cost of all its tickets together.
+        self.credits = [0.0] * priority  # For each higher priority, the weight with which this lane may overtake it.
+        self.requested_weight = 0.0  # Of its tickets that are with the store, and so have a claim on those credits.
+        self._front_first: list[_HeapEntry] = []
+        self._back_first: list[_HeapEntry] = []
         self._virtual_time = 0.0
-        self._ends: dict[str, float] = {}
-        self._tickets_by_flow: dict[str, int] = {}
+        self._flow_ends: dict[str, float] = {}
+        self._waiting_by_flow: Counter[str] = Counter()
         self._arrivals = count()
-        self._slip_allowance = 0.0
-        self._passed = 0.0  # allowance given since a ticket was last served in its turn
-        self._heaviest = 0.0
+        self._slip_allowance = SlipAllowance()
 
     def add(self, ticket: Ticket) -> None:
-        flow = ticket.flow
-        start = max(self._virtual_time, self._ends.pop(flow, 0.0))
-        self._ends[flow] = start + ticket.cost.weight
-        if ticket.turn is None:
-            ticket.turn = FIRST_TURN / ticket.cost.weight if self._may_slip_ahead(ticket, start) else start
-        arrival = next(self._arrivals)
-        heapq.heappush(self._first, (ticket.turn, arrival, ticket))
-        heapq.heappush(self._last, (-ticket.turn, -arrival, ticket))
-        self._tickets_by_flow[flow] = self._tickets_by_flow.get(flow, 0) + 1
+        start = max(self._virtual_time, self._flow_ends.pop(ticket.flow, 0.0))
+        self._flow_ends[ticket.flow] = start + ticket.cost.weight
+        if ticket.position is None:
+            ticket.position = self._position_for(ticket, start)
+        ticket.arrival = next(self._arrivals)
+        self.put_back(ticket)
+        heapq.heappush(self._back_first, (-ticket.speculative, -ticket.position, -ticket.arrival, ticket))
+        self._waiting_by_flow[ticket.flow] += 1
         self.waiting += 1
         self.queued = self.queued.plus(ticket.cost)
-        if len(self._ends) > FLOWS_MAX:
-            self._ends = dict(list(self._ends.items())[FLOWS_MAX // 2 :])
+        if len(self._flow_ends) > FLOWS_MAX:
+            self._flow_ends = dict(list(self._flow_ends.items())[FLOWS_MAX // 2 :])
 
-    def _may_slip_ahead(self, ticket: Ticket, start: float) -> bool:
+    def _position_for(self, ticket: Ticket, start: float) -> float:
         weight = ticket.cost.weight
-        self._heaviest = max(weight, self._heaviest) if self.waiting else weight
-        within_share = ticket.flow not in self._tickets_by_flow and start - self._virtual_time < self._heaviest
-        if within_share and weight < self._heaviest * LIGHT_SHARE and weight <= self._slip_allowance:
-            self._slip_allowance -= weight
-            return True
-        is_heavy = weight >= self._heaviest * SLIGHT_SHARE
-        has_heavy_company = self.queued.tokens > weight * self.waiting * SLIGHT_SHARE
-        if is_heavy and has_heavy_company and self._passed < SLIPS_BEFORE_A_TURN * self._heaviest:
-            self._slip_allowance += weight * SLIP_SHARE
-            self._passed += weight * SLIP_SHARE
-        return False
+        lead = math.inf if ticket.flow in self._waiting_by_flow else start - self._virtual_time
+        if self._slip_allowance.admits(weight, lead, self.waiting, self.queued.tokens):
+            return FRONT / weight  # Between the front and zero, lightest first.
+        return start
 
-    def head(self) -> Ticket | None:
-        heap = self._first
-        while heap and heap[0][2].state is not WAITING:
-            heapq.heappop(heap)
-        return heap[0][2] if heap else None
+    def first(self) -> Ticket | None:
+        """The next ticket to be served, of those that are not with the store."""
+        heap = self._front_first
+        while heap and heap[0][-1].state is not WAITING:
+            heapq.heappop(heap)[-1].is_in_order = False
+        return heap[0][-1] if heap else None
 
     def last(self) -> Ticket | None:
         """The ticket that would be served last: the newest one of the flow that is furthest ahead."""
-        heap = self._last
-        while heap and heap[0][2].state not in (WAITING, ASKED):
+        heap = self._back_first
+        while heap and not _is_in_lane(heap[0]):
             heapq.heappop(heap)
-        return heap[0][2] if heap else None
+        return heap[0][-1] if heap else None
 
     def tickets(self) -> list[Ticket]:
-        return [ticket for _, _, ticket in self._last if ticket.state in (WAITING, ASKED)]
+        """All of its tickets, in no order."""
+        return [entry[-1] for entry in self._back_first if _is_in_lane(entry)]
 
-    def take(self) -> _Entry:
-        return heapq.heappop(self._first)
+    def put_back(self, ticket: Ticket) -> None:
+        """`first` drops the entry of a requested ticket when it comes to the top, so it may have to be made again."""
+        if not ticket.is_in_order:
+            ticket.is_in_order = True
+            heapq.heappush(self._front_first, (ticket.speculative, ticket.position or 0.0, ticket.arrival, ticket))
 
-    def entry_for(self, ticket: Ticket) -> _Entry:
-        return ticket.turn or 0.0, next(self._arrivals), ticket
-
-    def put_back(self, entry: _Entry) -> None:
-        heapq.heappush(self._first, entry)
-
-    def rank(self, head: Ticket) -> float:
-        """Its priority, or just above the highest one that its floor lets it overtake."""
+    def rank(self, first: Ticket) -> float:
+        """The rank of the lane's first ticket. A smaller rank goes first."""
         for higher, credit in enumerate(self.credits):
-            if credit - self.asked_weight >= head.cost.weight:
-                return higher - 0.5
-        return self.priority
+            if credit - self.requested_weight >= first.cost.weight:
+                return higher + _BY_FLOOR
+        return self.priority + _SPECULATIVE if first.speculative else self.priority
 
-    def advance(self, ticket: Ticket) -> None:
+    def note_grant(self, ticket: Ticket) -> None:
+        """Call this before the granted ticket is removed."""
+        weight = ticket.cost.weight
+        position = ticket.position or 0.0
         if self.waiting > 1:
-            # A floor is a least share, not an extra one: what a lane gets in its own right counts towards it.
-            self.credits = [max(credit, 0.0) - ticket.cost.weight for credit in self.credits]
-        if (ticket.turn or 0.0) >= 0:
-            self._passed = self._slip_allowance
-        # Time must move by more than the served turn: a stream of new flows all start at the
-        # present, and would otherwise keep a returning flow waiting for ever.
-        share = ticket.cost.weight / len(self._tickets_by_flow)
-        self._virtual_time = max(self._virtual_time + share, ticket.turn or 0.0)
+            # A floor is a least share and not an extra one, so what a lane gets in its own right counts towards it.
+            self.credits = [max(credit, 0.0) - weight for credit in self.credits]
+        if position >= 0:
+            self._slip_allowance.note_served_in_turn()
+        # Virtual time must move on with every grant. New flows all start at the present, so a stream of
+        # them would otherwise keep a returning flow waiting for ever.
+        self._virtual_time = max(self._virtual_time + weight / len(self._waiting_by_flow), position)
 
     def remove(self, ticket: Ticket) -> None:
         self.waiting -= 1
-        self.queued = self.queued.plus(ticket.cost, -1)
-        if left := self._tickets_by_flow.pop(ticket.flow) - 1:
-            self._tickets_by_flow[ticket.flow] = left
+        self.queued = self.queued.minus(ticket.cost)
+        others_of_flow = self._waiting_by_flow.pop(ticket.flow) - 1
+        if others_of_flow:
+            self._waiting_by_flow[ticket.flow] = others_of_flow
         if not self.waiting:
-            self._first.clear()
-            self._last.clear()
-            self.credits, self._slip_allowance, self._passed = [0.0] * self.priority, 0.0, 0.0
-        elif max(len(self._first), len(self._last)) > 2 * self.waiting + 64:
-            self._first, self._last = _swept(self._first), _swept(self._last)
+            self._front_first.clear()
+            self._back_first.clear()
+            self.credits = [0.0] * self.priority
+            self._slip_allowance = SlipAllowance()
+        elif max(len(self._front_first), len(self._back_first)) > 2 * self.waiting + 64:
+            self._front_first = _swept(self._front_first)
+            self._back_first = _swept(self._back_first)
 
-    def settle(self, flow: str, weight_more: float) -> None:
-        if flow in self._ends:
-            self._ends[flow] += weight_more
+    def correct_flow(self, flow: str, overrun: float) -> None:
+        """A flow has used this much more weight than its ticket was estimated at; or less, if it is negative."""
+        if flow in self._flow_ends:
+            self._flow_ends[flow] += min(overrun, OVERRUN_TOKENS_MAX)
 
 
-def _swept(heap: list[_Entry]) -> list[_Entry]:
-    live = [entry for entry in heap if entry[2].state in (WAITING, ASKED)]
+def _is_in_lane(entry: _HeapEntry) -> bool:
+    return entry[-1].state in (WAITING, REQUESTED)
+
+
+def _swept(heap: list[_HeapEntry]) -> list[_HeapEntry]:
+    live = [entry for entry in heap if _is_in_lane(entry)]
     heapq.heapify(live)
     return live
 
 
 class Lanes:
-    """The three lanes, and the floors between them.
+    """The three lanes of a gate, and the floors between them.
 
-    A waiting lane earns credit whenever a higher one is served. Once that covers its first ticket, the
-    ticket overtakes the priorities against which the credit was earned, and only those: credit from
-    standard work never delays a critical call.
+    A waiting lane earns credit whenever a higher one is served. Once the credit covers its first ticket, that
+    ticket overtakes the priorities against which the credit was earned, and only those. So credit that was earned
+    from standard work never delays a critical call.
     """
 
     def __init__(self, floors: tuple[float, float, float]) -> None:
-        self.all = tuple(Lane(priority, floors[priority]) for priority in PRIORITIES)
+        self.by_priority = tuple(Lane(priority, floors[priority]) for priority in PRIORITIES)
+        self.waiting = 0
 
-    def first(self) -> tuple[Lane, float] | None:
-        """The lane to serve next, and its rank."""
-        best: tuple[Lane, float] | None = None
-        for lane in self.all:
-            if lane.waiting and (head := lane.head()):
-                rank = lane.rank(head)
+    def set_floors(self, floors: tuple[float, float, float]) -> None:
+        for lane in self.by_priority:
+            lane.floor = floors[lane.priority]
+
+    def add(self, ticket: Ticket) -> None:
+        self.by_priority[ticket.priority].add(ticket)
+        self.waiting += 1
+
+    def remove(self, ticket: Ticket) -> None:
+        self.by_priority[ticket.priority].remove(ticket)
+        self.waiting -= 1
+
+    def tickets(self) -> list[Ticket]:
+        return [ticket for lane in self.by_priority for ticket in lane.tickets()]
+
+    def next_ticket(self) -> tuple[Ticket, float] | None:
+        """The ticket to serve next, and its rank."""
+        best: tuple[Ticket, float] | None = None
+        for lane in self.by_priority:
+            if lane.waiting and (first := lane.first()):
+                rank = lane.rank(first)
                 if best is None or rank < best[1]:
-                    best = lane, rank
+                    best = first, rank
         return best
 
-    def earn(self, served: int, weight: float) -> None:
-        below = [lane for lane in self.all[served + 1 :] if lane.waiting and lane.floor]
+    def earn_floors(self, served_priority: int, weight: float) -> None:
+        """Give the waiting lanes below a priority their credit for this much of its work."""
+        below = [lane for lane in self.by_priority[served_priority + 1 :] if lane.waiting and lane.floor]
         if not below:
             return
-        whole = weight / (1 - sum(lane.floor for lane in below))
+        weight_with_floors = weight / (1 - sum(lane.floor for lane in below))
         for lane in below:
-            for higher in range(served, lane.priority):
-                lane.credits[higher] += whole * lane.floor
+            for higher in range(served_priority, lane.priority):
+                lane.credits[higher] += weight_with_floors * lane.floor

@@ -1,57 +1,59 @@
-"""The same gate on the other nodes, as last heard from the store."""
+"""The same gate on the other nodes, as the store last described it."""
 
-from swarmgate.core.cost import NOTHING, Cost
+from operator import add
+
+from msgspec.structs import replace
+
+from swarmgate.core.cost import Cost
+from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.gate.sync import PeerState
 
 
 class Peers:
+    """The other nodes' latest states, by node. With a single node it is always empty."""
+
     def __init__(self) -> None:
-        self.notices: dict[str, PeerState] = {}
+        self.states: dict[str, PeerState] = {}
 
-    def hear(self, notices: dict[str, PeerState]) -> list[float]:
-        """Returns the weight that each priority has been granted elsewhere since the last time."""
-        served = [0.0, 0.0, 0.0]
-        for node, notice in notices.items():
-            before = self.notices.get(node, notice)
-            if before is not notice:
-                served = [s + max(0.0, a - b) for s, a, b in zip(served, notice.served, before.served, strict=True)]
-        self.notices = notices
-        return served
-
-    def waiting(self, priority: int) -> int:
-        return sum([notice.waiting[priority] for notice in self.notices.values()])
+    def update(self, states: dict[str, PeerState]) -> list[float]:
+        """Returns the weight that each priority has been granted elsewhere since the last update."""
+        newly_served = [0.0, 0.0, 0.0]
+        for node, state in states.items():
+            before = self.states.get(node, state)
+            for priority, weight in enumerate(state.served):
+                newly_served[priority] += max(0.0, weight - before.served[priority])
+        self.states = states
+        return newly_served
 
     def any_waiting(self) -> bool:
-        return any(any(notice.waiting) for notice in self.notices.values())
+        return any(any(state.waiting) for state in self.states.values())
 
-    def running(self, priority: int) -> int:
-        return sum([notice.running[priority] for notice in self.notices.values()])
-
-    def all_running(self) -> int:
-        return sum([sum(notice.running) for notice in self.notices.values()])
+    def running(self) -> int:
+        return sum([sum(state.running) for state in self.states.values()])
 
     def open_tickets(self) -> int:
-        return sum([notice.open_tickets for notice in self.notices.values()])
+        return sum([state.open_tickets for state in self.states.values()])
 
-    def tokens_in_flight(self) -> float:
-        return sum([notice.tokens_in_flight for notice in self.notices.values()])
+    def lenders(self) -> set[str]:
+        return {task for state in self.states.values() for task in state.lenders}
 
-    def plus_queued(self, total: Cost, down_to_priority: int) -> Cost:
-        for notice in self.notices.values():
-            for queued in notice.queued[: down_to_priority + 1]:
-                total = total.plus(queued)
+    def added_to_demand(self, own_demand: Cost, above_priority: int) -> Cost:
+        total = own_demand
+        for state in self.states.values():
+            total = total.plus(state.demand_above[above_priority])
         return total
 
-    def plus_demand_above(self, total: Cost, priority: int) -> Cost:
-        for notice in self.notices.values():
-            total = total.plus(notice.demand_above[priority])
+    def added_to_snapshot(self, own: GateSnapshot) -> GateSnapshot:
+        total = own
+        for state in self.states.values():
+            total = replace(
+                total,
+                waiting=tuple(map(add, total.waiting, state.waiting)),
+                running=tuple(map(add, total.running, state.running)),
+                queued=tuple(map(Cost.plus, total.queued, state.queued)),
+                demand_above=tuple(map(Cost.plus, total.demand_above, state.demand_above)),
+                future_calls=total.future_calls.plus(state.future_calls),
+                tokens_in_flight=total.tokens_in_flight + state.tokens_in_flight,
+                peer_strain=max(total.peer_strain, state.strain),
+            )
         return total
-
-    def ahead(self) -> Cost:
-        total = NOTHING
-        for notice in self.notices.values():
-            total = total.plus(notice.ahead)
-        return total
-
-    def strain(self) -> float:
-        return max((notice.strain for notice in self.notices.values()), default=0.0)

@@ -1,99 +1,124 @@
-"""The store's side of the exchange, for one gate."""
+"""The store's side of the exchange, for one gate. store/lua/exchange.lua is its twin, and the two must agree."""
 
 import math
 from dataclasses import dataclass
 from operator import sub
+from typing import NamedTuple
 
 from swarmgate.core.gate.sync import OTHER_NODES, PAUSE, GrantRequest, PeerState, SyncReply, SyncRequest
-from swarmgate.core.limits.limit import Limit
+from swarmgate.core.limits.limit import Limit, settled_level
 
-NODE_TTL_SECONDS = 6.0  # of silence, after which a node's slots are free again
-WAITER_TTL_SECONDS = 0.5  # of silence, after which nobody yields to its waiting tickets
-TURN_SECONDS = 0.25  # how long one node may be served while another waits at the same rank
+NODE_TTL_SECONDS = 6.0  # After this much silence, a node's slots are free again.
+WAITER_TTL_SECONDS = 0.5  # After this much silence, nobody yields to a node's waiting tickets.
+NODE_TURN_SECONDS = 0.25  # How long one node may be served while another waits at the same rank.
 _EPSILON = 1e-6
 
 
 @dataclass(slots=True)
-class _Node:
+class _NodeEntry:
+    """What the store remembers of a node's last exchange."""
+
     seen_at: float
-    holding: dict[str, float]
-    rank: float | None
+    held: dict[str, float]  # By stock.
+    waiting_rank: float | None
     unserved_since: float
-    notice: PeerState | None
+    state: PeerState
+
+
+class _Obstacle(NamedTuple):
+    name: str
+    seconds: float | None  # None where time alone will not remove it.
 
 
 class SharedLevels:
+    """The levels of one gate's buckets, its pause, and what each node holds of its stocks."""
+
     def __init__(self) -> None:
         self._buckets: dict[str, float] = {}
         self._filled_at = 0.0
         self._paused_until = -math.inf
-        self._nodes: dict[str, _Node] = {}
+        self._nodes: dict[str, _NodeEntry] = {}
 
-    def exchange(self, node: str, ask: SyncRequest, now: float) -> SyncReply:
+    def exchange(self, node: str, request: SyncRequest, now: float) -> SyncReply:
+        # The node's own entry is taken out meanwhile, so that `_nodes` has only the others.
         before = self._nodes.pop(node, None)
         if self._nodes:
-            self._nodes = {name: o for name, o in self._nodes.items() if now - o.seen_at < NODE_TTL_SECONDS}
-        if ask.pause_seconds:
-            self._paused_until = max(self._paused_until, now + ask.pause_seconds)
-        unserved_since = now if before is None or before.rank is None else before.unserved_since
+            self._nodes = {name: each for name, each in self._nodes.items() if now - each.seen_at < NODE_TTL_SECONDS}
+        if request.pause_seconds:
+            self._paused_until = max(self._paused_until, now + request.pause_seconds)
+        unserved_since = now if before is None or before.waiting_rank is None else before.unserved_since
 
-        answer = SyncReply(0, self._levels(ask, now))
-        rank = ask.rank_behind
-        for want in ask.wants:
-            if obstacle := self._obstacle(want, ask.limits, answer.levels, unserved_since, now):
-                answer.blocked_on, answer.retry_in_seconds = obstacle
-                rank = want.rank
+        reply = SyncReply(0, self._settled_levels(request, now))
+        waiting_rank = request.next_rank
+        for wanted in request.grant_requests:
+            if obstacle := self._obstacle(wanted, request.limits, reply.levels, unserved_since, now):
+                reply.blocked_on = obstacle.name
+                reply.retry_in_seconds = obstacle.seconds
+                waiting_rank = wanted.rank
                 break
-            answer.levels = list(map(sub, answer.levels, want.takes))
-            answer.granted += 1
+            reply.levels = list(map(sub, reply.levels, wanted.charges))
+            reply.granted += 1
 
-        self._buckets = {limit.name: answer.levels[index] for index, limit in enumerate(ask.limits)}
+        self._buckets = {limit.name: reply.levels[index] for index, limit in enumerate(request.limits)}
         self._filled_at = now
-        if ask.notice is not None:
-            answer.notices = {name: other.notice for name, other in self._nodes.items() if other.notice}
-            since = now if answer.granted else unserved_since
-            self._nodes[node] = _Node(now, _holding(ask, answer.granted), rank, since, ask.notice)
-        return answer
+        if request.own_state is not None:
+            reply.peers = {name: other.state for name, other in self._nodes.items()}
+            if reply.granted:
+                unserved_since = now
+            held = _held_after(request, reply.granted)
+            self._nodes[node] = _NodeEntry(now, held, waiting_rank, unserved_since, request.own_state)
+        return reply
 
-    def _levels(self, ask: SyncRequest, now: float) -> list[float]:
-        levels, seconds = [], now - self._filled_at
-        for index, limit in enumerate(ask.limits):
+    def held_by_other_nodes(self, stock: Limit) -> float:
+        return sum([other.held.get(stock.name, 0) for other in self._nodes.values()])
+
+    def _settled_levels(self, request: SyncRequest, now: float) -> list[float]:
+        levels = []
+        for limit, settled in zip(request.limits, request.settled, strict=True):
             if limit.refill_per_second:
-                refilled = self._buckets.get(limit.name, math.inf) + seconds * limit.refill_per_second
-                level = (refilled if refilled < limit.size else limit.size) + ask.settled[index]
-                level = min(level, limit.size, ask.ceilings.get(limit.name, level))
+                refill = (now - self._filled_at) * limit.refill_per_second
+                refilled = min(limit.size, self._buckets.get(limit.name, math.inf) + refill)
+                levels.append(settled_level(limit, refilled, settled, request.ceilings.get(limit.name, math.inf)))
             else:
-                level = limit.size - ask.settled[index]
-                for other in self._nodes.values():
-                    level -= other.holding.get(limit.name, 0)
-            levels.append(level)
+                levels.append(limit.size - settled - self.held_by_other_nodes(limit))
         return levels
 
     def _obstacle(
-        self, want: GrantRequest, limits: tuple[Limit, ...], levels: list[float], unserved_since: float, now: float
-    ) -> tuple[str, float | None] | None:
+        self, wanted: GrantRequest, limits: tuple[Limit, ...], levels: list[float], unserved_since: float, now: float
+    ) -> _Obstacle | None:
+        """The pause; else a stock that is short; else the bucket that takes longest; else another node's turn."""
         if now < self._paused_until:
-            return PAUSE, self._paused_until - now
-        name, seconds = "", 0.0
-        for index, need in enumerate(want.needs):
-            if need > 0 and need - (level := levels[index]) > _EPSILON:
-                limit = limits[index]
-                if not limit.refill_per_second:
-                    return limit.name, None
-                if (delay := (need - level) / limit.refill_per_second) > seconds:
-                    name, seconds = limit.name, delay
-        if name:
-            return name, seconds
+            return _Obstacle(PAUSE, self._paused_until - now)
+        slowest_bucket = ""
+        longest_seconds = 0.0
+        for limit, needed, level in zip(limits, wanted.levels_needed, levels, strict=True):
+            if needed <= 0 or needed - level <= _EPSILON:
+                continue
+            if not limit.refill_per_second:
+                return _Obstacle(limit.name, None)
+            seconds = (needed - level) / limit.refill_per_second
+            if seconds > longest_seconds:
+                slowest_bucket = limit.name
+                longest_seconds = seconds
+        if slowest_bucket:
+            return _Obstacle(slowest_bucket, longest_seconds)
         for other in self._nodes.values():
-            waits = other.rank is not None and now - other.seen_at < WAITER_TTL_SECONDS
-            if waits and (other.rank, other.unserved_since + TURN_SECONDS) < (want.rank, unserved_since):
-                return OTHER_NODES, None
+            if _goes_first(other, wanted.rank, unserved_since, now):
+                return _Obstacle(OTHER_NODES, None)
         return None
 
 
-def _holding(ask: SyncRequest, granted: int) -> dict[str, float]:
+def _goes_first(other: _NodeEntry, rank: float, unserved_since: float, now: float) -> bool:
+    if other.waiting_rank is None or now - other.seen_at >= WAITER_TTL_SECONDS:
+        return False
+    if other.waiting_rank == rank:
+        return other.unserved_since + NODE_TURN_SECONDS < unserved_since
+    return other.waiting_rank < rank
+
+
+def _held_after(request: SyncRequest, granted: int) -> dict[str, float]:
     return {
-        limit.name: ask.settled[index] + sum(want.takes[index] for want in ask.wants[:granted])
-        for index, limit in enumerate(ask.limits)
+        limit.name: request.settled[index] + sum(each.charges[index] for each in request.grant_requests[:granted])
+        for index, limit in enumerate(request.limits)
         if not limit.refill_per_second
     }

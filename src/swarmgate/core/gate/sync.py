@@ -1,8 +1,7 @@
-"""What a gate and its store say to each other.
+"""The messages of the exchange between a gate and its store. `gate.py` explains the exchange.
 
-A gate has at most one exchange under way. It reports what it settled and what it wants, and hears what
-it got, when to ask again, and what the same gate on other nodes has to say. All lists of amounts follow
-the order of `SyncRequest.limits`. The store knows nothing of priorities or tokens: policy stays in the gate.
+Every list of amounts follows the order of `SyncRequest.limits`. Nodes of different versions read each other's
+`PeerState`, so the order of its fields is part of the store's format.
 """
 
 from msgspec import Struct
@@ -10,30 +9,32 @@ from msgspec import Struct
 from swarmgate.core.cost import Cost
 from swarmgate.core.limits.limit import Limit
 
-# What can hold a gate besides its limits.
+# What can block a gate besides its limits.
 PAUSE = "pause"
 OTHER_NODES = "other_nodes"
 
 
 class GrantRequest(Struct, gc=False, array_like=True):
-    rank: float  # it yields to a smaller rank that waits on another node
-    needs: list[float]  # the levels that must be there: the charge and the holdback
-    takes: list[float]
+    """What one ticket needs in order to run."""
+
+    rank: float  # It yields to a ticket of a smaller rank that waits on another node.
+    levels_needed: list[float]  # Its charge, and the holdback that must be left afterwards.
+    charges: list[float]
 
 
 class PeerState(Struct, frozen=True, array_like=True):
-    """A node's word to the other nodes about one gate. The store passes it on unread."""
+    """What one node tells the others about a gate. The store passes it on unread. Tuples go by priority."""
 
     waiting: tuple[int, ...]
     running: tuple[int, ...]
     queued: tuple[Cost, ...]
     demand_above: tuple[Cost, ...]
-    served: tuple[float, ...]  # weight granted so far, against which floors are earned
-    ahead: Cost
-    strain: float  # the pressure signals that only this node can see
+    served: tuple[float, ...]  # The weight that has been granted so far, from which floors are earned.
+    future_calls: Cost  # What the conversations of its open tickets are likely still to ask for.
+    strain: float  # The pressure from signals that only this node can see.
     learned: tuple[Limit, ...]
     learned_version: int
-    lenders: tuple[str, ...]
+    lenders: tuple[str, ...]  # The tasks that hold a slot here.
     tokens_in_flight: float
 
     @property
@@ -42,18 +43,22 @@ class PeerState(Struct, frozen=True, array_like=True):
 
 
 class SyncRequest(Struct):
+    """From a gate to its store: what has happened since the last exchange, and which tickets should run next."""
+
     limits: tuple[Limit, ...]
-    settled: list[float]  # of a bucket, what is given back; of a stock, all that this node now holds
-    ceilings: dict[str, float]  # levels that the provider says are lower than ours
+    settled: list[float]  # For a bucket, the refund. For a stock, all that this node now holds.
+    ceilings: dict[str, float]  # Levels that the provider says are lower than ours.
     pause_seconds: float
-    wants: list[GrantRequest]  # granted in order, up to the first that does not fit
-    rank_behind: float | None  # of the first ticket that waits behind these
-    notice: PeerState | None
+    grant_requests: list[GrantRequest]  # They are granted in order, up to the first that does not fit.
+    next_rank: float | None  # The rank of the first ticket that waits behind these.
+    own_state: PeerState | None  # None where there are no other nodes to tell.
 
 
 class SyncReply(Struct):
+    """From the store to a gate: how many of the requested tickets may run, and what stopped the next one."""
+
     granted: int
     levels: list[float]
     blocked_on: str = ""
-    retry_in_seconds: float | None = None  # None where only a closing ticket can help
-    notices: dict[str, PeerState] = {}
+    retry_in_seconds: float | None = None  # None where time alone will not help.
+    peers: dict[str, PeerState] = {}

@@ -1,10 +1,11 @@
 """A call's place at a gate.
 
-    NEW -> WAITING <-> ASKED -> RUNNING -> CLOSED
-              \\__________\\__________________/
+    NEW --> WAITING <--> REQUESTED --> RUNNING --> CLOSED
+               |             |                       ^
+               +-------------+-----------------------+
 
-ASKED means that the ticket is in an exchange with the store, and goes back to its place if the store
-says no. A ticket is closed exactly once, from any state. A retry, or a move to another gate, takes a new one.
+A REQUESTED ticket is part of an exchange with the store, and goes back to its place if the store says no.
+A ticket is closed exactly once. A retry, or a move to another gate, takes a new one.
 """
 
 from collections.abc import Callable
@@ -16,32 +17,38 @@ from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import Refusal
 
 
-class State(Enum):
+class TicketState(Enum):
     NEW = auto()
     WAITING = auto()
-    ASKED = auto()
+    REQUESTED = auto()
     RUNNING = auto()
     CLOSED = auto()
 
 
-NEW, WAITING, ASKED, RUNNING, CLOSED = State
-FIRST_TURN = -1.0
+NEW, WAITING, REQUESTED, RUNNING, CLOSED = TicketState
+FRONT = -1.0  # The position before all others. Positions that are given in fair order begin at zero.
 
 
 @dataclass(slots=True, eq=False)
 class Ticket:
+    """What a call asks of a gate, and how far it has got there."""
+
     priority: Priority
     cost: Cost
-    flow: str = ""  # who shares fairly within the priority
+    flow: str = ""  # Tickets of one flow count as one party in the fair shares of their priority.
     size_bytes: int = 0
-    calls_ahead: float = 0.0  # like calls that its conversation is likely still to make
-    lineage: tuple[str, ...] = ()  # its task's ancestors, then the task, where slots may be lent
-    turn: float | None = None  # its place in its lane, which a retry keeps
+    future_calls: float = 0.0  # How many more calls like this one its conversation is likely to make.
+    lineage: tuple[str, ...] = ()  # Its task's ancestors and then its task, where slots may be lent.
+    speculative: bool = False
+    position: float | None = None  # Its place in its lane. A retry brings the position of its first ticket.
 
-    state: State = NEW
+    # The gate fills in the rest.
+    state: TicketState = NEW
+    arrival: int = 0  # It breaks ties between equal positions.
+    is_in_order: bool = False  # Its lane's heap has an entry for it.
     submitted_at: float = 0.0
     granted_at: float = 0.0
-    waited_on: str = ""  # the limit that held the gate last before the grant
-    charged_at_grant: Cost = NOTHING  # the gate's running total, this ticket included
-    refusal: Refusal | None = None  # set when the gate, not the caller, closed it
-    wake: Callable[[], None] | None = None
+    waited_on: str = ""  # What blocked the gate last before the grant.
+    charged_at_grant: Cost = NOTHING  # The gate's running total of charges, this ticket's included.
+    refusal: Refusal | None = None  # Set if the gate closed the ticket, and not its caller.
+    wake: Callable[[], None] | None = None  # Called when the ticket is granted or refused.

@@ -1,19 +1,28 @@
-"""A limit is a bucket that refills with time, or a stock that calls hold and give back."""
+"""A limit is a bucket, which refills with time, or a stock, which calls hold while they run and then give back."""
+
+from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from swarmgate.core.cost import Unit
+from swarmgate.core.cost import Cost, Unit
+from swarmgate.core.estimate import Estimate
+from swarmgate.core.refusal import Reason, Refusal
 
 PER_MINUTE: dict[str, Unit] = {"rpm": "calls", "tpm": "tokens", "input_tpm": "input", "output_tpm": "output"}
 CONCURRENCY = "concurrency"
 STAGGER = "stagger_ms"
+# The size of a prompt is an estimate, so near a limit that nobody configured the provider is left to decide.
+_LEARNED_LIMIT_SLACK = 1.5
 
 
 class Limit(Struct, frozen=True, gc=False, array_like=True):
-    name: str  # its key in the config
+    """One bound on what a gate lets through. How much of it is left, its level, is kept by the store."""
+
+    name: str  # Its key in the config.
     unit: Unit
     size: float
-    refill_per_second: float = 0.0  # zero for a stock
+    refill_per_second: float = 0.0  # Zero for a stock.
     learned: bool = False
 
     @property
@@ -36,3 +45,46 @@ def concurrent_tokens(count: int) -> Limit:
 
 def stagger(milliseconds: float) -> Limit:
     return Limit(STAGGER, "calls", 1, 1000 / milliseconds)
+
+
+def settled_level(limit: Limit, level: float, refund: float, ceiling: float) -> float:
+    """A bucket's level after a settlement, which can leave it at most one bucket in debt.
+
+    Without that bound, one absurd report of usage would close the gate for days. A bucket that a single large
+    grant has already put deeper in debt stays where it is. store/lua/exchange.lua has the same rule.
+    """
+    deepest = min(level, -limit.size)
+    return max(deepest, min(level + refund, limit.size, ceiling))
+
+
+def cost_within(limits: Iterable[Limit], estimate: Estimate, gate_name: str) -> Cost:
+    """What to take from these limits at the grant. Raises Refusal if the call can never fit one of them.
+
+    Only the certain part of the estimate can refuse a call. The guess at its answer is cut down to fit.
+    """
+    cost = estimate.cost
+    for limit in limits:
+        if getattr(cost, limit.unit) > limit.figure:
+            certain = getattr(estimate.certain_cost(), limit.unit)
+            if _can_never_fit(limit, certain):
+                raise _too_large(limit, certain, gate_name)
+            cost = replace(cost, **{limit.unit: max(certain, limit.figure)})
+    return cost
+
+
+def _can_never_fit(limit: Limit, amount: float) -> bool:
+    if limit.unit in ("calls", "slots"):
+        # One request always fits, even under `rpm: 0.5`. A learned limit may be low only for the moment.
+        return amount > max(1, limit.figure) and not limit.learned
+    return amount > limit.figure * (_LEARNED_LIMIT_SLACK if limit.learned else 1)
+
+
+def _too_large(limit: Limit, amount: float, gate_name: str) -> Refusal:
+    if limit.unit in ("calls", "slots"):
+        size = f"This batch holds {amount:,.0f} calls"
+        remedy = "Send fewer calls in each batch."
+    else:
+        size = f"This call counts as about {amount:,.0f} tokens"
+        remedy = "Shorten the prompt or lower the output cap."
+    bound = f"{limit.name} of {gate_name} is {limit.figure:,.0f}"
+    return Refusal(Reason.TOO_LARGE, f"{size}, and {bound}, so it can never run. {remedy}")

@@ -1,35 +1,62 @@
 """How many calls a service takes at a time, found from its latency.
 
-Past its capacity a service only queues, and latency grows in step with the number of calls inside it.
-So the limit is steered to where calls take `TOLERANCE` times their unloaded time: the service is then
-full, with a short queue of its own. The unloaded time itself can change, and cannot be seen under load.
-Every few rounds the limit is halved to look: if latency halves too we were still queueing and look
-further down, and if not, that latency is the new baseline.
+Past its capacity a service only queues, and its latency grows in step with the number of calls inside it. So the
+limit is steered to where calls take a little longer than they do unloaded. The service is then full, with a short
+queue of its own.
+
+The unloaded time can change, and it cannot be seen under load. So every few rounds there is a trial, in which the
+limit is halved. If latency halves too, the service was still queueing, and the limit is halved again. If it does
+not, that latency is the new unloaded time.
 """
 
 import math
+from dataclasses import dataclass
 
-SLOTS_AT_START = 4
-SLOTS_MIN = 2  # only outright overload takes it lower
+from swarmgate.core import tuning
+
+SLOTS_MIN = 2  # Only outright overload takes the limit lower.
 SLOTS_MAX = 1024
-TOLERANCE = 1.5
-ROUNDS_BETWEEN_LOOKS = 10
-SAMPLES_MIN = 8
-_STILL_QUEUEING = 0.62  # half the calls took less than this share of the time
-_NOISY_SAMPLES = 64
-_MEAN_ERROR = 0.1
-_SPARE_SLOT = 1.0  # keeps a small service busy while a slot changes hands
-_OVERLOAD_CUT = 0.7
+_SPARE_SLOT = 1.0  # It keeps a small service busy while a slot changes hands.
+
+
+@dataclass(slots=True)
+class _Round:
+    """The latencies that were measured under one value of the limit."""
+
+    began_at: float
+    samples: int = 0
+    latency_sum: float = 0.0
+    square_sum: float = 0.0
+    reached_limit: bool = False
+
+    def add(self, latency: float) -> None:
+        self.samples += 1
+        self.latency_sum += latency
+        self.square_sum += latency * latency
+
+    def has_steady_mean(self) -> bool:
+        """Calls that differ a lot take more samples, or chance would pass for a change in load."""
+        relative_variance = self.square_sum * self.samples / max(1e-12, self.latency_sum**2) - 1
+        return self.samples >= min(tuning.LATENCY_SAMPLES_MAX, relative_variance / tuning.LATENCY_MEAN_ERROR**2)
+
+
+@dataclass(frozen=True, slots=True)
+class _Trial:
+    """The limit and the latency just before the limit was halved."""
+
+    limit_before: float
+    latency_before: float
 
 
 class SlotFinder:
+    """The search for one service's slot limit. `slots` is the limit to use now."""
+
     def __init__(self) -> None:
-        self._limit = float(SLOTS_AT_START)
-        self._baseline = math.inf
-        self._looking_from: tuple[float, float] | None = None  # the limit and the latency before it was halved
-        self._rounds_to_look = 3
-        self._filled = False  # the limit was reached in this round
-        self._begin_round(-math.inf)
+        self._limit = float(tuning.SLOTS_AT_START)
+        self._unloaded_latency = math.inf
+        self._trial: _Trial | None = None
+        self._rounds_until_trial = tuning.ROUNDS_BEFORE_FIRST_TRIAL
+        self._round = _Round(-math.inf)
 
     @property
     def slots(self) -> int:
@@ -38,59 +65,60 @@ class SlotFinder:
     def adopt(self, slots: int, now: float) -> None:
         """Go on from the limit that another node has set."""
         if slots != self.slots:
-            self._limit, self._looking_from = float(slots), None
-            self._begin_round(now)
+            self._jump_to(float(slots), now)
 
-    def sample(self, latency: float, granted_at: float, running: int, now: float) -> None:
-        if granted_at < self._round_began_at:
-            return  # it ran under another limit
-        self._samples += 1
-        self._latency_sum += latency
-        self._filled = self._filled or running >= self.slots
-        self._square_sum += latency * latency
-        if self._samples >= max(SAMPLES_MIN, 2 * self.slots) and self._mean_is_steady():
-            self._steer(max(1e-6, self._latency_sum / self._samples))
+    def note_latency(self, latency: float, granted_at: float, running: int, now: float) -> None:
+        this_round = self._round
+        if granted_at < this_round.began_at:
+            return  # The call ran under another limit.
+        this_round.add(latency)
+        if running >= self.slots:
+            this_round.reached_limit = True
+        if this_round.samples >= max(tuning.LATENCY_SAMPLES_MIN, 2 * self.slots) and this_round.has_steady_mean():
+            self._end_round(max(1e-6, this_round.latency_sum / this_round.samples))
             self._limit = min(max(self._limit, SLOTS_MIN), SLOTS_MAX)
-            self._begin_round(now)
+            self._round = _Round(now)
 
-    def overloaded(self, granted_at: float, now: float) -> None:
-        if granted_at >= self._round_began_at:
-            self._limit, self._looking_from = max(1.0, self._limit * _OVERLOAD_CUT), None
-            self._begin_round(now)
+    def note_overload(self, granted_at: float, now: float) -> None:
+        if granted_at >= self._round.began_at:
+            self._jump_to(max(1.0, self._limit * tuning.OVERLOAD_CUT), now)
 
-    def _mean_is_steady(self) -> bool:
-        """Calls that differ a lot take more samples, or chance would pass for a change in load."""
-        relative_variance = self._square_sum * self._samples / max(1e-12, self._latency_sum**2) - 1
-        return self._samples >= min(_NOISY_SAMPLES, relative_variance / _MEAN_ERROR**2)
+    def _jump_to(self, limit: float, now: float) -> None:
+        self._limit = limit
+        self._trial = None
+        self._round = _Round(now)
+
+    def _end_round(self, latency: float) -> None:
+        self._unloaded_latency = min(self._unloaded_latency, latency)
+        if self._trial:
+            self._judge_trial(self._trial, latency)
+        elif self._round.reached_limit:  # A limit that is not reached is not being tested.
+            self._steer(latency)
 
     def _steer(self, latency: float) -> None:
-        self._baseline = min(self._baseline, latency)
-        if self._looking_from:
-            self._end_look(latency, *self._looking_from)
-        elif self._filled:  # a limit that is not reached is not being tested
-            self._rounds_to_look -= 1
-            factor = TOLERANCE * self._baseline / latency
-            is_due = factor < 0.6 or (self._rounds_to_look <= 0 and factor < 1.3)
-            if is_due and self._limit <= SLOTS_MIN * TOLERANCE:  # too low to halve, so what we see is the baseline
-                self._baseline, self._limit = latency, 2.0 * SLOTS_MIN
-            elif is_due:
-                self._look(latency)
-            else:
-                self._limit = self._limit * factor + _SPARE_SLOT
+        self._rounds_until_trial -= 1
+        factor = tuning.LATENCY_TOLERANCE * self._unloaded_latency / latency
+        is_far_too_slow = factor < tuning.TRIAL_AT_ONCE_BELOW
+        is_time_for_trial = self._rounds_until_trial <= 0 and factor < tuning.TRIAL_PUT_OFF_ABOVE
+        if not (is_far_too_slow or is_time_for_trial):
+            self._limit = self._limit * factor + _SPARE_SLOT
+        elif self._limit > SLOTS_MIN * tuning.LATENCY_TOLERANCE:
+            self._begin_trial(latency)
+        else:  # The limit is too low to halve, so what we see is the unloaded time.
+            self._unloaded_latency = latency
+            self._limit = 2.0 * SLOTS_MIN
 
-    def _look(self, latency: float) -> None:
-        self._looking_from = self._limit, latency
+    def _begin_trial(self, latency: float) -> None:
+        self._trial = _Trial(self._limit, latency)
         self._limit /= 2
 
-    def _end_look(self, latency: float, limit_before: float, latency_before: float) -> None:
-        if latency < latency_before * _STILL_QUEUEING and self.slots > SLOTS_MIN * TOLERANCE:
-            self._look(latency)
+    def _judge_trial(self, trial: _Trial, latency: float) -> None:
+        was_still_queueing = latency < trial.latency_before * tuning.STILL_QUEUEING_SHARE
+        if was_still_queueing and self.slots > SLOTS_MIN * tuning.LATENCY_TOLERANCE:
+            self._begin_trial(latency)
             return
-        self._baseline, self._looking_from, self._rounds_to_look = latency, None, ROUNDS_BETWEEN_LOOKS
-        self._limit = limit_before * min(1.0, TOLERANCE * latency / latency_before) + _SPARE_SLOT
-
-    def _begin_round(self, now: float) -> None:
-        self._round_began_at = now
-        self._samples = 0
-        self._latency_sum = self._square_sum = 0.0
-        self._filled = False
+        self._unloaded_latency = latency
+        self._trial = None
+        self._rounds_until_trial = tuning.ROUNDS_BETWEEN_TRIALS
+        factor = min(1.0, tuning.LATENCY_TOLERANCE * latency / trial.latency_before)
+        self._limit = trial.limit_before * factor + _SPARE_SLOT

@@ -1,89 +1,106 @@
-"""How a gate is doing: its pressure, how much of it is in use, and how long a call would wait."""
+"""The Cognitive Pressure Index of one gate: 0.0 is idle, and 1.0 is saturated.
 
-from swarmgate.core.advice import Smoothed, Symptoms
-from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.gate.gate import Gate
-from swarmgate.core.limits.holdback import holdback
+Pressure is the worse of two parts. The quota part is the share of a bucket that is spent or spoken for. The strain
+is everything else: the expected wait, latency, errors and the service's own reports.
+
+Each part rises at once and falls smoothly. For that the meter remembers where it stood just before the gate last
+changed. Reading it remembers nothing, so pressure does not depend on who looks at it, or how often.
+"""
+
+import math
+
+from msgspec import Struct
+
+from swarmgate.core import tuning
+from swarmgate.core.advice import LoadReport
+from swarmgate.core.cost import NOTHING
+from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.limits.limit import PER_MINUTE, Limit
+from swarmgate.core.pressure.signals import ServiceSignals
 from swarmgate.core.priority import Priority
 
-# A bucket is there to absorb bursts, so conversations may outrun its refill by this much without pressure.
-# Past that their calls soon count in full: a signed one that starts here can never leave.
-AHEAD_TOLERANCE = 1.8
-AHEAD_GAIN = 40.0
+
+class _Measurement(Struct, frozen=True, gc=False):
+    quota: float
+    strain: float  # Smoothed, and over all nodes.
+    own_strain: float  # As it is at this moment, on this node.
+    at: float
 
 
-class Gauge:
-    def __init__(self, gate: Gate, call_seconds_guess: float) -> None:
-        self.symptoms = Symptoms()
-        self.call_seconds = call_seconds_guess  # how long a call keeps its slot
-        self.own_strain = 0.0
-        self._gate = gate
-        self._calls_timed = 0
-        self._quota = Smoothed()
-        self._strain = Smoothed()
+class PressureMeter:
+    """Turns a gate's snapshot, and the signals from its service, into pressure."""
 
-    def timed(self, seconds: float, pace: float, now: float) -> None:
-        self._calls_timed += 1
-        self.call_seconds += (seconds - self.call_seconds) * max(0.05, 1 / self._calls_timed)
-        self.symptoms.timed(seconds, pace, now)
+    def __init__(self) -> None:
+        self._signals = ServiceSignals()
+        self._remembered = _Measurement(0.0, 0.0, 0.0, -math.inf)
 
-    def pressure(self, now: float, *, down: bool = False) -> float:
-        """The worst of the signals. A quota's falls over a quarter of its bucket, the others in seconds."""
-        gate = self._gate
-        queued = self._queued(Priority.TRIVIAL)
-        quota = busy = 0.0
-        quota_fall_seconds = gate.policy.burst_seconds / 4
-        for limit, level in gate.levels(now):
+    @property
+    def remembered_at(self) -> float:
+        return self._remembered.at
+
+    @property
+    def own_strain(self) -> float:
+        """What this node tells the others, as of `remembered_at`."""
+        return self._remembered.own_strain
+
+    def read(self, gate: GateSnapshot, now: float, *, is_down: bool = False) -> float:
+        measurement = self._measure(gate, now, is_down)
+        return max(measurement.quota, measurement.strain)
+
+    def remember(self, gate: GateSnapshot, now: float, *, is_down: bool = False) -> None:
+        """Call this before a change that may lower pressure. Later readings fall smoothly from here."""
+        self._remembered = self._measure(gate, now, is_down)
+
+    def note_answer(self, seconds: float, unit_latency: float, now: float) -> None:
+        self._signals.note_answer(seconds, unit_latency, now)
+
+    def note_failure(self, now: float) -> None:
+        self._signals.note_failure(now)
+
+    def note_report(self, report: LoadReport, now: float) -> None:
+        self._signals.note_report(report, now)
+
+    def _measure(self, gate: GateSnapshot, now: float, is_down: bool) -> _Measurement:
+        queued = gate.queued_down_to(Priority.TRIVIAL)
+        quota = 0.0
+        busy = 0.0
+        refill_seconds = gate.policy.burst_seconds
+        for limit, level in gate.levels:
             if not limit.refill_per_second:
                 busy = max(busy, 1 - level / limit.size)
             elif limit.name in PER_MINUTE:
-                spent = limit.size - level
-                quota = max(quota, (spent + getattr(queued, limit.unit) + self._shortfall_ahead(limit)) / limit.size)
-                quota_fall_seconds = min(quota_fall_seconds, limit.size / limit.refill_per_second / 4)
-        wait_seconds = self._seconds_to_serve(queued, NOTHING, now) if queued.calls else 0.0
-        strain = self.symptoms.strain(gate.policy.scale, int(queued.calls), wait_seconds, min(1.0, busy), now)
-        self.own_strain = 1.0 if down else strain
-        strain = max(self.own_strain, gate.peers.strain()) if gate.peers.notices else self.own_strain
-        return max(self._quota.follow(quota, now, quota_fall_seconds), self._strain.follow(strain, now))
+                spoken_for = limit.size - level + getattr(queued, limit.unit) + _future_shortfall(gate, limit)
+                quota = max(quota, spoken_for / limit.size)
+                refill_seconds = min(refill_seconds, limit.size / limit.refill_per_second)
 
-    def utilization(self, now: float) -> float:
-        """The share in use of the fullest limit."""
-        shares = (
-            1 - level / limit.size
-            for limit, level in self._gate.levels(now)
-            if limit.name in PER_MINUTE or not limit.refill_per_second
-        )
-        return min(1.0, max(shares, default=0.0))
+        own_strain = 1.0
+        if not is_down:
+            waiting = gate.queue_length
+            wait_seconds = gate.seconds_to_serve(queued, NOTHING) if waiting else 0.0
+            own_strain = self._signals.strain(gate.policy.scale, waiting, wait_seconds, min(1.0, busy), now)
 
-    def queue_length(self) -> int:
-        return int(self._queued(Priority.TRIVIAL).calls)
+        before = self._remembered
+        seconds = now - before.at
+        quota = _smoothed(quota, before.quota, seconds, refill_seconds * tuning.QUOTA_FALL_SHARE)
+        strain = _smoothed(max(own_strain, gate.peer_strain), before.strain, seconds, tuning.STRAIN_FALL_SECONDS)
+        return _Measurement(quota, strain, own_strain, now)
 
-    def expected_wait_seconds(self, priority: Priority, now: float, joining: Cost = NOTHING) -> float:
-        """Until the last waiting ticket of this priority runs, with one more if it is `joining`."""
-        queued = self._queued(priority).plus(joining)
-        return self._seconds_to_serve(queued, self._gate.demand_above(priority, now), now)
 
-    def _queued(self, down_to_priority: int) -> Cost:
-        gate, total = self._gate, NOTHING
-        if gate.waiting:
-            for lane in gate.lanes.all[: down_to_priority + 1]:
-                total = total.plus(lane.queued)
-        return gate.peers.plus_queued(total, down_to_priority) if gate.peers.notices else total
+def _smoothed(signal: float, earlier: float, seconds_since: float, fall_seconds: float) -> float:
+    if signal >= earlier:
+        return min(1.0, signal)
+    return signal + (earlier - signal) * math.exp(-seconds_since / fall_seconds)
 
-    def _seconds_to_serve(self, queued: Cost, demand_above: Cost, now: float) -> float:
-        seconds = max(0.0, self._gate.paused_until - now)
-        for limit, level in self._gate.levels(now):
-            short = getattr(queued, limit.unit) + holdback(limit, demand_above) - level
-            seconds = max(seconds, short / (limit.refill_per_second or limit.size / max(1e-3, self.call_seconds)))
-        return seconds
 
-    def _shortfall_ahead(self, limit: Limit) -> float:
-        """What running conversations will still ask for, unless the bucket refills about as fast as they do."""
-        gate = self._gate
-        ahead = gate.ahead.plus(gate.peers.ahead()) if gate.peers.notices else gate.ahead
-        wanted: float = getattr(ahead, limit.unit)
-        if wanted <= limit.refill_per_second * self.call_seconds:
-            return 0.0
-        seconds = ahead.calls / max(1, gate.open_tickets()) * self.call_seconds
-        return min(wanted, AHEAD_GAIN * max(0.0, wanted - limit.refill_per_second * seconds * AHEAD_TOLERANCE))
+def _future_shortfall(gate: GateSnapshot, bucket: Limit) -> float:
+    """The look-ahead: what open conversations will still ask for, unless the bucket refills about as fast.
+
+    A bucket is there to absorb bursts, so conversations may outrun its refill a little without raising pressure.
+    Past that their future calls soon count in full, because a signed conversation that starts here can never leave.
+    """
+    wanted: float = getattr(gate.future_calls, bucket.unit)
+    if wanted <= bucket.refill_per_second * gate.call_seconds:
+        return 0.0
+    seconds_of_calls = gate.future_calls.calls / max(1, gate.open_tickets) * gate.call_seconds
+    excess = wanted - bucket.refill_per_second * seconds_of_calls * tuning.LOOK_AHEAD_TOLERANCE
+    return min(wanted, tuning.LOOK_AHEAD_GAIN * max(0.0, excess))

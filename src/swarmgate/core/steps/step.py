@@ -1,15 +1,13 @@
-"""Steps: cheaper ways to make a model call, and when they apply."""
+"""A step is a cheaper way to make a model call, with the load from which it applies."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-_PREFILL_TOKENS_PER_SECOND = 10_000
-_MOVE_SECONDS_MIN = 1.0
-
 
 class Cut(Struct, frozen=True):
-    """A lower number of tokens: a share of what the call asked for, with a least value, or a fixed one."""
+    """A lower number of tokens: either a share of what the call asked for, with a least value, or a fixed number."""
 
     scale: float | None = None
     least: int = 0
@@ -18,17 +16,22 @@ class Cut(Struct, frozen=True):
     def of(self, asked: int | None) -> int | None:
         if asked is None:
             return self.fixed
-        wanted = self.fixed if self.fixed is not None else max(self.least, round(asked * (self.scale or 1)))
-        return min(asked, wanted)
+        if self.fixed is not None:
+            return min(asked, self.fixed)
+        return min(asked, max(self.least, round(asked * (self.scale or 1))))
 
 
 class Load(Struct, frozen=True, gc=False):
+    """How busy a model is. As a step's `when`, the figures that must be reached, where None is no condition."""
+
     pressure: float | None = None
     queue_length: int | None = None
     utilization: float | None = None
 
 
 class Step(Struct, frozen=True):
+    """One entry of a priority's `steps`. None leaves a setting as it is."""
+
     when: Load | None = None
     model: str | None = None
     effort: str | None = None
@@ -42,27 +45,28 @@ class Step(Struct, frozen=True):
             return "always"
         causes = []
         for name in Load.__struct_fields__:
-            if (threshold := getattr(self.when, name)) is not None:
-                if (value := getattr(load, name)) < threshold:
-                    return None
-                causes.append(f"{name} {round(value, 2):g} reached {threshold:g}")
+            threshold = getattr(self.when, name)
+            value = getattr(load, name)
+            if threshold is None:
+                continue
+            if value < threshold:
+                return None
+            causes.append(f"{name} {round(value, 2):g} reached {threshold:g}")
         return " and ".join(causes)
 
 
-def reached(steps: Sequence[Step], load: Load) -> tuple[int, str]:
-    """The last step whose conditions are all reached, counted from 1, and why. 0 is none."""
+class StepTaken(NamedTuple):
+    """Which step a call takes, counted from 1 in its priority's list, and why."""
+
+    number: int
+    cause: str
+
+
+NO_STEP = StepTaken(0, "")
+
+
+def last_step_reached(steps: Sequence[Step], load: Load) -> StepTaken:
     for number in range(len(steps), 0, -1):
         if cause := steps[number - 1].cause(load):
-            return number, cause
-    return 0, ""
-
-
-def worth_moving(seconds_saved: float, cached_tokens: int, quota_tokens_per_second: float | None) -> bool:
-    """Whether a move saves more waiting than it costs to read the conversation again with a cold cache.
-
-    `quota_tokens_per_second` is the rate of the limit that those tokens would newly count against, if any.
-    """
-    seconds_lost = cached_tokens / _PREFILL_TOKENS_PER_SECOND
-    if quota_tokens_per_second:
-        seconds_lost += cached_tokens / quota_tokens_per_second
-    return seconds_saved > _MOVE_SECONDS_MIN + seconds_lost
+            return StepTaken(number, cause)
+    return NO_STEP

@@ -1,61 +1,95 @@
-"""Leases: a call waits at its gate as any other does, and is then made by its holder.
+"""A lease: a call that waits at its gate as any other does, and is then made by its holder.
 
-Each lease is an ordinary call in a coroutine of its own, whose "upstream" is the holder: it is granted
-where another would be sent, and settled where another would be answered.
+It is an ordinary model or tool call whose upstream is the holder. It is granted where another call would be sent,
+and its settlement stands where another call has its reply.
 """
 
 import asyncio
-import secrets
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
-import msgspec
 from msgspec.structs import replace
 
 from swarmgate.core.conversations import PromptAddition
-from swarmgate.core.cost import Usage
-from swarmgate.core.health import Verdict
+from swarmgate.core.cost import NO_USAGE, Usage
+from swarmgate.core.endings import Ending
 from swarmgate.core.knobs import THINKING_OFF, Knobs
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
-from swarmgate.core.priority import Priority
-from swarmgate.core.record import Caller, CallRecord
+from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.dialects.wire import ModelRequest, ReplySummary
 from swarmgate.runtime.calls.model import ModelCall, Models
-from swarmgate.runtime.calls.planning import Plan
 from swarmgate.runtime.calls.tool import ToolCall
-from swarmgate.runtime.calls.upstream import Reply
+from swarmgate.runtime.calls.upstream import Dispatch, Reply
 
-LEASES_MAX = 50_000
-_VERDICTS = {"ok": Verdict.ANSWERED, "rejected": Verdict.REJECTED, "rate-limited": Verdict.THROTTLED}
-_STATUSES = {"rejected": 400, "rate-limited": 429}
+# From the words of the HTTP API.
+_ENDINGS = {
+    "ok": Ending.ANSWERED,
+    "rejected": Ending.REJECTED,
+    "rate-limited": Ending.THROTTLED,
+    "error": Ending.FAILED,
+    "timeout": Ending.LOST,
+    "cancelled": Ending.ABANDONED,
+}
 
 
 class _Expired(Exception):
-    pass
+    """The holder neither renewed nor settled the lease in time."""
 
 
-class Lease(Reply[None]):
-    verdict = Verdict.ANSWERED
+class OpenLease(Reply[None]):
+    """One lease, from the request to the settlement. It runs in an asyncio task of its own, between HTTP requests."""
+
     status = 200
-    streams = True
 
-    def __init__(self, lease_id: str, record: CallRecord, ask: LeaseRequest) -> None:
+    def __init__(self, models: Models, lease_id: str, record: CallRecord, request: LeaseRequest, account: str) -> None:
         loop = asyncio.get_running_loop()
-        self.record, self.ask, self.readings = record, ask, []
-        self.grant = Grant(lease_id, ask.ttl_seconds)
-        self.granted: asyncio.Future[None] = loop.create_future()
-        self.settlement: asyncio.Future[Settlement] = loop.create_future()
-        self.life: asyncio.Task[None] | None = None
-        self._expected = Usage()
+        self.record = record
+        self.readings = []
+        self._request = request
+        self._grant = Grant(lease_id, request.ttl_seconds)
+        self._granted: asyncio.Future[None] = loop.create_future()
+        self._settlement: asyncio.Future[Settlement] = loop.create_future()
+        self._granted_at = 0.0
+        self._expected_usage = NO_USAGE
         self._expiry: asyncio.Timeout | None = None
+        self.running = asyncio.create_task(self._run(models, account))
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> "Lease":
-        knobs, self._expected = plan.knobs, plan.expected
-        self.grant = replace(
-            self.grant,
-            provider=plan.target.provider,
+    # For the holder
+
+    @property
+    def is_settled(self) -> bool:
+        return self._settlement.done()
+
+    async def wait_for_grant(self) -> Grant:
+        """Raises Refusal or BadCall. If the holder leaves meanwhile, the lease gives up its place."""
+        try:
+            await self._granted
+        except asyncio.CancelledError:
+            self.running.cancel()
+            raise
+        return self._grant
+
+    def renew(self) -> None:
+        if self._expiry and not self._expiry.expired() and not self.is_settled:
+            self._expiry.reschedule(asyncio.get_running_loop().time() + self._request.ttl_seconds)
+
+    def settle(self, settlement: Settlement) -> None:
+        """A lease that still waits gives up its place."""
+        self._settlement.set_result(settlement)
+        if not self._granted.done():
+            self._granted.set_exception(Refusal(Reason.CANCELLED, "This lease was settled before it was granted."))
+            self.running.cancel()
+
+    # For the call, as its upstream and its reply
+
+    async def send(self, dispatch: Dispatch) -> "OpenLease":
+        plan = dispatch.plan
+        knobs = plan.knobs
+        self._expected_usage = plan.estimate.usage
+        self._grant = replace(
+            self._grant,
+            provider=plan.model.provider,
             model=knobs.model,
             max_tokens=knobs.max_tokens,
             effort=knobs.effort,
@@ -65,38 +99,76 @@ class Lease(Reply[None]):
         return self
 
     async def deliver(self, record: CallRecord) -> None:
-        if not self.granted.done():
-            self.granted.set_result(None)
+        """Hand over the grant, and wait for the settlement."""
+        self._granted_at = asyncio.get_running_loop().time()
+        if not self._granted.done():
+            self._granted.set_result(None)
         try:
-            async with asyncio.timeout(self.ask.ttl_seconds) as self._expiry:
-                await asyncio.shield(self.settlement)
+            async with asyncio.timeout(self._request.ttl_seconds) as self._expiry:
+                await asyncio.shield(self._settlement)
         except TimeoutError:
             raise _Expired from None
 
     def close(self) -> tuple[ReplySummary, list[int]]:
-        if not self.settlement.done():
-            return ReplySummary(self._expected), []
-        said, expected = self.settlement.result(), self._expected
-        if said.outcome != "ok":
-            expected = Usage()
-        input_tokens = expected.input if said.input_tokens is None else said.input_tokens
-        output_tokens = expected.output if said.output_tokens is None else said.output_tokens
-        estimated = said.input_tokens is None or said.output_tokens is None
-        cached = min(input_tokens, said.cached_tokens)
-        usage = Usage(input_tokens, output_tokens, cached, said.cache_write_tokens, said.reasoning_tokens, estimated)
-        error = None if said.outcome == "ok" else {"error": {"code": _STATUSES.get(said.outcome, 500)}}
-        return ReplySummary(usage, finished=True, cut_by_cap=said.cut_by_cap, error=error), []
+        if not self.is_settled:
+            self.ending = Ending.ABANDONED
+            return ReplySummary(), []
+        settlement = self._settlement.result()
+        self.ending = self._ending_in(settlement)
+        return ReplySummary(self._usage_in(settlement), cut_by_cap=settlement.cut_by_cap), []
 
-    def settle(self, settlement: Settlement) -> None:
-        """One that still waits gives up its place."""
-        self.settlement.set_result(settlement)
-        if self.life and not self.granted.done():
-            self.granted.set_exception(Refusal(Reason.CANCELLED, "This lease was settled before it was granted."))
-            self.life.cancel()
+    def _ending_in(self, settlement: Settlement) -> Ending:
+        """A holder's time-out may have covered its wait too. If most of it went on that, it was not the service."""
+        seconds_held = asyncio.get_running_loop().time() - self._granted_at
+        if settlement.outcome == "timeout" and self.record.queued_seconds > seconds_held:
+            return Ending.ABANDONED
+        return _ENDINGS[settlement.outcome]
 
-    def renew(self) -> None:
-        if self._expiry and not self._expiry.expired() and not self.settlement.done():
-            self._expiry.reschedule(asyncio.get_running_loop().time() + self.ask.ttl_seconds)
+    def _usage_in(self, settlement: Settlement) -> Usage | None:
+        """The estimate stands in for a figure that is left out. A failure without figures is left to the table."""
+        input_tokens = settlement.input_tokens
+        output_tokens = settlement.output_tokens
+        if input_tokens is None and output_tokens is None and settlement.outcome != "ok":
+            return None
+        is_estimated = input_tokens is None or output_tokens is None
+        if input_tokens is None:
+            input_tokens = self._expected_usage.input
+        if output_tokens is None:
+            output_tokens = self._expected_usage.output
+        cached = min(input_tokens, settlement.cached_tokens)
+        written = settlement.cache_write_tokens
+        return Usage(input_tokens, output_tokens, cached, written, settlement.reasoning_tokens, is_estimated)
+
+    async def _run(self, models: Models, account: str) -> None:
+        try:
+            if self._request.tool:
+                await self._run_as_tool_call(models)
+            else:
+                await self._run_as_model_call(models, account)
+        except _Expired:
+            pass  # The call has ended as abandoned, and there is nobody to tell.
+        except (Refusal, BadCall) as error:
+            if not self._granted.done():
+                self._granted.set_exception(error)
+        finally:
+            self._granted.cancel()
+
+    async def _run_as_model_call(self, models: Models, account: str) -> None:
+        request = self._request
+        provider, _, model = self.record.asked.partition("/")
+        profile = models.catalog.entry(provider, model, account).profile
+        thinking = "enabled" if profile.abilities.has_modes and request.thinking_budget else None
+        knobs = Knobs(model, request.effort, thinking, request.thinking_budget, request.max_tokens, request.temperature)
+        model_request = ModelRequest(b"", knobs, _StatedPrompt(request.input_tokens, request.signed))
+        await ModelCall(models, self.record, model_request, provider, account).run(self)
+
+    async def _run_as_tool_call(self, models: Models) -> None:
+        call = ToolCall(models.scheduler, self.record)
+        async with call.admitted() as attempt:
+            call.record_pressure()
+            await self.deliver(self.record)
+            attempt.end(self._ending_in(self._settlement.result()))
+        call.record_pressure()
 
 
 @dataclass
@@ -120,109 +192,3 @@ class _StatedPrompt:
 
     def opening_text(self) -> str:
         return ""
-
-
-class Leases:
-    def __init__(self, models: Models) -> None:
-        self._models = models
-        self._open: dict[str, Lease] = {}
-        self._store, self._node = models.scheduler.store, secrets.token_hex(4)
-        self._store.subscribe("lease", self._hear)
-
-    def open(self, caller: Caller, ask: LeaseRequest) -> Lease:
-        if (ask.model is None) == (ask.tool is None) or (ask.model is not None and not ask.model.partition("/")[2]):
-            raise BadCall("A lease names either a `model`, as provider/model, or a `tool`.")
-        if len(self._open) >= LEASES_MAX:
-            raise Refusal(Reason.QUEUE_FULL, f"{LEASES_MAX:,} leases are open. Settle some, and retry.", 1)
-        if ask.priority is not None and caller.priority_source != "header":
-            try:
-                caller.priority, caller.priority_source = Priority.parse(ask.priority), "lease"
-            except ValueError as cause:
-                raise BadCall(str(cause)) from None
-        if ask.id in self._open:
-            raise BadCall("A lease with that id is open.", 409)
-        now, lease_id = self._models.scheduler.clock.wall(), ask.id or f"{self._node}-{secrets.token_hex(16)}"
-        record = CallRecord("model" if ask.model else "tool", caller, ask.model or ask.tool or "", now)
-        lease = self._open[lease_id] = Lease(lease_id, record, ask)
-        lease.life = asyncio.create_task(self._live(lease))
-        lease.life.add_done_callback(lambda _: self._open.pop(lease_id))
-        return lease
-
-    async def granted(self, lease: Lease) -> Grant:
-        """Raises Refusal or BadCall."""
-        try:
-            await lease.granted
-        except asyncio.CancelledError:
-            assert lease.life is not None
-            lease.life.cancel()
-            raise
-        return lease.grant
-
-    async def renew(self, key: str, lease_id: str) -> None:
-        if not self._forward(key, lease_id, None):
-            self._find(key, lease_id).renew()
-
-    async def settle(self, key: str, lease_id: str, settlement: Settlement) -> CallRecord | None:
-        if self._forward(key, lease_id, settlement):
-            return None
-        lease = self._find(key, lease_id)
-        lease.settle(settlement)
-        assert lease.life is not None
-        await asyncio.wait([lease.life])
-        return lease.record
-
-    async def close(self) -> None:
-        lives = [lease.life for lease in self._open.values() if lease.life]
-        for life in lives:
-            life.cancel()
-        await asyncio.gather(*lives, return_exceptions=True)
-
-    def _forward(self, key: str, lease_id: str, settlement: Settlement | None) -> bool:
-        """Behind a load balancer, word of a lease may reach any node. Only the one that granted it can check it."""
-        is_ours = lease_id in self._open or lease_id.startswith(self._node)
-        if is_elsewhere := self._store.shared and not is_ours:
-            self._store.publish("lease", lease_id[:100], msgspec.json.encode((key, settlement)))
-        return is_elsewhere
-
-    def _hear(self, lease_id: str, value: bytes, seconds: float) -> None:
-        key, settlement = msgspec.json.decode(value, type=tuple[str, Settlement | None])
-        with suppress(BadCall):
-            lease = self._find(key, lease_id)
-            if settlement is None:
-                lease.renew()
-            else:
-                lease.settle(settlement)
-
-    def _find(self, key: str, lease_id: str) -> Lease:
-        lease = self._open.get(lease_id)
-        if lease is None or lease.record.caller.key != key or lease.settlement.done():
-            raise BadCall("There is no such lease: it has expired, or was settled or cancelled.", 404)
-        return lease
-
-    async def _live(self, lease: Lease) -> None:
-        try:
-            with suppress(_Expired):
-                await (self._hold_tool(lease) if lease.ask.tool else self._hold_model(lease))
-        except (Refusal, BadCall) as error:
-            if not lease.granted.done():
-                lease.granted.set_exception(error)
-        finally:
-            lease.granted.cancel()
-
-    async def _hold_model(self, lease: Lease) -> None:
-        ask = lease.ask
-        provider, _, model = lease.record.asked.partition("/")
-        has_modes = self._models.catalog.target(provider, model, "").abilities.has_modes
-        thinking = "enabled" if has_modes and ask.thinking_budget else None
-        knobs = Knobs(model, ask.effort, thinking, ask.thinking_budget, ask.max_tokens, ask.temperature)
-        request = ModelRequest(b"", knobs, _StatedPrompt(ask.input_tokens, ask.signed))
-        await ModelCall(self._models, lease.record, request, provider, "").run(lease)
-
-    async def _hold_tool(self, lease: Lease) -> None:
-        call = ToolCall(self._models.scheduler, lease.record)
-        async with call.slot():
-            call.read_pressure()
-            await lease.deliver(lease.record)
-            outcome = lease.settlement.result().outcome
-            call.ended(_VERDICTS.get(outcome, Verdict.FAILED), overloaded=outcome == "timeout")
-        call.read_pressure()

@@ -1,39 +1,55 @@
-"""What the runtime is handed to reach a model: HTTP in the gateway, a lease's holder, or a simulation."""
+"""What the runtime is handed in order to reach a model: HTTP in the gateway, a lease's holder, or a simulation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from swarmgate.core.health import Verdict
+from swarmgate.config import schema
+from swarmgate.core.endings import Ending
 from swarmgate.core.limits.learning import LimitReading
 from swarmgate.core.record import CallRecord
+from swarmgate.core.steps.inputs import Plan
 from swarmgate.dialects.wire import ReplySummary
-from swarmgate.runtime.calls.planning import Plan
 
 T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Dispatch:
+    """One attempt, as an upstream needs to know it."""
+
+    plan: Plan
+    provider: schema.Provider
+    # A fallback could still take over, so a stream's reply is held back until it has some content.
+    wait_for_content: bool
+    # The conversation may be moved, so the signatures in the answer are needed to find it again.
+    collect_signatures: bool
 
 
 class Reply(ABC, Generic[T]):
     """An attempt's reply, of which the caller has seen nothing yet."""
 
-    verdict: Verdict
+    # None while the reply is still going on. A stream's ending is read from its summary, unless `close` sets one.
+    ending: Ending | None = None
+    is_accepted = False  # The model has taken the call, and is streaming its answer.
     status: int
     readings: list[LimitReading]
     retry_after_seconds: float | None = None
-    streams: bool = False  # it goes on while it is delivered; otherwise it is already whole
-    suppress_sdk_retry: bool = False  # the gateway has done the retrying, and the caller's SDK should not
+    suppress_sdk_retry = False  # The gateway has done the retrying, so the caller's SDK should not.
 
     def watch_signatures(self, listener: Callable[[int], None]) -> None:
-        """A stream that has seals calls the listener with each, before the caller can have seen it."""
+        """A stream calls the listener with the hash of each signature, before the caller can have seen it."""
 
     @abstractmethod
-    async def deliver(self, record: CallRecord) -> T: ...
+    async def deliver(self, record: CallRecord) -> T:
+        """Hand the reply to the caller, and return when the caller has all of it."""
 
     @abstractmethod
     def close(self) -> tuple[ReplySummary, list[int]]:
-        """Let go of the provider. Returns how far the answer got, and the seals of its signatures and ids."""
+        """Let go of the provider. Returns how far the answer got, and the hashes of its signatures and ids."""
 
 
 class Upstream(Protocol[T]):
-    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> Reply[T]:
-        """A failure is a reply too. With `until_content`, a stream's reply waits for its first content."""
+    async def send(self, dispatch: Dispatch) -> Reply[T]:
+        """A failure is a reply too."""

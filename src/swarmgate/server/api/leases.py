@@ -4,7 +4,7 @@ from aiohttp import web
 
 from swarmgate.core.leases import LeaseRequest, Settlement
 from swarmgate.core.refusal import Refusal
-from swarmgate.runtime.calls.lease import Leases
+from swarmgate.runtime.calls.leases import Leases
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response, our_headers, refusal_response
 from swarmgate.telemetry.tracing import Tracing
@@ -18,13 +18,13 @@ class LeaseRoutes:
         self._tracing = tracing
 
     async def take(self, inbound: Inbound) -> web.Response:
-        """Wait at a gate for a call that you make yourself."""
+        """Wait at a gate for a call that you make yourself. Send your provider key as the call will, if it has one."""
         caller, headers = inbound.split_headers()
-        lease = self._leases.open(caller, await inbound.json(LeaseRequest))
+        lease = self._leases.open(caller, await inbound.json(LeaseRequest), inbound.provider_key())
         if self._tracing:
             self._tracing.begin(lease.record, headers)
         try:
-            grant = await self._leases.granted(lease)
+            grant = await lease.wait_for_grant()
         except Refusal as refusal:
             return refusal_response(inbound.errors_like, refusal, lease.record)
         return json_response(grant, 200, our_headers(lease.record))

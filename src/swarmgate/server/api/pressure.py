@@ -9,9 +9,9 @@ from msgspec import Meta, Struct
 from swarmgate.core.advice import Advice
 from swarmgate.core.record import Kind
 from swarmgate.core.refusal import BadCall
-from swarmgate.runtime.calls.tool import take_report, task_pressure, tool_gate
 from swarmgate.runtime.live_gate import LiveGate
-from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.runtime.scheduler import Scheduler, highest_pressure
+from swarmgate.runtime.tools import take_report, task_pressure, tool_gate
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response
@@ -75,7 +75,7 @@ class PressureRoutes:
         return {gate: pressure for gate, pressure in current.items() if _has_changed(pressure, last_sent.get(gate))}
 
     def _pressure_of(self, gate: LiveGate) -> GatePressure:
-        pressure = gate.pressure(self._clock.now())
+        pressure = highest_pressure([gate])
         thresholds = self._scheduler.thresholds
         return GatePressure(gate.name, gate.kind, round(pressure, 3), thresholds.advice(pressure))
 

@@ -2,15 +2,19 @@
 
 from typing import TypedDict
 
+from msgspec.structs import replace
+
 from swarmgate.assembly import Node
 from swarmgate.core.advice import Advice, Thresholds
-from swarmgate.core.budgets import Account, Measure
+from swarmgate.core.budgets import Measure, PotBalance
+from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.limits.limit import STAGGER, Limit
-from swarmgate.core.priority import LABELS, PRIORITIES
+from swarmgate.core.priority import LABELS
 from swarmgate.core.record import Kind
 from swarmgate.dialects.a2a import Version
 from swarmgate.mesh import registry
 from swarmgate.runtime import live_gate
+from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.store.ledger import Ledger
 
 BUDGETS_SHOWN_MAX = 100
@@ -97,14 +101,14 @@ def status_of(node: Node) -> Status:
     scheduler = node.scheduler
     store = node.store
     now = node.clock.now()
-    accounts = store.accounts.current(node.clock.wall())
-    fullest = sorted(accounts, key=lambda account: account.spent / (account.pot.cap or 1e-9), reverse=True)
+    balances = store.balances.current(node.clock.wall())
+    fullest = sorted(balances, key=lambda balance: balance.spent / (balance.pot.cap or 1e-9), reverse=True)
     return {
         "store": {"healthy": store.healthy, "shared": store.shared, "nodes": store.nodes},
         "draining": scheduler.draining,
-        "gates": [_gate(gate, scheduler.thresholds, now) for gate in list(scheduler.gates.values())],
+        "gates": gates_status(scheduler),
         "agents": agents_status(node.mesh.registry, now),
-        "budgets": [_budget(account) for account in fullest[:BUDGETS_SHOWN_MAX]],
+        "budgets": [_budget(balance) for balance in fullest[:BUDGETS_SHOWN_MAX]],
         "ledger": _ledger(node.ledger) if node.ledger else None,
         "classifier": {
             "state": classifier.state if classifier else "off",
@@ -133,24 +137,35 @@ def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
     }
 
 
-def _gate(gate: live_gate.LiveGate, thresholds: Thresholds, now: float) -> GateStatus:
-    core = gate.core
-    pressure = gate.pressure(now)
-    waiting = [core.lanes.all[priority].waiting + core.peers.waiting(priority) for priority in PRIORITIES]
-    running = [core.running[priority] + core.peers.running(priority) for priority in PRIORITIES]
+def gates_status(scheduler: Scheduler) -> list[GateStatus]:
+    """At a self-hosted server, a key's own gate is listed only while it has a quota, a queue or trouble to show."""
+    found = []
+    for gate in list(scheduler.gates.values()):
+        snapshot = gate.snapshot()
+        if snapshot.policy.slots_are_shared:
+            if not snapshot.levels and not snapshot.queue_length and gate.state() == "up":
+                continue
+            # The calls that have passed it are counted at the gate that has the slots.
+            snapshot = replace(snapshot, running=(0, 0, 0), tokens_in_flight=0)
+        found.append(_gate(gate, snapshot, scheduler.thresholds))
+    return found
+
+
+def _gate(gate: live_gate.LiveGate, snapshot: GateSnapshot, thresholds: Thresholds) -> GateStatus:
+    pressure = gate.pressure()
     return {
         "name": gate.name,
         "kind": gate.kind,
-        "waiting": sum(waiting),
-        "running": sum(running),
+        "waiting": sum(snapshot.waiting),
+        "running": sum(snapshot.running),
         "pressure": round(pressure, 3),
         "advice": thresholds.advice(pressure),
-        "state": gate.state(now),
-        "waiting_by_priority": dict(zip(LABELS, waiting, strict=True)),
-        "running_by_priority": dict(zip(LABELS, running, strict=True)),
-        "tokens_in_flight": round(core.holding.footprint + core.peers.tokens_in_flight()),
-        "bound_by": core.blocked_on or None,
-        "limits": [_limit(limit, level) for limit, level in core.levels(now)],
+        "state": gate.state(),
+        "waiting_by_priority": dict(zip(LABELS, snapshot.waiting, strict=True)),
+        "running_by_priority": dict(zip(LABELS, snapshot.running, strict=True)),
+        "tokens_in_flight": round(snapshot.tokens_in_flight),
+        "bound_by": snapshot.blocked_on or None,
+        "limits": [_limit(limit, level) for limit, level in snapshot.levels],
     }
 
 
@@ -166,13 +181,13 @@ def _limit(limit: Limit, level: float) -> LimitStatus:
     }
 
 
-def _budget(account: Account) -> BudgetStatus:
+def _budget(balance: PotBalance) -> BudgetStatus:
     return {
-        "name": account.pot.label,
-        "measure": account.pot.measure,
-        "cap": account.pot.cap,
-        "spent": round(account.spent, 6),
-        "reserved": max(0.0, round(account.reserved, 6)),
+        "name": balance.pot.label,
+        "measure": balance.pot.measure,
+        "cap": balance.pot.cap,
+        "spent": round(balance.spent, 6),
+        "reserved": max(0.0, round(balance.reserved, 6)),
     }
 
 

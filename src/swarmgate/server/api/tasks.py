@@ -56,7 +56,7 @@ class TaskRoutes:
         """List the key's tasks that have calls open on this node."""
         key = inbound.key
         sees_all = has_scope(key, "admin")
-        tasks = [task for task in self._tracker.tasks.open() if sees_all or task.key == key.name]
+        tasks = [task for task in self._tracker.open_tasks() if sees_all or task.key == key.name]
         shown = sorted(tasks, key=lambda task: task.name)[:TASKS_SHOWN_MAX]
         return json_response(OpenTasks(tasks=[task_status(task) for task in shown]))
 

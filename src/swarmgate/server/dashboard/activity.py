@@ -56,7 +56,7 @@ class Activity:
             return not search or matches(search, record.caller.agent, record.asked, record.caller.task)
 
         calls_by_kind = [list(filter(is_wanted, records)) for records in self._recent.values()]
-        tasks = [task for task in self._task_tracker.tasks.open() if matches(search, task.name)]
+        tasks = [task for task in self._task_tracker.open_tasks() if matches(search, task.name)]
         return {
             "totals": {name: self._metrics.total(name) for name in TOTALS},
             "tasks": [task_status(task) for task in sorted(tasks, key=lambda task: task.name)[:rows_max]],

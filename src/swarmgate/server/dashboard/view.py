@@ -62,11 +62,11 @@ class DashboardView:
         }
 
     def _sample_pressure(self) -> None:
-        now = self._clock.now()
         history = {}  # Building it afresh forgets the gates that have been retired.
         for key, gate in list(self._scheduler.gates.items()):
             samples = self._pressure_history.get(key) or deque(maxlen=SAMPLES_KEPT)
-            samples.append(round(gate.pressure(now), 2))
+            samples.append(round(gate.pressure(), 2))
+            gate.refresh()  # So that the next sample, and the metrics, know what the other nodes are doing.
             history[key] = samples
         self._pressure_history = history
 

@@ -14,7 +14,7 @@ from swarmgate.core.record import Caller
 from swarmgate.dialects import bodies
 from swarmgate.server.http.body import BodyReader
 from swarmgate.server.http.caller_headers import PREFIX, read_our_header, read_sdk_headers
-from swarmgate.server.http.trust import ANYONE, CREDENTIAL_HEADERS, AccessControl, bare_key, require_name
+from swarmgate.server.http.trust import ANYONE, CREDENTIAL_HEADERS, AccessControl, bare_key, require_name, sdk_key
 
 T = TypeVar("T")
 
@@ -62,6 +62,11 @@ class Inbound:
                 if any(self.access.find(bare_key(value)) for value in forwarded.getall(name, ())):
                     del forwarded[name]
         return caller, forwarded
+
+    def provider_key(self) -> str:
+        """The caller's own key for a provider, if its SDK sent one. A gateway key in that place is none."""
+        key = sdk_key(self.request)
+        return "" if self.access.has_keys and self.access.find(key) else key
 
     def query(self, *, without_key: bool = False) -> str:
         """The raw query with its `?`. Its `key` is removed if that is a gateway key, or with `without_key`."""

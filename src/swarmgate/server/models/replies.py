@@ -6,7 +6,7 @@ from collections.abc import Callable
 from aiohttp import web
 from multidict import CIMultiDict
 
-from swarmgate.core.health import Verdict
+from swarmgate.core.endings import Ending
 from swarmgate.core.record import CallRecord
 from swarmgate.dialects import ratelimits
 from swarmgate.dialects.bodies import Json
@@ -44,12 +44,12 @@ class WholeReply(Reply[web.StreamResponse]):
         self._body = body
         self._summary = read_reply(wire, body)
         self._signature_hashes = list(signature_hashes_in(wire, body)) if collect_signatures else []
-        self.verdict = Verdict.ANSWERED
+        self.ending = Ending.ANSWERED
         if status >= 300 or self._summary.error:
             error: Json = self._summary.error or {}
             # Some providers send an error in the body of a 200.
             error_status = status if status >= 300 else ratelimits.status_of(error)
-            self.verdict = ratelimits.verdict_of(error_status, error)
+            self.ending = ratelimits.ending_of(error_status, error)
             self.retry_after_seconds = ratelimits.retry_after_seconds(headers, error)
             self.readings = ratelimits.violated_quotas(error)
 
@@ -73,8 +73,7 @@ class WholeReply(Reply[web.StreamResponse]):
 class _StreamedReply(Reply[web.StreamResponse]):
     """A reply that is still arriving from the provider while it is passed to the caller."""
 
-    verdict = Verdict.ANSWERED
-    streams = True
+    is_accepted = True
 
     def __init__(self, wire: Format, request: web.BaseRequest, response: Response) -> None:
         self.status = response.status

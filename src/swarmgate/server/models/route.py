@@ -16,7 +16,6 @@ from swarmgate.runtime.calls.model import ModelCall, Models
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import refusal_response, their_headers
 from swarmgate.server.http.relay import relay
-from swarmgate.server.http.trust import digest, sdk_key
 from swarmgate.server.models import priority_suffix
 from swarmgate.server.models.upstream import HttpUpstream, with_credential
 from swarmgate.telemetry.tracing import Tracing
@@ -38,6 +37,7 @@ class ModelRoutes:
     ) -> None:
         self._config = config
         self._models = models
+        self._catalog = models.catalog
         self._connections = connections
         self._clock = clock
         self._tracing = tracing
@@ -62,7 +62,8 @@ class ModelRoutes:
             priority_suffix.move_to_caller(request, caller)
         upstream = HttpUpstream(inbound, self._connections, provider_name, endpoint, request, model_as_written, headers)
         record = CallRecord("model", caller, f"{provider_name}/{request.knobs.model}", self._clock.wall())
-        call = ModelCall(self._models, record, request, provider_name, _account(inbound, provider))
+        account = self._catalog.account_of(provider_name, inbound.provider_key())
+        call = ModelCall(self._models, record, request, provider_name, account)
         if self._tracing:
             self._tracing.begin(record, headers, api=provider.api, operation=_span_operation(request, provider))
         try:
@@ -107,16 +108,6 @@ def _may_use_gateway_credential(inbound: Inbound, provider: schema.Provider, pat
         return True
     spellings = (path, inbound.path)
     return any(fnmatchcase(spelling, glob.strip("/")) for glob in provider.pass_paths for spelling in spellings)
-
-
-def _account(inbound: Inbound, provider: schema.Provider) -> str:
-    """A name for the caller's own provider key that does not reveal it. It is empty if all callers share a quota."""
-    if provider.api_key or provider.one_account:
-        return ""
-    own_key = sdk_key(inbound.request)
-    if not own_key or (inbound.access.has_keys and inbound.access.find(own_key)):
-        return ""
-    return digest(own_key).hex()[:12]
 
 
 def _span_operation(request: ModelRequest, provider: schema.Provider) -> str | None:

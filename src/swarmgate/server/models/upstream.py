@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from swarmgate.config import schema
+from swarmgate.core.endings import Ending
 from swarmgate.dialects import ratelimits
 from swarmgate.dialects.apis import APIS, Endpoint
 from swarmgate.dialects.bodies import Json, encode
@@ -16,8 +17,7 @@ from swarmgate.dialects.errors import error_body
 from swarmgate.dialects.responses import Responses
 from swarmgate.dialects.streams import StreamReader
 from swarmgate.dialects.wire import ModelRequest
-from swarmgate.runtime.calls.planning import Plan
-from swarmgate.runtime.calls.upstream import Reply
+from swarmgate.runtime.calls.upstream import Dispatch, Reply
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import their_headers
 from swarmgate.server.http.trust import CREDENTIAL_HEADERS
@@ -46,26 +46,26 @@ class HttpUpstream:
     headers: CIMultiDict[str]
     stream: EventReply | None = None  # The latest reply that was a stream of events.
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> Reply[web.StreamResponse]:
-        target = plan.target
-        provider = target.settings
+    async def send(self, dispatch: Dispatch) -> Reply[web.StreamResponse]:
+        target = dispatch.plan.model
+        provider = dispatch.provider
         api = APIS[provider.api]
         is_addressed = target.provider == self.addressed_provider
         endpoint = self.endpoint if is_addressed else api.own_endpoint(self.endpoint)
         path = endpoint.path(target.model)
         url = f"{api.root(provider.base_url)}/{path}{self._query(provider, is_addressed=is_addressed)}"
         headers = with_credential(self.headers, provider, path, is_addressed=is_addressed)
-        body = self._body(plan, endpoint)
+        body = self._body(dispatch, endpoint)
         sent_at = time.monotonic()
         try:
             response = await self.connections.send(
                 "POST", url, headers, body, provider.timeout_seconds, may_repeat=True
             )
-            reply = await self._reply(response, plan, until_content, collect_signatures)
+            reply = await self._reply(response, dispatch)
         except NETWORK_ERRORS as error:
-            verdict, status, message = describe(error, target.name)
+            ending, status, message = describe(error, target.name)
             reply = self._failure(status, message, None)
-            reply.verdict = verdict
+            reply.ending = ending
             return reply
         reply.readings += ratelimits.readings(response.headers, time.monotonic() - sent_at)
         return reply
@@ -76,9 +76,10 @@ class HttpUpstream:
             return self.inbound.query(without_key=not is_addressed or provider.api_key is not None)
         return ""
 
-    def _body(self, plan: Plan, endpoint: Endpoint) -> bytes:
+    def _body(self, dispatch: Dispatch, endpoint: Endpoint) -> bytes:
         """The caller's body, rewritten only if the plan differs from what the body says."""
         request = self.request
+        plan = dispatch.plan
         wire = endpoint.wire
         body = request.body
         # If the caller named the model in its path, the body may name no model or a different one.
@@ -87,21 +88,19 @@ class HttpUpstream:
             knobs_in_body = replace(request.knobs, model=model_in_body)
             if knobs_in_body != plan.knobs:
                 body = wire.rewrite(body, knobs_in_body, plan.knobs)
-        if self._adds_usage(plan) and isinstance(wire, Chat):
+        if self._adds_usage(dispatch) and isinstance(wire, Chat):
             body = wire.with_usage(body)
         return body
 
-    def _adds_usage(self, plan: Plan) -> bool:
+    def _adds_usage(self, dispatch: Dispatch) -> bool:
         """Chat streams omit token counts unless asked. We ask, and remove the extra event before the caller sees it."""
-        return self.request.lacks_stream_usage and plan.target.settings.stream_usage
+        return self.request.lacks_stream_usage and dispatch.provider.stream_usage
 
-    async def _reply(
-        self, response: Response, plan: Plan, until_content: bool, collect_signatures: bool
-    ) -> Reply[web.StreamResponse]:
+    async def _reply(self, response: Response, dispatch: Dispatch) -> Reply[web.StreamResponse]:
         wire = self.endpoint.wire
         request = self.inbound.request
-        if isinstance(wire, Responses):
-            collect_signatures = True  # The next turn may send only this response's id, in place of its history.
+        # In the Responses API, the next turn may send only this response's id in place of its history.
+        collect_signatures = dispatch.collect_signatures or isinstance(wire, Responses)
         if response.status != 200 or not (response.is_events or self.endpoint.stream):
             body = await response.read()
             return WholeReply(
@@ -109,18 +108,22 @@ class HttpUpstream:
             )
         if not response.is_events:
             return ArrayReply(wire, request, response)
-        reader = StreamReader(wire, hides_usage=self._adds_usage(plan), collects_signatures=collect_signatures)
+        reader = StreamReader(wire, hides_usage=self._adds_usage(dispatch), collects_signatures=collect_signatures)
         stream = EventReply(wire, request, response, reader, self.request.needs.answers or 1)
         self.stream = stream
         try:
-            error = await stream.read_opening() if until_content else None
+            error = await stream.read_opening() if dispatch.wait_for_content else None
         except BaseException:
             response.close()
             raise
         if error is None:
             return stream
         response.close()
-        return self._failure(ratelimits.status_of(error), f"{plan.target.name} broke off its answer.", error)
+        model = dispatch.plan.model
+        reply = self._failure(ratelimits.status_of(error), f"{model.name} broke off its answer.", error)
+        if not error:  # The provider took the call, and has not said that it failed.
+            reply.ending = Ending.LOST
+        return reply
 
     def _failure(self, status: int, message: str, provider_error: Json | None) -> WholeReply:
         wire = self.endpoint.wire

@@ -55,7 +55,7 @@ class McpProxy:
         if request.caller.max_wait_seconds is None:
             request.caller.max_wait_seconds = mcp.WAIT_SECONDS_MAX
         trace_context = rpc_requests[0].trace_context if self._calls.tracing else None
-        call = self._calls.new_call(request, trace_context)
+        call = self._calls.new_call(request, trace_context, sum(message.is_work for message in messages))
         return await _GatedExchange(request, call, rpc_requests, is_batch=is_batch).run(self._cancellations)
 
     async def _serve_ungated(self, request: ToolRequest, request_id: mcp.RequestId) -> web.StreamResponse:

@@ -9,8 +9,8 @@ from multidict import CIMultiDict
 
 from swarmgate.background import keep_running
 from swarmgate.config import schema
-from swarmgate.runtime.calls.tool import tool_gate
 from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.runtime.tools import tool_gate
 from swarmgate.server.tools.reports import report_of
 from swarmgate.transport.connections import NETWORK_ERRORS, Connections
 

@@ -8,10 +8,11 @@ from multidict import CIMultiDict
 
 from swarmgate.config import schema
 from swarmgate.core.clock import Clock
-from swarmgate.core.health import Verdict
+from swarmgate.core.endings import Ending, ending_of_status
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.ratelimits import retry_after_seconds
+from swarmgate.runtime.calls.attempt import Attempt
 from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.server.http.inbound import Inbound
@@ -23,7 +24,6 @@ from swarmgate.transport.connections import NETWORK_ERRORS, Connections, Respons
 
 # A function like `relay`. It returns the caller's response, and whether the tool's reply was complete.
 Relay = Callable[[web.BaseRequest, Response, CIMultiDict[str]], Awaitable[tuple[web.StreamResponse, bool]]]
-_OVERLOAD_STATUSES = (408, 502, 503, 504)
 
 
 @dataclass(slots=True)
@@ -53,14 +53,14 @@ class ToolRequest:
 
     async def run_gated(self, call: ToolCall, pass_back: Relay = relay) -> web.StreamResponse:
         """Wait for a slot, send it, and pass the reply back. Raises Refusal, or BadCall if the tool gave no answer."""
-        async with call.slot():
+        async with call.admitted() as attempt:
             try:
                 response = await self._send(self.tool.timeout_seconds)
             except NETWORK_ERRORS as error:
-                verdict, status, message = describe(error, self.name)
+                ending, status, message = describe(error, self.name)
                 call.record.status = status
-                call.ended(verdict, overloaded=verdict is Verdict.FAILED)
-                call.read_pressure()
+                attempt.end(ending)
+                call.record_pressure()
                 raise BadCall(message, status) from None
             call.record.status = response.status
             if report := report_in(response.headers):
@@ -68,13 +68,13 @@ class ToolRequest:
             # A reply that has fully arrived ends its call first, so the pressure in its headers includes its latency.
             has_arrived = response.content.is_eof() and not response.is_events
             if has_arrived:
-                _end_call(call, response, is_complete=not response.content.exception())
-            call.read_pressure()
+                _end_attempt(attempt, response, is_complete=not response.content.exception())
+            call.record_pressure()
             headers = self._reply_headers(response)
             headers.update(our_headers(call.record))
             reply, is_complete = await pass_back(self.inbound.request, response, headers)
             if not has_arrived:
-                _end_call(call, response, is_complete=is_complete)
+                _end_attempt(attempt, response, is_complete=is_complete)
             return reply
 
     async def _send(self, silence_seconds: float | None) -> Response:
@@ -123,25 +123,18 @@ class ToolCallFactory:
     clock: Clock
     tracing: Tracing | None
 
-    def new_call(self, request: ToolRequest, trace_context: Mapping[str, str] | None = None) -> ToolCall:
-        """`trace_context` is for MCP, which carries the tracing headers in the body."""
+    def new_call(
+        self, request: ToolRequest, trace_context: Mapping[str, str] | None = None, batch_size: int = 1
+    ) -> ToolCall:
+        """The last two are for MCP, which carries the tracing headers in the body, and may carry several calls."""
         record = CallRecord("tool", request.caller, request.name, self.clock.wall())
         if self.tracing:
             printable = {name: value for name, value in (trace_context or {}).items() if value.isprintable()}
             request.headers.update(printable)
             self.tracing.begin(record, request.headers)
-        return ToolCall(self.scheduler, record, len(request.body))
+        return ToolCall(self.scheduler, record, len(request.body), batch_size)
 
 
-def _end_call(call: ToolCall, response: Response, *, is_complete: bool) -> None:
-    verdict = _verdict(response.status) if is_complete else Verdict.FAILED
-    seconds = retry_after_seconds(response.headers, {})
-    call.ended(verdict, retry_after_seconds=seconds, overloaded=response.status in _OVERLOAD_STATUSES)
-
-
-def _verdict(status: int) -> Verdict:
-    if status == 429:
-        return Verdict.THROTTLED
-    if status >= 500 or status == 408:
-        return Verdict.FAILED
-    return Verdict.REJECTED if status >= 400 else Verdict.ANSWERED
+def _end_attempt(attempt: Attempt, response: Response, *, is_complete: bool) -> None:
+    ending = ending_of_status(response.status) if is_complete else Ending.BROKEN
+    attempt.end(ending, retry_after_seconds=retry_after_seconds(response.headers, {}))

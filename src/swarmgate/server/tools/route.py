@@ -3,8 +3,8 @@
 from aiohttp import web
 
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.runtime.calls.tool import tool_gate
 from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.runtime.tools import tool_gate
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, our_headers, refusal_response

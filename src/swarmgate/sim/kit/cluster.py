@@ -4,31 +4,66 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 import yaml
+from msgspec.structs import replace
 
 from swarmgate import config
 from swarmgate.assembly import Node
 from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.gate.sync import SyncReply, SyncRequest
 from swarmgate.sim.kit import virtual_time
-from swarmgate.store.base import Listener
+from swarmgate.store.base import Listener, OnSyncReply, Store
 from swarmgate.store.memory import MemoryStore
+from swarmgate.store.shares import LocalShares
 
-STORE_DELAY_SECONDS = 0.002  # each way
-Listeners = dict[str, list[tuple[str, Listener]]]
+STORE_DELAY_SECONDS = 0.002  # Each way, on average.
+STORE_DELAY_SECONDS_MAX = 1.5 * STORE_DELAY_SECONDS
+
+
+@dataclass
+class StoreServer:
+    """Stands for the Valkey that simulated nodes share."""
+
+    memory: MemoryStore
+    nodes: int = 1
+    listeners: dict[str, list[tuple[str, Listener]]] = field(default_factory=dict)  # By topic, each with its node.
+    is_up: bool = True
+    outages: int = 0
+
+    def go_down(self, seconds: float) -> None:
+        """Gates then work within their shares, as with Valkey. Budgets, notes and messages are not affected."""
+        if self.is_up:
+            self.is_up = False
+            self.outages += 1
+            asyncio.get_running_loop().call_later(seconds, self._come_back)
+
+    def _come_back(self) -> None:
+        self.is_up = True
 
 
 class DelayedStore:
-    shared = True
-    healthy = True
-    nodes = 1
+    """One node's way to that server."""
 
-    def __init__(self, store: MemoryStore, node: str, rng: random.Random, listeners: Listeners) -> None:
-        self._listeners = listeners
-        self.accounts = store.accounts
-        self._store, self._node, self._rng = store, node, rng
+    shared = True
+
+    def __init__(self, server: StoreServer, node: str, rng: random.Random) -> None:
+        self.server = server
+        self.balances = server.memory.balances
+        self._memory = server.memory
+        self._node = node
+        self._rng = rng
+        self._shares = LocalShares()
+
+    @property
+    def healthy(self) -> bool:
+        return self.server.is_up
+
+    @property
+    def nodes(self) -> int:
+        return self.server.nodes
 
     async def start(self) -> None:
         """It is ready at once."""
@@ -36,38 +71,49 @@ class DelayedStore:
     async def stop(self) -> None:
         """It holds no connection."""
 
-    def exchange(self, gate: str, ask: SyncRequest, hear: Callable[[SyncReply], None]) -> None:
-        def answered(answer: SyncReply) -> None:
-            self._later(partial(hear, answer))
+    def exchange(self, gate: str, request: SyncRequest, on_reply: OnSyncReply) -> None:
+        outages = self.server.outages
+        if not self.healthy:
+            on_reply(self._shares.exchange(gate, request, self.nodes, virtual_time.now()))
+            return
 
-        self._later(partial(self._store.exchange, gate, ask, answered, self._node))
+        def receive(reply: SyncReply) -> None:
+            self._shares.note_reply(gate, request, reply, outages, virtual_time.now())
+            on_reply(reply)
+
+        def send_back(reply: SyncReply) -> None:
+            self._later(partial(receive, reply))
+
+        ceilings = self._shares.ceilings(gate, request, outages, self.nodes, virtual_time.now())
+        self._later(partial(self._memory.exchange, gate, replace(request, ceilings=ceilings), send_back, self._node))
 
     def forget(self, gate: str) -> None:
-        """Other nodes may still be using it."""
+        """Other nodes may still be using the gate, so only our share of it goes."""
+        self._shares.forget(gate)
 
-    async def reserve(self, call: str, claims: list[Claim]) -> None:
-        await self._store.reserve(call, claims)
+    async def reserve(self, reservation: str, claims: list[Claim]) -> None:
+        await self._memory.reserve(reservation, claims)
         await asyncio.sleep(2 * STORE_DELAY_SECONDS)
 
-    def settle(self, call: str, spent: list[tuple[Pot, float]]) -> None:
-        self._later(lambda: self._store.settle(call, spent))
+    def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
+        self._later(partial(self._memory.settle, reservation, spent))
 
     async def get(self, keys: list[str]) -> list[bytes | None]:
         await asyncio.sleep(2 * STORE_DELAY_SECONDS)
-        return await self._store.get(keys)
+        return await self._memory.get(keys)
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
-        self._later(lambda: self._store.put(key, value, ttl_seconds))
+        self._later(partial(self._memory.put, key, value, ttl_seconds))
 
     put_for_others = put
 
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
-        for node, listener in self._listeners.get(topic, ()):
+        for node, listener in self.server.listeners.get(topic, ()):
             if node != self._node:
                 self._later(partial(listener, name, value, keep_seconds))
 
     def subscribe(self, topic: str, listener: Listener) -> None:
-        self._listeners.setdefault(topic, []).append((self._node, listener))
+        self.server.listeners.setdefault(topic, []).append((self._node, listener))
 
     def _later(self, action: Callable[[], None]) -> None:
         asyncio.get_running_loop().call_later(STORE_DELAY_SECONDS * self._rng.uniform(0.5, 1.5), action)
@@ -77,13 +123,21 @@ class DelayedStore:
 async def cluster(
     settings: Mapping[str, object] | config.Config, seed: int, count: int = 1
 ) -> AsyncIterator[list[Node]]:
-    parsed = settings if isinstance(settings, config.Config) else _parse(yaml.safe_dump(dict(settings)))
-    clock, rng = virtual_time.clock(), random.Random(seed)
-    memory, listeners = MemoryStore(clock), Listeners()
+    """Running nodes with one config. They keep no ledger and send no traces."""
+    parsed = settings if isinstance(settings, config.Config) else config_of(settings)
+    clock = virtual_time.clock()
+    rng = random.Random(seed)
+    server = StoreServer(MemoryStore(clock), count)
+    stores: list[Store] = [server.memory]
+    if count > 1:
+        stores = [DelayedStore(server, f"node-{number}", rng) for number in range(count)]
+    new_node = partial(Node, parsed, clock=clock, keeps_ledger=False, traces=False)
     async with AsyncExitStack() as stack:
-        stores = [memory] if count == 1 else [DelayedStore(memory, f"node-{n}", rng, listeners) for n in range(count)]
-        new_node = partial(Node, parsed, clock=clock, keeps_ledger=False, traces=False)
         yield [await stack.enter_async_context(new_node(store=store, seed=rng.getrandbits(32))) for store in stores]
+
+
+def config_of(settings: Mapping[str, object]) -> config.Config:
+    return _parse(yaml.safe_dump(dict(settings)))
 
 
 _parse = lru_cache(16)(config.parse)

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from swarmgate.assembly import Node
 from swarmgate.core.conversations import PromptAddition
-from swarmgate.core.health import Verdict
+from swarmgate.core.endings import Ending
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.limits.learning import LimitReading
 from swarmgate.core.priority import Priority
@@ -19,17 +19,19 @@ from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal
 from swarmgate.dialects.wire import ModelRequest, ReplySummary
 from swarmgate.runtime.calls.model import ModelCall
-from swarmgate.runtime.calls.planning import Plan
-from swarmgate.runtime.calls.upstream import Reply
+from swarmgate.runtime.calls.upstream import Dispatch, Reply
 from swarmgate.sim.kit.provider import Completion, Job, Provider, Throttled
 
 PROVIDER = "sim"
-BYTES_PER_TOKEN = 3.6  # not the scheduler's first guess, so that it has to calibrate
+BYTES_PER_TOKEN = 3.6  # This is not the scheduler's first guess, so it has to calibrate.
 _NETWORK_SECONDS = 0.02
+_NO_CAP = 10**9
 
 
 @dataclass
 class SimulatedCall:
+    """One call of a simulated agent."""
+
     job: Job
     knobs: Knobs
     priority: Priority
@@ -39,17 +41,24 @@ class SimulatedCall:
 
 @dataclass
 class Served:
+    """The knobs with which a call reached the provider, and whether its answer was cut off by the cap."""
+
     knobs: Knobs
     cut: bool
 
 
 class Route(Protocol):
-    async def call(self, asked: SimulatedCall) -> Served: ...
+    async def call(self, call: SimulatedCall) -> Served:
+        """Retry until the call is answered."""
 
 
 async def back_off(attempt: int, retry_after_seconds: float | None, rng: random.Random, speed: float = 1) -> None:
-    """As the OpenAI SDK does."""
+    """Wait as the OpenAI SDK does before it retries."""
     await asyncio.sleep(retry_after_seconds or min(8.0, 0.5 * 2 ** min(attempt, 4)) * rng.uniform(0.75, 1) / speed)
+
+
+async def _cross_network(rng: random.Random) -> None:
+    await asyncio.sleep(_NETWORK_SECONDS * rng.uniform(0.5, 1.5))
 
 
 @dataclass
@@ -59,24 +68,25 @@ class Direct:
     provider: Provider
     rng: random.Random
 
-    async def call(self, asked: SimulatedCall) -> Served:
-        knobs, attempt = asked.knobs, 0
+    async def call(self, call: SimulatedCall) -> Served:
+        knobs = call.knobs
+        attempt = 0
         while True:
-            await asyncio.sleep(_NETWORK_SECONDS * self.rng.uniform(0.5, 1.5))
+            await _cross_network(self.rng)
             try:
-                answer = self.provider.begin(asked.job, knobs.model, knobs.effort, knobs.max_tokens or 10**9)
+                completion = self.provider.begin(call.job, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)
                 break
             except Throttled:
                 await back_off(attempt, None, self.rng)
                 attempt += 1
-        await asyncio.sleep(answer.seconds)
+        await asyncio.sleep(completion.seconds)
         self.provider.end(knobs.model)
-        return Served(knobs, answer.cut)
+        return Served(knobs, completion.cut)
 
 
 @dataclass
 class SizedPrompt:
-    """A prompt as a wire format's reader would describe it: its size, and digests of its prefixes."""
+    """A prompt as a wire format's reader would describe it: its size, and the hashes of its prefixes."""
 
     conversation: str
     turn: int
@@ -101,56 +111,66 @@ class SizedPrompt:
         return ""
 
 
-def request_of(asked: SimulatedCall) -> ModelRequest:
-    job = asked.job
-    prompt = SizedPrompt(job.conversation, job.turn, round(job.input_tokens * BYTES_PER_TOKEN), asked.signed)
-    return ModelRequest(b"", asked.knobs, prompt)
+def request_of(call: SimulatedCall) -> ModelRequest:
+    job = call.job
+    prompt = SizedPrompt(job.conversation, job.turn, round(job.input_tokens * BYTES_PER_TOKEN), call.signed)
+    return ModelRequest(b"", call.knobs, prompt)
 
 
 class SimulatedReply(Reply[Served | None]):
-    def __init__(self, verdict: Verdict, status: int, knobs: Knobs, answer: Completion | None = None) -> None:
-        self.verdict, self.status, self.readings = verdict, status, []
-        self._knobs, self._answer = knobs, answer
+    """A whole answer, or a 429 if there is no completion."""
+
+    def __init__(self, knobs: Knobs, completion: Completion | None) -> None:
+        self.ending = Ending.ANSWERED if completion else Ending.THROTTLED
+        self.status = 200 if completion else 429
+        self.readings = []
+        self._knobs = knobs
+        self._completion = completion
 
     async def deliver(self, record: CallRecord) -> Served | None:
-        return Served(self._knobs, self._answer.cut) if self._answer else None
+        return Served(self._knobs, self._completion.cut) if self._completion else None
 
     def close(self) -> tuple[ReplySummary, list[int]]:
-        answer = self._answer
-        return ReplySummary(answer.usage, finished=True, cut_by_cap=answer.cut) if answer else ReplySummary(), []
+        completion = self._completion
+        if completion is None:
+            return ReplySummary(), []
+        return ReplySummary(completion.usage, finished=True, cut_by_cap=completion.cut), []
 
 
 @dataclass
 class SimulatedUpstream:
+    """Takes the attempts of one call to the simulated provider."""
+
     provider: Provider
     job: Job
     rng: random.Random
     sends_headers: bool = True
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> Reply[Served | None]:
-        knobs = plan.knobs
-        await asyncio.sleep(_NETWORK_SECONDS * self.rng.uniform(0.5, 1.5))
+    async def send(self, dispatch: Dispatch) -> Reply[Served | None]:
+        knobs = dispatch.plan.knobs
+        await _cross_network(self.rng)
         try:
-            answer = self.provider.begin(self.job, knobs.model, knobs.effort, knobs.max_tokens or 10**9)
+            completion = self.provider.begin(self.job, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)
         except Throttled as throttled:
-            reply, remaining = SimulatedReply(Verdict.THROTTLED, 429, knobs), throttled.remaining_tokens
+            reply = SimulatedReply(knobs, None)
             reply.retry_after_seconds = math.ceil(throttled.retry_after_seconds) or None
+            remaining_tokens = throttled.remaining_tokens
         else:
             try:
-                await asyncio.sleep(answer.seconds)
+                await asyncio.sleep(completion.seconds)
             finally:
                 self.provider.end(knobs.model)
-            reply, remaining = SimulatedReply(Verdict.ANSWERED, 200, knobs, answer), answer.remaining_tokens
+            reply = SimulatedReply(knobs, completion)
+            remaining_tokens = completion.remaining_tokens
         if self.sends_headers:
-            reply.readings = [self._reading(knobs.model, remaining)]
+            reply.readings = [self._reading(knobs.model, remaining_tokens)]
         return reply
 
-    def _reading(self, name: str, remaining: float) -> LimitReading:
+    def _reading(self, name: str, remaining_tokens: float) -> LimitReading:
         model = self.provider.models[name]
-        full_in_seconds = (self.provider.bucket_size(name) - remaining) * 60 / model.tokens_per_minute
-        return LimitReading(
-            "tpm" if model.charges_cap else "input_tpm", model.tokens_per_minute, remaining, full_in_seconds
-        )
+        limit_name = "tpm" if model.charges_cap else "input_tpm"
+        full_in_seconds = (self.provider.bucket_size(name) - remaining_tokens) * 60 / model.tokens_per_minute
+        return LimitReading(limit_name, model.tokens_per_minute, remaining_tokens, full_in_seconds)
 
 
 @dataclass
@@ -163,20 +183,24 @@ class Gated:
     sends_headers: bool = True
     failures: int = 0
 
-    async def call(self, asked: SimulatedCall) -> Served:
+    async def call(self, call: SimulatedCall) -> Served:
         attempt = 0
         while True:
-            node = self.rng.choice(self.nodes)
-            caller = Caller(agent=asked.agent, priority=asked.priority, priority_source="header")
-            record = CallRecord("model", caller, f"{PROVIDER}/{asked.knobs.model}", node.clock.wall())
-            upstream = SimulatedUpstream(self.provider, asked.job, self.rng, self.sends_headers)
             retry_after_seconds = None
             try:
-                if served := await ModelCall(node.models, record, request_of(asked), PROVIDER, "").run(upstream):
+                if served := await self._call_once(call):
                     return served
             except Refusal as refusal:
-                if (retry_after_seconds := refusal.retry_after_seconds) is None:
+                retry_after_seconds = refusal.retry_after_seconds
+                if retry_after_seconds is None:
                     raise
             self.failures += 1
             await back_off(attempt, retry_after_seconds, self.rng)
             attempt += 1
+
+    async def _call_once(self, call: SimulatedCall) -> Served | None:
+        node = self.rng.choice(self.nodes)
+        caller = Caller(agent=call.agent, priority=call.priority, priority_source="header")
+        record = CallRecord("model", caller, f"{PROVIDER}/{call.knobs.model}", node.clock.wall())
+        upstream = SimulatedUpstream(self.provider, call.job, self.rng, self.sends_headers)
+        return await ModelCall(node.models, record, request_of(call), PROVIDER, "").run(upstream)

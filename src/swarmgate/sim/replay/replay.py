@@ -13,7 +13,6 @@ from swarmgate.assembly import Node
 from swarmgate.config import Config
 from swarmgate.core.conversations import CACHE_TTL_SECONDS
 from swarmgate.core.cost import Usage
-from swarmgate.core.health import Verdict
 from swarmgate.core.knobs import THINKING_SHARE, Knobs
 from swarmgate.core.priority import LABELS
 from swarmgate.core.record import Caller, CallRecord
@@ -21,7 +20,7 @@ from swarmgate.core.refusal import Refusal
 from swarmgate.core.steps.lowering import effective_effort
 from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.calls.model import ModelCall
-from swarmgate.runtime.calls.planning import Plan
+from swarmgate.runtime.calls.upstream import Dispatch
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Completion
@@ -43,6 +42,8 @@ _SECONDS_PER_TOKEN = 1 / 80
 
 @dataclass
 class Replayed:
+    """What became of the recorded calls under one config."""
+
     # By priority: when each call began, and how long it waited.
     waits: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: {label: [] for label in LABELS})
     stepped: Counter[str] = field(default_factory=Counter)  # by agent
@@ -83,29 +84,37 @@ class _Model:
 
     paces: dict[str, float]
     call: Recorded
-    cache: tuple[str, str, float] | None = None
+    cache: tuple[str, str, float] | None = None  # The model and the effort of the last call, and when it ended.
 
-    async def send(self, plan: Plan, *, until_content: bool, collect_signatures: bool) -> SimulatedReply:
-        call, name = self.call, plan.target.name
-        effort = effective_effort(plan.knobs, plan.target.abilities) or ""
-        before, after = THINKING_SHARE.get(call.effort), THINKING_SHARE.get(effort)
-        thinking = round(call.reasoning_tokens * (after / before if before and after is not None else 1))
+    async def send(self, dispatch: Dispatch) -> SimulatedReply:
+        call = self.call
+        plan = dispatch.plan
+        name = plan.model.name
+        effort = effective_effort(plan.knobs, plan.model.abilities) or ""
+        thinking = round(call.reasoning_tokens * _thinking_factor(call.effort, effort))
         wanted = call.output_tokens - call.reasoning_tokens + thinking
         output = min(wanted, plan.knobs.max_tokens or wanted)
         cached = call.cached_tokens if self._is_warm(name, effort) else 0
         pace = self.paces.get(name) or self.paces.get(call.served_by, _SECONDS_PER_TOKEN)
         if name == call.served_by and call.served_seconds is not None:
             pace = call.served_seconds / (_FIRST_TOKEN_TOKENS + call.output_tokens)
-        await asyncio.sleep(seconds := pace * (_FIRST_TOKEN_TOKENS + output))
+        seconds = pace * (_FIRST_TOKEN_TOKENS + output)
+        await asyncio.sleep(seconds)
         self.cache = name, effort, virtual_time.now()
         usage = Usage(call.input_tokens, output, cached, 0, min(thinking, output))
-        return SimulatedReply(Verdict.ANSWERED, 200, plan.knobs, Completion(usage, seconds, output < wanted, 0))
+        return SimulatedReply(plan.knobs, Completion(usage, seconds, output < wanted, 0))
 
     def _is_warm(self, name: str, effort: str) -> bool:
         """A conversation's first call is as warm as it was recorded."""
         if self.cache is None:
             return True
         return self.cache[:2] == (name, effort) and virtual_time.now() - self.cache[2] < CACHE_TTL_SECONDS
+
+
+def _thinking_factor(recorded_effort: str, effort: str) -> float:
+    recorded_share = THINKING_SHARE.get(recorded_effort)
+    share = THINKING_SHARE.get(effort)
+    return share / recorded_share if recorded_share and share is not None else 1
 
 
 def _served_seconds(call: Recorded) -> float:
@@ -115,6 +124,7 @@ def _served_seconds(call: Recorded) -> float:
 
 
 def _paces(calls: list[Recorded]) -> dict[str, float]:
+    """For each model that was recorded: its usual seconds a token."""
     found: dict[str, list[float]] = defaultdict(list)
     for call in calls:
         if call.served_seconds is not None:
@@ -130,25 +140,28 @@ def replay(calls: list[Recorded], config: Config, progress: Callable[[], None] =
     conversations: dict[str, list[Recorded]] = defaultdict(list)
     for number, call in enumerate(calls):
         conversations[call.conversation or f"call-{number}"].append(call)
-    result, paces = Replayed(), _paces(calls)
+    result = Replayed()
+    paces = _paces(calls)
 
     async def converse(node: Node, name: str, turns: list[Recorded]) -> None:
-        model, ended_at = _Model(paces, turns[0]), turns[0].at
+        model = _Model(paces, turns[0])
+        ended_at = turns[0].at
         for turn, call in enumerate(turns):
             await asyncio.sleep(max(0.0, call.at - ended_at))
-            model.call, began_at = call, virtual_time.now()
+            model.call = call
+            began_at = virtual_time.now()
             ended_at = call.at + call.queued_seconds + _served_seconds(call)
             result.add(call, call.task.partition("/")[0] or name, began_at, await _call(node, model, name, turn))
             progress()
 
-    async def play() -> None:
+    async def run_all() -> None:
         offline = replace(config, store=None, classifier=replace(config.classifier, enabled=False))
         async with cluster(offline, 0) as (node,), asyncio.TaskGroup() as group:
             for name, turns in conversations.items():
                 await asyncio.sleep(turns[0].at - calls[0].at - virtual_time.now())
                 group.create_task(converse(node, name, turns))
 
-    virtual_time.run(play())
+    virtual_time.run(run_all())
     return result
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
+from swarmgate.core.endings import Ending
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.mesh.agent_call import AgentCall
 from swarmgate.mesh.listings import Listing, Profile, Skill
@@ -15,13 +16,22 @@ from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.results import Figures, Results
 
-SKILLS, AGENTS_PER_SKILL, SLOTS, REMEMBERED, DOCUMENTS, CALLERS, TASKS = 4, 3, 2, 5, 12, 48, 2000
-WARM_SECONDS, COLD_SECONDS = 2.0, 5.0
+SKILLS = 4
+AGENTS_PER_SKILL = 3
+SLOTS = 2  # Of each agent.
+REMEMBERED = 5  # The documents that an agent keeps warm.
+DOCUMENTS = 12  # For each skill.
+CALLERS = 48
+TASKS = 2000
+WARM_SECONDS = 2.0
+COLD_SECONDS = 5.0
 COLUMNS = {"tasks_per_second": ("Tasks a second", "{:.1f}"), "warm": ("Warm", "{:.0%}"), "failed": ("Failed", "{:.0f}")}
 
 
 @dataclass
 class _Agent:
+    """A simulated agent, which remembers its last few documents and tells nobody."""
+
     name: str
     skill: str
     rng: random.Random
@@ -53,22 +63,24 @@ def _agents(seed: int, remembered: int = REMEMBERED) -> list[_Agent]:
     return [_Agent(f"agent-{skill}-{number}", f"skill-{skill}", rng, remembered) for skill, number in places]
 
 
-async def _play(send: Callable[[str, str], Awaitable[bool | None]], seed: int, hot_share: float) -> Figures:
-    rng, ends = random.Random(-seed - 1), list[bool | None]()
+async def _run_callers(send: Callable[[str, str], Awaitable[bool | None]], seed: int, hot_share: float) -> Figures:
+    """`hot_share` of the tasks name the first document of their skill."""
+    rng = random.Random(-seed - 1)
+    results: list[bool | None] = []
 
     def new_task() -> tuple[str, int]:
         return f"skill-{rng.randrange(SKILLS)}", 0 if rng.random() < hot_share else rng.randrange(DOCUMENTS)
 
     async def caller() -> None:
         for skill, document in tasks:
-            ends.append(await send(skill, f"{skill}/document-{document}"))
+            results.append(await send(skill, f"{skill}/document-{document}"))
 
     tasks = (new_task() for _ in range(TASKS))
     await asyncio.gather(*(caller() for _ in range(CALLERS)))
     return {
         "tasks_per_second": TASKS / virtual_time.now(),
-        "warm": ends.count(True) / TASKS,
-        "failed": ends.count(None),
+        "warm": results.count(True) / TASKS,
+        "failed": results.count(None),
     }
 
 
@@ -79,7 +91,7 @@ async def least_loaded(seed: int, *, hot_share: float = 0, remembered: int = REM
         able = [agent for agent in agents if agent.skill == skill]
         return await min(able, key=lambda agent: agent.tasks).work(document)
 
-    return await _play(send, seed, hot_share)
+    return await _run_callers(send, seed, hot_share)
 
 
 async def gated(seed: int, *, hot_share: float = 0, stops_at: float | None = None) -> Figures:
@@ -96,13 +108,17 @@ async def gated(seed: int, *, hot_share: float = 0, stops_at: float | None = Non
             record = CallRecord("agent", Caller(), skill, node.clock.wall())
             with AgentCall(node.mesh, record, Query(capability=skill, context=[document])) as call:
                 await call.prepare()
-                while (agent := agents[(await call.choose()).name]).stopped.is_set():
-                    call.unreached()
-                warm = await agent.work(document)
-                call.ended("broken" if warm is None else "ok")
-                return warm
+                while True:
+                    async with call.admitted() as attempt:
+                        agent = agents[attempt.agent.name]
+                        if agent.stopped.is_set():
+                            attempt.end(Ending.UNREACHED)
+                            continue
+                        warm = await agent.work(document)
+                        attempt.end(Ending.BROKEN if warm is None else Ending.ANSWERED)
+                        return warm
 
-        return await _play(send, seed, hot_share)
+        return await _run_callers(send, seed, hot_share)
 
 
 def bench(seeds: int) -> Results:

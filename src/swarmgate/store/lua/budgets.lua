@@ -1,15 +1,15 @@
 -- Brings a node's pots up to date, then makes its reservations, each all or none.
--- KEYS: the pots. ARGV[1], as MessagePack: the node, its word on each pot, and the reservations.
+-- KEYS: the pots. ARGV[1], as MessagePack: the node, its report on each pot, and the reservations.
 -- A node states totals, not changes, so a script that runs twice, or on an emptied store, does no harm.
 local NODE_TTL = 6
 
-local node, words, reservations = unpack(cmsgpack.unpack(ARGV[1]))
+local node, reports, reservations = unpack(cmsgpack.unpack(ARGV[1]))
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 
 local pots, used = {}, {}
-for index, word in ipairs(words) do
-  local known, own_acknowledged, own_spent, holding = unpack(word)
+for index, report in ipairs(reports) do
+  local known, own_acknowledged, own_spent, holding = unpack(report)
   local stored = redis.call('GET', KEYS[index])
   local pot = stored and cmsgpack.unpack(stored) or { spent = 0, spent_by = {}, held = {} }
   pot.spent = math.max(pot.spent, known) + math.max(0, own_spent - (pot.spent_by[node] or own_acknowledged))
@@ -44,6 +44,6 @@ end
 local totals = {}
 for index, pot in ipairs(pots) do
   totals[index] = pot.spent
-  redis.call('SET', KEYS[index], cmsgpack.pack(pot), 'EX', math.ceil(math.max(0, words[index][5] - now)) + 3600)
+  redis.call('SET', KEYS[index], cmsgpack.pack(pot), 'EX', math.ceil(math.max(0, reports[index][5] - now)) + 3600)
 end
 return cmsgpack.pack({ totals, outcomes })

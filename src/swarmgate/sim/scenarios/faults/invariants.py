@@ -4,11 +4,12 @@ from swarmgate.assembly import Node
 from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate.lanes import Lane
 from swarmgate.core.gate.ticket import WAITING
+from swarmgate.core.priority import PRIORITIES
 from swarmgate.runtime.live_gate import LiveGate
 
 
 class Broken(AssertionError):
-    pass
+    """An invariant does not hold."""
 
 
 def require(condition: object, complaint: str) -> None:
@@ -16,41 +17,55 @@ def require(condition: object, complaint: str) -> None:
         raise Broken(complaint)
 
 
-def check_node(node: Node) -> None:
+def check_node(node: Node, tickets_max: int, *, limits_have_held: bool) -> None:
+    """`limits_have_held` is false once a reload or an outage may have left more running than the limits allow."""
     scheduler = node.scheduler
     for gate in scheduler.gates.values():
-        if not gate.idle:
-            _check_gate(gate)
-    waiting = sum(gate.core.waiting for gate in scheduler.gates.values())
-    require(scheduler.occupancy.tickets == waiting, "the queue's count differs from its gates'")
-    require(waiting <= scheduler.config.queue.max_tickets, "the queue is over its bound")
+        if not gate.is_idle:
+            _check_gate(gate, limits_have_held)
+    waiting = sum(queue.waiting_count(priority) for queue in scheduler.queues() for priority in PRIORITIES)
+    require(scheduler.waiting_room.tickets == waiting, "the waiting room's count differs from its queues'")
+    require(waiting <= tickets_max, "the queue is over its bound")
 
 
-def _check_gate(gate: LiveGate) -> None:
-    core, name = gate.core, gate.name
-    for lane in core.lanes.all:
-        _check_lane(lane, name)
-    require(min(core.running) >= 0, f"{name}: a ticket was closed twice")
-    require(core.holding.slots == sum(core.running) - core.lending.loans, f"{name}: slots differ from running tickets")
-    for limit in core.learner.limits:
-        if not limit.refill_per_second and not limit.learned:
-            require(getattr(core.holding, limit.unit) <= limit.size, f"{name}: {limit.name} is exceeded")
-    will_wake = any(core.running) or gate.will_ask_again
-    require(will_wake or not core.waiting, f"{name}: tickets wait with no wake-up coming")
+def _check_gate(gate: LiveGate, limits_have_held: bool) -> None:
+    core = gate.core
+    totals = core.totals
+    for priority in PRIORITIES:
+        _check_lane(core.lane(priority), gate.name)
+    require(min(totals.running) >= 0, f"{gate.name}: a ticket was closed twice")
+    # Each running ticket holds a slot for each of its requests, less one if it has borrowed.
+    require(
+        totals.held.slots == totals.held.calls - core.lending.loans, f"{gate.name}: slots differ from running tickets"
+    )
+    require(
+        sum(totals.running) <= totals.held.calls <= 2 * sum(totals.running),
+        f"{gate.name}: slots differ from running tickets",
+    )
+    for limit in core.limits:
+        if limits_have_held and not limit.refill_per_second and not limit.learned:
+            require(getattr(totals.held, limit.unit) <= limit.size, f"{gate.name}: {limit.name} is exceeded")
+    will_wake = any(totals.running) or gate.will_sync_again
+    require(will_wake or not core.lanes.waiting, f"{gate.name}: tickets wait with no wake-up coming")
 
 
-def _check_lane(lane: Lane, name: str) -> None:
+def _check_lane(lane: Lane, gate_name: str) -> None:
     tickets = lane.tickets()
-    require(lane.waiting == len(tickets), f"{name}: a lane's count differs from its tickets")
-    require(lane.queued.tokens == sum(ticket.cost.tokens for ticket in tickets), f"{name}: queued tokens are off")
-    require(lane.head() or all(ticket.state is not WAITING for ticket in tickets), f"{name}: a ticket lost its place")
+    require(lane.waiting == len(tickets), f"{gate_name}: a lane's count differs from its tickets")
+    queued_tokens = sum(ticket.cost.tokens for ticket in tickets)
+    require(abs(lane.queued.tokens - queued_tokens) < 1e-3, f"{gate_name}: queued tokens are off")
+    all_requested = all(ticket.state is not WAITING for ticket in tickets)
+    require(lane.first() or all_requested, f"{gate_name}: a ticket lost its place")
 
 
 def check_drained(node: Node) -> None:
-    for gate in node.scheduler.gates.values():
-        require(gate.idle and gate.core.holding == NOTHING, f"{gate.name} still holds something")
-        require(not gate.core.lending.loans and not gate.core.lending.offer(), f"{gate.name} still lends a slot")
-    require(node.scheduler.occupancy.size_bytes == 0, "the queue still counts bytes")
-    require(not node.scheduler.task_tracker.tasks.open(), "a task is still open")
-    reserved = sum(abs(account.reserved) for account in node.store.accounts.current(0))
+    scheduler = node.scheduler
+    for gate in scheduler.gates.values():
+        core = gate.core
+        require(gate.is_idle and core.totals.held == NOTHING, f"{gate.name} still holds something")
+        require(not core.lending.loans and not core.lending.best_loan(), f"{gate.name} still lends a slot")
+    require(scheduler.waiting_room.tickets == 0, "the waiting room still counts tickets")
+    require(scheduler.waiting_room.size_bytes == 0, "the waiting room still counts bytes")
+    require(not scheduler.task_tracker.open_tasks(), "a task is still open")
+    reserved = sum(abs(balance.reserved) for balance in node.store.balances.current(0))
     require(reserved < 1e-9, "a budget is still reserved")

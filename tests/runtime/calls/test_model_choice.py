@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from swarmgate.runtime.calls import planning
+from swarmgate.core.steps import planner
 from tests.support.provider import Says, answer, replying
 from tests.support.running import HI, ours
 from tests.support.virtual import CRITICAL, TRIVIAL, bench, in_virtual_time
@@ -85,7 +85,7 @@ async def test_pressure_counts_the_calls_that_conversations_are_likely_still_to_
                 await converse(b, f"earlier{number}", turns)
             burst = [b.later(tokens=5000) for _ in range(20)]
             await asyncio.sleep(0.1)
-            readings[turns] = b.gate.pressure(b.node.clock.now())
+            readings[turns] = b.gate.pressure()
             await asyncio.gather(*burst)
     assert readings[1] < 0.3 < 0.6 < readings[4]
 
@@ -239,7 +239,7 @@ async def test_a_signed_call_too_big_for_its_step_goes_back_only_on_the_same_acc
 
 @pytest.mark.parametrize(("first", "then", "efforts"), [("b", "a", "high high low"), ("a", "b", "low low high")])
 async def test_a_call_that_resumes_another_keeps_its_step(stepping, provider, monkeypatch, first, then, efforts):
-    monkeypatch.setattr(planning, "CACHE_TTL_SECONDS", 0)  # so that no warm cache keeps it there
+    monkeypatch.setattr(planner, "CACHE_TTL_SECONDS", 0)  # so that no warm cache keeps it there
     gateway, body = await stepping({"effort": "low"}), {"model": "big", "output_config": {"effort": "high"}}
     await gateway.press()
     provider.script.append(replying({"type": "message", "id": "msg_0123456789", "content": []}))

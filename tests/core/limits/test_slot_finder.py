@@ -5,12 +5,12 @@ import pytest
 from swarmgate.core.limits.slot_finder import SlotFinder
 
 
-def limits_over_time(capacity, serves, rounds, seconds=0.1, noise=0.0):
+def limits_over_time(finder, serves, rounds, seconds=0.1, noise=0.0):
     """A service that is always offered as much as the limit lets through."""
     rng, seen = random.Random(0), []
     for _ in range(rounds):
-        for _ in range(slots := capacity.slots):
-            capacity.sample(seconds * max(1, slots / serves) * rng.lognormvariate(0, noise), 0, slots, 0)
+        for _ in range(slots := finder.slots):
+            finder.note_latency(seconds * max(1, slots / serves) * rng.lognormvariate(0, noise), 0, slots, 0)
         seen.append(slots)
     return seen
 
@@ -25,14 +25,14 @@ def test_the_limit_settles_a_little_above_capacity(serves, noise):
 
 @pytest.mark.parametrize(("serves", "seconds"), [(4, 0.1), (100, 0.1), (32, 0.5), (32, 0.02)])
 def test_it_follows_a_service_that_changes(serves, seconds):
-    capacity = SlotFinder()
-    limits_over_time(capacity, 32, 100)
-    seen = limits_over_time(capacity, serves, 200, seconds)[100:]
+    finder = SlotFinder()
+    limits_over_time(finder, 32, 100)
+    seen = limits_over_time(finder, serves, 200, seconds)[100:]
     assert serves <= sum(seen) / len(seen) <= 2 * serves
 
 
 def test_a_limit_that_is_never_reached_is_not_raised():
-    capacity = SlotFinder()
+    finder = SlotFinder()
     for _ in range(500):
-        capacity.sample(0.1, 0, 1, 0)
-    assert capacity.slots == 4
+        finder.note_latency(0.1, 0, 1, 0)
+    assert finder.slots == 4

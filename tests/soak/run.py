@@ -7,13 +7,13 @@ import signal
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
+import aiohttp
 import psutil
 import yaml
 
-from benchmarks.common import session
-from benchmarks.soak import audit
-from benchmarks.soak.services import TIMEOUT_SECONDS, BusyAgent, Services
-from benchmarks.soak.traffic import Traffic
+from tests.soak import audit
+from tests.soak.services import TIMEOUT_SECONDS, BusyAgent, Services
+from tests.soak.traffic import Traffic
 from tests.support.outside import free_port
 from tests.support.processes import served
 from tests.support.running import Caller
@@ -43,7 +43,8 @@ class Soak:
         async with self._stack as stack:
             await self._start()
             urls, stop = {name: node.url for name, node in self._nodes.items()}, asyncio.Event()
-            traffic = Traffic(await stack.enter_async_context(session()), urls, self._rng)
+            session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+            traffic = Traffic(await stack.enter_async_context(session), urls, self._rng)
             async with asyncio.TaskGroup() as group:
                 for number in range(CALLERS):
                     group.create_task(traffic.caller(f"agent-{number % 12}", stop))

@@ -5,10 +5,10 @@ from collections import Counter
 
 import uvloop
 
-from benchmarks import soak
 from benchmarks.common import show
-from benchmarks.soak import audit
-from benchmarks.soak.run import SURVIVOR, Soak
+from tests import soak
+from tests.soak import audit
+from tests.soak.run import SURVIVOR, Soak
 
 
 def show_endings(calls):
@@ -34,13 +34,16 @@ def show_quarters(result):
 
 def show_bills(result):
     ours = [call.name for call in result.calls if call.node == SURVIVOR and call.kind in ("chat", "messages")]
-    stayed = [name for name in ours if result.rows[name] and result.rows[name][0][0] != "left"]
+    stayed = {name: result.rows[name][0] for name in ours if result.rows[name]}
+    stayed = {name: row for name, row in stayed.items() if row.outcome != "left"}
+    exact = {name: row for name, row in stayed.items() if not row.includes_a_lost_attempt}
     counted = {
-        "Ledger": [row[1:] for name in stayed for row in result.rows[name] if row[0] == "ok"],
-        "Provider": [bill for name in stayed for bill in result.billed.get(name, ())],
+        "Ledger": [(row.input_tokens, row.output_tokens) for row in exact.values() if row.outcome == "ok"],
+        "Provider": [bill for name in exact for bill in result.billed.get(name, ())],
     }
     rows = {name: {"Answers": f"{len(b):,}", "Tokens": f"{sum(map(sum, b)):,}"} for name, b in counted.items()}
     show("Callers that stayed", rows)
+    print(f"{len(stayed) - len(exact):,} more were also charged an estimate for an attempt that was lost.\n")
 
 
 def main():

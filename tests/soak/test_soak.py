@@ -1,5 +1,5 @@
-from benchmarks.soak.run import Soak
-from benchmarks.soak.traffic import KINDS
+from tests.soak.run import Soak
+from tests.soak.traffic import KINDS
 
 
 async def test_a_short_soak_leaves_no_complaint():

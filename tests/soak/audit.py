@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from typing import NamedTuple
 
 from swarmgate.store import reports
 
@@ -9,10 +10,23 @@ _USUAL_ENDINGS = ("answered", "failed", "refused", "left")
 GROWTH_MAX = 1.05
 
 
+class Row(NamedTuple):
+    outcome: str
+    input_tokens: int
+    output_tokens: int
+    estimated: bool
+    attempts: int
+
+    @property
+    def includes_a_lost_attempt(self):
+        return self.estimated and self.attempts > 1
+
+
 def ledger_rows(folder):
     rows = defaultdict(list)
-    for task, *row in reports.rows([folder], "SELECT task, outcome, input_tokens, output_tokens FROM calls"):
-        rows[task].append(row)
+    query = "SELECT task, outcome, input_tokens, output_tokens, estimated, attempts FROM calls"
+    for task, *columns in reports.rows([folder], query):
+        rows[task].append(Row(*columns))
     return rows
 
 
@@ -29,14 +43,26 @@ def endings(calls, survivor, rows, arrivals):
 
 
 def bills(calls, survivor, rows, billed):
-    """An answer that the provider finished is in the ledger with its exact tokens, unless its caller had left."""
+    """An answer that the provider finished is in the ledger with its exact tokens, unless its caller had left.
+
+    If an earlier attempt was lost, and so may have been billed too, the ledger has more and says that it estimates.
+    """
     for call in calls:
         if call.node == survivor and call.kind in ("chat", "messages") and rows[call.name]:
-            (outcome, *tokens), theirs = rows[call.name][0], billed.get(call.name, [])
-            if outcome != "left" and theirs != ([tuple(tokens)] if outcome == "ok" else []):
-                yield f"{call} is {outcome} with {tokens} tokens in the ledger, and the provider billed {theirs}"
-            if (call.ending == "answered") != (outcome == "ok") and call.ending != "left":
-                yield f"{call} is {outcome} in the ledger"
+            row = rows[call.name][0]
+            theirs = billed.get(call.name, [])
+            if row.outcome != "left" and not _agrees(row, theirs):
+                yield f"{call} is {row} in the ledger, and the provider billed {theirs}"
+            if (call.ending == "answered") != (row.outcome == "ok") and call.ending != "left":
+                yield f"{call} is {row.outcome} in the ledger"
+
+
+def _agrees(row, bills):
+    if row.outcome != "ok":
+        return not bills
+    if row.includes_a_lost_attempt:
+        return len(bills) == 1 and row.input_tokens > bills[0][0] and row.output_tokens >= bills[0][1]
+    return bills == [(row.input_tokens, row.output_tokens)]
 
 
 def leftovers(status, tasks):

@@ -1,0 +1,53 @@
+"""What a gate knows of its levels between two exchanges with the store."""
+
+from swarmgate.core.cost import Cost
+from swarmgate.core.gate.settlement import QuotaSettlement
+from swarmgate.core.gate.sync import SyncReply, SyncRequest
+from swarmgate.core.limits.limit import Limit
+
+
+class LevelTracker:
+    """The levels that the store last reported, and the settlements that it had not yet seen then."""
+
+    def __init__(self) -> None:
+        self.settlement = QuotaSettlement()  # The one that gathers corrections now.
+        self.synced_at = 0.0
+        self._last_sent = QuotaSettlement()
+        self._last_request = SyncRequest((), [], {}, 0.0, [], None, None)
+        self._last_reply = SyncReply(0, [])
+
+    def send_settlement(self) -> QuotaSettlement:
+        """Hand over the corrections so far, and begin to gather the next."""
+        self._last_sent = self.settlement
+        self._last_sent.note_sent()
+        self.settlement = QuotaSettlement()
+        return self._last_sent
+
+    def note_reply(self, request: SyncRequest, reply: SyncReply, now: float) -> None:
+        self._last_sent.note_applied()
+        self._last_request = request
+        self._last_reply = reply
+        self.synced_at = now
+
+    def levels(self, limits: tuple[Limit, ...], held: Cost, now: float) -> tuple[tuple[Limit, float], ...]:
+        """Each limit with what is left of it now. `held` is what this node holds of the stocks."""
+        reported_limits = self._last_request.limits
+        levels = [self._brought_up_to_date(index, limit, held, now) for index, limit in enumerate(reported_limits)]
+        if reported_limits is not limits:  # A limit was learned or configured since. What is in use stays in use.
+            in_use = {limit.name: limit.size - level for limit, level in zip(reported_limits, levels, strict=True)}
+            levels = [limit.size - in_use.get(limit.name, 0) for limit in limits]
+        found = []
+        for limit, level in zip(limits, levels, strict=True):
+            if limit.refill_per_second:
+                level = self.settlement.correct(limit, self._last_sent.correct(limit, level))
+            found.append((limit, level))
+        return tuple(found)
+
+    def _brought_up_to_date(self, index: int, limit: Limit, held: Cost, now: float) -> float:
+        level = self._last_reply.levels[index]
+        if limit.refill_per_second:
+            return min(limit.size, level + (now - self.synced_at) * limit.refill_per_second)
+        granted = self._last_request.grant_requests[: self._last_reply.granted]
+        held_then = self._last_request.settled[index] + sum([each.charges[index] for each in granted])
+        held_now: float = getattr(held, limit.unit)
+        return level + held_then - held_now

@@ -1,0 +1,27 @@
+"""What the config says about one gate."""
+
+from msgspec import Struct
+
+from swarmgate.core import tuning
+from swarmgate.core.limits.limit import Limit
+
+
+class PressureScale(Struct, frozen=True):
+    """The values at which each signal of pressure reads 1.0."""
+
+    max_wait_seconds: float = tuning.MODEL_SATURATED_WAIT_SECONDS  # It applies where no latency is given.
+    max_latency_seconds: float | None = None
+    max_queue_depth: float | None = None
+    weights: tuple[float, float] | None = None  # Of the queue and the latency. Their sum then replaces the worst.
+
+
+class GatePolicy(Struct, frozen=True):
+    """A gate's configured limits, and its other settings."""
+
+    limits: tuple[Limit, ...] = ()
+    burst_seconds: float = 60.0
+    floors: tuple[float, float, float] = (0.0, 0.05, 0.05)  # The least share of each priority, while it waits.
+    scale: PressureScale = PressureScale()
+    learns_from_latency: bool = False
+    # It holds one key's quotas at a self-hosted server, and its calls go on to the gate that has the server's slots.
+    slots_are_shared: bool = False

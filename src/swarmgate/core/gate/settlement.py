@@ -1,0 +1,68 @@
+"""Corrections to a gate's buckets, on their way to the store.
+
+A ticket is charged an estimate at its grant. What it really used, and what the provider's headers say, are known
+only later. A gate gathers these corrections in one settlement, which rides on its next exchange.
+
+    EMPTY --> OWED --> SENT --> APPLIED
+      |                 ^
+      +-----------------+
+
+Until a settlement is APPLIED, the levels that the store last reported do not include it.
+"""
+
+import math
+from enum import Enum, auto
+
+from swarmgate.core.cost import NOTHING, Cost
+from swarmgate.core.limits.limit import PER_MINUTE, Limit, settled_level
+
+
+class SettlementState(Enum):
+    EMPTY = auto()  # There is nothing to tell the store.
+    OWED = auto()  # It has corrections, and may gather more.
+    SENT = auto()  # It is part of the exchange that is under way. New corrections go to the next settlement.
+    APPLIED = auto()  # The store has answered.
+
+
+class QuotaSettlement:
+    """The corrections that go to the store in one exchange."""
+
+    __slots__ = ("ceilings", "pause_seconds", "refund", "state")
+
+    def __init__(self) -> None:
+        self.state = SettlementState.EMPTY
+        self.refund = NOTHING  # Negative where calls used more than their estimates.
+        self.ceilings: dict[str, float] = {}  # By limit: the most that its level can be, going by the provider.
+        self.pause_seconds = 0.0
+
+    def add_refund(self, unused: Cost) -> None:
+        self._become_owed()
+        self.refund = self.refund.plus(unused)
+        # The headers behind these ceilings were written before this call overran its estimate.
+        for name in self.ceilings:
+            self.ceilings[name] += min(0, getattr(unused, PER_MINUTE[name]))
+
+    def add_ceiling(self, limit_name: str, level: float) -> None:
+        self._become_owed()
+        self.ceilings[limit_name] = min(level, self.ceilings.get(limit_name, level))
+
+    def add_pause(self, seconds: float) -> None:
+        self._become_owed()
+        self.pause_seconds = max(self.pause_seconds, seconds)
+
+    def note_sent(self) -> None:
+        self.state = SettlementState.SENT
+
+    def note_applied(self) -> None:
+        self.state = SettlementState.APPLIED
+
+    def correct(self, bucket: Limit, level: float) -> float:
+        """A level that the store reported, as it will be once the store has this settlement."""
+        if self.state in (SettlementState.EMPTY, SettlementState.APPLIED):
+            return level
+        refund = getattr(self.refund, bucket.unit)
+        return settled_level(bucket, level, refund, self.ceilings.get(bucket.name, math.inf))
+
+    def _become_owed(self) -> None:
+        assert self.state in (SettlementState.EMPTY, SettlementState.OWED), "a correction would be lost"
+        self.state = SettlementState.OWED

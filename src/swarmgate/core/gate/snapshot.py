@@ -1,0 +1,70 @@
+"""A gate at one moment, for whoever needs to know how it is doing: pressure, the planner, the mesh and status."""
+
+from msgspec import Struct
+
+from swarmgate.core.cost import NOTHING, Cost
+from swarmgate.core.gate.policy import GatePolicy
+from swarmgate.core.limits.holdback import holdback
+from swarmgate.core.limits.limit import PER_MINUTE, Limit
+from swarmgate.core.priority import Priority
+
+
+class GateSnapshot(Struct, frozen=True, gc=False):
+    """Its figures cover all nodes. Tuples of three go by priority."""
+
+    name: str
+    policy: GatePolicy
+    levels: tuple[tuple[Limit, float], ...]  # Each limit in force, with what is left of it.
+    waiting: tuple[int, ...]
+    running: tuple[int, ...]
+    queued: tuple[Cost, ...]
+    demand_above: tuple[Cost, ...]
+    future_calls: Cost
+    tokens_in_flight: float
+    call_seconds: float
+    pause_seconds_left: float
+    blocked_on: str  # What the first waiting ticket waits for. Empty if none waits.
+    peer_strain: float  # The highest pressure that other nodes report from signals of their own.
+
+    @property
+    def limits(self) -> list[Limit]:
+        return [limit for limit, _ in self.levels]
+
+    @property
+    def queue_length(self) -> int:
+        return sum(self.waiting)
+
+    @property
+    def open_tickets(self) -> int:
+        return sum(self.waiting) + sum(self.running)
+
+    @property
+    def utilization(self) -> float:
+        """The share in use of the fullest quota or stock. Limits that only space calls out do not count."""
+        shares = [
+            1 - level / limit.size
+            for limit, level in self.levels
+            if limit.name in PER_MINUTE or not limit.refill_per_second
+        ]
+        return min(1.0, max(shares, default=0.0))
+
+    def queued_down_to(self, priority: Priority) -> Cost:
+        """The cost of all that waits at this priority and above."""
+        total = NOTHING
+        for waiting, queued in zip(self.waiting[: priority + 1], self.queued, strict=False):
+            if waiting:
+                total = total.plus(queued)
+        return total
+
+    def expected_wait_seconds(self, priority: Priority, joining: Cost = NOTHING) -> float:
+        """Until the last waiting ticket of this priority runs, or a ticket of the cost `joining` behind it."""
+        return self.seconds_to_serve(self.queued_down_to(priority).plus(joining), self.demand_above[priority])
+
+    def seconds_to_serve(self, cost: Cost, demand_above: Cost) -> float:
+        """Until the slowest of the limits has let this much through."""
+        seconds = self.pause_seconds_left
+        for limit, level in self.levels:
+            shortfall = getattr(cost, limit.unit) + holdback(limit, demand_above) - level
+            freed_per_second = limit.refill_per_second or limit.size / max(1e-3, self.call_seconds)
+            seconds = max(seconds, shortfall / freed_per_second)
+        return seconds

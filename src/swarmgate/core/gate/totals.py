@@ -1,0 +1,26 @@
+"""A gate's running sums over its own tickets."""
+
+from swarmgate.core.cost import NOTHING
+
+
+class Totals:
+    """What the tickets of one gate on this node hold now, and what they have been given so far."""
+
+    def __init__(self, call_seconds_guess: float) -> None:
+        self.running = [0, 0, 0]  # By priority.
+        self.held = NOTHING  # The cost of the running tickets, less the slots that they have borrowed.
+        self.future_calls = NOTHING  # What the conversations of open tickets are likely still to ask for.
+        self.charged = NOTHING  # Over the gate's life. The difference between two moments dates a provider's header.
+        self.served = [0.0, 0.0, 0.0]  # By priority: the weight that was granted in its own right, not by a floor.
+        self.call_seconds = call_seconds_guess  # How long a call usually keeps its slot.
+        self._calls_timed = 0
+
+    def note_duration(self, seconds: float) -> None:
+        """The mean of all calls at first, and later of about the last twenty."""
+        self._calls_timed += 1
+        self.call_seconds += (seconds - self.call_seconds) * max(0.05, 1 / self._calls_timed)
+
+    def note_idle(self) -> None:
+        """Rounding errors must not add up over a gate's life."""
+        self.held = NOTHING
+        self.future_calls = NOTHING

@@ -1,0 +1,94 @@
+"""What the planner is told about a call and about models, and the plan that it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from swarmgate.core.conversations import Turn
+from swarmgate.core.cost import NOTHING, Accounting, Cost
+from swarmgate.core.estimate import Estimate
+from swarmgate.core.forecasts import InputForecast, TokenEstimator, TurnForecast
+from swarmgate.core.gate.snapshot import GateSnapshot
+from swarmgate.core.knobs import Abilities, Knobs, Needs
+from swarmgate.core.limits.limit import Limit
+from swarmgate.core.prices import Price
+from swarmgate.core.priority import Priority
+from swarmgate.core.steps.step import Step, StepTaken
+
+
+@dataclass(frozen=True, slots=True)
+class ModelProfile:
+    """What is known of one model on one account. Other models are named as provider/model."""
+
+    provider: str
+    model: str
+    name: str  # As provider/model.
+    accounting: Accounting
+    abilities: Abilities
+    price: Price | None
+    steps: tuple[list[Step], ...]  # By priority.
+    fallbacks: list[str]
+    tokens: TokenEstimator
+    turns: TurnForecast
+
+    @property
+    def may_reroute(self) -> bool:
+        return bool(self.fallbacks) or any(self.steps)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelState:
+    """A model at one moment. It has two gates where a self-hosted server's slots are shared by several keys."""
+
+    profile: ModelProfile
+    gates: tuple[GateSnapshot, ...]
+    is_down: bool = False
+
+    @property
+    def limits(self) -> list[Limit]:
+        return [limit for gate in self.gates for limit in gate.limits]
+
+    def expected_wait_seconds(self, priority: Priority, joining: Cost = NOTHING) -> float:
+        return max(gate.expected_wait_seconds(priority, joining) for gate in self.gates)
+
+
+# From a provider/model to its state, or to None if there is no such provider. A dict's `get` will do.
+ModelLookup = Callable[[str], ModelState | None]
+
+
+class Request(Protocol):
+    """What planning needs of a parsed request. `ModelRequest` in dialects/wire.py describes each member."""
+
+    knobs: Knobs
+    needs: Needs
+    stream: bool
+    generates: bool
+    resumes: bool
+    fixed_knobs: tuple[str, ...]
+
+    @property
+    def names_stored_files(self) -> bool: ...
+
+
+@dataclass(slots=True)
+class CallFacts:
+    """All that the planner knows of a call."""
+
+    request: Request
+    priority: Priority
+    forecast: InputForecast
+    started_at: float  # Seconds since the epoch.
+    last_turn: Turn | None = None
+    pinned: bool = False
+    needs_price: bool = False  # A budget in dollars covers it.
+    cap_floor: int = 0  # Caps below this have truncated this agent's answers lately.
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    """Where a call goes, and with which knobs."""
+
+    model: ModelProfile
+    knobs: Knobs
+    step: StepTaken
+    estimate: Estimate

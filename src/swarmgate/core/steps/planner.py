@@ -1,0 +1,205 @@
+"""Where a model call goes, and with which knobs: its step, its conversation's ties, and its fallbacks.
+
+The planner only reads. It is given the facts of one call and frozen views of models, and it returns plans.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from swarmgate.core.conversations import CACHE_TTL_SECONDS, Turn
+from swarmgate.core.cost import Usage
+from swarmgate.core.estimate import Estimate
+from swarmgate.core.knobs import Knobs
+from swarmgate.core.limits.limit import cost_within
+from swarmgate.core.priority import Priority
+from swarmgate.core.refusal import Refusal
+from swarmgate.core.steps import lowering, moving
+from swarmgate.core.steps.inputs import CallFacts, ModelLookup, ModelProfile, ModelState, Plan
+from swarmgate.core.steps.step import NO_STEP, Load, Step, StepTaken, last_step_reached
+
+ANSWERS_MAX = 128
+_CHANGES_NOTHING = Step()
+
+
+@dataclass(slots=True)
+class Planner:
+    """The plans for one call to the model `asked`."""
+
+    call: CallFacts
+    asked: ModelProfile
+    find_model: ModelLookup
+
+    @property
+    def steps(self) -> list[Step]:
+        """Those that this call may take."""
+        if self.call.pinned or not self.call.request.generates:
+            return []
+        return self.asked.steps[self.call.priority]
+
+    @property
+    def may_fall_back(self) -> bool:
+        return self.asked.may_reroute and not self.call.pinned and not self.call.forecast.signed
+
+    def first_plan(self, load: Load) -> Plan:
+        """`load` is that of the model that was asked for. It is read only if the call has steps."""
+        request = self.call.request
+        if not self.asked.may_reroute:
+            return self._plan(self.asked, request.knobs, NO_STEP)
+        if request.resumes:
+            return self._resumed_plan()
+        if last := self._last_turn_if_warm():
+            kept = self._plan_for(self._step_of(last))
+            return self.later_plan(kept, load, is_waiting=False) or kept
+        return self._plan_for(last_step_reached(self.steps, load))
+
+    def later_plan(self, plan: Plan, load: Load, *, is_waiting: bool) -> Plan | None:
+        """A later step that the load now calls for, if the move is worth what it loses. There is no way back."""
+        if self.call.request.resumes:
+            return None
+        step = last_step_reached(self.steps, load)
+        if step.number <= plan.step.number:
+            return None
+        other = self._plan_for(step)
+        return other if self._is_worth_moving(plan, other, is_waiting) else None
+
+    def fallback_plans(self, plan: Plan) -> Iterator[Plan]:
+        """A step's model falls back on its own list, then on the model that was asked for, then on that one's list."""
+        for name in dict.fromkeys([*plan.model.fallbacks, self.asked.name, *self.asked.fallbacks]):
+            model = None if name == plan.model.name else self.find_model(name)
+            if model and (other := self._plan_elsewhere(model, plan.step)):
+                yield other
+
+    def cache_expires_at(self, plan: Plan) -> float:
+        """When the prompt cache that the plan's cost relies on is gone, in seconds since the epoch."""
+        last = self.call.last_turn
+        if last and plan.estimate.usage.cached and plan.model.accounting.cache_reads_free:
+            return last.ended_at + CACHE_TTL_SECONDS
+        return math.inf
+
+    def without_cache(self, plan: Plan) -> Plan:
+        """The same plan, at what it costs once that cache is gone."""
+        return self._plan(plan.model, plan.knobs, plan.step, may_be_cached=False)
+
+    def _last_turn_if_warm(self) -> Turn | None:
+        """A conversation keeps its step while its cache lasts. After that it has nothing to lose by choosing afresh."""
+        last = self.call.last_turn
+        if last is None or last.asked != self.asked.name or last.priority != self.call.priority:
+            return None
+        return last if self.call.started_at - last.ended_at < CACHE_TTL_SECONDS else None
+
+    def _step_of(self, last: Turn) -> StepTaken:
+        """A reload may have shortened the list since that turn."""
+        return StepTaken(min(last.step, len(self.steps)), last.step_cause)
+
+    def _settings_of(self, taken: StepTaken) -> Step:
+        if not taken.number:
+            return _CHANGES_NOTHING
+        step = self.steps[taken.number - 1]
+        return _CHANGES_NOTHING if step.when and self.call.priority is Priority.CRITICAL else step
+
+    def _resumed_plan(self) -> Plan:
+        """It keeps its last call's step whatever the load, and that call's very knobs if it asks for the same."""
+        last = self.call.last_turn
+        if last is None or last.change is None or last.asked != self.asked.name or self.call.pinned:
+            return self._plan_for(NO_STEP)
+        asked_then, sent_then = last.change
+        if asked_then != self.call.request.knobs:
+            return self._plan_for(self._step_of(last))
+        other = self._other_model(_CHANGES_NOTHING)
+        model = other.profile if other else self.asked
+        return self._plan(model, replace(sent_then, model=model.model), StepTaken(last.step, last.step_cause))
+
+    def _plan_for(self, taken: StepTaken) -> Plan:
+        """If the step's model cannot take the call, the rest of the step applies to the model that was asked for."""
+        step = self._settings_of(taken)
+        if other := self._other_model(step):
+            signed = self.call.forecast.signed
+            plan = self._signed_plan(other.profile, taken) if signed else self._plan_elsewhere(other, taken)
+            if plan:
+                return plan
+        return self._plan(self.asked, self._knobs_on(self.asked, step) or self.call.request.knobs, taken)
+
+    def _other_model(self, step: Step) -> ModelState | None:
+        """The model that the call should go to, unless that is the one which it asked for."""
+        last = self.call.last_turn
+        name = step.model
+        if self.call.forecast.signed:
+            # Only the model that made a signature can read it, although the caller still names the first one.
+            name = last.served_by if last and last.asked == self.asked.name else None
+        if self.call.pinned or not name or name == self.asked.name:
+            return None
+        return self.find_model(name)
+
+    def _signed_plan(self, signer: ModelProfile, taken: StepTaken) -> Plan | None:
+        if knobs := self._knobs_on(signer, self._settings_of(taken)):
+            return self._plan(signer, knobs, taken)
+        # That model would now refuse the call. The one that was asked for can take it, and loses only some of
+        # its reasoning, but that works only on the account that signed it.
+        if signer.provider == self.asked.provider:
+            return None
+        return self._plan(signer, replace(self.call.request.knobs, model=signer.model), taken)
+
+    def _plan_elsewhere(self, other: ModelState, taken: StepTaken) -> Plan | None:
+        """None if that model, its limits or a budget would refuse the call for good."""
+        model = other.profile
+        if model.price is None and self.call.needs_price:
+            return None
+        if model.provider != self.asked.provider and self.call.request.names_stored_files:
+            return None
+        knobs = self._knobs_on(model, self._settings_of(taken))
+        if knobs is None:
+            return None
+        plan = self._plan(model, knobs, taken)
+        try:
+            cost_within(other.limits, plan.estimate, model.name)
+        except Refusal:
+            return None
+        return plan
+
+    def _knobs_on(self, model: ModelProfile, step: Step) -> Knobs | None:
+        """None if that model would refuse the call."""
+        request = self.call.request
+        forecast = self.call.forecast
+        knobs = replace(request.knobs, model=model.model)
+        if not request.generates:
+            return knobs
+        constraints = lowering.StepConstraints(request.needs, forecast.signed, self.call.cap_floor)
+        try:
+            if model.model == request.knobs.model:
+                knobs = lowering.lower(knobs, step, model.abilities, constraints)
+            else:
+                source = self.asked.abilities
+                knobs = lowering.move(knobs, step, source, model.abilities, forecast.input_tokens, constraints)
+        except lowering.DoesNotFit:
+            return None
+        knobs = replace(knobs, **{name: getattr(request.knobs, name) for name in request.fixed_knobs})
+        # The very same object tells the sender that the body need not be rewritten.
+        return request.knobs if knobs == request.knobs else knobs
+
+    def _plan(self, model: ModelProfile, knobs: Knobs, taken: StepTaken, *, may_be_cached: bool = True) -> Plan:
+        request = self.call.request
+        forecast = self.call.forecast
+        last = self.call.last_turn
+        answers = max(1, min(ANSWERS_MAX, request.needs.answers or 1))
+        cap = None if knobs.max_tokens is None else knobs.max_tokens * answers
+        output_tokens = model.tokens.output_tokens(knobs.max_tokens) * answers
+        same_as_last_turn = last is not None and last.served_by == model.name and last.step == taken.number
+        cached_tokens = forecast.cached_tokens if may_be_cached and same_as_last_turn else 0
+        usage = Usage(forecast.input_tokens, output_tokens, cached_tokens, estimated=True)
+        cost = model.accounting.cost(usage, cap)
+        return Plan(model, knobs, taken, Estimate(cost, usage, cap, request.stream, model.accounting, model.price))
+
+    def _is_worth_moving(self, plan: Plan, other: Plan, is_waiting: bool) -> bool:
+        here = self.find_model(plan.model.name)
+        there = self.find_model(other.model.name)
+        if here is None or there is None or there.is_down:
+            return False
+        last = self._last_turn_if_warm()
+        if last is None or moving.keeps_cache(plan, other):
+            return True
+        seconds_a_call = moving.seconds_saved(plan, here, other, there, self.call.priority, is_waiting=is_waiting)
+        calls_left = 1 + self.asked.turns.calls_after(last.number + 1)
+        return seconds_a_call * calls_left > moving.seconds_lost(last.usage.input, there)

@@ -1,0 +1,111 @@
+"""Every constant that was fitted to a workload, with what it means and the workload that set it.
+
+A name such as `pr-day` is a scenario of `swarmgate bench`, and a name such as `benchmarks.quota` is a module that
+runs over real sockets. After changing a value, run the workload that is named beside it.
+
+Bounds on size and time, and facts about providers, are not fitted. They stand beside the code that they bound.
+
+Other modules read these values as `tuning.NAME` each time, so that `benchmarks.heuristics` can switch one off.
+"""
+
+# Slipping ahead: a light call may pass heavy calls of its own priority (core/gate/slipping.py).
+# Set on coding-agents, where a cached turn weighs a hundredth of a conversation's first call.
+
+# A call is light if it weighs less than this share of the heaviest call that has waited lately.
+LIGHT_CALL_SHARE = 0.5
+# A call is heavy, and so adds to the allowance for passing, if it weighs at least this share of the heaviest.
+HEAVY_CALL_SHARE = 0.1
+# Each heavy call that joins other heavy calls lets this many times its own weight pass. Zero switches slipping off.
+SLIP_ALLOWANCE_PER_WEIGHT = 2.0
+# No more allowance is given once this many times the heaviest weight has passed a call whose turn has come.
+SLIP_ALLOWANCE_MAX = 6.0
+
+# Cache rescue: a call whose prompt cache is about to expire goes to the front of its priority
+# (runtime/calls/model_choice.py). Set on coding-agents.
+
+# A waiting call is moved when its cache has this long left. Zero switches the rescue off.
+CACHE_RESCUE_SECONDS = 120.0
+
+# Look-ahead: pressure counts the calls that open conversations have yet to make (core/pressure/meter.py).
+# Set on pr-day. The signed run needs it strong, and the run of 8 requests needs it weak.
+
+# How many of a conversation's future calls are counted.
+LOOK_AHEAD_CALLS = 3
+# Conversations may use quota this many times faster than it refills before their future calls count at all.
+LOOK_AHEAD_TOLERANCE = 1.8
+# Past that, each token of excess counts this many times, up to all of the future calls. Zero switches it off.
+LOOK_AHEAD_GAIN = 40.0
+
+# Holdback: quota that lower priorities must leave in a bucket (core/limits/holdback.py).
+
+# The largest share of a bucket that is held back. Set on pr-day without steps.
+HOLDBACK_SHARE_MAX = 0.5
+# Refill that everyone leaves unspent, because the provider's clock is not ours. Set on benchmarks.quota.
+CLOCK_MARGIN_SECONDS = 0.1
+
+# The pace that is learned from 429s which carry no figures (core/limits/pace.py). Set on benchmarks.quota.
+
+# We send at this share of the rate that the provider was seen to accept.
+PACE_MARGIN = 0.95
+# The pace rises by this share each second, so that a raised limit is found.
+PACE_GROWTH_PER_SECOND = 0.01
+# The pace is dropped after this long without a 429.
+PACE_LIFETIME_SECONDS = 120.0
+
+# The slot limit that is learned from latency (core/limits/slot_finder.py). Set on vector-storm and benchmarks.tools.
+
+# Where the search begins.
+SLOTS_AT_START = 4
+# The limit is steered to where calls take this many times their unloaded time.
+LATENCY_TOLERANCE = 1.5
+# The fewest answers from which a mean latency is taken.
+LATENCY_SAMPLES_MIN = 8
+# Noisy latencies are sampled until their mean is known to within this share, or until there are this many.
+LATENCY_MEAN_ERROR = 0.1
+LATENCY_SAMPLES_MAX = 64
+# The unloaded time is measured again after this many rounds, and for the first time after this many.
+ROUNDS_BETWEEN_TRIALS = 10
+ROUNDS_BEFORE_FIRST_TRIAL = 3
+# It is measured at once if steering would cut the limit to less than this share.
+TRIAL_AT_ONCE_BELOW = 0.6
+# It is put off while steering would multiply the limit by more than this.
+TRIAL_PUT_OFF_ABOVE = 1.3
+# If half as many calls take less than this share of the time, the service was still queueing.
+STILL_QUEUEING_SHARE = 0.62
+# A sign of overload cuts the limit to this share.
+OVERLOAD_CUT = 0.7
+# A caller that leaves after this many times the usual latency has timed out, which is such a sign.
+OUTWAITED_AFTER = 5.0
+
+# The scale of pressure (core/pressure/).
+
+# The expected wait at which pressure reads 1.0. Set on pr-day, vector-storm and warm-mesh, in that order.
+MODEL_SATURATED_WAIT_SECONDS = 20.0
+TOOL_SATURATED_WAIT_SECONDS = 2.0
+AGENT_SATURATED_WAIT_SECONDS = 30.0
+# What full slots read by themselves. It is below `yield`, since busy is not congested. Set on vector-storm.
+BUSY_SLOTS_PRESSURE = 0.4
+# Pressure from a queue, latency or errors falls over this time. Set on vector-storm.
+STRAIN_FALL_SECONDS = 2.0
+# Pressure from a quota falls over this share of the time that its bucket takes to fill. Set on pr-day.
+QUOTA_FALL_SHARE = 0.25
+# Latency of this many times the normal reads 1.0. Set on vector-storm.
+SLOWDOWN_MAX = 8.0
+
+# Whether a conversation moves to a later step (core/steps/planner.py). Set on pr-day.
+
+# How fast a provider is taken to read a prompt that is not in its cache.
+PREFILL_TOKENS_PER_SECOND = 10_000
+# A move must save at least this much waiting, beyond what the lost cache costs.
+MOVE_SECONDS_MIN = 1.0
+# The part of an answer that is not thinking, as a share of the thinking at high effort.
+ANSWER_SHARE = 0.25
+
+# Waiting for an agent that has a task's context warm (mesh/agent_choice.py). Set on warm-mesh.
+
+# An agent counts as warm if it has this share of what the warmest one has.
+AS_WARM_SHARE = 0.7
+# A cold start counts this many times, since it also holds a slot for longer and pushes out other context.
+COLD_START_WEIGHT = 3.0
+# A document that has gone to another agent since is half as warm here after this many more tasks (mesh/registry.py).
+TASKS_TO_HALF_WARMTH = 4

@@ -1,0 +1,121 @@
+"""Where a call waits while a budget's room is reserved by other calls, which will probably give most of it back."""
+
+import asyncio
+from bisect import insort
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from swarmgate.core.budgets import Balances, Claim
+from swarmgate.core.cost import Cost
+from swarmgate.core.gate.ticket import CLOSED, RUNNING, WAITING, Ticket
+from swarmgate.core.priority import Priority
+from swarmgate.core.refusal import Refusal
+from swarmgate.runtime.waiting_room import Queue, WaitingRoom
+
+BUDGET = "budget"
+# Room can come free with no settlement on this node: on another node, or when a woken call leaves without reserving.
+POLL_SECONDS = 0.25
+
+
+@dataclass(slots=True, eq=False)
+class _Waiter:
+    ticket: Ticket
+    claim: Claim
+    arrived_at: float  # When its call arrived, so that a call which is sent back here keeps its place.
+
+
+class BudgetQueue(Queue):
+    """For each pot, the calls that wait for room in it, by priority and then by arrival.
+
+    A ticket here holds nothing. When it is granted, that only tells its call that it is worth trying again.
+    """
+
+    name = BUDGET
+
+    def __init__(self, balances: Balances, room: WaitingRoom) -> None:
+        self._balances = balances
+        self._room = room
+        self._waiters_by_pot: dict[str, list[_Waiter]] = {}
+        self._waiters_by_priority: tuple[dict[Ticket, _Waiter], ...] = ({}, {}, {})
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def blocked_on(self) -> str:
+        return BUDGET
+
+    def waiting_count(self, priority: Priority) -> int:
+        return len(self._waiters_by_priority[priority])
+
+    def last_waiting(self, priority: Priority) -> Ticket | None:
+        return next(reversed(self._waiters_by_priority[priority]), None)
+
+    def retry_after_seconds(self, priority: Priority) -> float:
+        return 1.0
+
+    def describe(self, blocked_on: str) -> str:
+        return "a budget that running calls have reserved"
+
+    def has_waiter_before(self, claim: Claim, priority: Priority, arrived_at: float) -> bool:
+        """Whether a call that comes before this one waits for the same pot. Small claims must not starve it."""
+        waiters = self._waiters_by_pot.get(claim.pot.key)
+        return waiters is not None and _place_of(waiters[0]) < (priority, arrived_at)
+
+    def submit(self, ticket: Ticket, claim: Claim, arrived_at: float) -> None:
+        ticket.state = WAITING
+        waiter = _Waiter(ticket, claim, arrived_at)
+        insort(self._waiters_by_pot.setdefault(claim.pot.key, []), waiter, key=_place_of)
+        self._waiters_by_priority[ticket.priority][ticket] = waiter
+        self._room.add(ticket)
+        self._poll_later()
+
+    def close(self, ticket: Ticket, used: Cost) -> None:
+        if ticket.state is WAITING:
+            self._remove(ticket)
+        ticket.state = CLOSED
+
+    def refuse_waiting(self, make_refusal: Callable[[], Refusal]) -> None:
+        for waiters in self._waiters_by_priority:
+            for ticket in list(waiters):
+                self.refuse(ticket, make_refusal())
+
+    def wake_those_that_fit(self, pot_key: str) -> None:
+        """In order, for as long as there is room. A call that can no longer fit is woken too, to be refused."""
+        room_promised = 0.0
+        while waiters := self._waiters_by_pot.get(pot_key):
+            first = waiters[0]
+            pot = first.claim.pot
+            balance = self._balances.of(pot)
+            if pot.has_room(balance.spent, first.claim.least):
+                if not pot.has_room(balance.spent + balance.reserved + room_promised, first.claim.least):
+                    return
+                room_promised += first.claim.most
+            self._grant(first.ticket)
+
+    def _grant(self, ticket: Ticket) -> None:
+        self._remove(ticket)
+        ticket.state = RUNNING
+        ticket.waited_on = BUDGET
+        if ticket.wake:
+            ticket.wake()
+
+    def _remove(self, ticket: Ticket) -> None:
+        waiter = self._waiters_by_priority[ticket.priority].pop(ticket)
+        pot_key = waiter.claim.pot.key
+        self._waiters_by_pot[pot_key].remove(waiter)
+        if not self._waiters_by_pot[pot_key]:
+            del self._waiters_by_pot[pot_key]
+        self._room.remove(ticket)
+
+    def _poll_later(self) -> None:
+        if self._timer is None and self._waiters_by_pot:
+            self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
+
+    def _poll(self) -> None:
+        self._timer = None
+        for pot_key in list(self._waiters_by_pot):
+            self.wake_those_that_fit(pot_key)
+        self._poll_later()
+
+
+def _place_of(waiter: _Waiter) -> tuple[Priority, float]:
+    return waiter.ticket.priority, waiter.arrived_at

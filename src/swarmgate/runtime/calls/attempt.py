@@ -1,0 +1,239 @@
+"""One sending of a call, whatever its kind: to a model, a tool or an agent, or by the holder of a lease.
+
+    with Attempt(call) as attempt:
+        await attempt.admit(choice)    # Enter gates, wait for a grant, and reserve budgets.
+        ...                            # Send the call.
+        attempt.end(ending, usage)     # Settle, by the table in core/endings.py.
+
+A kind of call brings two things: its `GateChoice`, and its decision whether to make another attempt.
+
+An attempt whose block is left without `end` ends by itself, as NOT_SENT or ABANDONED. Ending never awaits,
+because a second cancellation could interrupt it and strand a slot.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+from swarmgate.core import tuning
+from swarmgate.core.budgets import Claim
+from swarmgate.core.cost import NOTHING, Usage
+from swarmgate.core.endings import Ending, outcome_of
+from swarmgate.core.gate.ticket import CLOSED, WAITING, Ticket
+from swarmgate.core.limits.learning import LimitReading
+from swarmgate.core.refusal import Refusal
+from swarmgate.runtime.calls.call import Call
+from swarmgate.runtime.calls.choice import Destination, GateChoice
+from swarmgate.runtime.calls.place import Place
+from swarmgate.runtime.calls.waiting import QueuedTicket, check_not_pruned, sleep_on, spaced_out
+
+_OUTPUT_TOKENS_OF_UNIT_WORK = 50
+_READ_TOKENS_PER_OUTPUT_TOKEN = 50  # Models read about this many times faster than they write.
+_REVIEW_SECONDS_MIN = 0.001
+
+
+class Attempt:
+    """Owns all that one sending holds: its tickets, and its reservation in the call's budgets."""
+
+    def __init__(self, call: Call) -> None:
+        self.has_ended = False
+        self._call = call
+        self._record = call.record
+        self._spending = call.scheduler.spending
+        self._places: dict[Destination, Place] = {}  # Where it waits. From the grant on, only where it goes.
+        self._reservation: str | None = None
+        self._admitted: Place | None = None
+        self._admitted_at = 0.0
+        self._answer_began = False
+        self._record.outcome = "left"  # An earlier attempt's failure is no longer how the call ends.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._admitted is None:
+            self._give_up_places()
+        elif not self.has_ended:
+            self.end(Ending.ABANDONED)
+
+    # Before it is sent
+
+    async def admit(self, choice: GateChoice) -> Destination:
+        """Wait until the call may be sent, and return where to. Raises Refusal."""
+        while True:
+            place = await self._wait_for_grant(choice)
+            if not choice.still_accepts(place.destination) or _was_paused_meanwhile(place):
+                self._give_up_places()
+                continue
+            # Budgets are reserved only now. A call that reserved while it waited would keep money from a critical one.
+            crowded_claim = await self._reserve(place.claims) if place.claims else None
+            if crowded_claim is None:
+                break
+            self._give_up_places()
+            await self._wait_for_budget(crowded_claim)
+        self._admitted = place
+        self._admitted_at = self._call.now()
+        self._record.attempts += 1
+        self._record.gate = place.current.queue.name
+        self._record.served_by = place.destination.name
+        return place.destination
+
+    async def _wait_for_grant(self, choice: GateChoice) -> Place:
+        call = self._call
+        granted = None
+        while granted is None:
+            destinations = await choice.destinations(self._places.keys())
+            granted = self._first_granted() or self._wait_at(destinations)
+            review_at = call.now() + spaced_out(call, choice.seconds_until_review()) if granted is None else 0.0
+            while granted is None and review_at - call.now() >= _REVIEW_SECONDS_MIN:
+                await sleep_on(call, [place.current for place in self._places.values()], review_at - call.now())
+                granted = self._first_granted()
+        if len(self._places) > 1:
+            self._give_up_places(except_for=(granted.destination,))
+        if self._record.queued_seconds:
+            for ticket in granted.tickets:
+                self._record.waited_on = ticket.waited_on or self._record.waited_on
+        return granted
+
+    def _wait_at(self, destinations: Sequence[Destination]) -> Place | None:
+        """Leave the places that are no longer wanted, and take the new ones, up to the first that is granted."""
+        self._give_up_places(except_for=destinations)
+        pots = self._call.pots
+        refusal = None
+        for destination in destinations:
+            if destination in self._places:
+                continue
+            claims = self._spending.claims(pots, destination.estimate, destination.name) if pots else []
+            check_not_pruned(self._call)
+            place = Place(self._call, destination, claims)
+            self._places[destination] = place
+            try:
+                if place.advance():
+                    return place
+            except Refusal as error:
+                refusal = error
+                self._places.pop(destination).close()
+        if refusal and not self._places:
+            raise refusal
+        return None
+
+    def _first_granted(self) -> Place | None:
+        """A place that is refused is dropped. Raises Refusal if it was the last."""
+        for place in list(self._places.values()):
+            try:
+                if place.advance():
+                    return place
+            except Refusal:
+                self._places.pop(place.destination).close()
+                if not self._places:
+                    raise
+        return None
+
+    def _give_up_places(self, except_for: Sequence[Destination] = ()) -> None:
+        for destination in list(self._places):
+            if destination not in except_for:
+                self._places.pop(destination).close()
+        if self._reservation:
+            self._settle_budgets([0.0] * len(self._call.pots))
+
+    async def _reserve(self, claims: list[Claim]) -> Claim | None:
+        # The name is kept first. If we are cancelled while the store decides, it may hold the reservation all the same.
+        self._reservation = self._spending.new_reservation()
+        return await self._spending.reserve(self._reservation, claims, self._record.priority, self._call.arrived_at)
+
+    async def _wait_for_budget(self, claim: Claim) -> None:
+        """It holds no slot meanwhile, since calls that the budget does not cover could use that."""
+        call = self._call
+        queue = self._spending.queue
+        call.scheduler.check_open()
+        ticket = Ticket(self._record.priority, NOTHING, size_bytes=call.size_bytes)
+        queue.submit(ticket, claim, call.arrived_at)
+        try:
+            call.scheduler.make_room(ticket, queue)
+            while ticket.state is WAITING:
+                await sleep_on(call, [QueuedTicket(queue, ticket)], math.inf)
+        finally:
+            if ticket.state is not CLOSED:
+                queue.close(ticket, NOTHING)
+        if ticket.refusal:
+            raise ticket.refusal
+
+    # After it is sent
+
+    @property
+    def seconds_running(self) -> float:
+        return self._call.now() - self._admitted_at
+
+    def note_readings(self, readings: list[LimitReading]) -> None:
+        """What the reply's headers said about the provider's limits."""
+        if readings:
+            place = self._sent_from()
+            place.destination.gates[0].note_readings(place.tickets[0], readings)
+
+    def note_answer_began(self) -> None:
+        """The service has accepted the call, and the caller is about to get the first part of a long answer."""
+        place = self._sent_from()
+        self._answer_began = True
+        place.destination.gates[0].note_answer_began(place.tickets[0])
+
+    def end(self, ending: Ending, usage: Usage | None = None, *, retry_after_seconds: float | None = None) -> None:
+        """Settle the attempt. `usage` is what the service reported, or else what was seen of its answer."""
+        assert not self.has_ended, "an attempt ends once"
+        self.has_ended = True
+        place = self._sent_from()
+        if ending is Ending.ABANDONED and self._was_outwaited(place):
+            ending = Ending.OUTWAITED
+        self._record.outcome = outcome_of(ending, self._record.kind, answer_began=self._answer_began)
+        self._tell_gates(place, ending, usage, retry_after_seconds)
+        place.close(ending, usage)
+        self._charge(place.destination, ending, usage)
+        self.on_end(ending)
+
+    def on_end(self, ending: Ending) -> None:
+        """For a kind of call that learns something of its own from how attempts end."""
+
+    def _sent_from(self) -> Place:
+        assert self._admitted is not None, "the attempt has not been admitted"
+        return self._admitted
+
+    def _was_outwaited(self, place: Place) -> bool:
+        usual_seconds = place.destination.gates[0].call_seconds
+        return not self._answer_began and self.seconds_running > tuning.OUTWAITED_AFTER * usual_seconds
+
+    def _tell_gates(self, place: Place, ending: Ending, usage: Usage | None, retry_after_seconds: float | None) -> None:
+        gates = place.destination.gates
+        # A stream's acceptance was counted when it began.
+        if not (self._answer_began and ending is Ending.ANSWERED):
+            gates[0].note_ending(place.tickets[0], ending, retry_after_seconds)
+        if ending is Ending.ANSWERED:
+            for gate, ticket in zip(gates, place.tickets, strict=True):
+                gate.note_duration(ticket, _work_of(usage), self.seconds_running)
+
+    def _charge(self, destination: Destination, ending: Ending, known: Usage | None) -> None:
+        estimate = destination.estimate
+        usage = estimate.budget_charge(ending, known)
+        if usage is not None:
+            self._record.usage = self._record.usage.plus(usage)
+            if estimate.price:
+                self._record.dollars = (self._record.dollars or 0.0) + estimate.price.dollars(usage)
+        if self._reservation:
+            self._settle_budgets([0.0 if usage is None else pot.amount_for(estimate, usage) for pot in self._call.pots])
+
+    def _settle_budgets(self, amounts: list[float]) -> None:
+        assert self._reservation is not None
+        self._spending.settle(self._reservation, list(zip(self._call.pots, amounts, strict=True)))
+        self._reservation = None
+
+
+def _was_paused_meanwhile(place: Place) -> bool:
+    """A call that has passed its key's gate, and then waited for a shared slot, must still obey a pause there."""
+    gates = place.destination.gates
+    return len(gates) > 1 and gates[0].pause_seconds_left > 0
+
+
+def _work_of(usage: Usage | None) -> float:
+    """The size of an answer, so that a long one does not make its service look slow. One without tokens has 1."""
+    if usage is None:
+        return 1.0
+    tokens = usage.output + (usage.input - usage.cached) / _READ_TOKENS_PER_OUTPUT_TOKEN
+    return 1 + tokens / _OUTPUT_TOKENS_OF_UNIT_WORK

@@ -1,0 +1,52 @@
+"""The part of an attempt that differs between the kinds of call: where it is willing to go."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from swarmgate.core.estimate import Estimate
+from swarmgate.runtime.live_gate import LiveGate
+
+REVIEW_SECONDS = 0.1  # How often a choice that depends on load is reviewed while its call waits.
+
+
+@dataclass(slots=True, eq=False)
+class Destination:
+    """A model, tool or agent that an attempt would accept, and what the attempt would take there."""
+
+    name: str
+    gates: tuple[LiveGate, ...]  # It passes all of them, in order. The first keeps the service's health.
+    estimate: Estimate
+    future_calls: float = 0.0
+    lends_slots: bool = False  # Whether tickets here lend and borrow slots within their tasks.
+    goes_first: bool = False  # It takes the front of its priority.
+
+
+class GateChoice(ABC):
+    """Tells an attempt where to wait. The attempt waits at all of those places, and the first grant wins."""
+
+    @abstractmethod
+    async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
+        """Where to wait from now on, the best first. Raises Refusal.
+
+        The attempt keeps its place at a destination for as long as the very same object is returned.
+        """
+
+    def seconds_until_review(self) -> float:
+        """When `destinations` should be asked again, if the attempt still waits then."""
+        return math.inf
+
+    def still_accepts(self, destination: Destination) -> bool:
+        """Asked at the grant, since the destination may have gone away after the last review."""
+        return True
+
+
+class OnlyDestination(GateChoice):
+    """The choice of a call that has none."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+
+    async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
+        return (self._destination,)

@@ -1,0 +1,120 @@
+"""A model call's choice of gate: the planner's plan, kept up to date while the call waits."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from swarmgate.core import tuning
+from swarmgate.core.steps.inputs import CallFacts, ModelState, Plan
+from swarmgate.core.steps.planner import Planner
+from swarmgate.core.steps.step import Load
+from swarmgate.runtime.calls.call import Call
+from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoice
+from swarmgate.runtime.catalog import Catalog, CatalogEntry
+
+_UNREAD_LOAD = Load()
+
+
+@dataclass(slots=True)
+class ReachableModels:
+    """The catalog as one caller sees it. Its own key is an account only at the provider that it named."""
+
+    catalog: Catalog
+    provider: str
+    account: str
+
+    def entry(self, name: str) -> CatalogEntry:
+        provider, _, model = name.partition("/")
+        return self.catalog.entry(provider, model, self.account if provider == self.provider else "")
+
+    def state(self, name: str) -> ModelState | None:
+        return self.entry(name).state() if self.catalog.has_provider(name.partition("/")[0]) else None
+
+
+class ModelChoice(GateChoice):
+    """The one destination of a model call. It changes with a step, a fallback, or the expiry of the prompt cache."""
+
+    plan: Plan
+    entry: CatalogEntry  # Of the plan's model.
+
+    def __init__(
+        self, call: Call, facts: CallFacts, asked: CatalogEntry, models: ReachableModels, future_calls: float
+    ) -> None:
+        self.planner = Planner(facts, asked.profile, models.state)
+        self.fallbacks_taken = 0
+        self._call = call
+        self._asked = asked
+        self._models = models
+        self._future_calls = future_calls
+        self._fallback_plans: Iterator[Plan] | None = None
+        self._adopt(self.planner.first_plan(self._load(is_waiting=False) if self.planner.steps else _UNREAD_LOAD))
+
+    @property
+    def has_fallback(self) -> bool:
+        return self.planner.may_fall_back and bool(self.plan.model.fallbacks or self._asked.profile.fallbacks)
+
+    def fall_back(self) -> bool:
+        """Move on to the next fallback, if there is one."""
+        if not self.planner.may_fall_back or self._call.scheduler.draining:
+            return False
+        if self._fallback_plans is None:
+            self._fallback_plans = self.planner.fallback_plans(self.plan)
+        plan = next(self._fallback_plans, None)
+        if plan is None:
+            return False
+        self._adopt(plan)
+        self.fallbacks_taken += 1
+        return True
+
+    async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
+        if waiting_at:
+            self._review()
+        if self._destination not in waiting_at:
+            while self._pause_outlasts_call() and self.fall_back():
+                pass
+        return (self._destination,)
+
+    def seconds_until_review(self) -> float:
+        if self._may_step():
+            return REVIEW_SECONDS
+        seconds = self._cache_seconds_left()
+        if not self._destination.goes_first:
+            seconds -= tuning.CACHE_RESCUE_SECONDS
+        return max(REVIEW_SECONDS, seconds)
+
+    def _review(self) -> None:
+        if self._may_step() and (later := self._later_plan()):
+            self._adopt(later)
+            return
+        cache_seconds_left = self._cache_seconds_left()
+        if cache_seconds_left <= 0:
+            self._adopt(self.planner.without_cache(self.plan))
+        elif cache_seconds_left <= tuning.CACHE_RESCUE_SECONDS and not self._destination.goes_first:
+            # Fair order would let its cache expire, and the whole prompt would then be charged to everyone's quota.
+            self._adopt(self.plan, goes_first=True)
+
+    def _adopt(self, plan: Plan, *, goes_first: bool = False) -> None:
+        self.plan = plan
+        self.entry = self._asked if plan.model is self._asked.profile else self._models.entry(plan.model.name)
+        self._destination = Destination(
+            plan.model.name, self.entry.gates, plan.estimate, self._future_calls, goes_first=goes_first
+        )
+
+    def _may_step(self) -> bool:
+        return self._fallback_plans is None and self.plan.step.number < len(self.planner.steps)
+
+    def _later_plan(self) -> Plan | None:
+        return self.planner.later_plan(self.plan, self._load(is_waiting=True), is_waiting=True)
+
+    def _load(self, *, is_waiting: bool) -> Load:
+        """At the model that was asked for. The call's own ticket is no part of the queue that it meets."""
+        gates = [gate.snapshot() for gate in self._asked.gates]
+        queue_length = sum([gate.queue_length for gate in gates])
+        if is_waiting and self.entry.gate is self._asked.gate:
+            queue_length -= 1
+        return Load(self._call.record_pressure(), queue_length, max([gate.utilization for gate in gates]))
+
+    def _cache_seconds_left(self) -> float:
+        return self.planner.cache_expires_at(self.plan) - self._call.wall()
+
+    def _pause_outlasts_call(self) -> bool:
+        return self.entry.gate.pause_seconds_left > max(0.0, self._call.wait_seconds_left)

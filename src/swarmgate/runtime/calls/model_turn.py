@@ -1,0 +1,58 @@
+"""A model call as a turn of its conversation."""
+
+from swarmgate.core.conversations import Turn
+from swarmgate.core.cost import Usage
+from swarmgate.core.forecasts import InputForecast
+from swarmgate.core.record import CallRecord
+from swarmgate.core.steps.inputs import Plan
+from swarmgate.dialects.wire import ModelRequest
+from swarmgate.runtime.conversations import LATEST_TURN, Conversations
+
+
+class CurrentTurn:
+    """What a call has inherited from its conversation's last turn, and what it leaves for the next."""
+
+    def __init__(
+        self,
+        conversations: Conversations,
+        scope: int,
+        record: CallRecord,
+        request: ModelRequest,
+        last: Turn | None,
+        forecast: InputForecast,
+    ) -> None:
+        self.number = last.number + 1 if last else 1
+        self.classified_priority = last.classified_priority if last else None
+        self.forecast = forecast
+        self._conversations = conversations
+        self._scope = scope
+        self._record = record
+        self._request = request
+
+    def remember(self, plan: Plan, usage: Usage, signature_hashes: list[int], now: float) -> None:
+        """Store the turn under everything by which the next call may be recognised."""
+        record = self._record
+        request = self._request
+        if not request.generates:
+            return
+        turn = Turn(
+            conversation=record.conversation,
+            number=self.number,
+            ended_at=now,
+            length=request.prompt.length,
+            text_bytes=self.forecast.text_bytes,
+            media_bytes=self.forecast.media_bytes,
+            usage=usage,
+            signed=self.forecast.signed,
+            classified_priority=self.classified_priority,
+            asked=record.asked,
+            served_by=plan.model.name,
+            priority=record.priority,
+            step=plan.step.number,
+            step_cause=plan.step.cause,
+            change=(request.knobs, plan.knobs) if record.changed else None,
+        )
+        hashes = [request.prompt.prefix_hash(request.prompt.length), *signature_hashes]
+        if record.caller.conversation:
+            hashes.append(LATEST_TURN)
+        self._conversations.remember(self._scope, hashes, turn)

@@ -1,0 +1,85 @@
+"""How a call sleeps on its tickets, and the three things that end a wait early: its time, its deadline and pruning."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from swarmgate.core.gate.ticket import Ticket
+from swarmgate.core.refusal import Reason, Refusal
+from swarmgate.core.tasks import past_deadline
+from swarmgate.runtime.calls.call import Call
+from swarmgate.runtime.calls.choice import REVIEW_SECONDS
+from swarmgate.runtime.waiting_room import Queue
+
+_REVIEWS_PER_SECOND_MAX = 2_000  # Over all the tickets that wait at a node.
+_FIRST_REPLY_SECONDS = 1.0
+_SLEEP_SECONDS_MIN = 0.002
+
+
+class QueuedTicket(NamedTuple):
+    queue: Queue
+    ticket: Ticket
+
+
+def spaced_out(call: Call, seconds: float) -> float:
+    """The time until a review. It grows with the queue, so that reviews cannot use up a crowded node."""
+    return max(seconds, call.scheduler.waiting_room.tickets / _REVIEWS_PER_SECOND_MAX)
+
+
+def check_not_pruned(call: Call) -> None:
+    """Raises Refusal for a speculative call that meets too much pressure."""
+    if call.caller.speculative and call.record_pressure() >= call.scheduler.thresholds.prune:
+        cause = f"Pressure is {call.record.pressure:.2f}, so speculative work is dropped."
+        raise Refusal(Reason.PRUNED, f"{cause} Go on without it.")
+
+
+async def sleep_on(call: Call, waiting: Sequence[QueuedTicket], seconds: float) -> None:
+    """Return when one of the tickets is granted or refused, or after `seconds` at the latest. Raises Refusal."""
+    seconds = min(seconds, _seconds_it_may_wait(call, waiting[0].queue))
+    if call.caller.speculative:
+        seconds = min(seconds, spaced_out(call, REVIEW_SECONDS))
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+
+    def wake() -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    for _, ticket in waiting:
+        ticket.wake = wake
+    timer = loop.call_later(seconds, wake)
+    tasks = list(call.task.and_ancestors()) if call.task else []
+    for task in tasks:
+        task.waiting_calls += 1
+    began_at = call.now()
+    try:
+        await woken
+    finally:
+        for task in tasks:
+            task.waiting_calls -= 1
+        timer.cancel()
+        call.record.queued_seconds += call.now() - began_at
+    check_not_pruned(call)
+
+
+def _seconds_it_may_wait(call: Call, queue: Queue) -> float:
+    """Raises Refusal if there are none left."""
+    call.record.waited_on = queue.blocked_on or call.record.waited_on
+    seconds = call.wait_seconds_left
+    if call.task:
+        seconds_to_deadline = call.task.ends_at - call.wall()
+        if seconds_to_deadline <= 0:
+            raise past_deadline(call.task)
+        seconds = min(seconds, seconds_to_deadline)
+    # A shared store answers a moment later, and even a call that will not wait at all is owed that answer.
+    awaits_first_reply = not queue.blocked_on and seconds > -_FIRST_REPLY_SECONDS
+    if seconds <= 0 and not awaits_first_reply:
+        raise _waited_too_long(call, queue)
+    return max(seconds, _SLEEP_SECONDS_MIN)
+
+
+def _waited_too_long(call: Call, queue: Queue) -> Refusal:
+    record = call.record
+    seconds = queue.retry_after_seconds(record.priority)
+    cause = f"This call waited {record.queued_seconds:.1f} s on {queue.describe(record.waited_on)}"
+    return Refusal(Reason.WAITED_TOO_LONG, f"{cause}, as long as it may. Retry in {seconds:.0f} s.", seconds)

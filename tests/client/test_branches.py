@@ -4,6 +4,7 @@ import time
 import pytest
 
 import swarmgate
+from swarmgate.client.link import current_link
 from tests.support.running import until
 
 
@@ -98,3 +99,26 @@ async def test_a_branch_of_the_wrong_kind_names_the_right_function(gates):
         await swarmgate.fan_out([lambda: 1])
     with pytest.raises(TypeError, match="is async"):
         await asyncio.to_thread(swarmgate.fan_out_sync, [lambda: asyncio.sleep(0)])
+
+
+async def test_a_required_branch_passes_speculative_ones_that_reached_the_gate_first():
+    swarmgate.embed({"tools": {"db": {"limits": {"concurrency": 2}, "pressure": {"max_latency_ms": 600_000}}}})
+    waiting_room = current_link().gates._node.scheduler.waiting_room
+    started = []
+    go_on = asyncio.Event()
+
+    @swarmgate.guard("db")
+    async def query(name):
+        started.append(name)
+        await go_on.wait()
+
+    async def required():
+        await until(lambda: waiting_room.tickets == 4)
+        querying = asyncio.ensure_future(query("required"))
+        await until(lambda: waiting_room.tickets == 5)
+        go_on.set()
+        await querying
+
+    await swarmgate.fan_out([required], [lambda: query("speculative")] * 6)
+    assert len(started) == 7
+    assert started.index("required") in (2, 3)  # The two slots come free together.

@@ -72,6 +72,29 @@ async def test_the_queue_is_bounded_in_bytes_too(start, provider):
     assert (await gateway.chat({"user": "x" * 30_000}))["reason"] == "queue-full"
 
 
+@pytest.mark.parametrize(
+    ("waiting_before", "size_bytes"),
+    [([], 60_000), (["critical"] * 3, 30_000), (["standard"] * 3, 40_000)],
+    ids=["larger than the queue", "no room beside critical calls", "no room beside its equals"],
+)
+async def test_a_call_that_the_queue_has_no_room_for_is_refused_alone(start, provider, waiting_before, size_bytes):
+    provider.hold()
+    gateway = await start(slots(1), queue={"max_megabytes": 0.05})
+    calls = [gateway.later(gateway.chat())]
+    await until(lambda: provider.open)
+    calls += [gateway.later(gateway.chat({"user": "x" * 10_000}, priority=each)) for each in waiting_before]
+    calls += [gateway.later(gateway.chat(priority="trivial")) for _ in range(5)]
+    await until(lambda: gateway.waiting == len(calls) - 1)
+    assert (await gateway.chat({"user": "x" * size_bytes}))["reason"] == "queue-full"
+    provider.release()
+    assert {got.status for got in await asyncio.gather(*calls)} == {200}
+
+
+async def test_a_call_larger_than_the_queue_runs_if_it_need_not_wait(start):
+    gateway = await start(slots(1), queue={"max_megabytes": 0.05})
+    assert (await gateway.chat({"user": "x" * 55_000})).status == 200
+
+
 async def test_each_sdk_reads_our_refusal_as_its_own_rate_limit_error(start, provider):
     provider.hold()
     gateway, headers = await start(slots(1), api_key="stored"), ours(max_wait=0)
@@ -89,7 +112,13 @@ async def test_each_sdk_reads_our_refusal_as_its_own_rate_limit_error(start, pro
         await gateway.gemini(headers=headers).models.generate_content(model="m", contents="hi")
 
 
-async def test_a_call_waits_less_long_than_its_sdk_will(start):
-    gateway = await start()
-    await gateway.openai(timeout=20).chat.completions.create(model="m", messages=HI)
-    assert gateway.records[0].caller.max_wait_seconds == 18
+async def test_a_call_is_refused_before_its_sdk_gives_up_on_it(start, provider):
+    provider.hold()
+    gateway = await start(slots(1), api_key="stored")
+    gateway.later(gateway.chat())
+    await until(lambda: provider.open)
+    # If the gateway let it wait any longer, the SDK would raise its own APITimeoutError.
+    with pytest.raises(openai.RateLimitError, match="as long as it may"):
+        await gateway.openai(timeout=10, max_retries=0).chat.completions.create(model="m", messages=HI)
+    assert gateway.records[0].caller.max_wait_seconds == 9
+    assert gateway.records[0].queued_seconds > 8

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.processes import served
-from tests.support.provider import Says, answer, error
+from tests.support.provider import Says, answer, error, hang, reset
 from tests.support.running import Caller, until
 
 PRICED = {"price": {"input": 0, "output": 100}}
@@ -66,3 +66,52 @@ async def test_spend_survives_kill_9(stack, provider, tmp_path):
             statuses += [(await caller.chat()).status for _ in range(2)]
             await asyncio.sleep(1.5)
     assert statuses == [200, 200, 200, 429]
+
+
+async def leave_once_sent(gateway, provider, body):
+    recorded = len(gateway.records)
+    call = gateway.later(gateway.chat(body))
+    await until(lambda: provider.open or call.done())
+    call.cancel()
+    await until(lambda: len(gateway.records) > recorded and not provider.open)
+
+
+@pytest.mark.parametrize("failure", [hang, reset, error(504)], ids=["time-out", "reset", "504"])
+async def test_a_budget_holds_when_answers_never_come(start, provider, failure):
+    provider.usually = failure
+    gateway = await start(budgets=[{"tokens": 30_000, "per": "day"}], provider_settings={"timeout_seconds": 0.1})
+    for _ in range(5):
+        await gateway.chat({"max_tokens": 9_900})
+    assert len(provider.seen) == 3
+    assert gateway.records[-1].outcome == "budget"
+    spent = (await gateway.status())["budgets"][0]["spent"]
+    assert 29_700 < spent <= 30_000
+    assert sum(record.usage.input + record.usage.output for record in gateway.records) == spent
+
+
+async def test_a_budget_holds_when_callers_leave_before_their_unstreamed_answers(start, provider):
+    provider.usually = hang
+    gateway = await start(PRICED, budgets=[{"usd": 0.2, "per": "day"}])
+    for _ in range(6):
+        await leave_once_sent(gateway, provider, TEN_CENTS)
+    assert [record.outcome for record in gateway.records] == ["left"] * 2 + ["budget"] * 4
+    assert [record.dollars for record in gateway.records[:2]] == pytest.approx([0.1, 0.1])
+
+
+async def test_a_stream_that_is_left_before_it_begins_is_charged_only_its_input(start, provider):
+    provider.usually = hang
+    gateway = await start()
+    await leave_once_sent(gateway, provider, TEN_CENTS | {"stream": True})
+    assert gateway.records[0].usage.input > 0
+    assert gateway.records[0].usage.output == 0
+
+
+@pytest.mark.parametrize("failure", [error(500), error(529), error(429, {"retry-after-ms": "1"})])
+async def test_an_attempt_that_the_provider_turned_down_costs_a_budget_nothing(start, provider, failure):
+    provider.script.append(failure)
+    gateway = await start(budgets=[{"tokens": 2000, "calls": 5, "per": "day"}])
+    assert (await gateway.chat(TEN_CENTS)).status == 200
+    assert {budget["measure"]: budget["spent"] for budget in (await gateway.status())["budgets"]} == {
+        "tokens": 24,
+        "calls": 1,
+    }

@@ -11,7 +11,7 @@ from mcp.server.mcpserver import Context, MCPServer
 
 from swarmgate.dialects import mcp
 from tests.support.asgi import asgi_server
-from tests.support.provider import hang, open_stream, reset, sse, streaming
+from tests.support.provider import hang, open_stream, replying, reset, sse, streaming
 from tests.support.running import ours, until
 
 CALL = {"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": {"name": "echo"}}
@@ -165,3 +165,29 @@ async def test_any_other_failure_is_a_json_rpc_error(scripted, body, status, req
     assert got.json["jsonrpc"] == "2.0"
     assert got.json["id"] == request_id
     assert got.json["error"]["code"] == code
+
+
+def batch_of(count):
+    return json.dumps([CALL | {"id": number} for number in range(count)]).encode()
+
+
+@pytest.mark.parametrize("limits", [{"rpm": 1}, {"concurrency": 8}], ids=str)
+async def test_a_batch_that_is_larger_than_a_limit_is_refused_with_an_answer_to_each_call(start, provider, limits):
+    gateway = await start(tools={"kit": {"url": provider.url, "protocol": "mcp", "limits": limits}})
+    got = await gateway.post("/tools/kit", batch_of(200))
+    assert got["reason"] == "too-large"
+    assert [answer["id"] for answer in got.json] == list(range(200))
+    assert "batch holds 200 calls" in got.json[0]["result"]["content"][0]["text"]
+    assert not provider.seen
+
+
+@pytest.mark.parametrize(
+    ("limits", "budgets", "reason"),
+    [({"rpm": 5}, [], "waited-too-long"), ({}, [{"calls": 5, "per": "day"}], "budget")],
+    ids=["rpm", "budget"],
+)
+async def test_each_call_of_a_batch_counts(start, provider, limits, budgets, reason):
+    provider.usually = replying([])
+    gateway = await start(tools={"kit": {"url": provider.url, "protocol": "mcp", "limits": limits}}, budgets=budgets)
+    replies = [await gateway.post("/tools/kit", batch_of(count), max_wait=0) for count in (4, 2, 1)]
+    assert [got["reason"] for got in replies] == [None, reason, None]

@@ -5,6 +5,7 @@ import asyncio
 import compileall
 import itertools
 import json
+import os
 import statistics
 import sys
 import time
@@ -12,6 +13,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import psutil
 import uvloop
@@ -85,10 +87,11 @@ def peer(role, *arguments):
 
 
 @contextmanager
-def swarmgate(upstream, **settings):
+def swarmgate(upstream, checkout=ROOT, **settings):
     model = {"limits": {"rpm": 10**9, "tpm": 10**11, "concurrency": 1000}, "price": {"input": 2, "output": 10}}
     provider = {"base_url": upstream.base_url, "api_key": "sk-stored", "models": {"m": model}}
-    with served({"providers": {"openai": provider}, **settings}) as process:
+    environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
+    with served({"providers": {"openai": provider}, **settings}, env=environment) as process:
         yield Contender(f"{process.url}/openai/v1", process.pid, f"{process.url}/_dashboard")
 
 
@@ -188,10 +191,14 @@ def main():
     parser.add_argument("--seconds", type=float, default=1.5, help="of each round")
     parser.add_argument("--store", action="store_true", help="also with a real Valkey")
     parser.add_argument("--litellm", action="store_true", help="also the LiteLLM proxy, which it installs")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="also the Swarmgate of another checkout")
     options = parser.parse_args()
     with ExitStack() as stack:
         upstream = stack.enter_context(peer("upstream"))
         starters = {"Bare relay": partial(peer, "relay", upstream.url), "Swarmgate": partial(swarmgate, upstream)}
+        if options.beside:
+            compileall.compile_dir(options.beside / "src", quiet=1)
+            starters[f"Swarmgate of {options.beside.name}"] = partial(swarmgate, upstream, options.beside.resolve())
         if options.store:
             starters["Swarmgate with Valkey"] = partial(swarmgate, upstream, store=stack.enter_context(valkey()).url)
         if options.litellm:

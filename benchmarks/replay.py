@@ -23,7 +23,7 @@ def accuracy():
     with_steps, rows = config.from_mapping(pr_day.settings(steps=True, speed=SPEED)), {}
     for steps in (True, False):
         with TemporaryDirectory() as folder:
-            real = uvloop.run(through_swarmgate(pr_day.Load(), steps=steps, speed=SPEED, data_dir=folder))
+            real = uvloop.run(through_swarmgate(pr_day.Traffic(), steps=steps, speed=SPEED, data_dir=folder))
             foretold = replay(recordings.read(Path(folder), None), with_steps).figures()
         if steps:
             rows["A real run"] = real["mean_review_seconds"], real["dollars"]
@@ -43,7 +43,9 @@ def accuracy():
 def growth():
     rng, settings, rows = random.Random(0), config.from_mapping(pr_day.settings(steps=True)), {}
     for count in (10_000, 100_000):
-        calls = [recordings.Recorded(n * 0.7, "sim/big", rng.randrange(8000), rng.randrange(500)) for n in range(count)]
+        calls = [
+            recordings.RecordedCall(n * 0.7, "sim/big", rng.randrange(8000), rng.randrange(500)) for n in range(count)
+        ]
         began_at, before = time.process_time(), psutil.Process().memory_info().rss
         replay(calls, settings)
         rows[f"{count:,}"] = {

@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["swarmgate"]):
     from swarmgate.core.limits.learning import LimitLearner
     from swarmgate.core.refusal import BadCall
     from swarmgate.dialects import a2a, mcp, ratelimits
-    from swarmgate.dialects.bodies import encode, loose, obj
+    from swarmgate.dialects.bodies import as_object, decode_or_none, encode
     from swarmgate.dialects.chat import Chat
     from swarmgate.dialects.gemini import Gemini
     from swarmgate.dialects.messages import AnthropicMessages
@@ -51,17 +51,17 @@ def framing(data):
     for wire, hides_usage in [*zip(WIRES, itertools.repeat(False)), (WIRES[0], True)]:
         framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_signatures=True)
         blocks = [framer.feed(data[at : at + size]) for at in range(0, len(data), size)] + [framer.rest()]
-        relayed = b"".join(reader.take(block) for block in blocks if block)
+        relayed = b"".join(reader.relay_block(block) for block in blocks if block)
         assert relayed == data or (hides_usage and b'"prompt_tokens"' in data)
         reader.is_whole(blocks[-1])
-        check_usage(reader.outcome())
+        check_usage(reader.summary())
     mcp.answered_in(data)
 
 
 def usage(data):
     for wire in WIRES:
         check_usage(read_reply(wire, data))
-        wire.read(obj(loose(data)), outcome := ReplySummary(Usage(10, 10, 5, 2)))
+        wire.read(as_object(decode_or_none(data)), outcome := ReplySummary(Usage(10, 10, 5, 2)))
         check_usage(outcome)
 
 
@@ -69,7 +69,7 @@ def rate_limits(data):
     """Lines of headers, then a blank one and a refusal's body."""
     head, _, body = data.partition(b"\n\n")
     headers = dict(line.partition(": ")[::2] for line in head.decode(errors="surrogateescape").split("\n"))
-    error, learner = obj(loose(body)), LimitLearner((), from_latency=False)
+    error, learner = as_object(decode_or_none(body)), LimitLearner((), from_latency=False)
     for reading in ratelimits.readings(headers, 1) + ratelimits.violated_quotas(error):
         assert math.isfinite(learner.read(reading, 1, NOTHING))
     assert all(1 <= limit.size < math.inf and limit.refill_per_second > 0 for limit in learner.limits)
@@ -100,9 +100,9 @@ def agents(data):
     with suppress(BadCall):
         parsed = mcp.parse(data)
         assert all(isinstance(each.trace_context, dict) for each in (parsed if isinstance(parsed, list) else [parsed]))
-    value = obj(loose(data))
+    value = as_object(decode_or_none(data))
     for version in ("1.0", "0.3"):
-        encode([a2a.params_for(version, a2a.SEND, value), a2a.result_for(version, a2a.SEND, value)])
+        encode([a2a.translate_params(version, a2a.SEND, value), a2a.translate_result(version, a2a.SEND, value)])
     assert isinstance(a2a.answer_of(value) + a2a.progress_of(value).task_id, str)
 
 

@@ -1,4 +1,4 @@
-"""Builds the running whole from a config, for the server, the embedded library and the simulator alike."""
+"""Builds a node from a config, for the server, the embedded library and the simulator alike."""
 
 import asyncio
 import random
@@ -100,11 +100,14 @@ class Node:
         self.models.classify = self.classifier.priority if self.classifier else None
 
     def _resume_from(self, ledger: Ledger) -> None:
+        """Take up the spend and the feedback of earlier runs, and record this one's."""
+        matcher = self.mesh.matcher
+        spending = self.scheduler.spending
         pots, feedback = ledger.start()
         for pot, spent in pots:
             self.store.balances.restore(pot, spent)
         for agent, vectors in feedback:
-            self.mesh.matcher.restore(agent, vectors)
-        self.mesh.matcher.on_feedback.append(ledger.keep_feedback)
+            matcher.restore(agent, vectors)
+        matcher.on_feedback.append(ledger.keep_feedback)
         self.scheduler.observers.append(ledger.add)
-        self.scheduler.spending.observers.append(ledger.add_spend)
+        spending.observers.append(ledger.add_spend)

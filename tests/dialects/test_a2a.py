@@ -49,19 +49,19 @@ def test_a_part_that_is_not_text_gets_a_line_of_its_own_in_the_answer(part, show
     ],
 )
 def test_a_result_without_a_kind_is_known_by_its_members(result, kind):
-    assert a2a.unwrapped(result) == (kind, result)
+    assert a2a.kind_and_payload(result) == (kind, result)
     assert a2a.progress_of(result).task_id == "t"
 
 
 @pytest.mark.parametrize("value", [[1, 2], "text", 0])
 def test_data_that_is_no_object_is_wrapped_for_the_old_version_and_unwrapped_again(value):
     part = {"data": value, "metadata": {"unit": "m"}}
-    old = a2a.result_for("0.3", a2a.SEND, {"message": {"parts": [part]}})
+    old = a2a.translate_result("0.3", a2a.SEND, {"message": {"parts": [part]}})
     wrapped = {"kind": "data", "data": {"value": value}, "metadata": {"unit": "m", "data_part_compat": True}}
     assert old["parts"] == [wrapped]
-    assert a2a.result_for("1.0", a2a.SEND, old)["message"]["parts"] == [part]
+    assert a2a.translate_result("1.0", a2a.SEND, old)["message"]["parts"] == [part]
 
 
 def test_an_object_that_only_looks_like_a_wrapper_is_kept():
     old = {"kind": "message", "parts": [{"kind": "data", "data": {"value": 1}}]}
-    assert a2a.result_for("1.0", a2a.SEND, old)["message"]["parts"] == [{"data": {"value": 1}}]
+    assert a2a.translate_result("1.0", a2a.SEND, old)["message"]["parts"] == [{"data": {"value": 1}}]

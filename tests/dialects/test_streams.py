@@ -27,7 +27,7 @@ def relay(wire, data, cuts, hides_usage=False):
     framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_signatures=True)
     edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
     blocks = [framer.feed(data[start:end]) for start, end in itertools.pairwise(edges)] + [framer.rest()]
-    return b"".join(reader.take(block) for block in blocks if block), reader.outcome()
+    return b"".join(reader.relay_block(block) for block in blocks if block), reader.summary()
 
 
 @pytest.mark.parametrize("speak", WIRES)
@@ -64,5 +64,5 @@ def test_the_input_is_read_though_pings_come_before_the_opening():
     events = provider.messages(SEEN, provider.Says(("word",) * 30, input=100, output=7))[1]
     reader = StreamReader(AnthropicMessages(), hides_usage=False, collects_signatures=False)
     for event in (provider.sse({"type": "ping"}, "ping"), b": still here\n\n", *events):
-        reader.take(event)
-    assert usage_of(reader.outcome(), Usage()) == Usage(100, 7)
+        reader.relay_block(event)
+    assert usage_of(reader.summary(), Usage()) == Usage(100, 7)

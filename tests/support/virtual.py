@@ -14,7 +14,7 @@ from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
-from swarmgate.sim.kit.provider import Job, Model, Provider
+from swarmgate.sim.kit.provider import Model, Provider, Workload
 from swarmgate.sim.kit.routes import SimulatedCall, SimulatedUpstream, request_of
 
 now = virtual_time.now
@@ -55,15 +55,15 @@ class Bench:
         model="big",
         **caller,
     ):
-        job = Job(conversation or f"talk-{next(self._names)}", turn, tokens, 10)
-        request = request_of(SimulatedCall(job, Knobs(model, effort, max_tokens=cap), priority, "", signed))
+        workload = Workload(conversation or f"talk-{next(self._names)}", turn, tokens, 10)
+        request = request_of(SimulatedCall(workload, Knobs(model, effort, max_tokens=cap), priority, "", signed))
         record = CallRecord(
             "model",
             Caller(priority=priority, priority_source="header", **caller),
             f"sim/{model}",
             self.node.clock.wall(),
         )
-        upstream = SimulatedUpstream(self.provider, job, self._rng, self._sends_headers)
+        upstream = SimulatedUpstream(self.provider, workload, self._rng, self._sends_headers)
         try:
             await ModelCall(self.nodes[node].models, record, request, "sim", "").run(upstream)
         except Refusal as refusal:

@@ -14,7 +14,7 @@ from swarmgate.core.priority import LABELS
 from swarmgate.sim.kit.results import Results
 
 if TYPE_CHECKING:
-    from swarmgate.sim.replay.recordings import Recorded
+    from swarmgate.sim.replay.recordings import RecordedCall
     from swarmgate.sim.replay.replay import Replayed
 
 _COLUMNS = {
@@ -62,7 +62,7 @@ def _first_model(config: Config) -> str | None:
     return None
 
 
-def _replay_with_progress(calls: "list[Recorded]", configs: dict[str, Config]) -> "dict[str, Replayed]":
+def _replay_with_progress(calls: "list[RecordedCall]", configs: dict[str, Config]) -> "dict[str, Replayed]":
     from rich.progress import Progress
 
     from swarmgate.sim.replay.replay import replay

@@ -16,7 +16,7 @@ from aiohttp import web
 from swarmgate.client.tasks import task
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.dialects import a2a, jsonrpc
-from swarmgate.dialects.bodies import Json, encode, loose, obj
+from swarmgate.dialects.bodies import Json, as_object, decode_or_none, encode
 from swarmgate.dialects.jsonrpc import RpcError
 
 RUNS_KEPT = 1_000
@@ -93,10 +93,10 @@ class WorkerServer:
     async def _serve_rpc(self, request: web.Request) -> web.StreamResponse:
         if "origin" in request.headers:
             raise web.HTTPForbidden(text="Web pages may not call a worker.")
-        message = obj(loose(await request.read()))
+        message = as_object(decode_or_none(await request.read()))
         request_id = message.get("id")
         method = message.get("method")
-        params = obj(message.get("params"))
+        params = as_object(message.get("params"))
         try:
             run = self._find_or_start_run(method, params, request.headers)
         except RpcError as error:
@@ -105,7 +105,7 @@ class WorkerServer:
             return await _stream(request, request_id, run)
         if method == a2a.CANCEL:
             run.told_to_stop = run.work.cancel()
-        elif method == a2a.SEND and not obj(params.get("configuration")).get("returnImmediately"):
+        elif method == a2a.SEND and not as_object(params.get("configuration")).get("returnImmediately"):
             try:
                 await asyncio.wait([run.work])
             finally:
@@ -119,7 +119,7 @@ class WorkerServer:
         self._stay_until = time.monotonic() + POLL_GRACE_SECONDS
 
     def _find_or_start_run(self, method: object, params: Json, headers: Mapping[str, str]) -> _Run:
-        message = obj(params.get("message"))
+        message = as_object(params.get("message"))
         if method not in a2a.OLD_METHODS:
             raise RpcError(jsonrpc.NO_SUCH_METHOD, "Method not found")
         if method not in (a2a.SEND, a2a.STREAM):

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, astuple, replace
 
-from swarmgate.config.schema import Api, Config, Gated, Limits, Model, Provider, Step, Tool, When
+from swarmgate.config.schema import Api, Config, GateSettings, Limits, Model, Provider, Step, Tool, When
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import LABELS
 
@@ -118,7 +118,7 @@ def _check_tool(name: str, tool: Tool) -> Iterator[str]:
     yield from _check_gate(path, tool)
 
 
-def _check_gate(path: str, section: Gated) -> Iterator[str]:
+def _check_gate(path: str, section: GateSettings) -> Iterator[str]:
     if section.floors.standard + section.floors.trivial >= 1:
         yield f"{path}.floors: together they must be below 1"
     pressure = section.pressure

@@ -14,7 +14,7 @@ from swarmgate.core.steps.step import Cut, Load, Step
 _MEASURES: tuple[Measure, ...] = ("usd", "tokens", "calls")
 
 
-def policy(section: schema.Gated, max_wait_seconds: float, *, learns_from_latency: bool) -> GatePolicy:
+def policy(section: schema.GateSettings, max_wait_seconds: float, *, learns_from_latency: bool) -> GatePolicy:
     """`max_wait_seconds` is the expected wait at which the gate's pressure reads 1.0."""
     stated = section.limits
     pressure = section.pressure

@@ -100,7 +100,7 @@ class Steps(Section, frozen=True):
     trivial: list[Step] = []
 
 
-class Gated(Section, frozen=True):
+class GateSettings(Section, frozen=True):
     """The keys that models and tools have in common, since each has a gate."""
 
     limits: Limits = Limits()
@@ -108,7 +108,7 @@ class Gated(Section, frozen=True):
     pressure: Pressure = Pressure()
 
 
-class Model(Gated, frozen=True):
+class Model(GateSettings, frozen=True):
     """One model of a provider, or all those whose names match a pattern."""
 
     pool: str | None = None
@@ -140,7 +140,7 @@ class Provider(Section, frozen=True):
     models: dict[str, Model] = {}
 
 
-class Gauge(Section, frozen=True):
+class PrometheusGauge(Section, frozen=True):
     """A Prometheus gauge that tells how loaded a tool is, and that the gateway reads at intervals."""
 
     url: str
@@ -150,14 +150,14 @@ class Gauge(Section, frozen=True):
     every_seconds: Annotated[float, Meta(ge=0.1, le=10)] = 2
 
 
-class Tool(Gated, frozen=True):
+class Tool(GateSettings, frozen=True):
     """A service that agents call through a gate. One without a `url` is used only through the library's guards."""
 
     url: str | None = None
     protocol: Literal["http", "mcp"] = "http"
     headers: dict[str, str] = {}
     timeout_seconds: Positive = 300
-    prometheus: Gauge | None = None
+    prometheus: PrometheusGauge | None = None
 
 
 class Agent(Section, frozen=True):

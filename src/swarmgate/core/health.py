@@ -14,6 +14,8 @@ RETRIES_PER_SUCCESS = 0.2
 
 
 class BreakerState(Enum):
+    """Whether calls are let through. In the last two states only probes are."""
+
     UP = auto()
     DOWN = auto()
     OUT_OF_MONEY = auto()

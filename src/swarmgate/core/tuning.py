@@ -107,5 +107,39 @@ ANSWER_SHARE = 0.25
 AS_WARM_SHARE = 0.7
 # A cold start counts this many times, since it also holds a slot for longer and pushes out other context.
 COLD_START_WEIGHT = 3.0
+# A cold start is taken to cost at least this share of a cold task's time (mesh/router.py).
+COLD_START_SHARE_MIN = 0.2
 # A document that has gone to another agent since is half as warm here after this many more tasks (mesh/registry.py).
 TASKS_TO_HALF_WARMTH = 4
+
+# Matching an intent to agents (mesh/index.py and mesh/router.py). Set on routing, with ToolE and CLINC150.
+
+# The share of a match that comes from shared words. The rest comes from meaning.
+WORDS_WEIGHT = 0.22
+# At this BM25 score, words count for half of that share.
+WORDS_HALF_SCORE = 12.0
+# An intent that is less similar than this fits no skill.
+FIT_SIMILARITY_MIN = 0.15
+# It must also reach this share of the similarity among the skill's own examples.
+FIT_SIMILARITY_SHARE = 0.62
+# With fewer examples than this, that second bar is lowered in proportion.
+EXAMPLES_FOR_FULL_TRUST = 10
+# An agent whose match is this close to the best can do the task too.
+AS_GOOD_MARGIN = 0.03
+# Among those, `/api/route` adds this much for a warm context, and this much for being idle. No scenario tests these.
+RANKING_WARMTH_WEIGHT = 0.2
+RANKING_IDLENESS_WEIGHT = 0.3
+
+# The priority classifier (semantic/classifier.py). Checked on the model-labelled prompts in tests/semantic/prompts.tsv.
+
+# How strongly the regression is pulled towards no opinion.
+CLASSIFIER_RIDGE = 1.0
+# One of the user's own examples counts for this many of ours.
+OWN_EXAMPLE_WEIGHT = 5.0
+# A prompt that is this similar to one of the user's own examples gets that example's priority.
+OWN_EXAMPLE_LIKENESS = 0.75
+# A prompt is critical if that score leads both others by this much.
+CRITICAL_LEAD = 0.05
+# It is trivial if that score leads standard by this much, and the critical score is below this.
+TRIVIAL_LEAD = 0.12
+TRIVIAL_CRITICAL_SCORE_MAX = 0.3

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from swarmgate.dialects.bodies import Json, encode, obj, objects
+from swarmgate.dialects.bodies import Json, as_object, encode, objects_in
 
 Version = Literal["1.0", "0.3"]
 
@@ -84,25 +84,25 @@ def new_message(text: str, role: str = "ROLE_USER") -> Json:
 
 def text_of(message: object) -> str:
     """The text parts of a message, one to a line."""
-    texts = (part.get("text") for part in objects(obj(message).get("parts")))
+    texts = (part.get("text") for part in objects_in(as_object(message).get("parts")))
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def answer_of(result: Json) -> str:
     """A message, or a task's artifacts, as text. A task that has not completed also says why."""
-    kind, payload = unwrapped(result)
+    kind, payload = kind_and_payload(result)
     if kind == "message":
         return _parts_as_text(payload)
-    answers = [_parts_as_text(artifact) for artifact in objects(payload.get("artifacts"))]
-    status = obj(payload.get("status"))
+    answers = [_parts_as_text(artifact) for artifact in objects_in(payload.get("artifacts"))]
+    status = as_object(payload.get("status"))
     if not any(answers) or _old_state(status.get("state")) != "completed":
-        answers.append(_parts_as_text(obj(status.get("message"))))
+        answers.append(_parts_as_text(as_object(status.get("message"))))
     return "\n".join(filter(None, answers))
 
 
 def _parts_as_text(message_or_artifact: Json) -> str:
     """Text parts may be the chunks of one stream, so nothing is put between them."""
-    parts = objects(message_or_artifact.get("parts"))
+    parts = objects_in(message_or_artifact.get("parts"))
     text = "".join(map(_part_as_text, parts))
     return text if all("text" in part for part in parts) else text.strip("\n")
 
@@ -118,7 +118,7 @@ def _part_as_text(part: Json) -> str:
     return f"\n{link}\n"
 
 
-def unwrapped(result: Json) -> tuple[str, Json]:
+def kind_and_payload(result: Json) -> tuple[str, Json]:
     """The kind of a result, by its name in 1.0, and the task, message or update that it holds.
 
     Version 0.3 names the kind in the member `kind`. Version 1.0 wraps the object in a member of that name.
@@ -139,8 +139,8 @@ def unwrapped(result: Json) -> tuple[str, Json]:
 
 def progress_of(result: Json) -> Progress:
     """What a result in either version says about its task."""
-    kind, payload = unwrapped(result)
-    state = obj(payload.get("status")).get("state")
+    kind, payload = kind_and_payload(result)
+    state = as_object(payload.get("status")).get("state")
     task_id = payload.get("id" if kind == "task" else "taskId")
     return Progress(
         task_id=str(task_id or ""),
@@ -149,25 +149,28 @@ def progress_of(result: Json) -> Progress:
     )
 
 
-def params_for(version: Version, method: str, params: Json) -> Json:
+def translate_params(version: Version, method: str, params: Json) -> Json:
     """Translate a request's parameters into `version` from the other version."""
     if method not in (SEND, STREAM):
         return {name: params[name] for name in ("id", "historyLength") if name in params}
-    asked = obj(params.get("configuration"))
+    asked = as_object(params.get("configuration"))
     configuration: Json = {name: asked[name] for name in ("acceptedOutputModes", "historyLength") if name in asked}
     if version == "0.3":
         configuration["blocking"] = not asked.get("returnImmediately")
     elif asked.get("blocking") is False:
         configuration["returnImmediately"] = True
-    translated = {"message": _Translator(version).message(obj(params.get("message"))), "configuration": configuration}
+    translated = {
+        "message": _Translator(version).message(as_object(params.get("message"))),
+        "configuration": configuration,
+    }
     if params.get("metadata"):
         translated["metadata"] = params["metadata"]
     return translated
 
 
-def result_for(version: Version, method: str, result: Json) -> Json:
+def translate_result(version: Version, method: str, result: Json) -> Json:
     """Translate a result into `version` from the other version."""
-    kind, payload = unwrapped(result)
+    kind, payload = kind_and_payload(result)
     translated = _Translator(version).payload(kind, payload)
     # Get and cancel can return only a task, so 1.0 does not wrap their results.
     return {kind: translated} if version == "1.0" and method not in (GET, CANCEL) else translated
@@ -195,15 +198,15 @@ class _Translator:
         if self._to_old:
             translated.setdefault("contextId", "")
         if "status" in payload:
-            translated["status"] = self._status(obj(payload["status"]))
+            translated["status"] = self._status(as_object(payload["status"]))
         if "artifact" in payload:
-            translated["artifact"] = self._with_translated_parts(obj(payload["artifact"]))
+            translated["artifact"] = self._with_translated_parts(as_object(payload["artifact"]))
         if "artifacts" in translated:
-            translated["artifacts"] = [self._with_translated_parts(each) for each in objects(payload["artifacts"])]
+            translated["artifacts"] = [self._with_translated_parts(each) for each in objects_in(payload["artifacts"])]
         if "history" in translated:
-            translated["history"] = [self.message(each) for each in objects(payload["history"])]
+            translated["history"] = [self.message(each) for each in objects_in(payload["history"])]
         if self._to_old and kind == "statusUpdate":
-            translated["final"] = obj(translated.get("status")).get("state") not in ACTIVE_STATES
+            translated["final"] = as_object(translated.get("status")).get("state") not in ACTIVE_STATES
         return translated
 
     def message(self, message: Json) -> Json:
@@ -228,11 +231,13 @@ class _Translator:
 
     def _with_translated_parts(self, message_or_artifact: Json) -> Json:
         translate = _old_part if self._to_old else _new_part
-        return message_or_artifact | {"parts": [translate(part) for part in objects(message_or_artifact.get("parts"))]}
+        return message_or_artifact | {
+            "parts": [translate(part) for part in objects_in(message_or_artifact.get("parts"))]
+        }
 
 
 def _old_part(part: Json) -> Json:
-    metadata = obj(part.get("metadata"))
+    metadata = as_object(part.get("metadata"))
     if "text" in part:
         translated: Json = {"kind": "text", "text": part["text"]}
     elif isinstance(part.get("data"), dict):
@@ -250,10 +255,10 @@ def _old_part(part: Json) -> Json:
 
 def _new_part(part: Json) -> Json:
     translated = {name: part[name] for name in ("text", "data") if part.get(name) is not None}
-    metadata = dict(obj(part.get("metadata")))
+    metadata = dict(as_object(part.get("metadata")))
     if metadata.pop(_WRAPPED_FLAG, False):
-        translated["data"] = obj(part.get("data")).get("value")
-    file = obj(part.get("file"))
+        translated["data"] = as_object(part.get("data")).get("value")
+    file = as_object(part.get("file"))
     translated |= {new: file[old] for new, old in _OLD_FILE_MEMBERS.items() if file.get(old) is not None}
     if metadata:
         translated["metadata"] = metadata

@@ -49,7 +49,7 @@ def decode(
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadCall(f"The body is not valid JSON: {error}") from None
     except RecursionError:
-        raise too_deep() from None
+        raise too_deep_error() from None
 
 
 def decode_call(decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
@@ -77,12 +77,12 @@ def _occurs_more_often(body: memoryview, characters: str, count_max: int) -> boo
     return False
 
 
-def too_deep() -> BadCall:
+def too_deep_error() -> BadCall:
     """The error for JSON that is nested past Python's recursion limit."""
     return BadCall("The body's JSON is nested too deeply.")
 
 
-def loose(data: bytes | Raw) -> Any:
+def decode_or_none(data: bytes | Raw) -> Any:
     """Decode JSON of any shape from a peer that we do not control. Returns None if it is not JSON."""
     try:
         return msgspec.json.decode(data)
@@ -90,12 +90,12 @@ def loose(data: bytes | Raw) -> Any:
         return None
 
 
-def obj(value: object) -> Json:
+def as_object(value: object) -> Json:
     """The value if it is a JSON object, or else an empty one, so that a wrong shape reads as a missing member."""
     return value if isinstance(value, dict) else {}
 
 
-def objects(value: object) -> list[Json]:
+def objects_in(value: object) -> list[Json]:
     """The objects in a JSON array. Anything but an array has none."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 

@@ -11,10 +11,10 @@ from swarmgate.dialects.abilities import abilities_of
 from swarmgate.dialects.bodies import (
     ABSENT,
     Json,
+    as_object,
     editable_object,
     has_value,
-    obj,
-    objects,
+    objects_in,
     token_count,
     write_if_changed,
 )
@@ -88,7 +88,7 @@ class Chat(Format):
             body, knobs, prompt, streams, needs, lacks_stream_usage=lacks_usage, fixed_knobs=self.fixed_knobs
         )
 
-    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+    def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         write_if_changed(members, "model", asked.model, sent.model)
         write_if_changed(members, "reasoning_effort", asked.effort, sent.effort)
         write_if_changed(members, "temperature", asked.temperature, sent.temperature)
@@ -106,10 +106,10 @@ class Chat(Format):
     def read(self, event: Json, summary: ReplySummary) -> None:
         if event.get("error"):
             summary.error = event
-        usage = obj(event.get("usage"))
+        usage = as_object(event.get("usage"))
         if usage:
             summary.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
-        for choice in objects(event.get("choices")):
+        for choice in objects_in(event.get("choices")):
             # The text of a whole reply is measured only if it is needed for an estimate of the usage.
             if "delta" in choice or not usage:
                 _measure_text(choice, summary)
@@ -163,9 +163,9 @@ def _refuses_old_cap_name(model: str) -> bool:
 
 
 def _measure_text(choice: Json, summary: ReplySummary) -> None:
-    message = obj(choice.get("delta") or choice.get("message"))
-    tool_calls = objects(message.get("tool_calls"))
-    arguments = (obj(tool_call.get("function")).get("arguments") for tool_call in tool_calls)
+    message = as_object(choice.get("delta") or choice.get("message"))
+    tool_calls = objects_in(message.get("tool_calls"))
+    arguments = (as_object(tool_call.get("function")).get("arguments") for tool_call in tool_calls)
     text_bytes = bodies.utf8_size(choice.get("text"), *map(message.get, _TEXT_MEMBERS), *arguments)
     summary.text_bytes += text_bytes
     summary.has_content = summary.has_content or bool(text_bytes or tool_calls or message.get("audio"))
@@ -173,8 +173,8 @@ def _measure_text(choice: Json, summary: ReplySummary) -> None:
 
 def read_usage(usage: Json, input_name: str, output_name: str) -> Usage:
     """Read OpenAI's `usage`. Chat Completions and Responses differ only in their names for input and output."""
-    input_details = obj(usage.get(f"{input_name}_details"))
-    output_details = obj(usage.get(f"{output_name}_details"))
+    input_details = as_object(usage.get(f"{input_name}_details"))
+    output_details = as_object(usage.get(f"{output_name}_details"))
     input_tokens = token_count(usage.get(input_name))
     return Usage(
         input=input_tokens,

@@ -7,7 +7,15 @@ from msgspec import Raw, Struct
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs, bounded_knobs, bounded_number
 from swarmgate.dialects import bodies, wire
-from swarmgate.dialects.bodies import ABSENT, Json, editable_object, obj, objects, token_count, write_if_changed
+from swarmgate.dialects.bodies import (
+    ABSENT,
+    Json,
+    as_object,
+    editable_object,
+    objects_in,
+    token_count,
+    write_if_changed,
+)
 from swarmgate.dialects.parts import Part
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
@@ -62,6 +70,8 @@ _requests_decoder = bodies.decoder_of(list[dict[str, Raw]])
 
 
 class Gemini(Format):
+    """Google's generateContent."""
+
     errors_like = "gemini"
     path = "generateContent"
     signature_keys = (b'"thoughtSignature"', b'"continuationToken"')
@@ -87,7 +97,7 @@ class Gemini(Format):
         prompt = MessagePrompt(len(body), head, contents, reference)
         return ModelRequest(body, knobs, prompt, stream_in_path, needs)
 
-    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+    def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         thinking_changed = asked.effort != sent.effort or asked.thinking_budget != sent.thinking_budget
         if not thinking_changed and asked.max_tokens == sent.max_tokens and asked.temperature == sent.temperature:
             return  # Only the model has changed, and that is named in the URL.
@@ -105,16 +115,16 @@ class Gemini(Format):
     def read(self, event: Json, summary: ReplySummary) -> None:
         if event.get("error"):
             summary.error = event
-        if obj(event.get("promptFeedback")).get("blockReason"):
+        if as_object(event.get("promptFeedback")).get("blockReason"):
             summary.finished = True
-        for candidate in objects(event.get("candidates")):
-            parts = objects(obj(candidate.get("content")).get("parts"))
+        for candidate in objects_in(event.get("candidates")):
+            parts = objects_in(as_object(candidate.get("content")).get("parts"))
             summary.text_bytes += bodies.utf8_size(*(part.get("text") for part in parts))
             summary.has_content = summary.has_content or any(part != {"text": ""} for part in parts)
             if reason := candidate.get("finishReason"):
                 summary.finished = True
                 summary.cut_by_cap = summary.cut_by_cap or reason == "MAX_TOKENS"
-        if usage := obj(event.get("usageMetadata")):
+        if usage := as_object(event.get("usageMetadata")):
             summary.usage = _read_usage(usage)
 
     def error_event(self, message: str) -> bytes:
@@ -123,6 +133,8 @@ class Gemini(Format):
 
 
 class GeminiEmbeddings(Gemini):
+    """Google's embedContent and batchEmbedContents."""
+
     path = "embedContent"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
@@ -131,7 +143,7 @@ class GeminiEmbeddings(Gemini):
         knobs = Knobs(wire.model_name(None, model_in_path), max_tokens=0)
         return ModelRequest(body, knobs, MessagePrompt(len(body), (), contents), generates=False)
 
-    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+    def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         """The body may name the model too, once for each text, and must agree with the URL."""
         if "requests" in members:
             members["requests"] = bodies.decode(_requests_decoder, members["requests"])

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from swarmgate.dialects import jsonrpc
-from swarmgate.dialects.bodies import Json, decode, loose, obj
+from swarmgate.dialects.bodies import Json, as_object, decode, decode_or_none
 from swarmgate.dialects.streams import data_of, events
 
 # Only these methods wait. A full queue must not hold up discovery, notifications or a client's answer to the server.
@@ -39,7 +39,7 @@ class Message(Struct):
     @property
     def trace_context(self) -> dict[str, str]:
         """The W3C trace headers. MCP's SDK puts them in `params._meta`, and not in HTTP headers."""
-        meta = obj(loose(self.params.meta)) if isinstance(self.params, _Params) else {}
+        meta = as_object(decode_or_none(self.params.meta)) if isinstance(self.params, _Params) else {}
         return {name: meta[name] for name in ("traceparent", "tracestate") if isinstance(meta.get(name), str)}
 
     @property

@@ -11,10 +11,10 @@ from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import (
     ABSENT,
     Json,
+    as_object,
     editable_object,
     has_value,
-    obj,
-    objects,
+    objects_in,
     token_count,
     write_if_changed,
 )
@@ -71,6 +71,8 @@ _NO_CONTINUATION = _Continuation()
 
 
 class AnthropicMessages(Format):
+    """Anthropic's Messages API."""
+
     errors_like = "anthropic"
     path = "messages"
     signature_keys = (b'"signature"', b'"data"', b'"id"', b'"token"')
@@ -99,7 +101,7 @@ class AnthropicMessages(Format):
         prompt = MessagePrompt(len(body), head, call.messages, reference, history_on_server=has_value(previous_message))
         return ModelRequest(body, knobs, prompt, bool(call.stream), needs, resumes=bool(earlier_call))
 
-    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+    def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         write_if_changed(members, "model", asked.model, sent.model)
         write_if_changed(members, "max_tokens", asked.max_tokens, sent.max_tokens)
         write_if_changed(members, "temperature", asked.temperature, sent.temperature)
@@ -115,7 +117,7 @@ class AnthropicMessages(Format):
 
     def read(self, event: Json, summary: ReplySummary) -> None:
         kind = event.get("type")
-        delta = obj(event.get("delta"))
+        delta = as_object(event.get("delta"))
         if kind == "error":
             summary.error = event
         summary.text_bytes += bodies.utf8_size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
@@ -123,12 +125,12 @@ class AnthropicMessages(Format):
         if reason := delta.get("stop_reason") or event.get("stop_reason"):
             summary.cut_by_cap = reason in _CUT_BY_CAP_REASONS
         summary.finished = summary.finished or kind in ("message_stop", "message")
-        usage = obj(event.get("usage") or obj(event.get("message")).get("usage"))
+        usage = as_object(event.get("usage") or as_object(event.get("message")).get("usage"))
         if not usage:
             return
         summary.usage = _updated_usage(summary.usage or Usage(), usage)
         summary.output_counted = kind != "message_start"
-        compactions = [each for each in objects(usage.get("iterations")) if each.get("type") == "compaction"]
+        compactions = [each for each in objects_in(usage.get("iterations")) if each.get("type") == "compaction"]
         if compactions:
             usages = (_updated_usage(Usage(), each) for each in compactions[:COMPACTIONS_MAX])
             summary.side_usage = reduce(Usage.plus, usages)
@@ -153,5 +155,5 @@ def _updated_usage(before: Usage, usage: Json) -> Usage:
         output=latest("output_tokens", before.output),
         cached=cached,
         cache_written=cache_written,
-        reasoning=token_count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or before.reasoning,
+        reasoning=token_count(as_object(usage.get("output_tokens_details")).get("thinking_tokens")) or before.reasoning,
     )

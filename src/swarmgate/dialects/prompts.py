@@ -12,7 +12,7 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
 from swarmgate.core.conversations import PromptAddition
-from swarmgate.dialects.bodies import ABSENT, has_value, loose
+from swarmgate.dialects.bodies import ABSENT, decode_or_none, has_value
 from swarmgate.dialects.parts import (
     Part,
     add_media_and_signatures,
@@ -112,7 +112,7 @@ class MessagePrompt:
             if message.role in _INSTRUCTION_ROLES or _is_from_model(message):
                 continue
             candidates = [message.content, *(child.text for child in self._children_at(index))]
-            decoded = (loose(raw) for raw in candidates if is_string(raw))
+            decoded = (decode_or_none(raw) for raw in candidates if is_string(raw))
             texts = [text[:TEXT_CHARACTERS_MAX] for text in decoded if isinstance(text, str)]
             if texts:
                 return " ".join(texts)[:TEXT_CHARACTERS_MAX]

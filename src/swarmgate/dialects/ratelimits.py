@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from swarmgate.core.endings import Ending, ending_of_status
 from swarmgate.core.limits.learning import LimitReading
-from swarmgate.dialects.bodies import Json, obj, objects
+from swarmgate.dialects.bodies import Json, as_object, objects_in
 
 RETRY_AFTER_SECONDS_MAX = 3600.0
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h|d)")
@@ -89,7 +89,7 @@ def retry_after_seconds(headers: Mapping[str, str], error: Json) -> float | None
             seconds = max(0.0, parsedate_to_datetime(text).timestamp() - time.time())
         except (ValueError, OverflowError):
             seconds = None
-    for detail in objects(obj(error.get("error")).get("details")):
+    for detail in objects_in(as_object(error.get("error")).get("details")):
         if seconds is None and "retryDelay" in detail:
             seconds = duration_seconds(str(detail["retryDelay"]))
     return seconds and min(seconds, RETRY_AFTER_SECONDS_MAX)
@@ -107,12 +107,16 @@ def violated_quotas(error: Json) -> list[LimitReading]:
 
 
 def _violations(error: Json) -> list[Json]:
-    return [v for detail in objects(obj(error.get("error")).get("details")) for v in objects(detail.get("violations"))]
+    return [
+        v
+        for detail in objects_in(as_object(error.get("error")).get("details"))
+        for v in objects_in(detail.get("violations"))
+    ]
 
 
 def status_of(error: Json) -> int:
     """The status that an error inside a 200 stream would have had by itself."""
-    inner = obj(error.get("error"))
+    inner = as_object(error.get("error"))
     code = inner.get("code")
     if isinstance(code, int) and 400 <= code < 600:
         return code
@@ -124,7 +128,7 @@ def status_of(error: Json) -> int:
 
 def ending_of(status: int, error: Json) -> Ending:
     """What a model's reply means when it is no answer. The wording of its error can overrule its status."""
-    inner = obj(error.get("error"))
+    inner = as_object(error.get("error"))
     message = str(inner.get("message"))[:1000]
     if _is_out_of_money(status, error, message):
         return Ending.OUT_OF_MONEY
@@ -135,8 +139,8 @@ def ending_of(status: int, error: Json) -> Ending:
 
 def _is_out_of_money(status: int, error: Json, message: str) -> bool:
     """A quota for the day counts as money: no wait that a caller would put up with brings it back."""
-    inner = obj(error.get("error"))
-    codes = f"{inner.get('type')} {inner.get('code')} {obj(inner.get('details')).get('error_code')}"
+    inner = as_object(error.get("error"))
+    codes = f"{inner.get('type')} {inner.get('code')} {as_object(inner.get('details')).get('error_code')}"
     if status == 402 or _OUT_OF_MONEY.search(codes):
         return True
     if status == 429:

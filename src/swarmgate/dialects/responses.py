@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 
 from swarmgate.core.knobs import Knobs, Needs, bounded_knobs
 from swarmgate.dialects import bodies, wire
-from swarmgate.dialects.bodies import ABSENT, Json, editable_object, has_value, obj, write_if_changed
+from swarmgate.dialects.bodies import ABSENT, Json, as_object, editable_object, has_value, write_if_changed
 from swarmgate.dialects.chat import read_usage
 from swarmgate.dialects.parts import Part, one_message
 from swarmgate.dialects.prompts import MessagePrompt
@@ -56,6 +56,8 @@ STORED_PROMPT = "stored-prompt"  # stands for the model of a call that leaves th
 
 
 class Responses(Format):
+    """OpenAI's Responses API."""
+
     errors_like = "openai"
     path = "responses"
     signature_keys = (b'"id"',)
@@ -84,7 +86,7 @@ class Responses(Format):
             fixed_knobs = (*fixed_knobs, "effort")
         return ModelRequest(body, knobs, prompt, bool(call.stream), needs, fixed_knobs=fixed_knobs)
 
-    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+    def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         write_if_changed(members, "model", asked.model, sent.model)
         write_if_changed(members, "max_output_tokens", asked.max_tokens, sent.max_tokens)
         write_if_changed(members, "temperature", asked.temperature, sent.temperature)
@@ -94,7 +96,7 @@ class Responses(Format):
     def read(self, event: Json, summary: ReplySummary) -> None:
         kind = event.get("type")
         # An event of a stream has a `type`, and wraps the response. A whole reply is the response itself.
-        response = obj(event.get("response")) if kind else event
+        response = as_object(event.get("response")) if kind else event
         if kind == "error" or event.get("error") or response.get("error"):
             summary.error = {"error": response.get("error") or event.get("error") or event}
         elif kind not in _OPENING_EVENTS:
@@ -107,8 +109,8 @@ class Responses(Format):
             summary.in_background = outlives_the_reply and status in ("queued", "in_progress")
         if status in ("completed", "incomplete", "cancelled") or kind in _CLOSING_EVENTS:
             summary.finished = True
-            summary.cut_by_cap = obj(response.get("incomplete_details")).get("reason") == "max_output_tokens"
-        if usage := obj(response.get("usage")):
+            summary.cut_by_cap = as_object(response.get("incomplete_details")).get("reason") == "max_output_tokens"
+        if usage := as_object(response.get("usage")):
             summary.usage = read_usage(usage, "input_tokens", "output_tokens")
 
     def error_event(self, message: str) -> bytes:

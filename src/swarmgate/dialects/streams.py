@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from swarmgate.core.cost import Usage
-from swarmgate.dialects.bodies import loose, objects
+from swarmgate.dialects.bodies import decode_or_none, objects_in
 from swarmgate.dialects.parts import hash_of_signature
 from swarmgate.dialects.wire import Format, ReplySummary
 
@@ -80,8 +80,8 @@ def data_of(event: bytes) -> bytes:
 def read_reply(wire: Format, body: bytes) -> ReplySummary:
     """Summarize a reply that is one JSON object, or an array of them, as Gemini's stream is without `alt=sse`."""
     summary = ReplySummary()
-    reply = loose(body)
-    for event in (reply,) if isinstance(reply, dict) else objects(reply):
+    reply = decode_or_none(body)
+    for event in (reply,) if isinstance(reply, dict) else objects_in(reply):
         wire.read(event, summary)
     return summary
 
@@ -92,9 +92,9 @@ def read_events(wire: Format, stream_events: list[bytes], summary: ReplySummary)
         data = data_of(event)
         if data == _DONE:
             summary.finished = True
-            summary.said_done = True
+            summary.saw_done = True
             continue
-        decoded = loose(data)
+        decoded = decode_or_none(data)
         if isinstance(decoded, dict):
             wire.read(decoded, summary)
 
@@ -134,7 +134,7 @@ class StreamReader:
         self._tail: deque[bytes] = deque(maxlen=_SAMPLE_EVENTS)
         self._size_bytes = 0
 
-    def take(self, block: bytes) -> bytes:
+    def relay_block(self, block: bytes) -> bytes:
         """Take note of the stream's next block, and return what the caller should get of it."""
         if self._size_bytes < _HEAD_BYTES:
             self._head += block[:_LARGE_BLOCK_BYTES]
@@ -153,9 +153,9 @@ class StreamReader:
     def is_whole(self, rest: bytes) -> bool:
         """Whether what follows the last blank line is worth passing on. Half an event would only confuse an SDK."""
         data = data_of(rest)
-        return data == _DONE or not rest.strip() or loose(data) is not None
+        return data == _DONE or not rest.strip() or decode_or_none(data) is not None
 
-    def outcome(self) -> ReplySummary:
+    def summary(self) -> ReplySummary:
         """Decode the head and the tail, and summarize the stream so far."""
         summary = ReplySummary()
         tail = b"".join(self._tail)
@@ -214,7 +214,7 @@ def _without_usage_event(block: bytes) -> bytes:
     start = _end_of_last_event(block, 0, at)
     next_boundary = _BOUNDARY.search(block, at)
     end = next_boundary.end() if next_boundary else len(block)
-    event = loose(data_of(block[start:end]))
+    event = decode_or_none(data_of(block[start:end]))
     if isinstance(event, dict) and not event.get("choices"):
         return block[:start] + block[end:]
     return block

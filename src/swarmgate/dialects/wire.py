@@ -45,7 +45,7 @@ class ReplySummary:
     output_counted: bool = True  # False while `usage` comes from a stream's first event, which precedes the output
     side_usage: Usage | None = None  # tokens that are billed but are no part of the conversation, as for a compaction
     finished: bool = False  # at least one answer has ended; where several were asked for, the others may not have
-    said_done: bool = False  # the stream has sent `[DONE]`
+    saw_done: bool = False  # the stream has sent `[DONE]`
     in_background: bool = False  # the work goes on after this reply, and we will not learn what it used
     cut_by_cap: bool = False  # an answer stopped because it reached the cap on output tokens
     error: Json | None = None
@@ -66,7 +66,7 @@ class Format(ABC):
         """Read a caller's request, taking its knobs through `bounded_knobs`. Raises BadCall."""
 
     @abstractmethod
-    def turn_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+    def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         """Write each knob that differs between `asked` and `sent` into the body's top-level members.
 
         The members start out as raw JSON, and those that are left alone keep their bytes.
@@ -83,7 +83,7 @@ class Format(ABC):
     def rewrite(self, body: bytes, asked: Knobs, sent: Knobs) -> bytes:
         """The body with the knobs `sent` in place of `asked`. Every other member keeps its bytes."""
         members = members_of(body)
-        self.turn_knobs(members, asked, sent)
+        self.write_knobs(members, asked, sent)
         return encode(members)
 
 

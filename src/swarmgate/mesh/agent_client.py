@@ -13,7 +13,7 @@ from yarl import URL
 from swarmgate.config import Config
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
-from swarmgate.dialects.bodies import Json, decode, encode, obj
+from swarmgate.dialects.bodies import Json, as_object, decode, encode
 from swarmgate.dialects.streams import EVENT_BYTES_MAX, Framer, data_of, events
 from swarmgate.mesh.listings import CARD_BYTES_MAX, Listing, Profile, card_urls, read_card
 from swarmgate.mesh.registry import Agent
@@ -104,7 +104,7 @@ class AgentClient:
         profile = listing.profile
         translates = profile.version != version
         if translates:
-            params = a2a.params_for(profile.version, method, params)
+            params = a2a.translate_params(profile.version, method, params)
         body = _body(profile, method, params)
         headers = _headers(profile, forwarded)
         response = await self._send("POST", listing.url, profile.endpoint, listing.is_configured, headers, body)
@@ -113,7 +113,7 @@ class AgentClient:
                 result = reply.get("result")
                 error = reply.get("error")
                 if isinstance(result, dict):
-                    yield {"result": a2a.result_for(version, method, result) if translates else result}
+                    yield {"result": a2a.translate_result(version, method, result) if translates else result}
                 elif isinstance(error, dict):
                     yield {"error": error}
                 else:
@@ -151,7 +151,7 @@ def _did_not_run(reply: Json, method: str) -> bool:
 
     An agent's own work may also fail with UNSUPPORTED, so that code counts only when the agent declines to stream.
     """
-    error = obj(reply.get("error"))
+    error = as_object(reply.get("error"))
     if error.get("code") == a2a.UNSUPPORTED:
         return method == a2a.STREAM and "streaming" in str(error.get("message")).lower()
     return error.get("code") in (jsonrpc.NO_SUCH_METHOD, a2a.WRONG_VERSION)

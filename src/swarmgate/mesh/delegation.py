@@ -13,7 +13,7 @@ from multidict import CIMultiDict
 from swarmgate.core.endings import Ending
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a
-from swarmgate.dialects.bodies import Json, obj, too_deep
+from swarmgate.dialects.bodies import Json, as_object, too_deep_error
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.agent_call import AgentAttempt, AgentCall
 from swarmgate.mesh.agent_client import UNREACHED
@@ -51,7 +51,7 @@ class Delegation:
         try:
             await self._delegate()
         except RecursionError:
-            await self.replies.send(too_deep())
+            await self.replies.send(too_deep_error())
         except Exception:
             # Other background work starts again after an error. This must not, or the task could run twice.
             log.exception("Delegating a task failed.")
@@ -149,8 +149,8 @@ class Delegation:
 
 def _stopped_state(reply: Json) -> str | None:
     """The state in which the task stopped, if this reply is a status update that says so."""
-    result = obj(reply.get("result"))
-    if a2a.unwrapped(result)[0] != "statusUpdate":
+    result = as_object(reply.get("result"))
+    if a2a.kind_and_payload(result)[0] != "statusUpdate":
         return None
     state = a2a.progress_of(result).state
     return None if state in a2a.ACTIVE_STATES else state

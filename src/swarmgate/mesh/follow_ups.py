@@ -5,7 +5,7 @@ from typing import NamedTuple
 from swarmgate.core.clock import Clock
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a
-from swarmgate.dialects.bodies import Json, obj
+from swarmgate.dialects.bodies import Json, as_object
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.registry import Agent
@@ -15,6 +15,8 @@ REFERENCES_MAX = 20
 
 
 class FollowUp(NamedTuple):
+    """The agent that a request must reach, and the task that it is about, if any."""
+
     agent: Agent
     task_id: str  # It is empty for a new task in an earlier context.
 
@@ -29,7 +31,7 @@ class FollowUps:
     async def find(self, request: MeshRequest) -> FollowUp | None:
         """None if any fitting agent may take the request. Raises BadCall or RpcError."""
         key = request.caller.key
-        message = obj(request.params.get("message"))
+        message = as_object(request.params.get("message"))
         await self._check_references(key, message)
         named_task = message.get("taskId") if request.sends_message else request.params.get("id")
         if named_task or not request.sends_message:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from swarmgate.core import tuning
 from swarmgate.mesh.listings import Profile
 from swarmgate.semantic.embedder import DIMENSIONS
 
@@ -21,13 +22,8 @@ Vectors = NDArray[np.float32]
 
 TEXTS_PER_AGENT_MAX = 400
 MATCHES_MAX = 64
-_WORDS_WEIGHT = 0.22
-_WORDS_HALF_SCORE = 12.0  # At this BM25 score, words count for half of their weight.
 _BM25_K1 = 1.2
 _BM25_B = 0.75
-_THRESHOLD_MIN = 0.15
-_THRESHOLD_SHARE = 0.62  # An intent must reach this share of the similarity among a skill's own examples.
-_EXAMPLES_FOR_FULL_TRUST = 10
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])|\d+")
 
 
@@ -70,11 +66,13 @@ def _row(descriptions: list[str], examples: list[str], embed: Callable[[Sequence
 def _threshold(examples: Vectors) -> float:
     """The more alike a skill's examples are, and the more there are, the closer an intent must be to fit."""
     if len(examples) < 3 or not examples.any():
-        return _THRESHOLD_MIN
+        return tuning.FIT_SIMILARITY_MIN
     others = examples.sum(axis=0) - examples
     similarity = float(np.mean((examples * others).sum(axis=1) / np.linalg.norm(others, axis=1)))
-    trust = min(1.0, len(examples) / _EXAMPLES_FOR_FULL_TRUST)
-    return _THRESHOLD_MIN + trust * max(0.0, _THRESHOLD_SHARE * similarity - _THRESHOLD_MIN)
+    trust = min(1.0, len(examples) / tuning.EXAMPLES_FOR_FULL_TRUST)
+    return tuning.FIT_SIMILARITY_MIN + trust * max(
+        0.0, tuning.FIT_SIMILARITY_SHARE * similarity - tuning.FIT_SIMILARITY_MIN
+    )
 
 
 class Index:
@@ -109,7 +107,9 @@ class Index:
                 rows, weights = posting
                 by_words[rows] += weights
         by_meaning = self._directions @ vector
-        scores = (1 - _WORDS_WEIGHT) * by_meaning + _WORDS_WEIGHT * by_words / (by_words + _WORDS_HALF_SCORE)
+        scores = (1 - tuning.WORDS_WEIGHT) * by_meaning + tuning.WORDS_WEIGHT * by_words / (
+            by_words + tuning.WORDS_HALF_SCORE
+        )
         top = np.argpartition(-scores, min(MATCHES_MAX, len(scores)) - 1)[:MATCHES_MAX]
         top = top[np.argsort(-scores[top], kind="stable")]
         # Without the model the vector is zero, and words alone decide.

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.a2a import Version
-from swarmgate.dialects.bodies import Json, loose, obj, objects
+from swarmgate.dialects.bodies import Json, as_object, decode_or_none, objects_in
 
 CARD_BYTES_MAX = 262_144
 SKILLS_MAX = 100
@@ -19,6 +19,8 @@ Keys = Annotated[list[Name], Meta(max_length=256)]
 
 
 class Skill(Struct, frozen=True):
+    """One thing that an agent can do."""
+
     id: Name
     name: Text | None = None
     description: Text | None = None
@@ -102,7 +104,7 @@ def skills_of(card: Json) -> list[Skill]:
 
 def read_card(body: bytes, card_url: str) -> Profile:
     """Raises BadCall."""
-    card = loose(body)
+    card = decode_or_none(body)
     if not isinstance(card, dict):
         raise BadCall(f"The card at {card_url} is not a JSON object.")
     skills = skills_of(card)
@@ -124,7 +126,11 @@ def _text(value: object) -> str:
 
 
 def _streams(capabilities: object) -> bool:
-    return "streaming" in capabilities if isinstance(capabilities, list) else bool(obj(capabilities).get("streaming"))
+    return (
+        "streaming" in capabilities
+        if isinstance(capabilities, list)
+        else bool(as_object(capabilities).get("streaming"))
+    )
 
 
 def _json_rpc_interface(card: Json) -> Json:
@@ -139,12 +145,12 @@ def _json_rpc_interface(card: Json) -> Json:
 
 def _interfaces(card: Json) -> list[Json]:
     """The card's interfaces in the shape of A2A 1.0, whichever version the card has."""
-    older = objects(card.get("additionalInterfaces"))
+    older = objects_in(card.get("additionalInterfaces"))
     if card.get("url"):
         older.insert(0, {"url": card["url"], "transport": card.get("preferredTransport") or "JSONRPC"})
     renamed = [each | {"protocolBinding": each.get("transport")} for each in older]
     version = {"protocolVersion": card.get("protocolVersion")}
-    return [version | each for each in objects(card.get("supportedInterfaces")) + renamed]
+    return [version | each for each in objects_in(card.get("supportedInterfaces")) + renamed]
 
 
 def _version(interface: Json) -> Version:

@@ -18,6 +18,8 @@ _VECTOR_BYTES = 2 * DIMENSIONS  # Feedback is kept in half precision.
 
 
 class _EmbeddedProfile(NamedTuple):
+    """A profile, with the rows of the index that were made from it."""
+
     profile: Profile
     rows: "list[Row]"
 

@@ -69,7 +69,7 @@ class RegistryRefresher:
         return due
 
     def _is_due(self, agent: Agent, stale_at: float) -> bool:
-        has_card = bool(agent.listing.profile.card_url)
+        has_card = bool(agent.profile.card_url)
         return agent.suspended or (has_card and self._card_read_at[agent.name] <= stale_at)
 
     async def _add(self, section: schema.Agent) -> None:

@@ -12,7 +12,7 @@ from swarmgate.core import tuning
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.refusal import BadCall
-from swarmgate.mesh.listings import Listing, Skill
+from swarmgate.mesh.listings import Context, Listing, Profile, Skill
 from swarmgate.mesh.matcher import Matcher
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler
@@ -42,6 +42,14 @@ class Agent:
     def name(self) -> str:
         return self.listing.name
 
+    @property
+    def profile(self) -> Profile:
+        return self.listing.profile
+
+    @property
+    def context(self) -> Context:
+        return self.listing.context
+
     def state(self, now: float) -> State:
         if now >= self.expires_at:
             return "gone"
@@ -49,7 +57,7 @@ class Agent:
             return "unreachable"
         if self.listing.draining:
             return "draining"
-        return "context-full" if self.listing.context.share_used >= CONTEXT_SHARE_MAX else "up"
+        return "context-full" if self.context.share_used >= CONTEXT_SHARE_MAX else "up"
 
     def load(self) -> float:
         """The number of its running and waiting tasks, divided by the number of its slots."""
@@ -126,7 +134,7 @@ class Registry:
 
     def skills(self) -> list[Skill]:
         """The skills of all agents, with one skill for each id."""
-        by_id = {skill.id: skill for agent in self.agents.values() for skill in agent.listing.profile.skills}
+        by_id = {skill.id: skill for agent in self.agents.values() for skill in agent.profile.skills}
         return list(by_id.values())
 
     def affinity(self, agent: Agent, keys: Sequence[str]) -> float:
@@ -141,7 +149,7 @@ class Registry:
 
     def _warmth(self, agent: Agent, key: str) -> float:
         now = self._clock.now()
-        if key in agent.listing.context.warm:
+        if key in agent.context.warm:
             return 1.0
         tasks_sent_then = agent.keys_sent.get(key, now)
         if tasks_sent_then is None:
@@ -184,7 +192,7 @@ class Registry:
     def _policy(self, name: str) -> GatePolicy:
         agent = self.agents.get(name)
         concurrency = agent.listing.concurrency if agent else None
-        section = schema.Gated(schema.Limits(concurrency=concurrency))
+        section = schema.GateSettings(schema.Limits(concurrency=concurrency))
         return policies.policy(section, tuning.AGENT_SATURATED_WAIT_SECONDS, learns_from_latency=True)
 
     def _on_peer_listing(self, name: str, value: bytes, seconds_left: float) -> None:

@@ -6,7 +6,7 @@ from multidict import CIMultiDict
 
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.dialects import a2a
-from swarmgate.dialects.bodies import Json, obj
+from swarmgate.dialects.bodies import Json, as_object
 from swarmgate.mesh.router import Query
 
 CAPABILITY_HEADER = "x-swarmgate-capability"
@@ -43,6 +43,6 @@ class MeshRequest:
     @property
     def returns_at_once(self) -> bool:
         """Whether the caller asked for a reply before the task is finished."""
-        settings = obj(self.params.get("configuration"))
+        settings = as_object(self.params.get("configuration"))
         blocks = not settings.get("returnImmediately") and settings.get("blocking") is not False
         return self.method == a2a.SEND and not blocks

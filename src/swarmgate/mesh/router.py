@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, ValidationError, convert
 
+from swarmgate.core import tuning
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Keys, Name
 from swarmgate.mesh.matcher import Matcher
@@ -15,7 +16,6 @@ from swarmgate.semantic.embedder import CHARACTERS_MAX, Embedder
 
 INTENT_LENGTH_MAX = 32_000
 FEEDBACK_TTL_SECONDS = 90 * 86_400.0  # A shared store keeps feedback for this long.
-AS_GOOD_MARGIN = 0.03  # An agent whose match is this close to the best can do the task too.
 Intent = Annotated[str, Meta(max_length=INTENT_LENGTH_MAX)]
 
 
@@ -29,11 +29,15 @@ class Query(Struct, forbid_unknown_fields=True):
 
 
 class Feedback(Struct, forbid_unknown_fields=True):
+    """Says which agent was right for an intent."""
+
     intent: Annotated[str, Meta(min_length=1, max_length=INTENT_LENGTH_MAX)]
     agent: Name
 
 
 class Candidate(Struct):
+    """An agent that could take a task. `score` combines the three figures after it."""
+
     agent: str
     score: float
     match: float
@@ -72,7 +76,7 @@ class Warming:
         cold = 1.0 if self._cold_seconds is None else self._cold_seconds
         warm = cold / 2 if self._warm_seconds is None else self._warm_seconds
         # At an estimate of zero no task would wait for a warm agent, and so the estimate could never be corrected.
-        return max(cold - warm, cold / 5)
+        return max(cold - warm, cold * tuning.COLD_START_SHARE_MIN)
 
 
 def _moving_average(average: float | None, sample: float) -> float:
@@ -128,10 +132,12 @@ class Mesh:
         """Warmth and load only order the agents that can do the task: neither makes up for the wrong skill."""
         affinity = self.registry.affinity(agent, keys)
         load = agent.load()
-        score = match + 0.2 * affinity + 0.3 / (1 + load) if is_able else match
+        score = match
+        if is_able:
+            score += tuning.RANKING_WARMTH_WEIGHT * affinity + tuning.RANKING_IDLENESS_WEIGHT / (1 + load)
         return Candidate(agent.name, round(score, 4), round(match, 4), round(affinity, 3), round(load, 3))
 
 
 def as_good_as_the_best(matches: dict[Agent, float]) -> list[Agent]:
     best = max(matches.values(), default=0.0)
-    return [agent for agent, match in matches.items() if match >= best - AS_GOOD_MARGIN]
+    return [agent for agent, match in matches.items() if match >= best - tuning.AS_GOOD_MARGIN]

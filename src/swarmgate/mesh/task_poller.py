@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from multidict import CIMultiDict
 
 from swarmgate.dialects import a2a
-from swarmgate.dialects.bodies import obj
+from swarmgate.dialects.bodies import as_object
 from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.registry import Agent
 from swarmgate.transport.connections import NETWORK_ERRORS
@@ -77,5 +77,5 @@ class TaskPoller:
             replies = self._client.call(agent, "1.0", method, {"id": task_id}, headers)
             async with asyncio.timeout(_REQUEST_SECONDS), aclosing(replies):
                 reply = await anext(replies)
-                return a2a.progress_of(obj(reply.get("result"))).state
+                return a2a.progress_of(as_object(reply.get("result"))).state
         return None

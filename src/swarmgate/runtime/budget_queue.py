@@ -19,9 +19,15 @@ POLL_SECONDS = 0.25
 
 @dataclass(slots=True, eq=False)
 class _Waiter:
+    """A ticket, and the claim for which it waits."""
+
     ticket: Ticket
     claim: Claim
     arrived_at: float  # When its call arrived, so that a call which is sent back here keeps its place.
+
+    @property
+    def pot_key(self) -> str:
+        return self.claim.pot.key
 
 
 class BudgetQueue(Queue):
@@ -63,7 +69,7 @@ class BudgetQueue(Queue):
     def submit(self, ticket: Ticket, claim: Claim, arrived_at: float) -> None:
         ticket.state = WAITING
         waiter = _Waiter(ticket, claim, arrived_at)
-        insort(self._waiters_by_pot.setdefault(claim.pot.key, []), waiter, key=_place_of)
+        insort(self._waiters_by_pot.setdefault(waiter.pot_key, []), waiter, key=_place_of)
         self._waiters_by_priority[ticket.priority][ticket] = waiter
         self._room.add(ticket)
         self._poll_later()
@@ -100,7 +106,7 @@ class BudgetQueue(Queue):
 
     def _remove(self, ticket: Ticket) -> None:
         waiter = self._waiters_by_priority[ticket.priority].pop(ticket)
-        pot_key = waiter.claim.pot.key
+        pot_key = waiter.pot_key
         self._waiters_by_pot[pot_key].remove(waiter)
         if not self._waiters_by_pot[pot_key]:
             del self._waiters_by_pot[pot_key]

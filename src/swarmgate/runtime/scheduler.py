@@ -55,6 +55,11 @@ class Scheduler:
             self.gates[kind, name] = gate
         return gate
 
+    def wait_seconds_max(self, caller: Caller) -> float:
+        """A caller may ask for less than the config allows, but not for more."""
+        seconds = self.config.queue.max_wait_seconds
+        return seconds if caller.max_wait_seconds is None else min(seconds, caller.max_wait_seconds)
+
     def check_open(self) -> None:
         """Raises Refusal once the node takes no more calls."""
         if self.draining:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from swarmgate.config import schema
+from swarmgate.core import tuning
 from swarmgate.core.priority import BY_LABEL, PRIORITIES, Priority
 from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
 
@@ -25,12 +26,6 @@ BACKLOG_MAX = 500
 _WAIT_SECONDS_MIN = 0.05
 _NEAREST_EXAMPLES = 5
 _MEAN_SCORE = 1 / 3  # the three scores add up to 1, and the regression predicts how far each is from this
-_RIDGE = 1.0
-_OWN_EXAMPLE_WEIGHT = 5.0
-_OWN_EXAMPLE_LIKENESS = 0.75  # this close to one of the user's own examples, that example decides
-_CRITICAL_LEAD = 0.05
-_TRIVIAL_LEAD = 0.12
-_TRIVIAL_CRITICAL_SCORE_MAX = 0.3
 
 
 class Example(Struct, frozen=True):
@@ -101,7 +96,7 @@ class Classifier:
         likeness = example_vectors @ vector
         nearest_indexes = likeness.argsort()[::-1][:_NEAREST_EXAMPLES]
         nearest = [(self._examples[index], float(likeness[index])) for index in nearest_indexes]
-        close_own = [example for example, alike in nearest if example.own and alike >= _OWN_EXAMPLE_LIKENESS]
+        close_own = [example for example, alike in nearest if example.own and alike >= tuning.OWN_EXAMPLE_LIKENESS]
         priority = close_own[0].priority if close_own else _priority_from_scores(*scores)
         # A larger number is a lower priority, so `max` holds the result to the configured ceiling.
         return Judgement(max(priority, BY_LABEL[self.settings.max_priority]), scores, nearest)
@@ -115,15 +110,17 @@ class Classifier:
 
         vectors = self._embedder.embed([example.text for example in self._examples])
         targets = np.eye(3)[[example.priority for example in self._examples]] - _MEAN_SCORE
-        weighted = vectors.T * [_OWN_EXAMPLE_WEIGHT if example.own else 1.0 for example in self._examples]
-        weights = np.linalg.solve(weighted @ vectors + _RIDGE * np.eye(vectors.shape[1]), weighted @ targets)
+        weighted = vectors.T * [tuning.OWN_EXAMPLE_WEIGHT if example.own else 1.0 for example in self._examples]
+        weights = np.linalg.solve(
+            weighted @ vectors + tuning.CLASSIFIER_RIDGE * np.eye(vectors.shape[1]), weighted @ targets
+        )
         self._fitted = vectors, weights.astype(np.float32)
         return self._fitted
 
 
 def _priority_from_scores(critical: float, standard: float, trivial: float) -> Priority:
-    if critical > max(standard, trivial) + _CRITICAL_LEAD:
+    if critical > max(standard, trivial) + tuning.CRITICAL_LEAD:
         return Priority.CRITICAL
-    if trivial > standard + _TRIVIAL_LEAD and critical < _TRIVIAL_CRITICAL_SCORE_MAX:
+    if trivial > standard + tuning.TRIVIAL_LEAD and critical < tuning.TRIVIAL_CRITICAL_SCORE_MAX:
         return Priority.TRIVIAL
     return Priority.STANDARD

@@ -17,7 +17,7 @@ from swarmgate.config.checks import RESERVED_NAMES
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.dialects.bodies import too_deep
+from swarmgate.dialects.bodies import too_deep_error
 from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.refresher import RegistryRefresher
@@ -184,7 +184,7 @@ class Gateway:
             response = refusal_response(inbound.errors_like, refusal)
         except RecursionError:
             # JSON that was only just shallow enough to decode may be too deep to encode further down the stack.
-            response = error_response(inbound.errors_like, too_deep())
+            response = error_response(inbound.errors_like, too_deep_error())
         except ConnectionError:
             response = web.Response(status=499)  # The caller has left, so nobody will read this.
         if self._scheduler.draining:

@@ -81,6 +81,8 @@ ROUTES = [route for routes in _ROUTES_BY_FAMILY.values() for route in routes]
 
 
 class FoundRoute(NamedTuple):
+    """The route that a request matches, with the name in its path."""
+
     scope: Scope | None
     handler: Callable[..., Awaitable[web.StreamResponse]]  # It takes the Inbound, followed by the `path_names`.
     path_names: tuple[str, ...]

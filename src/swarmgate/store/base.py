@@ -11,6 +11,8 @@ OnSyncReply = Callable[[SyncReply], None]
 
 
 class Store(Protocol):
+    """In memory for a single process, or in Valkey or Redis for several."""
+
     balances: Balances  # As this node last knew them.
 
     @property

@@ -14,6 +14,8 @@ NOTE_TTL_SECONDS_MAX = 86_400.0
 
 
 class _Note(NamedTuple):
+    """A value, with the time until which it holds."""
+
     value: bytes
     expires_at: float
 

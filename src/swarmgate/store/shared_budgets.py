@@ -51,6 +51,8 @@ class _PotReport(NamedTuple):
 
 @dataclass(slots=True)
 class _PendingReservation:
+    """A reservation on which the store has yet to decide."""
+
     name: str
     claims: list[Claim]
     decided: "asyncio.Future[None]"

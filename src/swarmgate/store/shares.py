@@ -15,6 +15,8 @@ _RECENT_SECONDS = 2.0
 
 @dataclass(slots=True)
 class _LastExchange:
+    """The last exchange of a gate that the store itself answered."""
+
     request: SyncRequest
     reply: SyncReply
     at: float
@@ -82,8 +84,10 @@ class _Share:
 def _part_for(last: _LastExchange | None, nodes: int, now: float) -> float:
     if last is None or now - last.at >= _RECENT_SECONDS:
         return 1 / nodes
-    own_tickets = last.request.own_state.open_tickets if last.request.own_state else 0
-    all_tickets = own_tickets + sum(peer.open_tickets for peer in last.reply.peers.values())
+    own_state = last.request.own_state
+    peers = last.reply.peers
+    own_tickets = own_state.open_tickets if own_state else 0
+    all_tickets = own_tickets + sum(peer.open_tickets for peer in peers.values())
     if not all_tickets:
         return 1 / nodes
     return EQUAL_PART / nodes + (1 - EQUAL_PART) * own_tickets / all_tickets

@@ -25,7 +25,7 @@ _LIMITS = {
     "budget": "room in a budget, which running calls had reserved",
     "other_nodes": "calls ahead of it on other nodes",
 }
-_ENDINGS = {
+_OUTCOMES = {
     "ok": "{who} answered",
     "error": "{who} failed",
     "unreached": "{who} could not be reached",
@@ -47,13 +47,14 @@ def story_of(record: CallRecord) -> list[str]:
     lines = [_priority(record), _wait(record), _change(record)]
     if record.truncated_by_step:
         lines.append("The lower cap cut its answer short, so this agent's later calls are cut less.")
-    return list(filter(None, [*lines, _ending(record), _usage(record)]))
+    return list(filter(None, [*lines, _outcome(record), _usage(record)]))
 
 
 def _priority(record: CallRecord) -> str:
     source, *caps = record.priority_source.split(", ")
     capped = f"its priority came from its {source}, and was {' and '.join(caps)}"
-    return f"It ran as {record.priority!s}: {capped if caps else _SOURCES.get(source, source)}."
+    reason = capped if caps else _SOURCES.get(source, source)
+    return f"It ran as {record.priority!s}: {reason}."
 
 
 def _wait(record: CallRecord) -> str:
@@ -73,14 +74,16 @@ def _change(record: CallRecord) -> str:
     return "It was sent unchanged." if record.kind == "model" and record.attempts else ""
 
 
-def _ending(record: CallRecord) -> str:
+def _outcome(record: CallRecord) -> str:
     attempts = f", on attempt {record.attempts}" if record.attempts > 1 else ""
-    ending = _ENDINGS.get(record.outcome, record.outcome).format(who=record.served_by)
-    return f"{ending} after {record.duration_seconds:.2f} s{attempts}. Pressure was {record.pressure:.2f}."
+    outcome = _OUTCOMES.get(record.outcome, record.outcome).format(who=record.served_by)
+    return f"{outcome} after {record.duration_seconds:.2f} s{attempts}. Pressure was {record.pressure:.2f}."
 
 
 def _usage(record: CallRecord) -> str:
-    if not (usage := record.usage).input:
+    usage = record.usage
+    if not usage.input:
         return ""
-    about, price = "about " if usage.estimated else "", "" if record.dollars is None else f", for ${record.dollars:.4f}"
+    about = "about " if usage.estimated else ""
+    price = "" if record.dollars is None else f", for ${record.dollars:.4f}"
     return f"It used {about}{usage.input:,} tokens in ({usage.cached:,} cached) and {usage.output:,} out{price}."

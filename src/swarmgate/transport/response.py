@@ -9,6 +9,8 @@ REPLY_BYTES_MAX = 256_000_000  # for a reply that is read whole, and not streame
 
 
 class ReplyTooLarge(aiohttp.ClientError):
+    """A reply that had to be read whole went past its limit."""
+
     def __init__(self, size_bytes_max: int) -> None:
         super().__init__(f"sent more than {size_bytes_max / 1e6:g} MB in one piece")
 

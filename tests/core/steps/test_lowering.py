@@ -97,7 +97,7 @@ def valid_knobs(draw, models):
 
 def body_of(wire, knobs):
     members = {"model": knobs.model}
-    wire.turn_knobs(members, Knobs(knobs.model), knobs)
+    wire.write_knobs(members, Knobs(knobs.model), knobs)
     if knobs.thinking == "enabled":
         members["thinking"]["budget_tokens"] = knobs.thinking_budget
     return (json.dumps(members)[:-1] + ", " + UNTOUCHABLE + "}").encode()

@@ -189,5 +189,5 @@ async def test_a_batch_that_is_larger_than_a_limit_is_refused_with_an_answer_to_
 async def test_each_call_of_a_batch_counts(start, provider, limits, budgets, reason):
     provider.usually = replying([])
     gateway = await start(tools={"kit": {"url": provider.url, "protocol": "mcp", "limits": limits}}, budgets=budgets)
-    replies = [await gateway.post("/tools/kit", batch_of(count), max_wait=0) for count in (4, 2, 1)]
+    replies = [await gateway.post("/tools/kit", batch_of(count), max_wait=0) for count in (3, 3, 1)]
     assert [got["reason"] for got in replies] == [None, reason, None]

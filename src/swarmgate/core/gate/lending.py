@@ -18,6 +18,8 @@ _TicketSet = dict[Ticket, None]  # A set that keeps the order of arrival.
 
 
 class Loan(NamedTuple):
+    """A running ticket, and a waiting one that may run on its slot."""
+
     lender: Ticket
     borrower: Ticket
 

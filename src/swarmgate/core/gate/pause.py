@@ -14,6 +14,8 @@ PROBE_SECONDS = 0.5  # A 429 comes back quickly, so a probe that has drawn none 
 
 
 class PauseState(Enum):
+    """How many tickets a gate may request from its store."""
+
     OPEN = auto()  # Tickets are requested in batches.
     PAUSED = auto()  # One ticket is requested, which will be the probe.
     PROBING = auto()  # No ticket is requested.

@@ -18,6 +18,8 @@ from swarmgate.core.limits.limit import PER_MINUTE, Limit, settled_level
 
 
 class SettlementState(Enum):
+    """How far a settlement has got."""
+
     EMPTY = auto()  # There is nothing to tell the store.
     OWED = auto()  # It has corrections, and may gather more.
     SENT = auto()  # It is part of the exchange that is under way. New corrections go to the next settlement.

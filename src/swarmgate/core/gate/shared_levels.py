@@ -26,6 +26,8 @@ class _NodeEntry:
 
 
 class _Obstacle(NamedTuple):
+    """What keeps a ticket from being granted, and for how long."""
+
     name: str
     seconds: float | None  # None where time alone will not remove it.
 

@@ -18,6 +18,8 @@ from swarmgate.core.refusal import Refusal
 
 
 class TicketState(Enum):
+    """The states of the diagram above."""
+
     NEW = auto()
     WAITING = auto()
     REQUESTED = auto()

@@ -21,6 +21,8 @@ from swarmgate.core.priority import Priority
 
 
 class _Measurement(Struct, frozen=True, gc=False):
+    """The two parts of pressure at one moment."""
+
     quota: float
     strain: float  # Smoothed, and over all nodes.
     own_strain: float  # As it is at this moment, on this node.

@@ -48,6 +48,10 @@ class ModelState:
     def limits(self) -> list[Limit]:
         return [limit for gate in self.gates for limit in gate.limits]
 
+    @property
+    def accounting(self) -> Accounting:
+        return self.profile.accounting
+
     def expected_wait_seconds(self, priority: Priority, joining: Cost = NOTHING) -> float:
         return max(gate.expected_wait_seconds(priority, joining) for gate in self.gates)
 
@@ -92,3 +96,12 @@ class Plan:
     knobs: Knobs
     step: StepTaken
     estimate: Estimate
+
+    @property
+    def weight(self) -> float:
+        return self.estimate.cost.weight
+
+    @property
+    def relies_on_cache(self) -> bool:
+        """Whether its cost leaves out tokens that the provider is expected to read from its prompt cache."""
+        return bool(self.estimate.usage.cached) and self.model.accounting.cache_reads_free

@@ -27,7 +27,7 @@ def seconds_lost(cached_tokens: int, there: ModelState) -> float:
     """The time to read the conversation again, and to earn back the quota that reading it from a cache had spared."""
     seconds = tuning.MOVE_SECONDS_MIN + cached_tokens / tuning.PREFILL_TOKENS_PER_SECOND
     rates = [limit.refill_per_second for limit in there.limits if limit.unit in ("tokens", "input")]
-    if rates and there.profile.accounting.cache_reads_free:
+    if rates and there.accounting.cache_reads_free:
         seconds += cached_tokens / min(rates)
     return seconds
 
@@ -42,12 +42,12 @@ def _share_freed(plan: Plan, other: Plan, model: ModelState) -> float:
     Less thinking frees a slot sooner, and frees quota where the output is counted. It frees none where the cap is.
     """
     waits_for_slots = any(gate.blocked_on == CONCURRENCY for gate in model.gates)
-    if plan.model.accounting.output == "used" or waits_for_slots:
+    if model.accounting.output == "used" or waits_for_slots:
         before = _answer_size(plan.knobs)
         after = _answer_size(other.knobs)
     else:
-        before = plan.estimate.cost.weight
-        after = other.estimate.cost.weight
+        before = plan.weight
+        after = other.weight
     return max(0.0, 1 - after / before)
 
 

@@ -75,7 +75,7 @@ class Planner:
     def cache_expires_at(self, plan: Plan) -> float:
         """When the prompt cache that the plan's cost relies on is gone, in seconds since the epoch."""
         last = self.call.last_turn
-        if last and plan.estimate.usage.cached and plan.model.accounting.cache_reads_free:
+        if last and plan.relies_on_cache:
             return last.ended_at + CACHE_TTL_SECONDS
         return math.inf
 

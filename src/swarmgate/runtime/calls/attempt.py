@@ -74,7 +74,7 @@ class Attempt:
         self._admitted = place
         self._admitted_at = self._call.now()
         self._record.attempts += 1
-        self._record.gate = place.current.queue.name
+        self._record.gate = place.last_gate.name
         self._record.served_by = place.destination.name
         return place.destination
 
@@ -168,13 +168,13 @@ class Attempt:
         """What the reply's headers said about the provider's limits."""
         if readings:
             place = self._sent_from()
-            place.destination.gates[0].note_readings(place.tickets[0], readings)
+            place.gate.note_readings(place.tickets[0], readings)
 
     def note_answer_began(self) -> None:
         """The service has accepted the call, and the caller is about to get the first part of a long answer."""
         place = self._sent_from()
         self._answer_began = True
-        place.destination.gates[0].note_answer_began(place.tickets[0])
+        place.gate.note_answer_began(place.tickets[0])
 
     def end(self, ending: Ending, usage: Usage | None = None, *, retry_after_seconds: float | None = None) -> None:
         """Settle the attempt. `usage` is what the service reported, or else what was seen of its answer."""
@@ -197,16 +197,15 @@ class Attempt:
         return self._admitted
 
     def _was_outwaited(self, place: Place) -> bool:
-        usual_seconds = place.destination.gates[0].call_seconds
+        usual_seconds = place.gate.call_seconds
         return not self._answer_began and self.seconds_running > tuning.OUTWAITED_AFTER * usual_seconds
 
     def _tell_gates(self, place: Place, ending: Ending, usage: Usage | None, retry_after_seconds: float | None) -> None:
-        gates = place.destination.gates
         # A stream's acceptance was counted when it began.
         if not (self._answer_began and ending is Ending.ANSWERED):
-            gates[0].note_ending(place.tickets[0], ending, retry_after_seconds)
+            place.gate.note_ending(place.tickets[0], ending, retry_after_seconds)
         if ending is Ending.ANSWERED:
-            for gate, ticket in zip(gates, place.tickets, strict=True):
+            for gate, ticket in zip(place.gates, place.tickets, strict=True):
                 gate.note_duration(ticket, _work_of(usage), self.seconds_running)
 
     def _charge(self, destination: Destination, ending: Ending, known: Usage | None) -> None:
@@ -227,8 +226,7 @@ class Attempt:
 
 def _was_paused_meanwhile(place: Place) -> bool:
     """A call that has passed its key's gate, and then waited for a shared slot, must still obey a pause there."""
-    gates = place.destination.gates
-    return len(gates) > 1 and gates[0].pause_seconds_left > 0
+    return len(place.gates) > 1 and place.gate.pause_seconds_left > 0
 
 
 def _work_of(usage: Usage | None) -> float:

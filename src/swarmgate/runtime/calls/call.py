@@ -30,6 +30,8 @@ _TASK_SUCCEEDED = {
 
 
 class FoundPriority(NamedTuple):
+    """A priority, and who gave it."""
+
     priority: Priority
     source: str  # As in the ledger's `priority_source`.
 
@@ -39,6 +41,7 @@ class Call:
 
     def __init__(self, scheduler: Scheduler, record: CallRecord, size_bytes: int) -> None:
         self.scheduler = scheduler
+        self.waiting_room = scheduler.waiting_room
         self.record = record
         self.caller = record.caller
         self.size_bytes = size_bytes
@@ -49,9 +52,7 @@ class Call:
         self.pots: list[Pot] = []
         self.asked_gates: tuple[LiveGate, ...] = ()  # Those whose pressure the caller is told.
         self.positions: dict[str, float] = {}  # By gate: the place that its last ticket had, which a retry keeps.
-        self._wait_seconds_max = scheduler.waiting_room.bounds.max_wait_seconds
-        if self.caller.max_wait_seconds is not None:
-            self._wait_seconds_max = min(self._wait_seconds_max, self.caller.max_wait_seconds)
+        self._wait_seconds_max = scheduler.wait_seconds_max(self.caller)
         self._interruption: Refusal | None = None
         self._running_in: asyncio.Task[object] | None = None
 

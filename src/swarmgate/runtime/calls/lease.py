@@ -45,6 +45,7 @@ class OpenLease(Reply[None]):
     def __init__(self, models: Models, lease_id: str, record: CallRecord, request: LeaseRequest, account: str) -> None:
         loop = asyncio.get_running_loop()
         self.record = record
+        self.owner = record.caller.key  # The name of the gateway key that took it.
         self.readings = []
         self._request = request
         self._grant = Grant(lease_id, request.ttl_seconds)

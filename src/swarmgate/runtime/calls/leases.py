@@ -88,7 +88,7 @@ class Leases:
 
     def _find(self, key: str, lease_id: str) -> OpenLease:
         lease = self._open.get(lease_id)
-        if lease is None or lease.record.caller.key != key or lease.is_settled:
+        if lease is None or lease.owner != key or lease.is_settled:
             raise BadCall("There is no such lease: it has expired, or was settled or cancelled.", 404)
         return lease
 

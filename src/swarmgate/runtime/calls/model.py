@@ -12,7 +12,7 @@ from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.steps import lowering
-from swarmgate.core.steps.inputs import CallFacts, Plan
+from swarmgate.core.steps.inputs import CallFacts, ModelProfile, Plan
 from swarmgate.core.steps.savings import cap_floor_after_truncation, dollars_saved
 from swarmgate.dialects.ratelimits import ending_of, status_of
 from swarmgate.dialects.streams import usage_of
@@ -184,7 +184,7 @@ class ModelCall(Call):
         usage = plan.estimate.usage_at_cap() if summary.in_background else usage_of(summary, plan.estimate.usage)
         billed = usage.plus(summary.side_usage) if summary.side_usage else usage
         self._turn.remember(plan, usage, signature_hashes, self.wall())
-        self._learn_from_answer(plan, ending, usage)
+        self._learn_from_answer(plan.model, ending, usage)
         attempt.end(ending, billed)
         if self.record.step:
             self.record.dollars_saved = dollars_saved(self.record, self._asked.price, plan.model.price, billed)
@@ -192,11 +192,11 @@ class ModelCall(Call):
             self._raise_cap_floor(plan)
         return ending
 
-    def _learn_from_answer(self, plan: Plan, ending: Ending, usage: Usage) -> None:
+    def _learn_from_answer(self, served_by: ModelProfile, ending: Ending, usage: Usage) -> None:
         if ending is Ending.ANSWERED:
             self._asked.turns.note_answered(self._turn.number)
         if not usage.estimated:
-            plan.model.tokens.calibrate(self._turn.forecast, usage, self._turn.number)
+            served_by.tokens.calibrate(self._turn.forecast, usage, self._turn.number)
 
     @property
     def _cap_floor_key(self) -> str:

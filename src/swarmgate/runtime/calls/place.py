@@ -13,10 +13,13 @@ from swarmgate.runtime.calls.waiting import QueuedTicket
 class Place:
     """Takes a call through the gates of one destination, one after the other. Nearly always there is just one."""
 
-    __slots__ = ("_call", "claims", "destination", "tickets")
+    __slots__ = ("_call", "claims", "destination", "gate", "gates", "last_gate", "tickets")
 
     def __init__(self, call: Call, destination: Destination, claims: list[Claim]) -> None:
         self.destination = destination
+        self.gates = destination.gates
+        self.gate = destination.gates[0]  # It keeps the service's health.
+        self.last_gate = destination.gates[-1]
         self.claims = claims  # What the attempt reserves of its budgets, if it goes here.
         self.tickets: list[Ticket] = []  # One for each gate that it has reached.
         self._call = call
@@ -24,13 +27,12 @@ class Place:
     @property
     def current(self) -> QueuedTicket:
         """Its ticket at the last gate that it has reached."""
-        return QueuedTicket(self.destination.gates[len(self.tickets) - 1], self.tickets[-1])
+        return QueuedTicket(self.gates[len(self.tickets) - 1], self.tickets[-1])
 
     def advance(self) -> bool:
         """Go as far as grants allow, and return whether all the gates are passed. Raises Refusal."""
-        gates = self.destination.gates
         while not self.tickets or self.tickets[-1].state is RUNNING:
-            if len(self.tickets) == len(gates):
+            if len(self.tickets) == len(self.gates):
                 return True
             self._enter_next_gate()
         refusal: Refusal | None = self.tickets[-1].refusal
@@ -41,7 +43,7 @@ class Place:
     def close(self, ending: Ending = Ending.NOT_SENT, usage: Usage | None = None) -> None:
         """We can be cancelled between a grant and our next step, so only the gate knows what a ticket holds."""
         estimate = self.destination.estimate
-        for gate, ticket in zip(self.destination.gates, self.tickets, strict=False):
+        for gate, ticket in zip(self.gates, self.tickets, strict=False):
             if ticket.position is not None:
                 self._call.positions[gate.name] = ticket.position
             if ticket.state is RUNNING:
@@ -53,7 +55,7 @@ class Place:
     def _enter_next_gate(self) -> None:
         call = self._call
         destination = self.destination
-        gate = destination.gates[len(self.tickets)]
+        gate = self.gates[len(self.tickets)]
         call.record.gate = gate.name
         call.scheduler.check_open()
         ticket = Ticket(

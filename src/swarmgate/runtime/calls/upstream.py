@@ -51,5 +51,7 @@ class Reply(ABC, Generic[T]):
 
 
 class Upstream(Protocol[T]):
+    """Sends the attempts of one call."""
+
     async def send(self, dispatch: Dispatch) -> Reply[T]:
         """A failure is a reply too."""

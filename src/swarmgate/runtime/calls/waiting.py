@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from swarmgate.core.advice import Advice
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import past_deadline
@@ -17,19 +18,24 @@ _SLEEP_SECONDS_MIN = 0.002
 
 
 class QueuedTicket(NamedTuple):
+    """A ticket, and the queue in which it stands."""
+
     queue: Queue
     ticket: Ticket
 
 
 def spaced_out(call: Call, seconds: float) -> float:
     """The time until a review. It grows with the queue, so that reviews cannot use up a crowded node."""
-    return max(seconds, call.scheduler.waiting_room.tickets / _REVIEWS_PER_SECOND_MAX)
+    return max(seconds, call.waiting_room.tickets / _REVIEWS_PER_SECOND_MAX)
 
 
 def check_not_pruned(call: Call) -> None:
     """Raises Refusal for a speculative call that meets too much pressure."""
-    if call.caller.speculative and call.record_pressure() >= call.scheduler.thresholds.prune:
-        cause = f"Pressure is {call.record.pressure:.2f}, so speculative work is dropped."
+    if not call.caller.speculative:
+        return
+    pressure = call.record_pressure()
+    if call.record.advice is Advice.PRUNE:
+        cause = f"Pressure is {pressure:.2f}, so speculative work is dropped."
         raise Refusal(Reason.PRUNED, f"{cause} Go on without it.")
 
 

@@ -22,12 +22,16 @@ _CHANGE_MIN = 0.05  # A smaller change of pressure gets no event, unless the adv
 
 
 class ToolReport(Struct, forbid_unknown_fields=True):
+    """What a tool says about its own load."""
+
     pressure: Annotated[float, Meta(ge=0, le=1)] | None = None
     queue_depth: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     latency_ms: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
 
 class GatePressure(Struct):
+    """A gate's pressure, and the advice that goes with it."""
+
     gate: str
     kind: Kind
     pressure: float

@@ -11,7 +11,7 @@ from swarmgate.config import Config
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc
-from swarmgate.dialects.bodies import Json, decode, obj
+from swarmgate.dialects.bodies import Json, as_object, decode
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.listings import SKILLS_MAX
@@ -83,18 +83,18 @@ def _parse(body: bytes) -> Json:
 
 def _mesh_request(inbound: Inbound, message: Json, size_bytes: int) -> MeshRequest:
     name = str(message.get("method"))
-    params = obj(message.get("params"))
+    params = as_object(message.get("params"))
     # The first letter is left out because the versions of A2A differ in its case.
-    if "ushNotification" in name or any("ushNotification" in key for key in obj(params.get("configuration"))):
+    if "ushNotification" in name or any("ushNotification" in key for key in as_object(params.get("configuration"))):
         raise RpcError(a2a.NO_PUSH, "The mesh sends no push notifications: subscribe to the task, or poll it.")
     if name not in a2a.METHODS:
         code = a2a.UNSUPPORTED if name in ("ListTasks", "GetExtendedAgentCard") else jsonrpc.NO_SUCH_METHOD
         raise RpcError(code, f"The mesh has no method {name[:100]!r}. It has {', '.join(a2a.OLD_METHODS)}.")
     method, caller_version = a2a.METHODS[name]
-    if method in (a2a.SEND, a2a.STREAM) and not isinstance(obj(params.get("message")).get("parts"), list):
+    if method in (a2a.SEND, a2a.STREAM) and not isinstance(as_object(params.get("message")).get("parts"), list):
         raise BadCall("params.message, with its parts, is missing.")
     # Servers built on protobuf also read `task_id`, which would slip past the check of whose task it is.
-    snake_case = [key for part in ("message", "configuration") for key in obj(params.get(part)) if "_" in key]
+    snake_case = [key for part in ("message", "configuration") for key in as_object(params.get(part)) if "_" in key]
     if snake_case:
         raise BadCall(f"A2A spells its members in camelCase, not as {snake_case[0][:50]!r}.")
     caller, forwarded = inbound.split_headers()

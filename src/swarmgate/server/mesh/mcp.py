@@ -11,7 +11,7 @@ from aiohttp import web
 
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc, mcp
-from swarmgate.dialects.bodies import Json, encode, loose, obj
+from swarmgate.dialects.bodies import Json, as_object, decode_or_none, encode
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.router import Mesh, Query, query_of
@@ -72,7 +72,7 @@ class MeshMcpRoutes:
         if message.id is None or message.method is None:  # It is a notification or a response, and gets no reply.
             self._cancellations.apply(inbound, message)
             return web.Response(status=202)
-        params = obj(obj(loose(body)).get("params"))
+        params = as_object(as_object(decode_or_none(body)).get("params"))
         if message.method == "tools/call":
             work = asyncio.create_task(self._tool_reply(inbound, message, params, len(body)))
             with self._cancellations.watching(inbound, message.id, work.cancel):
@@ -94,7 +94,7 @@ class MeshMcpRoutes:
             return _ToolReply(mcp.failure(message, f"Swarmgate: {error}", {}), {})
 
     async def _call_tool(self, inbound: Inbound, params: Json, size_bytes: int) -> Json:
-        arguments = obj(params.get("arguments"))
+        arguments = as_object(params.get("arguments"))
         intent = arguments.get("intent")
         if not isinstance(intent, str):
             raise BadCall("`intent` is missing: say in words what is needed.")
@@ -113,7 +113,7 @@ class MeshMcpRoutes:
         async with aclosing(self._dispatcher.dispatch(request)) as replies:
             reply: Json = await anext(replies, {})
         if "result" not in reply:
-            raise BadCall(f"The agent failed: {obj(reply.get('error')).get('message')}")
+            raise BadCall(f"The agent failed: {as_object(reply.get('error')).get('message')}")
         return _tool_result(reply["result"], request.record.served_by if request.record else None)
 
 

@@ -140,18 +140,18 @@ class EventReply(_StreamedReply):
         reader = self._reader
         framer = self._framer
         if self._opening:
-            await reply.write(reader.take(self._opening))
+            await reply.write(reader.relay_block(self._opening))
         while chunk := await self._read():
             if block := framer.feed(chunk):
-                await reply.write(reader.take(block))
+                await reply.write(reader.relay_block(block))
         rest = framer.rest()
         if rest and reader.is_whole(rest):
-            await reply.write(reader.take(rest))
-        summary = reader.outcome()
+            await reply.write(reader.relay_block(rest))
+        summary = reader.summary()
         self._summary = summary
         if self._answers > 1:
             # One answer may have finished while the others were cut off, so the stream itself must have ended well.
-            ended_well = summary.said_done if self._wire.ends_with_done else not self._connection_broke
+            ended_well = summary.saw_done if self._wire.ends_with_done else not self._connection_broke
             summary.finished &= ended_well
         # An SDK would take a stream that merely stops for a finished answer, so we add an error event.
         if not summary.finished and not summary.error:
@@ -163,7 +163,7 @@ class EventReply(_StreamedReply):
         self._response.close()
         # The listener refers to the call, and that cycle would keep both in memory until the next collection.
         self._reader.on_signature = lambda signature_hash: None
-        return self._summary or self._reader.outcome(), list(self._reader.signature_hashes)
+        return self._summary or self._reader.summary(), list(self._reader.signature_hashes)
 
 
 class ArrayReply(_StreamedReply):

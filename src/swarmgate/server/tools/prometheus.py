@@ -60,19 +60,19 @@ class PrometheusPoller:
                 gate.report(report_of(**{gauge.means: value}))
             await asyncio.sleep(gauge.every_seconds)
 
-    def _gauge_of(self, name: str) -> schema.Gauge | None:
+    def _gauge_of(self, name: str) -> schema.PrometheusGauge | None:
         config = self._scheduler.config
         tool = config.tools.get(name)
         return tool.prometheus if tool else None
 
-    async def _read(self, gauge: schema.Gauge) -> float:
+    async def _read(self, gauge: schema.PrometheusGauge) -> float:
         async with asyncio.timeout(_READ_SECONDS):
             response = await self._connections.send("GET", gauge.url, CIMultiDict(), b"", None)
             body = await response.read(METRICS_BYTES_MAX)
         return value_of(gauge, body.decode(errors="replace"))
 
 
-def value_of(gauge: schema.Gauge, exposition: str) -> float:
+def value_of(gauge: schema.PrometheusGauge, exposition: str) -> float:
     """Combine the matching series: queue depths are added up, and of pressures or latencies the highest counts."""
     from prometheus_client.parser import text_string_to_metric_families
 

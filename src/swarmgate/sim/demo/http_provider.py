@@ -16,7 +16,7 @@ from typing import Any
 from aiohttp import web
 
 from swarmgate.core.knobs import Knobs
-from swarmgate.sim.kit.provider import Completion, Job, Model, Provider, Throttled
+from swarmgate.sim.kit.provider import Completion, Model, Provider, Throttled, Workload
 from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, Served, SimulatedCall
 from swarmgate.sim.scenarios.pr_day import ANSWER_TOKENS, TOKENS_ADDED_PER_TURN, review_job
 
@@ -41,25 +41,25 @@ def sped_up(models: dict[str, Model], speed: float) -> Provider:
 
 def chat_body(call: SimulatedCall) -> dict[str, Any]:
     """The request for one call of a pr-day review."""
-    job = call.job
+    workload = call.workload
     knobs = call.knobs
-    body: dict[str, Any] = {"model": knobs.model, "messages": _messages(job)}
+    body: dict[str, Any] = {"model": knobs.model, "messages": _messages(workload)}
     if knobs.effort:
         body["reasoning_effort"] = knobs.effort
     body["max_completion_tokens"] = knobs.max_tokens
-    length_factor = job.answer_tokens / ANSWER_TOKENS
-    body["user"] = json.dumps([job.conversation, job.turn, job.input_tokens, length_factor])
+    length_factor = workload.answer_tokens / ANSWER_TOKENS
+    body["user"] = json.dumps([workload.conversation, workload.turn, workload.input_tokens, length_factor])
     return body
 
 
-def _messages(job: Job) -> list[dict[str, str]]:
+def _messages(workload: Workload) -> list[dict[str, str]]:
     """Filler of the job's size. Each turn's messages begin with the last turn's, so a gateway sees one conversation."""
 
     def user_message(tokens: int) -> dict[str, str]:
-        return {"role": "user", "content": f"{job.conversation} ".ljust(round(tokens * BYTES_PER_TOKEN), "x")}
+        return {"role": "user", "content": f"{workload.conversation} ".ljust(round(tokens * BYTES_PER_TOKEN), "x")}
 
-    messages = [user_message(job.input_tokens - TOKENS_ADDED_PER_TURN * job.turn)]
-    for _ in range(job.turn):
+    messages = [user_message(workload.input_tokens - TOKENS_ADDED_PER_TURN * workload.turn)]
+    for _ in range(workload.turn):
         messages.append({"role": "assistant", "content": "Noted."})
         messages.append(user_message(TOKENS_ADDED_PER_TURN))
     return messages
@@ -126,12 +126,12 @@ def _rate_limit_headers(provider: Provider, model: str, remaining_tokens: float)
     }
 
 
-def _job_in(body: dict[str, Any]) -> Job:
+def _job_in(body: dict[str, Any]) -> Workload:
     """The job that `chat_body` described. Any other request gets a short answer, and nothing from the cache."""
     if "user" in body:
         return review_job(*json.loads(body["user"]))
     size_bytes = sum(len(message["content"]) for message in body["messages"])
-    return Job("", turn=0, input_tokens=round(size_bytes / BYTES_PER_TOKEN), answer_tokens=20, shared_tokens=0)
+    return Workload("", turn=0, input_tokens=round(size_bytes / BYTES_PER_TOKEN), answer_tokens=20, shared_tokens=0)
 
 
 def _completion_body(model: str, effort: str | None, answer: Completion) -> dict[str, Any]:

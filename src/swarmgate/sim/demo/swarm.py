@@ -56,7 +56,7 @@ async def review_pull_requests(
 ) -> Measurements:
     """Runs pr-day against `url`, behind which is `provider`. Times are given as the viewer of the demo saw them."""
     route = _HttpRoute(session, url, random.Random(0), speed)
-    figures = await pr_day.play(pr_day.Load(), route, 0, speed)
+    figures = await pr_day.play(pr_day.Traffic(), route, 0, speed)
     return {
         "Scheduler: a critical review takes (p95)": f"{figures['critical_p95_seconds'] / speed:.0f} s",
         "Scheduler: 429s from the provider": f"{provider.throttled:,}",

@@ -28,7 +28,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """The work in one call, including what no scheduler can know beforehand, such as the length of the answer."""
 
     conversation: str
@@ -94,22 +94,22 @@ class Provider:
     _levels: dict[str, _BucketLevel] = field(default_factory=dict)  # by model
     _caches: dict[str, _CachedPrompt] = field(default_factory=dict)  # by conversation
 
-    def begin(self, job: Job, name: str, effort: str | None, cap: int) -> Completion:
+    def begin(self, workload: Workload, name: str, effort: str | None, cap: int) -> Completion:
         """Accepts a call to the model `name`, or raises Throttled. An accepted call holds a slot until `end`."""
         model = self.models[name]
-        cached_tokens = self._cached_tokens(job, name, effort)
+        cached_tokens = self._cached_tokens(workload, name, effort)
         if model.charges_cap:
             cache_write_tokens = 0
-            remaining_tokens = self._charge(name, job.input_tokens + cap)
+            remaining_tokens = self._charge(name, workload.input_tokens + cap)
         else:
-            cache_write_tokens = job.input_tokens - cached_tokens
+            cache_write_tokens = workload.input_tokens - cached_tokens
             remaining_tokens = self._charge(name, cache_write_tokens)
 
-        thinking_tokens = job.thinking_tokens(effort)
-        wanted_tokens = job.answer_tokens + thinking_tokens
+        thinking_tokens = workload.thinking_tokens(effort)
+        wanted_tokens = workload.answer_tokens + thinking_tokens
         output_tokens = min(cap, wanted_tokens)
         usage = Usage(
-            input=job.input_tokens,
+            input=workload.input_tokens,
             output=output_tokens,
             cached=cached_tokens,
             cache_written=cache_write_tokens,
@@ -118,7 +118,7 @@ class Provider:
         seconds = model.first_token_seconds + output_tokens / model.tokens_per_second
         is_cut = wanted_tokens > cap
 
-        self._caches[job.conversation] = _CachedPrompt(name, effort, job.input_tokens, self.now() + seconds)
+        self._caches[workload.conversation] = _CachedPrompt(name, effort, workload.input_tokens, self.now() + seconds)
         self.running[name] = self.running.get(name, 0) + 1
         self.answered += 1
         if is_cut:
@@ -135,14 +135,14 @@ class Provider:
         model = self.models[name]
         return model.tokens_per_minute * model.burst_seconds / 60
 
-    def _cached_tokens(self, job: Job, name: str, effort: str | None) -> int:
-        prompt = self._caches.get(job.conversation)
+    def _cached_tokens(self, workload: Workload, name: str, effort: str | None) -> int:
+        prompt = self._caches.get(workload.conversation)
         if prompt is None or prompt.model != name or prompt.effort != effort:
             return 0
         if self.now() - prompt.answered_at > CACHE_SECONDS:
             return 0
-        shared_tokens = prompt.tokens if job.shared_tokens is None else job.shared_tokens
-        return min(job.input_tokens, shared_tokens)
+        shared_tokens = prompt.tokens if workload.shared_tokens is None else workload.shared_tokens
+        return min(workload.input_tokens, shared_tokens)
 
     def _charge(self, name: str, tokens: int) -> float:
         """Takes tokens from the model's quota and gives what remains, or raises Throttled."""

@@ -20,7 +20,7 @@ from swarmgate.core.refusal import Refusal
 from swarmgate.dialects.wire import ModelRequest, ReplySummary
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.upstream import Dispatch, Reply
-from swarmgate.sim.kit.provider import Completion, Job, Provider, Throttled
+from swarmgate.sim.kit.provider import Completion, Provider, Throttled, Workload
 
 PROVIDER = "sim"
 BYTES_PER_TOKEN = 3.6  # This is not the scheduler's first guess, so it has to calibrate.
@@ -32,7 +32,7 @@ _NO_CAP = 10**9
 class SimulatedCall:
     """One call of a simulated agent."""
 
-    job: Job
+    workload: Workload
     knobs: Knobs
     priority: Priority
     agent: str
@@ -48,6 +48,8 @@ class Served:
 
 
 class Route(Protocol):
+    """A way to get a simulated call answered."""
+
     async def call(self, call: SimulatedCall) -> Served:
         """Retry until the call is answered."""
 
@@ -74,7 +76,7 @@ class Direct:
         while True:
             await _cross_network(self.rng)
             try:
-                completion = self.provider.begin(call.job, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)
+                completion = self.provider.begin(call.workload, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)
                 break
             except Throttled:
                 await back_off(attempt, None, self.rng)
@@ -112,8 +114,10 @@ class SizedPrompt:
 
 
 def request_of(call: SimulatedCall) -> ModelRequest:
-    job = call.job
-    prompt = SizedPrompt(job.conversation, job.turn, round(job.input_tokens * BYTES_PER_TOKEN), call.signed)
+    workload = call.workload
+    prompt = SizedPrompt(
+        workload.conversation, workload.turn, round(workload.input_tokens * BYTES_PER_TOKEN), call.signed
+    )
     return ModelRequest(b"", call.knobs, prompt)
 
 
@@ -142,7 +146,7 @@ class SimulatedUpstream:
     """Takes the attempts of one call to the simulated provider."""
 
     provider: Provider
-    job: Job
+    workload: Workload
     rng: random.Random
     sends_headers: bool = True
 
@@ -150,7 +154,7 @@ class SimulatedUpstream:
         knobs = dispatch.plan.knobs
         await _cross_network(self.rng)
         try:
-            completion = self.provider.begin(self.job, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)
+            completion = self.provider.begin(self.workload, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)
         except Throttled as throttled:
             reply = SimulatedReply(knobs, None)
             reply.retry_after_seconds = math.ceil(throttled.retry_after_seconds) or None
@@ -202,5 +206,5 @@ class Gated:
         node = self.rng.choice(self.nodes)
         caller = Caller(agent=call.agent, priority=call.priority, priority_source="header")
         record = CallRecord("model", caller, f"{PROVIDER}/{call.knobs.model}", node.clock.wall())
-        upstream = SimulatedUpstream(self.provider, call.job, self.rng, self.sends_headers)
+        upstream = SimulatedUpstream(self.provider, call.workload, self.rng, self.sends_headers)
         return await ModelCall(node.models, record, request_of(call), PROVIDER, "").run(upstream)

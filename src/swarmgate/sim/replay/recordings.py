@@ -22,7 +22,7 @@ _SPREADSHEET_DAY_MIN = 43_000
 _SPREADSHEET_DAY_MAX = 55_000
 
 
-class Recorded(Struct, gc=False):
+class RecordedCall(Struct, gc=False):
     """One model call that was answered. A CSV gives the fields up to `conversation`, and a ledger gives them all."""
 
     at: float  # when it arrived, in seconds
@@ -45,7 +45,7 @@ class Recorded(Struct, gc=False):
     served_seconds: float | None = None  # how long it took, apart from its wait at the gate
 
 
-def read(path: Path, model: str | None) -> list[Recorded]:
+def read(path: Path, model: str | None) -> list[RecordedCall]:
     """Gives the calls in order of time. `model` is for a CSV that names none.
 
     Raises OSError, ValueError or LedgerError.
@@ -57,7 +57,7 @@ def read(path: Path, model: str | None) -> list[Recorded]:
     return sorted(calls, key=lambda call: call.at)
 
 
-def _from_ledger(path: Path) -> Iterator[Recorded]:
+def _from_ledger(path: Path) -> Iterator[RecordedCall]:
     answered = "FROM calls WHERE kind = 'model' AND outcome = 'ok'"
     (count,) = next(reports.rows([path], f"SELECT count(*) {answered}"))
     _check_count(count)
@@ -68,10 +68,10 @@ def _from_ledger(path: Path) -> Iterator[Recorded]:
             queued_ms / 1000, (duration_ms - queued_ms) / 1000 {answered}
     """
     for started_at, model, input_tokens, output_tokens, priority, *other_fields in reports.rows([path], query):
-        yield Recorded(started_at, model, input_tokens, output_tokens, BY_LABEL[priority], *other_fields)
+        yield RecordedCall(started_at, model, input_tokens, output_tokens, BY_LABEL[priority], *other_fields)
 
 
-def _from_csv(path: Path, default_model: str | None) -> list[Recorded]:
+def _from_csv(path: Path, default_model: str | None) -> list[RecordedCall]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             if file.seekable():  # A pipe can be read only once, so its calls are counted as they are read.
@@ -109,7 +109,7 @@ def _check_times(first: float, last: float) -> None:
         raise ValueError(f"its times span {span_days:,.0f} days: look for a wrong year, or for seconds among dates")
 
 
-def _call_in_row(cells: dict[str, str], default_model: str | None) -> Recorded:
+def _call_in_row(cells: dict[str, str], default_model: str | None) -> RecordedCall:
     def read_cell(column: str, parse: Callable[[str], T], default: str = "") -> T:
         try:
             return parse(cells.get(column) or default)
@@ -119,7 +119,7 @@ def _call_in_row(cells: dict[str, str], default_model: str | None) -> Recorded:
     model = cells.get("model") or default_model
     if not model:
         raise ValueError("it names no model: pass --model provider/model")
-    return Recorded(
+    return RecordedCall(
         at=read_cell("timestamp", csv_cells.seconds),
         model=model,
         input_tokens=read_cell("input_tokens", csv_cells.tokens),

@@ -26,7 +26,7 @@ from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Completion
 from swarmgate.sim.kit.results import Figures, percentile
 from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, SimulatedReply, SizedPrompt
-from swarmgate.sim.replay.recordings import Recorded
+from swarmgate.sim.replay.recordings import RecordedCall
 
 ASSUMPTIONS = (
     "Only the limits that a config states apply: the provider never refuses, and never slows down.",
@@ -52,7 +52,7 @@ class Replayed:
     refused: int = 0
     unpriced: set[str] = field(default_factory=set)  # models
 
-    def add(self, call: Recorded, work: str, began_at: float, record: CallRecord) -> None:
+    def add(self, call: RecordedCall, work: str, began_at: float, record: CallRecord) -> None:
         self.waits[LABELS[call.priority]].append((began_at, record.queued_seconds))
         self.dollars += record.dollars or 0.0
         self.refused += record.outcome != "ok"
@@ -83,7 +83,7 @@ class _Model:
     """Answers one conversation as its calls were answered, adjusted for what the plan changed."""
 
     paces: dict[str, float]
-    call: Recorded
+    call: RecordedCall
     cache: tuple[str, str, float] | None = None  # The model and the effort of the last call, and when it ended.
 
     async def send(self, dispatch: Dispatch) -> SimulatedReply:
@@ -117,13 +117,13 @@ def _thinking_factor(recorded_effort: str, effort: str) -> float:
     return share / recorded_share if recorded_share and share is not None else 1
 
 
-def _served_seconds(call: Recorded) -> float:
+def _served_seconds(call: RecordedCall) -> float:
     if call.served_seconds is None:
         return _SECONDS_PER_TOKEN * (_FIRST_TOKEN_TOKENS + call.output_tokens)
     return call.served_seconds
 
 
-def _paces(calls: list[Recorded]) -> dict[str, float]:
+def _paces(calls: list[RecordedCall]) -> dict[str, float]:
     """For each model that was recorded: its usual seconds a token."""
     found: dict[str, list[float]] = defaultdict(list)
     for call in calls:
@@ -132,18 +132,18 @@ def _paces(calls: list[Recorded]) -> dict[str, float]:
     return {name: statistics.median(paces) for name, paces in found.items()}
 
 
-def replay(calls: list[Recorded], config: Config, progress: Callable[[], None] = lambda: None) -> Replayed:
+def replay(calls: list[RecordedCall], config: Config, progress: Callable[[], None] = lambda: None) -> Replayed:
     """Raises ValueError if the config lacks a provider that the calls name."""
     if missing := {call.model.partition("/")[0] for call in calls} - config.providers.keys():
         names = ", ".join(sorted(missing))
         raise ValueError(f"the config has no provider named {names}; write models as provider/model")
-    conversations: dict[str, list[Recorded]] = defaultdict(list)
+    conversations: dict[str, list[RecordedCall]] = defaultdict(list)
     for number, call in enumerate(calls):
         conversations[call.conversation or f"call-{number}"].append(call)
     result = Replayed()
     paces = _paces(calls)
 
-    async def converse(node: Node, name: str, turns: list[Recorded]) -> None:
+    async def converse(node: Node, name: str, turns: list[RecordedCall]) -> None:
         model = _Model(paces, turns[0])
         ended_at = turns[0].at
         for turn, call in enumerate(turns):

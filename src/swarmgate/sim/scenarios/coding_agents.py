@@ -20,7 +20,7 @@ from swarmgate.core.prices import Price
 from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
-from swarmgate.sim.kit.provider import Job, Model, Provider
+from swarmgate.sim.kit.provider import Model, Provider, Workload
 from swarmgate.sim.kit.results import Figures, Results, percentile
 from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, SimulatedCall
 from swarmgate.sim.scenarios.pr_day import REVIEWER_PRIORITIES
@@ -109,8 +109,10 @@ class _Agent:
         for turn, call in enumerate(self.calls):
             await asyncio.sleep(min(pause_seconds_max, call.pause_seconds or 0))
             shared_tokens = call.prefix_blocks * BLOCK_TOKENS
-            job = Job(self.name, turn, call.input_tokens or 0, call.output_tokens, shared_tokens=shared_tokens)
-            await route.call(SimulatedCall(job, Knobs("big", max_tokens=64_000), self.priority, self.name))
+            workload = Workload(
+                self.name, turn, call.input_tokens or 0, call.output_tokens, shared_tokens=shared_tokens
+            )
+            await route.call(SimulatedCall(workload, Knobs("big", max_tokens=64_000), self.priority, self.name))
         return virtual_time.now() - self.starts_at
 
 

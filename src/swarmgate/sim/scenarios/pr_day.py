@@ -17,7 +17,7 @@ from swarmgate.core.prices import Price
 from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
-from swarmgate.sim.kit.provider import Job, Model, Provider
+from swarmgate.sim.kit.provider import Model, Provider, Workload
 from swarmgate.sim.kit.results import Figures, Results, percentile
 from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, Served, SimulatedCall
 
@@ -47,7 +47,7 @@ SMALL = {
     Priority.STANDARD: Knobs("small", "medium", max_tokens=4000),
     Priority.TRIVIAL: Knobs("small", "low", max_tokens=4000),
 }
-TUNED_SLOTS = {Priority.STANDARD: 8, Priority.TRIVIAL: 2}  # tuned for the default Load
+TUNED_SLOTS = {Priority.STANDARD: 8, Priority.TRIVIAL: 2}  # tuned for the default Traffic
 COLUMNS = {
     "critical_p95_seconds": ("Critical p95", "{:.0f} s"),
     "mean_review_seconds": ("Mean review", "{:.0f} s"),
@@ -60,7 +60,7 @@ COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Load:
+class Traffic:
     """The traffic of one run: `requests` pull requests, which arrive at random within `over_seconds`."""
 
     requests: int = 30
@@ -71,10 +71,10 @@ class Load:
 
 
 LOADS = {
-    "30 requests": Load(),
-    "8 requests": Load(requests=8),
-    "60 requests": Load(requests=60),
-    "15 long requests": Load(requests=15, first_tokens=15_000),
+    "30 requests": Traffic(),
+    "8 requests": Traffic(requests=8),
+    "60 requests": Traffic(requests=60),
+    "15 long requests": Traffic(requests=15, first_tokens=15_000),
 }
 
 
@@ -96,13 +96,13 @@ def _model_settings(model: Model, speed: float) -> dict[str, object]:
     }
 
 
-def review_job(conversation: str, turn: int, input_tokens: int, length_factor: float) -> Job:
+def review_job(conversation: str, turn: int, input_tokens: int, length_factor: float) -> Workload:
     """One call of a review, whose answer and thinking are `length_factor` times as long as is typical."""
 
     def thinking_tokens(effort: str | None) -> int:
         return round(THINKING_TOKENS[effort or "high"] * length_factor)
 
-    return Job(conversation, turn, input_tokens, round(ANSWER_TOKENS * length_factor), thinking_tokens)
+    return Workload(conversation, turn, input_tokens, round(ANSWER_TOKENS * length_factor), thinking_tokens)
 
 
 @dataclass
@@ -153,7 +153,7 @@ class _Review:
         return len({knobs.model for knobs in self.knobs_served}) > 1
 
 
-async def play(load: Load, route: Route, seed: int, speed: float = 1) -> Figures:
+async def play(load: Traffic, route: Route, seed: int, speed: float = 1) -> Figures:
     """Runs every review through `route`, in virtual or in real time.
 
     `speed` is for a provider whose clock runs that many times faster. The figures are scaled back to normal speed.
@@ -168,8 +168,8 @@ async def play(load: Load, route: Route, seed: int, speed: float = 1) -> Figures
         await asyncio.sleep(arrives_at / speed)
         knobs_served = []
         for turn, length_factor in enumerate(length_factors):
-            job = review_job(agent, turn, load.first_tokens + TOKENS_ADDED_PER_TURN * turn, length_factor)
-            served = await _call_until_whole(route, SimulatedCall(job, ASKED, priority, agent, load.signed))
+            workload = review_job(agent, turn, load.first_tokens + TOKENS_ADDED_PER_TURN * turn, length_factor)
+            served = await _call_until_whole(route, SimulatedCall(workload, ASKED, priority, agent, load.signed))
             knobs_served.append(served.knobs)
         return _Review(priority, elapsed_seconds() - arrives_at, knobs_served)
 
@@ -221,7 +221,7 @@ def provider_figures(provider: Provider) -> Figures:
     }
 
 
-async def ungated(load: Load, wrap: Callable[[Route], Route], seed: int) -> Figures:
+async def ungated(load: Traffic, wrap: Callable[[Route], Route], seed: int) -> Figures:
     """A run without a gateway, in which agents back off and retry. `wrap` puts a baseline's policy before that."""
     provider = Provider(MODELS, virtual_time.now)
     route = wrap(Direct(provider, random.Random(seed)))
@@ -229,7 +229,7 @@ async def ungated(load: Load, wrap: Callable[[Route], Route], seed: int) -> Figu
     return figures | provider_figures(provider)
 
 
-async def gated(load: Load, seed: int, *, steps: bool = True, nodes: int = 1) -> Figures:
+async def gated(load: Traffic, seed: int, *, steps: bool = True, nodes: int = 1) -> Figures:
     """A run through Swarmgate."""
     provider = Provider(MODELS, virtual_time.now)
     async with cluster(settings(steps=steps), seed, nodes) as running_nodes:
@@ -238,7 +238,7 @@ async def gated(load: Load, seed: int, *, steps: bool = True, nodes: int = 1) ->
         return figures | provider_figures(provider) | {"refused": route.failures}
 
 
-async def alone(load: Load, seed: int) -> Figures:
+async def alone(load: Traffic, seed: int) -> Figures:
     """A run in which the critical agents have the provider to themselves. It is the mark that a gateway aims for."""
     return await ungated(replace(load, only_critical=True), _no_policy, seed)
 
@@ -248,7 +248,7 @@ def _no_policy(route: Route) -> Route:
 
 
 def bench(seeds: int) -> Results:
-    load = Load()
+    load = Traffic()
     results = Results("pr-day", COLUMNS, seeds)
     results.measure("Alone", partial(alone, load))
     results.measure("Backoff", partial(ungated, load, _no_policy))

@@ -15,7 +15,7 @@ from swarmgate.core.prices import Price
 from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
-from swarmgate.sim.kit.provider import Job, Model, Provider
+from swarmgate.sim.kit.provider import Model, Provider, Workload
 from swarmgate.sim.kit.results import Figures, Results, percentile
 from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, Served, SimulatedCall
 
@@ -57,7 +57,7 @@ class FixedShares:
     tokens_spent: Counter[str] = field(default_factory=Counter)  # by agent
 
     async def call(self, call: SimulatedCall) -> Served:
-        self.tokens_spent[call.agent] += call.job.input_tokens + (call.knobs.max_tokens or 0)
+        self.tokens_spent[call.agent] += call.workload.input_tokens + (call.knobs.max_tokens or 0)
         share_per_minute = TOKENS_PER_MINUTE / (AUDITORS + SCRAPERS)
         seconds_to_earn = self.tokens_spent[call.agent] / share_per_minute * 60
         affordable_at = seconds_to_earn - 60  # Each agent starts with a minute's worth.
@@ -68,16 +68,16 @@ class FixedShares:
 async def _audit(route: Route, agent: str) -> float:
     """Makes one auditor's calls, one after another, and gives the time at which it finished."""
     for number in range(CALLS_PER_AUDITOR):
-        job = Job(f"{agent}-{number}", turn=0, input_tokens=6000, answer_tokens=2000)
-        await route.call(SimulatedCall(job, Knobs("big", max_tokens=4000), Priority.CRITICAL, agent))
+        workload = Workload(f"{agent}-{number}", turn=0, input_tokens=6000, answer_tokens=2000)
+        await route.call(SimulatedCall(workload, Knobs("big", max_tokens=4000), Priority.CRITICAL, agent))
     return virtual_time.now()
 
 
 async def _scrape(route: Route, agent: str, starts_at: float) -> float:
     """Makes one small call, and gives the seconds that it took."""
     await asyncio.sleep(starts_at)
-    job = Job(f"{agent}-{starts_at}", turn=0, input_tokens=300, answer_tokens=100)
-    await route.call(SimulatedCall(job, Knobs("big", max_tokens=200), Priority.TRIVIAL, agent))
+    workload = Workload(f"{agent}-{starts_at}", turn=0, input_tokens=300, answer_tokens=100)
+    await route.call(SimulatedCall(workload, Knobs("big", max_tokens=200), Priority.TRIVIAL, agent))
     return virtual_time.now() - starts_at
 
 

@@ -17,7 +17,7 @@ from swarmgate.mesh.agent_call import AgentCall
 from swarmgate.mesh.router import Query
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.tool import ToolCall
-from swarmgate.sim.kit.provider import Job
+from swarmgate.sim.kit.provider import Workload
 from swarmgate.sim.kit.routes import PROVIDER, SimulatedCall, request_of
 from swarmgate.sim.scenarios.faults.flaky_model import SERVICE_FAILURES, FlakyModel
 from swarmgate.sim.scenarios.faults.world import FEW_CALLS_AGENT, FEW_TOKENS_AGENT, SKILL, World
@@ -46,7 +46,7 @@ class Traffic:
     async def plain_call(self, node: Node) -> CallRecord:
         """A small call that nothing should stop."""
         record = CallRecord("model", Caller(), f"{PROVIDER}/big", node.clock.wall())
-        call = SimulatedCall(Job("last", 0, 50, 10), Knobs("big", max_tokens=20), Priority.STANDARD, "")
+        call = SimulatedCall(Workload("last", 0, 50, 10), Knobs("big", max_tokens=20), Priority.STANDARD, "")
         with suppress(Refusal):
             await ModelCall(node.models, record, request_of(call), PROVIDER, "").run(FlakyModel(self._world))
         return record
@@ -60,8 +60,8 @@ class Traffic:
         if bills:
             caller.agent = FEW_TOKENS_AGENT
         node, record = self._record("model", f"{PROVIDER}/big", caller)
-        job = Job(f"talk-{rng.randrange(10)}", rng.randrange(3), rng.choice([50, 500, 5000, 30_000]), 100)
-        call = SimulatedCall(job, Knobs("big", max_tokens=cap), Priority.STANDARD, "", signed=rng.random() < 0.2)
+        workload = Workload(f"talk-{rng.randrange(10)}", rng.randrange(3), rng.choice([50, 500, 5000, 30_000]), 100)
+        call = SimulatedCall(workload, Knobs("big", max_tokens=cap), Priority.STANDARD, "", signed=rng.random() < 0.2)
         # What a stream has written but not sent when it is cut off is unknown, so the billed calls do not stream.
         request = replace(request_of(call), stream=not bills and rng.random() < 0.5)
         account = node.models.catalog.account_of(PROVIDER, self._provider_key())

@@ -28,7 +28,14 @@ class Cost(Struct, frozen=True, gc=False, array_like=True):
         )
 
     def minus(self, other: "Cost") -> "Cost":
-        return self.plus(other, -1)
+        return Cost(
+            self.calls - other.calls,
+            self.slots - other.slots,
+            self.tokens - other.tokens,
+            self.input - other.input,
+            self.output - other.output,
+            self.footprint - other.footprint,
+        )
 
     @property
     def weight(self) -> float:

@@ -29,6 +29,8 @@ class Ending(Enum):
     OUTWAITED = auto()  # The caller left after waiting far longer than answers usually take.
     NOT_SENT = auto()  # The attempt ended at the gate.
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every attempt looks its ending up several times.
+
 
 class Charge(Enum):
     """What an attempt is charged when its usage is not known. Known usage replaces any of these but NOTHING."""

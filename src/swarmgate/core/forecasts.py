@@ -101,10 +101,13 @@ class TurnForecast:
     def calls_after(self, turn_number: int) -> float:
         chance_to_go_on = 1.0
         calls = 0.0
-        for later_number in range(turn_number, turn_number + tuning.LOOK_AHEAD_CALLS):
-            index = _index_of(later_number)
-            chance_to_go_on *= min(1.0, self._continued[index] / self._answered[index])
+        index = _index_of(turn_number)
+        for _ in range(tuning.LOOK_AHEAD_CALLS):
+            if self._continued[index] < self._answered[index]:
+                chance_to_go_on *= self._continued[index] / self._answered[index]
             calls += chance_to_go_on
+            if index < _TURNS_TRACKED - 1:
+                index += 1
         return calls
 
 

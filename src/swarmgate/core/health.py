@@ -21,21 +21,24 @@ class BreakerState(Enum):
     OUT_OF_MONEY = auto()
 
 
+UP, DOWN, OUT_OF_MONEY = BreakerState
+
+
 class Breaker:
     """After a few failures in a row a service is down. One call at a time then finds out whether it is back."""
 
     def __init__(self) -> None:
-        self.state = BreakerState.UP
+        self.state = UP
         self._failures_in_a_row = 0
         self._streak_began_at = 0.0
         self._next_probe_at = 0.0
 
     @property
     def is_down(self) -> bool:
-        return self.state is not BreakerState.UP
+        return self.state is not UP
 
     def note_success(self) -> None:
-        self.state = BreakerState.UP
+        self.state = UP
         self._failures_in_a_row = 0
 
     def note_failure(self, now: float, *, out_of_money: bool = False) -> None:
@@ -45,9 +48,9 @@ class Breaker:
         # Errors come back faster than answers, so several at the same moment say little.
         has_lasted = now - self._streak_began_at >= STREAK_SECONDS_MIN
         if out_of_money:
-            self.state = BreakerState.OUT_OF_MONEY
+            self.state = OUT_OF_MONEY
         elif self.is_down or (self._failures_in_a_row >= FAILURES_TO_TRIP and has_lasted):
-            self.state = BreakerState.DOWN
+            self.state = DOWN
         self._schedule_probe(now)
 
     def would_admit(self, now: float) -> bool:
@@ -62,13 +65,13 @@ class Breaker:
 
     def refusal(self, name: str, now: float) -> Refusal:
         seconds = max(0.1, self._next_probe_at - now)
-        if self.state is BreakerState.OUT_OF_MONEY:
+        if self.state is OUT_OF_MONEY:
             cause = f"{name} says that the account's money or daily quota is used up"
             return Refusal(Reason.UNAVAILABLE, f"{cause}. Add credit; the next try is in {math.ceil(seconds)} s.")
         return Refusal(Reason.UNAVAILABLE, f"{name} is failing. Retry in {math.ceil(seconds)} s.", seconds)
 
     def _schedule_probe(self, now: float) -> None:
-        out_of_money = self.state is BreakerState.OUT_OF_MONEY
+        out_of_money = self.state is OUT_OF_MONEY
         self._next_probe_at = now + (OUT_OF_MONEY_PROBE_INTERVAL_SECONDS if out_of_money else PROBE_INTERVAL_SECONDS)
 
 

@@ -24,6 +24,7 @@ class Priority(IntEnum):
             raise ValueError(f"{text[:40]!r} is not a priority: use critical, standard or trivial") from None
 
 
+CRITICAL, STANDARD, TRIVIAL = Priority
 PRIORITIES = tuple(Priority)
 LABELS = ("critical", "standard", "trivial")
 BY_LABEL = dict(zip(LABELS, PRIORITIES, strict=True))

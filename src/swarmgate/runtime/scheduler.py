@@ -66,7 +66,7 @@ class Scheduler:
             raise _draining()
 
     def make_room(self, newcomer: Ticket, its_queue: Queue) -> None:
-        """Call this when a ticket has joined a queue. That ticket, or less important ones, may be refused."""
+        """Call this when a ticket has begun to wait. That ticket, or less important ones, may be refused."""
         if self.waiting_room.is_over_bound:
             self.waiting_room.make_room(newcomer, its_queue, self.queues())
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from swarmgate.config import schema
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.gate.ticket import CLOSED, RUNNING, Ticket
+from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.priority import PRIORITIES, Priority
 from swarmgate.core.refusal import Reason, Refusal
 
@@ -67,7 +67,7 @@ class WaitingRoom:
 
     @property
     def is_over_bound(self) -> bool:
-        return not self._fits(self.tickets, self.size_bytes)
+        return not self._fits(sum(self._tickets), sum(self._bytes))
 
     def add(self, ticket: Ticket) -> None:
         self._tickets[ticket.priority] += 1
@@ -78,9 +78,7 @@ class WaitingRoom:
         self._bytes[ticket.priority] -= ticket.size_bytes
 
     def make_room(self, newcomer: Ticket, its_queue: Queue, queues: list[Queue]) -> None:
-        """Get back within the bound after a ticket has joined. Nobody is dropped for one that cannot stay anyway."""
-        if newcomer.state in (RUNNING, CLOSED):
-            return
+        """Get back within the bound, for a ticket that has begun to wait. Nobody is dropped if it cannot stay."""
         if not self._can_stay(newcomer, queues):
             cause = "The queue is full, and has no room for this call."
             its_queue.refuse(newcomer, _queue_full(cause, its_queue, newcomer))

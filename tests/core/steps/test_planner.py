@@ -1,8 +1,7 @@
 """The planner by itself: plain values go in, and plans come out."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from swarmgate.core.conversations import CACHE_TTL_SECONDS, Turn
 from swarmgate.core.cost import Accounting, Usage

@@ -65,22 +65,22 @@ An exchange under way
     turns of a quarter of a second.
 """
 
-from swarmgate.core.cost import NOTHING, ONE_SLOT, Cost
+from swarmgate.core.cost import ONE_SLOT, Cost
 from swarmgate.core.gate.batch import Batch, Candidate, grant_request
 from swarmgate.core.gate.lanes import Lane, Lanes, priority_at
 from swarmgate.core.gate.lending import Lending, Loan
 from swarmgate.core.gate.level_tracker import LevelTracker
-from swarmgate.core.gate.pause import Pause, PauseState
+from swarmgate.core.gate.pause import PROBING, Pause
 from swarmgate.core.gate.peers import Peers
 from swarmgate.core.gate.policy import GatePolicy
-from swarmgate.core.gate.snapshot import GateSnapshot
+from swarmgate.core.gate.snapshot import NO_DEMAND, GateSnapshot
 from swarmgate.core.gate.sync import PAUSE, GrantRequest, PeerState, SyncReply, SyncRequest
 from swarmgate.core.gate.ticket import CLOSED, NEW, REQUESTED, RUNNING, WAITING, Ticket
 from swarmgate.core.gate.totals import Totals
 from swarmgate.core.limits.holdback import RecentDemand
 from swarmgate.core.limits.learning import LimitLearner, LimitReading
 from swarmgate.core.limits.limit import CONCURRENCY, Limit
-from swarmgate.core.priority import Priority
+from swarmgate.core.priority import PRIORITIES, Priority
 
 # A loan is requested only when no slot is free, so whoever waits on another node could not run in its place.
 _LOAN_RANK = -1.0
@@ -119,7 +119,7 @@ class Gate:
     def submit(self, ticket: Ticket, now: float) -> None:
         assert ticket.state is NEW
         if ticket.position is None:  # A retry is no new demand.
-            self._demand.add(ticket.priority, ticket.cost, now, self.policy.burst_seconds)
+            self._demand = self._demand.with_call(ticket.priority, ticket.cost, now, self.policy.burst_seconds)
         ticket.state = WAITING
         ticket.submitted_at = now
         self.lanes.add(ticket)
@@ -170,7 +170,7 @@ class Gate:
     def note_duration(self, ticket: Ticket, seconds: float, work: float, now: float) -> None:
         """A whole answer took `seconds`. `work` is its size, where an answer without tokens has 1."""
         self.totals.note_duration(seconds)
-        running = sum(self.totals.running) + self.peers.running()
+        running = sum(self.totals.running) + (self.peers.running() if self.peers.states else 0)
         self.learner.note_latency(seconds / work, ticket.granted_at, running, now)
 
     def pause_for(self, seconds: float, now: float) -> None:
@@ -216,7 +216,7 @@ class Gate:
             waiting=self._waiting_by_priority(),
             running=tuple(self.totals.running),
             queued=self._queued_by_priority(),
-            demand_above=self._demand_by_priority(now),
+            demand_above=tuple([self._demand.above(each, now, self.policy.burst_seconds) for each in PRIORITIES]),
             served=tuple(self.totals.served),
             future_calls=self.totals.future_calls,
             strain=strain,
@@ -262,12 +262,14 @@ class Gate:
     def snapshot(self, now: float) -> GateSnapshot:
         own = GateSnapshot(
             name=self.name,
+            at=now,
             policy=self.policy,
             levels=self._levels.levels(self.learner.limits, self._held(), now),
             waiting=self._waiting_by_priority(),
             running=tuple(self.totals.running),
             queued=self._queued_by_priority(),
-            demand_above=self._demand_by_priority(now),
+            own_demand=self._demand,
+            peer_demand_above=NO_DEMAND,
             future_calls=self.totals.future_calls,
             tokens_in_flight=self.totals.held.footprint,
             call_seconds=self.totals.call_seconds,
@@ -285,13 +287,9 @@ class Gate:
         critical, standard, trivial = self.lanes.by_priority
         return critical.queued, standard.queued, trivial.queued
 
-    def _demand_by_priority(self, now: float) -> tuple[Cost, ...]:
-        fade_seconds = self.policy.burst_seconds
-        return NOTHING, self._demand.above(1, now, fade_seconds), self._demand.above(2, now, fade_seconds)
-
     def _demand_above(self, priority: int, now: float) -> Cost:
         own_demand = self._demand.above(priority, now, self.policy.burst_seconds)
-        return self.peers.added_to_demand(own_demand, priority)
+        return self.peers.added_to_demand(own_demand, priority) if self.peers.states else own_demand
 
     def _held(self) -> Cost:
         """A loan from another node counts as held: its lender may end, and free the slot, before we hear of it."""
@@ -343,10 +341,11 @@ class Gate:
         totals.running[ticket.priority] += 1
         totals.charged = totals.charged.plus(ticket.cost)
         ticket.charged_at_grant = totals.charged
-        if not candidate.by_floor:
-            totals.served[ticket.priority] += ticket.cost.weight
-            self.lanes.earn_floors(ticket.priority, ticket.cost.weight)
         self._leave_lane(ticket)
+        if not candidate.by_floor:
+            weight = ticket.cost.weight
+            totals.served[ticket.priority] += weight
+            self.lanes.earn_floors(ticket.priority, weight)
         self.learner.note_grant(now)
         self.pause.note_grant(now)
         return True
@@ -397,7 +396,7 @@ class Gate:
                 self.retry_at = now + reply.retry_in_seconds
                 if reply.blocked_on == PAUSE:
                     self.pause.begin(self.retry_at)
-        elif self.pause.state is PauseState.PROBING:
+        elif self.pause.state is PROBING:
             self.blocked_on = PAUSE
             self.retry_at = self.pause.probe_ends_at
         else:

@@ -8,7 +8,6 @@ later tickets, and those that are already queued keep their positions.
 
 import heapq
 import math
-from collections import Counter
 from itertools import count
 
 from swarmgate.core.cost import NOTHING
@@ -49,7 +48,7 @@ class Lane:
         self._back_first: list[_HeapEntry] = []
         self._virtual_time = 0.0
         self._flow_ends: dict[str, float] = {}
-        self._waiting_by_flow: Counter[str] = Counter()
+        self._waiting_by_flow: dict[str, int] = {}
         self._arrivals = count()
         self._slip_allowance = SlipAllowance()
 
@@ -61,14 +60,17 @@ class Lane:
         ticket.arrival = next(self._arrivals)
         self.put_back(ticket)
         heapq.heappush(self._back_first, (-ticket.speculative, -ticket.position, -ticket.arrival, ticket))
-        self._waiting_by_flow[ticket.flow] += 1
+        self._waiting_by_flow[ticket.flow] = self._waiting_by_flow.get(ticket.flow, 0) + 1
         self.waiting += 1
-        self.queued = self.queued.plus(ticket.cost)
+        self.queued = self.queued.plus(ticket.cost) if self.waiting > 1 else ticket.cost
         if len(self._flow_ends) > FLOWS_MAX:
             self._flow_ends = dict(list(self._flow_ends.items())[FLOWS_MAX // 2 :])
 
     def _position_for(self, ticket: Ticket, start: float) -> float:
         weight = ticket.cost.weight
+        if not self.waiting:
+            self._slip_allowance.begin(weight)
+            return start
         lead = math.inf if ticket.flow in self._waiting_by_flow else start - self._virtual_time
         if self._slip_allowance.admits(weight, lead, self.waiting, self.queued.tokens):
             return FRONT / weight  # Between the front and zero, lightest first.
@@ -120,7 +122,7 @@ class Lane:
 
     def remove(self, ticket: Ticket) -> None:
         self.waiting -= 1
-        self.queued = self.queued.minus(ticket.cost)
+        self.queued = self.queued.minus(ticket.cost) if self.waiting else NOTHING
         others_of_flow = self._waiting_by_flow.pop(ticket.flow) - 1
         if others_of_flow:
             self._waiting_by_flow[ticket.flow] = others_of_flow
@@ -128,7 +130,6 @@ class Lane:
             self._front_first.clear()
             self._back_first.clear()
             self.credits = [0.0] * self.priority
-            self._slip_allowance = SlipAllowance()
         elif max(len(self._front_first), len(self._back_first)) > 2 * self.waiting + 64:
             self._front_first = _swept(self._front_first)
             self._back_first = _swept(self._back_first)
@@ -188,6 +189,8 @@ class Lanes:
 
     def earn_floors(self, served_priority: int, weight: float) -> None:
         """Give the waiting lanes below a priority their credit for this much of its work."""
+        if not self.waiting:
+            return
         below = [lane for lane in self.by_priority[served_priority + 1 :] if lane.waiting and lane.floor]
         if not below:
             return

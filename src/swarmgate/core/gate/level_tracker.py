@@ -1,7 +1,7 @@
 """What a gate knows of its levels between two exchanges with the store."""
 
 from swarmgate.core.cost import Cost
-from swarmgate.core.gate.settlement import QuotaSettlement
+from swarmgate.core.gate.settlement import OWED, SENT, QuotaSettlement
 from swarmgate.core.gate.sync import SyncReply, SyncRequest
 from swarmgate.core.limits.limit import Limit
 
@@ -32,22 +32,27 @@ class LevelTracker:
     def levels(self, limits: tuple[Limit, ...], held: Cost, now: float) -> tuple[tuple[Limit, float], ...]:
         """Each limit with what is left of it now. `held` is what this node holds of the stocks."""
         reported_limits = self._last_request.limits
-        levels = [self._brought_up_to_date(index, limit, held, now) for index, limit in enumerate(reported_limits)]
+        levels = self._brought_up_to_date(held, now)
         if reported_limits is not limits:  # A limit was learned or configured since. What is in use stays in use.
             in_use = {limit.name: limit.size - level for limit, level in zip(reported_limits, levels, strict=True)}
             levels = [limit.size - in_use.get(limit.name, 0) for limit in limits]
-        found = []
-        for limit, level in zip(limits, levels, strict=True):
-            if limit.refill_per_second:
-                level = self.settlement.correct(limit, self._last_sent.correct(limit, level))
-            found.append((limit, level))
-        return tuple(found)
+        for settlement in (self._last_sent, self.settlement):
+            if settlement.state is SENT or settlement.state is OWED:
+                for index, limit in enumerate(limits):
+                    if limit.refill_per_second:
+                        levels[index] = settlement.correct(limit, levels[index])
+        return tuple(zip(limits, levels, strict=True))
 
-    def _brought_up_to_date(self, index: int, limit: Limit, held: Cost, now: float) -> float:
-        level = self._last_reply.levels[index]
-        if limit.refill_per_second:
-            return min(limit.size, level + (now - self.synced_at) * limit.refill_per_second)
-        granted = self._last_request.grant_requests[: self._last_reply.granted]
-        held_then = self._last_request.settled[index] + sum([each.charges[index] for each in granted])
-        held_now: float = getattr(held, limit.unit)
-        return level + held_then - held_now
+    def _brought_up_to_date(self, held: Cost, now: float) -> list[float]:
+        """The reported levels, with the buckets' refill since then, and the change in what this node holds."""
+        request = self._last_request
+        seconds = now - self.synced_at
+        levels = self._last_reply.levels.copy()
+        for index, limit in enumerate(request.limits):
+            if limit.refill_per_second:
+                levels[index] = min(limit.size, levels[index] + seconds * limit.refill_per_second)
+            else:
+                levels[index] += request.settled[index] - getattr(held, limit.unit)
+                for granted in request.grant_requests[: self._last_reply.granted]:
+                    levels[index] += granted.charges[index]
+        return levels

@@ -21,11 +21,14 @@ class PauseState(Enum):
     PROBING = auto()  # No ticket is requested.
 
 
+OPEN, PAUSED, PROBING = PauseState
+
+
 class Pause:
     """Where one gate is in that cycle."""
 
     def __init__(self) -> None:
-        self.state = PauseState.OPEN
+        self.state = OPEN
         self.ends_at = 0.0
         self._probe_granted_at = 0.0
 
@@ -34,26 +37,26 @@ class Pause:
         return self._probe_granted_at + PROBE_SECONDS
 
     def begin(self, ends_at: float) -> None:
-        self.state = PauseState.PAUSED
+        self.state = PAUSED
         self.ends_at = ends_at
 
     def note_time(self, now: float) -> None:
-        if self.state is PauseState.PROBING and now >= self.probe_ends_at:
-            self.state = PauseState.OPEN
+        if self.state is PROBING and now >= self.probe_ends_at:
+            self.state = OPEN
 
     def note_grant(self, now: float) -> None:
-        if self.state is PauseState.PAUSED:
-            self.state = PauseState.PROBING
+        if self.state is PAUSED:
+            self.state = PROBING
             self._probe_granted_at = now
 
     def note_accepted(self, granted_at: float) -> bool:
         """Returns whether that opens the gate. A call that was sent before the probe says nothing about now."""
-        opens = self.state is PauseState.PROBING and granted_at >= self._probe_granted_at
+        opens = self.state is PROBING and granted_at >= self._probe_granted_at
         if opens:
-            self.state = PauseState.OPEN
+            self.state = OPEN
         return opens
 
     def tickets_allowed(self, batch_size: int) -> int:
-        if self.state is PauseState.OPEN:
+        if self.state is OPEN:
             return batch_size
-        return 1 if self.state is PauseState.PAUSED else 0
+        return 1 if self.state is PAUSED else 0

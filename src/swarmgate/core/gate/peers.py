@@ -26,7 +26,7 @@ class Peers:
         return newly_served
 
     def any_waiting(self) -> bool:
-        return any(any(state.waiting) for state in self.states.values())
+        return bool(self.states) and any(any(state.waiting) for state in self.states.values())
 
     def running(self) -> int:
         return sum([sum(state.running) for state in self.states.values()])
@@ -51,7 +51,7 @@ class Peers:
                 waiting=tuple(map(add, total.waiting, state.waiting)),
                 running=tuple(map(add, total.running, state.running)),
                 queued=tuple(map(Cost.plus, total.queued, state.queued)),
-                demand_above=tuple(map(Cost.plus, total.demand_above, state.demand_above)),
+                peer_demand_above=tuple(map(Cost.plus, total.peer_demand_above, state.demand_above)),
                 future_calls=total.future_calls.plus(state.future_calls),
                 tokens_in_flight=total.tokens_in_flight + state.tokens_in_flight,
                 peer_strain=max(total.peer_strain, state.strain),

@@ -26,13 +26,16 @@ class SettlementState(Enum):
     APPLIED = auto()  # The store has answered.
 
 
+EMPTY, OWED, SENT, APPLIED = SettlementState
+
+
 class QuotaSettlement:
     """The corrections that go to the store in one exchange."""
 
     __slots__ = ("ceilings", "pause_seconds", "refund", "state")
 
     def __init__(self) -> None:
-        self.state = SettlementState.EMPTY
+        self.state = EMPTY
         self.refund = NOTHING  # Negative where calls used more than their estimates.
         self.ceilings: dict[str, float] = {}  # By limit: the most that its level can be, going by the provider.
         self.pause_seconds = 0.0
@@ -53,18 +56,16 @@ class QuotaSettlement:
         self.pause_seconds = max(self.pause_seconds, seconds)
 
     def note_sent(self) -> None:
-        self.state = SettlementState.SENT
+        self.state = SENT
 
     def note_applied(self) -> None:
-        self.state = SettlementState.APPLIED
+        self.state = APPLIED
 
     def correct(self, bucket: Limit, level: float) -> float:
         """A level that the store reported, as it will be once the store has this settlement."""
-        if self.state in (SettlementState.EMPTY, SettlementState.APPLIED):
-            return level
         refund = getattr(self.refund, bucket.unit)
         return settled_level(bucket, level, refund, self.ceilings.get(bucket.name, math.inf))
 
     def _become_owed(self) -> None:
-        assert self.state in (SettlementState.EMPTY, SettlementState.OWED), "a correction would be lost"
-        self.state = SettlementState.OWED
+        assert self.state in (EMPTY, OWED), "a correction would be lost"
+        self.state = OWED

@@ -72,11 +72,15 @@ class SharedLevels:
         return reply
 
     def held_by_other_nodes(self, stock: Limit) -> float:
-        return sum([other.held.get(stock.name, 0) for other in self._nodes.values()])
+        held = 0.0
+        for other in self._nodes.values():
+            held += other.held.get(stock.name, 0)
+        return held
 
     def _settled_levels(self, request: SyncRequest, now: float) -> list[float]:
         levels = []
-        for limit, settled in zip(request.limits, request.settled, strict=True):
+        for index, limit in enumerate(request.limits):
+            settled = request.settled[index]
             if limit.refill_per_second:
                 refill = (now - self._filled_at) * limit.refill_per_second
                 refilled = min(limit.size, self._buckets.get(limit.name, math.inf) + refill)
@@ -93,12 +97,14 @@ class SharedLevels:
             return _Obstacle(PAUSE, self._paused_until - now)
         slowest_bucket = ""
         longest_seconds = 0.0
-        for limit, needed, level in zip(limits, wanted.levels_needed, levels, strict=True):
-            if needed <= 0 or needed - level <= _EPSILON:
+        for index, needed in enumerate(wanted.levels_needed):
+            shortfall = needed - levels[index]
+            if shortfall <= _EPSILON or needed <= 0:
                 continue
+            limit = limits[index]
             if not limit.refill_per_second:
                 return _Obstacle(limit.name, None)
-            seconds = (needed - level) / limit.refill_per_second
+            seconds = shortfall / limit.refill_per_second
             if seconds > longest_seconds:
                 slowest_bucket = limit.name
                 longest_seconds = seconds

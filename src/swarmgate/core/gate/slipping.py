@@ -10,15 +10,21 @@ from swarmgate.core import tuning
 
 
 class SlipAllowance:
-    """The weight that may still slip ahead in one lane. A lane that has emptied begins with a new allowance."""
+    """The weight that may still slip ahead in one lane."""
 
     def __init__(self) -> None:
         self._left = 0.0
         self._given = 0.0  # Since a ticket was last served in its own turn.
         self._heaviest = 0.0
 
+    def begin(self, weight: float) -> None:
+        """Take in the first ticket of an empty lane. Nothing carries over from the lane's last queue."""
+        self._left = 0.0
+        self._given = 0.0
+        self._heaviest = weight
+
     def admits(self, weight: float, lead: float, waiting: int, waiting_tokens: float) -> bool:
-        """Take in a new ticket, and say whether it slips ahead.
+        """Take in a ticket that joins others, and say whether it slips ahead.
 
         `lead` is how far its flow already is ahead of its fair share, and is infinite if the flow has a ticket
         waiting. `waiting` and `waiting_tokens` describe the lane without the new ticket.

@@ -4,21 +4,25 @@ from msgspec import Struct
 
 from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.gate.policy import GatePolicy
-from swarmgate.core.limits.holdback import holdback
+from swarmgate.core.limits.holdback import RecentDemand, holdback
 from swarmgate.core.limits.limit import PER_MINUTE, Limit
 from swarmgate.core.priority import Priority
+
+NO_DEMAND = (NOTHING, NOTHING, NOTHING)
 
 
 class GateSnapshot(Struct, frozen=True, gc=False):
     """Its figures cover all nodes. Tuples of three go by priority."""
 
     name: str
+    at: float
     policy: GatePolicy
     levels: tuple[tuple[Limit, float], ...]  # Each limit in force, with what is left of it.
     waiting: tuple[int, ...]
     running: tuple[int, ...]
     queued: tuple[Cost, ...]
-    demand_above: tuple[Cost, ...]
+    own_demand: RecentDemand
+    peer_demand_above: tuple[Cost, ...]
     future_calls: Cost
     tokens_in_flight: float
     call_seconds: float
@@ -51,14 +55,16 @@ class GateSnapshot(Struct, frozen=True, gc=False):
     def queued_down_to(self, priority: Priority) -> Cost:
         """The cost of all that waits at this priority and above."""
         total = NOTHING
-        for waiting, queued in zip(self.waiting[: priority + 1], self.queued, strict=False):
-            if waiting:
-                total = total.plus(queued)
+        for each in range(priority + 1):
+            if self.waiting[each]:
+                total = total.plus(self.queued[each])
         return total
 
     def expected_wait_seconds(self, priority: Priority, joining: Cost = NOTHING) -> float:
         """Until the last waiting ticket of this priority runs, or a ticket of the cost `joining` behind it."""
-        return self.seconds_to_serve(self.queued_down_to(priority).plus(joining), self.demand_above[priority])
+        own_demand = self.own_demand.above(priority, self.at, self.policy.burst_seconds)
+        demand_above = own_demand.plus(self.peer_demand_above[priority])
+        return self.seconds_to_serve(self.queued_down_to(priority).plus(joining), demand_above)
 
     def seconds_to_serve(self, cost: Cost, demand_above: Cost) -> float:
         """Until the slowest of the limits has let this much through."""

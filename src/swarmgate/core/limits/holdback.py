@@ -2,34 +2,42 @@
 
 import math
 
+from msgspec import Struct
+
 from swarmgate.core import tuning
 from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.limits.limit import Limit
-from swarmgate.core.priority import Priority
+from swarmgate.core.priority import CRITICAL, STANDARD, Priority
 
 
-class RecentDemand:
-    """What critical and standard calls have asked of a gate. A request fades over the time that a bucket lasts."""
+class RecentDemand(Struct, frozen=True, gc=False):
+    """What critical and standard calls had asked of a gate at `at`. It fades over the time that a bucket lasts."""
 
-    def __init__(self) -> None:
-        self._totals = [NOTHING, NOTHING]
-        self._updated_at = [0.0, 0.0]
+    critical: Cost = NOTHING
+    standard: Cost = NOTHING
+    at: float = 0.0
 
-    def add(self, priority: Priority, cost: Cost, now: float, fade_seconds: float) -> None:
-        if priority is not Priority.TRIVIAL:
-            self._totals[priority] = cost.plus(self._totals[priority], self._remaining(priority, now, fade_seconds))
-            self._updated_at[priority] = now
+    def with_call(self, priority: Priority, cost: Cost, now: float, fade_seconds: float) -> "RecentDemand":
+        if priority > STANDARD:
+            return self
+        remaining = self._remaining(now, fade_seconds)
+        if priority is CRITICAL:
+            return RecentDemand(cost.plus(self.critical, remaining), _scaled(self.standard, remaining), now)
+        return RecentDemand(_scaled(self.critical, remaining), cost.plus(self.standard, remaining), now)
 
     def above(self, priority: int, now: float, fade_seconds: float) -> Cost:
-        """The demand of all priorities that are higher than this one."""
-        total = NOTHING
-        for higher in range(priority):
-            if self._totals[higher] is not NOTHING:
-                total = total.plus(self._totals[higher], self._remaining(higher, now, fade_seconds))
-        return total
+        """The demand of all the priorities that are higher than this one."""
+        if priority <= CRITICAL:
+            return NOTHING
+        total = self.critical if priority == STANDARD else self.critical.plus(self.standard)
+        return total if total is NOTHING else _scaled(total, self._remaining(now, fade_seconds))
 
-    def _remaining(self, priority: int, now: float, fade_seconds: float) -> float:
-        return math.exp(min(0.0, self._updated_at[priority] - now) / fade_seconds)
+    def _remaining(self, now: float, fade_seconds: float) -> float:
+        return math.exp((self.at - now) / fade_seconds) if now > self.at else 1.0
+
+
+def _scaled(cost: Cost, factor: float) -> Cost:
+    return cost if cost is NOTHING else NOTHING.plus(cost, factor)
 
 
 def holdback(limit: Limit, demand_above: Cost) -> float:

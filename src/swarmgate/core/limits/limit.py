@@ -53,8 +53,8 @@ def settled_level(limit: Limit, level: float, refund: float, ceiling: float) -> 
     Without that bound, one absurd report of usage would close the gate for days. A bucket that a single large
     grant has already put deeper in debt stays where it is. store/lua/exchange.lua has the same rule.
     """
-    deepest = min(level, -limit.size)
-    return max(deepest, min(level + refund, limit.size, ceiling))
+    settled = min(level + refund, limit.size, ceiling)
+    return settled if settled >= -limit.size else max(settled, min(level, -limit.size))
 
 
 def cost_within(limits: Iterable[Limit], estimate: Estimate, gate_name: str) -> Cost:

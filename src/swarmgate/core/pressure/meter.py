@@ -63,35 +63,38 @@ class PressureMeter:
         self._signals.note_report(report, now)
 
     def _measure(self, gate: GateSnapshot, now: float, is_down: bool) -> _Measurement:
-        queued = gate.queued_down_to(Priority.TRIVIAL)
+        waiting = gate.queue_length
+        queued = gate.queued_down_to(Priority.TRIVIAL) if waiting else NOTHING
         quota = 0.0
         busy = 0.0
-        refill_seconds = gate.policy.burst_seconds
         for limit, level in gate.levels:
             if not limit.refill_per_second:
                 busy = max(busy, 1 - level / limit.size)
             elif limit.name in PER_MINUTE:
                 spoken_for = limit.size - level + getattr(queued, limit.unit) + _future_shortfall(gate, limit)
                 quota = max(quota, spoken_for / limit.size)
-                refill_seconds = min(refill_seconds, limit.size / limit.refill_per_second)
 
         own_strain = 1.0
         if not is_down:
-            waiting = gate.queue_length
             wait_seconds = gate.seconds_to_serve(queued, NOTHING) if waiting else 0.0
             own_strain = self._signals.strain(gate.policy.scale, waiting, wait_seconds, min(1.0, busy), now)
 
         before = self._remembered
         seconds = now - before.at
-        quota = _smoothed(quota, before.quota, seconds, refill_seconds * tuning.QUOTA_FALL_SHARE)
-        strain = _smoothed(max(own_strain, gate.peer_strain), before.strain, seconds, tuning.STRAIN_FALL_SECONDS)
-        return _Measurement(quota, strain, own_strain, now)
+        strain = max(own_strain, gate.peer_strain)
+        if quota < before.quota:
+            quota += (before.quota - quota) * math.exp(-seconds / _quota_fall_seconds(gate))
+        if strain < before.strain:
+            strain += (before.strain - strain) * math.exp(-seconds / tuning.STRAIN_FALL_SECONDS)
+        return _Measurement(min(1.0, quota), min(1.0, strain), own_strain, now)
 
 
-def _smoothed(signal: float, earlier: float, seconds_since: float, fall_seconds: float) -> float:
-    if signal >= earlier:
-        return min(1.0, signal)
-    return signal + (earlier - signal) * math.exp(-seconds_since / fall_seconds)
+def _quota_fall_seconds(gate: GateSnapshot) -> float:
+    refill_seconds = gate.policy.burst_seconds
+    for limit, _ in gate.levels:
+        if limit.name in PER_MINUTE:
+            refill_seconds = min(refill_seconds, limit.size / limit.refill_per_second)
+    return refill_seconds * tuning.QUOTA_FALL_SHARE
 
 
 def _future_shortfall(gate: GateSnapshot, bucket: Limit) -> float:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from msgspec import Struct
+
 from swarmgate.core.conversations import Turn
 from swarmgate.core.cost import NOTHING, Accounting, Cost
 from swarmgate.core.estimate import Estimate
@@ -74,8 +76,7 @@ class Request(Protocol):
     def names_stored_files(self) -> bool: ...
 
 
-@dataclass(slots=True)
-class CallFacts:
+class CallFacts(Struct):
     """All that the planner knows of a call."""
 
     request: Request
@@ -88,8 +89,7 @@ class CallFacts:
     cap_floor: int = 0  # Caps below this have truncated this agent's answers lately.
 
 
-@dataclass(slots=True, eq=False)
-class Plan:
+class Plan(Struct, frozen=True, eq=False):
     """Where a call goes, and with which knobs."""
 
     model: ModelProfile

@@ -5,8 +5,8 @@ The planner only reads. It is given the facts of one call and frozen views of mo
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from swarmgate.core.conversations import CACHE_TTL_SECONDS, Turn
@@ -24,8 +24,7 @@ ANSWERS_MAX = 128
 _CHANGES_NOTHING = Step()
 
 
-@dataclass(slots=True)
-class Planner:
+class Planner(Struct, frozen=True):
     """The plans for one call to the model `asked`."""
 
     call: CallFacts

@@ -83,7 +83,8 @@ class Attempt:
         granted = None
         while granted is None:
             destinations = await choice.destinations(self._places.keys())
-            granted = self._first_granted() or self._wait_at(destinations)
+            # A grant may have come while the choice was being made.
+            granted = (self._first_granted() if self._places else None) or self._wait_at(destinations)
             review_at = call.now() + spaced_out(call, choice.seconds_until_review()) if granted is None else 0.0
             while granted is None and review_at - call.now() >= _REVIEW_SECONDS_MIN:
                 await sleep_on(call, [place.current for place in self._places.values()], review_at - call.now())
@@ -97,7 +98,8 @@ class Attempt:
 
     def _wait_at(self, destinations: Sequence[Destination]) -> Place | None:
         """Leave the places that are no longer wanted, and take the new ones, up to the first that is granted."""
-        self._give_up_places(except_for=destinations)
+        if self._places:
+            self._give_up_places(except_for=destinations)
         pots = self._call.pots
         refusal = None
         for destination in destinations:

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from swarmgate.core.estimate import Estimate
 from swarmgate.runtime.live_gate import LiveGate
@@ -11,8 +12,7 @@ from swarmgate.runtime.live_gate import LiveGate
 REVIEW_SECONDS = 0.1  # How often a choice that depends on load is reviewed while its call waits.
 
 
-@dataclass(slots=True, eq=False)
-class Destination:
+class Destination(Struct, frozen=True, eq=False):
     """A model, tool or agent that an attempt would accept, and what the attempt would take there."""
 
     name: str

@@ -67,7 +67,7 @@ class ModelCall(Call):
         with self:
             # The choice points at this call. Were it an attribute, that cycle would keep the prompt in memory.
             choice = await self._prepare()
-            retries = {0: Retries(self._models.rng, self.caller.earlier_attempts)}  # By fallbacks taken.
+            retries = Retries(self, self._models.rng)
             backoff_seconds: float | None = 0.0
             while True:
                 with Attempt(self) as attempt:
@@ -80,10 +80,7 @@ class ModelCall(Call):
                     ending = self._end(attempt, reply, choice.plan, was_delivered=True)
                 if ending in _ANSWERS or ending is Ending.REJECTED:
                     break
-                counted = retries.setdefault(choice.fallbacks_taken, Retries(self._models.rng))
-                backoff_seconds = counted.seconds_until_retry(
-                    self, choice.entry.gate, ending, reply.retry_after_seconds
-                )
+                backoff_seconds = retries.seconds_until_next(choice, ending, reply.retry_after_seconds)
                 if backoff_seconds is None and not choice.fall_back():
                     reply.suppress_sdk_retry = self.record.attempts > 1 or ending is Ending.OUT_OF_MONEY
                     break

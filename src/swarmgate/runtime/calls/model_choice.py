@@ -1,7 +1,8 @@
 """A model call's choice of gate: the planner's plan, kept up to date while the call waits."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from swarmgate.core import tuning
 from swarmgate.core.steps.inputs import CallFacts, ModelState, Plan
@@ -14,8 +15,7 @@ from swarmgate.runtime.catalog import Catalog, CatalogEntry
 _UNREAD_LOAD = Load()
 
 
-@dataclass(slots=True)
-class ReachableModels:
+class ReachableModels(Struct, frozen=True):
     """The catalog as one caller sees it. Its own key is an account only at the provider that it named."""
 
     catalog: Catalog

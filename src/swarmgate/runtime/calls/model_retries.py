@@ -4,7 +4,7 @@ import random
 
 from swarmgate.core.endings import Ending
 from swarmgate.runtime.calls.call import Call
-from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.calls.model_choice import ModelChoice
 
 FAILURES_MAX = 3  # With those of the caller's SDK, so as many as it would have with no gateway.
 ATTEMPTS_MAX = 10  # With the 429s that are not counted as failures.
@@ -13,17 +13,25 @@ _BACKOFF_SECONDS_MAX = 8.0
 
 
 class Retries:
-    """Counts one call's failures at one model. A fallback begins with a new count."""
+    """Counts one call's failures. Each fallback begins with a new count."""
 
-    def __init__(self, rng: random.Random, earlier_failures: int = 0) -> None:
+    def __init__(self, call: Call, rng: random.Random) -> None:
+        self._call = call
         self._rng = rng
-        self._failures = earlier_failures
+        self._fallbacks_taken = 0
+        self._failures = call.caller.earlier_attempts
         self._gate_successes_then: int | None = None  # At this call's last failure.
 
-    def seconds_until_retry(
-        self, call: Call, gate: LiveGate, ending: Ending, retry_after_seconds: float | None
+    def seconds_until_next(
+        self, choice: ModelChoice, ending: Ending, retry_after_seconds: float | None
     ) -> float | None:
         """Count a failure. Returns how long to back off, or None if the call is not to be tried here again."""
+        call = self._call
+        gate = choice.entry.gate
+        if choice.fallbacks_taken != self._fallbacks_taken:
+            self._fallbacks_taken = choice.fallbacks_taken
+            self._failures = 0
+            self._gate_successes_then = None
         others_get_through = self._gate_successes_then not in (None, gate.successes)
         self._gate_successes_then = gate.successes
         # A 429 says nothing against a call while others get through. It only lost a race.

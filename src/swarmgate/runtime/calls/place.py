@@ -43,7 +43,8 @@ class Place:
     def close(self, ending: Ending = Ending.NOT_SENT, usage: Usage | None = None) -> None:
         """We can be cancelled between a grant and our next step, so only the gate knows what a ticket holds."""
         estimate = self.destination.estimate
-        for gate, ticket in zip(self.gates, self.tickets, strict=False):
+        for index, ticket in enumerate(self.tickets):
+            gate = self.gates[index]
             if ticket.position is not None:
                 self._call.positions[gate.name] = ticket.position
             if ticket.state is RUNNING:
@@ -70,4 +71,5 @@ class Place:
         )
         gate.submit(ticket)
         self.tickets.append(ticket)
-        call.scheduler.make_room(ticket, gate)
+        if ticket.state is not RUNNING:
+            call.scheduler.make_room(ticket, gate)

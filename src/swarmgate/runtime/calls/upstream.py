@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
+
+from msgspec import Struct
 
 from swarmgate.config import schema
 from swarmgate.core.endings import Ending
@@ -15,8 +16,7 @@ from swarmgate.dialects.wire import ReplySummary
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class Dispatch:
+class Dispatch(Struct, frozen=True):
     """One attempt, as an upstream needs to know it."""
 
     plan: Plan

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -10,7 +11,7 @@ from swarmgate.config import Config, schema
 from swarmgate.core.clock import Clock
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.dialects.apis import APIS
+from swarmgate.dialects.apis import APIS, Api, Endpoint
 from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.calls.model import ModelCall, Models
 from swarmgate.server.http.inbound import Inbound
@@ -45,8 +46,7 @@ class ModelRoutes:
     async def serve(self, inbound: Inbound, provider_name: str) -> web.StreamResponse:
         provider = self._config().providers[provider_name]
         api = APIS[provider.api]
-        path = api.relative("/".join(filter(None, inbound.path.split("/"))))
-        endpoint = api.endpoint(path) if inbound.request.method == "POST" else None
+        path, endpoint = _read_path(api, inbound.request.method, inbound.path)
         inbound.errors_like = endpoint.wire.errors_like if endpoint else api.errors_like
         # If the gateway has no key for this provider, the SDK's key is the caller's own key for the provider.
         inbound.key = inbound.access.admit(inbound.request, "call", accepts_sdk_key=provider.api_key is not None)
@@ -62,7 +62,7 @@ class ModelRoutes:
             priority_suffix.move_to_caller(request, caller)
         upstream = HttpUpstream(inbound, self._connections, provider_name, endpoint, request, model_as_written, headers)
         record = CallRecord("model", caller, f"{provider_name}/{request.knobs.model}", self._clock.wall())
-        account = self._catalog.account_of(provider_name, inbound.provider_key())
+        account = "" if provider.api_key else self._catalog.account_of(provider_name, inbound.provider_key())
         call = ModelCall(self._models, record, request, provider_name, account)
         if self._tracing:
             self._tracing.begin(record, headers, api=provider.api, operation=_span_operation(request, provider))
@@ -100,6 +100,13 @@ class ModelRoutes:
             raise BadCall(message, status) from None
         reply, _ = await relay(request, response, their_headers(response))
         return reply
+
+
+@lru_cache(maxsize=256)
+def _read_path(api: Api, method: str, path: str) -> tuple[str, Endpoint | None]:
+    """The path under the provider's root, and its endpoint if it is gated. Nearly all calls use the same few."""
+    relative_path = api.relative("/".join(filter(None, path.split("/"))))
+    return relative_path, api.endpoint(relative_path) if method == "POST" else None
 
 
 def _may_use_gateway_credential(inbound: Inbound, provider: schema.Provider, path: str) -> bool:

@@ -1,9 +1,9 @@
 """Sends a model call over HTTP to whichever provider its plan names."""
 
 import time
-from dataclasses import dataclass
 
 from aiohttp import web
+from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
@@ -33,8 +33,7 @@ _ACCOUNT_HEADERS = (
 )
 
 
-@dataclass(slots=True)
-class HttpUpstream:
+class HttpUpstream(Struct):
     """Sends each attempt of one model call. A step or a fallback may send it to another model or provider."""
 
     inbound: Inbound

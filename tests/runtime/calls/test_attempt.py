@@ -1,19 +1,15 @@
 """What all kinds of call share, tried where their features meet."""
 
 import asyncio
-import gc
-import weakref
 
 import pytest
 
 from swarmgate.core.endings import Ending
 from swarmgate.core.leases import LeaseRequest, Settlement
 from swarmgate.core.record import Caller, CallRecord
-from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.provider import Says, answer
-from tests.support.running import until
 from tests.support.virtual import CRITICAL, TRIVIAL, bench, in_virtual_time, now
 
 
@@ -119,17 +115,3 @@ async def test_an_observer_that_raises_is_logged_and_costs_the_call_nothing(star
     assert len(gateway.records) == 1
     assert "ZeroDivisionError" in caplog.text
     check_drained(gateway.node)
-
-
-@pytest.mark.parametrize("stream", [False, True])
-async def test_a_finished_call_and_its_prompt_are_freed_without_the_garbage_collector(start, monkeypatch, stream):
-    calls = weakref.WeakSet()
-    run = ModelCall.run
-    monkeypatch.setattr(ModelCall, "run", lambda call, upstream: calls.add(call) or run(call, upstream))
-    gateway = await start({"limits": {"concurrency": 1}, "steps": {"standard": [{"model": "small"}]}})
-    gc.disable()
-    try:
-        await asyncio.gather(*(gateway.chat({"stream": stream}) for _ in range(3)))
-        await until(lambda: len(gateway.records) == 3 and not calls, seconds=5)
-    finally:
-        gc.enable()

@@ -1,5 +1,6 @@
 """Model calls through the official SDKs."""
 
+import asyncio
 import gc
 import gzip
 import json
@@ -334,14 +335,18 @@ async def test_tokens_that_a_providers_own_tools_fetched_do_not_spoil_later_esti
     assert (await gateway.chat({"user": "x" * 40_000}, max_wait=0)).status == 200
 
 
-async def test_a_finished_call_lets_go_of_its_prompt_without_a_collection(start):
-    gateway = await start()
+@pytest.mark.parametrize("model", [{}, {"limits": {"concurrency": 1}, "steps": {"standard": [{"max_tokens": 50}]}}])
+async def test_a_finished_call_lets_go_of_its_prompt_without_a_collection(start, model):
+    def requests_in_memory():
+        return sum(type(each) is ModelRequest for each in gc.get_objects())
+
+    gateway = await start(model)
     gc.collect()
     gc.disable()
     try:
-        await gateway.chat()
-        await gateway.chat({"stream": True})
+        before = requests_in_memory()
+        await asyncio.gather(gateway.chat(), gateway.chat({"stream": True}), gateway.chat())
         await gateway.status()
-        assert not [each for each in gc.get_objects() if type(each) is ModelRequest]
+        assert requests_in_memory() == before
     finally:
         gc.enable()

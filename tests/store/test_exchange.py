@@ -86,3 +86,11 @@ def test_the_memory_store_and_the_lua_give_the_same_replies(script, seed):
         assert reply.peers == expected.peers, number
         obstacles[reply.blocked_on] += 1
     assert obstacles.keys() >= {"", "pause", "other_nodes", "concurrency", "tpm"}
+
+
+def test_a_node_that_knows_of_no_buckets_does_not_refill_those_of_another():
+    memory = SharedLevels()
+    rpm = (per_minute("rpm", 60, 60),)
+    memory.exchange("a", SyncRequest(rpm, [-50], {}, 0, [], None, None), 0)
+    memory.exchange("b", SyncRequest((slots(4),), [0], {}, 0, [], None, None), 1)
+    assert memory.exchange("a", SyncRequest(rpm, [0], {}, 0, [], None, None), 2).levels == [12]

@@ -61,8 +61,12 @@ class SharedLevels:
             reply.levels = list(map(sub, reply.levels, wanted.charges))
             reply.granted += 1
 
-        self._buckets = {limit.name: reply.levels[index] for index, limit in enumerate(request.limits)}
-        self._filled_at = now
+        levels = zip(request.limits, reply.levels, strict=True)
+        buckets = {limit.name: level for limit, level in levels if limit.refill_per_second}
+        # Nodes may differ in their config or their release. One that knows of no buckets leaves the others' alone.
+        if buckets:
+            self._buckets = buckets
+            self._filled_at = now
         if request.own_state is not None:
             reply.peers = {name: other.state for name, other in self._nodes.items()}
             if reply.granted:

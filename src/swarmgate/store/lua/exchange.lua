@@ -82,8 +82,15 @@ end
 if granted > 0 then unserved_since = now end
 others[node] = { seen_at = now, holding = held, rank = waiting_rank, notice = ARGV[2], unserved_since = unserved_since }
 state.nodes = others
-state.filled_at = now
-state.buckets = {}
-for index, limit in ipairs(limits) do state.buckets[limit[1]] = levels[index] end
+local buckets = {}
+for index, limit in ipairs(limits) do
+  local name, _, refill = unpack(limit)
+  if refill > 0 then buckets[name] = levels[index] end
+end
+-- Nodes may differ in their config or their release. One that knows of no buckets leaves the others' alone.
+if next(buckets) then
+  state.buckets = buckets
+  state.filled_at = now
+end
 redis.call('SET', KEYS[1], cmsgpack.pack(state), 'PX', GATE_TTL_MS)
 return reply

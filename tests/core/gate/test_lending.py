@@ -82,15 +82,17 @@ def test_loans_stop_as_soon_as_a_critical_call_lacks_only_quota():
     assert critical.state is RUNNING
 
 
-def test_a_loan_waives_one_slot_of_a_batch():
-    hand = HandGate(slots(2))
+def test_a_batch_does_not_borrow_and_keeps_no_other_call_from_borrowing():
+    hand = HandGate(slots(3))
     hand.submit(task="job")
-    other = hand.submit()
-    batch = hand.submit(cost=Cost(calls=2, slots=2), task="job/batch")
-    assert batch.state is WAITING
-    hand.close(other)
-    assert batch.state is RUNNING
-    assert hand.level("concurrency") == 0
+    others = [hand.submit(), hand.submit()]
+    critical_batch = hand.submit(CRITICAL, cost=Cost(calls=2, slots=2))
+    trivial_batch = hand.submit(TRIVIAL, cost=Cost(calls=2, slots=2), task="job/batch")
+    assert hand.submit(TRIVIAL, task="job/single").state is RUNNING
+    for other in others:
+        hand.close(other)
+    assert critical_batch.state is RUNNING
+    assert trivial_batch.state is WAITING
 
 
 def test_no_loan_is_granted_if_its_lender_ends_during_the_exchange():

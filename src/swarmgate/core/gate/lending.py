@@ -47,7 +47,7 @@ class Lending:
         return ticket in self._lender_of
 
     def note_waiting(self, ticket: Ticket) -> None:
-        for ancestor in ticket.lineage[:-1]:
+        for ancestor in _tasks_to_borrow_from(ticket):
             if ancestor not in self._borrowers:
                 self._borrowers[ancestor] = [{} for _ in PRIORITIES]
             self._borrowers[ancestor][ticket.priority][ticket] = None
@@ -55,7 +55,7 @@ class Lending:
                 self._matched_tasks[ancestor] = None
 
     def note_no_longer_waiting(self, ticket: Ticket) -> None:
-        for ancestor in ticket.lineage[:-1]:
+        for ancestor in _tasks_to_borrow_from(ticket):
             by_priority = self._borrowers[ancestor]
             del by_priority[ticket.priority][ticket]
             if not any(by_priority):
@@ -129,3 +129,8 @@ class Lending:
         if not self._lenders[task]:
             del self._lenders[task]
             self._matched_tasks.pop(task, None)
+
+
+def _tasks_to_borrow_from(ticket: Ticket) -> tuple[str, ...]:
+    """A batch never borrows. It would take its other slots ahead of more important tickets."""
+    return ticket.lineage[:-1] if ticket.cost.slots <= 1 else ()

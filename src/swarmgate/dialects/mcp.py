@@ -5,6 +5,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
+from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import jsonrpc
 from swarmgate.dialects.bodies import Json, as_object, decode, decode_or_none
 from swarmgate.dialects.streams import data_of, events
@@ -34,7 +35,7 @@ class Message(Struct):
     @property
     def is_work(self) -> bool:
         """Whether it is a request that must wait at the tool's gate."""
-        return self.method in WORK_METHODS and self.id is not None
+        return self.method in WORK_METHODS
 
     @property
     def trace_context(self) -> dict[str, str]:
@@ -56,6 +57,10 @@ _decoder = msgspec.json.Decoder(Message | list[Message])
 def parse(body: bytes) -> Message | list[Message]:
     """One message, or a batch of them, which the oldest version of MCP allows. Raises BadCall."""
     parsed: Message | list[Message] = decode(_decoder, body)
+    for message in parsed if isinstance(parsed, list) else [parsed]:
+        # A lenient server would do the work, and no answer would tell the gate when it had ended.
+        if message.is_work and message.id is None:
+            raise BadCall(f"A {message.method} request needs an `id`.")
     return parsed
 
 

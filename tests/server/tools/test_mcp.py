@@ -171,6 +171,15 @@ def batch_of(count):
     return json.dumps([CALL | {"id": number} for number in range(count)]).encode()
 
 
+@pytest.mark.parametrize("body", [CALL | {"id": None}, [CALL, CALL | {"id": None}]], ids=["alone", "in a batch"])
+async def test_a_call_without_an_id_cannot_slip_past_the_gate(start, provider, body):
+    gateway = await start(tools={"kit": {"url": provider.url, "protocol": "mcp"}})
+    got = await gateway.post("/tools/kit", json.dumps(body).encode())
+    assert got.status == 400
+    assert "needs an `id`" in got.json["error"]["message"]
+    assert not provider.seen
+
+
 @pytest.mark.parametrize("limits", [{"rpm": 1}, {"concurrency": 8}], ids=str)
 async def test_a_batch_that_is_larger_than_a_limit_is_refused_with_an_answer_to_each_call(start, provider, limits):
     gateway = await start(tools={"kit": {"url": provider.url, "protocol": "mcp", "limits": limits}})

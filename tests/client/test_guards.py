@@ -138,7 +138,8 @@ async def test_on_park_may_call_the_tool_that_its_own_call_waits_for(gates):
     assert events == ["parking", "saved", "ran"]
 
 
-async def test_a_caller_that_leaves_with_its_grant_on_the_way_gives_the_slot_back(gates, monkeypatch):
+@pytest.mark.parametrize("kind", ["tool", "model"])
+async def test_a_caller_that_leaves_with_its_grant_on_the_way_gives_it_back_unused(gates, monkeypatch, kind):
     take = current_link().gates.take
     granted = threading.Event()
 
@@ -149,11 +150,13 @@ async def test_a_caller_that_leaves_with_its_grant_on_the_way_gives_the_slot_bac
 
     monkeypatch.setattr(current_link().gates, "take", slow_to_arrive)
     monkeypatch.setattr(held_lease, "TTL_SECONDS", 3600)
-    entering = asyncio.ensure_future(swarmgate.guard("db").__aenter__())
+    blocks = {"tool": swarmgate.guard("db"), "model": swarmgate.lease("bedrock/big", input_tokens=9, max_tokens=64_000)}
+    entering = asyncio.ensure_future(blocks[kind].__aenter__())
     await until(granted.is_set)
     entering.cancel()
     await until(lambda: gates.records)
-    assert gates.is_idle("db")
+    assert all(gate.is_idle for gate in gates.node.scheduler.gates.values())
+    assert gates.records[0].usage.output == 0
 
 
 async def test_cancelling_a_task_frees_a_running_blocks_slot_and_refuses_its_next_call(gates):

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import urllib.request
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
@@ -54,6 +55,10 @@ def call_gemini(port, seconds):
         client.models.generate_content(model="m", contents="hi")
 
 
+def call_urllib(port, seconds):
+    urllib.request.urlopen(f"http://127.0.0.1:{port}", timeout=seconds).close()
+
+
 def call_redis(port, seconds):
     redis.Redis("127.0.0.1", port, socket_timeout=seconds, retry=Retry(NoBackoff(), 0)).ping()
 
@@ -70,6 +75,7 @@ HTTP_CLIENTS = {
     "httpx": caller_with(httpx),
     "httpx2": caller_with(httpx2),
     "requests": caller_with(requests),
+    "urllib": call_urllib,
     "aiohttp": call_aiohttp,
     "openai": call_openai,
     "anthropic": call_anthropic,
@@ -175,6 +181,7 @@ def test_the_outcome_of_an_error(error, outcome):
 def test_errors_are_recognised_without_importing_their_libraries():
     program = """
 import sys
+import urllib.request
 from swarmgate.client.outcomes import outcome_of
 outcome_of(KeyError(), ())
 assert not {"httpx", "httpx2", "aiohttp", "requests", "redis", "psycopg", "openai"} & set(sys.modules)

@@ -97,6 +97,7 @@ class HeldLease:
             yield
         except BaseException as error:
             if self.grant or not isinstance(error, SwarmgateError):
+                self.settlement = Settlement(input_tokens=0, output_tokens=0)
                 self._link.start(self._settle("cancelled"))
             raise
 

@@ -8,6 +8,7 @@ those libraries has to be installed or imported.
 import socket
 import subprocess
 from collections.abc import Iterator
+from urllib.error import URLError
 
 from swarmgate.client.errors import Cancelled, Pruned, SwarmgateError
 from swarmgate.core.leases import LeaseOutcome
@@ -19,6 +20,7 @@ _CONNECTION_ERRORS = {
     "aiohttp.ClientConnectionError",
     "aiohttp.ClientPayloadError",
     "anthropic.APIConnectionError",
+    "http.IncompleteRead",
     "httpx.NetworkError",
     "httpx.ProxyError",
     "httpx.RemoteProtocolError",
@@ -82,6 +84,8 @@ def _with_causes(error: BaseException) -> Iterator[BaseException]:
         yield part
         if isinstance(part, BaseExceptionGroup):
             pending += part.exceptions
+        if isinstance(part, URLError) and isinstance(part.reason, BaseException):
+            pending.append(part.reason)
         # The cause of one of our own errors is about the gateway, and not about the guarded service.
         if part.__cause__ is not None and not isinstance(part, SwarmgateError):
             pending.append(part.__cause__)
@@ -118,7 +122,7 @@ def _postgres_failure(sqlstate: object) -> LeaseOutcome | None:
 def _http_status(error: BaseException, class_names: set[str]) -> int | None:
     if "aiohttp.ClientResponseError" in class_names:
         status = _attribute(error, "status")
-    elif "google.APIError" in class_names:
+    elif class_names & {"google.APIError", "urllib.HTTPError"}:
         status = _attribute(error, "code")
     else:
         status = _attribute(error, "status_code") or _attribute(_attribute(error, "response"), "status_code")

@@ -121,7 +121,7 @@ async def test_conversations_tasks_leases_and_reports_go_on_through_another_node
     await b.post(f"/api/leases/{parent['id']}/settle")
     await until(lambda: not a.running)
     await a.post("/api/pressure/db", {"pressure": 0.8})
-    await until(lambda: b.node.scheduler.gates["tool", "db"].pressure(b.node.clock.now()) >= 0.8)
+    await until(lambda: b.node.scheduler.gates["tool", "db"].pressure() >= 0.8)
     assert (await b.chat(task="job/other"))["served-by"] == "openai/small"
     later = [*HI, {"role": "assistant", "content": "yes"}, {"role": "user", "content": "more"}]
     await b.status()

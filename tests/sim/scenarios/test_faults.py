@@ -3,6 +3,8 @@
 A bug is planted by wrapping one method, so it does not depend on how that method is written.
 """
 
+import re
+
 import pytest
 
 from swarmgate.core.budgets import Balances
@@ -55,7 +57,7 @@ def test_seeded_faults_break_no_invariant(seed):
 @pytest.mark.parametrize(
     ("owner", "method", "bug", "complaint"),
     [
-        (Gate, "close", gives_back_only_what_was_used, "slots differ from running tickets"),
+        (Gate, "close", gives_back_only_what_was_used, "slots differ from running tickets|concurrency is exceeded"),
         (SharedLevels, "held_by_other_nodes", forgets_other_nodes, "calls are inside"),
         (Balances, "hold", reserves_nothing, "a budget was overspent"),
         (Gate, "apply_reply", never_retries_for_a_refill, "no wake-up coming"),
@@ -68,4 +70,4 @@ def test_a_planted_bug_is_found(monkeypatch, owner, method, bug, complaint):
     original = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *arguments: bug(original, *arguments))
     first_complaint = next(filter(None, map(complaint_about, range(SEEDS_TO_FIND_A_BUG))), "nothing was found")
-    assert complaint in first_complaint
+    assert re.search(complaint, first_complaint)

@@ -30,7 +30,11 @@ class _JumpingSelector(selectors.SelectSelector):
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         if self._between_events:
-            self._between_events()
+            try:
+                self._between_events()
+            except Exception:
+                self._between_events = None  # The loop must run once more, so that its tasks can be cancelled.
+                raise
         if timeout is None:
             raise Stalled
         self.now += timeout

@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from swarmgate.core import budgets
+from swarmgate.runtime import budget_queue
 from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.running import until
 from tests.support.valkey import valkey
@@ -76,3 +78,53 @@ async def test_the_wait_for_a_budget_ends_like_any_other_wait():
         outcomes = [record.outcome for record in await asyncio.gather(*waiting, running)]
         assert outcomes == ["unavailable", "queue-full", "unavailable", "ok"]
         check_drained(b.node)
+
+
+@in_virtual_time
+async def test_small_claims_pass_a_large_one_of_their_priority_only_within_the_room_that_it_does_not_need():
+    async with bench(budgets=budget(100_000)) as b:
+        b.later(tokens=10, cap=50_000)
+        await asyncio.sleep(0.1)
+        large = b.later(tokens=10, cap=70_000)
+        await asyncio.sleep(0.1)
+        small = [b.later(tokens=10, cap=12_000) for _ in range(3)]
+        trivial = b.later(TRIVIAL, tokens=10, cap=10)
+        first, second, third = await asyncio.gather(*small)
+        assert first.queued_seconds == 0
+        assert second.queued_seconds == 0
+        assert third.waited_on == "budget"
+        assert (await trivial).waited_on == "budget"
+        assert (await large).queued_seconds == pytest.approx(0.9, abs=0.05)
+
+
+@in_virtual_time
+async def test_a_call_that_is_refused_because_too_many_pots_are_open_opens_none(monkeypatch):
+    monkeypatch.setattr(budgets, "POTS_MAX", 3)
+    async with bench(budgets=[{"tokens": 100_000, "per": "task"}]) as b:
+        outcomes = [(await b.call(task=f"task-{number // 2}")).outcome for number in range(10)]
+        assert outcomes == ["ok"] * 6 + ["budget"] * 4
+        assert len(b.node.store.balances.current(0)) == 3
+
+
+@in_virtual_time
+async def test_required_calls_get_room_in_a_budget_before_speculative_ones():
+    async with bench(budgets=budget(100_000)) as b:
+        speculative = [b.later(tokens=10, cap=60_000, speculative=True) for _ in range(4)]
+        await asyncio.sleep(0.5)
+        required = await b.call(tokens=10, cap=60_000)
+        assert required.queued_seconds < 1  # It waited only for the one that was running.
+        await asyncio.gather(*speculative)
+
+
+async def test_calls_that_wait_for_another_nodes_reservation_only_poll_the_store(start, stack, provider, monkeypatch):
+    provider.hold()
+    settings = {"budgets": budget(100_000), "store": stack.enter_context(valkey()).url}
+    holder, waiter = [await start(**settings) for _ in range(2)]
+    holder.later(holder.chat({"max_tokens": 60_000}))
+    await until(lambda: provider.open == 1)
+    monkeypatch.setattr(budget_queue, "POLL_SECONDS", 3600)
+    for _ in range(3):
+        waiter.later(waiter.chat({"max_tokens": 60_000}))
+    await until(lambda: waiter.waiting == 3)  # If each refusal woke the others, they would never all be waiting.
+    (pot,) = (await waiter.status())["budgets"]
+    assert pot["waiting"] == 3

@@ -19,8 +19,14 @@ def status_table(status: Json) -> "RenderableType":
     gates = sorted(status["gates"], key=lambda gate: (-gate["pressure"], gate["name"]))
     gates_table = table_of([_gate_row(gate) for gate in gates], "No call has come through yet, so there are no gates.")
     budgets = status["budgets"][:_BUDGETS_SHOWN_MAX]
-    budget_lines = [f"Budget of {budget['name']}: {budget['spent']:,g} spent" for budget in budgets]
-    return Group(gates_table, *budget_lines, *_problems(status))
+    return Group(gates_table, *map(_budget_line, budgets), *_problems(status))
+
+
+def _budget_line(budget: Json) -> str:
+    line = f"Budget of {budget['name']}: {budget['spent']:,g} spent"
+    if waiting := budget.get("waiting"):  # A gateway of an earlier release does not say.
+        line += f", {budget['reserved']:,g} reserved by running calls, and {waiting:,} waiting for room"
+    return line
 
 
 def agents_table(agents: list[Json]) -> "RenderableType":

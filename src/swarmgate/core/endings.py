@@ -1,7 +1,8 @@
 """How an attempt can end, and what follows from each ending.
 
 This is the only vocabulary for endings, whether the attempt went to a model, a tool or an agent, or was made by
-the holder of a lease. `CONSEQUENCES` is the only place that says what an ending is charged and what it shows.
+the holder of a lease. `CONSEQUENCES` says what each ending is charged and what it shows. A kind of call only reports
+an ending, with the usage if it knows any, and `estimate.py` turns the table's words into amounts.
 """
 
 from enum import Enum, auto
@@ -26,7 +27,7 @@ class Ending(Enum):
     LOST = auto()  # The call may have arrived, but the time ran out or the connection closed before any answer.
     BROKEN = auto()  # An answer began, and stopped short.
     ABANDONED = auto()  # The caller left, or was cancelled, after the call had been sent.
-    OUTWAITED = auto()  # The caller left after waiting far longer than answers usually take.
+    OUTWAITED = auto()  # The caller left after waiting far longer than a tool's answers usually take.
     NOT_SENT = auto()  # The attempt ended at the gate.
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and every attempt looks its ending up several times.

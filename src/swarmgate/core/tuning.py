@@ -18,6 +18,7 @@ HEAVY_CALL_SHARE = 0.1
 # Each heavy call that joins other heavy calls lets this many times its own weight pass. Zero switches slipping off.
 SLIP_ALLOWANCE_PER_WEIGHT = 2.0
 # No more allowance is given once this many times the heaviest weight has passed a call whose turn has come.
+# The last allowance can be given just below that, so the most that passes such a call is the sum of the two: eight.
 SLIP_ALLOWANCE_MAX = 6.0
 
 # Cache rescue: a call whose prompt cache is about to expire goes to the front of its priority
@@ -74,7 +75,7 @@ TRIAL_PUT_OFF_ABOVE = 1.3
 STILL_QUEUEING_SHARE = 0.62
 # A sign of overload cuts the limit to this share.
 OVERLOAD_CUT = 0.7
-# A caller that leaves after this many times the usual latency has timed out, which is such a sign.
+# A caller that leaves a tool after this many times its usual latency has timed out, which is such a sign.
 OUTWAITED_AFTER = 5.0
 
 # The scale of pressure (core/pressure/).

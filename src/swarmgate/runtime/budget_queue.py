@@ -4,6 +4,7 @@ import asyncio
 from bisect import insort
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from swarmgate.core.budgets import Balances, Claim
 from swarmgate.core.cost import Cost
@@ -17,13 +18,21 @@ BUDGET = "budget"
 POLL_SECONDS = 0.25
 
 
+class Standing(NamedTuple):
+    """Where a call stands among those that want the same pot. The least goes first."""
+
+    priority: Priority
+    speculative: bool
+    arrived_at: float  # When the call arrived, so that one which is sent back to the queue keeps its place.
+
+
 @dataclass(slots=True, eq=False)
 class _Waiter:
     """A ticket, and the claim for which it waits."""
 
     ticket: Ticket
     claim: Claim
-    arrived_at: float  # When its call arrived, so that a call which is sent back here keeps its place.
+    standing: Standing
 
     @property
     def pot_key(self) -> str:
@@ -31,9 +40,12 @@ class _Waiter:
 
 
 class BudgetQueue(Queue):
-    """For each pot, the calls that wait for room in it, by priority and then by arrival.
+    """For each pot, the calls that wait for room in it, in the order of their standing.
 
     A ticket here holds nothing. When it is granted, that only tells its call that it is worth trying again.
+
+    Small claims must not starve a large one. So a new claim passes the first waiter only at the same priority, and
+    only while all that has passed would still leave that waiter its room. The order holds within one node.
     """
 
     name = BUDGET
@@ -43,6 +55,7 @@ class BudgetQueue(Queue):
         self._room = room
         self._waiters_by_pot: dict[str, list[_Waiter]] = {}
         self._waiters_by_priority: tuple[dict[Ticket, _Waiter], ...] = ({}, {}, {})
+        self._passed_by_pot: dict[str, dict[str, float]] = {}  # By reservation: what it took ahead of a waiter.
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -51,6 +64,9 @@ class BudgetQueue(Queue):
 
     def waiting_count(self, priority: Priority) -> int:
         return len(self._waiters_by_priority[priority])
+
+    def waiting_for(self, pot_key: str) -> int:
+        return len(self._waiters_by_pot.get(pot_key, ()))
 
     def last_waiting(self, priority: Priority) -> Ticket | None:
         return next(reversed(self._waiters_by_priority[priority]), None)
@@ -61,15 +77,31 @@ class BudgetQueue(Queue):
     def describe(self, blocked_on: str) -> str:
         return "a budget that running calls have reserved"
 
-    def has_waiter_before(self, claim: Claim, priority: Priority, arrived_at: float) -> bool:
-        """Whether a call that comes before this one waits for the same pot. Small claims must not starve it."""
-        waiters = self._waiters_by_pot.get(claim.pot.key)
-        return waiters is not None and _place_of(waiters[0]) < (priority, arrived_at)
+    def lets_pass(self, reservation: str, claim: Claim, standing: Standing) -> bool:
+        """Whether a claim may be tried now, or has to queue behind a call that waits for the same pot."""
+        pot = claim.pot
+        waiters = self._waiters_by_pot.get(pot.key)
+        if waiters is None or standing <= waiters[0].standing:
+            return True
+        first = waiters[0]
+        passed = self._passed_by_pot.get(pot.key, {})
+        room_kept = self._balances.spent(pot) + first.claim.least + sum(passed.values())
+        if standing.priority > first.standing.priority or not pot.has_room(room_kept, claim.most):
+            return False
+        self._passed_by_pot.setdefault(pot.key, passed)[reservation] = claim.most
+        return True
 
-    def submit(self, ticket: Ticket, claim: Claim, arrived_at: float) -> None:
+    def forget(self, pot_key: str, reservation: str) -> None:
+        """The reservation has been settled, or was not made after all."""
+        if passed := self._passed_by_pot.get(pot_key):
+            passed.pop(reservation, None)
+            if not passed:
+                del self._passed_by_pot[pot_key]
+
+    def submit(self, ticket: Ticket, claim: Claim, standing: Standing) -> None:
         ticket.state = WAITING
-        waiter = _Waiter(ticket, claim, arrived_at)
-        insort(self._waiters_by_pot.setdefault(waiter.pot_key, []), waiter, key=_place_of)
+        waiter = _Waiter(ticket, claim, standing)
+        insort(self._waiters_by_pot.setdefault(waiter.pot_key, []), waiter, key=lambda each: each.standing)
         self._waiters_by_priority[ticket.priority][ticket] = waiter
         self._room.add(ticket)
         self._poll_later()
@@ -121,7 +153,3 @@ class BudgetQueue(Queue):
         for pot_key in list(self._waiters_by_pot):
             self.wake_those_that_fit(pot_key)
         self._poll_later()
-
-
-def _place_of(waiter: _Waiter) -> tuple[Priority, float]:
-    return waiter.ticket.priority, waiter.arrived_at

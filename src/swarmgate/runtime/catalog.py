@@ -37,7 +37,7 @@ class CatalogEntry:
 
     profile: ModelProfile
     provider: schema.Provider
-    # A call passes these in order. The first is its account's. A second has the slots that all accounts share.
+    # A call passes these in order. The first is its account's. `calls/place.py` says when there is a second.
     gates: tuple[LiveGate, ...]
     stale_at: float
 
@@ -160,8 +160,7 @@ class Catalog:
         if not _keys_share_slots(settings, model):
             return policy
         if account:
-            buckets = tuple(limit for limit in policy.limits if limit.refill_per_second)
-            return replace(policy, limits=buckets, learns_from_latency=False, slots_are_shared=True)
+            return replace(policy, learns_from_latency=False, slots_are_shared=True)
         return replace(policy, limits=tuple(limit for limit in policy.limits if not limit.refill_per_second))
 
 

@@ -228,6 +228,8 @@ class LiveGate(Queue):
                 self._breaker.note_failure(now)
         else:
             self._meter.note_failure(now)
-            self._breaker.note_failure(now, out_of_money=ending is Ending.OUT_OF_MONEY)
+            # The mesh takes an agent out of use and probes its card. A breaker would use whole tasks as probes.
+            if self.kind != "agent":
+                self._breaker.note_failure(now, out_of_money=ending is Ending.OUT_OF_MONEY)
         if self._breaker.is_down:
             self.refuse_waiting(lambda: self._breaker.refusal(self.name, now))

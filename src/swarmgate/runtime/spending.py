@@ -7,10 +7,9 @@ from itertools import count
 from swarmgate.core.budgets import Budget, Claim, NoRoom, Pot, claim_on
 from swarmgate.core.clock import Clock
 from swarmgate.core.estimate import Estimate
-from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.tasks import TaskState
-from swarmgate.runtime.budget_queue import BudgetQueue
+from swarmgate.runtime.budget_queue import BudgetQueue, Standing
 from swarmgate.runtime.waiting_room import WaitingRoom
 from swarmgate.store.base import Store
 
@@ -63,12 +62,18 @@ class Spending:
     def new_reservation(self) -> str:
         return f"{self._node_id}-{next(self._reservation_numbers)}"
 
-    async def reserve(
-        self, reservation: str, claims: list[Claim], priority: Priority, arrived_at: float
-    ) -> Claim | None:
-        """Reserve all of the claims, or return the one that the call has to wait for. Raises Refusal."""
+    async def reserve(self, reservation: str, claims: list[Claim], standing: Standing) -> Claim | None:
+        """Reserve all of the claims, or none and return the one that the call has to wait for. Raises Refusal."""
+        crowded_claim = await self._try_to_reserve(reservation, claims, standing)
+        # Nobody is woken. Another node may hold the room, and our waiters would then wake each other without end.
+        if crowded_claim:
+            for claim in claims:
+                self.queue.forget(claim.pot.key, reservation)
+        return crowded_claim
+
+    async def _try_to_reserve(self, reservation: str, claims: list[Claim], standing: Standing) -> Claim | None:
         for claim in claims:
-            if claim.least and self.queue.has_waiter_before(claim, priority, arrived_at):
+            if claim.least and not self.queue.lets_pass(reservation, claim, standing):
                 return claim
         try:
             await self._store.reserve(reservation, claims)
@@ -78,10 +83,13 @@ class Spending:
             raise no_room.refusal() from None
         return None
 
-    def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
-        """`spent` names every pot of the reservation, if only with nothing."""
+    def settle(self, reservation: str, amounts: list[tuple[Pot, float]]) -> None:
+        """`amounts` names every pot of the reservation, if only with nothing."""
+        # Naming a pot to the store opens it, even if the reservation was refused because too many are open.
+        spent = [(pot, amount) for pot, amount in amounts if amount]
         self._store.settle(reservation, spent)
         for observer in self.observers:
             observer(spent)
-        for pot, _ in spent:
+        for pot, _ in amounts:
+            self.queue.forget(pot.key, reservation)
             self.queue.wake_those_that_fit(pot.key)

@@ -4,10 +4,15 @@ import asyncio
 
 import pytest
 
+from swarmgate.core import tuning
 from swarmgate.core.endings import Ending
 from swarmgate.core.leases import LeaseRequest, Settlement
 from swarmgate.core.record import Caller, CallRecord
+from swarmgate.mesh.agent_call import AgentCall
+from swarmgate.mesh.listings import Listing, Profile, Skill
+from swarmgate.mesh.router import Query
 from swarmgate.runtime.calls.tool import ToolCall
+from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.provider import Says, answer
 from tests.support.virtual import CRITICAL, TRIVIAL, bench, in_virtual_time, now
@@ -115,3 +120,32 @@ async def test_an_observer_that_raises_is_logged_and_costs_the_call_nothing(star
     assert len(gateway.records) == 1
     assert "ZeroDivisionError" in caplog.text
     check_drained(gateway.node)
+
+
+@in_virtual_time
+async def test_callers_that_leave_a_slow_model_do_not_lower_its_learned_slots():
+    provider = {"api": "compatible", "base_url": "http://127.0.0.1:9/v1"}
+    async with cluster({"providers": {"local": provider}}, 0) as (node,):
+        for _ in range(4):
+            await node.leases.open(Caller(), LeaseRequest(model="local/m", ttl_seconds=60)).running
+        (slots,) = node.models.catalog.entry("local", "m", "").gate.snapshot().limits
+        assert slots.size == tuning.SLOTS_AT_START
+
+
+@in_virtual_time
+async def test_an_agent_whose_tasks_broke_takes_all_tasks_again_once_it_is_back():
+    async def task(node, ending, seconds):
+        record = CallRecord("agent", Caller(), "work", node.clock.wall())
+        with AgentCall(node.mesh, record, Query(capability="work")) as call:
+            await call.prepare()
+            async with call.admitted() as attempt:
+                await asyncio.sleep(seconds)
+                attempt.end(ending)
+        return record.outcome
+
+    async with cluster({}, 0) as (node,):
+        node.mesh.registry.put(Listing("a", None, "a", Profile("", skills=[Skill("work")]), 8))
+        for _ in range(10):
+            await task(node, Ending.BROKEN, 1)
+        outcomes = await asyncio.gather(*(task(node, Ending.ANSWERED, 5) for _ in range(8)))
+        assert outcomes == ["ok"] * 8

@@ -36,8 +36,8 @@ its grant is then refunded. A more important ticket may arrive: it goes first in
 Exceptions to priority order
 ----------------------------
 
-Higher priorities go first, and nothing that runs is interrupted. These are all the exceptions, each with the
-most that it can delay a critical call.
+Higher priorities go first, and nothing that runs is interrupted. These are all of a gate's exceptions, each with
+the most that it can delay a critical call. Budgets have a queue of their own, in `runtime/budget_queue.py`.
 
 A floor (`lanes.py`)
     A lower lane that waits gets a share of the weight that is granted, 5% by default. While critical work waits,
@@ -47,8 +47,9 @@ A floor (`lanes.py`)
 A loan (`lending.py`)
     When every slot is taken, a ticket may run on the slot of an ancestor task. The loan waives that slot and
     nothing else: the borrower pays every bucket, and leaves the holdback for higher priorities. No loan is made
-    while the next ticket lacks only quota. So a critical call waits at most for one borrower to finish, if the
-    lender ends first, and for the buckets to refill one borrower's charge.
+    while the next ticket lacks only quota. So a critical call waits for the buckets to refill at most one
+    borrower's charge. If the lender ends first, its slot stays taken while its borrower runs, who may lend it on:
+    that is at most one more call for each level of the task tree.
 
 Slipping ahead (`slipping.py`)
     Light tickets pass heavy ones only within their own lane, so lower priorities delay no critical call this way.
@@ -332,6 +333,7 @@ class Gate:
             return False
         ticket.state = RUNNING
         ticket.granted_at = now
+        ticket.granted_by_floor = candidate.by_floor
         ticket.waited_on = self.blocked_on
         self.lane(ticket.priority).note_grant(ticket)
         if ticket.lineage:

@@ -23,5 +23,5 @@ class GatePolicy(Struct, frozen=True):
     floors: tuple[float, float, float] = (0.0, 0.05, 0.05)  # The least share of each priority, while it waits.
     scale: PressureScale = PressureScale()
     learns_from_latency: bool = False
-    # It holds one key's quotas at a self-hosted server, and its calls go on to the gate that has the server's slots.
+    # It is one key's gate at a self-hosted server, and its calls go on to a gate that counts the slots of all keys.
     slots_are_shared: bool = False

@@ -42,7 +42,9 @@ class Ticket:
     future_calls: float = 0.0  # How many more calls like this one its conversation is likely to make.
     lineage: tuple[str, ...] = ()  # Its task's ancestors and then its task, where slots may be lent.
     speculative: bool = False
-    position: float | None = None  # Its place in its lane. A retry brings the position of its first ticket.
+    # Its place in its lane, where lower goes first. It is negative for a ticket that goes ahead of fair order.
+    # The lane gives one to a call's first ticket, and the call's later tickets bring it along.
+    position: float | None = None
 
     # The gate fills in the rest.
     state: TicketState = NEW
@@ -50,6 +52,7 @@ class Ticket:
     is_in_order: bool = False  # Its lane's heap has an entry for it.
     submitted_at: float = 0.0
     granted_at: float = 0.0
+    granted_by_floor: bool = False  # It was granted while more important tickets waited.
     waited_on: str = ""  # What blocked the gate last before the grant.
     charged_at_grant: Cost = NOTHING  # The gate's running total of charges, this ticket's included.
     refusal: Refusal | None = None  # Set if the gate closed the ticket, and not its caller.

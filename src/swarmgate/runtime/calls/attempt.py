@@ -23,7 +23,7 @@ from swarmgate.core.gate.ticket import CLOSED, WAITING, Ticket
 from swarmgate.core.limits.learning import LimitReading
 from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.call import Call
-from swarmgate.runtime.calls.choice import Destination, GateChoice
+from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoice
 from swarmgate.runtime.calls.place import Place
 from swarmgate.runtime.calls.waiting import QueuedTicket, check_not_pruned, sleep_on, spaced_out
 
@@ -53,6 +53,7 @@ class Attempt:
     def __exit__(self, *_: object) -> None:
         if self._admitted is None:
             self._give_up_places()
+            self._give_up_reservation()
         elif not self.has_ended:
             self.end(Ending.ABANDONED)
 
@@ -62,7 +63,7 @@ class Attempt:
         """Wait until the call may be sent, and return where to. Raises Refusal."""
         while True:
             place = await self._wait_for_grant(choice)
-            if not choice.still_accepts(place.destination) or _was_paused_meanwhile(place):
+            if not choice.still_accepts(place.destination) or place.was_paused_meanwhile:
                 self._give_up_places()
                 continue
             # Budgets are reserved only now. A call that reserved while it waited would keep money from a critical one.
@@ -74,27 +75,39 @@ class Attempt:
         self._admitted = place
         self._admitted_at = self._call.now()
         self._record.attempts += 1
-        self._record.gate = place.last_gate.name
+        self._record.gate = place.gates[-1].name
         self._record.served_by = place.destination.name
         return place.destination
 
     async def _wait_for_grant(self, choice: GateChoice) -> Place:
-        call = self._call
         granted = None
         while granted is None:
             destinations = await choice.destinations(self._places.keys())
-            # A grant may have come while the choice was being made.
-            granted = (self._first_granted() if self._places else None) or self._wait_at(destinations)
-            review_at = call.now() + spaced_out(call, choice.seconds_until_review()) if granted is None else 0.0
-            while granted is None and review_at - call.now() >= _REVIEW_SECONDS_MIN:
-                await sleep_on(call, [place.current for place in self._places.values()], review_at - call.now())
+            if self._places:  # A grant may have come while the choice was being made.
                 granted = self._first_granted()
+            granted = granted or self._wait_at(destinations) or await self._sleep_until_review(choice)
         if len(self._places) > 1:
             self._give_up_places(except_for=(granted.destination,))
         if self._record.queued_seconds:
             for ticket in granted.tickets:
                 self._record.waited_on = ticket.waited_on or self._record.waited_on
         return granted
+
+    async def _sleep_until_review(self, choice: GateChoice) -> Place | None:
+        """Returns early with a place that is granted."""
+        call = self._call
+        choice_review_at = call.now() + spaced_out(call, choice.seconds_until_review())
+        while (seconds := choice_review_at - call.now()) >= _REVIEW_SECONDS_MIN:
+            places = list(self._places.values())
+            if any(place.has_reached_shared_gate for place in places):
+                seconds = min(seconds, REVIEW_SECONDS)  # It has to notice when it is in the way.
+            await sleep_on(call, [place.latest_ticket for place in places], seconds)
+            if granted := self._first_granted():
+                return granted
+            if any(place.is_in_the_way for place in self._places.values()):
+                self._give_up_places()
+                break
+        return None
 
     def _wait_at(self, destinations: Sequence[Destination]) -> Place | None:
         """Leave the places that are no longer wanted, and take the new ones, up to the first that is granted."""
@@ -135,13 +148,18 @@ class Attempt:
         for destination in list(self._places):
             if destination not in except_for:
                 self._places.pop(destination).close()
+
+    def _give_up_reservation(self) -> None:
         if self._reservation:
             self._settle_budgets([0.0] * len(self._call.pots))
 
     async def _reserve(self, claims: list[Claim]) -> Claim | None:
         # The name is kept first. If we are cancelled while the store decides, it may hold the reservation all the same.
         self._reservation = self._spending.new_reservation()
-        return await self._spending.reserve(self._reservation, claims, self._record.priority, self._call.arrived_at)
+        crowded_claim = await self._spending.reserve(self._reservation, claims, self._call.standing)
+        if crowded_claim:
+            self._reservation = None
+        return crowded_claim
 
     async def _wait_for_budget(self, claim: Claim) -> None:
         """It holds no slot meanwhile, since calls that the budget does not cover could use that."""
@@ -149,7 +167,7 @@ class Attempt:
         queue = self._spending.queue
         call.scheduler.check_open()
         ticket = Ticket(self._record.priority, NOTHING, size_bytes=call.size_bytes)
-        queue.submit(ticket, claim, call.arrived_at)
+        queue.submit(ticket, claim, call.standing)
         try:
             call.scheduler.make_room(ticket, queue)
             while ticket.state is WAITING:
@@ -170,13 +188,13 @@ class Attempt:
         """What the reply's headers said about the provider's limits."""
         if readings:
             place = self._sent_from()
-            place.gate.note_readings(place.tickets[0], readings)
+            place.first_gate.note_readings(place.tickets[0], readings)
 
     def note_answer_began(self) -> None:
         """The service has accepted the call, and the caller is about to get the first part of a long answer."""
         place = self._sent_from()
         self._answer_began = True
-        place.gate.note_answer_began(place.tickets[0])
+        place.first_gate.note_answer_began(place.tickets[0])
 
     def end(self, ending: Ending, usage: Usage | None = None, *, retry_after_seconds: float | None = None) -> None:
         """Settle the attempt. `usage` is what the service reported, or else what was seen of its answer."""
@@ -199,13 +217,15 @@ class Attempt:
         return self._admitted
 
     def _was_outwaited(self, place: Place) -> bool:
-        usual_seconds = place.gate.call_seconds
-        return not self._answer_began and self.seconds_running > tuning.OUTWAITED_AFTER * usual_seconds
+        """A model's or an agent's time depends on the work, so only at a tool does a long wait show overload."""
+        if self._record.kind != "tool" or self._answer_began:
+            return False
+        return self.seconds_running > tuning.OUTWAITED_AFTER * place.first_gate.call_seconds
 
     def _tell_gates(self, place: Place, ending: Ending, usage: Usage | None, retry_after_seconds: float | None) -> None:
         # A stream's acceptance was counted when it began.
         if not (self._answer_began and ending is Ending.ANSWERED):
-            place.gate.note_ending(place.tickets[0], ending, retry_after_seconds)
+            place.first_gate.note_ending(place.tickets[0], ending, retry_after_seconds)
         if ending is Ending.ANSWERED:
             for gate, ticket in zip(place.gates, place.tickets, strict=True):
                 gate.note_duration(ticket, _work_of(usage), self.seconds_running)
@@ -224,11 +244,6 @@ class Attempt:
         assert self._reservation is not None
         self._spending.settle(self._reservation, list(zip(self._call.pots, amounts, strict=True)))
         self._reservation = None
-
-
-def _was_paused_meanwhile(place: Place) -> bool:
-    """A call that has passed its key's gate, and then waited for a shared slot, must still obey a pause there."""
-    return len(place.gates) > 1 and place.gate.pause_seconds_left > 0
 
 
 def _work_of(usage: Usage | None) -> float:

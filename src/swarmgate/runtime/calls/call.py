@@ -15,6 +15,7 @@ from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.core.tasks import TaskState
+from swarmgate.runtime.budget_queue import Standing
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler, highest_pressure
 
@@ -139,6 +140,10 @@ class Call:
     @property
     def wait_seconds_left(self) -> float:
         return self.arrived_at + self._wait_seconds_max - self.now()
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.record.priority, self.caller.speculative, self.arrived_at)
 
     @property
     def flow(self) -> str:

@@ -77,7 +77,7 @@ class ModelCall(Call):
                     reply = await self._send(upstream, attempt, choice)
                     if reply.ending is None:
                         return await self._deliver_as_it_comes(reply, attempt, choice.plan)
-                    ending = self._end(attempt, reply, choice.plan, was_delivered=True)
+                    ending = self._end(attempt, reply, choice.plan, has_read_it_all=True)
                 if ending in _ANSWERS or ending is Ending.REJECTED:
                     break
                 backoff_seconds = retries.seconds_until_next(choice, ending, reply.retry_after_seconds)
@@ -154,7 +154,7 @@ class ModelCall(Call):
 
     async def _deliver_as_it_comes(self, reply: Reply[T], attempt: Attempt, plan: Plan) -> T:
         """For a stream or a lease. Once the caller has any of it there is no other attempt."""
-        was_delivered = False
+        has_read_it_all = False
         try:
             # The caller may send its next call on the last event, before we have seen the stream end.
             self._turn.remember(plan, plan.estimate.usage, [], self.wall())
@@ -163,14 +163,14 @@ class ModelCall(Call):
                 attempt.note_answer_began()
             self.record_pressure()
             result = await reply.deliver(self.record)
-            was_delivered = True
+            has_read_it_all = True
             return result
         finally:
-            self._end(attempt, reply, plan, was_delivered=was_delivered)
+            self._end(attempt, reply, plan, has_read_it_all=has_read_it_all)
 
-    def _end(self, attempt: Attempt, reply: Reply[T], plan: Plan, *, was_delivered: bool) -> Ending:
+    def _end(self, attempt: Attempt, reply: Reply[T], plan: Plan, *, has_read_it_all: bool) -> Ending:
         summary, signature_hashes = reply.close()
-        ending = reply.ending or _ending_of_stream(summary, was_delivered)
+        ending = reply.ending or _ending_of_stream(summary, has_read_it_all)
         if ending is Ending.ANSWERED and summary.in_background:
             ending = Ending.IN_BACKGROUND
         if not (ending in _ANSWERS or reply.is_accepted):
@@ -205,10 +205,10 @@ class ModelCall(Call):
         self._models.cap_floors.put(self._cap_floor_key, cap_floor, self.now())
 
 
-def _ending_of_stream(summary: ReplySummary, was_delivered: bool) -> Ending:
+def _ending_of_stream(summary: ReplySummary, has_read_it_all: bool) -> Ending:
     if summary.finished and not summary.error:
         return Ending.ANSWERED
-    if not was_delivered:
+    if not has_read_it_all:
         return Ending.ABANDONED
     if summary.error:
         return ending_of(status_of(summary.error), summary.error)

@@ -1,4 +1,13 @@
-"""An attempt's tickets for one destination."""
+"""An attempt's tickets for one destination.
+
+Nearly every destination has one gate. A self-hosted server whose callers bring their own keys has two:
+
+    the key's gate     every configured limit, the pause and the breaker, as at any provider
+    the shared gate    the server's slots once more, counted over all keys
+
+A call that has passed the first waits at the second only while other keys fill the server. The key's own slots bound
+how many calls can stand in between with their quota paid, and one that is in the way there goes back.
+"""
 
 from swarmgate.core.budgets import Claim
 from swarmgate.core.cost import NOTHING, Usage
@@ -11,23 +20,39 @@ from swarmgate.runtime.calls.waiting import QueuedTicket
 
 
 class Place:
-    """Takes a call through the gates of one destination, one after the other. Nearly always there is just one."""
+    """Takes a call through the gates of one destination, one after the other."""
 
-    __slots__ = ("_call", "claims", "destination", "gate", "gates", "last_gate", "tickets")
+    __slots__ = ("_call", "claims", "destination", "first_gate", "gates", "tickets")
 
     def __init__(self, call: Call, destination: Destination, claims: list[Claim]) -> None:
         self.destination = destination
         self.gates = destination.gates
-        self.gate = destination.gates[0]  # It keeps the service's health.
-        self.last_gate = destination.gates[-1]
+        self.first_gate = destination.gates[0]  # It keeps the service's health.
         self.claims = claims  # What the attempt reserves of its budgets, if it goes here.
         self.tickets: list[Ticket] = []  # One for each gate that it has reached.
         self._call = call
 
     @property
-    def current(self) -> QueuedTicket:
-        """Its ticket at the last gate that it has reached."""
+    def latest_ticket(self) -> QueuedTicket:
         return QueuedTicket(self.gates[len(self.tickets) - 1], self.tickets[-1])
+
+    @property
+    def has_reached_shared_gate(self) -> bool:
+        return len(self.tickets) > 1
+
+    @property
+    def was_paused_meanwhile(self) -> bool:
+        """Whether its key's gate has been paused while it waited for a shared slot."""
+        return self.has_reached_shared_gate and self.first_gate.pause_seconds_left > 0
+
+    @property
+    def is_in_the_way(self) -> bool:
+        """Whether it waits for a shared slot, and meanwhile holds what a more important call of its key needs."""
+        if not self.has_reached_shared_gate:
+            return False
+        ticket = self.tickets[0]
+        waiting_above = self.first_gate.snapshot().waiting[: ticket.priority]
+        return any(waiting_above) and not ticket.granted_by_floor
 
     def advance(self) -> bool:
         """Go as far as grants allow, and return whether all the gates are passed. Raises Refusal."""
@@ -45,7 +70,8 @@ class Place:
         estimate = self.destination.estimate
         for index, ticket in enumerate(self.tickets):
             gate = self.gates[index]
-            if ticket.position is not None:
+            # The front is only lent. If the cache expires after all, the whole prompt goes back to its own turn.
+            if ticket.position is not None and not self.destination.goes_first:
                 self._call.positions[gate.name] = ticket.position
             if ticket.state is RUNNING:
                 gate.close(ticket, estimate.quota_charge(ending, ticket.cost, usage))
@@ -57,7 +83,7 @@ class Place:
         call = self._call
         destination = self.destination
         gate = self.gates[len(self.tickets)]
-        call.record.gate = gate.name
+        call.record.gate = self.gates[-1].name
         call.scheduler.check_open()
         ticket = Ticket(
             call.record.priority,

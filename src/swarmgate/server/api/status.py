@@ -14,6 +14,7 @@ from swarmgate.core.record import Kind
 from swarmgate.dialects.a2a import Version
 from swarmgate.mesh import registry
 from swarmgate.runtime import live_gate
+from swarmgate.runtime.budget_queue import BudgetQueue
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.store.ledger import Ledger
 
@@ -62,11 +63,14 @@ class AgentStatus(TypedDict):
 
 
 class BudgetStatus(TypedDict):
+    """`waiting` counts this node's calls that wait for what is `reserved` to be settled."""
+
     name: str
     measure: Measure
     cap: float
     spent: float
     reserved: float
+    waiting: int
 
 
 class StoreStatus(TypedDict):
@@ -100,6 +104,7 @@ def status_of(node: Node) -> Status:
     classifier = node.classifier
     scheduler = node.scheduler
     store = node.store
+    budget_queue = scheduler.spending.queue
     now = node.clock.now()
     balances = store.balances.current(node.clock.wall())
     fullest = sorted(balances, key=lambda balance: balance.spent / (balance.pot.cap or 1e-9), reverse=True)
@@ -108,7 +113,7 @@ def status_of(node: Node) -> Status:
         "draining": scheduler.draining,
         "gates": gates_status(scheduler),
         "agents": agents_status(node.mesh.registry, now),
-        "budgets": [_budget(balance) for balance in fullest[:BUDGETS_SHOWN_MAX]],
+        "budgets": [_budget(balance, budget_queue) for balance in fullest[:BUDGETS_SHOWN_MAX]],
         "ledger": _ledger(node.ledger) if node.ledger else None,
         "classifier": {
             "state": classifier.state if classifier else "off",
@@ -138,17 +143,39 @@ def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
 
 
 def gates_status(scheduler: Scheduler) -> list[GateStatus]:
-    """At a self-hosted server, a key's own gate is listed only while it has a quota, a queue or trouble to show."""
-    found = []
+    """A self-hosted server is shown as one gate. A key's own is listed only while it has a quota or trouble to show."""
+    listed: dict[tuple[Kind, str], GateStatus] = {}
+    unlisted: list[tuple[str, GateStatus]] = []
     for gate in list(scheduler.gates.values()):
         snapshot = gate.snapshot()
-        if snapshot.policy.slots_are_shared:
-            if not snapshot.levels and not snapshot.queue_length and gate.state() == "up":
-                continue
-            # The calls that have passed it are counted at the gate that has the slots.
-            snapshot = replace(snapshot, running=(0, 0, 0), tokens_in_flight=0)
-        found.append(_gate(gate, snapshot, scheduler.thresholds))
-    return found
+        is_one_keys_gate = snapshot.policy.slots_are_shared
+        if is_one_keys_gate:
+            snapshot = _without_slots(snapshot)
+        status = _gate(gate, snapshot, scheduler.thresholds)
+        if is_one_keys_gate and not status["limits"] and status["state"] == "up":
+            unlisted.append((gate.label, status))
+        else:
+            listed[gate.kind, gate.name] = status
+    for server, status in unlisted:
+        if shared := listed.get(("model", server)):
+            _add_queue(shared, status)
+    return list(listed.values())
+
+
+def _without_slots(snapshot: GateSnapshot) -> GateSnapshot:
+    """The calls that have passed a key's gate are counted at the shared one."""
+    buckets = tuple((limit, level) for limit, level in snapshot.levels if limit.refill_per_second)
+    return replace(snapshot, levels=buckets, running=(0, 0, 0), tokens_in_flight=0)
+
+
+def _add_queue(shared: GateStatus, of_one_key: GateStatus) -> None:
+    shared["waiting"] += of_one_key["waiting"]
+    for priority, waiting in of_one_key["waiting_by_priority"].items():
+        shared["waiting_by_priority"][priority] += waiting
+    shared["bound_by"] = shared["bound_by"] or of_one_key["bound_by"]
+    if of_one_key["pressure"] > shared["pressure"]:
+        shared["pressure"] = of_one_key["pressure"]
+        shared["advice"] = of_one_key["advice"]
 
 
 def _gate(gate: live_gate.LiveGate, snapshot: GateSnapshot, thresholds: Thresholds) -> GateStatus:
@@ -181,13 +208,14 @@ def _limit(limit: Limit, level: float) -> LimitStatus:
     }
 
 
-def _budget(balance: PotBalance) -> BudgetStatus:
+def _budget(balance: PotBalance, queue: BudgetQueue) -> BudgetStatus:
     return {
         "name": balance.pot.label,
         "measure": balance.pot.measure,
         "cap": balance.pot.cap,
         "spent": round(balance.spent, 6),
         "reserved": max(0.0, round(balance.reserved, 6)),
+        "waiting": queue.waiting_for(balance.pot.key),
     }
 
 

@@ -109,8 +109,8 @@ function drawTables(view) {
     const name = path.length > 1 ? `${"\u2003".repeat(path.length - 2)}└ ${path.at(-1)}` : task.name;
     return [name, task.priority ?? "–", whole(task.waiting), whole(task.running), el("button", { ariaLabel: `Cancel ${task.name}`, onclick: () => cancel(task) }, "Cancel")];
   }), "No named task is running.");
-  fill($("budgets"), ["Budget", "Spent", ""], view.budgets.map((budget) => [
-    el("span", { title: budget.name }, budget.name), (budget.measure === "usd" ? dollars : whole)(budget.spent), meter(budget.spent / (budget.cap || 1)),
+  fill($("budgets"), ["Budget", "Waiting", "Spent", ""], view.budgets.map((budget) => [
+    el("span", { title: budget.name }, budget.name), whole(budget.waiting), (budget.measure === "usd" ? dollars : whole)(budget.spent), meter(budget.spent / (budget.cap || 1)),
   ]), "No budget has been drawn on.");
 }
 

@@ -49,7 +49,8 @@ def takes_a_lost_answer_for_free(budget_charge, estimate, ending, known):
     return None if ending in (Ending.LOST, Ending.ABANDONED) else budget_charge(estimate, ending, known)
 
 
-@pytest.mark.parametrize("seed", range(100))
+# In the last two, a store fails while a key's gate at a self-hosted server is paused.
+@pytest.mark.parametrize("seed", [*range(100), 767, 1247])
 def test_seeded_faults_break_no_invariant(seed):
     assert complaint_about(seed) is None
 

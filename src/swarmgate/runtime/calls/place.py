@@ -22,7 +22,7 @@ from swarmgate.runtime.calls.waiting import QueuedTicket
 class Place:
     """Takes a call through the gates of one destination, one after the other."""
 
-    __slots__ = ("_call", "claims", "destination", "first_gate", "gates", "tickets")
+    __slots__ = ("_call", "_passed_in_a_pause", "claims", "destination", "first_gate", "gates", "tickets")
 
     def __init__(self, call: Call, destination: Destination, claims: list[Claim]) -> None:
         self.destination = destination
@@ -31,6 +31,8 @@ class Place:
         self.claims = claims  # What the attempt reserves of its budgets, if it goes here.
         self.tickets: list[Ticket] = []  # One for each gate that it has reached.
         self._call = call
+        # A store that has just failed may grant during a pause. Going back would then only be granted again, for ever.
+        self._passed_in_a_pause = False
 
     @property
     def latest_ticket(self) -> QueuedTicket:
@@ -43,7 +45,7 @@ class Place:
     @property
     def was_paused_meanwhile(self) -> bool:
         """Whether its key's gate has been paused while it waited for a shared slot."""
-        return self.has_reached_shared_gate and self.first_gate.pause_seconds_left > 0
+        return self.has_reached_shared_gate and self.first_gate.pause_seconds_left > 0 and not self._passed_in_a_pause
 
     @property
     def is_in_the_way(self) -> bool:
@@ -85,6 +87,8 @@ class Place:
         gate = self.gates[len(self.tickets)]
         call.record.gate = self.gates[-1].name
         call.scheduler.check_open()
+        if self.tickets:
+            self._passed_in_a_pause = self.first_gate.pause_seconds_left > 0
         ticket = Ticket(
             call.record.priority,
             gate.cost_of(destination.estimate),

@@ -50,11 +50,15 @@ def stagger(milliseconds: float) -> Limit:
 def settled_level(limit: Limit, level: float, refund: float, ceiling: float) -> float:
     """A bucket's level after a settlement, which can leave it at most one bucket in debt.
 
-    Without that bound, one absurd report of usage would close the gate for days. A bucket that a single large
-    grant has already put deeper in debt stays where it is. store/lua/exchange.lua has the same rule.
+    Without that bound, one absurd report of usage would close the gate for days. A short bucket that a single large
+    grant has already put deeper in debt stays where it is. No debt takes over a minute to repay, though: a greater
+    one was run up under a higher limit. store/lua/exchange.lua has the same rule.
     """
     settled = min(level + refund, limit.size, ceiling)
-    return settled if settled >= -limit.size else max(settled, min(level, -limit.size))
+    if settled >= -limit.size:
+        return settled
+    earlier_debt = min(-level, 60 * limit.refill_per_second)
+    return max(settled, -max(limit.size, earlier_debt))
 
 
 def cost_within(limits: Iterable[Limit], estimate: Estimate, gate_name: str) -> Cost:

@@ -26,8 +26,8 @@ for index, limit in ipairs(limits) do
   local name, size, refill, settled, ceiling = unpack(limit)
   if refill > 0 then
     local refilled = math.min(size, (state.buckets[name] or size) + math.max(0, now - state.filled_at) * refill)
-    -- A settlement leaves a bucket at most one bucket in debt.
-    local deepest = math.min(refilled, -size)
+    -- A settlement leaves a bucket at most one bucket in debt. An earlier debt stays, up to a minute's refill.
+    local deepest = -math.max(size, math.min(-refilled, 60 * refill))
     levels[index] = math.max(deepest, math.min(refilled + settled, size, ceiling))
   else
     held[name] = settled

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from swarmgate.core.limits.slot_finder import SlotFinder
+from swarmgate.core.limits.slot_finder import Sample, SlotFinder
 
 
 def limits_over_time(finder, serves, rounds, seconds=0.1, noise=0.0):
@@ -10,7 +10,11 @@ def limits_over_time(finder, serves, rounds, seconds=0.1, noise=0.0):
     rng, seen = random.Random(0), []
     for _ in range(rounds):
         for _ in range(slots := finder.slots):
-            finder.note_latency(seconds * max(1, slots / serves) * rng.lognormvariate(0, noise), 0, slots, 0)
+            latency = seconds * max(1, slots / serves) * rng.lognormvariate(0, noise)
+            finder.note_answer(
+                Sample("", finder._round.began_at if finder._round.began_at > 0 else 0, 1, slots, slots),
+                max(0, finder._round.began_at) + latency,
+            )
         seen.append(slots)
     return seen
 
@@ -34,5 +38,5 @@ def test_it_follows_a_service_that_changes(serves, seconds):
 def test_a_limit_that_is_never_reached_is_not_raised():
     finder = SlotFinder()
     for _ in range(500):
-        finder.note_latency(0.1, 0, 1, 0)
+        finder.note_answer(Sample("", 0, 1, 1, 1), 0.1)
     assert finder.slots == 4

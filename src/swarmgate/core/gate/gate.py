@@ -81,6 +81,7 @@ from swarmgate.core.gate.totals import Totals
 from swarmgate.core.limits.holdback import RecentDemand
 from swarmgate.core.limits.learning import LimitLearner, LimitReading
 from swarmgate.core.limits.limit import CONCURRENCY, Limit
+from swarmgate.core.limits.slot_finder import Sample
 from swarmgate.core.priority import PRIORITIES, Priority
 
 # A loan is requested only when no slot is free, so whoever waits on another node could not run in its place.
@@ -161,7 +162,7 @@ class Gate:
             self.needs_sync = True
 
     def note_overload(self, ticket: Ticket, now: float) -> None:
-        self.learner.note_overload(ticket.granted_at, now)
+        self.learner.note_overload(self._sample_of(ticket, 1.0), now)
 
     def note_throttled(self, ticket: Ticket, pause_seconds: float, now: float) -> bool:
         """Take in a 429, and return whether it is the first of a burst."""
@@ -171,8 +172,13 @@ class Gate:
     def note_duration(self, ticket: Ticket, seconds: float, work: float, now: float) -> None:
         """A whole answer took `seconds`. `work` is its size, where an answer without tokens has 1."""
         self.totals.note_duration(seconds)
-        running = sum(self.totals.running) + (self.peers.running() if self.peers.states else 0)
-        self.learner.note_latency(seconds / work, ticket.granted_at, running, now)
+        self.learner.note_answer(self._sample_of(ticket, work), now)
+
+    def _sample_of(self, ticket: Ticket, work: float) -> Sample:
+        return Sample(ticket.path, ticket.granted_at, work, ticket.running_at_grant, self._running())
+
+    def _running(self) -> int:
+        return sum(self.totals.running) + (self.peers.running() if self.peers.states else 0)
 
     def pause_for(self, seconds: float, now: float) -> None:
         """Grant nothing for a while, on any node, and then one ticket before the rest."""
@@ -341,6 +347,7 @@ class Gate:
         totals = self.totals
         totals.held = totals.held.plus(ticket.cost.minus(ONE_SLOT) if lender else ticket.cost)
         totals.running[ticket.priority] += 1
+        ticket.running_at_grant = self._running()
         totals.charged = totals.charged.plus(ticket.cost)
         ticket.charged_at_grant = totals.charged
         self._leave_lane(ticket)

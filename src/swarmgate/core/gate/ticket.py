@@ -45,6 +45,7 @@ class Ticket:
     # Its place in its lane, where lower goes first. It is negative for a ticket that goes ahead of fair order.
     # The lane gives one to a call's first ticket, and the call's later tickets bring it along.
     position: float | None = None
+    path: str = ""  # Which of the service's operations it asks for: a tool's path or method, or a model's tier.
 
     # The gate fills in the rest.
     state: TicketState = NEW
@@ -52,6 +53,7 @@ class Ticket:
     is_in_order: bool = False  # Its lane's heap has an entry for it.
     submitted_at: float = 0.0
     granted_at: float = 0.0
+    running_at_grant: int = 0  # On all nodes, itself included.
     granted_by_floor: bool = False  # It was granted while more important tickets waited.
     waited_on: str = ""  # What blocked the gate last before the grant.
     charged_at_grant: Cost = NOTHING  # The gate's running total of charges, this ticket's included.

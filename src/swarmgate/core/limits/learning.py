@@ -8,7 +8,7 @@ from swarmgate.core import tuning
 from swarmgate.core.cost import Cost
 from swarmgate.core.limits.limit import CONCURRENCY, PER_MINUTE, Limit, per_minute, slots
 from swarmgate.core.limits.pace import PaceMeter
-from swarmgate.core.limits.slot_finder import SlotFinder
+from swarmgate.core.limits.slot_finder import Sample, SlotFinder
 
 PACE = "pace"
 _PACE_BURST_SECONDS = 0.25
@@ -100,14 +100,14 @@ class LimitLearner:
             self._set_pace(calls_per_second * tuning.PACE_MARGIN, now)
         return begins_burst
 
-    def note_latency(self, seconds: float, granted_at: float, running: int, now: float) -> None:
+    def note_answer(self, sample: Sample, now: float) -> None:
         if self._slot_finder:
-            self._slot_finder.note_latency(seconds, granted_at, running, now)
+            self._slot_finder.note_answer(sample, now)
             self._learn(slots(self._slot_finder.slots, learned=True))
 
-    def note_overload(self, granted_at: float, now: float) -> None:
+    def note_overload(self, sample: Sample, now: float) -> None:
         if self._slot_finder:
-            self._slot_finder.note_overload(granted_at, now)
+            self._slot_finder.note_overload(sample, now)
             self._learn(slots(self._slot_finder.slots, learned=True))
 
     def _learn_bucket(self, reading: LimitReading, refill_per_second: float) -> None:

@@ -12,11 +12,23 @@ not, that latency is the new unloaded time.
 import math
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from swarmgate.core import tuning
 
 SLOTS_MIN = 2  # Only outright overload takes the limit lower.
 SLOTS_MAX = 1024
 _SPARE_SLOT = 1.0  # It keeps a small service busy while a slot changes hands.
+
+
+class Sample(Struct, frozen=True, gc=False):
+    """One call that has just ended."""
+
+    path: str
+    granted_at: float
+    work: float  # The size of its answer, where one without tokens has 1.
+    running_at_grant: int  # Both count the calls of all nodes, this one included.
+    running_at_end: int
 
 
 @dataclass(slots=True)
@@ -67,20 +79,24 @@ class SlotFinder:
         if slots != self.slots:
             self._jump_to(float(slots), now)
 
-    def note_latency(self, latency: float, granted_at: float, running: int, now: float) -> None:
+    def describe(self) -> str:
+        """The limit and the evidence for it, as a sentence for status."""
+        return f"It is sent {self.slots} calls at a time, going by its latency."
+
+    def note_answer(self, sample: Sample, now: float) -> None:
         this_round = self._round
-        if granted_at < this_round.began_at:
+        if sample.granted_at < this_round.began_at:
             return  # The call ran under another limit.
-        this_round.add(latency)
-        if running >= self.slots:
+        this_round.add((now - sample.granted_at) / sample.work)
+        if sample.running_at_end >= self.slots:
             this_round.reached_limit = True
         if this_round.samples >= max(tuning.LATENCY_SAMPLES_MIN, 2 * self.slots) and this_round.has_steady_mean():
             self._end_round(max(1e-6, this_round.latency_sum / this_round.samples))
             self._limit = min(max(self._limit, SLOTS_MIN), SLOTS_MAX)
             self._round = _Round(now)
 
-    def note_overload(self, granted_at: float, now: float) -> None:
-        if granted_at >= self._round.began_at:
+    def note_overload(self, sample: Sample, now: float) -> None:
+        if sample.granted_at >= self._round.began_at:
             self._jump_to(max(1.0, self._limit * tuning.OVERLOAD_CUT), now)
 
     def _jump_to(self, limit: float, now: float) -> None:

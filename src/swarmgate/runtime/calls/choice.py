@@ -21,6 +21,7 @@ class Destination(Struct, frozen=True, eq=False):
     future_calls: float = 0.0
     lends_slots: bool = False  # Whether tickets here lend and borrow slots within their tasks.
     goes_first: bool = False  # It takes the front of its priority.
+    path: str = ""  # As in a ticket.
 
 
 class GateChoice(ABC):

@@ -98,6 +98,7 @@ class Place:
             call.task.lineage if call.task and destination.lends_slots else (),
             call.caller.speculative,
             FRONT if destination.goes_first else call.positions.get(gate.name),
+            destination.path,
         )
         gate.submit(ticket)
         self.tickets.append(ticket)

@@ -15,12 +15,16 @@ from swarmgate.runtime.tools import tool_gate
 class ToolCall(Call):
     """It is never sent twice: only the caller knows whether a call that may have arrived is safe to repeat."""
 
-    def __init__(self, scheduler: Scheduler, record: CallRecord, size_bytes: int = 0, requests: int = 1) -> None:
-        """`requests` is more than one for a batch. Raises BadCall if there is no such tool."""
+    def __init__(
+        self, scheduler: Scheduler, record: CallRecord, size_bytes: int = 0, requests: int = 1, path: str = ""
+    ) -> None:
+        """`requests` is more than one for a batch, and `path` names the tool's operation. Raises BadCall if there is no such tool."""
         super().__init__(scheduler, record, size_bytes)
         self.gate = tool_gate(scheduler, record.asked)
         self.asked_gates = (self.gate,)
-        self._destination = Destination(self.gate.name, (self.gate,), Estimate.of_requests(requests), lends_slots=True)
+        self._destination = Destination(
+            self.gate.name, (self.gate,), Estimate.of_requests(requests), lends_slots=True, path=path
+        )
 
     @asynccontextmanager
     async def admitted(self) -> AsyncIterator[Attempt]:

@@ -73,7 +73,8 @@ class WorldProvider:
             return self._refuse(job, 429)
         self._running += 1
         self._daily_requests.charge(1)
-        self._charge(job)
+        for quota in self._quotas:
+            quota.meter.charge(quota.charge_for(job))
         return Verdict(200, self._limit_headers())
 
     def end(self) -> None:
@@ -91,18 +92,13 @@ class WorldProvider:
 
     def _draws_random_error(self, job: Job) -> bool:
         """The same attempt of the same call has the same luck in every run of a world, so that runs compare fairly."""
-        share = self._world.error_share
-        return (
-            bool(share) and xxh3_64_intdigest(f"{self._world.seed} {job.name}".encode(), job.attempts) < share * 2**64
-        )
-
-    def _charge(self, job: Job) -> None:
-        for quota in self._quotas:
-            quota.meter.charge(quota.charge_for(job))
+        luck = xxh3_64_intdigest(f"{self._world.seed} {job.name}".encode(), job.attempts) / 2**64
+        return luck < self._world.error_share
 
     def _refuse(self, job: Job, status: int) -> Verdict:
-        if self._world.refusals_use_quota:
-            self._charge(job)
+        for limit, meter in self._quotas:
+            if self._world.refusals_use_quota and not limit.counts_tokens:  # A refused call is never read.
+                meter.charge(1)
         if status != 429:
             return Verdict(status, {})
         return Verdict(status, self._limit_headers() | self._retry_headers(job))

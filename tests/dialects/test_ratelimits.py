@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarmgate.core.limits.learning import LimitReading
+from swarmgate.core.limits.headers import LimitReading
 from swarmgate.dialects import ratelimits
 from tests.support.strategies import JSON
 

@@ -21,6 +21,7 @@ class Ending(Enum):
     REJECTED = auto()  # The service found a mistake in the call, so the same call would fail again.
     THROTTLED = auto()  # The service said that calls come too fast.
     OUT_OF_MONEY = auto()  # The account has used up its money, or its quota for the day.
+    NOT_SERVED = auto()  # The provider does not have the model, or does not take the gateway's own key.
     FAILED = auto()  # The service said that it had failed.
     OVERLOADED = auto()  # The service said that it has too much to do.
     UNREACHED = auto()  # No connection was made, so the call certainly did not arrive.
@@ -49,6 +50,7 @@ class Evidence(Enum):
     """What an ending shows about the health of the service."""
 
     WELL = auto()
+    LIMITED = auto()  # It is up, and may have a limit that we have reached.
     FAILING = auto()
     NONE = auto()
 
@@ -72,8 +74,9 @@ CONSEQUENCES = {
     Ending.IN_BACKGROUND: Consequences(Charge.UNSEEN,   Charge.UNSEEN,   Evidence.WELL,    False,    "ok"),
     Ending.WORK_FAILED:   Consequences(Charge.ESTIMATE, Charge.ESTIMATE, Evidence.NONE,    False,    "error"),
     Ending.REJECTED:      Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.WELL,    False,    "rejected"),
-    Ending.THROTTLED:     Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.FAILING, True,     "error"),
+    Ending.THROTTLED:     Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.LIMITED, False,    "error"),
     Ending.OUT_OF_MONEY:  Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.FAILING, False,    "error"),
+    Ending.NOT_SERVED:    Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.FAILING, False,    "rejected"),
     Ending.FAILED:        Consequences(Charge.ESTIMATE, Charge.REQUEST,  Evidence.FAILING, False,    "error"),
     Ending.OVERLOADED:    Consequences(Charge.ESTIMATE, Charge.REQUEST,  Evidence.FAILING, True,     "error"),
     Ending.UNREACHED:     Consequences(Charge.NOTHING,  Charge.NOTHING,  Evidence.FAILING, False,    "unreached"),

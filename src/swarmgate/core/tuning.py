@@ -37,21 +37,68 @@ LOOK_AHEAD_TOLERANCE = 1.8
 # Past that, each token of excess counts this many times, up to all of the future calls. Zero switches it off.
 LOOK_AHEAD_GAIN = 40.0
 
-# Holdback: quota that lower priorities must leave in a bucket (core/limits/holdback.py).
+# Holdback: what lower priorities must leave of a limit (core/limits/holdback.py).
 
 # The largest share of a bucket that is held back. Set on pr-day without steps.
 HOLDBACK_SHARE_MAX = 0.5
 # Refill that everyone leaves unspent, because the provider's clock is not ours. Set on benchmarks.quota.
 CLOCK_MARGIN_SECONDS = 0.1
+# The share of a steady bucket that trivial calls leave, unless `reserve` is configured.
+TRIVIAL_LEAVES_SHARE = 0.5
+# In a window, lower priorities leave what higher ones have lately asked for in this time. Set on worlds.
+WINDOW_ROOM_SECONDS = 1.0
+# At most this share of the slots is kept free for recent demand. Set on worlds.
+SLOTS_FOR_DEMAND_SHARE = 0.03
+# Critical calls may go this far past slots that were learned from latency: the share, or at least the number.
+CRITICAL_OVERSHOOT_SHARE = 0.25
+CRITICAL_OVERSHOOT_SLOTS = 2
+# A bucket is not steady once the headers have lately denied this share of its refill. Set on worlds and pr-day.
+UNSTEADY_SHARE = 0.1
 
-# The pace that is learned from 429s which carry no figures (core/limits/pace.py). Set on benchmarks.quota.
+# Blame, and when 429s confirm each other (core/health/blame.py and core/limits/runs.py). Set on worlds.
 
-# We send at this share of the rate that the provider was seen to accept.
-PACE_MARGIN = 0.95
-# The pace rises by this share each second, so that a raised limit is found.
-PACE_GROWTH_PER_SECOND = 0.01
-# The pace is dropped after this long without a 429.
-PACE_LIFETIME_SECONDS = 120.0
+# An agent or a path is held apart after this many refusals, each with somebody else's acceptance before it.
+STRIKES_TO_HOLD_APART = 3
+# After this many, its calls are told of their 429s and no longer wait.
+STRIKES_TO_GIVE_UP = 10
+# The least lead of refusals over acceptances that pauses a gate.
+REFUSALS_TO_CONFIRM_MIN = 3
+# The lead is set so that stray 429s would reach it by chance about once in this time.
+SECONDS_BETWEEN_FALSE_PAUSES = 1800.0
+# Before anything is known, this share of calls is taken to draw a stray 429. The belief counts as this many calls.
+STRAY_SHARE_AT_FIRST = 0.2
+STRAY_SHARE_WEIGHT = 10.0
+
+# Probes, the pace and the cap (core/limits/inference.py, pace.py and cap.py). Set on worlds.
+
+# The gaps between the probes of a pause or an outage grow from the first of these to the second.
+PROBE_GAP_SECONDS_MIN = 0.3
+PROBE_GAP_SECONDS_MAX = 2.0
+# In a pause, a gap is also at least as long as this many calls take at the pace.
+PROBE_GAP_CALLS = 1.2
+# The provider may have been idle for this much of a pause.
+PROBE_IDLE_SECONDS = 0.5
+# A pause cuts the pace to this share, unless what was accepted shows that the rate is higher or far lower.
+PACE_CUT = 0.8
+# The pace is at least this share of the rate that was accepted since the last pause, or in the last minute.
+PACE_MARGIN = 1.0
+# The pace lets this much time's worth of calls go at once.
+PACE_BURST_SECONDS = 0.25
+# A pace doubles in about this time: the first at first, and up to the second as the same rate is found again.
+PACE_DOUBLING_SECONDS_MIN = 6.0
+PACE_DOUBLING_SECONDS_MAX = 60.0
+# After a long pause, that time is at least this many times the pause.
+PACE_DOUBLING_PER_PAUSE = 4.0
+# Two paces that differ by less than this share are the same rate. Any other multiplies that time by the second.
+SAME_PACE_SHARE = 0.3
+PACE_DOUBT = 0.5
+# Early on, a pace grows at this share of the speed that would double it in that time.
+PACE_EARLY_GROWTH = 0.1
+# A pace that has doubled this many times is dropped.
+PACE_DOUBLINGS_MAX = 6.0
+# A cap that holds is tried again after this time, or after this many calls if that is later.
+CAP_TRIAL_SECONDS = 10.0
+CAP_TRIAL_CALLS = 100.0
 
 # The slot limit that is learned from latency (core/limits/slot_finder.py). Set on vector-storm and benchmarks.tools.
 

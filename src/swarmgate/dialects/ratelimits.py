@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
 from swarmgate.core.endings import Ending, ending_of_status
-from swarmgate.core.limits.learning import LimitReading
+from swarmgate.core.limits.headers import LimitReading
 from swarmgate.dialects.bodies import Json, as_object, objects_in
 
 RETRY_AFTER_SECONDS_MAX = 3600.0

@@ -30,6 +30,7 @@ class ModelRequest:
     # No step may change these: the body has no place for them, or sets them in another way.
     fixed_knobs: tuple[str, ...] = ()
     resumes: bool = False  # the provider refuses it unless its knobs are those of the call that it continues
+    tier: str = ""  # the service tier that it names, such as `flex`
 
     @property
     def names_stored_files(self) -> bool:

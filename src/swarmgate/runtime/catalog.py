@@ -47,7 +47,7 @@ class CatalogEntry:
 
     def state(self) -> ModelState:
         snapshots = tuple([gate.snapshot() for gate in self.gates])
-        return ModelState(self.profile, snapshots, is_down=not self.gate.would_admit())
+        return ModelState(self.profile, snapshots, is_down=self.gate.is_down)
 
     def is_current(self, now: float) -> bool:
         return now < self.stale_at and not self.gates[0].is_retired and not self.gates[-1].is_retired

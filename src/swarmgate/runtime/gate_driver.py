@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from swarmgate.core.gate.gate import Gate
-from swarmgate.core.gate.sync import SyncReply, SyncRequest
+from swarmgate.core.gate.sync import Strain, SyncReply, SyncRequest
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.store.base import Store
 
@@ -22,7 +22,7 @@ _TIMER_SECONDS_MIN = 0.001
 class GateOwner(Protocol):
     """What the driver needs from whoever owns the gate."""
 
-    def own_strain(self, now: float) -> float: ...
+    def own_strain(self, now: float) -> Strain: ...
 
     def before_change(self, now: float) -> None: ...
 
@@ -58,8 +58,7 @@ class GateDriver:
         try:
             while gate.needs_sync and self._request is None:
                 now = self._now()
-                own_state = gate.own_state(self._owner.own_strain(now), now) if self._store.shared else None
-                self._request = gate.build_request(now, own_state)
+                self._request = gate.build_request(now, self._owner.own_strain(now) if self._store.shared else None)
                 self._store.exchange(self._store_key, self._request, self._apply_reply)
         finally:
             self._is_held = False
@@ -69,9 +68,9 @@ class GateDriver:
         self.sync_if_needed()
 
     def sync_after_close(self, ticket: Ticket, now: float) -> None:
-        """At once if anybody is affected: a ticket waits on some node, or the other nodes must hear of a pause."""
+        """At once if anybody is affected: a ticket waits on some node, or the other nodes must hear of a refusal."""
         gate = self._gate
-        if gate.lanes.waiting or gate.pause.ends_at > ticket.granted_at or gate.peers.any_waiting():
+        if gate.lanes.waiting or ticket.was_turned_away or gate.peers.any_waiting():
             self.sync_if_needed()
         else:
             self._wake_by(now + SETTLE_SECONDS, now)
@@ -114,12 +113,11 @@ class GateDriver:
         gate = self._gate
         if gate.is_idle:
             return None
-        if not gate.lanes.waiting:
-            seconds = POLL_SECONDS_RUNNING
-        elif gate.retry_at is not None:
-            seconds = min(gate.retry_at - now, POLL_SECONDS_WAITING)
-        else:
-            seconds = POLL_SECONDS_FOR_SLOTS if gate.peers.states else POLL_SECONDS_WAITING
+        seconds = POLL_SECONDS_RUNNING
+        if gate.lanes.waiting:
+            seconds = POLL_SECONDS_FOR_SLOTS if gate.waits_for_other_nodes else POLL_SECONDS_WAITING
+        if gate.retry_at is not None:
+            seconds = min(seconds, gate.retry_at - now)
         if has_granted:  # The other nodes last heard that these tickets were waiting.
             seconds = min(seconds, SETTLE_SECONDS)
         return now + seconds

@@ -11,14 +11,18 @@ from swarmgate.core.estimate import Estimate
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.snapshot import GateSnapshot
+from swarmgate.core.gate.sync import Strain
 from swarmgate.core.gate.ticket import RUNNING, Ticket
-from swarmgate.core.health import Breaker, BreakerState, RetryAllowance
-from swarmgate.core.limits.learning import LimitReading
+from swarmgate.core.health.attempts import FAILED, Fate, Origin
+from swarmgate.core.health.breaker import Outage
+from swarmgate.core.health.retries import RetryAllowance
+from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.limit import cost_within
 from swarmgate.core.pressure.meter import PressureMeter
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Kind
 from swarmgate.core.refusal import Refusal
+from swarmgate.runtime.backoff_queue import BackoffQueue
 from swarmgate.runtime.gate_driver import GateDriver
 from swarmgate.runtime.waiting_room import Queue, WaitingRoom
 from swarmgate.store.base import Store
@@ -28,7 +32,6 @@ State = Literal["up", "paused", "down", "out-of-money"]
 RETRY_AFTER_SECONDS_MAX = 60.0  # SDKs give up at once on a much longer hint.
 STALE_SECONDS = 0.25  # What is known of the other nodes is renewed for a reader when it is older than this.
 _REMEMBER_PRESSURE_SECONDS = 0.02  # A busy gate changes far more often than its pressure has to be remembered.
-_PAUSE_SECONDS = {"model": 1.0, "tool": 0.1, "agent": 0.1}  # After a 429 with no Retry-After.
 _CALL_SECONDS_GUESS = {"model": 5.0, "tool": 0.01, "agent": 1.0}  # Until a call has been timed.
 
 
@@ -42,6 +45,7 @@ class LiveGate(Queue):
         self.label = name.partition("#")[0]  # Without the suffix that tells callers' own keys apart.
         self.kind = kind
         self.core = Gate(name, policy(), _CALL_SECONDS_GUESS[kind])
+        self.backing_off = BackoffQueue(name, room)
         self.successes = 0
         self.used_at = clock.now()
         self._read_policy = policy
@@ -50,7 +54,7 @@ class LiveGate(Queue):
         self._is_shared = store.shared
         self._driver = GateDriver(self.core, self, store, f"{kind}:{name}", clock.now)
         self._meter = PressureMeter()
-        self._breaker = Breaker()
+        self._feedback = self.core.feedback
         self._retries = RetryAllowance()
 
     # Reading, which changes nothing
@@ -58,28 +62,37 @@ class LiveGate(Queue):
     def snapshot(self) -> GateSnapshot:
         return self.core.snapshot(self._now())
 
-    def pressure(self) -> float:
+    def pressure(self, priority: Priority = Priority.TRIVIAL) -> float:
+        """At this priority and above."""
         now = self._now()
-        return self._meter.read(self.core.snapshot(now), now, is_down=self._breaker.is_down)
+        return self._meter.read(self.core.snapshot(now), now, is_down=self.is_down, priority=priority)
 
     def state(self) -> State:
-        if self._breaker.is_down:
-            return "out-of-money" if self._breaker.state is BreakerState.OUT_OF_MONEY else "down"
-        return "paused" if self.pause_seconds_left else "up"
+        if outage := self._outage():
+            return "out-of-money" if outage.cause is Ending.OUT_OF_MONEY else "down"
+        return "paused" if self.seconds_paused else "up"
 
     def load(self) -> float:
         return self.core.load()
 
-    def would_admit(self) -> bool:
-        return self._breaker.would_admit(self._now())
+    def turns_away(self, origin: Origin) -> bool:
+        """Whether the service is down for calls like this, so that one which has a choice should go elsewhere."""
+        breaker = self._feedback.breaker
+        now = self._now()
+        is_concerned = breaker.turns_away(origin, now, has_alternative=True, goes_unheld=False)
+        return is_concerned and not breaker.is_time_to_probe(now)
+
+    def strikes(self, origin: Origin) -> int:
+        """How often calls like this have been refused in a row while others got through."""
+        return self._feedback.suspects.strikes(origin)
 
     @property
     def is_down(self) -> bool:
-        return self._breaker.is_down
+        return self._outage() is not None
 
     @property
     def is_idle(self) -> bool:
-        return self.core.is_idle
+        return self.core.is_idle and self.backing_off.is_empty
 
     @property
     def is_retired(self) -> bool:
@@ -90,8 +103,8 @@ class LiveGate(Queue):
         return self._driver.will_sync_again
 
     @property
-    def pause_seconds_left(self) -> float:
-        return self.core.pause_seconds_left(self._now())
+    def seconds_paused(self) -> float:
+        return self.core.seconds_paused(self._now())
 
     @property
     def call_seconds(self) -> float:
@@ -120,8 +133,8 @@ class LiveGate(Queue):
         """Raises Refusal if the service is down."""
         now = self._now()
         self.used_at = now
-        if self._breaker.is_down:
-            self._breaker.admit(self.name, now)
+        if self.is_down and self._is_turned_away(ticket, now):
+            self._feedback.breaker.admit_probe(self.name, now)
         self.before_change(now)
         self.core.submit(ticket, now)
         self._room.add(ticket)
@@ -132,6 +145,8 @@ class LiveGate(Queue):
         self.before_change(now)
         if ticket.state is not RUNNING:
             self._room.remove(ticket)
+        else:
+            self._feedback.note_closed(ticket, now)
         self.core.close(ticket, used)
         self._driver.sync_after_close(ticket, now)
 
@@ -143,29 +158,34 @@ class LiveGate(Queue):
 
     # What attempts show of the service. The store hears of it when their ticket is closed.
 
-    def note_readings(self, ticket: Ticket, readings: list[LimitReading]) -> None:
-        self.core.note_readings(ticket, readings, self._now())
+    def note_readings(self, ticket: Ticket, readings: list[LimitReading], *, was_refused: bool) -> None:
+        self._feedback.note_readings(ticket, readings, self._now(), was_refused=was_refused)
+        self.core.needs_sync = True
 
     def note_answer_began(self, ticket: Ticket) -> None:
         """A stream has opened. Its ticket stays open for long, so the store is told now."""
-        self._note_well(ticket)
+        self._note_well()
+        self._feedback.note_accepted(ticket)
+        if self.core.learner.refusals.limits:  # It may have been a probe.
+            self.core.needs_sync = True
         self._driver.sync_if_needed()
 
-    def note_ending(self, ticket: Ticket, ending: Ending, retry_after_seconds: float | None) -> None:
-        consequences = CONSEQUENCES[ending]
-        if consequences.shows_overload:
-            self.core.note_overload(ticket, self._now())
-        if consequences.evidence is Evidence.WELL:
-            self._note_well(ticket)
-        elif consequences.evidence is Evidence.FAILING:
-            self._note_failing(ticket, ending, retry_after_seconds)
+    def note_ending(self, ticket: Ticket, ending: Ending, *, is_own_fault: bool) -> Fate:
+        now = self._now()
+        if CONSEQUENCES[ending].evidence is Evidence.WELL:
+            self._note_well()
+        fate = self._feedback.note_ending(ticket, ending, now, is_own_fault=is_own_fault)
+        if fate is FAILED:
+            self._meter.note_failure(now)
+            self._refuse_those_concerned(now)
+        return fate
 
     def note_duration(self, ticket: Ticket, work: float, seconds: float) -> None:
         """A whole answer took `seconds`, for `work` standard amounts of work."""
         now = self._now()
         self.before_change(now)
         self._meter.note_answer(seconds, seconds / work, now)
-        self.core.note_duration(ticket, seconds, work, now)
+        self._feedback.note_duration(ticket, seconds, work, now)
 
     def report(self, report: LoadReport) -> None:
         now = self._now()
@@ -195,7 +215,7 @@ class LiveGate(Queue):
 
     # For the driver
 
-    def own_strain(self, now: float) -> float:
+    def own_strain(self, now: float) -> Strain:
         self.before_change(now)
         return self._meter.own_strain
 
@@ -209,27 +229,27 @@ class LiveGate(Queue):
             ticket.wake()
 
     def _remember_pressure(self, now: float) -> None:
-        self._meter.remember(self.core.snapshot(now), now, is_down=self._breaker.is_down)
+        self._meter.remember(self.core.snapshot(now), now, is_down=self.is_down)
 
-    def _note_well(self, ticket: Ticket) -> None:
-        if self._breaker.is_down:
+    def _note_well(self) -> None:
+        if self.is_down:
             self._remember_pressure(self._now())
         self.successes += 1
-        self._breaker.note_success()
         self._retries.earn()
-        self.core.note_accepted(ticket)
 
-    def _note_failing(self, ticket: Ticket, ending: Ending, retry_after_seconds: float | None) -> None:
-        now = self._now()
-        if ending is Ending.THROTTLED:
-            seconds = _PAUSE_SECONDS[self.kind] if retry_after_seconds is None else retry_after_seconds
-            # A burst of 429s counts as one failure, however many calls were on their way.
-            if self.core.note_throttled(ticket, seconds, now):
-                self._breaker.note_failure(now)
-        else:
-            self._meter.note_failure(now)
-            # The mesh takes an agent out of use and probes its card. A breaker would use whole tasks as probes.
-            if self.kind != "agent":
-                self._breaker.note_failure(now, out_of_money=ending is Ending.OUT_OF_MONEY)
-        if self._breaker.is_down:
-            self.refuse_waiting(lambda: self._breaker.refusal(self.name, now))
+    def _outage(self) -> Outage | None:
+        # The mesh takes an agent out of use and probes its card. A breaker would use whole tasks as probes.
+        return None if self.kind == "agent" else self._feedback.breaker.outage(self._now())
+
+    def _is_turned_away(self, ticket: Ticket, now: float) -> bool:
+        breaker = self._feedback.breaker
+        has_alternative = ticket.has_alternative
+        return breaker.turns_away(ticket.origin, now, has_alternative=has_alternative, goes_unheld=ticket.goes_unheld)
+
+    def _refuse_those_concerned(self, now: float) -> None:
+        if not self.is_down:
+            return
+        with self._driver.held():
+            for ticket in self.core.waiting_tickets():
+                if self._is_turned_away(ticket, now):
+                    self.refuse(ticket, self._feedback.breaker.refusal(self.name, now))

@@ -1,14 +1,14 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from swarmgate.core.gate.pause import PROBE_SECONDS, PauseState
 
 from swarmgate.core.cost import NOTHING
-from swarmgate.core.gate.pause import PROBE_SECONDS, PauseState
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.settlement import QuotaSettlement, SettlementState
 from swarmgate.core.gate.shared_levels import NODE_TTL_SECONDS, SharedLevels
 from swarmgate.core.gate.ticket import CLOSED, REQUESTED, RUNNING, WAITING
-from swarmgate.core.limits.learning import LimitReading
+from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.limit import per_minute, slots
 from swarmgate.core.priority import PRIORITIES
 from tests.support.by_hand import CRITICAL, STANDARD, TRIVIAL, HandGate, tokens

@@ -66,26 +66,27 @@ An exchange under way
     turns of a quarter of a second.
 """
 
+import math
+
 from swarmgate.core.cost import ONE_SLOT, Cost
 from swarmgate.core.gate.batch import Batch, Candidate, grant_request
+from swarmgate.core.gate.feedback import Feedback
 from swarmgate.core.gate.lanes import Lane, Lanes, priority_at
-from swarmgate.core.gate.lending import Lending, Loan
+from swarmgate.core.gate.lending import Lending
 from swarmgate.core.gate.level_tracker import LevelTracker
-from swarmgate.core.gate.pause import PROBING, Pause
 from swarmgate.core.gate.peers import Peers
 from swarmgate.core.gate.policy import GatePolicy
+from swarmgate.core.gate.probing import Probing
 from swarmgate.core.gate.snapshot import NO_DEMAND, GateSnapshot
-from swarmgate.core.gate.sync import PAUSE, GrantRequest, PeerState, SyncReply, SyncRequest
+from swarmgate.core.gate.sync import OTHER_NODES, GrantRequest, PeerState, Strain, SyncReply, SyncRequest
 from swarmgate.core.gate.ticket import CLOSED, NEW, REQUESTED, RUNNING, WAITING, Ticket
 from swarmgate.core.gate.totals import Totals
-from swarmgate.core.limits.holdback import RecentDemand
-from swarmgate.core.limits.learning import LimitLearner, LimitReading
-from swarmgate.core.limits.limit import CONCURRENCY, Limit
-from swarmgate.core.limits.slot_finder import Sample
-from swarmgate.core.priority import PRIORITIES, Priority
+from swarmgate.core.limits.holdback import CRITICAL_MEMORY_SECONDS, RecentDemand
+from swarmgate.core.limits.limit import CONCURRENCY, PAUSE, Limit
+from swarmgate.core.priority import CRITICAL, PRIORITIES, Priority
 
-# A loan is requested only when no slot is free, so whoever waits on another node could not run in its place.
-_LOAN_RANK = -1.0
+# These are requested only when the ticket in turn cannot run, so one that waits on another node could not either.
+_OUT_OF_TURN_RANK = -1.0
 
 
 class Gate:
@@ -94,20 +95,22 @@ class Gate:
     def __init__(self, name: str, policy: GatePolicy, call_seconds_guess: float = 1.0) -> None:
         self.name = name
         self.policy = policy
-        self.learner = LimitLearner(policy.limits, from_latency=policy.learns_from_latency)
         self.lanes = Lanes(policy.floors)
         self.lending = Lending()
-        self.pause = Pause()
         self.totals = Totals(call_seconds_guess)
         self.peers = Peers()
         self._demand = RecentDemand()
         self._levels = LevelTracker()
         self._batch = Batch()
+        self._probing = Probing(self.lanes)
+        self.feedback = Feedback(policy, self.totals, self._levels, self.peers)
+        self.learner = self.feedback.learner
 
         # For whoever drives the gate.
         self.needs_sync = False
         self.retry_at: float | None = None
         self.blocked_on = ""
+        self.waits_for_other_nodes = False  # What blocks it may end on another node, and not with time.
 
     def configure(self, policy: GatePolicy) -> None:
         """Under a lower limit, running tickets go on, and new ones wait until there is room."""
@@ -124,11 +127,14 @@ class Gate:
             self._demand = self._demand.with_call(ticket.priority, ticket.cost, now, self.policy.burst_seconds)
         ticket.state = WAITING
         ticket.submitted_at = now
+        if ticket.priority is CRITICAL:
+            self.totals.critical_came_at = now
+            self._probing.note_waiting(ticket)
         self.lanes.add(ticket)
         if ticket.lineage:
             self.lending.note_waiting(ticket)
         if ticket.future_calls:
-            self.totals.future_calls = self.totals.future_calls.plus(ticket.cost, ticket.future_calls)
+            self.totals.add_future_calls(ticket, 1)
         self.needs_sync = True
 
     def close(self, ticket: Ticket, used: Cost) -> None:
@@ -144,52 +150,15 @@ class Gate:
         if self.is_idle:
             self.totals.note_idle()
         elif ticket.future_calls:
-            self.totals.future_calls = self.totals.future_calls.plus(ticket.cost, -ticket.future_calls)
-        self.needs_sync = True
-
-    # What the service says
-
-    def note_readings(self, ticket: Ticket, readings: list[LimitReading], now: float) -> None:
-        """Take in rate-limit headers. They describe the moment of the ticket's grant, and only ever lower a level."""
-        charged_since = self.totals.charged.minus(ticket.charged_at_grant)
-        for reading in readings:
-            ceiling = self.learner.note_reading(reading, now - ticket.granted_at, charged_since)
-            self._levels.settlement.add_ceiling(reading.name, ceiling)
-        self.needs_sync = True
-
-    def note_accepted(self, ticket: Ticket) -> None:
-        if self.pause.note_accepted(ticket.granted_at):
-            self.needs_sync = True
-
-    def note_overload(self, ticket: Ticket, now: float) -> None:
-        self.learner.note_overload(self._sample_of(ticket, 1.0), now)
-
-    def note_throttled(self, ticket: Ticket, pause_seconds: float, now: float) -> bool:
-        """Take in a 429, and return whether it is the first of a burst."""
-        self.pause_for(pause_seconds, now)
-        return self.learner.note_throttled(ticket.granted_at, now)
-
-    def note_duration(self, ticket: Ticket, seconds: float, work: float, now: float) -> None:
-        """A whole answer took `seconds`. `work` is its size, where an answer without tokens has 1."""
-        self.totals.note_duration(seconds)
-        self.learner.note_answer(self._sample_of(ticket, work), now)
-
-    def _sample_of(self, ticket: Ticket, work: float) -> Sample:
-        return Sample(ticket.path, ticket.granted_at, work, ticket.running_at_grant, self._running())
-
-    def _running(self) -> int:
-        return sum(self.totals.running) + (self.peers.running() if self.peers.states else 0)
-
-    def pause_for(self, seconds: float, now: float) -> None:
-        """Grant nothing for a while, on any node, and then one ticket before the rest."""
-        self._levels.settlement.add_pause(seconds)
-        self.pause.begin(max(self.pause.ends_at, now + seconds))
+            self.totals.add_future_calls(ticket, -1)
         self.needs_sync = True
 
     # The exchange
 
-    def build_request(self, now: float, own_state: PeerState | None = None) -> SyncRequest:
-        """Begin an exchange. `apply_reply` must follow before the next."""
+    def build_request(self, now: float, own_strain: Strain | None = None) -> SyncRequest:
+        """Begin an exchange. `apply_reply` must follow before the next. `own_strain` is for other nodes, if any."""
+        self.learner.refusals.note_time(now)
+        own_state = self._own_state(own_strain, now) if own_strain else None
         limits = self.learner.limits
         grant_requests = self._request_tickets(limits, now) if self.lanes.waiting else []
         next_rank = None
@@ -197,11 +166,11 @@ class Gate:
             next_rank = next_ticket[1]
         settlement = self._levels.send_settlement()
         held = self._held()
-        settled = [getattr(settlement.refund if limit.refill_per_second else held, limit.unit) for limit in limits]
+        settled = [
+            settlement.refund_of(each) if each.refill_per_second else getattr(held, each.unit) for each in limits
+        ]
         self.needs_sync = False
-        return SyncRequest(
-            limits, settled, settlement.ceilings, settlement.pause_seconds, grant_requests, next_rank, own_state
-        )
+        return SyncRequest(limits, settled, settlement.ceilings, 0.0, grant_requests, next_rank, own_state)
 
     def apply_reply(self, request: SyncRequest, reply: SyncReply, now: float) -> list[Ticket]:
         """End the exchange. Returns the tickets that now run."""
@@ -214,11 +183,11 @@ class Gate:
             self._put_back(candidate.ticket)
         if reply.peers or self.peers.states:
             self._update_peers(reply.peers, now)
-        self._plan_next_exchange(reply, now, was_loan=bool(candidates and candidates[0].lender))
+        self._plan_next_exchange(request, reply, candidates[0] if candidates else None, now)
         return granted
 
-    def own_state(self, strain: float, now: float) -> PeerState:
-        """What this node tells the others. `strain` is the pressure from the signals that only it can see."""
+    def _own_state(self, strain: Strain, now: float) -> PeerState:
+        refusals = self.learner.refusals
         return PeerState(
             waiting=self._waiting_by_priority(),
             running=tuple(self.totals.running),
@@ -226,11 +195,17 @@ class Gate:
             demand_above=tuple([self._demand.above(each, now, self.policy.burst_seconds) for each in PRIORITIES]),
             served=tuple(self.totals.served),
             future_calls=self.totals.future_calls,
-            strain=strain,
+            strain=strain.overall,
             learned=tuple(self.learner.learned.values()),
             learned_version=self.learner.version,
             lenders=self.lending.own_lenders(),
             tokens_in_flight=self.totals.held.footprint,
+            findings=refusals.findings.shifted(-now) if refusals.findings.version else None,
+            accepted=self.feedback.attempts.accepted,
+            refusals_lead=refusals.own_run,
+            seconds_since_critical=now - self.totals.critical_came_at,
+            future_trivial_calls=self.totals.future_trivial_calls,
+            strain_above_trivial=strain.above_trivial,
         )
 
     # Reading, which changes nothing
@@ -258,8 +233,9 @@ class Gate:
     def waiting_tickets(self) -> list[Ticket]:
         return self.lanes.tickets()
 
-    def pause_seconds_left(self, now: float) -> float:
-        return max(0.0, self.pause.ends_at - now)
+    def seconds_paused(self, now: float) -> float:
+        """How long the pause has lasted. Zero if there is none."""
+        return self.learner.refusals.seconds_paused(now)
 
     def load(self) -> float:
         """The open tickets of all nodes, for each slot."""
@@ -267,11 +243,14 @@ class Gate:
         return open_tickets / next((limit.size for limit in self.learner.limits if limit.unit == "slots"), 1)
 
     def snapshot(self, now: float) -> GateSnapshot:
+        levels = self._levels.levels(self.learner.limits, self._held(), now)
+        if self._is_paused:
+            levels = tuple([(limit, level) for limit, level in levels if limit.name != PAUSE])
         own = GateSnapshot(
             name=self.name,
             at=now,
             policy=self.policy,
-            levels=self._levels.levels(self.learner.limits, self._held(), now),
+            levels=levels,
             waiting=self._waiting_by_priority(),
             running=tuple(self.totals.running),
             queued=self._queued_by_priority(),
@@ -280,11 +259,20 @@ class Gate:
             future_calls=self.totals.future_calls,
             tokens_in_flight=self.totals.held.footprint,
             call_seconds=self.totals.call_seconds,
-            pause_seconds_left=self.pause_seconds_left(now),
+            pause_seconds_left=self.seconds_paused(now),
             blocked_on=self.blocked_on,
             peer_strain=0.0,
+            future_trivial_calls=self.totals.future_trivial_calls,
+            has_seen_critical=self._has_seen_critical(now),
         )
         return self.peers.added_to_snapshot(own) if self.peers.states else own
+
+    @property
+    def _is_paused(self) -> bool:
+        return self.learner.refusals.findings.paused_at is not None
+
+    def _has_seen_critical(self, now: float) -> bool:
+        return now - max(self.totals.critical_came_at, self.peers.critical_came_at) < CRITICAL_MEMORY_SECONDS
 
     def _waiting_by_priority(self) -> tuple[int, ...]:
         critical, standard, trivial = self.lanes.by_priority
@@ -307,25 +295,31 @@ class Gate:
     # The steps of an exchange
 
     def _request_tickets(self, limits: tuple[Limit, ...], now: float) -> list[GrantRequest]:
-        self.pause.note_time(now)
-        allowed = min(self.pause.tickets_allowed(self._batch.size), self.lanes.waiting)
-        if allowed and self._batch.loan_is_due and (loan := self.lending.best_loan()):
-            return [self._request_loan(loan, limits, now)]
+        batch = self._batch
+        if batch.unheld_are_due and (unheld := self._probing.first_unheld(batch.size)):
+            return [self._request(Candidate(each, out_of_turn=True), _OUT_OF_TURN_RANK, limits, now) for each in unheld]
+        if batch.loan_is_due and (loan := self.lending.best_loan()):
+            return [self._request(Candidate(loan.borrower, lender=loan.lender), _OUT_OF_TURN_RANK, limits, now)]
+        if self._is_paused and (probe := self._probing.out_of_turn_probe(self.feedback.suspects)):
+            return [self._request(Candidate(probe, out_of_turn=True), probe.priority, limits, now)]
         requests: list[GrantRequest] = []
-        while len(requests) < allowed and (next_ticket := self.lanes.next_ticket()):
+        while len(requests) < min(batch.size, self.lanes.waiting) and (next_ticket := self.lanes.next_ticket()):
             ticket, rank = next_ticket
-            ticket.state = REQUESTED
             self.lane(ticket.priority).requested_weight += ticket.cost.weight
-            self._batch.candidates.append(Candidate(ticket, by_floor=rank < ticket.priority))
-            requests.append(grant_request(limits, ticket.cost, self._demand_above(priority_at(rank), now), rank))
+            requests.append(self._request(Candidate(ticket, by_floor=rank < ticket.priority), rank, limits, now))
         return requests
 
-    def _request_loan(self, loan: Loan, limits: tuple[Limit, ...], now: float) -> GrantRequest:
-        borrower = loan.borrower
-        borrower.state = REQUESTED
-        self._batch.candidates.append(Candidate(borrower, lender=loan.lender))
-        demand_above = self._demand_above(borrower.priority, now)
-        return grant_request(limits, borrower.cost.minus(ONE_SLOT), demand_above, _LOAN_RANK)
+    def _request(self, candidate: Candidate, rank: float, limits: tuple[Limit, ...], now: float) -> GrantRequest:
+        ticket = candidate.ticket
+        ticket.state = REQUESTED
+        self._batch.candidates.append(candidate)
+        priority = priority_at(rank) if candidate.by_floor else ticket.priority
+        has_seen_critical = self._has_seen_critical(now)
+        room = self.policy.room_left_by(
+            priority, self._demand_above(priority, now), has_seen_critical=has_seen_critical
+        )
+        cost = ticket.cost.minus(ONE_SLOT) if candidate.lender else ticket.cost
+        return grant_request(limits, ticket, cost, room, rank)
 
     def _grant(self, candidate: Candidate, now: float) -> bool:
         """Returns whether the ticket runs."""
@@ -340,6 +334,7 @@ class Gate:
         ticket.state = RUNNING
         ticket.granted_at = now
         ticket.granted_by_floor = candidate.by_floor
+        ticket.granted_out_of_turn = candidate.out_of_turn
         ticket.waited_on = self.blocked_on
         self.lane(ticket.priority).note_grant(ticket)
         if ticket.lineage:
@@ -347,7 +342,6 @@ class Gate:
         totals = self.totals
         totals.held = totals.held.plus(ticket.cost.minus(ONE_SLOT) if lender else ticket.cost)
         totals.running[ticket.priority] += 1
-        ticket.running_at_grant = self._running()
         totals.charged = totals.charged.plus(ticket.cost)
         ticket.charged_at_grant = totals.charged
         self._leave_lane(ticket)
@@ -355,8 +349,9 @@ class Gate:
             weight = ticket.cost.weight
             totals.served[ticket.priority] += weight
             self.lanes.earn_floors(ticket.priority, weight)
-        self.learner.note_grant(now)
-        self.pause.note_grant(now)
+        if self._is_paused and not ticket.goes_unheld:
+            self._probing.note_probe_granted()
+        self.feedback.note_grant(ticket, now)
         return True
 
     def _put_back(self, ticket: Ticket) -> None:
@@ -366,6 +361,7 @@ class Gate:
 
     def _leave_lane(self, ticket: Ticket) -> None:
         self.lanes.remove(ticket)
+        self._probing.note_no_longer_waiting(ticket)
         if ticket.lineage:
             self.lending.note_no_longer_waiting(ticket)
 
@@ -374,6 +370,9 @@ class Gate:
         totals = self.totals
         totals.held = totals.held.minus(ticket.cost if frees_slot else ticket.cost.minus(ONE_SLOT))
         totals.running[ticket.priority] -= 1
+        if ticket.was_turned_away:
+            totals.charged = totals.charged.minus(used)
+            self._levels.settlement.add_turned_away(used)
         if used is not ticket.cost:
             unused = ticket.cost.minus(used)
             totals.charged = totals.charged.minus(unused)
@@ -381,33 +380,37 @@ class Gate:
             self.lane(ticket.priority).correct_flow(ticket.flow, -unused.tokens)
 
     def _update_peers(self, states: dict[str, PeerState], now: float) -> None:
-        for priority, weight in enumerate(self.peers.update(states)):
+        progress = self.peers.update(states, now)
+        for priority, weight in enumerate(progress.served):
             if weight:
                 self.lanes.earn_floors(priority, weight)
         slots_inherited = self.lending.set_other_nodes_lenders(self.peers.lenders())
         self.totals.held = self.totals.held.plus(ONE_SLOT, slots_inherited)
-        for state in states.values():
-            if state.learned_version > self.learner.version:
-                self.learner.adopt(state.learned, state.learned_version, now)
+        self.feedback.note_peers(progress.accepted, now)
 
-    def _plan_next_exchange(self, reply: SyncReply, now: float, *, was_loan: bool) -> None:
-        self.retry_at = None
-        slots_are_full = reply.blocked_on == CONCURRENCY and not was_loan
-        self._batch.loan_is_due = slots_are_full and self.lending.best_loan() is not None
+    def _plan_next_exchange(self, request: SyncRequest, reply: SyncReply, first: Candidate | None, now: float) -> None:
+        batch = self._batch
+        had_turn_of_their_own = batch.unheld_are_due and first is not None and first.out_of_turn
+        slots_are_full = reply.blocked_on == CONCURRENCY and not (first and first.lender)
+        batch.loan_is_due = slots_are_full and self.lending.best_loan() is not None
+        batch.unheld_are_due = bool(self._probing.unheld) and not had_turn_of_their_own and _is_passable(request, reply)
+        self.retry_at = self.learner.refusals.review_at(now, is_waited_for=bool(self.lanes.waiting))
+        self.waits_for_other_nodes = bool(reply.peers) and reply.retry_in_seconds is None
         if not self.lanes.waiting:
             self.blocked_on = ""
-        elif self._batch.loan_is_due:
+        elif not reply.blocked_on:
+            batch.resize(reply.granted, was_blocked=False)
             self.needs_sync = True
-        elif reply.blocked_on:
-            self.blocked_on = reply.blocked_on
-            self._batch.resize(reply.granted, was_blocked=True)
-            if reply.retry_in_seconds is not None:
-                self.retry_at = now + reply.retry_in_seconds
-                if reply.blocked_on == PAUSE:
-                    self.pause.begin(self.retry_at)
-        elif self.pause.state is PROBING:
-            self.blocked_on = PAUSE
-            self.retry_at = self.pause.probe_ends_at
+        elif batch.loan_is_due or batch.unheld_are_due:
+            self.needs_sync = True
         else:
-            self._batch.resize(reply.granted, was_blocked=False)
-            self.needs_sync = True
+            self.blocked_on = reply.blocked_on
+            batch.resize(reply.granted, was_blocked=True)
+            if reply.retry_in_seconds is not None:
+                self.retry_at = min(now + reply.retry_in_seconds, self.retry_at or math.inf)
+
+
+def _is_passable(request: SyncRequest, reply: SyncReply) -> bool:
+    """Whether what blocked the ticket in turn may have been a limit that a critical first attempt passes."""
+    uncertain = [limit.name for limit in request.limits if limit.is_uncertain]
+    return reply.blocked_on in uncertain or (reply.blocked_on == OTHER_NODES and bool(uncertain))

@@ -1,6 +1,8 @@
 """The same gate on the other nodes, as the store last described it."""
 
+import math
 from operator import add
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,21 +11,31 @@ from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.gate.sync import PeerState
 
 
+class Progress(NamedTuple):
+    """What the other nodes have done between two updates."""
+
+    served: list[float]  # The weight that each priority was granted.
+    accepted: int
+
+
 class Peers:
     """The other nodes' latest states, by node. With a single node it is always empty."""
 
     def __init__(self) -> None:
         self.states: dict[str, PeerState] = {}
+        self.critical_came_at = -math.inf  # It is kept after the node that saw it has fallen silent.
 
-    def update(self, states: dict[str, PeerState]) -> list[float]:
-        """Returns the weight that each priority has been granted elsewhere since the last update."""
+    def update(self, states: dict[str, PeerState], now: float) -> Progress:
         newly_served = [0.0, 0.0, 0.0]
+        newly_accepted = 0
         for node, state in states.items():
             before = self.states.get(node, state)
             for priority, weight in enumerate(state.served):
                 newly_served[priority] += max(0.0, weight - before.served[priority])
+            newly_accepted += state.accepted - before.accepted
+            self.critical_came_at = max(self.critical_came_at, now - state.seconds_since_critical)
         self.states = states
-        return newly_served
+        return Progress(newly_served, newly_accepted)
 
     def any_waiting(self) -> bool:
         return bool(self.states) and any(any(state.waiting) for state in self.states.values())
@@ -55,5 +67,7 @@ class Peers:
                 future_calls=total.future_calls.plus(state.future_calls),
                 tokens_in_flight=total.tokens_in_flight + state.tokens_in_flight,
                 peer_strain=max(total.peer_strain, state.strain),
+                future_trivial_calls=total.future_trivial_calls.plus(state.future_trivial_calls),
+                peer_strain_above_trivial=max(total.peer_strain_above_trivial, state.strain_above_trivial),
             )
         return total

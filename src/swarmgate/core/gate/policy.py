@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from swarmgate.core import tuning
+from swarmgate.core.cost import Cost
+from swarmgate.core.limits.holdback import KeptRoom
 from swarmgate.core.limits.limit import Limit
 
 
@@ -25,3 +27,8 @@ class GatePolicy(Struct, frozen=True):
     learns_from_latency: bool = False
     # It is one key's gate at a self-hosted server, and its calls go on to a gate that counts the slots of all keys.
     slots_are_shared: bool = False
+    reserve: tuple[float, float, float] | None = None  # The share of each limit that each priority must leave.
+
+    def room_left_by(self, priority: int, demand_above: Cost, *, has_seen_critical: bool) -> KeptRoom:
+        reserve = self.reserve[priority] if self.reserve else None
+        return KeptRoom(priority, demand_above, self.burst_seconds, reserve, has_seen_critical)

@@ -14,7 +14,7 @@ import math
 from enum import Enum, auto
 
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.limits.limit import PER_MINUTE, Limit, settled_level
+from swarmgate.core.limits.limit import PAUSE, PER_MINUTE, Limit, settled_level
 
 
 class SettlementState(Enum):
@@ -32,28 +32,35 @@ EMPTY, OWED, SENT, APPLIED = SettlementState
 class QuotaSettlement:
     """The corrections that go to the store in one exchange."""
 
-    __slots__ = ("ceilings", "pause_seconds", "refund", "state")
+    __slots__ = ("ceilings", "refund", "state", "turned_away")
 
     def __init__(self) -> None:
         self.state = EMPTY
         self.refund = NOTHING  # Negative where calls used more than their estimates.
+        self.turned_away = NOTHING  # What refused calls were charged. Only configured limits count it.
         self.ceilings: dict[str, float] = {}  # By limit: the most that its level can be, going by the provider.
-        self.pause_seconds = 0.0
 
     def add_refund(self, unused: Cost) -> None:
         self._become_owed()
         self.refund = self.refund.plus(unused)
         # The headers behind these ceilings were written before this call overran its estimate.
-        for name in self.ceilings:
+        for name in self.ceilings.keys() & PER_MINUTE.keys():
             self.ceilings[name] += min(0, getattr(unused, PER_MINUTE[name]))
+
+    def add_turned_away(self, charged: Cost) -> None:
+        """A pace counts accepted calls, and headers will say whether the provider has counted this one."""
+        self._become_owed()
+        self.turned_away = self.turned_away.plus(charged)
+
+    def refund_of(self, bucket: Limit) -> float:
+        refund: float = getattr(self.refund, bucket.unit)
+        if not bucket.learned:
+            return refund
+        return 0.0 if bucket.name == PAUSE else refund + float(getattr(self.turned_away, bucket.unit))
 
     def add_ceiling(self, limit_name: str, level: float) -> None:
         self._become_owed()
         self.ceilings[limit_name] = min(level, self.ceilings.get(limit_name, level))
-
-    def add_pause(self, seconds: float) -> None:
-        self._become_owed()
-        self.pause_seconds = max(self.pause_seconds, seconds)
 
     def note_sent(self) -> None:
         self.state = SENT
@@ -63,8 +70,7 @@ class QuotaSettlement:
 
     def correct(self, bucket: Limit, level: float) -> float:
         """A level that the store reported, as it will be once the store has this settlement."""
-        refund = getattr(self.refund, bucket.unit)
-        return settled_level(bucket, level, refund, self.ceilings.get(bucket.name, math.inf))
+        return settled_level(bucket, level, self.refund_of(bucket), self.ceilings.get(bucket.name, math.inf))
 
     def _become_owed(self) -> None:
         assert self.state in (EMPTY, OWED), "a correction would be lost"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from operator import sub
 from typing import NamedTuple
 
-from swarmgate.core.gate.sync import OTHER_NODES, PAUSE, GrantRequest, PeerState, SyncReply, SyncRequest
-from swarmgate.core.limits.limit import Limit, settled_level
+from swarmgate.core.gate.sync import OTHER_NODES, GrantRequest, PeerState, SyncReply, SyncRequest
+from swarmgate.core.limits.limit import PAUSE, Limit, settled_level
 
 NODE_TTL_SECONDS = 6.0  # After this much silence, a node's slots are free again.
 WAITER_TTL_SECONDS = 0.5  # After this much silence, nobody yields to a node's waiting tickets.
@@ -103,7 +103,7 @@ class SharedLevels:
         longest_seconds = 0.0
         for index, needed in enumerate(wanted.levels_needed):
             shortfall = needed - levels[index]
-            if shortfall <= _EPSILON or needed <= 0:
+            if shortfall <= _EPSILON:
                 continue
             limit = limits[index]
             if not limit.refill_per_second:

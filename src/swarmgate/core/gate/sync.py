@@ -4,14 +4,16 @@ Every list of amounts follows the order of `SyncRequest.limits`. Nodes of differ
 `PeerState`, so the order of its fields is part of the store's format.
 """
 
+import math
+
 from msgspec import Struct
 
-from swarmgate.core.cost import Cost
+from swarmgate.core.cost import NOTHING, Cost
+from swarmgate.core.limits.inference import Findings
 from swarmgate.core.limits.limit import Limit
 
-# What can block a gate besides its limits.
-PAUSE = "pause"
-OTHER_NODES = "other_nodes"
+OTHER_NODES = "other_nodes"  # What can block a gate besides its limits.
+ANY_LEVEL = -1e15  # In place of the level that a ticket needs, for a limit that cannot hold it.
 
 
 class GrantRequest(Struct, gc=False, array_like=True):
@@ -20,6 +22,13 @@ class GrantRequest(Struct, gc=False, array_like=True):
     rank: float  # It yields to a ticket of a smaller rank that waits on another node.
     levels_needed: list[float]  # Its charge, and the holdback that must be left afterwards.
     charges: list[float]
+
+
+class Strain(Struct, frozen=True, gc=False):
+    """The pressure from the signals that only one node can see: with its whole backlog, and without the trivial one."""
+
+    overall: float = 0.0
+    above_trivial: float = 0.0
 
 
 class PeerState(Struct, frozen=True, array_like=True):
@@ -36,6 +45,13 @@ class PeerState(Struct, frozen=True, array_like=True):
     learned_version: int
     lenders: tuple[str, ...]  # The tasks that hold a slot here.
     tokens_in_flight: float
+    # Nodes of the first release send none of the rest.
+    findings: Findings | None = None  # With its times counted from when it was sent.
+    accepted: int = 0  # How many of its attempts the service has accepted so far.
+    refusals_lead: int = 0  # By how many its latest 429s outnumber its acceptances.
+    seconds_since_critical: float = math.inf
+    future_trivial_calls: Cost = NOTHING
+    strain_above_trivial: float = 0.0
 
     @property
     def open_tickets(self) -> int:

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.priority import Priority
+from swarmgate.core.health.attempts import UNKNOWN, Origin, SentAttempt
+from swarmgate.core.priority import CRITICAL, Priority
 from swarmgate.core.refusal import Refusal
 
 
@@ -29,6 +30,8 @@ class TicketState(Enum):
 
 NEW, WAITING, REQUESTED, RUNNING, CLOSED = TicketState
 FRONT = -1.0  # The position before all others. Positions that are given in fair order begin at zero.
+NO_ORIGIN = Origin()
+_NOT_SENT = SentAttempt(0.0, NO_ORIGIN, 0, UNKNOWN)
 
 
 @dataclass(slots=True, eq=False)
@@ -45,7 +48,9 @@ class Ticket:
     # Its place in its lane, where lower goes first. It is negative for a ticket that goes ahead of fair order.
     # The lane gives one to a call's first ticket, and the call's later tickets bring it along.
     position: float | None = None
-    path: str = ""  # Which of the service's operations it asks for: a tool's path or method, or a model's tier.
+    origin: Origin = NO_ORIGIN
+    refusals: int = 0  # How many attempts of its call have failed.
+    has_alternative: bool = False  # If the service is down, its call goes to another.
 
     # The gate fills in the rest.
     state: TicketState = NEW
@@ -55,7 +60,15 @@ class Ticket:
     granted_at: float = 0.0
     running_at_grant: int = 0  # On all nodes, itself included.
     granted_by_floor: bool = False  # It was granted while more important tickets waited.
+    granted_out_of_turn: bool = False  # See `probing.py`.
     waited_on: str = ""  # What blocked the gate last before the grant.
     charged_at_grant: Cost = NOTHING  # The gate's running total of charges, this ticket's included.
+    sent: SentAttempt = _NOT_SENT  # Its entry in the gate's log of attempts, from its grant on.
+    was_turned_away: bool = False  # The service refused it without doing any of the work.
     refusal: Refusal | None = None  # Set if the gate closed the ticket, and not its caller.
     wake: Callable[[], None] | None = None  # Called when the ticket is granted or refused.
+
+    @property
+    def goes_unheld(self) -> bool:
+        """A critical call's first attempt is never held on a guess, since with no gateway it might get through."""
+        return self.priority is CRITICAL and not self.refusals

@@ -1,6 +1,10 @@
 """A gate's running sums over its own tickets."""
 
+import math
+
 from swarmgate.core.cost import NOTHING
+from swarmgate.core.gate.ticket import Ticket
+from swarmgate.core.priority import TRIVIAL
 
 
 class Totals:
@@ -10,10 +14,17 @@ class Totals:
         self.running = [0, 0, 0]  # By priority.
         self.held = NOTHING  # The cost of the running tickets, less the slots that they have borrowed.
         self.future_calls = NOTHING  # What the conversations of open tickets are likely still to ask for.
+        self.future_trivial_calls = NOTHING  # The part of that which is trivial.
+        self.critical_came_at = -math.inf
         self.charged = NOTHING  # Over the gate's life. The difference between two moments dates a provider's header.
         self.served = [0.0, 0.0, 0.0]  # By priority: the weight that was granted in its own right, not by a floor.
         self.call_seconds = call_seconds_guess  # How long a call usually keeps its slot.
         self._calls_timed = 0
+
+    def add_future_calls(self, ticket: Ticket, sign: int) -> None:
+        self.future_calls = self.future_calls.plus(ticket.cost, sign * ticket.future_calls)
+        if ticket.priority is TRIVIAL:
+            self.future_trivial_calls = self.future_trivial_calls.plus(ticket.cost, sign * ticket.future_calls)
 
     def note_duration(self, seconds: float) -> None:
         """The mean of all calls at first, and later of about the last twenty."""
@@ -24,3 +35,4 @@ class Totals:
         """Rounding errors must not add up over a gate's life."""
         self.held = NOTHING
         self.future_calls = NOTHING
+        self.future_trivial_calls = NOTHING

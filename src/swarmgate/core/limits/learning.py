@@ -2,132 +2,109 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from swarmgate.core import tuning
-from swarmgate.core.cost import Cost
-from swarmgate.core.limits.limit import CONCURRENCY, PER_MINUTE, Limit, per_minute, slots
-from swarmgate.core.limits.pace import PaceMeter
+from swarmgate.core.health.attempts import AttemptLog
+from swarmgate.core.limits.headers import HeaderWatch, LimitReading
+from swarmgate.core.limits.inference import RefusalLearner
+from swarmgate.core.limits.limit import CONCURRENCY, PACE, Limit, Room, slots
 from swarmgate.core.limits.slot_finder import Sample, SlotFinder
-
-PACE = "pace"
-_PACE_BURST_SECONDS = 0.25
-_BURST_SECONDS_MIN = 0.25
-_SAME_SIZE_SHARE = 0.2  # Reset times are rounded, so a bucket whose size differs by less than this is the same one.
-
-
-class LimitReading(Struct, frozen=True, gc=False):
-    """What a provider said about one of its per-minute limits, as of the moment when it admitted the call."""
-
-    name: str
-    per_minute: float
-    remaining: float
-    full_in_seconds: float | None = None
 
 
 class LimitLearner:
     """Keeps `limits` up to date for one gate. A configured limit always wins over a learned one of the same name.
 
-    It learns in three ways: buckets from rate-limit headers, a pace from bare 429s, and slots from latency.
-    Once a provider has sent headers, the other two are dropped.
+    It learns in three ways: buckets from rate-limit headers, slots from latency, and a pause, a pace and a cap from
+    429s. The last goes on whatever else is known, since the limit that binds may be one that nobody has stated.
     """
 
-    def __init__(self, configured: tuple[Limit, ...], *, from_latency: bool) -> None:
-        self.limits: tuple[Limit, ...] = ()
-        self.learned: dict[str, Limit] = {}
-        self.version = 0  # It grows with each change. Where nodes differ, the highest version wins.
+    def __init__(self, configured: tuple[Limit, ...], attempts: AttemptLog, *, from_latency: bool) -> None:
+        self.refusals = RefusalLearner(attempts)
+        self.learned: dict[str, Limit] = {}  # From headers and latency.
+        self.version = 0  # It grows with each change to those. Where nodes differ, the highest version wins.
+        self.slot_finder: SlotFinder | None = None
+        self.watches: dict[str, HeaderWatch] = {}  # By limit.
         self._configured: dict[str, Limit] = {}
-        self._slot_finder: SlotFinder | None = None
-        self._pace_meter = PaceMeter()
-        self._pace_set_at = 0.0
-        self._provider_sends_headers = False
+        self._from_latency = False
+        self._limits: tuple[Limit, ...] = ()
+        self._inferred: tuple[Limit, ...] = ()  # As they were when `_limits` was made.
         self.configure(configured, from_latency=from_latency)
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        if self._inferred is not self.refusals.limits:
+            self._combine()
+        return self._limits
 
     def configure(self, configured: tuple[Limit, ...], *, from_latency: bool) -> None:
         self._configured = {limit.name: limit for limit in configured}
-        if not from_latency or configured or self._provider_sends_headers:
-            self._slot_finder = None
+        self._from_latency = from_latency
+        # A service that states limits can defend itself.
+        if not from_latency or configured or self.watches:
+            self.slot_finder = None
             self.learned.pop(CONCURRENCY, None)
-        elif self._slot_finder is None:
-            self._slot_finder = SlotFinder()
-            self.learned[CONCURRENCY] = slots(self._slot_finder.slots, learned=True)
+        elif self.slot_finder is None:
+            self.slot_finder = SlotFinder()
+            self.learned[CONCURRENCY] = slots(self.slot_finder.slots, learned=True)
         self._combine()
 
     def adopt(self, learned: Sequence[Limit], version: int, now: float) -> None:
-        """Take over what another node has learned."""
-        self.learned = {limit.name: limit for limit in learned}
+        """Take over what another node has learned. Nodes of the first release list their pace among it."""
+        self.learned = {limit.name: limit for limit in learned if limit.name != PACE}
         self.version = version
-        self._pace_set_at = now
-        if self._slot_finder and CONCURRENCY in self.learned:
-            self._slot_finder.adopt(int(self.learned[CONCURRENCY].size), now)
+        if self.slot_finder and CONCURRENCY in self.learned:
+            self.slot_finder.adopt(int(self.learned[CONCURRENCY].size), now)
+        for name, watch in self.watches.items():
+            if name in self.learned:
+                watch.adopt(self.learned[name], now)
         self._combine()
 
-    def note_reading(self, reading: LimitReading, seconds_since: float, charged_since: Cost) -> float:
-        """Learn a limit from a header, and return the most that its level can be now."""
-        if not self._provider_sends_headers:
-            self._provider_sends_headers = True
-            self._slot_finder = None
-            self._forget(CONCURRENCY)
-            self._forget(PACE)
-        refill_per_second = reading.per_minute / 60
-        if reading.name not in self._configured:
-            self._learn_bucket(reading, refill_per_second)
-        charged: float = getattr(charged_since, PER_MINUTE[reading.name])
-        return reading.remaining + refill_per_second * seconds_since - charged
+    def forget(self, now: float) -> None:
+        """Begin again from the config alone."""
+        self.refusals.forget(now)
+        self.learned = {}
+        self.watches = {}
+        self.slot_finder = None
+        self.version += 1
+        self.configure(tuple(self._configured.values()), from_latency=self._from_latency)
 
-    def note_grant(self, now: float) -> None:
-        self._pace_meter.note_sent()
-        seconds_since_set = now - self._pace_set_at
-        if PACE not in self.learned or seconds_since_set < 1:
-            return
-        if now - self._pace_meter.last_burst_at > tuning.PACE_LIFETIME_SECONDS:
-            self._forget(PACE)
+    def watch_for(self, reading: LimitReading, sent_at: float) -> HeaderWatch | None:
+        """None for a reading that says nothing: it is about another period, or about a limit that has changed since."""
+        watch = self.watches.get(reading.name)
+        if reading.is_for_longer_period:
+            self._unlearn(reading.name)
+            return None
+        if watch is None or watch.figure != reading.per_minute:
+            if watch and sent_at < watch.newest_sent_at:
+                return None
+            watch = HeaderWatch(reading.per_minute)
+            self.watches[reading.name] = watch
+            self.slot_finder = None
+            self._unlearn(CONCURRENCY)
+        watch.newest_sent_at = max(watch.newest_sent_at, sent_at)
+        return watch
+
+    def note_reading(self, reading: LimitReading, watch: HeaderWatch, now: float) -> None:
+        """Call this once the watch has taken the reading in."""
+        if configured := self._configured.get(reading.name):
+            room = Room.USUAL if watch.is_steady(now) else Room.LITTLE
+            if configured.room is not room:
+                self._configured[reading.name] = replace(configured, room=room)
+                self._combine()
+        elif watch.is_doubted(now):
+            self._unlearn(reading.name)
         else:
-            growth = 1 + tuning.PACE_GROWTH_PER_SECOND * seconds_since_set
-            self._set_pace(self.learned[PACE].refill_per_second * growth, now)
-
-    def note_throttled(self, granted_at: float, now: float) -> bool:
-        """Take in a 429, and return whether it begins a burst of them.
-
-        A call that was already on its way when the first 429 came back belongs to the same burst.
-        """
-        begins_burst = granted_at > self._pace_meter.last_burst_at
-        if begins_burst:
-            self._pace_meter.begin_burst(now)
-        self._pace_meter.note_refused()
-        calls_per_second = self._pace_meter.calls_per_second()
-        if calls_per_second and not self._provider_sends_headers:
-            self._set_pace(calls_per_second * tuning.PACE_MARGIN, now)
-        return begins_burst
+            self._learn(watch.limit(reading, self.learned.get(reading.name), now))
 
     def note_answer(self, sample: Sample, now: float) -> None:
-        if self._slot_finder:
-            self._slot_finder.note_answer(sample, now)
-            self._learn(slots(self._slot_finder.slots, learned=True))
+        if self.slot_finder:
+            self.slot_finder.note_answer(sample, now)
+            self._learn(slots(self.slot_finder.slots, learned=True))
 
     def note_overload(self, sample: Sample, now: float) -> None:
-        if self._slot_finder:
-            self._slot_finder.note_overload(sample, now)
-            self._learn(slots(self._slot_finder.slots, learned=True))
-
-    def _learn_bucket(self, reading: LimitReading, refill_per_second: float) -> None:
-        # Some providers enforce a minute's limit over a few seconds. What is left, plus the refill
-        # until the bucket is full, is its real size.
-        burst_seconds = 60.0
-        if reading.full_in_seconds is not None:
-            burst_seconds = reading.remaining / refill_per_second + reading.full_in_seconds
-            burst_seconds = min(60.0, max(_BURST_SECONDS_MIN, burst_seconds))
-        known = self.learned.get(reading.name)
-        if known and known.refill_per_second == refill_per_second:
-            size_difference = abs(burst_seconds * refill_per_second - known.size)
-            if size_difference < _SAME_SIZE_SHARE * known.size:
-                return
-        self._learn(per_minute(reading.name, reading.per_minute, burst_seconds, learned=True))
-
-    def _set_pace(self, calls_per_second: float, now: float) -> None:
-        self._pace_set_at = now
-        size = max(1.0, calls_per_second * _PACE_BURST_SECONDS)
-        self._learn(Limit(PACE, "calls", size, calls_per_second, learned=True))
+        if self.slot_finder:
+            self.slot_finder.note_overload(sample, now)
+            self._learn(slots(self.slot_finder.slots, learned=True))
 
     def _learn(self, limit: Limit) -> None:
         if self.learned.get(limit.name) != limit:
@@ -135,10 +112,11 @@ class LimitLearner:
             self.version += 1
             self._combine()
 
-    def _forget(self, name: str) -> None:
+    def _unlearn(self, name: str) -> None:
         if self.learned.pop(name, None):
             self.version += 1
             self._combine()
 
     def _combine(self) -> None:
-        self.limits = tuple((self.learned | self._configured).values())
+        self._inferred = self.refusals.limits
+        self._limits = (*(self.learned | self._configured).values(), *self._inferred)

@@ -1,6 +1,7 @@
 """A limit is a bucket, which refills with time, or a stock, which calls hold while they run and then give back."""
 
 from collections.abc import Iterable
+from enum import IntEnum
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,8 +13,20 @@ from swarmgate.core.refusal import Reason, Refusal
 PER_MINUTE: dict[str, Unit] = {"rpm": "calls", "tpm": "tokens", "input_tpm": "input", "output_tpm": "output"}
 CONCURRENCY = "concurrency"
 STAGGER = "stagger_ms"
+# These three are inferred from 429s.
+PAUSE = "pause"
+PACE = "pace"
+AT_ONCE = "calls_at_once"
 # The size of a prompt is an estimate, so near a limit that nobody configured the provider is left to decide.
 _LEARNED_LIMIT_SLACK = 1.5
+
+
+class Room(IntEnum):
+    """How much of a limit lower priorities leave for higher ones. The values are part of the store's format."""
+
+    USUAL = 0
+    LITTLE = 1  # It is a bucket that does not refill steadily, so what is kept back would be lost.
+    NONE = 2
 
 
 class Limit(Struct, frozen=True, gc=False, array_like=True):
@@ -24,6 +37,17 @@ class Limit(Struct, frozen=True, gc=False, array_like=True):
     size: float
     refill_per_second: float = 0.0  # Zero for a stock.
     learned: bool = False
+    inferred: bool = False  # It was learned from refusals.
+    room: Room = Room.USUAL
+
+    @property
+    def is_uncertain(self) -> bool:
+        """Whether the provider may well take a call that this limit would hold."""
+        return self.inferred or (self.learned and self.room is Room.LITTLE)
+
+    @property
+    def is_from_latency(self) -> bool:
+        return self.learned and self.name == CONCURRENCY
 
     @property
     def figure(self) -> float:
@@ -31,8 +55,10 @@ class Limit(Struct, frozen=True, gc=False, array_like=True):
         return self.refill_per_second * 60 or self.size
 
 
-def per_minute(name: str, amount: float, burst_seconds: float = 60, *, learned: bool = False) -> Limit:
-    return Limit(name, PER_MINUTE[name], max(1.0, amount * burst_seconds / 60), amount / 60, learned)
+def per_minute(
+    name: str, amount: float, burst_seconds: float = 60, *, learned: bool = False, room: Room = Room.USUAL
+) -> Limit:
+    return Limit(name, PER_MINUTE[name], max(1.0, amount * burst_seconds / 60), amount / 60, learned, room=room)
 
 
 def slots(count: int, *, learned: bool = False) -> Limit:

@@ -1,36 +1,113 @@
-"""A provider's rate, measured from 429s that carry no figures."""
+"""The pace: how many calls a second a provider accepts, measured from 429s that carry no figures.
+
+The provider had nothing to spare at the end of the last pause, and has nothing at the end of this one. So what it
+accepted in between is its rate, whether it counts in a bucket or in windows. The pace is set near that rate and then
+grows until the next pause. Each time that the same rate is found again, it grows half as fast.
+"""
+
+import math
+from collections import deque
+
+from msgspec import Struct
 
 from swarmgate.core import tuning
 
-_CALLS_MIN = 2
-_SECONDS_MIN = 0.5
+_MINUTE = 60.0
+_BIN_SECONDS = 0.25
 
 
-class PaceMeter:
-    """429s come in bursts. The calls that were accepted between two bursts show how fast the provider takes calls."""
+class Pace(Struct, frozen=True, gc=False, array_like=True):
+    """A rate of accepted calls that grows with time, slowly at first and then fast."""
+
+    calls_per_second: float  # When it was set.
+    doubling_seconds: float
+
+    def after(self, seconds: float) -> float:
+        """Infinite once it has grown so far that it is no limit any more."""
+        progress = max(0.0, seconds) / self.doubling_seconds
+        doublings = tuning.PACE_EARLY_GROWTH * progress + progress**3
+        return self.calls_per_second * 2.0**doublings if doublings < tuning.PACE_DOUBLINGS_MAX else math.inf
+
+
+class AcceptedCalls:
+    """How many calls the provider has accepted from all nodes, and when in the last minute."""
 
     def __init__(self) -> None:
-        self.last_burst_at = -tuning.PACE_LIFETIME_SECONDS
-        self._sent_since_burst = 0
-        self._accepted_between_bursts = 0
-        self._seconds_between_bursts = 0.0
+        self.total = 0
+        self._bins: deque[list[int]] = deque()  # Each has its number, and its count.
 
-    def note_sent(self) -> None:
-        self._sent_since_burst += 1
+    def add(self, count: int, sent_at: float) -> None:
+        """A negative count takes back calls that have been refused after all."""
+        self.total += count
+        number = math.floor(sent_at / _BIN_SECONDS)
+        bins = self._bins
+        if not bins or bins[-1][0] < number:
+            bins.append([number, 0])
+            while bins[0][0] < number - _MINUTE / _BIN_SECONDS:
+                bins.popleft()
+        for each in reversed(bins):
+            if each[0] <= number:
+                each[1] += count
+                break
 
-    def begin_burst(self, now: float) -> None:
-        self._accepted_between_bursts = self._sent_since_burst
-        self._seconds_between_bursts = now - self.last_burst_at
-        self._sent_since_burst = 0
-        self.last_burst_at = now
+    def in_last_minute(self, now: float) -> int:
+        return sum(count for number, count in self._bins if number * _BIN_SECONDS >= now - _MINUTE)
 
-    def note_refused(self) -> None:
-        """Each 429 of a burst answers a call that had been counted as accepted."""
-        self._accepted_between_bursts -= 1
+    def best_rate(self, since: float, idle_seconds: float, now: float) -> float:
+        """The highest rate from any moment after `since` until now, if `idle_seconds` of that time do not count."""
+        best = 0.0
+        accepted = 0
+        for number, count in reversed(self._bins):
+            began_at = number * _BIN_SECONDS
+            if began_at + _BIN_SECONDS <= since:
+                break
+            accepted += count
+            seconds = max(1.0, now - max(since, began_at))
+            best = max(best, (accepted - 1) / max(seconds / 2, seconds - idle_seconds))
+        return best
 
-    def calls_per_second(self) -> float | None:
-        """None where the last two bursts were too close together, or too far apart, to say."""
-        seconds = self._seconds_between_bursts
-        if self._accepted_between_bursts < _CALLS_MIN or not _SECONDS_MIN <= seconds < tuning.PACE_LIFETIME_SECONDS:
-            return None
-        return self._accepted_between_bursts / seconds
+
+class PaceSetter:
+    """Works out the pace at the end of each pause."""
+
+    def __init__(self) -> None:
+        self.accepted = AcceptedCalls()
+        self._cycle_began: tuple[float, int] | None = None  # When the last pause ended, and the total then.
+        self._first_cycle_began: tuple[float, int] = (0.0, 0)
+
+    def begin_cycle(self, now: float, *, is_first: bool) -> None:
+        self._cycle_began = now, self.accepted.total
+        if is_first:
+            self._first_cycle_began = self._cycle_began
+
+    def first_pace(self, pause_seconds: float, now: float) -> Pace:
+        """The provider may have had a minute's worth saved up, so this one is high. The next pause corrects it."""
+        rate = self.accepted.best_rate(-math.inf, tuning.PROBE_IDLE_SECONDS, now)
+        return _pace(rate, tuning.PACE_DOUBLING_SECONDS_MIN, pause_seconds)
+
+    def next_pace(self, last: Pace, refused_at_pace: float, pause_seconds: float, now: float) -> Pace:
+        if self._cycle_began is None:
+            return self.first_pace(pause_seconds, now)
+        began_at, total_then = self._cycle_began
+        cycle_rate = (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
+        proven = max(cycle_rate, self._rate_of_last_minute(now))
+        # A provider that saves nothing up was not kept busy while the pace was still low, so it takes more than that.
+        recent = self.accepted.best_rate(began_at, tuning.PROBE_IDLE_SECONDS, now)
+        rate = max(proven * tuning.PACE_MARGIN, min(refused_at_pace * tuning.PACE_CUT, recent))
+        is_found_again = abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
+        doubling_seconds = last.doubling_seconds * (2 if is_found_again else tuning.PACE_DOUBT)
+        return _pace(rate, doubling_seconds, pause_seconds)
+
+    def _rate_of_last_minute(self, now: float) -> float:
+        """What was accepted before the first pause was partly saved up, and does not count."""
+        began_at, total_then = self._first_cycle_began
+        if now - began_at >= _MINUTE:
+            return self.accepted.in_last_minute(now) / _MINUTE
+        return (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
+
+
+def _pace(rate: float, doubling_seconds: float, pause_seconds: float) -> Pace:
+    """A long pause shows a long window, over which the pace must hold."""
+    usual = min(tuning.PACE_DOUBLING_SECONDS_MAX, max(tuning.PACE_DOUBLING_SECONDS_MIN, doubling_seconds))
+    for_window = min(2 * _MINUTE, tuning.PACE_DOUBLING_PER_PAUSE * (pause_seconds - tuning.PROBE_GAP_SECONDS_MAX))
+    return Pace(max(rate, 1 / _MINUTE), max(usual, for_window))

@@ -70,6 +70,7 @@ class Request(Protocol):
     stream: bool
     generates: bool
     resumes: bool
+    tier: str
     fixed_knobs: tuple[str, ...]
 
     @property

@@ -20,7 +20,8 @@ from swarmgate.core.budgets import Claim
 from swarmgate.core.cost import NOTHING, Usage
 from swarmgate.core.endings import Ending, outcome_of
 from swarmgate.core.gate.ticket import CLOSED, WAITING, Ticket
-from swarmgate.core.limits.learning import LimitReading
+from swarmgate.core.health.attempts import OPEN, REFUSED
+from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoice
@@ -30,6 +31,7 @@ from swarmgate.runtime.calls.waiting import QueuedTicket, check_not_pruned, slee
 _OUTPUT_TOKENS_OF_UNIT_WORK = 50
 _READ_TOKENS_PER_OUTPUT_TOKEN = 50  # Models read about this many times faster than they write.
 _REVIEW_SECONDS_MIN = 0.001
+_PASSING_WAIT_SECONDS_MAX = 120.0
 
 
 class Attempt:
@@ -37,6 +39,7 @@ class Attempt:
 
     def __init__(self, call: Call) -> None:
         self.has_ended = False
+        self.fate = OPEN  # What its gate made of its ending.
         self._call = call
         self._record = call.record
         self._spending = call.scheduler.spending
@@ -184,11 +187,11 @@ class Attempt:
     def seconds_running(self) -> float:
         return self._call.now() - self._admitted_at
 
-    def note_readings(self, readings: list[LimitReading]) -> None:
+    def note_readings(self, readings: list[LimitReading], *, was_refused: bool) -> None:
         """What the reply's headers said about the provider's limits."""
         if readings:
             place = self._sent_from()
-            place.first_gate.note_readings(place.tickets[0], readings)
+            place.first_gate.note_readings(place.tickets[0], readings, was_refused=was_refused)
 
     def note_answer_began(self) -> None:
         """The service has accepted the call, and the caller is about to get the first part of a long answer."""
@@ -197,7 +200,10 @@ class Attempt:
         place.first_gate.note_answer_began(place.tickets[0])
 
     def end(self, ending: Ending, usage: Usage | None = None, *, retry_after_seconds: float | None = None) -> None:
-        """Settle the attempt. `usage` is what the service reported, or else what was seen of its answer."""
+        """Settle the attempt. `usage` is what the service reported, or else what was seen of its answer.
+
+        `retry_after_seconds` is the wait that a refusal asks for, and is infinite if it says not to try again.
+        """
         assert not self.has_ended, "an attempt ends once"
         self.has_ended = True
         place = self._sent_from()
@@ -225,7 +231,12 @@ class Attempt:
     def _tell_gates(self, place: Place, ending: Ending, usage: Usage | None, retry_after_seconds: float | None) -> None:
         # A stream's acceptance was counted when it began.
         if not (self._answer_began and ending is Ending.ANSWERED):
-            place.first_gate.note_ending(place.tickets[0], ending, retry_after_seconds)
+            # A wait that no SDK would put up with is news about this call, and no reason to hold others.
+            is_own_fault = ending is Ending.THROTTLED and (retry_after_seconds or 0) > _PASSING_WAIT_SECONDS_MAX
+            self.fate = place.first_gate.note_ending(place.tickets[0], ending, is_own_fault=is_own_fault)
+            if self.fate in REFUSED:
+                failed_attempts = self._call.failed_attempts
+                failed_attempts[place.first_gate.name] = failed_attempts.get(place.first_gate.name, 0) + 1
         if ending is Ending.ANSWERED:
             for gate, ticket in zip(place.gates, place.tickets, strict=True):
                 gate.note_duration(ticket, _work_of(usage), self.seconds_running)

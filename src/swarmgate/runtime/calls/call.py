@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 from swarmgate.config import schema
 from swarmgate.core.budgets import Pot
+from swarmgate.core.health.attempts import Origin
 from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Reason, Refusal
@@ -53,6 +54,7 @@ class Call:
         self.pots: list[Pot] = []
         self.asked_gates: tuple[LiveGate, ...] = ()  # Those whose pressure the caller is told.
         self.positions: dict[str, float] = {}  # By gate: the place that its last ticket had, which a retry keeps.
+        self.failed_attempts: dict[str, int] = {}  # By gate.
         self._wait_seconds_max = scheduler.wait_seconds_max(self.caller)
         self._interruption: Refusal | None = None
         self._running_in: asyncio.Task[object] | None = None
@@ -128,13 +130,9 @@ class Call:
 
     def record_pressure(self) -> float:
         """Note the highest pressure of the gate that it asked for, and of the tools that its task has lately used."""
-        scheduler = self.scheduler
-        gates = list(self.asked_gates)
-        if scheduler.config.tools and (self.task or self.caller.agent):
-            gates += [gate for gate in scheduler.recent_tool_gates(self.caller, self.task) if gate not in gates]
-        pressure = highest_pressure(gates)
+        pressure = highest_pressure(self._pressure_gates())
         self.record.pressure = pressure
-        self.record.advice = scheduler.thresholds.advice(pressure)
+        self.record.advice = self.scheduler.thresholds.advice(pressure)
         return pressure
 
     @property
@@ -150,6 +148,33 @@ class Call:
         """Calls of the same flow count as one party in a gate's fair shares."""
         name = self.caller.agent or self.record.conversation or self.caller.task.partition("/")[0]
         return f"{self.caller.key}/{name}"
+
+    def origin(self, path: str) -> Origin:
+        """Its names are shown in status, so they are in words."""
+        caller = self.caller
+        agent = f"agent {caller.agent}" if caller.agent else self.describe_unnamed()
+        if agent and caller.key:
+            agent += f" of key {caller.key}"
+        return Origin(agent, path, self.record.priority)
+
+    def describe_unnamed(self) -> str:
+        """What tells a caller that gives no name from other callers."""
+        return f"task {self.caller.task.partition('/')[0]}" if self.caller.task else ""
+
+    def pressure_at_own_priority(self) -> float:
+        """Like `record_pressure`, but without any backlog that this call would pass."""
+        overall = self.record_pressure()
+        priority = self.record.priority
+        if priority is Priority.TRIVIAL:
+            return overall
+        return max([gate.pressure(priority) for gate in self._pressure_gates()], default=0.0)
+
+    def _pressure_gates(self) -> list[LiveGate]:
+        scheduler = self.scheduler
+        gates = list(self.asked_gates)
+        if scheduler.config.tools and (self.task or self.caller.agent):
+            gates += [gate for gate in scheduler.recent_tool_gates(self.caller, self.task) if gate not in gates]
+        return gates
 
     def _take_interruption(self, error_kind: type[BaseException] | None) -> Refusal | None:
         """The refusal behind a cancellation of our own. If somebody else has cancelled the call too, that wins."""

@@ -21,7 +21,8 @@ class Destination(Struct, frozen=True, eq=False):
     future_calls: float = 0.0
     lends_slots: bool = False  # Whether tickets here lend and borrow slots within their tasks.
     goes_first: bool = False  # It takes the front of its priority.
-    path: str = ""  # As in a ticket.
+    path: str = ""  # Which of the service's operations it asks for: a tool's path or method, or a model's tier.
+    has_alternative: bool = False  # If the service is down, the call goes to another.
 
 
 class GateChoice(ABC):

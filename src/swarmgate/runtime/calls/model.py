@@ -1,6 +1,5 @@
 """A call to a model: find its conversation, plan it, make attempts until one is delivered, and learn from that one."""
 
-import asyncio
 import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -8,9 +7,9 @@ from typing import TypeVar
 from swarmgate.core.cost import Usage
 from swarmgate.core.endings import Ending
 from swarmgate.core.expiring import ExpiringMap
+from swarmgate.core.health.breaker import ServiceDown
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
-from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.steps import lowering
 from swarmgate.core.steps.inputs import CallFacts, ModelProfile, Plan
 from swarmgate.core.steps.savings import cap_floor_after_truncation, dollars_saved
@@ -23,6 +22,7 @@ from swarmgate.runtime.calls.model_choice import ModelChoice, ReachableModels
 from swarmgate.runtime.calls.model_retries import Retries
 from swarmgate.runtime.calls.model_turn import CurrentTurn
 from swarmgate.runtime.calls.upstream import Dispatch, Reply, Upstream
+from swarmgate.runtime.calls.waiting import back_off, spaced_out
 from swarmgate.runtime.catalog import Catalog
 from swarmgate.runtime.conversations import Conversations, scope_of
 from swarmgate.runtime.scheduler import Scheduler
@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 CAP_FLOORS_MAX = 10_000
 CAP_FLOOR_TTL_SECONDS = 3600.0
+OUTAGE_WAIT_SECONDS = 3.0  # Longer than the gap between two probes, with the time for one to be accepted.
+_OUTAGE_REVIEW_SECONDS = 0.1
 _ANSWERS = (Ending.ANSWERED, Ending.IN_BACKGROUND)
 
 
@@ -68,11 +70,11 @@ class ModelCall(Call):
             # The choice points at this call. Were it an attribute, that cycle would keep the prompt in memory.
             choice = await self._prepare()
             retries = Retries(self, self._models.rng)
-            backoff_seconds: float | None = 0.0
+            backoff_seconds: float | None = None
             while True:
                 with Attempt(self) as attempt:
                     if backoff_seconds:
-                        await asyncio.sleep(backoff_seconds)
+                        await back_off(self, choice.entry.gate, backoff_seconds)
                     await self._admit(attempt, choice)
                     reply = await self._send(upstream, attempt, choice)
                     if reply.ending is None:
@@ -80,12 +82,17 @@ class ModelCall(Call):
                     ending = self._end(attempt, reply, choice.plan, has_read_it_all=True)
                 if ending in _ANSWERS or ending is Ending.REJECTED:
                     break
-                backoff_seconds = retries.seconds_until_next(choice, ending, reply.retry_after_seconds)
+                backoff_seconds = retries.seconds_until_next(choice, ending, attempt.fate, reply.retry_after_seconds)
                 if backoff_seconds is None and not choice.fall_back():
-                    reply.suppress_sdk_retry = self.record.attempts > 1 or ending is Ending.OUT_OF_MONEY
+                    reply.suppress_sdk_retry = ending is Ending.OUT_OF_MONEY and not reply.retry_after_seconds
                     break
             self.record_pressure()
             return await reply.deliver(self.record)
+
+    def describe_unnamed(self) -> str:
+        """A caller that is stuck sends the same prompt again and again."""
+        prompt = self._request.prompt
+        return super().describe_unnamed() or f"the caller of prompt {prompt.prefix_hash(prompt.length) >> 32:08x}"
 
     async def _prepare(self) -> ModelChoice:
         """Find its task, its conversation and its priority, and make its first plan."""
@@ -125,21 +132,30 @@ class ModelCall(Call):
         return None if turn.classified_priority is None else FoundPriority(turn.classified_priority, "classifier")
 
     async def _admit(self, attempt: Attempt, choice: ModelChoice) -> None:
-        """A model that is down, or goes down while the call waits for it, gives way to a fallback."""
+        """A model that is down, or goes down while the call waits for it, gives way to a fallback.
+
+        A call that has none waits for the next probes. With no gateway, it might have found the model back.
+        """
+        seconds_left = OUTAGE_WAIT_SECONDS
         while True:
             try:
                 await attempt.admit(choice)
                 return
-            except Refusal as refusal:
-                if refusal.reason is not Reason.UNAVAILABLE or not choice.fall_back():
+            except ServiceDown:
+                if choice.fall_back():
+                    continue
+                seconds = spaced_out(self, _OUTAGE_REVIEW_SECONDS)
+                if seconds > min(seconds_left, self.wait_seconds_left):
                     raise
+            seconds_left -= seconds
+            await back_off(self, choice.entry.gate, seconds)
 
     async def _send(self, upstream: Upstream[T], attempt: Attempt, choice: ModelChoice) -> Reply[T]:
         self._record_changes(choice.plan)
         dispatch = Dispatch(choice.plan, choice.entry.provider, choice.has_fallback, self._asked.may_reroute)
         reply = await upstream.send(dispatch)
         self.record.status = reply.status
-        attempt.note_readings(reply.readings)
+        attempt.note_readings(reply.readings, was_refused=reply.ending is Ending.THROTTLED)
         return reply
 
     def _record_changes(self, plan: Plan) -> None:

@@ -1,10 +1,11 @@
 """A model call's choice of gate: the planner's plan, kept up to date while the call waits."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
 from swarmgate.core import tuning
+from swarmgate.core.health.attempts import Origin
 from swarmgate.core.steps.inputs import CallFacts, ModelState, Plan
 from swarmgate.core.steps.planner import Planner
 from swarmgate.core.steps.step import Load
@@ -12,6 +13,7 @@ from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoice
 from swarmgate.runtime.catalog import Catalog, CatalogEntry
 
+PAUSE_SECONDS_BEFORE_FALLBACK = 3.0
 _UNREAD_LOAD = Load()
 
 
@@ -45,36 +47,42 @@ class ModelChoice(GateChoice):
         self._asked = asked
         self._models = models
         self._future_calls = future_calls
-        self._fallback_plans: Iterator[Plan] | None = None
+        self._path = f"service tier {facts.request.tier}" if facts.request.tier else ""
+        self._fallback_plans_left: list[Plan] | None = None
         self._adopt(self.planner.first_plan(self._load(is_waiting=False) if self.planner.steps else _UNREAD_LOAD))
 
     @property
     def has_fallback(self) -> bool:
+        if self._fallback_plans_left is not None:
+            return bool(self._fallback_plans_left)
         return self.planner.may_fall_back and bool(self.plan.model.fallbacks or self._asked.profile.fallbacks)
+
+    @property
+    def origin(self) -> Origin:
+        return self._call.origin(self._destination.path)
 
     def fall_back(self) -> bool:
         """Move on to the next fallback, if there is one."""
         if not self.planner.may_fall_back or self._call.scheduler.draining:
             return False
-        if self._fallback_plans is None:
-            self._fallback_plans = self.planner.fallback_plans(self.plan)
-        plan = next(self._fallback_plans, None)
-        if plan is None:
+        if self._fallback_plans_left is None:
+            self._fallback_plans_left = list(self.planner.fallback_plans(self.plan))
+        if not self._fallback_plans_left:
+            self._adopt(self.plan)  # Its destination had counted on a fallback.
             return False
-        self._adopt(plan)
+        self._adopt(self._fallback_plans_left.pop(0))
         self.fallbacks_taken += 1
         return True
 
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         if waiting_at:
             self._review()
-        if self._destination not in waiting_at:
-            while self._pause_outlasts_call() and self.fall_back():
-                pass
+        while self.has_fallback and self._pause_is_too_long() and self.fall_back():
+            pass
         return (self._destination,)
 
     def seconds_until_review(self) -> float:
-        if self._may_step():
+        if self._may_step() or self.has_fallback:
             return REVIEW_SECONDS
         seconds = self._cache_seconds_left()
         if not self._destination.goes_first:
@@ -96,11 +104,17 @@ class ModelChoice(GateChoice):
         self.plan = plan
         self.entry = self._asked if plan.model is self._asked.profile else self._models.entry(plan.model.name)
         self._destination = Destination(
-            plan.model.name, self.entry.gates, plan.estimate, self._future_calls, goes_first=goes_first
+            plan.model.name,
+            self.entry.gates,
+            plan.estimate,
+            self._future_calls,
+            goes_first=goes_first,
+            path=self._path,
+            has_alternative=self.has_fallback,
         )
 
     def _may_step(self) -> bool:
-        return self._fallback_plans is None and self.plan.step.number < len(self.planner.steps)
+        return not self.fallbacks_taken and self.plan.step.number < len(self.planner.steps)
 
     def _later_plan(self) -> Plan | None:
         return self.planner.later_plan(self.plan, self._load(is_waiting=True), is_waiting=True)
@@ -111,10 +125,13 @@ class ModelChoice(GateChoice):
         queue_length = sum([gate.queue_length for gate in gates])
         if is_waiting and self.entry.gate is self._asked.gate:
             queue_length -= 1
-        return Load(self._call.record_pressure(), queue_length, max([gate.utilization for gate in gates]))
+        return Load(self._call.pressure_at_own_priority(), queue_length, max([gate.utilization for gate in gates]))
 
     def _cache_seconds_left(self) -> float:
         return self.planner.cache_expires_at(self.plan) - self._call.wall()
 
-    def _pause_outlasts_call(self) -> bool:
-        return self.entry.gate.pause_seconds_left > max(0.0, self._call.wait_seconds_left)
+    def _pause_is_too_long(self) -> bool:
+        """A pause that has lasted some time is likely to last as long again."""
+        return self.entry.gate.seconds_paused > min(
+            PAUSE_SECONDS_BEFORE_FALLBACK, max(0.0, self._call.wait_seconds_left)
+        )

@@ -2,13 +2,15 @@
 
 import random
 
+from swarmgate.core import tuning
 from swarmgate.core.endings import Ending
+from swarmgate.core.health.attempts import EXCUSED, LIMITED, Fate
+from swarmgate.core.health.breaker import LASTING
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.model_choice import ModelChoice
 
-FAILURES_MAX = 3  # With those of the caller's SDK, so as many as it would have with no gateway.
-ATTEMPTS_MAX = 10  # With the 429s that are not counted as failures.
-_FIRST_BACKOFF_SECONDS = 0.4
+FAILURES_MAX = 3  # As many attempts as an SDK makes by default.
+_FIRST_BACKOFF_SECONDS = 0.5
 _BACKOFF_SECONDS_MAX = 8.0
 
 
@@ -19,29 +21,44 @@ class Retries:
         self._call = call
         self._rng = rng
         self._fallbacks_taken = 0
-        self._failures = call.caller.earlier_attempts
-        self._gate_successes_then: int | None = None  # At this call's last failure.
+        self._errors = 0
+        self._throttles = 0
+        self._backoffs = 0
 
     def seconds_until_next(
-        self, choice: ModelChoice, ending: Ending, retry_after_seconds: float | None
+        self, choice: ModelChoice, ending: Ending, fate: Fate, retry_after_seconds: float | None
     ) -> float | None:
         """Count a failure. Returns how long to back off, or None if the call is not to be tried here again."""
-        call = self._call
-        gate = choice.entry.gate
         if choice.fallbacks_taken != self._fallbacks_taken:
             self._fallbacks_taken = choice.fallbacks_taken
-            self._failures = 0
-            self._gate_successes_then = None
-        others_get_through = self._gate_successes_then not in (None, gate.successes)
-        self._gate_successes_then = gate.successes
-        # A 429 says nothing against a call while others get through. It only lost a race.
-        if not (ending is Ending.THROTTLED and others_get_through):
-            self._failures += 1
-        if self._failures >= FAILURES_MAX or call.record.attempts >= ATTEMPTS_MAX or gate.is_down:
+            self._errors = 0
+            self._throttles = 0
+            self._backoffs = 0
+        # A 429 that the gate has explained is not the call's own. The gate holds it, in its old place.
+        seconds = retry_after_seconds or (0.0 if fate is LIMITED else self._next_backoff())
+        if ending in LASTING or seconds >= self._call.wait_seconds_left:
             return None
-        least_seconds = retry_after_seconds or 0.0
-        if ending is Ending.THROTTLED:  # The gate is paused for that long, and the call waits there in its old place.
-            return 0.0 if least_seconds < call.wait_seconds_left else None
-        doubled: float = _FIRST_BACKOFF_SECONDS * 2 ** (call.record.attempts - 1)
-        seconds = max(least_seconds, min(_BACKOFF_SECONDS_MAX, doubled * self._rng.uniform(0.5, 1)))
-        return seconds if seconds < call.wait_seconds_left and gate.spend_retry() else None
+        may_retry = self._count_throttle(choice) if ending is Ending.THROTTLED else self._count_error(choice, fate)
+        return seconds if may_retry else None
+
+    def _count_throttle(self, choice: ModelChoice) -> bool:
+        """A rate limit passes, so a call waits for as long as its caller will, unless it alone is being refused."""
+        self._throttles += 1
+        if self._throttles < FAILURES_MAX:
+            return True
+        return not choice.has_fallback and choice.entry.gate.strikes(choice.origin) < tuning.STRIKES_TO_GIVE_UP
+
+    def _count_error(self, choice: ModelChoice, fate: Fate) -> bool:
+        self._errors += 1
+        gate = choice.entry.gate
+        # Once the caller's SDK is retrying, ours would multiply with its own.
+        is_sdk_retrying = self._call.caller.earlier_attempts > 0 and not choice.fallbacks_taken
+        if self._errors >= FAILURES_MAX or is_sdk_retrying or fate is EXCUSED or gate.is_down:
+            return False
+        return gate.spend_retry()
+
+    def _next_backoff(self) -> float:
+        """As the SDKs back off, so that a stray error delays a call no more than it would with no gateway."""
+        seconds = min(_BACKOFF_SECONDS_MAX, _FIRST_BACKOFF_SECONDS * 2.0 ** min(self._backoffs, 10))
+        self._backoffs += 1
+        return seconds * self._rng.uniform(0.7, 0.9)

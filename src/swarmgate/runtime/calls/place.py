@@ -31,7 +31,7 @@ class Place:
         self.claims = claims  # What the attempt reserves of its budgets, if it goes here.
         self.tickets: list[Ticket] = []  # One for each gate that it has reached.
         self._call = call
-        # A store that has just failed may grant during a pause. Going back would then only be granted again, for ever.
+        # It was a probe, or passed unheld. Going back would only be granted again, for ever.
         self._passed_in_a_pause = False
 
     @property
@@ -45,7 +45,7 @@ class Place:
     @property
     def was_paused_meanwhile(self) -> bool:
         """Whether its key's gate has been paused while it waited for a shared slot."""
-        return self.has_reached_shared_gate and self.first_gate.pause_seconds_left > 0 and not self._passed_in_a_pause
+        return self.has_reached_shared_gate and self.first_gate.seconds_paused > 0 and not self._passed_in_a_pause
 
     @property
     def is_in_the_way(self) -> bool:
@@ -88,7 +88,7 @@ class Place:
         call.record.gate = self.gates[-1].name
         call.scheduler.check_open()
         if self.tickets:
-            self._passed_in_a_pause = self.first_gate.pause_seconds_left > 0
+            self._passed_in_a_pause = self.first_gate.seconds_paused > 0
         ticket = Ticket(
             call.record.priority,
             gate.cost_of(destination.estimate),
@@ -98,7 +98,9 @@ class Place:
             call.task.lineage if call.task and destination.lends_slots else (),
             call.caller.speculative,
             FRONT if destination.goes_first else call.positions.get(gate.name),
-            destination.path,
+            call.origin(destination.path),
+            call.failed_attempts.get(self.first_gate.name, 0),
+            destination.has_alternative,
         )
         gate.submit(ticket)
         self.tickets.append(ticket)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from swarmgate.config import schema
 from swarmgate.core.endings import Ending
-from swarmgate.core.limits.learning import LimitReading
+from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.record import CallRecord
 from swarmgate.core.steps.inputs import Plan
 from swarmgate.dialects.wire import ReplySummary

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from swarmgate.core.advice import Advice
-from swarmgate.core.gate.ticket import Ticket
+from swarmgate.core.cost import NOTHING
+from swarmgate.core.gate.ticket import WAITING, Ticket
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import past_deadline
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import REVIEW_SECONDS
+from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.waiting_room import Queue
 
 _REVIEWS_PER_SECOND_MAX = 2_000  # Over all the tickets that wait at a node.
@@ -66,6 +68,24 @@ async def sleep_on(call: Call, waiting: Sequence[QueuedTicket], seconds: float) 
         timer.cancel()
         call.record.queued_seconds += call.now() - began_at
     check_not_pruned(call)
+
+
+async def back_off(call: Call, gate: LiveGate, seconds: float) -> None:
+    """Wait before the next attempt at this gate. Raises Refusal."""
+    call.scheduler.check_open()
+    queue = gate.backing_off
+    ends_at = call.now() + seconds
+    ticket = Ticket(call.record.priority, NOTHING, size_bytes=call.size_bytes)
+    queue.submit(ticket)
+    try:
+        call.scheduler.make_room(ticket, queue)
+        while ticket.state is WAITING and (seconds := ends_at - call.now()) >= _SLEEP_SECONDS_MIN / 2:
+            await sleep_on(call, [QueuedTicket(queue, ticket)], seconds)
+    finally:
+        if ticket.state is WAITING:
+            queue.close(ticket, NOTHING)
+    if ticket.refusal:
+        raise ticket.refusal
 
 
 def _seconds_it_may_wait(call: Call, queue: Queue) -> float:

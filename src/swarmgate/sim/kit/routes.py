@@ -13,7 +13,7 @@ from swarmgate.assembly import Node
 from swarmgate.core.conversations import PromptAddition
 from swarmgate.core.endings import Ending
 from swarmgate.core.knobs import Knobs
-from swarmgate.core.limits.learning import LimitReading
+from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal

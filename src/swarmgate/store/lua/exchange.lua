@@ -42,7 +42,7 @@ local function obstacle(rank, levels_needed)
   local slowest_bucket = nil
   local longest_seconds = 0
   for index, needed in ipairs(levels_needed) do
-    if needed > 0 and needed - levels[index] > EPSILON then
+    if needed - levels[index] > EPSILON then
       local name, _, refill = unpack(limits[index])
       if refill == 0 then return name, -1 end
       local seconds = (needed - levels[index]) / refill

@@ -1,0 +1,140 @@
+"""What comes back from a gate's service, and who learns from it.
+
+Every attempt is entered in one log. A refusal is first put to the suspects. If it is no suspect's own, a 429 goes to
+the learner of limits, and any other error to the breaker.
+"""
+
+from swarmgate.core import tuning
+from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
+from swarmgate.core.gate.level_tracker import LevelTracker
+from swarmgate.core.gate.peers import Peers
+from swarmgate.core.gate.policy import GatePolicy
+from swarmgate.core.gate.ticket import Ticket
+from swarmgate.core.gate.totals import Totals
+from swarmgate.core.health.attempts import ACCEPTED, EXCUSED, FAILED, OPEN, THROTTLED, UNKNOWN, AttemptLog, Fate
+from swarmgate.core.health.blame import Suspects
+from swarmgate.core.health.breaker import Breaker
+from swarmgate.core.limits.headers import LimitReading
+from swarmgate.core.limits.learning import LimitLearner
+from swarmgate.core.limits.limit import PAUSE, PER_MINUTE
+from swarmgate.core.limits.slot_finder import Sample
+
+_MAY_HAVE_BEEN_COUNTED = (Ending.LOST, Ending.BROKEN)
+
+
+class Feedback:
+    """One gate's learners on this node. They share the gate's totals, levels and peers."""
+
+    def __init__(self, policy: GatePolicy, totals: Totals, levels: LevelTracker, peers: Peers) -> None:
+        self.attempts = AttemptLog()
+        self.learner = LimitLearner(policy.limits, self.attempts, from_latency=policy.learns_from_latency)
+        self.suspects = Suspects()
+        self.breaker = Breaker(self.attempts)
+        self._totals = totals
+        self._levels = levels
+        self._peers = peers
+
+    def note_grant(self, ticket: Ticket, now: float) -> None:
+        ticket.running_at_grant = self._running()
+        ticket.sent = self.attempts.add(ticket.origin, ticket.running_at_grant - 1, now)
+        self.learner.refusals.note_sent(ticket.sent, ticket.running_at_grant)
+
+    def note_readings(self, ticket: Ticket, readings: list[LimitReading], now: float, *, was_refused: bool) -> None:
+        """Take in rate-limit headers. They describe the moment of the ticket's grant, and only ever lower a level."""
+        totals = self._totals
+        charged_since = totals.charged.minus(ticket.charged_at_grant)
+        ours = {
+            limit.name: (limit, level) for limit, level in self._levels.levels(self.learner.limits, totals.held, now)
+        }
+        for reading in readings:
+            watch = self.learner.watch_for(reading, ticket.granted_at)
+            if watch is None:
+                continue
+            unit = PER_MINUTE[reading.name]
+            charge = getattr(ticket.cost, unit)
+            ceiling = reading.remaining + reading.refill_per_second * (now - ticket.granted_at)
+            if not was_refused:  # The calls that followed a refused one are likely to be refused too.
+                ceiling -= max(0.0, getattr(charged_since, unit))
+            share_left = 1.0
+            if reading.name in ours:
+                limit, level = ours[reading.name]
+                share_left = level / limit.size
+                watch.note_shortfall(level - ceiling, now)
+            watch.note_reading(reading, 0.0 if was_refused else charge, share_left, now)
+            self.learner.note_reading(reading, watch, now)
+            self._levels.settlement.add_ceiling(reading.name, ceiling)
+
+    def note_accepted(self, ticket: Ticket) -> None:
+        ticket.sent.fate = ACCEPTED
+        self.suspects.note_accepted(ticket.origin)
+        self.breaker.note_alive(ticket.sent)
+
+    def note_duration(self, ticket: Ticket, seconds: float, work: float, now: float) -> None:
+        """A whole answer took `seconds`. `work` is its size, where an answer without tokens has 1."""
+        self._totals.note_duration(seconds)
+        if self.learner.slot_finder:
+            self.learner.note_answer(self._sample_of(ticket, work), now)
+
+    def note_ending(self, ticket: Ticket, ending: Ending, now: float, *, is_own_fault: bool) -> Fate:
+        """`is_own_fault` is for a refusal whose wording shows that it concerns this call alone."""
+        consequences = CONSEQUENCES[ending]
+        sent = ticket.sent
+        if consequences.evidence is Evidence.WELL:
+            self.note_accepted(ticket)
+        elif consequences.evidence is not Evidence.NONE:
+            self._note_refusal(ticket, ending, is_own_fault, now)
+        if consequences.shows_overload and sent.fate is not EXCUSED:
+            self.learner.note_overload(self._sample_of(ticket, 1.0), now)
+        return sent.fate
+
+    def note_closed(self, ticket: Ticket, now: float) -> None:
+        """A ticket that was granted has been closed, whether or not it was sent."""
+        sent = ticket.sent
+        if sent.fate is OPEN and not sent.was_accepted(self.learner.refusals.quick_seconds, now):
+            sent.fate = UNKNOWN
+
+    def note_peers(self, newly_accepted: int, now: float) -> None:
+        """Take in the other nodes' latest states."""
+        learner = self.learner
+        refusals = learner.refusals
+        refusals.note_accepted_elsewhere(newly_accepted, now)
+        refusals.peers_run = 0
+        for state in self._peers.states.values():
+            if state.learned_version > learner.version:
+                learner.adopt(state.learned, state.learned_version, now)
+            if state.findings and state.findings.outranks(refusals.findings):
+                refusals.adopt(state.findings.shifted(now), now)
+            if (state.findings.version if state.findings else 0) == refusals.findings.version:
+                refusals.peers_run += state.refusals_lead
+
+    def forget(self, now: float) -> None:
+        self.learner.forget(now)
+        self.suspects = Suspects()
+        self.breaker = Breaker(self.attempts)
+        for sent in self.attempts.newest_first():
+            if sent.fate in (THROTTLED, FAILED):
+                sent.fate = EXCUSED
+
+    def _note_refusal(self, ticket: Ticket, ending: Ending, is_own_fault: bool, now: float) -> None:
+        sent = ticket.sent
+        refusals = self.learner.refusals
+        self.attempts.note_refused(sent, THROTTLED if ending is Ending.THROTTLED else FAILED)
+        quick_seconds = max(tuning.PROBE_GAP_SECONDS_MIN, 1.5 * (now - sent.at))
+        self.suspects.note_refusal(sent, self.attempts.latest_accepted(quick_seconds, now), now)
+        if is_own_fault or self.suspects.is_held_apart(ticket.origin):
+            sent.fate = EXCUSED
+        elif sent.fate is FAILED:
+            self.breaker.note_failure(sent, ending, now)
+        else:
+            self.breaker.note_alive(sent)
+        ticket.was_turned_away = ending not in _MAY_HAVE_BEEN_COUNTED
+        was_paused = refusals.findings.paused_at is not None
+        refusals.note_refused(sent, ticket.running_at_grant, now)
+        if refusals.findings.paused_at is not None and not was_paused:
+            self._levels.settlement.add_ceiling(PAUSE, 0.0)  # The first probe waits for one gap.
+
+    def _sample_of(self, ticket: Ticket, work: float) -> Sample:
+        return Sample(ticket.origin.path, ticket.granted_at, work, ticket.running_at_grant, self._running())
+
+    def _running(self) -> int:
+        return sum(self._totals.running) + (self._peers.running() if self._peers.states else 0)

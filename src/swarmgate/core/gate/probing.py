@@ -1,0 +1,45 @@
+"""The tickets that go out of turn because a limit is only inferred: critical first attempts, and a pause's probes."""
+
+from itertools import islice
+
+from swarmgate.core.gate.lanes import Lanes
+from swarmgate.core.gate.ticket import WAITING, Ticket
+from swarmgate.core.health.blame import Suspects
+
+
+class Probing:
+    """Knows the waiting tickets that no uncertain limit may hold, and chooses each probe of a pause."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.unheld: dict[Ticket, None] = {}  # A set that keeps the order of arrival.
+        self._lanes = lanes
+        self._probes_granted = 0
+        self._least_refused: Ticket | None = None
+
+    def note_waiting(self, ticket: Ticket) -> None:
+        if ticket.goes_unheld:
+            self.unheld[ticket] = None
+
+    def note_no_longer_waiting(self, ticket: Ticket) -> None:
+        self.unheld.pop(ticket, None)
+        if ticket is self._least_refused:
+            self._least_refused = None
+
+    def first_unheld(self, count: int) -> list[Ticket]:
+        return list(islice(self.unheld, count))
+
+    def note_probe_granted(self) -> None:
+        self._probes_granted += 1
+
+    def out_of_turn_probe(self, suspects: Suspects) -> Ticket | None:
+        """Every other probe is the least refused call, since the most important one may be the cause of the pause."""
+        if self._probes_granted % 2 == 0:
+            return None
+        if self._least_refused is None:  # The search takes as long as the queue is long, so it is made once.
+
+            def suspicion(ticket: Ticket) -> tuple[int, int, int, int]:
+                return ticket.refusals, suspects.refusals(ticket.origin), ticket.priority, ticket.arrival
+
+            waiting = (ticket for ticket in self._lanes.tickets() if ticket.state is WAITING)
+            self._least_refused = min(waiting, key=suspicion, default=None)
+        return self._least_refused

@@ -1,0 +1,1 @@
+"""What a service's refusals show: whose fault they are, and whether the service is down."""

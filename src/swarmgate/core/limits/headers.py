@@ -1,0 +1,105 @@
+"""Limits that a provider states in its headers, for as long as its behaviour bears them out.
+
+A header gives a figure for a minute, and what remains. It does not say how the provider counts, and the figure may
+be about something else. So each reading is compared with the level that we expected:
+
+    the provider has            so                                             and the gate
+    about what we expected      it is a bucket that refills steadily           keeps its usual room in it
+    less, again and again       it is a window, or others use the account      keeps almost no room, which would be lost
+    all of it, whatever we use  the figure is not for a minute, or is made up  drops the limit for a while
+"""
+
+import math
+
+from msgspec import Struct
+
+from swarmgate.core import tuning
+from swarmgate.core.limits.limit import Limit, Room, per_minute
+
+_BURST_SECONDS_MIN = 0.25
+_SAME_SIZE_SHARE = 0.2  # Reset times are rounded, so a bucket whose size differs by less than this is the same one.
+_VERDICT_SECONDS = 600.0
+_FADE_SECONDS = 20.0
+_FULL_SHARE = 0.9
+_FULL_READINGS_MIN = 4
+
+
+class LimitReading(Struct, frozen=True, gc=False):
+    """What a provider said about one of its per-minute limits, as of the moment when it admitted the call."""
+
+    name: str
+    per_minute: float
+    remaining: float
+    full_in_seconds: float | None = None
+
+    @property
+    def refill_per_second(self) -> float:
+        return self.per_minute / 60
+
+    @property
+    def is_for_longer_period(self) -> bool:
+        """Some providers give a day's limit in the same headers. A minute's is whole again within about a minute."""
+        return self.full_in_seconds is not None and self.full_in_seconds > 130
+
+
+class HeaderWatch:
+    """The evidence on one limit that a provider's headers state."""
+
+    def __init__(self, figure: float) -> None:
+        self.figure = figure
+        self.newest_sent_at = -math.inf
+        self._most_seen = 0.0
+        self._checked_at = -math.inf
+        self._missing_seconds = 0.0  # Of refill that we counted on and the provider did not have. It fades.
+        self._full_readings = 0
+        self._charged_while_full = 0.0
+        self._unsteady_until = -math.inf
+        self._doubted_until = -math.inf
+
+    def is_steady(self, now: float) -> bool:
+        return now >= self._unsteady_until
+
+    def is_doubted(self, now: float) -> bool:
+        return now < self._doubted_until
+
+    def note_shortfall(self, shortfall: float, now: float) -> None:
+        """The provider had this much less than we thought. One large surprise counts no more than the time it took."""
+        seconds = now - self._checked_at
+        missing_seconds = min(max(0.0, shortfall) * 60 / self.figure, seconds) if seconds < math.inf else 0.0
+        self._missing_seconds = self._missing_seconds * math.exp(-seconds / _FADE_SECONDS) + missing_seconds
+        self._checked_at = now
+        if self._missing_seconds > tuning.UNSTEADY_SHARE * _FADE_SECONDS:
+            self._unsteady_until = now + _VERDICT_SECONDS
+
+    def note_reading(self, reading: LimitReading, charge: float, our_share_left: float, now: float) -> None:
+        """`charge` is what the call took of this limit, and is zero if it was refused."""
+        had = reading.remaining + charge
+        self._most_seen = max(self._most_seen, had)
+        # A bucket of a few calls is full whenever it takes one, so that proves nothing.
+        is_full = had >= _FULL_SHARE * self._most_seen and self._most_seen >= _FULL_READINGS_MIN * charge
+        if not (is_full and charge) or our_share_left > tuning.TRIVIAL_LEAVES_SHARE + 0.1:
+            self._full_readings = 0
+            self._charged_while_full = 0.0
+            return
+        self._full_readings += 1
+        self._charged_while_full += charge
+        if self._full_readings >= _FULL_READINGS_MIN and self._charged_while_full > self._most_seen / 3:
+            self._doubted_until = now + _VERDICT_SECONDS
+
+    def limit(self, reading: LimitReading, known: Limit | None, now: float) -> Limit:
+        """Some providers enforce a minute's limit over a few seconds, so its size is found apart from its rate."""
+        is_steady = self.is_steady(now)
+        size = self._most_seen
+        if is_steady and reading.full_in_seconds is not None:
+            size = reading.remaining + reading.full_in_seconds * reading.refill_per_second
+        burst_seconds = min(60.0, max(_BURST_SECONDS_MIN, size / reading.refill_per_second))
+        room = Room.USUAL if is_steady else Room.LITTLE
+        limit = per_minute(reading.name, reading.per_minute, burst_seconds, learned=True, room=room)
+        is_same_kind = known and known.refill_per_second == limit.refill_per_second and known.room is room
+        return known if known and is_same_kind and abs(limit.size / known.size - 1) < _SAME_SIZE_SHARE else limit
+
+    def adopt(self, limit: Limit, now: float) -> None:
+        """Take in what another node has made of the same headers."""
+        if limit.room is Room.LITTLE and self.is_steady(now):
+            self._unsteady_until = now + _VERDICT_SECONDS
+        self._most_seen = max(self._most_seen, limit.size if limit.room is Room.LITTLE else 0.0)

@@ -47,6 +47,8 @@ CLOCK_MARGIN_SECONDS = 0.1
 TRIVIAL_LEAVES_SHARE = 0.5
 # In a window, lower priorities leave what higher ones have lately asked for in this time. Set on worlds.
 WINDOW_ROOM_SECONDS = 1.0
+# They leave at least this share of it, since its edges are not where we think. Set on worlds.
+WINDOW_ROOM_SHARE = 0.03
 # At most this share of the slots is kept free for recent demand. Set on worlds.
 SLOTS_FOR_DEMAND_SHARE = 0.03
 # Critical calls may go this far past slots that were learned from latency: the share, or at least the number.
@@ -81,12 +83,14 @@ PROBE_IDLE_SECONDS = 0.5
 # A pause cuts the pace to this share, unless what was accepted shows that the rate is higher or far lower.
 PACE_CUT = 0.8
 # The pace is at least this share of the rate that was accepted since the last pause, or in the last minute.
-PACE_MARGIN = 1.0
+PACE_MARGIN = 0.95
 # The pace lets this much time's worth of calls go at once.
 PACE_BURST_SECONDS = 0.25
 # A pace doubles in about this time: the first at first, and up to the second as the same rate is found again.
 PACE_DOUBLING_SECONDS_MIN = 6.0
 PACE_DOUBLING_SECONDS_MAX = 60.0
+# It is at least as long as this many calls take, since a pause needs several refusals.
+PACE_DOUBLING_CALLS_MIN = 15.0
 # After a long pause, that time is at least this many times the pause.
 PACE_DOUBLING_PER_PAUSE = 4.0
 # Two paces that differ by less than this share are the same rate. Any other multiplies that time by the second.

@@ -43,9 +43,7 @@ class Feedback:
         """Take in rate-limit headers. They describe the moment of the ticket's grant, and only ever lower a level."""
         totals = self._totals
         charged_since = totals.charged.minus(ticket.charged_at_grant)
-        ours = {
-            limit.name: (limit, level) for limit, level in self._levels.levels(self.learner.limits, totals.held, now)
-        }
+        levels = {limit.name: level for limit, level in self._levels.levels(self.learner.limits, totals.held, now)}
         for reading in readings:
             watch = self.learner.watch_for(reading, ticket.granted_at)
             if watch is None:
@@ -53,14 +51,13 @@ class Feedback:
             unit = PER_MINUTE[reading.name]
             charge = getattr(ticket.cost, unit)
             ceiling = reading.remaining + reading.refill_per_second * (now - ticket.granted_at)
-            if not was_refused:  # The calls that followed a refused one are likely to be refused too.
+            if was_refused:  # The calls that followed it are likely to be refused too, so they do not count.
+                watch.note_refused(reading, charge, now)
+            else:
                 ceiling -= max(0.0, getattr(charged_since, unit))
-            share_left = 1.0
-            if reading.name in ours:
-                limit, level = ours[reading.name]
-                share_left = level / limit.size
-                watch.note_shortfall(level - ceiling, now)
-            watch.note_reading(reading, 0.0 if was_refused else charge, share_left, now)
+                watch.note_accepted(reading, charge, now, was_held=ticket.waited_on == reading.name)
+            if reading.name in levels:
+                watch.note_shortfall(levels[reading.name] - ceiling, now)
             self.learner.note_reading(reading, watch, now)
             self._levels.settlement.add_ceiling(reading.name, ceiling)
 

@@ -11,8 +11,9 @@ from msgspec import Struct
 from swarmgate.core import tuning
 from swarmgate.core.health.attempts import LIMITED, REFUSED, AttemptLog, SentAttempt
 
-_ACCEPTED_ABOVE_SHARE_MAX = 0.02
-_TRIAL_SLOTS_TO_LIFT = 8
+_ACCEPTED_ABOVE_SHARE_MAX = 0.05
+_TRIAL_ATTEMPTS_KEPT = 16
+_TRIAL_SLOTS_TO_LIFT = 4
 
 
 class Cap(Struct, frozen=True, gc=False, array_like=True):
@@ -20,17 +21,20 @@ class Cap(Struct, frozen=True, gc=False, array_like=True):
 
     slots: int
     trial_slots: int = 1  # How many more the trial lets in.
-    wait_seconds: float = 0.0  # From when this was set until the trial.
+    wait_seconds: float = 0.0  # From when the cap was set until the trial.
 
-    def after_failed_trial(self, calls_per_second: float) -> "Cap":
+    def after_failed_trial(self, refused_at_slots: int, calls_per_second: float) -> "Cap":
         """A trial costs a refusal and the slot that is kept for critical calls, so a slow provider gets fewer."""
+        if refused_at_slots > self.slots:
+            return Cap(refused_at_slots, 1, 1.0)
         longest = min(60.0, max(tuning.CAP_TRIAL_SECONDS, tuning.CAP_TRIAL_CALLS / max(0.1, calls_per_second)))
         return Cap(self.slots, 1, min(longest, max(1.0, 3 * self.wait_seconds)))
 
-    def after_accepting(self, slots: int) -> "Cap | None":
-        """None once it has grown so far that it is taken to be gone."""
-        trial_slots = 2 * self.trial_slots
-        return None if trial_slots >= max(_TRIAL_SLOTS_TO_LIFT, slots) else Cap(slots, trial_slots)
+    def with_larger_trial(self) -> "Cap | None":
+        """None once trials have gone so far that the cap is taken to be gone."""
+        if self.trial_slots >= max(_TRIAL_SLOTS_TO_LIFT, self.slots / 2):
+            return None
+        return Cap(self.slots, 2 * self.trial_slots, self.wait_seconds)
 
 
 def cap_shown_by(attempts: AttemptLog, since: float, calls_in_transit: float) -> Cap | None:
@@ -55,17 +59,21 @@ class CapTrial:
 
     def __init__(self) -> None:
         self.attempts: list[SentAttempt] = []
-        self._running: list[int] = []  # When each was sent, itself included.
+        self._at_the_top: list[SentAttempt] = []  # Those that took the trial's last slot.
 
-    def add(self, sent: SentAttempt, running: int) -> None:
-        self.attempts.append(sent)
-        self._running.append(running)
+    def add(self, sent: SentAttempt, *, is_at_the_top: bool) -> None:
+        self.attempts = [*self.attempts[-_TRIAL_ATTEMPTS_KEPT:], sent]
+        if is_at_the_top:
+            self._at_the_top = [*self._at_the_top[-_TRIAL_ATTEMPTS_KEPT:], sent]
 
     @property
     def has_failed(self) -> bool:
         """A few refusals among many acceptances are strays."""
         return 3 * sum(sent.fate in REFUSED for sent in self.attempts) > len(self.attempts)
 
-    def most_accepted(self, quick_seconds: float, now: float) -> int:
-        pairs = zip(self.attempts, self._running, strict=True)
-        return max((running for sent, running in pairs if sent.was_accepted(quick_seconds, now)), default=0)
+    def has_succeeded(self, quick_seconds: float, now: float) -> bool:
+        return any(sent.was_accepted(quick_seconds, now) for sent in self._at_the_top)
+
+    def fewest_inside_at_refusal(self, log: AttemptLog) -> int:
+        levels = (level for sent, level in log.with_calls_inside() if sent.fate is LIMITED and sent in self.attempts)
+        return min(levels, default=0)

@@ -22,6 +22,8 @@ _VERDICT_SECONDS = 600.0
 _FADE_SECONDS = 20.0
 _FULL_SHARE = 0.9
 _FULL_READINGS_MIN = 4
+_FULL_CALLS_MIN = 8
+_ROUNDING_SECONDS = 2.0
 
 
 class LimitReading(Struct, frozen=True, gc=False):
@@ -37,6 +39,13 @@ class LimitReading(Struct, frozen=True, gc=False):
         return self.per_minute / 60
 
     @property
+    def bucket_seconds(self) -> float | None:
+        """The size of the limit in seconds of refill, if it is a bucket: what is left, and what it still lacks."""
+        if self.full_in_seconds is None:
+            return None
+        return self.remaining / self.refill_per_second + self.full_in_seconds
+
+    @property
     def is_for_longer_period(self) -> bool:
         """Some providers give a day's limit in the same headers. A minute's is whole again within about a minute."""
         return self.full_in_seconds is not None and self.full_in_seconds > 130
@@ -45,14 +54,16 @@ class LimitReading(Struct, frozen=True, gc=False):
 class HeaderWatch:
     """The evidence on one limit that a provider's headers state."""
 
-    def __init__(self, figure: float) -> None:
-        self.figure = figure
-        self.newest_sent_at = -math.inf
+    def __init__(self) -> None:
+        self.figure = 0.0
+        self._newest_sent_at = -math.inf
         self._most_seen = 0.0
+        self._last_bucket_seconds: float | None = None
         self._checked_at = -math.inf
         self._missing_seconds = 0.0  # Of refill that we counted on and the provider did not have. It fades.
         self._full_readings = 0
         self._charged_while_full = 0.0
+        self._doubts = 0
         self._unsteady_until = -math.inf
         self._doubted_until = -math.inf
 
@@ -62,37 +73,58 @@ class HeaderWatch:
     def is_doubted(self, now: float) -> bool:
         return now < self._doubted_until
 
+    def takes(self, reading: LimitReading, sent_at: float) -> bool:
+        """A slow answer may tell of a limit that has changed since."""
+        if reading.per_minute != self.figure:
+            if sent_at < self._newest_sent_at:
+                return False
+            self.figure = reading.per_minute
+            self._most_seen = 0.0
+            self._last_bucket_seconds = None
+            self._checked_at = -math.inf
+        self._newest_sent_at = max(self._newest_sent_at, sent_at)
+        return True
+
     def note_shortfall(self, shortfall: float, now: float) -> None:
         """The provider had this much less than we thought. One large surprise counts no more than the time it took."""
         seconds = now - self._checked_at
         missing_seconds = min(max(0.0, shortfall) * 60 / self.figure, seconds) if seconds < math.inf else 0.0
-        self._missing_seconds = self._missing_seconds * math.exp(-seconds / _FADE_SECONDS) + missing_seconds
         self._checked_at = now
-        if self._missing_seconds > tuning.UNSTEADY_SHARE * _FADE_SECONDS:
-            self._unsteady_until = now + _VERDICT_SECONDS
+        self._add_missing(missing_seconds, seconds, now)
 
-    def note_reading(self, reading: LimitReading, charge: float, our_share_left: float, now: float) -> None:
-        """`charge` is what the call took of this limit, and is zero if it was refused."""
+    def note_accepted(self, reading: LimitReading, charge: float, now: float, *, was_held: bool) -> None:
+        """`charge` is what the call took of this limit, and `was_held` whether it had to wait for that."""
+        self._check_reset_time(reading, now)
         had = reading.remaining + charge
         self._most_seen = max(self._most_seen, had)
-        # A bucket of a few calls is full whenever it takes one, so that proves nothing.
-        is_full = had >= _FULL_SHARE * self._most_seen and self._most_seen >= _FULL_READINGS_MIN * charge
-        if not (is_full and charge) or our_share_left > tuning.TRIVIAL_LEAVES_SHARE + 0.1:
+        # A bucket of a few calls is nearly full whenever it takes one, so that proves nothing.
+        is_full = had >= _FULL_SHARE * self._most_seen and self._most_seen >= _FULL_CALLS_MIN * charge
+        if not (is_full and was_held):
             self._full_readings = 0
             self._charged_while_full = 0.0
             return
         self._full_readings += 1
         self._charged_while_full += charge
-        if self._full_readings >= _FULL_READINGS_MIN and self._charged_while_full > self._most_seen / 3:
+        # A window is that full too, for the first few calls of each.
+        is_proof = self._full_readings >= _FULL_READINGS_MIN and self._charged_while_full > self._most_seen / 5
+        if is_proof and not self.is_doubted(now):
+            self._doubts += 1
             self._doubted_until = now + _VERDICT_SECONDS
+
+    def note_refused(self, reading: LimitReading, charge: float, now: float) -> None:
+        """A limit that has run out gets the benefit of the doubt, once."""
+        self._check_reset_time(reading, now)
+        self._most_seen = max(self._most_seen, reading.remaining)
+        if reading.remaining < charge and self._doubts == 1:
+            self._doubted_until = -math.inf
 
     def limit(self, reading: LimitReading, known: Limit | None, now: float) -> Limit:
         """Some providers enforce a minute's limit over a few seconds, so its size is found apart from its rate."""
         is_steady = self.is_steady(now)
-        size = self._most_seen
-        if is_steady and reading.full_in_seconds is not None:
-            size = reading.remaining + reading.full_in_seconds * reading.refill_per_second
-        burst_seconds = min(60.0, max(_BURST_SECONDS_MIN, size / reading.refill_per_second))
+        burst_seconds = reading.bucket_seconds if is_steady else None
+        if burst_seconds is None:
+            burst_seconds = self._most_seen / reading.refill_per_second
+        burst_seconds = min(60.0, max(_BURST_SECONDS_MIN, burst_seconds))
         room = Room.USUAL if is_steady else Room.LITTLE
         limit = per_minute(reading.name, reading.per_minute, burst_seconds, learned=True, room=room)
         is_same_kind = known and known.refill_per_second == limit.refill_per_second and known.room is room
@@ -103,3 +135,18 @@ class HeaderWatch:
         if limit.room is Room.LITTLE and self.is_steady(now):
             self._unsteady_until = now + _VERDICT_SECONDS
         self._most_seen = max(self._most_seen, limit.size if limit.room is Room.LITTLE else 0.0)
+
+    def _check_reset_time(self, reading: LimitReading, now: float) -> None:
+        """A bucket has one size, whenever it is asked. A window's reset time gives another each time."""
+        seconds = reading.bucket_seconds
+        before = self._last_bucket_seconds
+        self._last_bucket_seconds = seconds
+        if seconds is not None and before is not None:
+            tolerance = max(_ROUNDING_SECONDS, _SAME_SIZE_SHARE * before) + 1 / reading.refill_per_second
+            if abs(seconds - before) > tolerance:
+                self._add_missing(tuning.UNSTEADY_SHARE * _FADE_SECONDS * 0.6, 0.0, now)
+
+    def _add_missing(self, missing_seconds: float, seconds_passed: float, now: float) -> None:
+        self._missing_seconds = self._missing_seconds * math.exp(-seconds_passed / _FADE_SECONDS) + missing_seconds
+        if self._missing_seconds > tuning.UNSTEADY_SHARE * _FADE_SECONDS:
+            self._unsteady_until = now + _VERDICT_SECONDS

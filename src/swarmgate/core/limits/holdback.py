@@ -62,7 +62,11 @@ class KeptRoom(Struct, frozen=True, gc=False):
         demand: float = getattr(self.demand_above, limit.unit)
         reserved = limit.size * (self.reserve or 0.0)
         if limit.room is Room.LITTLE:
-            return max(reserved, demand * tuning.WINDOW_ROOM_SECONDS / self.demand_seconds)
+            return max(
+                reserved,
+                limit.size * tuning.WINDOW_ROOM_SHARE,
+                demand * tuning.WINDOW_ROOM_SECONDS / self.demand_seconds,
+            )
         if self.reserve is None and self.priority == TRIVIAL:
             # A bucket refills as fast when it is half full as when it is empty, so this costs no throughput.
             reserved = limit.size * tuning.TRIVIAL_LEAVES_SHARE

@@ -18,7 +18,7 @@ from swarmgate.core.health.breaker import probe_gap_seconds
 from swarmgate.core.limits.cap import Cap, CapTrial, cap_shown_by
 from swarmgate.core.limits.limit import AT_ONCE, PACE, PAUSE, Limit, Room
 from swarmgate.core.limits.pace import Pace, PaceSetter
-from swarmgate.core.limits.runs import refusals_to_confirm, run_of_refusals
+from swarmgate.core.limits.runs import Strays, run_of_refusals
 
 LONG_AGO = -1e9
 _QUICK_SECONDS_MIN = 0.05
@@ -64,6 +64,7 @@ class RefusalLearner:
         self.peers_run = 0
         self._attempts = attempts
         self._pace_setter = PaceSetter()
+        self._strays = Strays()
         self._trial = CapTrial()
         self._probes: list[SentAttempt] = []
         self._refused_at = LONG_AGO
@@ -94,8 +95,9 @@ class RefusalLearner:
         findings = self.findings
         if findings.paused_at is not None and not self.is_paused(now):
             self._reopen(findings.paused_at, now)
-        elif findings.cap and (slots := self._trial.most_accepted(self.quick_seconds, now)):
-            self._set_cap(findings.cap.after_accepting(slots), now)
+        elif findings.cap and self._trial.has_succeeded(self.quick_seconds, now):
+            self._trial = CapTrial()
+            self._change(now, cap=findings.cap.with_larger_trial())
         elif findings.cap and now - findings.cap_set_at > _CAP_LAPSES_SECONDS:
             self._set_cap(None, now)
         elif self.limits and now - self._limits_made_at >= _REVIEW_SECONDS:
@@ -105,10 +107,12 @@ class RefusalLearner:
         self._pace_setter.accepted.add(1, sent.at)
         self.own_run = max(0, self.own_run - 1)
         findings = self.findings
+        if self._is_within_proven_rate(sent):
+            self._strays.note_sent()
         if findings.paused_at is not None:
             self._probes = [probe for probe in self._probes[-8:] if probe.fate not in REFUSED] + [sent]
         elif findings.cap and running > findings.cap.slots and self._is_time_for_trial(findings.cap, sent.at):
-            self._trial.add(sent, running)
+            self._trial.add(sent, is_at_the_top=running >= findings.cap.slots + findings.cap.trial_slots)
 
     def note_accepted_elsewhere(self, count: int, now: float) -> None:
         self._pace_setter.accepted.add(count, now)
@@ -128,14 +132,15 @@ class RefusalLearner:
         elif cap and running_when_sent > cap.slots:
             sent.fate = LIMITED
             if self._trial.has_failed:
-                self._set_cap(cap.after_failed_trial(self._calls_per_second(now)), now)
+                refused_at_slots = self._trial.fewest_inside_at_refusal(self._attempts)
+                self._set_cap(cap.after_failed_trial(refused_at_slots, self._calls_per_second(now)), now)
         else:
             self._weigh(sent, now)
 
     def adopt(self, findings: Findings, now: float) -> None:
         before = self.findings
         if findings.reopened_at > before.reopened_at + _REVIEW_SECONDS:
-            self._pace_setter.begin_cycle(now, is_first=self._pace_at(now) == math.inf)
+            self._pace_setter.begin_cycle(now, is_first=self._has_lapsed(now))
         if findings.paused_at is not None and before.paused_at is None:
             self._confirm_run(now)
         self._trial = CapTrial()
@@ -148,29 +153,44 @@ class RefusalLearner:
         run = run_of_refusals(self._attempts, sent, self.findings.reopened_at)
         self.own_run = run.lead
         lead = run.lead + self.peers_run
-        if lead < tuning.REFUSALS_TO_CONFIRM_MIN:
-            return
-        if lead >= refusals_to_confirm(self._attempts, run.began_at, self._calls_per_second(now)):
-            for each in run.refusals:
-                each.fate = LIMITED
+        if self._is_within_proven_rate(sent):
+            self._strays.note_throttled()
+        in_this_run = sum(self._is_within_proven_rate(each) for each in run.refusals)
+        if lead >= self._strays.lead_to_confirm(in_this_run, self._calls_per_second(now)):
+            self._confirm(run.refusals)
             self._change(now, paused_at=now, refusals=lead)
 
     def _confirm_run(self, now: float) -> None:
         """Another node has begun a pause, so this node's latest 429s were no strays."""
         newest = next((each for each in self._attempts.newest_first() if each.fate is THROTTLED), None)
         if newest:
-            for each in run_of_refusals(self._attempts, newest, self.findings.reopened_at).refusals:
-                each.fate = LIMITED
+            self._confirm(run_of_refusals(self._attempts, newest, self.findings.reopened_at).refusals)
+
+    def _confirm(self, refusals: list[SentAttempt]) -> None:
+        for sent in refusals:
+            sent.fate = LIMITED
+            if self._has_lapsed(sent.at):  # With no pace, nothing had kept us within the provider's rate.
+                self._strays.take_back()
+
+    def _is_within_proven_rate(self, sent: SentAttempt) -> bool:
+        """Whether a 429 for this attempt would be a surprise, and so show how often the provider sends strays."""
+        findings = self.findings
+        if findings.paused_at is not None:
+            return False
+        if findings.pace is None or self._has_lapsed(sent.at):
+            return True
+        return self._pace_at(sent.at) <= findings.pace.proven_rate
 
     def _reopen(self, paused_at: float, now: float) -> None:
         findings = self.findings
         pause_seconds = min(now, self._refused_at + _LONGEST_GAP_SECONDS) - paused_at
         refused_at_pace = self._pace_at(paused_at)
-        if findings.pace and refused_at_pace < math.inf:
+        is_first = self._has_lapsed(paused_at)
+        if findings.pace and not is_first:
             pace = self._pace_setter.next_pace(findings.pace, refused_at_pace, pause_seconds, now)
         else:
             pace = self._pace_setter.first_pace(pause_seconds, now)
-        self._pace_setter.begin_cycle(now, is_first=refused_at_pace == math.inf)
+        self._pace_setter.begin_cycle(now, is_first=is_first)
         calls_in_transit = pace.calls_per_second * self.quick_seconds / 2
         if cap := cap_shown_by(self._attempts, findings.reopened_at, calls_in_transit):
             self._set_cap(cap, now)
@@ -212,6 +232,10 @@ class RefusalLearner:
     def _pace_at(self, now: float) -> float:
         pace = self.findings.pace
         return pace.after(now - self.findings.reopened_at) if pace else math.inf
+
+    def _has_lapsed(self, now: float) -> bool:
+        """Whether the last pause was too long ago to measure from."""
+        return self._pace_at(now) == math.inf and now - self.findings.reopened_at > _LONGEST_WINDOW_SECONDS
 
     def _is_time_for_trial(self, cap: Cap, now: float) -> bool:
         return now >= self.findings.cap_set_at + cap.wait_seconds

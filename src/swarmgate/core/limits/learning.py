@@ -70,19 +70,15 @@ class LimitLearner:
 
     def watch_for(self, reading: LimitReading, sent_at: float) -> HeaderWatch | None:
         """None for a reading that says nothing: it is about another period, or about a limit that has changed since."""
-        watch = self.watches.get(reading.name)
         if reading.is_for_longer_period:
             self._unlearn(reading.name)
             return None
-        if watch is None or watch.figure != reading.per_minute:
-            if watch and sent_at < watch.newest_sent_at:
-                return None
-            watch = HeaderWatch(reading.per_minute)
-            self.watches[reading.name] = watch
+        if reading.name not in self.watches:
+            self.watches[reading.name] = HeaderWatch()
             self.slot_finder = None
             self._unlearn(CONCURRENCY)
-        watch.newest_sent_at = max(watch.newest_sent_at, sent_at)
-        return watch
+        watch = self.watches[reading.name]
+        return watch if watch.takes(reading, sent_at) else None
 
     def note_reading(self, reading: LimitReading, watch: HeaderWatch, now: float) -> None:
         """Call this once the watch has taken the reading in."""

@@ -21,6 +21,7 @@ class Pace(Struct, frozen=True, gc=False, array_like=True):
 
     calls_per_second: float  # When it was set.
     doubling_seconds: float
+    proven_rate: float  # What the provider had accepted between the last two pauses.
 
     def after(self, seconds: float) -> float:
         """Infinite once it has grown so far that it is no limit any more."""
@@ -83,7 +84,7 @@ class PaceSetter:
     def first_pace(self, pause_seconds: float, now: float) -> Pace:
         """The provider may have had a minute's worth saved up, so this one is high. The next pause corrects it."""
         rate = self.accepted.best_rate(-math.inf, tuning.PROBE_IDLE_SECONDS, now)
-        return _pace(rate, tuning.PACE_DOUBLING_SECONDS_MIN, pause_seconds)
+        return _pace(rate, 0.0, 0.0, pause_seconds)
 
     def next_pace(self, last: Pace, refused_at_pace: float, pause_seconds: float, now: float) -> Pace:
         if self._cycle_began is None:
@@ -96,7 +97,7 @@ class PaceSetter:
         rate = max(proven * tuning.PACE_MARGIN, min(refused_at_pace * tuning.PACE_CUT, recent))
         is_found_again = abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
         doubling_seconds = last.doubling_seconds * (2 if is_found_again else tuning.PACE_DOUBT)
-        return _pace(rate, doubling_seconds, pause_seconds)
+        return _pace(rate, cycle_rate, doubling_seconds, pause_seconds)
 
     def _rate_of_last_minute(self, now: float) -> float:
         """What was accepted before the first pause was partly saved up, and does not count."""
@@ -106,8 +107,10 @@ class PaceSetter:
         return (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
 
 
-def _pace(rate: float, doubling_seconds: float, pause_seconds: float) -> Pace:
+def _pace(rate: float, proven_rate: float, doubling_seconds: float, pause_seconds: float) -> Pace:
     """A long pause shows a long window, over which the pace must hold."""
-    usual = min(tuning.PACE_DOUBLING_SECONDS_MAX, max(tuning.PACE_DOUBLING_SECONDS_MIN, doubling_seconds))
+    rate = max(rate, 1 / _MINUTE)
+    least = max(tuning.PACE_DOUBLING_SECONDS_MIN, tuning.PACE_DOUBLING_CALLS_MIN / rate)
+    usual = min(tuning.PACE_DOUBLING_SECONDS_MAX, max(least, doubling_seconds))
     for_window = min(2 * _MINUTE, tuning.PACE_DOUBLING_PER_PAUSE * (pause_seconds - tuning.PROBE_GAP_SECONDS_MAX))
-    return Pace(max(rate, 1 / _MINUTE), max(usual, for_window))
+    return Pace(rate, max(usual, for_window), proven_rate)

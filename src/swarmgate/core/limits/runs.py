@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from swarmgate.core import tuning
-from swarmgate.core.health.attempts import ACCEPTED, LIMITED, OPEN, THROTTLED, AttemptLog, SentAttempt
+from swarmgate.core.health.attempts import ACCEPTED, OPEN, THROTTLED, AttemptLog, SentAttempt
 
 _ACCEPTANCES_THAT_END_A_RUN = 32
+_FADE = 1 - 1 / 200
 
 
 class Run(NamedTuple):
@@ -14,7 +15,6 @@ class Run(NamedTuple):
 
     lead: int
     refusals: list[SentAttempt]
-    began_at: float
 
 
 def run_of_refusals(attempts: AttemptLog, latest: SentAttempt, since: float) -> Run:
@@ -34,20 +34,32 @@ def run_of_refusals(attempts: AttemptLog, latest: SentAttempt, since: float) -> 
             best_lead = lead
             best_length = len(refusals)
     del refusals[best_length:]
-    return Run(best_lead, refusals, refusals[-1].at if refusals else latest.at)
+    return Run(best_lead, refusals)
 
 
-def refusals_to_confirm(attempts: AttemptLog, run_began_at: float, calls_per_second: float) -> float:
-    """The lead that this provider's strays would reach by chance only rarely. Few suffice where it has shown none.
+class Strays:
+    """How often a provider has lately sent a 429 for which our own load was no reason."""
 
-    If a share p of calls is refused at random, a lead of n comes about once in ((1 - p) / p) ** n calls.
-    """
-    strays = tuning.STRAY_SHARE_AT_FIRST * tuning.STRAY_SHARE_WEIGHT
-    calls = tuning.STRAY_SHARE_WEIGHT
-    for sent in attempts.newest_first():
-        if sent.at < run_began_at and sent.fate is not LIMITED:
-            strays += sent.fate is THROTTLED
-            calls += 1
-    odds = max(1.2, (calls - strays) / strays)
-    calls_between_mistakes = max(1.0, calls_per_second) * tuning.SECONDS_BETWEEN_FALSE_PAUSES
-    return math.log(calls_between_mistakes) / math.log(odds)
+    def __init__(self) -> None:
+        self._calls = tuning.STRAY_SHARE_WEIGHT
+        self._strays = tuning.STRAY_SHARE_WEIGHT * tuning.STRAY_SHARE_AT_FIRST
+
+    def note_sent(self) -> None:
+        self._calls = self._calls * _FADE + 1
+        self._strays *= _FADE
+
+    def note_throttled(self) -> None:
+        self._strays += 1
+
+    def take_back(self) -> None:
+        self._strays = max(0.0, self._strays - 1)
+
+    def lead_to_confirm(self, in_this_run: int, calls_per_second: float) -> float:
+        """The lead that strays would reach by chance only rarely. A small one suffices where there have been none.
+
+        If a share p of calls is refused at random, a lead of n comes about once in ((1 - p) / p) ** n calls.
+        """
+        strays = max(0.5, self._strays - in_this_run)
+        odds = max(1.2, (self._calls - in_this_run - strays) / strays)
+        calls_between_mistakes = max(1.0, calls_per_second) * tuning.SECONDS_BETWEEN_FALSE_PAUSES
+        return max(tuning.REFUSALS_TO_CONFIRM_MIN, math.log(calls_between_mistakes) / math.log(odds))

@@ -83,7 +83,9 @@ PROBE_IDLE_SECONDS = 0.5
 # A pause cuts the pace to this share, unless what was accepted shows that the rate is higher or far lower.
 PACE_CUT = 0.8
 # The pace is at least this share of the rate that was accepted since the last pause, or in the last minute.
-PACE_MARGIN = 0.95
+PACE_MARGIN = 0.93
+PACE_MARGIN_SMALL = 0.98
+SHORT_CYCLE_CALLS = 15
 # The pace lets this much time's worth of calls go at once.
 PACE_BURST_SECONDS = 0.25
 # A pace doubles in about this time: the first at first, and up to the second as the same rate is found again.

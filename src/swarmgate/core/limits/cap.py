@@ -12,6 +12,7 @@ from swarmgate.core import tuning
 from swarmgate.core.health.attempts import LIMITED, REFUSED, AttemptLog, SentAttempt
 
 _ACCEPTED_ABOVE_SHARE_MAX = 0.05
+_ACCEPTANCES_TO_SHOW_A_PEAK = 20
 _TRIAL_ATTEMPTS_KEPT = 16
 _TRIAL_SLOTS_TO_LIFT = 4
 
@@ -42,9 +43,9 @@ def cap_shown_by(attempts: AttemptLog, since: float, calls_in_transit: float) ->
     refused_at_levels = []
     accepted_at_levels = []
     for sent, calls_inside in attempts.with_calls_inside():
-        if sent.at < since:
+        if sent.at < since and len(accepted_at_levels) >= _ACCEPTANCES_TO_SHOW_A_PEAK:
             break
-        if sent.fate is LIMITED:
+        if sent.fate is LIMITED and sent.at >= since:
             refused_at_levels.append(calls_inside)
         elif sent.fate not in REFUSED:
             accepted_at_levels.append(calls_inside)

@@ -21,6 +21,8 @@ _SAME_SIZE_SHARE = 0.2  # Reset times are rounded, so a bucket whose size differ
 _VERDICT_SECONDS = 600.0
 _FADE_SECONDS = 20.0
 _FULL_SHARE = 0.9
+_LOW_SHARE = 0.7
+_BUCKETS_OF_DRIFT = 3
 _FULL_READINGS_MIN = 4
 _FULL_CALLS_MIN = 8
 _ROUNDING_SECONDS = 2.0
@@ -61,6 +63,7 @@ class HeaderWatch:
         self._last_bucket_seconds: float | None = None
         self._checked_at = -math.inf
         self._missing_seconds = 0.0  # Of refill that we counted on and the provider did not have. It fades.
+        self._low_at: float | None = None  # When a call that we had held last found little left.
         self._full_readings = 0
         self._charged_while_full = 0.0
         self._doubts = 0
@@ -99,6 +102,8 @@ class HeaderWatch:
         self._most_seen = max(self._most_seen, had)
         # A bucket of a few calls is nearly full whenever it takes one, so that proves nothing.
         is_full = had >= _FULL_SHARE * self._most_seen and self._most_seen >= _FULL_CALLS_MIN * charge
+        if was_held and had < _LOW_SHARE * self._most_seen:
+            self._low_at = self._newest_sent_at
         if not (is_full and was_held):
             self._full_readings = 0
             self._charged_while_full = 0.0
@@ -107,7 +112,10 @@ class HeaderWatch:
         self._charged_while_full += charge
         # A window is that full too, for the first few calls of each.
         is_proof = self._full_readings >= _FULL_READINGS_MIN and self._charged_while_full > self._most_seen / 5
-        if is_proof and not self.is_doubted(now):
+        # A provider that took long to pull ahead of our count differs from it by little more than rounding.
+        seconds_to_fill = 0.0 if self._low_at is None else self._newest_sent_at - self._low_at
+        is_drift = seconds_to_fill * reading.refill_per_second > _BUCKETS_OF_DRIFT * self._most_seen
+        if is_proof and not is_drift and not self.is_doubted(now):
             self._doubts += 1
             self._doubted_until = now + _VERDICT_SECONDS
 

@@ -167,6 +167,7 @@ class RefusalLearner:
             self._confirm(run_of_refusals(self._attempts, newest, self.findings.reopened_at).refusals)
 
     def _confirm(self, refusals: list[SentAttempt]) -> None:
+        self._strays.note_pause()
         for sent in refusals:
             sent.fate = LIMITED
             if self._has_lapsed(sent.at):  # With no pace, nothing had kept us within the provider's rate.

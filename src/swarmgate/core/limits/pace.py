@@ -9,6 +9,7 @@ import math
 from collections import deque
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from swarmgate.core import tuning
 
@@ -22,6 +23,7 @@ class Pace(Struct, frozen=True, gc=False, array_like=True):
     calls_per_second: float  # When it was set.
     doubling_seconds: float
     proven_rate: float  # What the provider had accepted between the last two pauses.
+    saves_up: bool = False  # A pace above that rate was refused at once, so the provider had kept what we left unused.
 
     def after(self, seconds: float) -> float:
         """Infinite once it has grown so far that it is no limit any more."""
@@ -92,12 +94,16 @@ class PaceSetter:
         began_at, total_then = self._cycle_began
         cycle_rate = (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
         proven = max(cycle_rate, self._rate_of_last_minute(now))
-        # A provider that saves nothing up was not kept busy while the pace was still low, so it takes more than that.
-        recent = self.accepted.best_rate(began_at, tuning.PROBE_IDLE_SECONDS, now)
-        rate = max(proven * tuning.PACE_MARGIN, min(refused_at_pace * tuning.PACE_CUT, recent))
+        was_too_high = self.accepted.total - total_then < tuning.SHORT_CYCLE_CALLS
+        saves_up = last.saves_up or (was_too_high and last.calls_per_second > 1.1 * last.proven_rate > 0)
+        if saves_up:
+            rate = proven * (tuning.PACE_MARGIN_SMALL if was_too_high else tuning.PACE_MARGIN)
+        else:  # It may have had nothing to do while the pace was still low, and then it takes more than was proven.
+            recent = self.accepted.best_rate(began_at, tuning.PROBE_IDLE_SECONDS, now)
+            rate = max(proven * tuning.PACE_MARGIN_SMALL, min(refused_at_pace * tuning.PACE_CUT, recent))
         is_found_again = abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
         doubling_seconds = last.doubling_seconds * (2 if is_found_again else tuning.PACE_DOUBT)
-        return _pace(rate, cycle_rate, doubling_seconds, pause_seconds)
+        return replace(_pace(rate, cycle_rate, doubling_seconds, pause_seconds), saves_up=saves_up)
 
     def _rate_of_last_minute(self, now: float) -> float:
         """What was accepted before the first pause was partly saved up, and does not count."""

@@ -7,6 +7,8 @@ from swarmgate.core import tuning
 from swarmgate.core.health.attempts import ACCEPTED, OPEN, THROTTLED, AttemptLog, SentAttempt
 
 _ACCEPTANCES_THAT_END_A_RUN = 32
+_FEARED_SHARE_MIN = 0.04
+_ODDS_MIN = 1.2
 _FADE = 1 - 1 / 200
 
 
@@ -41,8 +43,9 @@ class Strays:
     """How often a provider has lately sent a 429 for which our own load was no reason."""
 
     def __init__(self) -> None:
-        self._calls = tuning.STRAY_SHARE_WEIGHT
-        self._strays = tuning.STRAY_SHARE_WEIGHT * tuning.STRAY_SHARE_AT_FIRST
+        self._calls = 0.0
+        self._strays = 0.0
+        self._feared_share = tuning.STRAY_SHARE_AT_FIRST  # It stands in for calls that have not been seen yet.
 
     def note_sent(self) -> None:
         self._calls = self._calls * _FADE + 1
@@ -54,12 +57,17 @@ class Strays:
     def take_back(self) -> None:
         self._strays = max(0.0, self._strays - 1)
 
+    def note_pause(self) -> None:
+        """A provider that has shown a limit is less likely to be refusing at random."""
+        self._feared_share = max(self._feared_share / 2, _FEARED_SHARE_MIN)
+
     def lead_to_confirm(self, in_this_run: int, calls_per_second: float) -> float:
         """The lead that strays would reach by chance only rarely. A small one suffices where there have been none.
 
         If a share p of calls is refused at random, a lead of n comes about once in ((1 - p) / p) ** n calls.
         """
-        strays = max(0.5, self._strays - in_this_run)
-        odds = max(1.2, (self._calls - in_this_run - strays) / strays)
+        strays = max(0.0, self._strays - in_this_run) + self._feared_share * tuning.STRAY_SHARE_WEIGHT
+        calls = self._calls - in_this_run + tuning.STRAY_SHARE_WEIGHT
+        odds = max(_ODDS_MIN, (calls - strays) / strays)
         calls_between_mistakes = max(1.0, calls_per_second) * tuning.SECONDS_BETWEEN_FALSE_PAUSES
         return max(tuning.REFUSALS_TO_CONFIRM_MIN, math.log(calls_between_mistakes) / math.log(odds))

@@ -4,11 +4,13 @@ from swarmgate.core.cost import ONE_CALL, Cost
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.shared_levels import SharedLevels
+from swarmgate.core.gate.sync import Strain
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.priority import Priority
 
 CRITICAL, STANDARD, TRIVIAL = Priority
 NO_FLOORS = (0.0, 0.0, 0.0)
+NO_RESERVE = (0.0, 0.0, 0.0)
 
 
 def tokens(count):
@@ -18,8 +20,8 @@ def tokens(count):
 class HandGate:
     """`granted` lists every grant, in order. Gates that are given the same store are nodes of one cluster."""
 
-    def __init__(self, *limits, floors=NO_FLOORS, store=None, node=""):
-        self.gate = Gate("g", GatePolicy(limits, floors=floors))
+    def __init__(self, *limits, floors=NO_FLOORS, reserve=NO_RESERVE, store=None, node=""):
+        self.gate = Gate("g", GatePolicy(limits, floors=floors, reserve=reserve))
         self.store = store or SharedLevels()
         self.node = node
         self.now = 0.0
@@ -40,7 +42,7 @@ class HandGate:
 
     def begin_exchange(self):
         """Returns the function that brings the store's reply to the gate."""
-        request = self.gate.build_request(self.now, self.gate.own_state(0.0, self.now) if self.node else None)
+        request = self.gate.build_request(self.now, Strain() if self.node else None)
         reply = self.store.exchange(self.node, request, self.now)
         return lambda: self.granted.extend(self.gate.apply_reply(request, reply, self.now))
 

@@ -82,6 +82,12 @@ def cancel(
     print(f"Cancelled {task}. Calls ended on this node: {reply['calls_ended']}.")
 
 
+def reset(gate: str, url: Url = DEFAULT_URL, key: Key = "") -> None:
+    """Make a gate forget what it has learned: its limits, its pause, its outage and whom it holds apart."""
+    reply = _request(url, key, "POST", f"/api/gates/{quote(gate)}/reset")
+    print(f"Reset {', '.join(reply['gates'])}.")
+
+
 def agents(url: Url = DEFAULT_URL, key: Key = "", as_json: AsJson = False) -> None:
     """List the agents on the mesh."""
     reply = _request(url, key, "GET", "/api/agents")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from swarmgate.cli.output import table_of
+from swarmgate.cli.output import printable, table_of
 from swarmgate.dialects.bodies import Json
 
 if TYPE_CHECKING:
@@ -13,13 +13,19 @@ _BUDGETS_SHOWN_MAX = 10
 
 
 def status_table(status: Json) -> "RenderableType":
-    """The gates, with the highest pressure first, and beneath them the budgets and any problems of the node."""
+    """The gates, with the highest pressure first, and beneath them their notes, the budgets and any problems of the node."""
     from rich.console import Group
 
     gates = sorted(status["gates"], key=lambda gate: (-gate["pressure"], gate["name"]))
     gates_table = table_of([_gate_row(gate) for gate in gates], "No call has come through yet, so there are no gates.")
     budgets = status["budgets"][:_BUDGETS_SHOWN_MAX]
-    return Group(gates_table, *map(_budget_line, budgets), *_problems(status))
+    return Group(gates_table, *_notes(gates), *map(_budget_line, budgets), *_problems(status))
+
+
+def _notes(gates: list[Json]) -> Iterator[str]:
+    for gate in gates:
+        for note in gate.get("notes", ()):  # A gateway of an earlier release has none.
+            yield printable(f"{gate['name']}: {note}")
 
 
 def _budget_line(budget: Json) -> str:

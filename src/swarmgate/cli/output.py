@@ -39,7 +39,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> "Table":
         aligns_right = index > 0 and _are_figures([row[index] for row in rows])
         result.add_column(heading, justify="right" if aligns_right else "left", overflow="fold")
     for row in rows:
-        result.add_row(*map(_printable, row))
+        result.add_row(*map(printable, row))
     return result
 
 
@@ -60,6 +60,6 @@ def _are_figures(cells: Sequence[str]) -> bool:
     return bool(filled) and all(cell.lstrip("-")[:1].isdigit() for cell in filled)
 
 
-def _printable(cell: str) -> str:
+def printable(cell: str) -> str:
     """Blanks out control characters, with which a caller's name could otherwise send commands to the terminal."""
     return "".join(character if character.isprintable() else " " for character in cell)

@@ -34,7 +34,9 @@ def policy(section: schema.GateSettings, max_wait_seconds: float, *, learns_from
         (pressure.weights.queue, pressure.weights.latency) if pressure.weights else None,
     )
     floors = (0.0, section.floors.standard, section.floors.trivial)
-    return GatePolicy(tuple(in_force), stated.burst_seconds, floors, scale, learns_from_latency)
+    kept = section.reserve
+    reserve = (0.0, kept.critical, kept.critical + kept.standard) if kept else None
+    return GatePolicy(tuple(in_force), stated.burst_seconds, floors, scale, learns_from_latency, reserve=reserve)
 
 
 def thresholds(section: schema.Advice) -> Thresholds:

@@ -42,6 +42,13 @@ class Floors(Section, frozen=True):
     trivial: Share = 0.05
 
 
+class Reserve(Section, frozen=True):
+    """The share of each limit that lower priorities leave free. Stating it replaces the room that is kept by default."""
+
+    critical: Share = 0
+    standard: Share = 0
+
+
 class Weights(Section, frozen=True):
     """Makes pressure a weighted sum of the queue and the latency, in place of the worst signal."""
 
@@ -106,6 +113,7 @@ class GateSettings(Section, frozen=True):
     limits: Limits = Limits()
     floors: Floors = Floors()
     pressure: Pressure = Pressure()
+    reserve: Reserve | None = None
 
 
 class Model(GateSettings, frozen=True):

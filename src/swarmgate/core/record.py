@@ -59,5 +59,6 @@ class CallRecord:
     step: int = 0  # Counted from 1 in its priority's list. 0 is no step.
     step_cause: str = ""
     changed: str = ""
+    not_stepped: str = ""  # A step that its load had reached, and why it was not taken. The ledger does not keep it.
     truncated_by_step: bool = False  # A step's lower cap cut the answer short.
     trace: object = None  # The span, which only telemetry/ reads.

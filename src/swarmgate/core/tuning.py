@@ -150,6 +150,8 @@ SLOWDOWN_MAX = 8.0
 
 # How fast a provider is taken to read a prompt that is not in its cache.
 PREFILL_TOKENS_PER_SECOND = 10_000
+# A step's model is passed by if the call would wait this much longer there.
+SAME_WAIT_SECONDS = 0.1
 # A move must save at least this much waiting, beyond what the lost cache costs.
 MOVE_SECONDS_MIN = 1.0
 # The part of an answer that is not thinking, as a share of the thinking at high effort.

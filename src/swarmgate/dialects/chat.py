@@ -39,6 +39,7 @@ class _Body(Struct, gc=False):
     tools: Raw = ABSENT
     functions: Raw = ABSENT
     stop: Raw = ABSENT
+    service_tier: Raw = ABSENT
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     max_tokens: int | None = None
@@ -85,7 +86,14 @@ class Chat(Format):
         streams = bool(call.stream)
         lacks_usage = streams and not (call.stream_options and call.stream_options.include_usage)
         return ModelRequest(
-            body, knobs, prompt, streams, needs, lacks_stream_usage=lacks_usage, fixed_knobs=self.fixed_knobs
+            body,
+            knobs,
+            prompt,
+            streams,
+            needs,
+            lacks_stream_usage=lacks_usage,
+            fixed_knobs=self.fixed_knobs,
+            tier=wire.tier_name(call.service_tier),
         )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:

@@ -55,6 +55,8 @@ class _Body(Struct, gc=False):
     cached_content: Raw = ABSENT
     continuationToken: Raw = ABSENT
     continuation_token: Raw = ABSENT
+    serviceTier: Raw = ABSENT
+    service_tier: Raw = ABSENT
 
 
 class _Embedding(Struct, gc=False):
@@ -95,7 +97,9 @@ class Gemini(Format):
         reference = call.continuationToken or call.continuation_token or call.cachedContent or call.cached_content
         head = (call.systemInstruction or call.system_instruction, call.tools)
         prompt = MessagePrompt(len(body), head, contents, reference)
-        return ModelRequest(body, knobs, prompt, stream_in_path, needs)
+        return ModelRequest(
+            body, knobs, prompt, stream_in_path, needs, tier=wire.tier_name(call.serviceTier or call.service_tier)
+        )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         thinking_changed = asked.effort != sent.effort or asked.thinking_budget != sent.thinking_budget

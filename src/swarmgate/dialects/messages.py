@@ -63,6 +63,7 @@ class _Body(Struct, gc=False):
     resumption: _Continuation | None = None
     fallback_credit_token: Raw = ABSENT
     container: Raw = ABSENT
+    service_tier: Raw = ABSENT
 
 
 _body_decoder = bodies.decoder_of(_Body)
@@ -99,7 +100,15 @@ class AnthropicMessages(Format):
         head = (call.system, call.tools)
         reference = earlier_call or call.container
         prompt = MessagePrompt(len(body), head, call.messages, reference, history_on_server=has_value(previous_message))
-        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, resumes=bool(earlier_call))
+        return ModelRequest(
+            body,
+            knobs,
+            prompt,
+            bool(call.stream),
+            needs,
+            resumes=bool(earlier_call),
+            tier=wire.tier_name(call.service_tier),
+        )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         write_if_changed(members, "model", asked.model, sent.model)

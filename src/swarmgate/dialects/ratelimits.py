@@ -1,5 +1,6 @@
 """What providers say about their limits, in headers and in the bodies of their refusals."""
 
+import math
 import re
 import time
 from collections.abc import Mapping
@@ -11,7 +12,6 @@ from swarmgate.core.endings import Ending, ending_of_status
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.dialects.bodies import Json, as_object, objects_in
 
-RETRY_AFTER_SECONDS_MAX = 3600.0
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h|d)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _OPENAI = [
@@ -79,10 +79,15 @@ def _seconds_until(moment: str, seconds_since_sent: float) -> float | None:
 
 
 def retry_after_seconds(headers: Mapping[str, str], error: Json) -> float | None:
-    """From `retry-after-ms`, or else `retry-after`, or else the body of a Gemini error."""
+    """From `retry-after-ms`, or else `retry-after`, or else the body of a Gemini error.
+
+    It is infinite if the reply says not to try again. A wait of zero is no hint, as the SDKs also hold.
+    """
+    if headers.get("x-should-retry") == "false":
+        return math.inf
     text = headers.get("retry-after", "")
     seconds = number(text)
-    if (milliseconds := number(headers.get("retry-after-ms"))) is not None:
+    if milliseconds := number(headers.get("retry-after-ms")):
         seconds = milliseconds / 1000
     elif text and seconds is None:
         try:
@@ -92,7 +97,7 @@ def retry_after_seconds(headers: Mapping[str, str], error: Json) -> float | None
     for detail in objects_in(as_object(error.get("error")).get("details")):
         if seconds is None and "retryDelay" in detail:
             seconds = duration_seconds(str(detail["retryDelay"]))
-    return seconds and min(seconds, RETRY_AFTER_SECONDS_MAX)
+    return seconds or None
 
 
 def violated_quotas(error: Json) -> list[LimitReading]:

@@ -49,6 +49,7 @@ class _Body(Struct, gc=False):
     top_logprobs: int | None = None
     previous_response_id: Raw = ABSENT
     conversation: Raw = ABSENT
+    service_tier: Raw = ABSENT
 
 
 _body_decoder = bodies.decoder_of(_Body)
@@ -84,7 +85,15 @@ class Responses(Format):
         fixed_knobs = self.fixed_knobs
         if _sets_effort_otherwise(call.reasoning, items):
             fixed_knobs = (*fixed_knobs, "effort")
-        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, fixed_knobs=fixed_knobs)
+        return ModelRequest(
+            body,
+            knobs,
+            prompt,
+            bool(call.stream),
+            needs,
+            fixed_knobs=fixed_knobs,
+            tier=wire.tier_name(call.service_tier),
+        )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         write_if_changed(members, "model", asked.model, sent.model)

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Raw
+
 from swarmgate.core.conversations import Prompt
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs
@@ -13,6 +15,7 @@ from swarmgate.dialects.bodies import Json, encode, members_of
 
 NO_NEEDS = Needs()
 # The value must be a string or an array. A tool's parameter of the same name has an object there: its schema.
+_TIER = re.compile(rb'"(\w{1,40})"')
 _STORED_FILE = re.compile(rb'"(?:file_id|vector_store_ids|fileUri|file_uri)"\s*:\s*["\[]')
 
 
@@ -94,3 +97,9 @@ def model_name(in_body: str | None, in_path: str | None) -> str:
     if not name:
         raise BadCall("The body names no model.")
     return name
+
+
+def tier_name(member: Raw) -> str:
+    """A service tier as a request names it. Anything but a short word is left for the provider to judge."""
+    match = _TIER.fullmatch(member) if member else None
+    return match[1].decode().lower() if match else ""

@@ -177,12 +177,13 @@ def _keys_share_slots(provider: schema.Provider, model: str) -> bool:
 
 
 def _section_with_limits(provider: schema.Provider, model: str) -> schema.Model:
-    """The models of a pool share one gate, and any of them may state its limits."""
+    """The models of a pool share one gate, and any of them may state its limits or its reserve."""
     section = section_of(provider, model)
     if not section.pool:
         return section
     members = [member for member in provider.models.values() if member.pool == section.pool]
-    return next((member for member in members if member.limits != _UNLISTED.limits), members[0])
+    with_limits = next((member for member in members if member.limits != _UNLISTED.limits), members[0])
+    return replace(with_limits, reserve=next((member.reserve for member in members if member.reserve), None))
 
 
 def section_of(provider: schema.Provider, model: str) -> schema.Model:

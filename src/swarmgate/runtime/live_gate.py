@@ -8,6 +8,7 @@ from swarmgate.core.clock import Clock
 from swarmgate.core.cost import Cost
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
 from swarmgate.core.estimate import Estimate
+from swarmgate.core.gate.explaining import explain
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.snapshot import GateSnapshot
@@ -72,15 +73,14 @@ class LiveGate(Queue):
             return "out-of-money" if outage.cause is Ending.OUT_OF_MONEY else "down"
         return "paused" if self.seconds_paused else "up"
 
+    def explain(self) -> list[str]:
+        return explain(self._feedback, self._outage(), self._now())
+
+    def held_apart(self) -> list[str]:
+        return self._feedback.suspects.held_apart(self._now())
+
     def load(self) -> float:
         return self.core.load()
-
-    def turns_away(self, origin: Origin) -> bool:
-        """Whether the service is down for calls like this, so that one which has a choice should go elsewhere."""
-        breaker = self._feedback.breaker
-        now = self._now()
-        is_concerned = breaker.turns_away(origin, now, has_alternative=True, goes_unheld=False)
-        return is_concerned and not breaker.is_time_to_probe(now)
 
     def strikes(self, origin: Origin) -> int:
         """How often calls like this have been refused in a row while others got through."""
@@ -170,11 +170,11 @@ class LiveGate(Queue):
             self.core.needs_sync = True
         self._driver.sync_if_needed()
 
-    def note_ending(self, ticket: Ticket, ending: Ending, *, is_own_fault: bool) -> Fate:
+    def note_ending(self, ticket: Ticket, ending: Ending, status: int, *, is_own_fault: bool) -> Fate:
         now = self._now()
         if CONSEQUENCES[ending].evidence is Evidence.WELL:
             self._note_well()
-        fate = self._feedback.note_ending(ticket, ending, now, is_own_fault=is_own_fault)
+        fate = self._feedback.note_ending(ticket, ending, status, now, is_own_fault=is_own_fault)
         if fate is FAILED:
             self._meter.note_failure(now)
             self._refuse_those_concerned(now)
@@ -209,6 +209,12 @@ class LiveGate(Queue):
         """Ask the store what the other nodes are doing, for the sake of later readings. An idle gate does not poll."""
         if self._is_shared and self._now() - self.core.synced_at > older_than_seconds:
             self._driver.sync()
+
+    def reset(self) -> None:
+        """Forget all that has been learned of the service."""
+        self._feedback.forget(self._now())
+        self._retries = RetryAllowance()
+        self._driver.sync()
 
     def retire(self) -> None:
         self._driver.stop()

@@ -17,6 +17,7 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration
 from swarmgate.mesh.router import Feedback, Query
 from swarmgate.server.api.agents import AgentRoutes, Agents, Ranking
+from swarmgate.server.api.gates import GateRoutes, Reset
 from swarmgate.server.api.leases import LeaseRoutes
 from swarmgate.server.api.node import NodeRoutes
 from swarmgate.server.api.openapi import OpenApiRoutes
@@ -44,6 +45,9 @@ _ROUTES_BY_FAMILY: dict[type, list[Route]] = {
         Route("POST", "/api/leases", "call", LeaseRoutes.take, LeaseRequest, Grant),
         Route("POST", "/api/leases/{id}/renew", "call", LeaseRoutes.renew),
         Route("POST", "/api/leases/{id}/settle", "call", LeaseRoutes.settle, Settlement),
+    ],
+    GateRoutes: [
+        Route("POST", "/api/gates/{name}/reset", "admin", GateRoutes.reset, reply=Reset),
     ],
     PressureRoutes: [
         Route("GET", "/api/pressure", "call", PressureRoutes.read, reply=TaskPressure, query=_GATE),

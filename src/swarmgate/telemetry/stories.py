@@ -21,7 +21,9 @@ _LIMITS = {
     "concurrent_tokens": "room among the tokens in flight",
     "stagger_ms": "the gap between dispatches",
     "pace": "the pace learned from the provider's 429s",
-    "pause": "a pause after a 429",
+    "pause": "the end of a pause after several 429s",
+    "calls_at_once": "room under the cap on calls at once, learned from the provider's 429s",
+    "backoff": "the time to try again after a refusal",
     "budget": "room in a budget, which running calls had reserved",
     "other_nodes": "calls ahead of it on other nodes",
 }
@@ -45,6 +47,8 @@ _OUTCOMES = {
 
 def story_of(record: CallRecord) -> list[str]:
     lines = [_priority(record), _wait(record), _change(record)]
+    if record.not_stepped:
+        lines.append(f"The load called for {record.not_stepped}.")
     if record.truncated_by_step:
         lines.append("The lower cap cut its answer short, so this agent's later calls are cut less.")
     return list(filter(None, [*lines, _outcome(record), _usage(record)]))

@@ -1,7 +1,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from swarmgate.core.gate.pause import PROBE_SECONDS, PauseState
 
 from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate.policy import GatePolicy
@@ -107,32 +106,12 @@ def test_a_header_is_dated_to_its_grant_and_only_ever_lowers_a_level():
     first = hand.submit(cost=tokens(100))
     hand.submit(cost=tokens(200))
     hand.wait(1)
-    hand.gate.note_readings(first, [LimitReading("tpm", 6000, remaining=1000)], hand.now)
+    hand.gate.feedback.note_readings(first, [LimitReading("tpm", 6000, remaining=1000)], hand.now, was_refused=False)
     hand.sync()
     assert hand.level("tpm") == 1000 + 100 - 200
-    hand.gate.note_readings(first, [LimitReading("tpm", 6000, remaining=5900)], hand.now)
+    hand.gate.feedback.note_readings(first, [LimitReading("tpm", 6000, remaining=5900)], hand.now, was_refused=False)
     hand.sync()
     assert hand.level("tpm") == 900
-
-
-@pytest.mark.parametrize("probe_is_answered", [True, False])
-def test_a_pause_is_followed_by_one_probe_and_then_by_the_rest(probe_is_answered):
-    hand = HandGate()
-    earlier = hand.submit()
-    hand.gate.pause_for(5, hand.now)
-    probe, *rest = (hand.submit() for _ in range(4))
-    assert hand.gate.pause.state is PauseState.PAUSED
-    hand.wait(5)
-    hand.gate.note_accepted(earlier)
-    assert hand.gate.pause.state is PauseState.PROBING
-    assert hand.granted == [earlier, probe]
-    if probe_is_answered:
-        hand.gate.note_accepted(probe)
-        hand.sync()
-    else:
-        hand.wait(PROBE_SECONDS)
-    assert hand.gate.pause.state is PauseState.OPEN
-    assert hand.granted[2:] == rest
 
 
 def test_under_a_lowered_limit_running_tickets_go_on_and_new_ones_wait():

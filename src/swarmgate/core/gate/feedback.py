@@ -4,6 +4,8 @@ Every attempt is entered in one log. A refusal is first put to the suspects. If 
 the learner of limits, and any other error to the breaker.
 """
 
+from typing import NamedTuple
+
 from swarmgate.core import tuning
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
 from swarmgate.core.gate.level_tracker import LevelTracker
@@ -22,6 +24,14 @@ from swarmgate.core.limits.slot_finder import Sample
 _MAY_HAVE_BEEN_COUNTED = (Ending.LOST, Ending.BROKEN)
 
 
+class Failure(NamedTuple):
+    """An attempt that failed for another reason than a rate limit."""
+
+    ending: Ending
+    status: int
+    at: float
+
+
 class Feedback:
     """One gate's learners on this node. They share the gate's totals, levels and peers."""
 
@@ -30,6 +40,7 @@ class Feedback:
         self.learner = LimitLearner(policy.limits, self.attempts, from_latency=policy.learns_from_latency)
         self.suspects = Suspects()
         self.breaker = Breaker(self.attempts)
+        self.last_failure: Failure | None = None  # None once a later attempt has been accepted.
         self._totals = totals
         self._levels = levels
         self._peers = peers
@@ -65,6 +76,8 @@ class Feedback:
         ticket.sent.fate = ACCEPTED
         self.suspects.note_accepted(ticket.origin)
         self.breaker.note_alive(ticket.sent)
+        if self.last_failure and ticket.granted_at >= self.last_failure.at:
+            self.last_failure = None
 
     def note_duration(self, ticket: Ticket, seconds: float, work: float, now: float) -> None:
         """A whole answer took `seconds`. `work` is its size, where an answer without tokens has 1."""
@@ -72,7 +85,7 @@ class Feedback:
         if self.learner.slot_finder:
             self.learner.note_answer(self._sample_of(ticket, work), now)
 
-    def note_ending(self, ticket: Ticket, ending: Ending, now: float, *, is_own_fault: bool) -> Fate:
+    def note_ending(self, ticket: Ticket, ending: Ending, status: int, now: float, *, is_own_fault: bool) -> Fate:
         """`is_own_fault` is for a refusal whose wording shows that it concerns this call alone."""
         consequences = CONSEQUENCES[ending]
         sent = ticket.sent
@@ -80,6 +93,8 @@ class Feedback:
             self.note_accepted(ticket)
         elif consequences.evidence is not Evidence.NONE:
             self._note_refusal(ticket, ending, is_own_fault, now)
+        if sent.fate is FAILED:
+            self.last_failure = Failure(ending, status, now)
         if consequences.shows_overload and sent.fate is not EXCUSED:
             self.learner.note_overload(self._sample_of(ticket, 1.0), now)
         return sent.fate
@@ -108,6 +123,7 @@ class Feedback:
         self.learner.forget(now)
         self.suspects = Suspects()
         self.breaker = Breaker(self.attempts)
+        self.last_failure = None
         for sent in self.attempts.newest_first():
             if sent.fate in (THROTTLED, FAILED):
                 sent.fate = EXCUSED
@@ -120,6 +136,8 @@ class Feedback:
         self.suspects.note_refusal(sent, self.attempts.latest_accepted(quick_seconds, now), now)
         if is_own_fault or self.suspects.is_held_apart(ticket.origin):
             sent.fate = EXCUSED
+            if refusals.witnesses and all(map(self.suspects.is_held_apart, refusals.witnesses)):
+                refusals.forget(now)  # What looked like a limit was only their own trouble.
         elif sent.fate is FAILED:
             self.breaker.note_failure(sent, ending, now)
         else:

@@ -41,7 +41,7 @@ class Cap(Struct, frozen=True, gc=False, array_like=True):
 def cap_shown_by(attempts: AttemptLog, since: float, calls_in_transit: float) -> Cap | None:
     """From the attempts after `since`. `calls_in_transit` end while a call is on its way, and make room for it."""
     refused_at_levels = []
-    accepted_at_levels = []
+    accepted_at_levels: list[int] = []
     for sent, calls_inside in attempts.with_calls_inside():
         if sent.at < since and len(accepted_at_levels) >= _ACCEPTANCES_TO_SHOW_A_PEAK:
             break

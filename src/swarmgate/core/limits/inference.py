@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from swarmgate.core import tuning
-from swarmgate.core.health.attempts import LIMITED, OPEN, REFUSED, THROTTLED, AttemptLog, SentAttempt
+from swarmgate.core.health.attempts import LIMITED, OPEN, REFUSED, THROTTLED, AttemptLog, Origin, SentAttempt
 from swarmgate.core.health.breaker import probe_gap_seconds
 from swarmgate.core.limits.cap import Cap, CapTrial, cap_shown_by
 from swarmgate.core.limits.limit import AT_ONCE, PACE, PAUSE, Limit, Room
@@ -21,6 +21,7 @@ from swarmgate.core.limits.pace import Pace, PaceSetter
 from swarmgate.core.limits.runs import Strays, run_of_refusals
 
 LONG_AGO = -1e9
+WITNESSES_KEPT = 16
 _QUICK_SECONDS_MIN = 0.05
 _QUICK_SECONDS_MAX = 5.0
 _PAUSE_LAPSES_SECONDS = 15.0  # A pause in which nobody has been refused for this long is over.
@@ -66,6 +67,7 @@ class RefusalLearner:
         self._pace_setter = PaceSetter()
         self._strays = Strays()
         self._trial = CapTrial()
+        self.witnesses: set[Origin] = set()  # Whose 429s the findings rest on. It stops growing at WITNESSES_KEPT.
         self._probes: list[SentAttempt] = []
         self._refused_at = LONG_AGO
         self._limits_made_at = LONG_AGO
@@ -147,6 +149,7 @@ class RefusalLearner:
         self._put_in_force(findings, now)
 
     def forget(self, now: float) -> None:
+        self.witnesses = set()
         self._put_in_force(Findings(self.findings.version + 1, now), now)
 
     def _weigh(self, sent: SentAttempt, now: float) -> None:
@@ -168,7 +171,11 @@ class RefusalLearner:
 
     def _confirm(self, refusals: list[SentAttempt]) -> None:
         self._strays.note_pause()
+        if refusals and self._has_lapsed(refusals[0].at):
+            self.witnesses = set()
         for sent in refusals:
+            if len(self.witnesses) < WITNESSES_KEPT:
+                self.witnesses.add(sent.origin)
             sent.fate = LIMITED
             if self._has_lapsed(sent.at):  # With no pace, nothing had kept us within the provider's rate.
                 self._strays.take_back()
@@ -180,12 +187,12 @@ class RefusalLearner:
             return False
         if findings.pace is None or self._has_lapsed(sent.at):
             return True
-        return self._pace_at(sent.at) <= findings.pace.proven_rate
+        return self.pace_at(sent.at) <= findings.pace.proven_rate
 
     def _reopen(self, paused_at: float, now: float) -> None:
         findings = self.findings
         pause_seconds = min(now, self._refused_at + _LONGEST_GAP_SECONDS) - paused_at
-        refused_at_pace = self._pace_at(paused_at)
+        refused_at_pace = self.pace_at(paused_at)
         is_first = self._has_lapsed(paused_at)
         if findings.pace and not is_first:
             pace = self._pace_setter.next_pace(findings.pace, refused_at_pace, pause_seconds, now)
@@ -214,7 +221,7 @@ class RefusalLearner:
     def _make_limits(self, now: float) -> None:
         findings = self.findings
         limits = []
-        rate = self._pace_at(now if findings.paused_at is None else findings.paused_at)
+        rate = self.pace_at(now if findings.paused_at is None else findings.paused_at)
         if findings.paused_at is not None:
             gap_seconds = _gap_seconds(now - findings.paused_at, rate)
             limits.append(Limit(PAUSE, "calls", 1, 1 / gap_seconds, learned=True, inferred=True, room=Room.NONE))
@@ -230,13 +237,13 @@ class RefusalLearner:
         if tuple(limits) != self.limits:
             self.limits = tuple(limits)
 
-    def _pace_at(self, now: float) -> float:
+    def pace_at(self, now: float) -> float:
         pace = self.findings.pace
         return pace.after(now - self.findings.reopened_at) if pace else math.inf
 
     def _has_lapsed(self, now: float) -> bool:
         """Whether the last pause was too long ago to measure from."""
-        return self._pace_at(now) == math.inf and now - self.findings.reopened_at > _LONGEST_WINDOW_SECONDS
+        return self.pace_at(now) == math.inf and now - self.findings.reopened_at > _LONGEST_WINDOW_SECONDS
 
     def _is_time_for_trial(self, cap: Cap, now: float) -> bool:
         return now >= self.findings.cap_set_at + cap.wait_seconds

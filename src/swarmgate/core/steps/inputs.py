@@ -88,6 +88,7 @@ class CallFacts(Struct):
     pinned: bool = False
     needs_price: bool = False  # A budget in dollars covers it.
     cap_floor: int = 0  # Caps below this have truncated this agent's answers lately.
+    refused_steps: frozenset[Step] = frozenset()  # These have lately made calls like this one invalid.
 
 
 class Plan(Struct, frozen=True, eq=False):

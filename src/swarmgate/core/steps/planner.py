@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from swarmgate.core import tuning
 from swarmgate.core.conversations import CACHE_TTL_SECONDS, Turn
-from swarmgate.core.cost import Usage
+from swarmgate.core.cost import NOTHING, Usage
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.limits.limit import cost_within
@@ -18,7 +19,7 @@ from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import Refusal
 from swarmgate.core.steps import lowering, moving
 from swarmgate.core.steps.inputs import CallFacts, ModelLookup, ModelProfile, ModelState, Plan
-from swarmgate.core.steps.step import NO_STEP, Load, Step, StepTaken, last_step_reached
+from swarmgate.core.steps.step import NO_STEP, Load, Step, StepTaken, steps_reached
 
 ANSWERS_MAX = 128
 _CHANGES_NOTHING = Step()
@@ -49,20 +50,53 @@ class Planner(Struct, frozen=True):
             return self._plan(self.asked, request.knobs, NO_STEP)
         if request.resumes:
             return self._resumed_plan()
-        if last := self._last_turn_if_warm():
+        last = self._last_turn_if_warm()
+        if last and self._settings_of(self._step_of(last)) not in self.call.refused_steps:
             kept = self._plan_for(self._step_of(last))
-            return self.later_plan(kept, load, is_waiting=False) or kept
-        return self._plan_for(last_step_reached(self.steps, load))
+            return self.better_plan(kept, load, is_waiting=False) or kept
+        return self._plan_at(load)
 
-    def later_plan(self, plan: Plan, load: Load, *, is_waiting: bool) -> Plan | None:
-        """A later step that the load now calls for, if the move is worth what it loses. There is no way back."""
+    def better_plan(self, plan: Plan, load: Load, *, is_waiting: bool) -> Plan | None:
+        """Another step that the load now calls for, if the move is worth what it loses.
+
+        The only way back to an earlier step is from a model at which the call would wait much longer.
+        """
         if self.call.request.resumes:
             return None
-        step = last_step_reached(self.steps, load)
-        if step.number <= plan.step.number:
+        if self._should_return(plan, is_waiting):
+            return self._plan_at(load, before=plan.step.number)
+        if next(steps_reached(self.steps, load), NO_STEP).number <= plan.step.number:
             return None
-        other = self._plan_for(step)
-        return other if self._is_worth_moving(plan, other, is_waiting) else None
+        other = self._plan_at(load, current=plan if is_waiting else None)
+        is_later = other.step.number > plan.step.number
+        return other if is_later and self._is_worth_moving(plan, other, is_waiting) else None
+
+    def plan_as_it_came(self, plan: Plan) -> Plan | None:
+        """For a changed call that its model has called invalid. None where the caller's own call could not be sent."""
+        request = self.call.request
+        is_tied = request.resumes or (self.call.forecast.signed and plan.model.name != self.asked.name)
+        if not plan.step.number or plan.knobs is request.knobs or is_tied:
+            return None
+        return self._plan(self.asked, request.knobs, NO_STEP)
+
+    def why_not_stepped(self, plan: Plan, load: Load) -> str:
+        """Empty if the plan has all of the last step that the load has reached."""
+        taken = next(steps_reached(self.steps, load), NO_STEP)
+        step = self._settings_of(taken)
+        lacks_its_model = step.model is not None and step.model != plan.model.name
+        if taken.number < plan.step.number or (taken.number == plan.step.number and not lacks_its_model):
+            return ""
+        if step in self.call.refused_steps:
+            cause = "it has made calls like this one invalid"
+        elif self.call.request.resumes or (self.call.forecast.signed and lacks_its_model):
+            cause = "the call is tied to the model that it began with"
+        elif taken.number == plan.step.number:
+            cause = f"{step.model} cannot take this call"
+        elif self._last_turn_if_warm() and not self._leads_to_longer_wait(self._plan_for(taken), None):
+            cause = "the conversation's prompt cache is worth more"
+        else:
+            cause = f"it would wait longer at {step.model}"
+        return f"step {taken.number}, but {cause}"
 
     def fallback_plans(self, plan: Plan) -> Iterator[Plan]:
         """A step's model falls back on its own list, then on the model that was asked for, then on that one's list."""
@@ -81,6 +115,40 @@ class Planner(Struct, frozen=True):
     def without_cache(self, plan: Plan) -> Plan:
         """The same plan, at what it costs once that cache is gone."""
         return self._plan(plan.model, plan.knobs, plan.step, may_be_cached=False)
+
+    def _plan_at(self, load: Load, *, before: float = math.inf, current: Plan | None = None) -> Plan:
+        """The last step that the load has reached and that does no harm. `current` is where the call waits now."""
+        for taken in steps_reached(self.steps, load):
+            if taken.number < before and self._settings_of(taken) not in self.call.refused_steps:
+                plan = self._plan_for(taken)
+                if not self._leads_to_longer_wait(plan, current):
+                    return plan
+        return self._plan_for(NO_STEP)
+
+    def _leads_to_longer_wait(self, plan: Plan, current: Plan | None) -> bool:
+        return self._extra_wait_seconds(plan, current) > tuning.SAME_WAIT_SECONDS
+
+    def _should_return(self, plan: Plan, is_waiting: bool) -> bool:
+        seconds = self._extra_wait_seconds(plan, plan if is_waiting else None)
+        if seconds <= tuning.MOVE_SECONDS_MIN:
+            return False
+        last = self._last_turn_if_warm()
+        asked = self.find_model(self.asked.name)
+        return last is None or asked is None or seconds > moving.seconds_lost(last.usage.input, asked)
+
+    def _extra_wait_seconds(self, plan: Plan, current: Plan | None) -> float:
+        """Beside the model that was asked for. It is zero for a step that the load has no say in."""
+        if plan.model.name == self.asked.name or self.call.forecast.signed or not self._settings_of(plan.step).when:
+            return 0.0
+        here = self._wait_seconds(self._plan(self.asked, self.call.request.knobs, NO_STEP), current)
+        return 0.0 if here == math.inf else self._wait_seconds(plan, current) - here
+
+    def _wait_seconds(self, plan: Plan, current: Plan | None) -> float:
+        model = self.find_model(plan.model.name)
+        if model is None or model.is_down:
+            return math.inf
+        is_in_its_queue = current is not None and current.model.name == plan.model.name
+        return model.expected_wait_seconds(self.call.priority, NOTHING if is_in_its_queue else plan.estimate.cost)
 
     def _last_turn_if_warm(self) -> Turn | None:
         """A conversation keeps its step while its cache lasts. After that it has nothing to lose by choosing afresh."""

@@ -1,6 +1,6 @@
 """A step is a cheaper way to make a model call, with the load from which it applies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -65,8 +65,8 @@ class StepTaken(NamedTuple):
 NO_STEP = StepTaken(0, "")
 
 
-def last_step_reached(steps: Sequence[Step], load: Load) -> StepTaken:
+def steps_reached(steps: Sequence[Step], load: Load) -> Iterator[StepTaken]:
+    """The last one first."""
     for number in range(len(steps), 0, -1):
         if cause := steps[number - 1].cause(load):
-            return StepTaken(number, cause)
-    return NO_STEP
+            yield StepTaken(number, cause)

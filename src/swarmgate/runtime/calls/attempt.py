@@ -233,7 +233,9 @@ class Attempt:
         if not (self._answer_began and ending is Ending.ANSWERED):
             # A wait that no SDK would put up with is news about this call, and no reason to hold others.
             is_own_fault = ending is Ending.THROTTLED and (retry_after_seconds or 0) > _PASSING_WAIT_SECONDS_MAX
-            self.fate = place.first_gate.note_ending(place.tickets[0], ending, is_own_fault=is_own_fault)
+            self.fate = place.first_gate.note_ending(
+                place.tickets[0], ending, self._record.status, is_own_fault=is_own_fault
+            )
             if self.fate in REFUSED:
                 failed_attempts = self._call.failed_attempts
                 failed_attempts[place.first_gate.name] = failed_attempts.get(place.first_gate.name, 0) + 1

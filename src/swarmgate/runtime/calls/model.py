@@ -1,7 +1,7 @@
 """A call to a model: find its conversation, plan it, make attempts until one is delivered, and learn from that one."""
 
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 
 from swarmgate.core.cost import Usage
@@ -13,6 +13,7 @@ from swarmgate.core.record import CallRecord
 from swarmgate.core.steps import lowering
 from swarmgate.core.steps.inputs import CallFacts, ModelProfile, Plan
 from swarmgate.core.steps.savings import cap_floor_after_truncation, dollars_saved
+from swarmgate.core.steps.step import Step
 from swarmgate.dialects.ratelimits import ending_of, status_of
 from swarmgate.dialects.streams import usage_of
 from swarmgate.dialects.wire import ModelRequest, ReplySummary
@@ -29,8 +30,8 @@ from swarmgate.runtime.scheduler import Scheduler
 
 T = TypeVar("T")
 
-CAP_FLOORS_MAX = 10_000
-CAP_FLOOR_TTL_SECONDS = 3600.0
+LESSONS_MAX = 10_000
+LESSON_TTL_SECONDS = 3600.0
 OUTAGE_WAIT_SECONDS = 3.0  # Longer than the gap between two probes, with the time for one to be accepted.
 _OUTAGE_REVIEW_SECONDS = 0.1
 _ANSWERS = (Ending.ANSWERED, Ending.IN_BACKGROUND)
@@ -45,7 +46,9 @@ class Models:
         self.catalog = Catalog(scheduler)
         self.conversations = Conversations(scheduler.store, scheduler.clock)
         # By agent and model: the least cap that a step may set, since a lower one has truncated an answer.
-        self.cap_floors: ExpiringMap[str, int] = ExpiringMap(CAP_FLOORS_MAX, CAP_FLOOR_TTL_SECONDS)
+        self.cap_floors: ExpiringMap[str, int] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
+        # By kind of call: the steps after which it was called invalid, although it was answered as it came.
+        self.refused_steps: ExpiringMap[Hashable, frozenset[Step]] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
         self.classify: Callable[[str], Awaitable[Priority | None]] | None = None
 
 
@@ -80,6 +83,9 @@ class ModelCall(Call):
                     if reply.ending is None:
                         return await self._deliver_as_it_comes(reply, attempt, choice.plan)
                     ending = self._end(attempt, reply, choice.plan, has_read_it_all=True)
+                if ending is Ending.REJECTED and choice.undo_step():
+                    backoff_seconds = None
+                    continue
                 if ending in _ANSWERS or ending is Ending.REJECTED:
                     break
                 backoff_seconds = retries.seconds_until_next(choice, ending, attempt.fate, reply.retry_after_seconds)
@@ -116,6 +122,7 @@ class ModelCall(Call):
         if self._asked.may_reroute:
             facts.needs_price = any(pot.measure == "usd" for pot in self.pots)
             facts.cap_floor = self._models.cap_floors.get(self._cap_floor_key, self.now()) or 0
+            facts.refused_steps = self._refused_steps()
         future_calls = self._asked.turns.calls_after(self._turn.number) if request.generates else 0.0
         return ModelChoice(self, facts, self._asked_entry, self._reachable, future_calls)
 
@@ -152,9 +159,12 @@ class ModelCall(Call):
 
     async def _send(self, upstream: Upstream[T], attempt: Attempt, choice: ModelChoice) -> Reply[T]:
         self._record_changes(choice.plan)
-        dispatch = Dispatch(choice.plan, choice.entry.provider, choice.has_fallback, self._asked.may_reroute)
+        self.record.not_stepped = choice.why_not_stepped
+        dispatch = Dispatch(choice.plan, choice.entry.provider, choice.lists_fallbacks, self._asked.may_reroute)
         reply = await upstream.send(dispatch)
         self.record.status = reply.status
+        if choice.refused_step and (reply.is_accepted or reply.ending is Ending.ANSWERED):
+            self._remember_refused(choice.refused_step)
         attempt.note_readings(reply.readings, was_refused=reply.ending is Ending.THROTTLED)
         return reply
 
@@ -214,6 +224,18 @@ class ModelCall(Call):
     @property
     def _cap_floor_key(self) -> str:
         return f"{self.caller.key}/{self.caller.agent}/{self._asked.name}"
+
+    @property
+    def _likeness(self) -> Hashable:
+        """What this call shares with those that a step would make invalid too."""
+        knobs = self._request.knobs
+        return self._cap_floor_key, self._request.needs, knobs.effort, knobs.thinking
+
+    def _refused_steps(self) -> frozenset[Step]:
+        return self._models.refused_steps.get(self._likeness, self.now()) or frozenset()
+
+    def _remember_refused(self, step: Step) -> None:
+        self._models.refused_steps.put(self._likeness, self._refused_steps() | {step}, self.now())
 
     def _raise_cap_floor(self, plan: Plan) -> None:
         self.record.truncated_by_step = True

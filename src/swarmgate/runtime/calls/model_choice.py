@@ -8,7 +8,7 @@ from swarmgate.core import tuning
 from swarmgate.core.health.attempts import Origin
 from swarmgate.core.steps.inputs import CallFacts, ModelState, Plan
 from swarmgate.core.steps.planner import Planner
-from swarmgate.core.steps.step import Load
+from swarmgate.core.steps.step import Load, Step
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoice
 from swarmgate.runtime.catalog import Catalog, CatalogEntry
@@ -43,19 +43,34 @@ class ModelChoice(GateChoice):
     ) -> None:
         self.planner = Planner(facts, asked.profile, models.state)
         self.fallbacks_taken = 0
+        self.refused_step: Step | None = None  # Its model called the call invalid, which is now being sent as it came.
         self._call = call
         self._asked = asked
         self._models = models
         self._future_calls = future_calls
         self._path = f"service tier {facts.request.tier}" if facts.request.tier else ""
         self._fallback_plans_left: list[Plan] | None = None
-        self._adopt(self.planner.first_plan(self._load(is_waiting=False) if self.planner.steps else _UNREAD_LOAD))
+        self._load_seen = self._load(is_waiting=False) if self.planner.steps else _UNREAD_LOAD
+        self._adopt(self.planner.first_plan(self._load_seen))
 
     @property
     def has_fallback(self) -> bool:
+        """A step's model can also fall back on the model that was asked for."""
         if self._fallback_plans_left is not None:
             return bool(self._fallback_plans_left)
+        return self.lists_fallbacks or (self.entry is not self._asked and self.planner.may_fall_back)
+
+    @property
+    def lists_fallbacks(self) -> bool:
         return self.planner.may_fall_back and bool(self.plan.model.fallbacks or self._asked.profile.fallbacks)
+
+    @property
+    def why_not_stepped(self) -> str:
+        if self.refused_step:
+            return f"step {self.planner.steps.index(self.refused_step) + 1}, but it made this call invalid"
+        if self.fallbacks_taken or not self.planner.steps:
+            return ""
+        return self.planner.why_not_stepped(self.plan, self._load_seen)
 
     @property
     def origin(self) -> Origin:
@@ -74,6 +89,15 @@ class ModelChoice(GateChoice):
         self.fallbacks_taken += 1
         return True
 
+    def undo_step(self) -> bool:
+        """Go back to the call as it came, if a step has changed it."""
+        plan = None if self.fallbacks_taken else self.planner.plan_as_it_came(self.plan)
+        if plan is None or self.plan.step.number > len(self.planner.steps):
+            return False
+        self.refused_step = self.planner.steps[self.plan.step.number - 1]
+        self._adopt(plan)
+        return True
+
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         if waiting_at:
             self._review()
@@ -90,8 +114,8 @@ class ModelChoice(GateChoice):
         return max(REVIEW_SECONDS, seconds)
 
     def _review(self) -> None:
-        if self._may_step() and (later := self._later_plan()):
-            self._adopt(later)
+        if self._may_step() and (better := self._better_plan()):
+            self._adopt(better)
             return
         cache_seconds_left = self._cache_seconds_left()
         if cache_seconds_left <= 0:
@@ -114,10 +138,13 @@ class ModelChoice(GateChoice):
         )
 
     def _may_step(self) -> bool:
-        return not self.fallbacks_taken and self.plan.step.number < len(self.planner.steps)
+        if self.fallbacks_taken or self.refused_step:
+            return False
+        return self.plan.step.number < len(self.planner.steps) or self.entry is not self._asked
 
-    def _later_plan(self) -> Plan | None:
-        return self.planner.later_plan(self.plan, self._load(is_waiting=True), is_waiting=True)
+    def _better_plan(self) -> Plan | None:
+        self._load_seen = self._load(is_waiting=True)
+        return self.planner.better_plan(self.plan, self._load_seen, is_waiting=True)
 
     def _load(self, *, is_waiting: bool) -> Load:
         """At the model that was asked for. The call's own ticket is no part of the queue that it meets."""

@@ -7,13 +7,15 @@ from msgspec.structs import replace
 from swarmgate.assembly import Node
 from swarmgate.core.advice import Advice, Thresholds
 from swarmgate.core.budgets import Measure, PotBalance
+from swarmgate.core.gate.explaining import NAMES_SHOWN_MAX
 from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.limits.limit import STAGGER, Limit
-from swarmgate.core.priority import LABELS
+from swarmgate.core.priority import LABELS, PRIORITIES
 from swarmgate.core.record import Kind
 from swarmgate.dialects.a2a import Version
 from swarmgate.mesh import registry
 from swarmgate.runtime import live_gate
+from swarmgate.runtime.backoff_queue import BACKOFF
 from swarmgate.runtime.budget_queue import BudgetQueue
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.store.ledger import Ledger
@@ -33,7 +35,10 @@ class LimitStatus(TypedDict):
 
 
 class GateStatus(TypedDict):
-    """A gate, counted over all nodes. `bound_by` names what the first waiting call waits for."""
+    """A gate, counted over all nodes. `bound_by` names what the first waiting call waits for.
+
+    `notes` says in words what it has learned and why, and `held_apart` whose errors it takes to be their own.
+    """
 
     name: str
     kind: Kind
@@ -47,6 +52,8 @@ class GateStatus(TypedDict):
     tokens_in_flight: int
     bound_by: str | None
     limits: list[LimitStatus]
+    notes: list[str]
+    held_apart: list[str]
 
 
 class AgentStatus(TypedDict):
@@ -152,7 +159,7 @@ def gates_status(scheduler: Scheduler) -> list[GateStatus]:
         if is_one_keys_gate:
             snapshot = _without_slots(snapshot)
         status = _gate(gate, snapshot, scheduler.thresholds)
-        if is_one_keys_gate and not status["limits"] and status["state"] == "up":
+        if is_one_keys_gate and not (status["limits"] or status["notes"]) and status["state"] == "up":
             unlisted.append((gate.label, status))
         else:
             listed[gate.kind, gate.name] = status
@@ -180,19 +187,22 @@ def _add_queue(shared: GateStatus, of_one_key: GateStatus) -> None:
 
 def _gate(gate: live_gate.LiveGate, snapshot: GateSnapshot, thresholds: Thresholds) -> GateStatus:
     pressure = gate.pressure()
+    waiting = [snapshot.waiting[each] + gate.backing_off.waiting_count(each) for each in PRIORITIES]
     return {
         "name": gate.name,
         "kind": gate.kind,
-        "waiting": sum(snapshot.waiting),
+        "waiting": sum(waiting),
         "running": sum(snapshot.running),
         "pressure": round(pressure, 3),
         "advice": thresholds.advice(pressure),
         "state": gate.state(),
-        "waiting_by_priority": dict(zip(LABELS, snapshot.waiting, strict=True)),
+        "waiting_by_priority": dict(zip(LABELS, waiting, strict=True)),
         "running_by_priority": dict(zip(LABELS, snapshot.running, strict=True)),
         "tokens_in_flight": round(snapshot.tokens_in_flight),
-        "bound_by": snapshot.blocked_on or None,
+        "bound_by": snapshot.blocked_on or (BACKOFF if not gate.backing_off.is_empty else None),
         "limits": [_limit(limit, level) for limit, level in snapshot.levels],
+        "notes": gate.explain(),
+        "held_apart": gate.held_apart()[:NAMES_SHOWN_MAX],
     }
 
 

@@ -66,6 +66,8 @@ class HttpUpstream(Struct):
             reply = self._failure(status, message, None)
             reply.ending = ending
             return reply
+        if reply.ending is Ending.REJECTED and _is_not_served(reply.status, provider):
+            reply.ending = Ending.NOT_SERVED
         reply.readings += ratelimits.readings(response.headers, time.monotonic() - sent_at)
         return reply
 
@@ -128,6 +130,11 @@ class HttpUpstream(Struct):
         wire = self.endpoint.wire
         body = provider_error or error_body(wire.errors_like, status, f"Swarmgate: {message}", None, None)
         return WholeReply(wire, status, CIMultiDict({"content-type": "application/json"}), encode(body))
+
+
+def _is_not_served(status: int, provider: schema.Provider) -> bool:
+    """A caller's own key that is refused is the caller's mistake, and must not earn it a fallback on our key."""
+    return status == 404 or (status in (401, 403) and provider.api_key is not None)
 
 
 def with_credential(

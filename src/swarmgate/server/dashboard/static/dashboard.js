@@ -63,7 +63,8 @@ function drawGate(card, gate) {
   const limits = gate.limits.map((limit) => el("p", {}, meter(limit.in_use / limit.size),
     ` of ${limit.name} ${whole(limit.limit)}${limit.learned ? " (learned)" : ""} `, limit.name === gate.bound_by ? badge("yield", "◀ binds now") : ""));
   const other = gate.bound_by && !gate.limits.some((limit) => limit.name === gate.bound_by) ? `Held by: ${gate.bound_by}. ` : "";
-  card.notes.replaceChildren(...limits, el("p", { className: "muted" }, other, gate.kind === "model" ? `${whole(gate.tokens_in_flight)} tokens in flight` : ""));
+  const notes = gate.notes.map((note) => el("p", { className: "note" }, note));
+  card.notes.replaceChildren(...limits, ...notes, el("p", { className: "muted" }, other, gate.kind === "model" ? `${whole(gate.tokens_in_flight)} tokens in flight` : ""));
 }
 
 function drawGates(view) {

@@ -1,0 +1,91 @@
+"""`swarmgate bench worlds`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from swarmgate.cli.options import AsJson
+from swarmgate.cli.output import console, print_json, table
+
+if TYPE_CHECKING:
+    from swarmgate.sim.scenarios.worlds.runs import Comparison
+
+_WORST_DESCRIBED = 3
+
+
+def worlds(
+    seeds: Annotated[int, typer.Option(min=1, help="How many worlds. With 1, that world's story is told.")] = 300,
+    first: Annotated[int, typer.Option(min=0, help="The first seed. Those below 1,000 were used for tuning.")] = 1000,
+    nodes: Annotated[int, typer.Option(min=1, max=10, help="How many nodes share the load.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Providers drawn at random, each with no config, beside the same callers with no gateway."""
+    from concurrent.futures import ProcessPoolExecutor
+    from functools import partial
+
+    from rich.progress import track
+
+    from swarmgate.sim.scenarios.worlds.runs import compare_seed
+
+    if seeds == 1:
+        _tell_story(first, nodes, as_json)
+        return
+    with ProcessPoolExecutor() as processes:
+        running = processes.map(partial(compare_seed, nodes=nodes), range(first, first + seeds))
+        comparisons = list(track(running, "Worlds", total=seeds, console=console(stderr=True), transient=True))
+    _print_distribution(comparisons, as_json)
+
+
+def _print_distribution(comparisons: "list[Comparison]", as_json: bool) -> None:
+    from swarmgate.sim.scenarios.worlds.summary import POINTS, distributions
+
+    found = distributions(comparisons)
+    if as_json:
+        rows = {title: each._asdict() for title, each in found.items()}
+        print_json(
+            {"scenario": "worlds", "seeds": len(comparisons), "rows": rows, "worlds": [*map(asdict, comparisons)]}
+        )
+        return
+    cells = [
+        [title, str(each.worlds), *(f"{value:.3g}" for value in each.points.values()), _listed(each.worst_seeds)]
+        for title, each in found.items()
+    ]
+    console().print(table(["worlds", "Worlds", *POINTS, "Worst seeds"], cells))
+    print("\nSimulated, in virtual time. At 95%, one world in twenty is worse.")
+    for each in sorted(comparisons, key=lambda each: each.answers)[:_WORST_DESCRIBED]:
+        print(
+            f"\nSeed {each.world.seed} got {each.answers:.2f} of backoff's answers.", *each.world.describe(), sep="\n  "
+        )
+    print("\nFor one world's story: swarmgate bench worlds --first SEED --seeds 1")
+
+
+def _tell_story(seed: int, nodes: int, as_json: bool) -> None:
+    from swarmgate.sim.scenarios.worlds.story import story_of
+    from swarmgate.sim.scenarios.worlds.world import draw_world
+
+    world = draw_world(seed)
+    periods, comparison = story_of(world, nodes)
+    if as_json:
+        print_json({"scenario": "worlds", "seeds": 1, "worlds": [asdict(comparison)], "story": [*map(asdict, periods)]})
+        return
+    print(f"Seed {seed}.", *world.describe(), "", sep="\n  ")
+    headings = ["Until", "Answers", "Backoff's", "Refusals", "Backoff's", "What status said then"]
+    cells = [
+        [
+            f"{each.ends_at} s",
+            *(f"{count:,}" for count in (each.answers, each.backoff_answers, each.refusals, each.backoff_refusals)),
+            " ".join(each.learned),
+        ]
+        for each in periods
+    ]
+    console().print(table(headings, cells))
+    print(
+        f"\nBeside backoff: {comparison.answers:.2f} times the answers, {comparison.refusals:.2f} times the refusals, "
+        f"and {comparison.critical_beside_backoff:.2f} times the critical p95, which is "
+        f"{comparison.critical_beside_alone:.2f} times that alone. Failed calls: {comparison.failures}. Simulated."
+    )
+
+
+def _listed(seeds: list[int]) -> str:
+    return ", ".join(map(str, seeds))

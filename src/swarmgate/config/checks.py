@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, astuple, replace
 
+from swarmgate.config import store_url
 from swarmgate.config.schema import Api, Config, GateSettings, Limits, Model, Provider, Step, Tool, When
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import LABELS
 
 # A provider's name is the first part of its URLs, and these first parts are taken by the gateway's own routes.
 RESERVED_NAMES = ("api", "tools", "mesh", "metrics", "healthz", *LABELS)
-STORE_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "redis+cluster", "rediss+cluster")
 # What a provider, a tool, an agent or a key may be called.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _APIS_IN_OPENAI_FORMAT = ("openai", "azure", "compatible")
@@ -50,9 +50,19 @@ def mistakes_in(config: Config) -> Iterator[str]:
     if config.public_url:
         yield from _check_url("public_url", config.public_url)
     if config.store:
-        yield from _check_url("store", config.store, STORE_SCHEMES)
+        yield from _check_store(config.store)
     yield from _check_keys(config)
     yield from _check_mesh(config)
+
+
+def _check_store(url: str) -> Iterator[str]:
+    if not store_url.is_sentinel(url):
+        yield from _check_url("store", url, store_url.SCHEMES)
+        return
+    try:
+        store_url.parse_sentinel_url(url)
+    except ValueError as mistake:
+        yield f"store: {mistake}"
 
 
 def _check_mesh(config: Config) -> Iterator[str]:

@@ -9,10 +9,13 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from swarmgate.store.base import Listener
-from swarmgate.store.pipeline import FAILED, PREFIX, STORE_ERRORS, Command, Pipeline, script
+from swarmgate.store.client import STORE_ERRORS, StoreClient
+from swarmgate.store.pipeline import FAILED, PREFIX, UNUSED_KEY, Command, Pipeline, script
 
 KEPT_MAX = 50_000
 _NODES_KEY = f"{PREFIX}{{bus}}:roll"
@@ -33,7 +36,11 @@ class _KeptMessage:
 
     value: bytes
     expires_at: float  # by `time.monotonic`
-    was_sent: bool  # False if it was published during an outage
+    entry_id: bytes | None = None  # its id in the stream; None until the store has confirmed it
+
+    def note_reply(self, reply: Any) -> None:
+        if isinstance(reply, bytes):
+            self.entry_id = reply
 
 
 class Bus:
@@ -47,6 +54,7 @@ class Bus:
         self._kept: dict[str, _KeptMessage] = {}  # by subject, the oldest first
         self._position = b"0"  # the id of the last entry that was read from the stream
         self._wall_offset = time.time() - time.monotonic()
+        self._cleaned_up_at = time.monotonic()
 
     def wall(self) -> float:
         """Seconds since the epoch by the store's clock, so that nodes agree even if their own clocks do not."""
@@ -58,12 +66,15 @@ class Bus:
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float) -> None:
         """Send a message to the other nodes. With `keep_seconds` of 0, only those that are listening get it."""
         subject = f"{topic}:{name}"
+        on_reply = None
         if keep_seconds:
+            message = _KeptMessage(value, time.monotonic() + keep_seconds)
+            on_reply = message.note_reply
             self._kept.pop(subject, None)
-            self._kept[subject] = _KeptMessage(value, time.monotonic() + keep_seconds, self._pipeline.healthy)
+            self._kept[subject] = message
             if len(self._kept) > KEPT_MAX:
                 del self._kept[next(iter(self._kept))]
-        self._pipeline.send(self._command("publish", subject, value, keep_seconds))
+        self._pipeline.send(self._command("publish", subject, value, keep_seconds), on_reply)
 
     def leave(self) -> None:
         """Stop being counted at once, and not only when our heartbeats are missed."""
@@ -95,20 +106,30 @@ class Bus:
 
     async def listen(self) -> None:
         """Deliver other nodes' messages as they come, until this is cancelled."""
-        cleaned_up_at = time.monotonic()
+        client = StoreClient(self._pipeline.url)  # A read blocks its connection, so it cannot share the pipeline's.
         while True:
             try:
-                async with asyncio.timeout(_READ_TIMEOUT_SECONDS):
-                    streams = await self._pipeline.client.xread({_STREAM_KEY: self._position}, block=_BLOCK_MS)
-            except STORE_ERRORS:
-                await asyncio.sleep(_READ_RETRY_SECONDS)
-                continue
+                with suppress(*STORE_ERRORS):
+                    await self._read_until_pipeline_reconnects(client)
+            finally:
+                await client.disconnect()
+            await asyncio.sleep(_READ_RETRY_SECONDS)
+
+    async def _read_until_pipeline_reconnects(self, client: StoreClient) -> None:
+        connected_at = self._pipeline.connected_at
+        while True:
+            async with asyncio.timeout(_READ_TIMEOUT_SECONDS):
+                streams = await client.redis.xread({_STREAM_KEY: self._position}, block=_BLOCK_MS)
+                if not streams:  # A replica that was left behind by a failover would be silent for ever.
+                    await client.check_writable(UNUSED_KEY)
+            if self._pipeline.connected_at != connected_at:
+                return  # These entries may be the old primary's, whose ids mean nothing on the new one.
             for _, entries in streams or ():
                 for position, fields in entries:
                     self._position = position
                     self._receive_from_stream(fields)
-            if time.monotonic() - cleaned_up_at > _CLEAN_UP_SECONDS:
-                cleaned_up_at = time.monotonic()
+            if time.monotonic() - self._cleaned_up_at > _CLEAN_UP_SECONDS:
+                self._cleaned_up_at = time.monotonic()
                 # The reply is not needed. We ask because the script deletes expired messages as it goes.
                 await self._pipeline.ask(self._command("catch-up"))
 
@@ -116,10 +137,12 @@ class Bus:
         now = time.monotonic()
         self._kept = {subject: message for subject, message in self._kept.items() if message.expires_at > now}
         for subject, message in self._kept.items():
-            # Another node may have replaced a message that the store once had, so `restore` only fills a gap.
-            action = "restore" if message.was_sent else "publish"
-            self._pipeline.send(self._command(action, subject, message.value, message.expires_at - now))
-            message.was_sent = True
+            arguments = (subject, message.value, message.expires_at - now)
+            if message.entry_id is None:
+                command = self._command("publish", *arguments)
+            else:  # Another node may have replaced a message that the store once had.
+                command = self._command("restore", *arguments, message.entry_id)
+            self._pipeline.send(command, message.note_reply)
 
     def _receive_kept(self, message: list[bytes]) -> None:
         try:

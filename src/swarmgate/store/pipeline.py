@@ -10,21 +10,20 @@ of every command is called exactly once, with the store's reply or with FAILED.
 import asyncio
 import hashlib
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
-import redis.asyncio as redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException, RedisError
+from swarmgate.store.client import CONNECT_SECONDS, STORE_ERRORS, StoreClient, describe
 
 PREFIX = "swarmgate:1:"  # the format's version: a change to any key or value needs a new one, and a migration
 SILENCE_SECONDS = 0.5  # a batch that has no reply after this long begins an outage
-CONNECT_SECONDS = 3.0
-STORE_ERRORS = (RedisError, RedisClusterException, OSError, TimeoutError)
+UNUSED_KEY = f"{PREFIX}{{bus}}:unused"  # never written; it is on the bus's server in a cluster
+# A store may accept a connection and then fail the next batch, again and again. The log tells that as one outage.
+STEADY_SECONDS = 1.5
 _SCRIPTS = ("exchange", "budgets", "bus")
 
 Command = tuple[Any, ...]
@@ -49,16 +48,6 @@ def script(name: str, keys: list[str], *arguments: object) -> Command:
     return ("EVALSHA", _sha(name), len(keys), *keys, *arguments)
 
 
-def open_client(url: str) -> Any:
-    """A client for a `redis://` or `valkey://` URL. The scheme may end in `s` for TLS, and then in `+cluster`."""
-    scheme, address = url.split("://", 1)
-    client_class = redis.RedisCluster if scheme.endswith("+cluster") else redis.Redis
-    client_scheme = "rediss" if scheme.removesuffix("+cluster") in ("rediss", "valkeys") else "redis"
-    # There are no retries, because a command that is late is answered from this node's own share of the limits.
-    no_retries = Retry(NoBackoff(), 0)
-    return client_class.from_url(f"{client_scheme}://{address}", retry=no_retries, socket_timeout=None, protocol=2)
-
-
 class Pipeline:
     """One node's connection to the store: the commands that wait to be sent, and whether the store is answering.
 
@@ -67,35 +56,48 @@ class Pipeline:
     """
 
     def __init__(self, url: str) -> None:
-        self.client = open_client(url)
+        self.url = url
         self.healthy = False
         self.outages = 0  # how many have begun, by which a gate can tell that it has been through one
+        self.outage_began_at = time.monotonic()  # of the latest
+        self.connected_at = 0.0  # when the latest outage ended
         # This is called while no batch is under way. Commands that it sends join the batch that is about to leave.
         self.before_batch: Callable[[], None] = lambda: None
+        self._client = StoreClient(url)
         self._queue: list[tuple[Command, OnReply | None]] = []
         self._sender: asyncio.Task[None] | None = None
         self._outage_logged = False
 
+    @property
+    def client(self) -> Any:
+        return self._client.redis
+
     async def connect(self) -> bool:
-        """Load our scripts, which a store loses when it restarts. Returns whether the store answered."""
+        """Connect afresh, and return whether we have reached a server that takes writes."""
+        # After a failover, the connection that we have still leads to the old primary.
+        await self._client.disconnect()
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                for name in _SCRIPTS:
+                await self._client.check_writable(UNUSED_KEY)
+                for name in _SCRIPTS:  # A store that has restarted lacks them, and so does a promoted replica.
                     await self.client.script_load(_source(name))
         except STORE_ERRORS as error:
-            self._begin_outage(error)
+            self._begin_outage(describe(error))
             return False
-        if self._outage_logged:
-            log.info("The store is back.")
         self.healthy = True
-        self._outage_logged = False
+        self.connected_at = time.monotonic()
         return True
+
+    async def check_primary(self) -> None:
+        """Begin an outage if the server that we use is no longer the primary, though it may still take writes."""
+        if self.healthy and await self._client.primary_has_moved():
+            self._begin_outage("the sentinels name a new primary")
 
     async def close(self) -> None:
         """Send what is still queued, and then disconnect."""
         if self._sender:
             await self._sender
-        await self.client.aclose()
+        await self._client.disconnect()
 
     def send(self, command: Command, done: OnReply | None = None) -> None:
         """Queue a command for the next batch. During an outage, `done` gets FAILED before this returns."""
@@ -121,14 +123,19 @@ class Pipeline:
         if self._sender is None:
             self._sender = asyncio.create_task(self._send_batches())
 
-    def _begin_outage(self, error: BaseException) -> None:
+    def _begin_outage(self, cause: str) -> None:
         if not self._outage_logged:
-            cause = str(error) or type(error).__name__
             log.warning("The store does not answer (%s). This node works within its share.", cause)
             self._outage_logged = True
         if self.healthy:
             self.outages += 1
+            self.outage_began_at = time.monotonic()
             self.healthy = False
+
+    def _note_success(self) -> None:
+        if self._outage_logged and self.healthy and time.monotonic() - self.connected_at >= STEADY_SECONDS:
+            log.info("The store is back.")
+            self._outage_logged = False
 
     async def _send_batches(self) -> None:
         try:
@@ -165,14 +172,18 @@ class Pipeline:
             for command, _ in batch:
                 pipeline.execute_command(*command)
             async with _silence_timeout():
-                replies: list[Any] = await pipeline.execute()
+                replies: list[Any] = await pipeline.execute(raise_on_error=False)
+            # redis-py would raise this error with the command's arguments in its message, which goes to the log.
+            if refused := next((reply for reply in replies if isinstance(reply, Exception)), None):
+                raise refused
         except Exception as error:
             if not isinstance(error, STORE_ERRORS):
                 log.exception("The store's client raised an unexpected error.")
             # Whatever the error, gates that get FAILED spend from their own share. Only after an outage do they
             # tell the store what they spent.
-            self._begin_outage(error)
+            self._begin_outage(describe(error))
             return [FAILED] * len(batch)
+        self._note_success()
         return replies
 
 

@@ -137,6 +137,7 @@ class ValkeyStore:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS if self.healthy else _RECONNECT_SECONDS)
             await self._send_heartbeat()
+            await self._pipeline.check_primary()
 
     async def _send_heartbeat(self) -> None:
         if not self.healthy and await self._pipeline.connect():

@@ -12,7 +12,9 @@ for index, report in ipairs(reports) do
   local known, own_acknowledged, own_spent, holding = unpack(report)
   local stored = redis.call('GET', KEYS[index])
   local pot = stored and cmsgpack.unpack(stored) or { spent = 0, spent_by = {}, held = {} }
-  pot.spent = math.max(pot.spent, known) + math.max(0, own_spent - (pot.spent_by[node] or own_acknowledged))
+  -- `known` includes what was acknowledged, even if a promoted replica has missed those writes.
+  local own_counted = math.max(pot.spent_by[node] or 0, own_acknowledged)
+  pot.spent = math.max(pot.spent, known) + math.max(0, own_spent - own_counted)
   pot.spent_by[node], pot.held[node] = math.max(own_spent, pot.spent_by[node] or 0), { holding, now }
   pots[index], used[index] = pot, pot.spent
   for name, held in pairs(pot.held) do

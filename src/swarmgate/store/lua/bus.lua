@@ -12,6 +12,22 @@ local node = ARGV[2]
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 
+-- Whether the store lacks a message that it once confirmed as the stream's entry `id`, and has no later one on its
+-- subject. A promoted replica may have missed the last writes, and so still hold an earlier one.
+local function is_lost(subject, value, id)
+  local kept = redis.call('HGET', kept_key, subject)
+  if not kept then return true end
+  local unpacked, message = pcall(cmsgpack.unpack, kept)
+  if unpacked and type(message) == 'table' and message[2] == value then return false end
+  local stream_reaches_back = redis.call('XREVRANGE', stream_key, id, '-', 'COUNT', 1)[1]
+  if not stream_reaches_back then return false end
+  for _, entry in ipairs(redis.call('XRANGE', stream_key, id, '+')) do
+    local _, _, _, entry_subject = unpack(entry[2])
+    if entry_subject == subject then return false end
+  end
+  return true
+end
+
 if action == 'beat' then
   redis.call('ZADD', nodes_key, now, node)
   redis.call('ZREMRANGEBYSCORE', nodes_key, 0, now - NODE_TTL_SECONDS)
@@ -24,14 +40,15 @@ elseif action == 'publish' or action == 'restore' then
   local value = ARGV[4]
   local keep_seconds = tonumber(ARGV[5])
   -- 'restore' replaces a message that the store has lost. It must not overwrite a later one.
-  if action == 'restore' and redis.call('HEXISTS', kept_key, subject) == 1 then return 0 end
+  if action == 'restore' and not is_lost(subject, value, ARGV[6]) then return 0 end
   if keep_seconds > 0 then
     redis.call('HSET', kept_key, subject, cmsgpack.pack({ now + keep_seconds, value }))
     if redis.call('TTL', kept_key) < keep_seconds then redis.call('EXPIRE', kept_key, math.ceil(keep_seconds) + 1) end
   end
-  redis.call('XADD', stream_key, 'MAXLEN', '~', STREAM_LENGTH, '*',
+  local id = redis.call('XADD', stream_key, 'MAXLEN', '~', STREAM_LENGTH, '*',
     'node', node, 'subject', subject, 'value', value, 'keep', keep_seconds)
-  return redis.call('EXPIRE', stream_key, IDLE_SECONDS)
+  redis.call('EXPIRE', stream_key, IDLE_SECONDS)
+  return id
 end
 
 -- The one action that is left is 'catch-up'. It returns the id of the stream's last entry, and then each kept

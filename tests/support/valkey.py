@@ -22,7 +22,7 @@ def valkey(*options, port=None):
 
 @contextmanager
 def sentinel(primary, *settings):
-    """A sentinel that watches `primary` as the service `main`, and decides alone. `settings` are lines of its config."""
+    """It watches `primary` as the service `main`, and decides alone. `settings` are lines of its config."""
     server, port = program("valkey-sentinel"), free_port()
     lines = [
         "bind 127.0.0.1",

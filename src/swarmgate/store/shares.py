@@ -1,16 +1,32 @@
-"""A node's own share of each gate, for while a shared store does not answer."""
+"""A node's own share of each gate, for while a shared store does not answer.
+
+Nodes cannot hear each other then, and critical work may come to any of them. So each has an even share of every
+limit, whatever it was doing before. A node that was busier than the others comes down to that over a few seconds,
+so that a short outage costs little.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from swarmgate.core.gate.shared_levels import SharedLevels
-from swarmgate.core.gate.sync import GrantRequest, SyncReply, SyncRequest
+from swarmgate.core.gate.sync import PAUSE, GrantRequest, SyncReply, SyncRequest
 from swarmgate.core.limits.limit import Limit
 
-EQUAL_PART = 0.15  # This much of each limit is split evenly, and the rest by how busy each node was.
-_RECENT_SECONDS = 2.0
+EVEN_AFTER_SECONDS = 5.0  # From this far into an outage, no node has more than an even share.
+# Other nodes may have emptied a bucket that this node has not seen lately. It counts on this much being left.
+UNSEEN_BUCKET_LEFT = 0.1
+_RECENT_SECONDS = 2.0  # A gate with open tickets exchanges more often than this.
+
+
+class Outage(NamedTuple):
+    """The store's latest outage, which may be over."""
+
+    number: int  # 0 if there has been none.
+    began_at: float
+    nodes: int  # How many share the store.
 
 
 @dataclass(slots=True)
@@ -21,6 +37,7 @@ class _LastExchange:
     reply: SyncReply
     at: float
     outages: int  # How many the store had had by then.
+    paused_until: float  # By this exchange or an earlier one. A reply names a pause only if a ticket was held by it.
 
 
 class LocalShares:
@@ -32,65 +49,119 @@ class LocalShares:
 
     def note_reply(self, gate: str, request: SyncRequest, reply: SyncReply, outages: int, now: float) -> None:
         """The store has answered, so a share would now begin from here."""
-        self._last_exchanges[gate] = _LastExchange(request, reply, now, outages)
-        self._shares.pop(gate, None)
+        pause_seconds = request.pause_seconds
+        if reply.blocked_on == PAUSE:
+            pause_seconds = reply.retry_in_seconds or 0.0
+        earlier = self._shares.pop(gate, None) or self._last_exchanges.get(gate)
+        paused_until = max(now + pause_seconds, earlier.paused_until if earlier else -math.inf)
+        self._last_exchanges[gate] = _LastExchange(request, reply, now, outages, paused_until)
 
-    def exchange(self, gate: str, request: SyncRequest, nodes: int, now: float) -> SyncReply:
-        return self._share(gate, nodes, now).exchange(request, now)
+    def exchange(self, gate: str, request: SyncRequest, outage: Outage, now: float) -> SyncReply:
+        if gate not in self._shares:
+            last = self._last_exchanges.get(gate)
+            if last and last.at > outage.began_at:  # The store has answered since, so this is no part of that outage.
+                outage = outage._replace(began_at=now)
+            self._shares[gate] = _Share(last, outage)
+            if outage.nodes > 1 and not _was_in_use(last, outage):
+                self._shares[gate].assume_others_used_buckets(request)
+        return self._shares[gate].exchange(request, now)
 
-    def ceilings(self, gate: str, request: SyncRequest, outages: int, nodes: int, now: float) -> dict[str, float]:
-        """The request's own ceilings, and lower ones after an outage, when the store's buckets have refilled unused."""
+    def for_store(self, gate: str, request: SyncRequest, outage: Outage, now: float) -> SyncRequest:
+        """The request as it should be sent. The first after an outage adds what the store has missed or lost.
+
+        That is a pause, and ceilings for the buckets, which have refilled in the store as if nobody had used them.
+        """
         last = self._last_exchanges.get(gate)
-        if outages == (last.outages if last else 0):
-            return request.ceilings
-        levels = self.exchange(gate, _only_levels(request.limits, {}), nodes, now).levels
-        return {
-            limit.name: min(max(0.0, level), request.ceilings.get(limit.name, math.inf))
-            for limit, level in zip(request.limits, levels, strict=True)
+        if outage.number == (last.outages if last else 0):
+            return request
+        share = self._shares.get(gate) or _Share(last, outage)
+        ceilings = {
+            name: min(max(0.0, level), request.ceilings.get(name, math.inf))
+            for name, level in share.known_levels(request.limits, now).items()
         }
+        return replace(request, ceilings=ceilings, pause_seconds=max(request.pause_seconds, share.paused_until - now))
 
     def forget(self, gate: str) -> None:
         self._last_exchanges.pop(gate, None)
         self._shares.pop(gate, None)
 
-    def _share(self, gate: str, nodes: int, now: float) -> "_Share":
-        if gate not in self._shares:
-            self._shares[gate] = _Share(self._last_exchanges.get(gate), nodes, now)
-        return self._shares[gate]
-
 
 class _Share:
     """One gate's levels, scaled down to this node's part. Its replies are scaled up again, as if from the store."""
 
-    def __init__(self, last: _LastExchange | None, nodes: int, now: float) -> None:
+    def __init__(self, last: _LastExchange | None, outage: Outage) -> None:
+        self.paused_until = -math.inf
         self._levels = SharedLevels()
-        self._part = _part_for(last, nodes, now)
-        if last:
-            limits = last.request.limits
-            levels = {limit.name: level for limit, level in zip(limits, last.reply.levels, strict=True)}
-            self.exchange(_only_levels(limits, levels), last.at)
+        self._began_at = outage.began_at
+        self._even_part = 1 / outage.nodes
+        self._extra_part = 0.0  # What it has beyond the even part as the outage begins.
+        self._assumed_used: dict[str, float] = {}  # By bucket.
+        if last is None:
+            return
+        if _was_in_use(last, outage):
+            self._extra_part = max(0.0, _part_of_open_tickets(last) - self._even_part)
+        limits = last.request.limits
+        levels = {limit.name: level for limit, level in zip(limits, last.reply.levels, strict=True)}
+        self.exchange(replace(_only_levels(limits, levels), pause_seconds=last.paused_until - last.at), last.at)
+
+    def assume_others_used_buckets(self, first_request: SyncRequest) -> None:
+        """Lower the buckets as of the outage's beginning. Enough is left for the first ticket."""
+        limits = first_request.limits
+        known = self.known_levels(limits, self._began_at)
+        ceilings = {limit.name: UNSEEN_BUCKET_LEFT * limit.size for limit in limits}
+        if first_request.grant_requests:
+            ticket = first_request.grant_requests[0]
+            for limit, needed, charge in zip(limits, ticket.levels_needed, ticket.charges, strict=True):
+                holdback = needed - charge
+                ceilings[limit.name] = max(ceilings[limit.name], charge / self._even_part + holdback)
+        self.exchange(_only_levels(limits, ceilings), self._began_at)
+        self._assumed_used = {name: max(0.0, known[name] - ceiling) for name, ceiling in ceilings.items()}
+
+    def known_levels(self, limits: tuple[Limit, ...], now: float) -> dict[str, float]:
+        """Without what was only assumed to be used, since the nodes that did use it report that themselves."""
+        levels = self.exchange(_only_levels(limits, {}), now).levels
+        return {
+            limit.name: level + self._assumed_used.get(limit.name, 0.0)
+            for limit, level in zip(limits, levels, strict=True)
+        }
 
     def exchange(self, request: SyncRequest, now: float) -> SyncReply:
-        part = self._part
-        limits = tuple(_part_of_limit(limit, part) for limit in request.limits)
-        grant_requests = [_within_part(each, limits, part) for each in request.grant_requests]
-        ceilings = {name: level * part for name, level in request.ceilings.items()}
-        scaled = SyncRequest(limits, request.settled, ceilings, request.pause_seconds, grant_requests, None, None)
+        if request.pause_seconds:
+            self.paused_until = max(self.paused_until, now + request.pause_seconds)
+        part = self._part_at(now)
+        # What a bucket holds is always split evenly, since every node could spend its part of that at once.
+        size_parts = [self._even_part if limit.refill_per_second else part for limit in request.limits]
+        limits = tuple(
+            replace(limit, size=limit.size * size_part, refill_per_second=limit.refill_per_second * part)
+            for limit, size_part in zip(request.limits, size_parts, strict=True)
+        )
+        scaled = replace(
+            request,
+            limits=limits,
+            ceilings={name: level * self._even_part for name, level in request.ceilings.items()},
+            grant_requests=[_within_parts(each, limits, size_parts) for each in request.grant_requests],
+            next_rank=None,
+            own_state=None,
+        )
         reply = self._levels.exchange("", scaled, now)
-        reply.levels = [level / part for level in reply.levels]
+        reply.levels = [level / size_part for level, size_part in zip(reply.levels, size_parts, strict=True)]
         return reply
 
+    def _part_at(self, now: float) -> float:
+        seconds_out = max(0.0, now - self._began_at)
+        return self._even_part + self._extra_part * max(0.0, 1 - seconds_out / EVEN_AFTER_SECONDS)
 
-def _part_for(last: _LastExchange | None, nodes: int, now: float) -> float:
-    if last is None or now - last.at >= _RECENT_SECONDS:
-        return 1 / nodes
+
+def _was_in_use(last: _LastExchange | None, outage: Outage) -> bool:
+    """Whether this node was using the gate as the outage began, and so knows its levels and the other nodes' load."""
+    return last is not None and outage.began_at - last.at < _RECENT_SECONDS
+
+
+def _part_of_open_tickets(last: _LastExchange) -> float:
     own_state = last.request.own_state
-    peers = last.reply.peers
     own_tickets = own_state.open_tickets if own_state else 0
-    all_tickets = own_tickets + sum(peer.open_tickets for peer in peers.values())
-    if not all_tickets:
-        return 1 / nodes
-    return EQUAL_PART / nodes + (1 - EQUAL_PART) * own_tickets / all_tickets
+    all_tickets = own_tickets + sum(peer.open_tickets for peer in last.reply.peers.values())
+    return own_tickets / all_tickets if all_tickets else 0.0
 
 
 def _only_levels(limits: tuple[Limit, ...], ceilings: dict[str, float]) -> SyncRequest:
@@ -98,14 +169,10 @@ def _only_levels(limits: tuple[Limit, ...], ceilings: dict[str, float]) -> SyncR
     return SyncRequest(limits, [0.0] * len(limits), ceilings, 0.0, [], None, None)
 
 
-def _part_of_limit(limit: Limit, part: float) -> Limit:
-    return replace(limit, size=limit.size * part, refill_per_second=limit.refill_per_second * part)
-
-
-def _within_part(request: GrantRequest, limits: tuple[Limit, ...], part: float) -> GrantRequest:
+def _within_parts(request: GrantRequest, limits: tuple[Limit, ...], parts: list[float]) -> GrantRequest:
     """Only the holdback shrinks. A share that is smaller than one call still lets one call through at a time."""
     levels_needed = []
-    for limit, needed, charge in zip(limits, request.levels_needed, request.charges, strict=True):
+    for limit, part, needed, charge in zip(limits, parts, request.levels_needed, request.charges, strict=True):
         holdback = needed - charge
         levels_needed.append(min(charge + holdback * part, limit.size))
     return replace(request, levels_needed=levels_needed)

@@ -19,7 +19,7 @@ from swarmgate.store.bus import Bus
 from swarmgate.store.memory import MemoryStore
 from swarmgate.store.pipeline import FAILED, PREFIX, Command, Pipeline, script
 from swarmgate.store.shared_budgets import SharedBudgets
-from swarmgate.store.shares import LocalShares
+from swarmgate.store.shares import LocalShares, Outage
 
 HEARTBEAT_SECONDS = 1.0
 UNSENT_NOTES_MAX = 2_000  # The latest of an outage. More would hold up the first batch after it.
@@ -59,6 +59,10 @@ class ValkeyStore:
     def nodes(self) -> int:
         return self._bus.nodes
 
+    @property
+    def _outage(self) -> Outage:
+        return Outage(self._pipeline.outages, self._pipeline.outage_began_at, self.nodes)
+
     async def start(self) -> None:
         await self._send_heartbeat()
         self._background_tasks = [
@@ -74,10 +78,8 @@ class ValkeyStore:
         await self._pipeline.close()
 
     def exchange(self, gate: str, request: SyncRequest, on_reply: OnSyncReply) -> None:
-        ceilings = request.ceilings
-        if self.healthy:
-            ceilings = self._shares.ceilings(gate, request, self._pipeline.outages, self.nodes, time.monotonic())
-        command = exchange_command(gate, self._node, request, ceilings)
+        sent = self._shares.for_store(gate, request, self._outage, time.monotonic()) if self.healthy else request
+        command = exchange_command(gate, self._node, sent, sent.ceilings)
         self._pipeline.send(command, partial(self._on_exchange_reply, gate, request, on_reply))
 
     def forget(self, gate: str) -> None:
@@ -128,7 +130,7 @@ class ValkeyStore:
             except Exception:
                 log.exception("The store's reply about %s could not be read. This node answers from its share.", gate)
         if reply is None:
-            reply = self._shares.exchange(gate, request, self.nodes, now)
+            reply = self._shares.exchange(gate, request, self._outage, now)
         else:
             self._shares.note_reply(gate, request, reply, self._pipeline.outages, now)
         on_reply(reply)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 import yaml
-from msgspec.structs import replace
 
 from swarmgate import config
 from swarmgate.assembly import Node
@@ -17,7 +16,7 @@ from swarmgate.core.gate.sync import SyncReply, SyncRequest
 from swarmgate.sim.kit import virtual_time
 from swarmgate.store.base import Listener, OnSyncReply, Store
 from swarmgate.store.memory import MemoryStore
-from swarmgate.store.shares import LocalShares
+from swarmgate.store.shares import LocalShares, Outage
 
 STORE_DELAY_SECONDS = 0.002  # Each way, on average.
 STORE_DELAY_SECONDS_MAX = 1.5 * STORE_DELAY_SECONDS
@@ -32,12 +31,14 @@ class StoreServer:
     listeners: dict[str, list[tuple[str, Listener]]] = field(default_factory=dict)  # By topic, each with its node.
     is_up: bool = True
     outages: int = 0
+    went_down_at: float = 0.0
 
     def go_down(self, seconds: float) -> None:
         """Gates then work within their shares, as with Valkey. Budgets, notes and messages are not affected."""
         if self.is_up:
             self.is_up = False
             self.outages += 1
+            self.went_down_at = virtual_time.now()
             asyncio.get_running_loop().call_later(seconds, self._come_back)
 
     def _come_back(self) -> None:
@@ -72,20 +73,20 @@ class DelayedStore:
         """It holds no connection."""
 
     def exchange(self, gate: str, request: SyncRequest, on_reply: OnSyncReply) -> None:
-        outages = self.server.outages
+        outage = Outage(self.server.outages, self.server.went_down_at, self.nodes)
         if not self.healthy:
-            on_reply(self._shares.exchange(gate, request, self.nodes, virtual_time.now()))
+            on_reply(self._shares.exchange(gate, request, outage, virtual_time.now()))
             return
 
         def receive(reply: SyncReply) -> None:
-            self._shares.note_reply(gate, request, reply, outages, virtual_time.now())
+            self._shares.note_reply(gate, request, reply, outage.number, virtual_time.now())
             on_reply(reply)
 
         def send_back(reply: SyncReply) -> None:
             self._later(partial(receive, reply))
 
-        ceilings = self._shares.ceilings(gate, request, outages, self.nodes, virtual_time.now())
-        self._later(partial(self._memory.exchange, gate, replace(request, ceilings=ceilings), send_back, self._node))
+        sent = self._shares.for_store(gate, request, outage, virtual_time.now())
+        self._later(partial(self._memory.exchange, gate, sent, send_back, self._node))
 
     def forget(self, gate: str) -> None:
         """Other nodes may still be using the gate, so only our share of it goes."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Container
 from swarmgate.config import Config, policies
 from swarmgate.core.clock import Clock
 from swarmgate.core.gate.policy import GatePolicy
-from swarmgate.core.gate.ticket import Ticket
+from swarmgate.core.gate.ticket import CLOSED, Ticket
 from swarmgate.core.record import Caller, CallRecord, Kind
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import TaskState
 from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.open_calls import OpenCalls
 from swarmgate.runtime.spending import Spending
 from swarmgate.runtime.task_tracker import TaskTracker
 from swarmgate.runtime.waiting_room import Queue, WaitingRoom
@@ -23,6 +24,15 @@ _FRESH_FOR_STATUS_SECONDS = 0.05
 log = logging.getLogger(__name__)
 
 
+class _CountedGate(LiveGate):
+    """A gate that takes a ticket only within the node's bound on open calls, even if it could grant it at once."""
+
+    open_calls: OpenCalls
+
+    def submit(self, ticket: Ticket) -> None:
+        self.open_calls.admit(ticket, self, super().submit)
+
+
 class Scheduler:
     """Holds a node's gates, tasks and budgets under the config that is in force."""
 
@@ -31,6 +41,7 @@ class Scheduler:
         self.clock = clock
         self.gates: dict[tuple[Kind, str], LiveGate] = {}
         self.waiting_room = WaitingRoom(config.queue)
+        self.open_calls = OpenCalls(self.queues)
         self.task_tracker = TaskTracker(store, clock)
         self.spending = Spending(store, clock, self.waiting_room)
         self.observers: list[Callable[[CallRecord], None]] = []  # Each hears of every call once, as it ends.
@@ -51,7 +62,8 @@ class Scheduler:
         gate = self.gates.get((kind, name))
         if gate is None:
             self._make_room_for_gate()
-            gate = LiveGate(name, kind, policy, self.store, self.clock, self.waiting_room)
+            gate = _CountedGate(name, kind, policy, self.store, self.clock, self.waiting_room)
+            gate.open_calls = self.open_calls
             self.gates[kind, name] = gate
         return gate
 
@@ -67,7 +79,7 @@ class Scheduler:
 
     def make_room(self, newcomer: Ticket, its_queue: Queue) -> None:
         """Call this when a ticket has begun to wait. That ticket, or less important ones, may be refused."""
-        if self.waiting_room.is_over_bound:
+        if self.waiting_room.is_over_bound and newcomer.state is not CLOSED:
             self.waiting_room.make_room(newcomer, its_queue, self.queues())
 
     def report(self, record: CallRecord) -> None:

@@ -9,6 +9,8 @@ from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.priority import PRIORITIES, Priority
 from swarmgate.core.refusal import Reason, Refusal
 
+DROPPED = "The queue is full, and this was its least important call."
+
 
 class Queue(ABC):
     """Somewhere that tickets wait: a gate, or the queue for room in a budget."""
@@ -81,13 +83,11 @@ class WaitingRoom:
         """Get back within the bound, for a ticket that has begun to wait. Nobody is dropped if it cannot stay."""
         if not self._can_stay(newcomer, queues):
             cause = "The queue is full, and has no room for this call."
-            its_queue.refuse(newcomer, _queue_full(cause, its_queue, newcomer))
+            its_queue.refuse(newcomer, queue_full(cause, its_queue.retry_after_seconds(newcomer.priority)))
             return
-        for priority in reversed(PRIORITIES[newcomer.priority :]):
-            while self.is_over_bound and (last := _last_waiting(queues, priority)):
-                queue, ticket = last
-                cause = "The queue is full, and this was its least important call."
-                queue.refuse(ticket, _queue_full(cause, queue, ticket))
+        while self.is_over_bound and (last := least_important(queues, newcomer.priority)):
+            queue, ticket = last
+            queue.refuse(ticket, queue_full(DROPPED, queue.retry_after_seconds(ticket.priority)))
 
     def _can_stay(self, newcomer: Ticket, queues: list[Queue]) -> bool:
         """It may push out all of the lower priorities, and the one ticket of its own that would be served last."""
@@ -104,6 +104,14 @@ class WaitingRoom:
         return tickets <= self.bounds.max_tickets and size_bytes <= self.bounds.max_megabytes * 1e6
 
 
+def least_important(queues: list[Queue], highest: Priority) -> tuple[Queue, Ticket] | None:
+    """The waiting ticket that should be dropped first, among those of priority `highest` or lower."""
+    for priority in reversed(PRIORITIES[highest:]):
+        if last := _last_waiting(queues, priority):
+            return last
+    return None
+
+
 def _last_waiting(queues: Iterable[Queue], priority: Priority) -> tuple[Queue, Ticket] | None:
     """In the queue where most tickets of that priority wait."""
     longest = max(queues, key=lambda queue: queue.waiting_count(priority))
@@ -111,6 +119,5 @@ def _last_waiting(queues: Iterable[Queue], priority: Priority) -> tuple[Queue, T
     return (longest, ticket) if ticket else None
 
 
-def _queue_full(cause: str, queue: Queue, ticket: Ticket) -> Refusal:
-    seconds = queue.retry_after_seconds(ticket.priority)
+def queue_full(cause: str, seconds: float) -> Refusal:
     return Refusal(Reason.QUEUE_FULL, f"{cause} Retry in {seconds:.0f} s.", seconds)

@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from aiohttp import web
@@ -22,6 +23,7 @@ from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.refresher import RegistryRefresher
 from swarmgate.mesh.registrar import Registrar
+from swarmgate.runtime.open_calls import OpenRequest
 from swarmgate.server.api.agents import AgentRoutes
 from swarmgate.server.api.leases import LeaseRoutes
 from swarmgate.server.api.node import NodeRoutes
@@ -30,6 +32,7 @@ from swarmgate.server.api.pressure import PressureRoutes
 from swarmgate.server.api.tasks import TaskRoutes
 from swarmgate.server.dashboard.page import DashboardRoutes
 from swarmgate.server.dashboard.view import DashboardView
+from swarmgate.server.http.acceptor import Acceptor
 from swarmgate.server.http.body import BodyReader
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
@@ -43,6 +46,7 @@ from swarmgate.server.tools.prometheus import PrometheusPoller
 from swarmgate.server.tools.route import ToolRoutes
 from swarmgate.transport.addresses import is_loopback
 from swarmgate.transport.connections import Connections
+from swarmgate.transport.descriptors import budget_of_this_process
 
 BACKLOG = 4096
 STALLED_CALLER_SECONDS = 300  # A caller that reads nothing for this long is dropped, since it may hold a slot.
@@ -86,6 +90,8 @@ class Gateway:
         self._listener = listener
         self._access = AccessControl(node.config, on_loopback=is_loopback(self.host))
         self._body_reader = BodyReader(self._config)
+        self.descriptors = budget_of_this_process()
+        self._scheduler.open_calls.set_bound(self.descriptors.calls)
 
     @property
     def url(self) -> str:
@@ -95,6 +101,7 @@ class Gateway:
     async def __aenter__(self) -> Self:
         node = self._node
         self._connections = Connections()
+        self._connections.before_send = self._scheduler.open_calls.admit_ungated
         self._agent_client = AgentClient(self._config, self.port)
         self._dispatcher = Dispatcher(node.mesh, self._agent_client, node.tracing)
         self._dashboard = DashboardView(node)
@@ -108,21 +115,25 @@ class Gateway:
             keep_running("Polling Prometheus gauges", PrometheusPoller(self._scheduler, self._connections).run),
         ]
 
-        server = web.Server(
+        self._acceptor = Acceptor(
             self._handle,
+            self.descriptors,
             handler_cancellation=True,
             access_log=None,
             logger=log,
             keepalive_timeout=IDLE_CONNECTION_SECONDS,
         )
-        self._runner = web.ServerRunner(server, shutdown_timeout=0.25)
+        self._runner = web.ServerRunner(self._acceptor, shutdown_timeout=0.25)
         await self._runner.setup()
-        await web.SockSite(self._runner, self._listener, backlog=BACKLOG).start()
+        self._accepting = keep_running("Accepting connections", partial(self._acceptor.accept_from, self._listener))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         for task in self._background_tasks:
             task.cancel()
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])  # The loop must have stopped watching the listener before it is closed.
+        self._listener.close()
         await self._runner.cleanup()
         await self._dispatcher.close()
         await self._agent_client.close()
@@ -175,6 +186,18 @@ class Gateway:
         )
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._acceptor.note_busy(request)
+        try:
+            with OpenRequest(self._scheduler.open_calls) as open_request:
+                response = await self._respond(request)
+        finally:
+            self._acceptor.note_idle(request)
+        # A stream's headers have gone, so its caller cannot be told, and might send its next call just as we close.
+        if (open_request.was_refused or self._acceptor.is_crowded) and not response.prepared:
+            response.force_close()
+        return response
+
+    async def _respond(self, request: web.BaseRequest) -> web.StreamResponse:
         inbound = Inbound(request, self._access, self._body_reader)
         try:
             response = await self._route(inbound)

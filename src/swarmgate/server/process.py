@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from swarmgate.assembly import Node
 from swarmgate.config import Config, ConfigError
+from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.server.gateway import Gateway, listen
 from swarmgate.telemetry.logs import log_call
@@ -64,6 +65,7 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
             node.scheduler.observers.append(log_call)
         _tune_memory()
         log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(config.providers))
+        _log_descriptor_bound(node, gateway)
         await signals.get()
         log.info("Draining: running calls have %g s to finish", node.config.drain_seconds)
         waits = [asyncio.create_task(gateway.drain()), asyncio.create_task(signals.get())]
@@ -92,6 +94,17 @@ async def run_program(
         for number in (signal.SIGTERM, signal.SIGINT):
             _on_signal(number, pass_on)
         return await program.wait()
+
+
+def _log_descriptor_bound(node: Node, gateway: Gateway) -> None:
+    bounds = [node.scheduler.open_calls.bound_for(priority) for priority in Priority]
+    if min(bounds) < node.config.queue.max_tickets:
+        log.info(
+            "The limit of %d file descriptors bounds the queue: it is full at %d open calls for critical work, "
+            "%d for standard and %d for trivial. Raise `ulimit -Hn` for more.",
+            gateway.descriptors.limit,
+            *bounds,
+        )
 
 
 def _tune_memory() -> None:

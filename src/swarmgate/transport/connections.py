@@ -8,6 +8,7 @@ one built on a session uses only the public API, and serves every version that t
 """
 
 import re
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 import aiohttp
@@ -16,6 +17,7 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from swarmgate.core.endings import Ending
+from swarmgate.transport.descriptors import budget_of_this_process
 from swarmgate.transport.origins import ORIGINS_KEPT, parse_origin
 from swarmgate.transport.response import REPLY_BYTES_MAX, ReplyTooLarge, Response
 from swarmgate.transport.sender import Sender, StaleConnection
@@ -41,6 +43,7 @@ class Connections:
         pool = aiohttp.TCPConnector(
             limit=0, keepalive_timeout=KEEPALIVE_SECONDS, resolver=resolver, use_dns_cache=resolver is None
         )
+        self.before_send: Callable[[], None] = lambda: None  # It may raise, and the request is then not sent.
         self._sender = _make_sender(pool, connect_seconds)
         self._parse_origin = lru_cache(ORIGINS_KEPT)(partial(parse_origin, may_use_proxy=resolver is None))
 
@@ -65,6 +68,7 @@ class Connections:
         llama.cpp closes a connection just after a stream, without saying that it will, and the next call is
         written to it in that instant. With `may_repeat`, such a call goes once more, on another connection.
         """
+        self.before_send()
         path_at = url.find("/", _SCHEME_LENGTH_MAX)
         if path_at < 0:
             origin = self._parse_origin(url)
@@ -98,7 +102,7 @@ def _make_sender(pool: aiohttp.TCPConnector, connect_seconds: float) -> Sender:
     # This import is here because another version of aiohttp may lack the private names that the module needs.
     from swarmgate.transport.direct_sender import DirectSender
 
-    return DirectSender(pool, connect_seconds)
+    return DirectSender(pool, connect_seconds, budget_of_this_process().idle_per_pool)
 
 
 def describe(error: Exception, name: str) -> tuple[Ending, int, str]:

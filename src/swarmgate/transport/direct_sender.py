@@ -7,6 +7,7 @@ These parts of aiohttp are private, so this module is imported only with version
 """
 
 import asyncio
+from collections.abc import Callable
 from functools import lru_cache
 from weakref import WeakSet
 
@@ -26,13 +27,20 @@ _LARGE_BODY_BYTES = 200_000
 class _DirectResponse(Response):
     """A reply that holds its connection until its body has arrived."""
 
-    __slots__ = ("_connection",)
+    __slots__ = ("_connection", "_release")
 
-    def __init__(self, head: RawResponseMessage, content: aiohttp.StreamReader, connection: Connection) -> None:
+    def __init__(
+        self,
+        head: RawResponseMessage,
+        content: aiohttp.StreamReader,
+        connection: Connection,
+        release: Callable[[Connection], None],
+    ) -> None:
         self.status = head.code
         self.headers = head.headers
         self.content = content
         self._connection = connection
+        self._release = release
         content.on_eof(self._return_connection)
 
     def close(self) -> None:
@@ -42,14 +50,15 @@ class _DirectResponse(Response):
         transport = self._connection.transport
         # A server may answer before it has read the whole request, and the rest would precede the next one.
         if transport and not transport.get_write_buffer_size():
-            self._connection.release()
+            self._release(self._connection)
 
 
 class DirectSender:
     """A Sender that writes to the pool's connections itself."""
 
-    def __init__(self, pool: aiohttp.TCPConnector, connect_seconds: float) -> None:
+    def __init__(self, pool: aiohttp.TCPConnector, connect_seconds: float, idle_max: int) -> None:
         self._pool = pool
+        self._idle_max = idle_max
         self._loop = asyncio.get_running_loop()
         self._timeout = aiohttp.ClientTimeout(connect=connect_seconds)
         self._used_protocols: WeakSet[ResponseHandler] = WeakSet()
@@ -89,12 +98,19 @@ class DirectSender:
             head, content = await protocol.read()
             while head.code < 200:
                 head, content = await _read_after_interim_reply(protocol, silence_seconds)
-            return _DirectResponse(head, content, connection)
+            return _DirectResponse(head, content, connection, self._release)
         except BaseException as error:
             connection.close()
             if looks_stale(error, was_reused=was_reused, seconds_since_sent=self._loop.time() - sent_at):
                 raise StaleConnection(error) from None
             raise
+
+    def _release(self, connection: Connection) -> None:
+        """Idle connections to one server must not hold the descriptors that calls to another need."""
+        if sum(map(len, self._pool._conns.values())) < self._idle_max:
+            connection.release()
+        else:
+            connection.close()
 
     def _make_pool_request(self, origin: Origin) -> aiohttp.ClientRequest:
         """The pool finds or opens a connection from a request object. This one is never sent."""

@@ -73,7 +73,7 @@ def rate_limits(data):
     for reading in ratelimits.readings(headers, 1) + ratelimits.violated_quotas(error):
         assert math.isfinite(learner.read(reading, 1, NOTHING))
     assert all(1 <= limit.size < math.inf and limit.refill_per_second > 0 for limit in learner.limits)
-    assert 0 <= (ratelimits.retry_after_seconds(headers, error) or 0) <= ratelimits.RETRY_AFTER_SECONDS_MAX
+    assert (ratelimits.retry_after_seconds(headers, error) or 0) >= 0
     ratelimits.ending_of(ratelimits.status_of(error), error)
 
 

@@ -11,6 +11,7 @@ from swarmgate.core.clock import Clock
 from swarmgate.dialects import prices
 from swarmgate.dialects.apis import APIS
 from swarmgate.mesh.router import Mesh
+from swarmgate.runtime import resets
 from swarmgate.runtime.calls.leases import Leases
 from swarmgate.runtime.calls.model import Models
 from swarmgate.runtime.scheduler import Scheduler
@@ -49,6 +50,7 @@ class Node:
         self.models = Models(self.scheduler, random.Random(seed))
         self.leases = Leases(self.models)
         self.store.subscribe("report", partial(on_report_elsewhere, self.scheduler))
+        self.store.subscribe(resets.TOPIC, partial(resets.on_reset_elsewhere, self.scheduler))
         self.metrics = Metrics()
         self.scheduler.observers.append(self.metrics.observe)
         self.tracing = tracing.Tracing() if traces and tracing.is_wanted() else None

@@ -13,7 +13,7 @@ from swarmgate.core.budgets import Claim, NoRoom, Pot
 from swarmgate.core.clock import Clock
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.policy import GatePolicy
-from swarmgate.core.gate.sync import GrantRequest, SyncRequest
+from swarmgate.core.gate.sync import GrantRequest, Strain, SyncRequest
 from swarmgate.core.limits.limit import per_minute, slots
 from swarmgate.sim.kit.cluster import DelayedStore, StoreServer
 from swarmgate.store.memory import MemoryStore
@@ -23,7 +23,7 @@ from tests.support.running import until
 from tests.support.valkey import valkey
 
 LIMITS = (slots(2), per_minute("tpm", 60, burst_seconds=1000))
-OWN_STATE = Gate("g", GatePolicy()).own_state(0.5, 0)
+OWN_STATE = Gate("g", GatePolicy()).build_request(0, Strain(0.5)).own_state
 
 
 async def valkey_url(kind, stack, folder):
@@ -73,14 +73,13 @@ async def two(request, stack, tmp_path):
     return stores
 
 
-async def exchange(store, gate, *wants, holding=0, refund=0, ceilings=None, pause=0):
+async def exchange(store, gate, *wants, holding=0, refund=0, ceilings=None):
     """Each want is a rank and a number of tokens."""
     answer = asyncio.get_running_loop().create_future()
     ask = SyncRequest(
         LIMITS,
         [holding, refund],
         ceilings or {},
-        pause,
         [GrantRequest(rank, [1, n], [1, n]) for rank, n in wants],
         None,
         OWN_STATE,
@@ -98,8 +97,6 @@ async def test_levels_are_shared_and_taken_in_order_all_or_none(two):
     assert list(second.peers.values()) == [OWN_STATE]
     assert (await exchange(a, "g", refund=250)).levels == pytest.approx([1, 550], abs=3)
     assert (await exchange(a, "g", ceilings={"tpm": 20})).levels[1] == 20
-    await exchange(a, "paused", pause=30)
-    assert (await exchange(b, "paused", (0, 1))).blocked_on == "pause"
 
     await exchange(a, "ranks", (2, 1), (2, 1))
     await exchange(b, "ranks", (0, 1))

@@ -10,7 +10,7 @@ import redis
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.shared_levels import SharedLevels
-from swarmgate.core.gate.sync import GrantRequest, SyncRequest
+from swarmgate.core.gate.sync import GrantRequest, Strain, SyncRequest
 from swarmgate.core.limits.limit import concurrent_tokens, per_minute, slots, stagger
 from swarmgate.store.valkey import exchange_command, read_exchange_reply
 from tests.support.valkey import valkey
@@ -53,10 +53,9 @@ def random_request(rng, limits):
         limits,
         settled=[amount(limit) * (rng.choice([1, 1, -1, -1e6]) if limit in buckets else 0.5) for limit in limits],
         ceilings={limit.name: limit.size * rng.choice([0.3, 2, -5]) for limit in buckets if rng.random() < 0.1},
-        pause_seconds=rng.choice([0.25, 1.5]) if rng.random() < 0.03 else 0.0,
         grant_requests=[grant_request() for _ in range(rng.randint(0, 4))],
         next_rank=rng.choice([None, None, *RANKS]),
-        own_state=Gate("g", GatePolicy()).own_state(rng.random(), 0),
+        own_state=Gate("g", GatePolicy()).build_request(0, Strain(rng.random())).own_state,
     )
 
 
@@ -85,7 +84,7 @@ def test_the_memory_store_and_the_lua_give_the_same_replies(script, seed):
         assert reply.levels == pytest.approx(expected.levels), number
         assert reply.peers == expected.peers, number
         obstacles[reply.blocked_on] += 1
-    assert obstacles.keys() >= {"", "pause", "other_nodes", "concurrency", "tpm"}
+    assert obstacles.keys() >= {"", "other_nodes", "concurrency", "tpm"}
 
 
 def test_a_node_that_knows_of_no_buckets_does_not_refill_those_of_another():

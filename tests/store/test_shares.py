@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from swarmgate.store.shares import EVEN_AFTER_SECONDS
-from tests.support.virtual import CRITICAL, STANDARD, bench, in_virtual_time, now
+from tests.support.virtual import CRITICAL, STANDARD, bench, in_virtual_time
 
 # Either allows 600 calls a minute, since a call counts as 1,000 tokens and takes a second.
 QUOTA = {"limits": {"tpm": 600_000}}
@@ -14,16 +14,6 @@ SLOTS = {"limits": {"concurrency": 10}}
 
 def store_goes_down(sim, seconds):
     sim.node.store.server.go_down(seconds)
-
-
-def gate_of(sim, node):
-    return sim.nodes[node].models.catalog.entry("sim", "big", "").gate
-
-
-async def pause(sim, node, seconds):
-    gate_of(sim, node).core.pause_for(seconds, now())
-    gate_of(sim, node).refresh(older_than_seconds=-1)
-    await asyncio.sleep(0.1)
 
 
 def answered(records):
@@ -87,26 +77,3 @@ async def test_what_an_idle_node_only_assumed_to_be_used_is_there_after_the_outa
         await asyncio.sleep(0.1)
         records = await asyncio.gather(*(sim.call() for _ in range(500)))
     assert max(record.queued_seconds for record in records) < 1
-
-
-@pytest.mark.parametrize("paused_by", [0, 1], ids=["this node", "another node"])
-@in_virtual_time
-async def test_a_share_keeps_a_pause_from_before_the_outage(paused_by):
-    async with bench(QUOTA, nodes=2) as sim:
-        await pause(sim, paused_by, 20)
-        assert (await sim.call(max_wait_seconds=0.5)).outcome == "waited-too-long"
-        await asyncio.sleep(0.5)  # The last exchange before the outage asks for no grant, so it hears of no pause.
-        store_goes_down(sim, 60)
-        assert (await sim.call()).queued_seconds == pytest.approx(19, abs=0.3)
-
-
-@in_virtual_time
-async def test_a_pause_that_began_in_an_outage_holds_on_every_node_after_it():
-    async with bench(QUOTA, nodes=2) as sim:
-        store_goes_down(sim, 1)
-        await pause(sim, 0, 20)
-        await asyncio.sleep(1)
-        first = sim.later(node=0)
-        await asyncio.sleep(0.1)
-        records = await asyncio.gather(first, sim.call(node=1))
-    assert min(record.queued_seconds for record in records) == pytest.approx(19, abs=0.3)

@@ -131,6 +131,8 @@ def _check_tool(name: str, tool: Tool) -> Iterator[str]:
 def _check_gate(path: str, section: GateSettings) -> Iterator[str]:
     if section.floors.standard + section.floors.trivial >= 1:
         yield f"{path}.floors: together they must be below 1"
+    if section.reserve and section.reserve.critical + section.reserve.standard >= 1:
+        yield f"{path}.reserve: together its shares must be below 1, or lower priorities would get nothing"
     pressure = section.pressure
     if pressure.weights and not (pressure.max_queue_depth and pressure.max_latency_ms):
         yield f"{path}.pressure.weights: needs max_queue_depth and max_latency_ms"

@@ -24,15 +24,6 @@ _FRESH_FOR_STATUS_SECONDS = 0.05
 log = logging.getLogger(__name__)
 
 
-class _CountedGate(LiveGate):
-    """A gate that takes a ticket only within the node's bound on open calls, even if it could grant it at once."""
-
-    open_calls: OpenCalls
-
-    def submit(self, ticket: Ticket) -> None:
-        self.open_calls.admit(ticket, self, super().submit)
-
-
 class Scheduler:
     """Holds a node's gates, tasks and budgets under the config that is in force."""
 
@@ -62,8 +53,7 @@ class Scheduler:
         gate = self.gates.get((kind, name))
         if gate is None:
             self._make_room_for_gate()
-            gate = _CountedGate(name, kind, policy, self.store, self.clock, self.waiting_room)
-            gate.open_calls = self.open_calls
+            gate = LiveGate(name, kind, policy, self.store, self.clock, self.waiting_room)
             self.gates[kind, name] = gate
         return gate
 
@@ -115,7 +105,8 @@ class Scheduler:
                 self._retire(gate)
 
     def queues(self) -> list[Queue]:
-        return [self.spending.queue, *self.gates.values()]
+        gates = self.gates.values()
+        return [self.spending.queue, *gates, *(gate.backing_off for gate in gates if not gate.backing_off.is_empty)]
 
     def _retire(self, gate: LiveGate) -> None:
         del self.gates[gate.kind, gate.name]

@@ -25,6 +25,7 @@ from swarmgate.mesh.refresher import RegistryRefresher
 from swarmgate.mesh.registrar import Registrar
 from swarmgate.runtime.open_calls import OpenRequest
 from swarmgate.server.api.agents import AgentRoutes
+from swarmgate.server.api.gates import GateRoutes
 from swarmgate.server.api.leases import LeaseRoutes
 from swarmgate.server.api.node import NodeRoutes
 from swarmgate.server.api.openapi import OpenApiRoutes
@@ -177,6 +178,7 @@ class Gateway:
             NodeRoutes(node, self._reload_from_api),
             OpenApiRoutes(ROUTES),
             LeaseRoutes(node.leases, node.tracing),
+            GateRoutes(scheduler),
             PressureRoutes(scheduler),
             TaskRoutes(scheduler.task_tracker),
             AgentRoutes(mesh, Registrar(mesh.registry, mesh.matcher, self._agent_client), node.clock),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from swarmgate.core.gate.shared_levels import SharedLevels
-from swarmgate.core.gate.sync import PAUSE, GrantRequest, SyncReply, SyncRequest
+from swarmgate.core.gate.sync import GrantRequest, SyncReply, SyncRequest
 from swarmgate.core.limits.limit import Limit
 
 EVEN_AFTER_SECONDS = 5.0  # From this far into an outage, no node has more than an even share.
@@ -37,7 +37,6 @@ class _LastExchange:
     reply: SyncReply
     at: float
     outages: int  # How many the store had had by then.
-    paused_until: float  # By this exchange or an earlier one. A reply names a pause only if a ticket was held by it.
 
 
 class LocalShares:
@@ -49,12 +48,8 @@ class LocalShares:
 
     def note_reply(self, gate: str, request: SyncRequest, reply: SyncReply, outages: int, now: float) -> None:
         """The store has answered, so a share would now begin from here."""
-        pause_seconds = request.pause_seconds
-        if reply.blocked_on == PAUSE:
-            pause_seconds = reply.retry_in_seconds or 0.0
-        earlier = self._shares.pop(gate, None) or self._last_exchanges.get(gate)
-        paused_until = max(now + pause_seconds, earlier.paused_until if earlier else -math.inf)
-        self._last_exchanges[gate] = _LastExchange(request, reply, now, outages, paused_until)
+        self._shares.pop(gate, None)
+        self._last_exchanges[gate] = _LastExchange(request, reply, now, outages)
 
     def exchange(self, gate: str, request: SyncRequest, outage: Outage, now: float) -> SyncReply:
         if gate not in self._shares:
@@ -67,9 +62,9 @@ class LocalShares:
         return self._shares[gate].exchange(request, now)
 
     def for_store(self, gate: str, request: SyncRequest, outage: Outage, now: float) -> SyncRequest:
-        """The request as it should be sent. The first after an outage adds what the store has missed or lost.
+        """The request as it should be sent. The first after an outage adds what the store has missed.
 
-        That is a pause, and ceilings for the buckets, which have refilled in the store as if nobody had used them.
+        That is a ceiling for each bucket, which has refilled in the store as if nobody had used it.
         """
         last = self._last_exchanges.get(gate)
         if outage.number == (last.outages if last else 0):
@@ -79,7 +74,7 @@ class LocalShares:
             name: min(max(0.0, level), request.ceilings.get(name, math.inf))
             for name, level in share.known_levels(request.limits, now).items()
         }
-        return replace(request, ceilings=ceilings, pause_seconds=max(request.pause_seconds, share.paused_until - now))
+        return replace(request, ceilings=ceilings)
 
     def forget(self, gate: str) -> None:
         self._last_exchanges.pop(gate, None)
@@ -90,7 +85,6 @@ class _Share:
     """One gate's levels, scaled down to this node's part. Its replies are scaled up again, as if from the store."""
 
     def __init__(self, last: _LastExchange | None, outage: Outage) -> None:
-        self.paused_until = -math.inf
         self._levels = SharedLevels()
         self._began_at = outage.began_at
         self._even_part = 1 / outage.nodes
@@ -102,7 +96,7 @@ class _Share:
             self._extra_part = max(0.0, _part_of_open_tickets(last) - self._even_part)
         limits = last.request.limits
         levels = {limit.name: level for limit, level in zip(limits, last.reply.levels, strict=True)}
-        self.exchange(replace(_only_levels(limits, levels), pause_seconds=last.paused_until - last.at), last.at)
+        self.exchange(_only_levels(limits, levels), last.at)
 
     def assume_others_used_buckets(self, first_request: SyncRequest) -> None:
         """Lower the buckets as of the outage's beginning. Enough is left for the first ticket."""
@@ -126,8 +120,6 @@ class _Share:
         }
 
     def exchange(self, request: SyncRequest, now: float) -> SyncReply:
-        if request.pause_seconds:
-            self.paused_until = max(self.paused_until, now + request.pause_seconds)
         part = self._part_at(now)
         # What a bucket holds is always split evenly, since every node could spend its part of that at once.
         size_parts = [self._even_part if limit.refill_per_second else part for limit in request.limits]
@@ -166,7 +158,7 @@ def _part_of_open_tickets(last: _LastExchange) -> float:
 
 def _only_levels(limits: tuple[Limit, ...], ceilings: dict[str, float]) -> SyncRequest:
     """A request that settles nothing and asks for no grant."""
-    return SyncRequest(limits, [0.0] * len(limits), ceilings, 0.0, [], None, None)
+    return SyncRequest(limits, [0.0] * len(limits), ceilings, [], None, None)
 
 
 def _within_parts(request: GrantRequest, limits: tuple[Limit, ...], parts: list[float]) -> GrantRequest:

@@ -156,7 +156,7 @@ def exchange_command(gate: str, node: str, request: SyncRequest, ceilings: dict[
         for limit, settled in zip(request.limits, request.settled, strict=True)
     ]
     next_rank = _NOBODY_WAITS if request.next_rank is None else request.next_rank
-    packed = _encode((node, limits, request.pause_seconds, request.grant_requests, next_rank))
+    packed = _encode((node, limits, request.grant_requests, next_rank))
     return script("exchange", [f"{PREFIX}gate:{gate}"], packed, _encode(request.own_state))
 
 

@@ -71,9 +71,9 @@ def test_a_conversation_whose_cache_has_expired_chooses_afresh():
 
 def test_a_waiting_call_moves_neither_back_nor_to_a_model_that_is_down():
     healthy = planner()
-    assert healthy.later_plan(healthy.first_plan(SATURATED), BUSY, is_waiting=True) is None
+    assert healthy.better_plan(healthy.first_plan(SATURATED), BUSY, is_waiting=True) is None
     failing = planner(small=model("small", is_down=True))
-    assert failing.later_plan(failing.first_plan(CALM), SATURATED, is_waiting=True) is None
+    assert failing.better_plan(failing.first_plan(CALM), SATURATED, is_waiting=True) is None
 
 
 def test_a_steps_model_falls_back_on_the_model_that_was_asked_for():

@@ -13,8 +13,8 @@ from swarmgate.core.estimate import Estimate
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.lanes import Lane
 from swarmgate.core.gate.shared_levels import SharedLevels
-from swarmgate.core.gate.sync import PAUSE
 from swarmgate.core.gate.ticket import RUNNING
+from swarmgate.core.limits.limit import PAUSE
 from swarmgate.sim.scenarios.faults.trial import complaint_about
 
 SEEDS_TO_FIND_A_BUG = 200

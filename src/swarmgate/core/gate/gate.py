@@ -170,7 +170,7 @@ class Gate:
             settlement.refund_of(each) if each.refill_per_second else getattr(held, each.unit) for each in limits
         ]
         self.needs_sync = False
-        return SyncRequest(limits, settled, settlement.ceilings, 0.0, grant_requests, next_rank, own_state)
+        return SyncRequest(limits, settled, settlement.ceilings, grant_requests, next_rank, own_state)
 
     def apply_reply(self, request: SyncRequest, reply: SyncReply, now: float) -> list[Ticket]:
         """End the exchange. Returns the tickets that now run."""

@@ -13,7 +13,7 @@ class LevelTracker:
         self.settlement = QuotaSettlement()  # The one that gathers corrections now.
         self.synced_at = 0.0
         self._last_sent = QuotaSettlement()
-        self._last_request = SyncRequest((), [], {}, 0.0, [], None, None)
+        self._last_request = SyncRequest((), [], {}, [], None, None)
         self._last_reply = SyncReply(0, [])
 
     def send_settlement(self) -> QuotaSettlement:

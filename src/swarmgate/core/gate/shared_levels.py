@@ -6,7 +6,7 @@ from operator import sub
 from typing import NamedTuple
 
 from swarmgate.core.gate.sync import OTHER_NODES, GrantRequest, PeerState, SyncReply, SyncRequest
-from swarmgate.core.limits.limit import PAUSE, Limit, settled_level
+from swarmgate.core.limits.limit import Limit, settled_level
 
 NODE_TTL_SECONDS = 6.0  # After this much silence, a node's slots are free again.
 WAITER_TTL_SECONDS = 0.5  # After this much silence, nobody yields to a node's waiting tickets.
@@ -33,12 +33,11 @@ class _Obstacle(NamedTuple):
 
 
 class SharedLevels:
-    """The levels of one gate's buckets, its pause, and what each node holds of its stocks."""
+    """The levels of one gate's buckets, and what each node holds of its stocks."""
 
     def __init__(self) -> None:
         self._buckets: dict[str, float] = {}
         self._filled_at = 0.0
-        self._paused_until = -math.inf
         self._nodes: dict[str, _NodeEntry] = {}
 
     def exchange(self, node: str, request: SyncRequest, now: float) -> SyncReply:
@@ -46,8 +45,6 @@ class SharedLevels:
         before = self._nodes.pop(node, None)
         if self._nodes:
             self._nodes = {name: each for name, each in self._nodes.items() if now - each.seen_at < NODE_TTL_SECONDS}
-        if request.pause_seconds:
-            self._paused_until = max(self._paused_until, now + request.pause_seconds)
         unserved_since = now if before is None or before.waiting_rank is None else before.unserved_since
 
         reply = SyncReply(0, self._settled_levels(request, now))
@@ -96,9 +93,7 @@ class SharedLevels:
     def _obstacle(
         self, wanted: GrantRequest, limits: tuple[Limit, ...], levels: list[float], unserved_since: float, now: float
     ) -> _Obstacle | None:
-        """The pause; else a stock that is short; else the bucket that takes longest; else another node's turn."""
-        if now < self._paused_until:
-            return _Obstacle(PAUSE, self._paused_until - now)
+        """A stock that is short; else the bucket that takes longest; else another node's turn."""
         slowest_bucket = ""
         longest_seconds = 0.0
         for index, needed in enumerate(wanted.levels_needed):

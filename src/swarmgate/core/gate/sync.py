@@ -64,7 +64,6 @@ class SyncRequest(Struct):
     limits: tuple[Limit, ...]
     settled: list[float]  # For a bucket, the refund. For a stock, all that this node now holds.
     ceilings: dict[str, float]  # Levels that the provider says are lower than ours.
-    pause_seconds: float
     grant_requests: list[GrantRequest]  # They are granted in order, up to the first that does not fit.
     next_rank: float | None  # The rank of the first ticket that waits behind these.
     own_state: PeerState | None  # None where there are no other nodes to tell.

@@ -102,7 +102,7 @@ class Place:
             call.failed_attempts.get(self.first_gate.name, 0),
             destination.has_alternative,
         )
-        gate.submit(ticket)
+        call.scheduler.open_calls.admit(ticket, gate, gate.submit)
         self.tickets.append(ticket)
         if ticket.state is not RUNNING:
             call.scheduler.make_room(ticket, gate)

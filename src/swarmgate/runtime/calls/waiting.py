@@ -76,7 +76,7 @@ async def back_off(call: Call, gate: LiveGate, seconds: float) -> None:
     queue = gate.backing_off
     ends_at = call.now() + seconds
     ticket = Ticket(call.record.priority, NOTHING, size_bytes=call.size_bytes)
-    queue.submit(ticket)
+    call.scheduler.open_calls.admit(ticket, queue, queue.submit)
     try:
         call.scheduler.make_room(ticket, queue)
         while ticket.state is WAITING and (seconds := ends_at - call.now()) >= _SLEEP_SECONDS_MIN / 2:

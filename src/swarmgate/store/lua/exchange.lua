@@ -6,7 +6,7 @@ local EPSILON = 1e-6
 local NOBODY_WAITS = 99 -- in place of a rank
 local GATE_TTL_MS = 3600000
 
-local node, limits, pause, grant_requests, waiting_rank = unpack(cmsgpack.unpack(ARGV[1]))
+local node, limits, grant_requests, waiting_rank = unpack(cmsgpack.unpack(ARGV[1]))
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 local stored = redis.call('GET', KEYS[1])
@@ -17,7 +17,6 @@ local others = {}
 for name, other in pairs(state.nodes) do
   if name ~= node and now - other.seen_at < NODE_TTL then others[name] = other end
 end
-if pause > 0 then state.paused_until = math.max(state.paused_until, now + pause) end
 local unserved_since = (before and before.rank < NOBODY_WAITS) and before.unserved_since or now
 
 local levels = {}
@@ -38,6 +37,7 @@ end
 
 -- What blocks a ticket, and for how many seconds. The seconds are -1 where time alone will not help.
 local function obstacle(rank, levels_needed)
+  -- Only nodes of the first release set this. A pause is now a bucket like any other.
   if now < state.paused_until then return 'pause', state.paused_until - now end
   local slowest_bucket = nil
   local longest_seconds = 0

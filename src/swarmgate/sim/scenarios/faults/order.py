@@ -11,7 +11,7 @@ from swarmgate.sim.scenarios.faults.invariants import require
 
 
 class OrderWatcher:
-    """No ticket runs while a more important one waits at its gate, except within a floor or on a borrowed slot."""
+    """No ticket runs while a more important one waits at its gate, except within a floor, on a loan or as a probe."""
 
     def __init__(self) -> None:
         self._waiting_before: dict[LiveGate, list[Ticket]] = {}
@@ -24,7 +24,7 @@ class OrderWatcher:
         for gate, tickets in self._waiting_before.items():
             for granted in tickets:
                 may_have_borrowed = len(granted.lineage) > 1
-                if granted.state is RUNNING and not may_have_borrowed:
+                if granted.state is RUNNING and not may_have_borrowed and not granted.granted_out_of_turn:
                     requested_at = granted.granted_at - exchange_seconds
                     passed = [each for each in tickets if _still_waits(each) and each.submitted_at <= requested_at]
                     self._check_grant(gate, granted, passed, gates)

@@ -48,9 +48,6 @@ async def make_calls(gateway, provider):
         agent = node.mesh.registry.put(Listing(name, "ci", profile.endpoint, profile, 2, ttl_seconds=CENTURY_SECONDS))
     await gateway.post("/api/route/feedback", {"intent": scene.TAUGHT, "agent": "reader"}, **ours)
     await Ownership(node.store, node.mesh.registry).note("ci", agent, a2a.Progress(scene.TASK_ID, "context", "working"))
-    gate = node.models.catalog.entry("anthropic", "paused", "").gate
-    gate.core.pause_for(CENTURY_SECONDS, node.clock.now())
-    gate.refresh(older_than_seconds=0)
     await asyncio.sleep(1)
 
 

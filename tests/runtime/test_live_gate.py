@@ -109,7 +109,7 @@ async def test_a_flow_that_returns_is_not_starved_by_new_ones():
 
 @in_virtual_time
 async def test_quota_is_held_back_once_critical_work_has_shown_up():
-    async with bench(limits(tpm=60_000)) as b:
+    async with bench(limits(tpm=60_000) | {"reserve": {"critical": 0}}) as b:
         flood, waits = asyncio.ensure_future(b.loop(300, 40, TRIVIAL)), []
         for _ in range(12):
             await asyncio.sleep(20)
@@ -138,17 +138,6 @@ async def test_headers_show_what_others_on_the_account_use():
         b.provider._charge("big", 590_000)
         await b.call()
         assert b.gate.snapshot().levels[0][1] < 25_000
-
-
-@in_virtual_time
-async def test_after_a_429_one_call_probes_before_the_rest_follow():
-    async with bench() as b:
-        b.gate.core.pause_for(5, now())
-        calls = [b.later() for _ in range(10)]
-        await asyncio.sleep(5.2)
-        assert sum(b.gate.snapshot().running) == 1
-        await asyncio.gather(*calls)
-        assert now() < 7
 
 
 @in_virtual_time

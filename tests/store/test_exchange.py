@@ -90,13 +90,13 @@ def test_the_memory_store_and_the_lua_give_the_same_replies(script, seed):
 def test_a_node_that_knows_of_no_buckets_does_not_refill_those_of_another():
     memory = SharedLevels()
     rpm = (per_minute("rpm", 60, 60),)
-    memory.exchange("a", SyncRequest(rpm, [-50], {}, 0, [], None, None), 0)
-    memory.exchange("b", SyncRequest((slots(4),), [0], {}, 0, [], None, None), 1)
-    assert memory.exchange("a", SyncRequest(rpm, [0], {}, 0, [], None, None), 2).levels == [12]
+    memory.exchange("a", SyncRequest(rpm, [-50], {}, [], None, None), 0)
+    memory.exchange("b", SyncRequest((slots(4),), [0], {}, [], None, None), 1)
+    assert memory.exchange("a", SyncRequest(rpm, [0], {}, [], None, None), 2).levels == [12]
 
 
 def test_a_debt_shrinks_with_a_limit_that_is_lowered():
     memory = SharedLevels()
-    memory.exchange("a", SyncRequest((per_minute("tpm", 200_000),), [-1e9], {}, 0, [], None, None), 0)
-    lowered = SyncRequest((per_minute("tpm", 6_000),), [0], {}, 0, [], None, None)
+    memory.exchange("a", SyncRequest((per_minute("tpm", 200_000),), [-1e9], {}, [], None, None), 0)
+    lowered = SyncRequest((per_minute("tpm", 6_000),), [0], {}, [], None, None)
     assert memory.exchange("a", lowered, 0).levels == [-6_000]

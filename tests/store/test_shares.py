@@ -24,7 +24,7 @@ def answered(records):
 @pytest.mark.parametrize("last_call", ["never", "long before", "just before", "under way"])
 @in_virtual_time
 async def test_critical_work_at_an_idle_node_gets_an_even_share_and_the_busy_node_makes_room(limits, last_call):
-    async with bench(limits, nodes=2) as sim:
+    async with bench(limits | {"reserve": {}}, nodes=2) as sim:
         if last_call == "long before":
             await sim.call(node=1)
         busy = asyncio.ensure_future(sim.loop(300, 64, STANDARD, node=0))

@@ -63,10 +63,17 @@ class LiveGate(Queue):
     def snapshot(self) -> GateSnapshot:
         return self.core.snapshot(self._now())
 
-    def pressure(self, priority: Priority = Priority.TRIVIAL) -> float:
-        """At this priority and above."""
+    def pressure(self) -> float:
         now = self._now()
-        return self._meter.read(self.core.snapshot(now), now, is_down=self.is_down, priority=priority)
+        return self._meter.read(self.core.snapshot(now), now, is_down=self.is_down)
+
+    def pressure_for(self, origin: Origin) -> float:
+        """The pressure that such a call would meet, which is what its steps follow."""
+        now = self._now()
+        outage = self._outage()
+        if outage and outage.concerns(origin):
+            return 1.0
+        return self._meter.read_load(self.core.snapshot(now), origin.priority, now)
 
     def state(self) -> State:
         if outage := self._outage():

@@ -73,7 +73,7 @@ def test_a_waiting_call_moves_neither_back_nor_to_a_model_that_is_down():
     healthy = planner()
     assert healthy.better_plan(healthy.first_plan(SATURATED), BUSY, is_waiting=True) is None
     failing = planner(small=model("small", is_down=True))
-    assert failing.better_plan(failing.first_plan(CALM), SATURATED, is_waiting=True) is None
+    assert failing.better_plan(failing.first_plan(CALM), SATURATED, is_waiting=True).model.name == "p/big"
 
 
 def test_a_steps_model_falls_back_on_the_model_that_was_asked_for():

@@ -5,7 +5,7 @@ import asyncio
 import openai
 import pytest
 
-from swarmgate.core import health
+from swarmgate.core import tuning
 from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.provider import TEXT, answer, error, hang, open_stream, reset, sse
 from tests.support.running import HI, until
@@ -15,7 +15,7 @@ DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}, {"re
 
 @pytest.mark.parametrize("failure", [hang, reset, error(504)])
 async def test_calls_succeed_again_after_twenty_failures(start, provider, monkeypatch, failure):
-    monkeypatch.setattr(health, "PROBE_INTERVAL_SECONDS", 0.02)
+    monkeypatch.setattr(tuning, "PROBE_GAP_SECONDS_MAX", 0.02)
     provider.script.extend([failure] * 20)
     gateway = await start(provider_settings={"timeout_seconds": 0.2 if failure is hang else 60})
     statuses = []
@@ -26,14 +26,30 @@ async def test_calls_succeed_again_after_twenty_failures(start, provider, monkey
     check_drained(gateway.node)
 
 
-async def test_endless_429s_cost_at_most_three_attempts_a_call(start, provider):
-    provider.usually = error(429, {"retry-after-ms": "10"}, code="rate_limit_exceeded")
-    client = (await start()).openai()
-    ends = await asyncio.gather(
-        *(client.chat.completions.create(model="m", messages=HI) for _ in range(10)), return_exceptions=True
-    )
-    assert all(isinstance(end, openai.APIStatusError) for end in ends)
-    assert len(provider.seen) <= 30
+async def test_a_passing_overload_is_left_to_the_sdks_own_retries(start, provider):
+    provider.script.extend([error(529, {"retry-after-ms": "10"})] * 9)
+    client = (await start()).anthropic(max_retries=10)
+    reply = await client.messages.create(model="m", max_tokens=10, messages=HI)
+    assert reply.content[0].text == TEXT
+
+
+async def test_our_retries_do_not_multiply_with_the_sdks(start, provider):
+    provider.usually = error(500, {"retry-after-ms": "10"})
+    with pytest.raises(openai.InternalServerError):
+        await (await start()).openai().chat.completions.create(model="m", messages=HI)
+    assert len(provider.seen) == 5
+
+
+@pytest.mark.parametrize("headers", [{"retry-after": "86400"}, {"x-should-retry": "false"}])
+async def test_a_429_that_no_wait_would_mend_is_told_at_once_and_holds_nobody_else(start, provider, headers):
+    provider.script.extend([error(429, headers)] * 10)
+    gateway = await start()
+    for _ in range(10):
+        told = await gateway.chat()
+        assert told.status == 429
+        assert headers.items() <= told.headers.items()
+    assert (await gateway.chat())["queued-ms"] == "0"
+    assert (await gateway.gate("openai/m"))["limits"] == []
 
 
 async def test_no_attempt_follows_once_the_caller_has_left(start, provider):
@@ -62,16 +78,17 @@ async def test_a_passing_failure_is_retried_unseen(start, provider):
     [
         error(429, type="insufficient_quota"),
         error(429, details={"error_code": "enforced_spend_limit_reached"}),
-        error(429, details=DAILY),
+        error(429, {"retry-after": "2"}, details=DAILY),
         error(402),
     ],
 )
-async def test_an_account_out_of_money_fails_at_once_and_is_not_probed_in_a_loop(start, provider, spent):
+async def test_an_account_out_of_money_fails_each_call_at_once_in_the_providers_own_words(start, provider, spent):
     provider.usually, gateway = spent, await start()
     for _ in range(5):
         with pytest.raises(openai.APIStatusError):
             await gateway.openai().chat.completions.create(model="m", messages=HI)
-    assert (len(provider.seen), len(gateway.records)) == (1, 5)
+    assert len(provider.seen) == 5
+    assert len(gateway.records) == 5
     assert (await gateway.gate("openai/m"))["state"] == "out-of-money"
 
 
@@ -127,10 +144,32 @@ async def test_a_pinned_or_signed_call_never_falls_back(falling_back, provider):
     provider.usually = error(402)
     assert (await falling_back.chat(pin="true")).status == 402
     signed = await falling_back.post("/openai/v1/responses", {"model": "m", "previous_response_id": "resp_1"})
-    assert signed["reason"] == "unavailable"
-    assert len(provider.seen) == 1
+    assert signed.status == 402
+    assert not any("api-key" in seen.headers for seen in provider.seen)
 
 
-async def test_calls_fall_back_during_a_pause_that_would_outlast_them(falling_back, provider):
+async def test_a_call_falls_back_from_a_wait_that_would_outlast_it_and_the_next_does_not(falling_back, provider):
     provider.script.append(error(429, {"retry-after": "1800"}))
-    assert [(await falling_back.chat())["served-by"] for _ in range(2)] == ["backup/spare"] * 2
+    assert [(await falling_back.chat())["served-by"] for _ in range(2)] == ["backup/spare", "openai/m"]
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [(404, "does not have this model (404)"), (401, "refuses the gateway's key (401)"), (403, "key (403)")],
+)
+async def test_a_retired_model_or_a_refused_key_gives_way_to_its_fallback(start, provider, status, cause):
+    async def behave(request, seen):
+        return await (error(status) if seen.json["model"] == "m" else answer())(request, seen)
+
+    provider.usually = behave
+    gateway = await start({"fallbacks": ["spare"]}, api_key="the-gateways")
+    reply = await gateway.openai(max_retries=0).chat.completions.create(model="m", messages=HI)
+    assert reply.model == "spare"
+    assert len(provider.seen) == 2
+    assert cause in (await gateway.gate("openai/m"))["notes"][0]
+
+
+async def test_a_callers_own_bad_key_earns_it_no_fallback_on_the_gateways(falling_back, provider):
+    provider.script.append(error(401))
+    assert (await falling_back.chat()).status == 401
+    assert len(provider.seen) == 1

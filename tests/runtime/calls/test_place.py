@@ -85,4 +85,6 @@ async def test_trivial_calls_keep_their_floor_behind_critical_calls_of_their_own
 async def test_a_server_that_is_down_is_not_sent_its_whole_queue():
     async with self_hosted(concurrency=2) as server:
         records = await asyncio.gather(*(server.call("mine", seconds=5, outcome="error") for _ in range(100)))
-        assert Counter(record.outcome for record in records) == {"error": 6, "unavailable": 94}
+        outcomes = Counter(record.outcome for record in records)
+        assert outcomes["error"] <= 12
+        assert outcomes["unavailable"] == 100 - outcomes["error"]

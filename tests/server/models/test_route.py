@@ -309,7 +309,7 @@ async def test_recorded_real_exchanges_pass_unchanged_and_their_usage_is_read(st
     for number, exchange in enumerate(exchanges):
 
         async def replay(request, seen, exchange=exchange):
-            headers = exchange["headers"] | ({"retry-after": "0"} if exchange["status"] == 429 else {})
+            headers = exchange["headers"] | ({"x-should-retry": "false"} if exchange["status"] == 429 else {})
             return web.Response(status=exchange["status"], headers=headers, body=exchange["body"].encode())
 
         provider.usually, (_, _, host, path) = replay, exchange["url"].split("/", 3)

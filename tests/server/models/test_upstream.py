@@ -31,6 +31,7 @@ async def test_a_call_that_names_a_stored_file_falls_back_only_within_its_provid
     gateway = await falling_back_on("azure/elsewhere", "openai/spare")
     with_file = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]
     assert (await gateway.chat({"messages": with_file}))["served-by"] == "openai/spare"
+    provider.script.append(error(402))
     assert (await gateway.chat())["served-by"] == "azure/elsewhere"
 
 

@@ -6,7 +6,6 @@ the learner of limits, and any other error to the breaker.
 
 from typing import NamedTuple
 
-from swarmgate.core import tuning
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
 from swarmgate.core.gate.level_tracker import LevelTracker
 from swarmgate.core.gate.peers import Peers
@@ -15,7 +14,7 @@ from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.gate.totals import Totals
 from swarmgate.core.health.attempts import ACCEPTED, EXCUSED, FAILED, OPEN, THROTTLED, UNKNOWN, AttemptLog, Fate
 from swarmgate.core.health.blame import Suspects
-from swarmgate.core.health.breaker import Breaker
+from swarmgate.core.health.breaker import Breaker, quick_seconds_after
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.learning import LimitLearner
 from swarmgate.core.limits.limit import PAUSE, PER_MINUTE
@@ -132,8 +131,7 @@ class Feedback:
         sent = ticket.sent
         refusals = self.learner.refusals
         self.attempts.note_refused(sent, THROTTLED if ending is Ending.THROTTLED else FAILED)
-        quick_seconds = max(tuning.PROBE_GAP_SECONDS_MIN, 1.5 * (now - sent.at))
-        self.suspects.note_refusal(sent, self.attempts.latest_accepted(quick_seconds, now), now)
+        self.suspects.note_refusal(sent, self.attempts.latest_accepted(quick_seconds_after(sent, now), now), now)
         if is_own_fault or self.suspects.is_held_apart(ticket.origin):
             sent.fate = EXCUSED
             if refusals.witnesses and all(map(self.suspects.is_held_apart, refusals.witnesses)):

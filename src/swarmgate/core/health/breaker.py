@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from swarmgate.core import tuning
 from swarmgate.core.endings import Ending
-from swarmgate.core.health.attempts import EXCUSED, FAILED, UNKNOWN, AttemptLog, Origin, SentAttempt
+from swarmgate.core.health.attempts import FAILED, LIMITED, THROTTLED, AttemptLog, Origin, SentAttempt
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import Reason, Refusal
 
@@ -64,6 +64,11 @@ def probe_gap_seconds(seconds_so_far: float) -> float:
     return min(tuning.PROBE_GAP_SECONDS_MAX, max(tuning.PROBE_GAP_SECONDS_MIN, seconds_so_far / 2))
 
 
+def quick_seconds_after(refused: SentAttempt, now: float) -> float:
+    """How soon another attempt would have been refused too, going by one that just has been."""
+    return max(tuning.PROBE_GAP_SECONDS_MIN, 1.5 * (now - refused.at))
+
+
 class Breaker:
     """Declares an outage after several failures in a row, and ends it when any later attempt is accepted."""
 
@@ -93,7 +98,7 @@ class Breaker:
             self._outage = self._new_outage(sent, ending, now)
         if outage := self._outage:
             outage.cause = ending
-            outage.quick_seconds = max(outage.quick_seconds, tuning.PROBE_GAP_SECONDS_MIN, 1.5 * (now - sent.at))
+            outage.quick_seconds = max(outage.quick_seconds, quick_seconds_after(sent, now))
 
     def turns_away(self, origin: Origin, now: float, *, has_alternative: bool, goes_unheld: bool) -> bool:
         """Whether the outage holds this call, probes apart. A call that can go elsewhere loses nothing by that."""
@@ -124,16 +129,19 @@ class Breaker:
     def _new_outage(self, sent: SentAttempt, ending: Ending, now: float) -> Outage | None:
         streak = []
         broken_at = -math.inf
-        for each in self._attempts.known_by_now(sent):
+        quick_seconds = quick_seconds_after(sent, now)
+        for each in self._attempts.newest_first():
             if each.fate is FAILED:
                 streak.append(each)
-            elif each.fate not in (EXCUSED, UNKNOWN):
+            elif each.fate in (THROTTLED, LIMITED) or each.was_accepted(quick_seconds, now):
                 broken_at = each.at
                 break
         if len(streak) <= 1 or broken_at >= self._first_sent_at:
             self._streak_began_at = now
             self._first_sent_at = sent.at
-        if len(streak) < FAILURES_TO_TRIP or now - self._streak_began_at < STREAK_SECONDS_MIN:
+        has_lasted = len(streak) >= FAILURES_TO_TRIP and now - self._streak_began_at >= STREAK_SECONDS_MIN
+        # A provider that says so needs no second witness. Calls unlike this one are still let through.
+        if not (has_lasted or (streak and ending is Ending.OUT_OF_MONEY)):
             return None
         outage = Outage(now, ending, probed_at=now)
         for each in streak:

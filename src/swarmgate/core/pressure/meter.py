@@ -1,7 +1,7 @@
 """The Cognitive Pressure Index of one gate: 0.0 is idle, and 1.0 is saturated.
 
-Pressure is the worse of two parts. The quota part is the share of a bucket that is spent or spoken for. The strain
-is everything else: the expected wait, latency, errors and the service's own reports.
+Pressure is the worst of three parts. The quota part is the share of a bucket that is spent or spoken for. The strain
+is the expected wait, latency and the service's own reports. The third part is its errors.
 
 Each part rises at once and falls smoothly. For that the meter remembers where it stood just before the gate last
 changed. Reading it remembers nothing, so pressure does not depend on who looks at it, or how often.
@@ -23,11 +23,12 @@ from swarmgate.core.priority import STANDARD, TRIVIAL, Priority
 
 
 class _Measurement(Struct, frozen=True, gc=False):
-    """The two parts of pressure at one moment."""
+    """The parts of pressure at one moment."""
 
     quota: float
     strain: float  # Smoothed, and over all nodes.
     own_strain: float  # As it is at this moment, on this node.
+    errors: float
     at: float
 
 
@@ -39,7 +40,7 @@ class PressureMeter:
 
     def __init__(self) -> None:
         self._signals = ServiceSignals()
-        self._remembered = dict.fromkeys((STANDARD, TRIVIAL), _Measurement(0.0, 0.0, 0.0, -math.inf))
+        self._remembered = dict.fromkeys((STANDARD, TRIVIAL), _Measurement(0.0, 0.0, 0.0, 0.0, -math.inf))
 
     @property
     def remembered_at(self) -> float:
@@ -48,11 +49,16 @@ class PressureMeter:
     @property
     def own_strain(self) -> Strain:
         """What this node tells the others, as of `remembered_at`."""
-        return Strain(self._remembered[TRIVIAL].own_strain, self._remembered[STANDARD].own_strain)
+        overall = self._remembered[TRIVIAL]
+        return Strain(max(overall.own_strain, overall.errors), self._remembered[STANDARD].own_strain)
 
-    def read(self, gate: GateSnapshot, now: float, *, is_down: bool = False, priority: Priority = TRIVIAL) -> float:
-        """The pressure at this priority and above."""
-        measurement = self._measure(gate, max(STANDARD, priority), now, is_down)
+    def read(self, gate: GateSnapshot, now: float, *, is_down: bool = False) -> float:
+        measurement = self._measure(gate, TRIVIAL, now, is_down)
+        return max(measurement.quota, measurement.strain, measurement.errors)
+
+    def read_load(self, gate: GateSnapshot, priority: Priority, now: float) -> float:
+        """The pressure that a call of this priority would meet: no backlog that it passes, and nobody's errors."""
+        measurement = self._measure(gate, max(STANDARD, priority), now, is_down=False)
         return max(measurement.quota, measurement.strain)
 
     def remember(self, gate: GateSnapshot, now: float, *, is_down: bool = False) -> None:
@@ -80,10 +86,9 @@ class PressureMeter:
                 spoken_for = _spent(gate, lowest, limit, level) + getattr(queued, limit.unit)
                 quota = max(quota, (spoken_for + _future_shortfall(gate, lowest, limit)) / limit.size)
 
-        own_strain = 1.0
-        if not is_down:
-            wait_seconds = gate.seconds_to_serve(queued, NO_ROOM) if waiting else 0.0
-            own_strain = self._signals.strain(gate.policy.scale, waiting, wait_seconds, min(1.0, busy), now)
+        wait_seconds = gate.seconds_to_serve(queued, NO_ROOM) if waiting else 0.0
+        own_strain = self._signals.strain(gate.policy.scale, waiting, wait_seconds, min(1.0, busy), now)
+        errors = 1.0 if is_down else self._signals.error_rate(now)
 
         before = self._remembered[lowest]
         seconds = now - before.at
@@ -92,7 +97,9 @@ class PressureMeter:
             quota += (before.quota - quota) * math.exp(-seconds / _quota_fall_seconds(gate))
         if strain < before.strain:
             strain += (before.strain - strain) * math.exp(-seconds / tuning.STRAIN_FALL_SECONDS)
-        return _Measurement(min(1.0, quota), min(1.0, strain), own_strain, now)
+        if errors < before.errors:
+            errors += (before.errors - errors) * math.exp(-seconds / tuning.STRAIN_FALL_SECONDS)
+        return _Measurement(min(1.0, quota), min(1.0, strain), own_strain, errors, now)
 
 
 def _spent(gate: GateSnapshot, lowest: Priority, bucket: Limit, level: float) -> float:

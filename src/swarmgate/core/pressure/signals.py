@@ -53,8 +53,11 @@ class ServiceSignals:
         self._report = report
         self._reported_at = now
 
+    def error_rate(self, now: float) -> float:
+        return self._error_rate * self._freshness(now)
+
     def strain(self, scale: PressureScale, waiting: int, wait_seconds: float, busy: float, now: float) -> float:
-        """The pressure from all but quotas. `busy` is the share of the slots that is in use."""
+        """The pressure from all but quotas and errors. `busy` is the share of the slots that is in use."""
         seconds_expired = now - self._reported_at - REPORT_TTL_SECONDS
         if seconds_expired < 0:
             return self._strain_with(self._report, scale, waiting, wait_seconds, busy, now)
@@ -81,7 +84,7 @@ class ServiceSignals:
             load = depth_weight * min(1.0, depth_signal) + latency_weight * min(1.0, latency_signal)
         else:
             load = max(depth_signal, latency_signal, tuning.BUSY_SLOTS_PRESSURE * busy, self._slowdown() * freshness)
-        return max(load, self._error_rate * freshness, report.pressure)
+        return max(load, report.pressure)
 
     def _slowdown(self) -> float:
         excess = self._recent_unit_latency - self._normal_unit_latency

@@ -161,13 +161,12 @@ class Call:
         """What tells a caller that gives no name from other callers."""
         return f"task {self.caller.task.partition('/')[0]}" if self.caller.task else ""
 
-    def pressure_at_own_priority(self) -> float:
-        """Like `record_pressure`, but without any backlog that this call would pass."""
-        overall = self.record_pressure()
-        priority = self.record.priority
-        if priority is Priority.TRIVIAL:
-            return overall
-        return max([gate.pressure(priority) for gate in self._pressure_gates()], default=0.0)
+    def pressure_it_would_meet(self, path: str) -> float:
+        """Like `record_pressure`, but without any backlog that this call would pass, or errors that are others' own."""
+        self.record_pressure()
+        origin = self.origin(path)
+        gates = self._pressure_gates()
+        return max([gate.pressure_for(origin) if gate in self.asked_gates else gate.pressure() for gate in gates])
 
     def _pressure_gates(self) -> list[LiveGate]:
         scheduler = self.scheduler

@@ -90,7 +90,7 @@ class ModelCall(Call):
                     break
                 backoff_seconds = retries.seconds_until_next(choice, ending, attempt.fate, reply.retry_after_seconds)
                 if backoff_seconds is None and not choice.fall_back():
-                    reply.suppress_sdk_retry = ending is Ending.OUT_OF_MONEY and not reply.retry_after_seconds
+                    reply.suppress_sdk_retry = ending is Ending.OUT_OF_MONEY
                     break
             self.record_pressure()
             return await reply.deliver(self.record)

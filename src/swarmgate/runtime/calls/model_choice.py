@@ -152,7 +152,9 @@ class ModelChoice(GateChoice):
         queue_length = sum([gate.queue_length for gate in gates])
         if is_waiting and self.entry.gate is self._asked.gate:
             queue_length -= 1
-        return Load(self._call.pressure_at_own_priority(), queue_length, max([gate.utilization for gate in gates]))
+        return Load(
+            self._call.pressure_it_would_meet(self._path), queue_length, max([gate.utilization for gate in gates])
+        )
 
     def _cache_seconds_left(self) -> float:
         return self.planner.cache_expires_at(self.plan) - self._call.wall()

@@ -59,6 +59,8 @@ def our_headers(record: CallRecord) -> dict[str, str]:
         headers["x-swarmgate-served-by"] = record.served_by
     if record.changed:
         headers["x-swarmgate-changed"] = record.changed
+    if record.not_stepped:
+        headers["x-swarmgate-not-stepped"] = record.not_stepped
     if record.truncated_by_step:
         headers["x-swarmgate-cut-short"] = "true"
     return headers

@@ -1,0 +1,154 @@
+"""What is learned from 429s, through the real runtime in virtual time."""
+
+import asyncio
+import random
+
+import pytest
+
+from swarmgate.sim.scenarios.worlds.provider import Verdict
+from tests.support.scripted import OK, Plain, limited, scene
+from tests.support.virtual import CRITICAL, STANDARD, TRIVIAL, in_virtual_time, now
+
+
+def at_random(share, status=429):
+    rng = random.Random(0)
+    return lambda job: Verdict(status, {}) if rng.random() < share else OK
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+@pytest.mark.parametrize(("share", "least_per_second"), [(0.05, 37), (0.2, 32), (0.5, 16)])
+@in_virtual_time
+async def test_stray_429s_slow_only_the_calls_that_draw_them(share, least_per_second, nodes):
+    """With no gateway, these 40 callers get 38, 33 and 17 answers a second."""
+    async with scene(at_random(share), nodes=nodes) as at, at.flood(40):
+        await asyncio.sleep(60)
+    assert at.count(200) / 60 >= least_per_second
+    assert at.endings.keys() == {200}
+
+
+def with_useless_hint(provider):
+    def begin(job):
+        verdict = provider.begin(job, now())
+        return verdict if verdict.status == 200 else Verdict(429, {"retry-after": "1", "retry-after-ms": "0"})
+
+    return Plain(begin)
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+@pytest.mark.parametrize(
+    "provider",
+    [
+        lambda: limited("bucket", 5, 10),
+        lambda: limited("bucket", 5, 10, retry_after="exact"),
+        lambda: with_useless_hint(limited("bucket", 5, 10)),
+        lambda: limited("bucket", 5, 10, headers="about another limit"),
+        lambda: limited("bucket", 5, 50, counts_tokens=True),
+        lambda: limited("fixed window", 5, 50),
+        lambda: limited("sliding window", 5, 50),
+    ],
+    ids=["bare", "exact hint", "zero hint", "a day's headers", "tokens", "fixed", "sliding"],
+)
+@in_virtual_time
+async def test_a_rate_that_nobody_states_is_found_and_fails_no_call(provider, nodes):
+    async with scene(provider(), nodes=nodes) as at, at.flood(60, tokens=1000):
+        await asyncio.sleep(180)
+    assert at.endings.keys() == {200}
+    assert at.count(200) >= 0.9 * 5 * 180
+    assert at.count(429, since=60) <= 0.15 * at.count(200, since=60)
+
+
+@in_virtual_time
+async def test_a_slow_rate_behind_a_days_headers_is_found():
+    async with scene(limited("sliding window", 0.5, 30, headers="about another limit")) as at:
+        ends = await asyncio.gather(*(at.call() for _ in range(60)))
+    assert {status for status, _ in ends} == {200}
+    assert at.count(429) < 70
+    assert now() < 135
+
+
+@pytest.mark.parametrize("priority", [CRITICAL, TRIVIAL])
+@pytest.mark.parametrize("limit", [("cap", 1, 8), ("fixed window", 0.8, 8)], ids=["cap", "window"])
+@in_virtual_time
+async def test_calls_past_a_cap_or_a_window_wait_and_are_answered(limit, priority):
+    async with scene(limited(*limit)) as at:
+        ends = await asyncio.gather(*(at.call(priority, seconds=8) for _ in range(24)))
+    assert {status for status, _ in ends} == {200}
+    assert now() < 45
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+@in_virtual_time
+async def test_a_cap_is_found_and_followed_when_it_is_raised(nodes):
+    provider = limited("cap", 4, 8, trouble="limit changes", trouble_at=100, limit_factor=4)
+    async with scene(provider, nodes=nodes) as at, at.flood(20, seconds=1.7), at.flood(20, seconds=2.3):
+        await asyncio.sleep(99)
+        assert "It takes 8 calls at once" in " ".join(at.gate.explain())
+        await asyncio.sleep(101)
+    assert at.count(200, 20, 100) >= 0.9 * 4 * 80
+    assert at.count(429, 20, 100) <= 0.1 * at.count(200, 20, 100)
+    assert at.count(200, since=150) >= 0.9 * 16 * 50
+
+
+@pytest.mark.parametrize(("factor", "settled_by"), [(4, 100), (0.5, 60)])
+@in_virtual_time
+async def test_a_rate_that_changes_is_followed(factor, settled_by):
+    provider = limited("bucket", 5, 10, trouble="limit changes", trouble_at=200, limit_factor=factor)
+    async with scene(provider) as at, at.flood(60):
+        await asyncio.sleep(300 + settled_by)
+    answers = at.count(200, since=200 + settled_by)
+    assert answers >= 0.85 * 5 * factor * 100
+    assert at.count(429, since=200 + settled_by) <= 0.25 * answers
+
+
+@in_virtual_time
+async def test_a_pause_lets_through_only_probes_and_a_critical_calls_first_attempt():
+    async with scene(lambda job: Verdict(429, {})) as at, at.flood(50, TRIVIAL):
+        await asyncio.sleep(20)
+        assert at.gate.state() == "paused"
+        assert at.gate.explain()[0].startswith("Paused for 20 s, since 429s outnumbered acceptances by")
+        assert 4 <= at.count(429, 10, 20) <= 6
+        critical = [asyncio.ensure_future(at.call(CRITICAL)) for _ in range(10)]
+        await asyncio.sleep(0.1)
+        assert at.count(429, since=20) >= 10
+        await asyncio.sleep(10)
+        assert at.count(429, since=20.1) <= 6
+        for call in critical:
+            call.cancel()
+    assert not at.endings
+
+
+@in_virtual_time
+async def test_no_call_is_sent_again_inside_its_retry_after():
+    sent_at = {}
+
+    def refuse(job):
+        assert now() - sent_at.get(job.name, -30) >= 30
+        sent_at[job.name] = now()
+        return Verdict(429, {"retry-after": "30"})
+
+    async with scene(refuse) as at, at.flood(10):
+        await asyncio.sleep(100)
+    assert at.count(429) >= 20
+
+
+@in_virtual_time
+async def test_a_pause_is_probed_by_others_too_if_its_most_important_call_is_always_refused():
+    async with scene(lambda job: Verdict(429, {}) if job.is_broken else OK) as at:
+        async with at.flood(10, CRITICAL, is_broken=True):
+            await asyncio.sleep(10)
+            assert at.gate.state() == "paused"
+            status, waited = await at.call(STANDARD)
+    assert status == 200
+    assert waited < 4.5
+
+
+@in_virtual_time
+async def test_a_reset_forgets_the_findings_on_every_node():
+    is_limited = True
+    async with scene(lambda job: Verdict(429, {}) if is_limited else OK, nodes=3) as at, at.flood(30):
+        await asyncio.sleep(10.5)
+        is_limited = False
+        at.gate.reset()
+        await asyncio.sleep(0.3)
+        assert [gate.explain() for node in at.nodes for gate in node.scheduler.gates.values()] == [[], [], []]
+        assert at.count(200) == 30

@@ -106,6 +106,18 @@ PACE_DOUBLINGS_MAX = 6.0
 CAP_TRIAL_SECONDS = 10.0
 CAP_TRIAL_CALLS = 100.0
 
+# Standing aside, where holding calls back is of no use (core/limits/standing_aside.py). Set on worlds, and on
+# providers that refuse from half to nine tenths of all calls at random.
+
+# Holding back has not stopped the refusals if this share of the calls between two pauses was refused.
+FUTILE_REFUSED_SHARE = 0.4
+# A trial is due when the number of such cycles in a row, times their seconds, has reached this.
+FUTILE_CYCLE_SECONDS = 24.0
+ASIDE_TRIAL_SECONDS = 5.0
+# If the trial brings this many times the answers, the gate stays aside for this long, and twice as long the next time.
+ASIDE_GAIN_MIN = 1.5
+ASIDE_SECONDS = 30.0
+
 # The slot limit that is learned from latency (core/limits/slot_finder.py). Set on vector-storm and benchmarks.tools.
 
 # Where the search begins.

@@ -71,7 +71,7 @@ class LiveGate(Queue):
         """The pressure that such a call would meet, which is what its steps follow."""
         now = self._now()
         outage = self._outage()
-        if outage and outage.concerns(origin):
+        if outage and outage.witnesses.include(origin):
             return 1.0
         return self._meter.read_load(self.core.snapshot(now), origin.priority, now)
 
@@ -89,9 +89,8 @@ class LiveGate(Queue):
     def load(self) -> float:
         return self.core.load()
 
-    def strikes(self, origin: Origin) -> int:
-        """How often calls like this have been refused in a row while others got through."""
-        return self._feedback.suspects.strikes(origin)
+    def is_refused_alone(self, origin: Origin) -> bool:
+        return self._feedback.is_refused_alone(origin)
 
     @property
     def is_down(self) -> bool:
@@ -257,7 +256,7 @@ class LiveGate(Queue):
     def _is_turned_away(self, ticket: Ticket, now: float) -> bool:
         breaker = self._feedback.breaker
         has_alternative = ticket.has_alternative
-        return breaker.turns_away(ticket.origin, now, has_alternative=has_alternative, goes_unheld=ticket.goes_unheld)
+        return breaker.turns_away(ticket.origin, now, has_alternative=has_alternative, is_urgent=ticket.is_urgent)
 
     def _refuse_those_concerned(self, now: float) -> None:
         if not self.is_down:

@@ -1,6 +1,7 @@
 """Outages, in virtual time."""
 
 import asyncio
+import random
 
 import pytest
 
@@ -54,9 +55,10 @@ async def test_a_critical_calls_first_attempt_is_sent_in_an_outage():
 
 @in_virtual_time
 async def test_errors_that_come_before_any_long_answer_are_no_outage():
+    rng = random.Random(0)
+
     def fails_some(job):
-        job.attempts += 1
-        return Verdict(500, {}) if job.name.endswith("0") and job.attempts < 4 else OK
+        return Verdict(500, {}) if rng.random() < 0.2 else OK
 
     async with scene(fails_some) as at:
         calls = asyncio.gather(*(at.call(seconds=60, retries=5) for _ in range(200)))

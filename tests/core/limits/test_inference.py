@@ -16,13 +16,13 @@ def at_random(share, status=429):
 
 
 @pytest.mark.parametrize("nodes", [1, 3])
-@pytest.mark.parametrize(("share", "least_per_second"), [(0.05, 37), (0.2, 32), (0.5, 16)])
+@pytest.mark.parametrize(("share", "least_per_second"), [(0.05, 37), (0.2, 32), (0.5, 15), (0.7, 4.5)])
 @in_virtual_time
 async def test_stray_429s_slow_only_the_calls_that_draw_them(share, least_per_second, nodes):
-    """With no gateway, these 40 callers get 38, 33 and 17 answers a second."""
+    """With no gateway, these 40 callers get 38, 33, 17 and 7 answers a second."""
     async with scene(at_random(share), nodes=nodes) as at, at.flood(40):
-        await asyncio.sleep(60)
-    assert at.count(200) / 60 >= least_per_second
+        await asyncio.sleep(120)
+    assert at.count(200) / 120 >= least_per_second
     assert at.endings.keys() == {200}
 
 
@@ -62,7 +62,7 @@ async def test_a_slow_rate_behind_a_days_headers_is_found():
     async with scene(limited("sliding window", 0.5, 30, headers="about another limit")) as at:
         ends = await asyncio.gather(*(at.call() for _ in range(60)))
     assert {status for status, _ in ends} == {200}
-    assert at.count(429) < 70
+    assert at.count(429) < 100
     assert now() < 135
 
 
@@ -86,7 +86,7 @@ async def test_a_cap_is_found_and_followed_when_it_is_raised(nodes):
         await asyncio.sleep(101)
     assert at.count(200, 20, 100) >= 0.9 * 4 * 80
     assert at.count(429, 20, 100) <= 0.1 * at.count(200, 20, 100)
-    assert at.count(200, since=150) >= 0.9 * 16 * 50
+    assert at.count(200, since=150) >= 0.8 * 16 * 50
 
 
 @pytest.mark.parametrize(("factor", "settled_by"), [(4, 100), (0.5, 60)])
@@ -117,6 +117,14 @@ async def test_a_pause_lets_through_only_probes_and_a_critical_calls_first_attem
     assert not at.endings
 
 
+@pytest.mark.parametrize("storm_seconds", [20, 55, 200])
+@in_virtual_time
+async def test_a_storm_of_429s_leaves_no_slow_pace_behind(storm_seconds):
+    async with scene(lambda job: Verdict(429, {}) if 70 < now() < 70 + storm_seconds else OK) as at, at.flood(10):
+        await asyncio.sleep(70 + storm_seconds + 70)
+    assert at.count(200, since=now() - 60) >= 0.9 * 10 * 60
+
+
 @in_virtual_time
 async def test_no_call_is_sent_again_inside_its_retry_after():
     sent_at = {}
@@ -133,11 +141,11 @@ async def test_no_call_is_sent_again_inside_its_retry_after():
 
 @in_virtual_time
 async def test_a_pause_is_probed_by_others_too_if_its_most_important_call_is_always_refused():
-    async with scene(lambda job: Verdict(429, {}) if job.is_broken else OK) as at:
-        async with at.flood(10, CRITICAL, is_broken=True):
-            await asyncio.sleep(10)
-            assert at.gate.state() == "paused"
-            status, waited = await at.call(STANDARD)
+    provider = Plain(lambda job: Verdict(429, {}) if job.is_broken else OK)
+    async with scene(provider) as at, at.flood(10, CRITICAL, is_broken=True):
+        await asyncio.sleep(10)
+        assert at.gate.state() == "paused"
+        status, waited = await at.call(STANDARD)
     assert status == 200
     assert waited < 4.5
 

@@ -162,7 +162,7 @@ async def test_a_retired_model_or_a_refused_key_gives_way_to_its_fallback(start,
         return await (error(status) if seen.json["model"] == "m" else answer())(request, seen)
 
     provider.usually = behave
-    gateway = await start({"fallbacks": ["spare"]}, api_key="the-gateways")
+    gateway = await start({"fallbacks": ["openai/spare"]}, api_key="the-gateways")
     reply = await gateway.openai(max_retries=0).chat.completions.create(model="m", messages=HI)
     assert reply.model == "spare"
     assert len(provider.seen) == 2

@@ -59,6 +59,8 @@ def _inferred(refusals: RefusalLearner, now: float) -> Iterator[str]:
     rate = refusals.pace_at(now)
     if seconds := refusals.seconds_paused(now):
         yield f"Paused for {_duration(seconds)}, since {evidence}. Only probes and critical first attempts are sent."
+    elif findings.restraint.aside_seconds > now - findings.reopened_at:
+        yield "No call is held for its 429s just now, since holding calls back did not make them stop."
     elif findings.pace and rate < math.inf:
         yield (
             f"Paced at {rate * 60:,.0f} calls a minute, and growing: {_duration(now - findings.reopened_at)} ago "

@@ -6,13 +6,25 @@ the learner of limits, and any other error to the breaker.
 
 from typing import NamedTuple
 
+from swarmgate.core import tuning
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
 from swarmgate.core.gate.level_tracker import LevelTracker
 from swarmgate.core.gate.peers import Peers
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.gate.totals import Totals
-from swarmgate.core.health.attempts import ACCEPTED, EXCUSED, FAILED, OPEN, THROTTLED, UNKNOWN, AttemptLog, Fate
+from swarmgate.core.health.attempts import (
+    ACCEPTED,
+    EXCUSED,
+    FAILED,
+    OPEN,
+    REFUSED,
+    THROTTLED,
+    UNKNOWN,
+    AttemptLog,
+    Fate,
+    Origin,
+)
 from swarmgate.core.health.blame import Suspects
 from swarmgate.core.health.breaker import Breaker, quick_seconds_after
 from swarmgate.core.limits.headers import LimitReading
@@ -20,6 +32,7 @@ from swarmgate.core.limits.learning import LimitLearner
 from swarmgate.core.limits.limit import PAUSE, PER_MINUTE
 from swarmgate.core.limits.slot_finder import Sample
 
+_FEW_REFUSED_SHARE = 0.1
 _MAY_HAVE_BEEN_COUNTED = (Ending.LOST, Ending.BROKEN)
 
 
@@ -118,6 +131,13 @@ class Feedback:
             if (state.findings.version if state.findings else 0) == refusals.findings.version:
                 refusals.peers_run += state.refusals_lead
 
+    def is_refused_alone(self, origin: Origin) -> bool:
+        """Whether calls like this have been refused far too often for bad luck, while hardly any others were."""
+        if self.suspects.strikes(origin) < tuning.STRIKES_TO_GIVE_UP:
+            return False
+        others = [sent for sent in self.attempts.newest_first() if sent.fate is not EXCUSED]
+        return sum(sent.fate in REFUSED for sent in others) <= _FEW_REFUSED_SHARE * len(others)
+
     def forget(self, now: float) -> None:
         self.learner.forget(now)
         self.suspects = Suspects()
@@ -134,7 +154,8 @@ class Feedback:
         self.suspects.note_refusal(sent, self.attempts.latest_accepted(quick_seconds_after(sent, now), now), now)
         if is_own_fault or self.suspects.is_held_apart(ticket.origin):
             sent.fate = EXCUSED
-            if refusals.witnesses and all(map(self.suspects.is_held_apart, refusals.witnesses)):
+            witnesses = refusals.witnesses.origins
+            if refusals.limits and witnesses and all(map(self.suspects.is_held_apart, witnesses)):
                 refusals.forget(now)  # What looked like a limit was only their own trouble.
         elif sent.fate is FAILED:
             self.breaker.note_failure(sent, ending, now)

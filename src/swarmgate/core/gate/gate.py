@@ -129,7 +129,8 @@ class Gate:
         ticket.submitted_at = now
         if ticket.priority is CRITICAL:
             self.totals.critical_came_at = now
-            self._probing.note_waiting(ticket)
+        ticket.goes_unheld = ticket.is_urgent or (not ticket.refusals and self.learner.refusals.spares(ticket.origin))
+        self._probing.note_waiting(ticket)
         self.lanes.add(ticket)
         if ticket.lineage:
             self.lending.note_waiting(ticket)

@@ -1,10 +1,16 @@
-"""The tickets that go out of turn because a limit is only inferred: critical first attempts, and a pause's probes."""
+"""The tickets that go out of turn because a limit is only inferred.
 
+They are a pause's probes, critical first attempts, and the first attempts of callers that have not been refused yet.
+"""
+
+import heapq
 from itertools import islice
 
 from swarmgate.core.gate.lanes import Lanes
 from swarmgate.core.gate.ticket import WAITING, Ticket
 from swarmgate.core.health.blame import Suspects
+
+_UNHELD_COMPARED_MAX = 256
 
 
 class Probing:
@@ -26,7 +32,7 @@ class Probing:
             self._least_refused = None
 
     def first_unheld(self, count: int) -> list[Ticket]:
-        return list(islice(self.unheld, count))
+        return heapq.nsmallest(count, islice(self.unheld, _UNHELD_COMPARED_MAX), key=lambda ticket: ticket.priority)
 
     def note_probe_granted(self) -> None:
         self._probes_granted += 1

@@ -54,6 +54,7 @@ class Ticket:
 
     # The gate fills in the rest.
     state: TicketState = NEW
+    goes_unheld: bool = False  # No limit that is only a guess may hold it.
     arrival: int = 0  # It breaks ties between equal positions.
     is_in_order: bool = False  # Its lane's heap has an entry for it.
     submitted_at: float = 0.0
@@ -69,6 +70,6 @@ class Ticket:
     wake: Callable[[], None] | None = None  # Called when the ticket is granted or refused.
 
     @property
-    def goes_unheld(self) -> bool:
+    def is_urgent(self) -> bool:
         """A critical call's first attempt is never held on a guess, since with no gateway it might get through."""
         return self.priority is CRITICAL and not self.refusals

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from swarmgate.core import tuning
 from swarmgate.core.endings import Ending
 from swarmgate.core.health.attempts import FAILED, LIMITED, THROTTLED, AttemptLog, Origin, SentAttempt
-from swarmgate.core.priority import Priority
+from swarmgate.core.health.witnesses import Witnesses
 from swarmgate.core.refusal import Reason, Refusal
 
 FAILURES_TO_TRIP = 5
 STREAK_SECONDS_MIN = 1.0  # Errors come back faster than answers, so several at the same moment say little.
-WITNESSES_TO_CONFIRM = 8  # Once this many agents or paths have failed, the fault is taken to be none of theirs.
 # These last until somebody acts, and the service's own reply says best what to do.
 LASTING = (Ending.OUT_OF_MONEY, Ending.NOT_SERVED)
 LASTING_PROBE_SECONDS = 30.0
@@ -31,25 +30,12 @@ class Outage:
     last_sent_at: float = -math.inf  # Of the failed attempts.
     quick_seconds: float = 0.0  # An attempt that has not failed by then has been accepted.
     probed_at: float = 0.0
-    agents: set[str] = field(default_factory=set)
-    paths: set[str] = field(default_factory=set)
-    priorities: set[Priority] = field(default_factory=set)
+    witnesses: Witnesses = field(default_factory=Witnesses)
 
     def add(self, sent: SentAttempt) -> None:
         self.failures += 1
         self.last_sent_at = max(self.last_sent_at, sent.at)
-        self.priorities.add(sent.origin.priority)
-        for names, name in ((self.agents, sent.origin.agent), (self.paths, sent.origin.path)):
-            if len(names) < WITNESSES_TO_CONFIRM:
-                names.add(name)
-
-    def concerns(self, origin: Origin) -> bool:
-        """Whether calls like this one have failed. Any other call may be the one that shows the service to be well."""
-        return (
-            origin.priority in self.priorities
-            and (origin.agent in self.agents or len(self.agents) >= WITNESSES_TO_CONFIRM)
-            and (origin.path in self.paths or len(self.paths) >= WITNESSES_TO_CONFIRM)
-        )
+        self.witnesses.add(sent.origin)
 
     @property
     def next_probe_at(self) -> float:
@@ -100,12 +86,15 @@ class Breaker:
             outage.cause = ending
             outage.quick_seconds = max(outage.quick_seconds, quick_seconds_after(sent, now))
 
-    def turns_away(self, origin: Origin, now: float, *, has_alternative: bool, goes_unheld: bool) -> bool:
-        """Whether the outage holds this call, probes apart. A call that can go elsewhere loses nothing by that."""
+    def turns_away(self, origin: Origin, now: float, *, has_alternative: bool, is_urgent: bool) -> bool:
+        """Whether the outage holds this call, probes apart. A call that can go elsewhere loses nothing by that.
+
+        `is_urgent` is for a critical call's first attempt.
+        """
         outage = self.outage(now)
-        if outage is None or not outage.concerns(origin):
+        if outage is None or not outage.witnesses.include(origin):
             return False
-        return has_alternative or not (goes_unheld or outage.cause in LASTING)
+        return has_alternative or not (is_urgent or outage.cause in LASTING)
 
     def is_time_to_probe(self, now: float) -> bool:
         outage = self.outage(now)

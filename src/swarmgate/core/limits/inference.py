@@ -8,6 +8,7 @@ as ordinary limits: a pause is a bucket that lets one probe through in each gap,
 """
 
 import math
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,13 +16,14 @@ from msgspec.structs import replace
 from swarmgate.core import tuning
 from swarmgate.core.health.attempts import LIMITED, OPEN, REFUSED, THROTTLED, AttemptLog, Origin, SentAttempt
 from swarmgate.core.health.breaker import probe_gap_seconds
+from swarmgate.core.health.witnesses import Witnesses
 from swarmgate.core.limits.cap import Cap, CapTrial, cap_shown_by
 from swarmgate.core.limits.limit import AT_ONCE, PACE, PAUSE, Limit, Room
 from swarmgate.core.limits.pace import Pace, PaceSetter
 from swarmgate.core.limits.runs import Strays, run_of_refusals
+from swarmgate.core.limits.standing_aside import Restraint
 
 LONG_AGO = -1e9
-WITNESSES_KEPT = 16
 _QUICK_SECONDS_MIN = 0.05
 _QUICK_SECONDS_MAX = 5.0
 _PAUSE_LAPSES_SECONDS = 15.0  # A pause in which nobody has been refused for this long is over.
@@ -42,6 +44,7 @@ class Findings(Struct, frozen=True, gc=False, array_like=True):
     cap: Cap | None = None
     cap_set_at: float = LONG_AGO
     refusals: int = 0  # In the run that began the last pause.
+    restraint: Restraint = Restraint()  # If the gate stands aside, it has done so since `reopened_at`.
 
     def outranks(self, other: "Findings") -> bool:
         """Two nodes may make the same version at once. Any rule will do for that, if both apply it."""
@@ -52,6 +55,17 @@ class Findings(Struct, frozen=True, gc=False, array_like=True):
         paused_at = None if self.paused_at is None else self.paused_at + seconds
         reopened_at = self.reopened_at + seconds
         return replace(self, paused_at=paused_at, reopened_at=reopened_at, cap_set_at=self.cap_set_at + seconds)
+
+
+class _Cycle(NamedTuple):
+    """This node's totals when the last pause ended."""
+
+    accepted: int
+    refused: int
+
+    def share_refused(self, attempts: AttemptLog) -> float:
+        refused = attempts.refused - self.refused
+        return refused / max(1, refused + attempts.accepted - self.accepted)
 
 
 class RefusalLearner:
@@ -67,8 +81,10 @@ class RefusalLearner:
         self._pace_setter = PaceSetter()
         self._strays = Strays()
         self._trial = CapTrial()
-        self.witnesses: set[Origin] = set()  # Whose 429s the findings rest on. It stops growing at WITNESSES_KEPT.
+        self.witnesses = Witnesses()  # Whose 429s the findings rest on.
+        self._cycle = _Cycle(attempts.accepted, attempts.refused)
         self._probes: list[SentAttempt] = []
+        self._share_refused_in_cycle = 0.0  # Up to its pause, since refused probes say nothing about the pace.
         self._refused_at = LONG_AGO
         self._limits_made_at = LONG_AGO
 
@@ -77,6 +93,10 @@ class RefusalLearner:
         if paused_at is None or now - max(paused_at, self._refused_at) > _PAUSE_LAPSES_SECONDS:
             return False
         return not any(probe.was_accepted(self.quick_seconds, now) for probe in self._probes)
+
+    def spares(self, origin: Origin) -> bool:
+        """A finding binds only those who have been refused, until there are many of them."""
+        return bool(self.limits) and self.witnesses.may_pass(origin)
 
     def seconds_paused(self, now: float) -> float:
         paused_at = self.findings.paused_at
@@ -97,6 +117,10 @@ class RefusalLearner:
         findings = self.findings
         if findings.paused_at is not None and not self.is_paused(now):
             self._reopen(findings.paused_at, now)
+        elif 0 < findings.restraint.aside_seconds <= now - findings.reopened_at:
+            restraint = findings.restraint.after_standing_aside(self._pace_setter.accepted_in_cycle)
+            self._begin_cycle(now, is_first=True)
+            self._change(now, reopened_at=now, restraint=restraint)
         elif findings.cap and self._trial.has_succeeded(self.quick_seconds, now):
             self._trial = CapTrial()
             self._change(now, cap=findings.cap.with_larger_trial())
@@ -129,6 +153,8 @@ class RefusalLearner:
         self.quick_seconds = min(_QUICK_SECONDS_MAX, max(_QUICK_SECONDS_MIN, quick_seconds))
         findings = self.findings
         cap = findings.cap
+        if self.limits:
+            self.witnesses.add(sent.origin)
         if findings.paused_at is not None or sent.at < findings.reopened_at:
             sent.fate = LIMITED
         elif cap and running_when_sent > cap.slots:
@@ -142,14 +168,14 @@ class RefusalLearner:
     def adopt(self, findings: Findings, now: float) -> None:
         before = self.findings
         if findings.reopened_at > before.reopened_at + _REVIEW_SECONDS:
-            self._pace_setter.begin_cycle(now, is_first=self._has_lapsed(now))
+            self._begin_cycle(now, is_first=self._has_lapsed(now))
         if findings.paused_at is not None and before.paused_at is None:
             self._confirm_run(now)
         self._trial = CapTrial()
         self._put_in_force(findings, now)
 
     def forget(self, now: float) -> None:
-        self.witnesses = set()
+        self.witnesses = Witnesses()
         self._put_in_force(Findings(self.findings.version + 1, now), now)
 
     def _weigh(self, sent: SentAttempt, now: float) -> None:
@@ -158,6 +184,8 @@ class RefusalLearner:
         lead = run.lead + self.peers_run
         if self._is_within_proven_rate(sent):
             self._strays.note_throttled()
+        if self.findings.restraint.aside_seconds:
+            return
         in_this_run = sum(self._is_within_proven_rate(each) for each in run.refusals)
         if lead >= self._strays.lead_to_confirm(in_this_run, self._calls_per_second(now)):
             self._confirm(run.refusals)
@@ -172,10 +200,9 @@ class RefusalLearner:
     def _confirm(self, refusals: list[SentAttempt]) -> None:
         self._strays.note_pause()
         if refusals and self._has_lapsed(refusals[0].at):
-            self.witnesses = set()
+            self.witnesses = Witnesses()
         for sent in refusals:
-            if len(self.witnesses) < WITNESSES_KEPT:
-                self.witnesses.add(sent.origin)
+            self.witnesses.add(sent.origin)
             sent.fate = LIMITED
             if self._has_lapsed(sent.at):  # With no pace, nothing had kept us within the provider's rate.
                 self._strays.take_back()
@@ -183,7 +210,7 @@ class RefusalLearner:
     def _is_within_proven_rate(self, sent: SentAttempt) -> bool:
         """Whether a 429 for this attempt would be a surprise, and so show how often the provider sends strays."""
         findings = self.findings
-        if findings.paused_at is not None:
+        if findings.paused_at is not None or findings.restraint.is_trial:
             return False
         if findings.pace is None or self._has_lapsed(sent.at):
             return True
@@ -193,16 +220,28 @@ class RefusalLearner:
         findings = self.findings
         pause_seconds = min(now, self._refused_at + _LONGEST_GAP_SECONDS) - paused_at
         refused_at_pace = self.pace_at(paused_at)
+        setter = self._pace_setter
         is_first = self._has_lapsed(paused_at)
         if findings.pace and not is_first:
-            pace = self._pace_setter.next_pace(findings.pace, refused_at_pace, pause_seconds, now)
+            pace: Pace | None = setter.next_pace(findings.pace, refused_at_pace, pause_seconds, now)
         else:
-            pace = self._pace_setter.first_pace(pause_seconds, now)
-        self._pace_setter.begin_cycle(now, is_first=is_first)
-        calls_in_transit = pace.calls_per_second * self.quick_seconds / 2
+            pace = setter.first_pace(paused_at, pause_seconds, now)
+        restraint = findings.restraint
+        if now - findings.reopened_at < 2 * _LONGEST_WINDOW_SECONDS:
+            share_refused = self._share_refused_in_cycle
+            restraint = restraint.after_cycle(now - findings.reopened_at, setter.accepted_in_cycle, share_refused)
+        self._begin_cycle(now, is_first=is_first)
+        if restraint.aside_seconds:
+            self._change(now, paused_at=None, reopened_at=now, pace=None, cap=None, restraint=restraint)
+            return
+        calls_in_transit = pace.calls_per_second * self.quick_seconds / 2 if pace else 0.0
         if cap := cap_shown_by(self._attempts, findings.reopened_at, calls_in_transit):
             self._set_cap(cap, now)
-        self._change(now, paused_at=None, reopened_at=now, pace=pace)
+        self._change(now, paused_at=None, reopened_at=now, pace=pace, restraint=restraint)
+
+    def _begin_cycle(self, now: float, *, is_first: bool) -> None:
+        self._pace_setter.begin_cycle(now, is_first=is_first)
+        self._cycle = _Cycle(self._attempts.accepted, self._attempts.refused)
 
     def _set_cap(self, cap: Cap | None, now: float) -> None:
         self._trial = CapTrial()
@@ -214,6 +253,7 @@ class RefusalLearner:
     def _put_in_force(self, findings: Findings, now: float) -> None:
         if (findings.paused_at is None) != (self.findings.paused_at is None):
             self._probes = []
+            self._share_refused_in_cycle = self._cycle.share_refused(self._attempts)
             self.own_run = 0
         self.findings = findings
         self._make_limits(now)
@@ -243,13 +283,15 @@ class RefusalLearner:
 
     def _has_lapsed(self, now: float) -> bool:
         """Whether the last pause was too long ago to measure from."""
-        return self.pace_at(now) == math.inf and now - self.findings.reopened_at > _LONGEST_WINDOW_SECONDS
+        findings = self.findings
+        is_long_ago = now - findings.reopened_at > _LONGEST_WINDOW_SECONDS
+        return findings.pace is None or (is_long_ago and self.pace_at(now) == math.inf)
 
     def _is_time_for_trial(self, cap: Cap, now: float) -> bool:
         return now >= self.findings.cap_set_at + cap.wait_seconds
 
     def _calls_per_second(self, now: float) -> float:
-        return self._pace_setter.accepted.in_last_minute(now) / 60
+        return self._pace_setter.accepted.in_minute_before(now) / 60
 
 
 def _gap_seconds(seconds_paused: float, calls_per_second: float) -> float:

@@ -15,6 +15,7 @@ from swarmgate.core import tuning
 
 _MINUTE = 60.0
 _BIN_SECONDS = 0.25
+_KEPT_SECONDS = 2 * _MINUTE  # The longest window, and as long a pause after it.
 
 
 class Pace(Struct, frozen=True, gc=False, array_like=True):
@@ -33,7 +34,7 @@ class Pace(Struct, frozen=True, gc=False, array_like=True):
 
 
 class AcceptedCalls:
-    """How many calls the provider has accepted from all nodes, and when in the last minute."""
+    """How many calls the provider has accepted from all nodes, and when in the last two minutes."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -46,15 +47,15 @@ class AcceptedCalls:
         bins = self._bins
         if not bins or bins[-1][0] < number:
             bins.append([number, 0])
-            while bins[0][0] < number - _MINUTE / _BIN_SECONDS:
+            while bins[0][0] < number - _KEPT_SECONDS / _BIN_SECONDS:
                 bins.popleft()
         for each in reversed(bins):
             if each[0] <= number:
                 each[1] += count
                 break
 
-    def in_last_minute(self, now: float) -> int:
-        return sum(count for number, count in self._bins if number * _BIN_SECONDS >= now - _MINUTE)
+    def in_minute_before(self, moment: float) -> int:
+        return sum(count for number, count in self._bins if moment - _MINUTE <= number * _BIN_SECONDS <= moment)
 
     def best_rate(self, since: float, idle_seconds: float, now: float) -> float:
         """The highest rate from any moment after `since` until now, if `idle_seconds` of that time do not count."""
@@ -75,7 +76,7 @@ class PaceSetter:
 
     def __init__(self) -> None:
         self.accepted = AcceptedCalls()
-        self._cycle_began: tuple[float, int] | None = None  # When the last pause ended, and the total then.
+        self._cycle_began: tuple[float, int] = (0.0, 0)  # When the last pause ended, and the total then.
         self._first_cycle_began: tuple[float, int] = (0.0, 0)
 
     def begin_cycle(self, now: float, *, is_first: bool) -> None:
@@ -83,14 +84,22 @@ class PaceSetter:
         if is_first:
             self._first_cycle_began = self._cycle_began
 
-    def first_pace(self, pause_seconds: float, now: float) -> Pace:
-        """The provider may have had a minute's worth saved up, so this one is high. The next pause corrects it."""
-        rate = self.accepted.best_rate(-math.inf, tuning.PROBE_IDLE_SECONDS, now)
+    @property
+    def accepted_in_cycle(self) -> int:
+        return self.accepted.total - self._cycle_began[1]
+
+    def first_pace(self, paused_at: float, pause_seconds: float, now: float) -> Pace | None:
+        """The provider may have had a minute's worth saved up, so this one is high. The next pause corrects it.
+
+        There is none if nothing was accepted before the pause, which then says nothing about a rate.
+        """
+        before_pause = self.accepted.in_minute_before(paused_at)
+        if before_pause <= 0:
+            return None
+        rate = max(before_pause / _MINUTE, self.accepted.best_rate(-math.inf, tuning.PROBE_IDLE_SECONDS, now))
         return _pace(rate, 0.0, 0.0, pause_seconds)
 
     def next_pace(self, last: Pace, refused_at_pace: float, pause_seconds: float, now: float) -> Pace:
-        if self._cycle_began is None:
-            return self.first_pace(pause_seconds, now)
         began_at, total_then = self._cycle_began
         cycle_rate = (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
         proven = max(cycle_rate, self._rate_of_last_minute(now))
@@ -101,6 +110,9 @@ class PaceSetter:
         else:  # It may have had nothing to do while the pace was still low, and then it takes more than was proven.
             recent = self.accepted.best_rate(began_at, tuning.PROBE_IDLE_SECONDS, now)
             rate = max(proven * tuning.PACE_MARGIN_SMALL, min(refused_at_pace * tuning.PACE_CUT, recent))
+        if pause_seconds > tuning.PROBE_GAP_SECONDS_MAX:
+            # A provider that refused everything for a while may not have lowered its limit at all.
+            rate = max(rate, min(last.calls_per_second, last.proven_rate) / 2)
         is_found_again = abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
         doubling_seconds = last.doubling_seconds * (2 if is_found_again else tuning.PACE_DOUBT)
         return replace(_pace(rate, cycle_rate, doubling_seconds, pause_seconds), saves_up=saves_up)
@@ -109,7 +121,7 @@ class PaceSetter:
         """What was accepted before the first pause was partly saved up, and does not count."""
         began_at, total_then = self._first_cycle_began
         if now - began_at >= _MINUTE:
-            return self.accepted.in_last_minute(now) / _MINUTE
+            return self.accepted.in_minute_before(now) / _MINUTE
         return (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
 
 

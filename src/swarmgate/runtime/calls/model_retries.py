@@ -2,7 +2,6 @@
 
 import random
 
-from swarmgate.core import tuning
 from swarmgate.core.endings import Ending
 from swarmgate.core.health.attempts import EXCUSED, LIMITED, Fate
 from swarmgate.core.health.breaker import LASTING
@@ -46,7 +45,7 @@ class Retries:
         self._throttles += 1
         if self._throttles < FAILURES_MAX:
             return True
-        return not choice.has_fallback and choice.entry.gate.strikes(choice.origin) < tuning.STRIKES_TO_GIVE_UP
+        return not (choice.has_fallback or choice.entry.gate.is_refused_alone(choice.origin))
 
     def _count_error(self, choice: ModelChoice, fate: Fate) -> bool:
         self._errors += 1

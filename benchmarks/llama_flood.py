@@ -13,10 +13,15 @@ from tests.support.processes import served
 
 SLOTS, FLOOD, TOKENS, RUNS = 4, 40, 32, 1
 LIMITS = {"concurrency": SLOTS}
+CONFIGS = {
+    "Swarmgate, concurrency: 4": {"limits": LIMITS},
+    "The same, and reserve: {critical: 0.25}": {"limits": LIMITS, "reserve": {"critical": 0.25}},
+    "Swarmgate, nothing configured": {},
+}
 
 
 async def tell(client, model, priority, number):
-    """The seconds to the first token, and who answered."""
+    """The seconds to the first token, and the reply's headers."""
     began_at, first_token_seconds = time.perf_counter(), None
     stream = await client.chat.completions.create(
         model=model,
@@ -29,7 +34,7 @@ async def tell(client, model, priority, number):
     async for chunk in stream:
         if first_token_seconds is None and chunk.choices and chunk.choices[0].delta.content:
             first_token_seconds = time.perf_counter() - began_at
-    return first_token_seconds, stream.response.headers.get("x-swarmgate-served-by", "")
+    return first_token_seconds, stream.response.headers
 
 
 async def flood(base_url, model, size=FLOOD):
@@ -37,14 +42,16 @@ async def flood(base_url, model, size=FLOOD):
         began_at = time.perf_counter()
         trivial = asyncio.gather(*(tell(client, model, "trivial", number) for number in range(size)))
         await asyncio.sleep(1)
-        first_token_seconds, _ = await tell(client, model, "critical", size)
-        return first_token_seconds, Counter(who for _, who in await trivial), time.perf_counter() - began_at
+        first_token_seconds, headers = await tell(client, model, "critical", size)
+        who = Counter(each.get("x-swarmgate-served-by") for _, each in await trivial)
+        return first_token_seconds, headers.get("x-swarmgate-queued-ms"), who, time.perf_counter() - began_at
 
 
 def figures(base_url, model, size=FLOOD, runs=RUNS):
-    first, who, done = zip(*(asyncio.run(flood(base_url, model, size)) for _ in range(runs)), strict=True)
+    first, queued_ms, who, done = zip(*(asyncio.run(flood(base_url, model, size)) for _ in range(runs)), strict=True)
     return {
         "Critical: first token": f"{statistics.median(first):.2f} s",
+        "Of that, waiting for a slot": f"{int(queued_ms[-1]) / 1000:.2f} s" if queued_ms[-1] else "",
         "All done": f"{statistics.median(done):.1f} s" if size else "",
         "The flood was answered by": ", ".join(f"{name}: {count}" for name, count in who[-1].items() if name),
     }
@@ -57,7 +64,7 @@ def local(url, name, **model):
 def overtaking():
     with llama_server("135M", SLOTS, threads=1) as small:
         rows = {"Alone": figures(small, "smol-135M", size=0), "No gateway": figures(small, "smol-135M")}
-        for name, model in (("Swarmgate, concurrency: 4", {"limits": LIMITS}), ("Swarmgate, nothing configured", {})):
+        for name, model in CONFIGS.items():
             with served({"providers": {"small": local(small, "smol-135M", **model)}}) as gateway:
                 rows[name] = figures(f"{gateway.url}/small/v1", "smol-135M")
         show("SmolLM2 135M", rows)

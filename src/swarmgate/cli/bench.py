@@ -55,6 +55,8 @@ def quarter_end(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
 @app.command()
 def coding_agents(
     trace: Annotated[Path, typer.Option(metavar="FILE", help="Conversations, in the form of docs/benchmarks.md.")],
+    skip: Annotated[int, typer.Option(min=0, help="Begin after this many conversations.")] = 0,
+    max_pause: Annotated[float, typer.Option(min=0, help="Cut each recorded pause to this many seconds.")] = 10,
     seeds: Seeds = SEEDS,
     as_json: AsJson = False,
 ) -> None:
@@ -62,10 +64,10 @@ def coding_agents(
     from swarmgate.sim.scenarios import coding_agents
 
     try:
-        conversations = coding_agents.read_trace(trace)
+        conversations = coding_agents.read_trace(trace, skip)
     except (OSError, ValueError, EOFError) as error:
         fail(f"{trace} cannot be read as a trace: {error}")
-    _print_results(coding_agents.bench(seeds, conversations), as_json)
+    _print_results(coding_agents.bench(seeds, conversations, pause_seconds_max=max_pause), as_json)
 
 
 @app.command()

@@ -78,14 +78,14 @@ class _TraceLine(Struct):
 Trace = list[list[TracedCall]]  # the calls of each conversation
 
 
-def read_trace(path: Path) -> Trace:
-    """Reads JSON lines, gzipped if the name ends in .gz. Raises OSError or ValueError."""
+def read_trace(path: Path, skipped: int = 0) -> Trace:
+    """Reads JSON lines, gzipped if the name ends in .gz, after the first `skipped`. Raises OSError or ValueError."""
     open_file = gzip.open if path.suffix == ".gz" else open
     with open_file(path, "rt", encoding="utf-8-sig") as file:
-        lines = islice(filter(str.strip, file), CONVERSATIONS_MAX)
+        lines = islice(filter(str.strip, file), skipped, skipped + CONVERSATIONS_MAX)
         conversations = [msgspec.json.decode(line, type=_TraceLine) for line in lines]
     if not conversations:
-        raise ValueError("it holds no conversation")
+        raise ValueError(f"it holds no conversation after the first {skipped:,}" if skipped else "it holds no conversation")
     return [_model_calls(conversation) for conversation in conversations]
 
 

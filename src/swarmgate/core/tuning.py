@@ -33,7 +33,7 @@ CACHE_RESCUE_SECONDS = 120.0
 # How many of a conversation's future calls are counted.
 LOOK_AHEAD_CALLS = 3
 # Conversations may use quota this many times faster than it refills before their future calls count at all.
-LOOK_AHEAD_TOLERANCE = 1.8
+LOOK_AHEAD_TOLERANCE = 1.4
 # Past that, each token of excess counts this many times, up to all of the future calls. Zero switches it off.
 LOOK_AHEAD_GAIN = 40.0
 

@@ -22,6 +22,7 @@ RequestId = str | int | float | None
 
 class _Params(Struct):
     requestId: RequestId = None
+    name: msgspec.Raw = msgspec.Raw()  # Raw, since a name of the wrong type is for the server to refuse.
     meta: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="_meta")
 
 
@@ -36,6 +37,12 @@ class Message(Struct):
     def is_work(self) -> bool:
         """Whether it is a request that must wait at the tool's gate."""
         return self.method in WORK_METHODS
+
+    @property
+    def name(self) -> str:
+        """The tool or the prompt that a request names, or "" if it names none."""
+        name = decode_or_none(self.params.name) if isinstance(self.params, _Params) else None
+        return name if isinstance(name, str) else ""
 
     @property
     def trace_context(self) -> dict[str, str]:

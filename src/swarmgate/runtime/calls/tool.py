@@ -18,7 +18,10 @@ class ToolCall(Call):
     def __init__(
         self, scheduler: Scheduler, record: CallRecord, size_bytes: int = 0, requests: int = 1, path: str = ""
     ) -> None:
-        """`requests` is more than one for a batch, and `path` names the tool's operation. Raises BadCall if there is no such tool."""
+        """`requests` is more than one for a batch, and `path` names the tool's operation.
+
+        Raises BadCall if there is no such tool.
+        """
         super().__init__(scheduler, record, size_bytes)
         self.gate = tool_gate(scheduler, record.asked)
         self.asked_gates = (self.gate,)

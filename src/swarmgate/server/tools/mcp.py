@@ -17,6 +17,7 @@ from swarmgate.server.http.mcp_cancellations import McpCancellations, session_of
 from swarmgate.server.http.outbound import SANDBOX_HEADERS, json_response, our_headers, refusal_headers
 from swarmgate.server.http.relay import relay
 from swarmgate.server.http.trust import digest
+from swarmgate.server.tools.paths import mcp_path
 from swarmgate.server.tools.request import ToolCallFactory, ToolRequest
 from swarmgate.store.base import Store
 from swarmgate.transport.connections import NETWORK_ERRORS, Response
@@ -55,7 +56,8 @@ class McpProxy:
         if request.caller.max_wait_seconds is None:
             request.caller.max_wait_seconds = mcp.WAIT_SECONDS_MAX
         trace_context = rpc_requests[0].trace_context if self._calls.tracing else None
-        call = self._calls.new_call(request, trace_context, sum(message.is_work for message in messages))
+        work = [message for message in messages if message.is_work]
+        call = self._calls.new_call(request, mcp_path(work), trace_context, len(work))
         return await _GatedExchange(request, call, rpc_requests, is_batch=is_batch).run(self._cancellations)
 
     async def _serve_ungated(self, request: ToolRequest, request_id: mcp.RequestId) -> web.StreamResponse:

@@ -124,7 +124,7 @@ class ToolCallFactory:
     tracing: Tracing | None
 
     def new_call(
-        self, request: ToolRequest, trace_context: Mapping[str, str] | None = None, batch_size: int = 1
+        self, request: ToolRequest, path: str, trace_context: Mapping[str, str] | None = None, batch_size: int = 1
     ) -> ToolCall:
         """The last two are for MCP, which carries the tracing headers in the body, and may carry several calls."""
         record = CallRecord("tool", request.caller, request.name, self.clock.wall())
@@ -132,7 +132,7 @@ class ToolCallFactory:
             printable = {name: value for name, value in (trace_context or {}).items() if value.isprintable()}
             request.headers.update(printable)
             self.tracing.begin(record, request.headers)
-        return ToolCall(self.scheduler, record, len(request.body), batch_size)
+        return ToolCall(self.scheduler, record, len(request.body), batch_size, path)
 
 
 def _end_attempt(attempt: Attempt, response: Response, *, is_complete: bool) -> None:

@@ -9,6 +9,7 @@ from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, our_headers, refusal_response
 from swarmgate.server.tools.mcp import McpProxy
+from swarmgate.server.tools.paths import http_path
 from swarmgate.server.tools.request import ToolCallFactory, ToolRequest
 from swarmgate.telemetry.tracing import Tracing
 from swarmgate.transport.connections import Connections
@@ -32,7 +33,7 @@ class ToolRoutes:
             return await self._mcp_proxy.serve(request)
         if _is_subscription(inbound.request):
             return await request.relay_back(await request.send_ungated())
-        call = self._calls.new_call(request)
+        call = self._calls.new_call(request, http_path(inbound.request.method, inbound.raw_path.partition("/")[2]))
         try:
             return await request.run_gated(call)
         except Refusal as refusal:

@@ -1,24 +1,32 @@
-"""How many calls a service takes at a time, found from its latency.
+"""How many calls a service takes at a time, found from its latency and its errors.
 
 Past its capacity a service only queues, and its latency grows in step with the number of calls inside it. So the
-limit is steered to where calls take a little longer than they do unloaded. The service is then full, with a short
-queue of its own.
+limit is kept a little above the capacity. The service is then full, with a short queue of its own.
 
-The unloaded time can change, and it cannot be seen under load. So every few rounds there is a trial, in which the
-limit is halved. If latency halves too, the service was still queueing, and the limit is halved again. If it does
-not, that latency is the new unloaded time.
+    latency_meter.py    sums up answers in rounds: how slow the service was, and under what load
+    capacity_fit.py     says how likely each capacity is, given those rounds
+    error_ceiling.py    caps the limit where errors rise with load
+
+This module chooses the limit after each round. It starts low, and doubles until latency rises. After that it follows
+the likely capacity. A queue that is always there cannot be seen, so when a much smaller capacity would fit the rounds
+too, there is a trial: a round below the capacity, which shows whether latency falls with the load.
+
+Every node has a finder of its own, and the latest change to the limit holds for all. A round is judged by the load
+that its calls met, so it counts no matter who set the limit, or why.
 """
 
-import math
-from dataclasses import dataclass
+from enum import Enum
 
 from msgspec import Struct
 
-from swarmgate.core import tuning
+from swarmgate.core.limits import slot_tuning
+from swarmgate.core.limits.capacity_fit import CapacityFit
+from swarmgate.core.limits.error_ceiling import ErrorCeiling
+from swarmgate.core.limits.latency_meter import LatencyMeter
 
-SLOTS_MIN = 2  # Only outright overload takes the limit lower.
+SLOTS_MIN = 2  # Only errors take the limit lower.
 SLOTS_MAX = 1024
-_SPARE_SLOT = 1.0  # It keeps a small service busy while a slot changes hands.
+_SPARE_SLOT = 1  # It keeps a small service busy while a slot changes hands.
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -31,110 +39,130 @@ class Sample(Struct, frozen=True, gc=False):
     running_at_end: int
 
 
-@dataclass(slots=True)
-class _Round:
-    """The latencies that were measured under one value of the limit."""
+class _Evidence(Enum):
+    """Why the limit is what it is, as the end of a sentence."""
 
-    began_at: float
-    samples: int = 0
-    latency_sum: float = 0.0
-    square_sum: float = 0.0
-    reached_limit: bool = False
-
-    def add(self, latency: float) -> None:
-        self.samples += 1
-        self.latency_sum += latency
-        self.square_sum += latency * latency
-
-    def has_steady_mean(self) -> bool:
-        """Calls that differ a lot take more samples, or chance would pass for a change in load."""
-        relative_variance = self.square_sum * self.samples / max(1e-12, self.latency_sum**2) - 1
-        return self.samples >= min(tuning.LATENCY_SAMPLES_MAX, relative_variance / tuning.LATENCY_MEAN_ERROR**2)
-
-
-@dataclass(frozen=True, slots=True)
-class _Trial:
-    """The limit and the latency just before the limit was halved."""
-
-    limit_before: float
-    latency_before: float
+    NONE = "which is where the search for its capacity begins"
+    NO_QUEUE = "and its latency has shown no queue with about {load} running"
+    CAPACITY = "since its latency shows that it serves about {capacity} at once"
+    TRIAL = "for now, to see whether its latency falls with the load"
+    OTHER_NODE = "as another node has found"
+    ERRORS = "since more of its calls failed when it was sent more"
+    ERROR_TRIAL = "for now, to see whether its errors fall with the load"
 
 
 class SlotFinder:
     """The search for one service's slot limit. `slots` is the limit to use now."""
 
     def __init__(self) -> None:
-        self._limit = float(tuning.SLOTS_AT_START)
-        self._unloaded_latency = math.inf
-        self._trial: _Trial | None = None
-        self._rounds_until_trial = tuning.ROUNDS_BEFORE_FIRST_TRIAL
-        self._round = _Round(-math.inf)
+        self._limit = float(slot_tuning.SLOTS_AT_START)  # By latency alone.
+        self._meter = LatencyMeter()
+        self._fit = CapacityFit()
+        self._ceiling = ErrorCeiling()
+        self._is_starting = True
+        self._reached_limit = False  # In this round.
+        self._evidence = _Evidence.NONE
+        self._load = 0.0  # Of the last round.
+        self._capacity = 0
 
     @property
     def slots(self) -> int:
-        return round(self._limit)
-
-    def adopt(self, slots: int, now: float) -> None:
-        """Go on from the limit that another node has set."""
-        if slots != self.slots:
-            self._jump_to(float(slots), now)
+        return round(min(self._limit, self._ceiling.slots))
 
     def describe(self) -> str:
         """The limit and the evidence for it, as a sentence for status."""
-        return f"It is sent {self.slots} calls at a time, going by its latency."
+        evidence = self._evidence
+        if self._ceiling.slots < self._limit:
+            evidence = _Evidence.ERROR_TRIAL if self._ceiling.is_in_trial else _Evidence.ERRORS
+        reason = evidence.value.format(load=round(self._load), capacity=self._capacity)
+        return f"It is sent {self.slots} {'call' if self.slots == 1 else 'calls'} at a time, {reason}."
+
+    def adopt(self, slots: int, now: float) -> None:
+        """Go on from the limit that another node has set."""
+        before = self.slots
+        if slots == before:
+            return
+        self._limit = slots
+        self._ceiling.slots = max(self._ceiling.slots, slots)
+        self._evidence = _Evidence.OTHER_NODE
+        if slots < before:
+            self._is_starting = False
+        if _is_large_move(before, slots):
+            # A round that is cut short still counts, or a node with little traffic would never learn anything.
+            if self._meter.answers >= slot_tuning.ROUND_ANSWERS_MIN_AT_START:
+                self._end_round()
+            self._begin_round(before, now)
 
     def note_answer(self, sample: Sample, now: float) -> None:
-        this_round = self._round
-        if sample.granted_at < this_round.began_at:
-            return  # The call ran under another limit.
-        this_round.add((now - sample.granted_at) / sample.work)
-        if sample.running_at_end >= self.slots:
-            this_round.reached_limit = True
-        if this_round.samples >= max(tuning.LATENCY_SAMPLES_MIN, 2 * self.slots) and this_round.has_steady_mean():
-            self._end_round(max(1e-6, this_round.latency_sum / this_round.samples))
-            self._limit = min(max(self._limit, SLOTS_MIN), SLOTS_MAX)
-            self._round = _Round(now)
+        self._ceiling.note_call(sample.granted_at, sample.running_at_grant, self.slots, now, failed=False)
+        slots = self.slots
+        running = (sample.running_at_grant, sample.running_at_end)
+        self._meter.add(sample.path, now - sample.granted_at, sample.work, running, now)
+        if sample.running_at_end >= slots:
+            self._reached_limit = True
+        answers_min = slot_tuning.ROUND_ANSWERS_MIN_AT_START if self._is_starting else slot_tuning.ROUND_ANSWERS_MIN
+        if self._meter.has_enough(answers_min, slots, now):
+            self._end_round()
+            self._move_limit()
+            self._begin_round(slots, now)
 
     def note_overload(self, sample: Sample, now: float) -> None:
-        if sample.granted_at >= self._round.began_at:
-            self._jump_to(max(1.0, self._limit * tuning.OVERLOAD_CUT), now)
+        """Take in a 503, a time-out or the like."""
+        self._ceiling.note_call(sample.granted_at, sample.running_at_grant, self.slots, now, failed=True)
 
-    def _jump_to(self, limit: float, now: float) -> None:
-        self._limit = limit
-        self._trial = None
-        self._round = _Round(now)
+    def _begin_round(self, slots_before: int, now: float) -> None:
+        self._reached_limit = False
+        # Waiting after each doubling would halve the speed of the start.
+        self._meter.begin_round(now, settles_first=_is_large_move(slots_before, self.slots) and not self._is_starting)
 
-    def _end_round(self, latency: float) -> None:
-        self._unloaded_latency = min(self._unloaded_latency, latency)
-        if self._trial:
-            self._judge_trial(self._trial, latency)
-        elif self._round.reached_limit:  # A limit that is not reached is not being tested.
-            self._steer(latency)
+    def _end_round(self) -> None:
+        measured = self._meter.end_round()
+        self._fit.add(measured)
+        self._load = measured.load
 
-    def _steer(self, latency: float) -> None:
-        self._rounds_until_trial -= 1
-        factor = tuning.LATENCY_TOLERANCE * self._unloaded_latency / latency
-        is_far_too_slow = factor < tuning.TRIAL_AT_ONCE_BELOW
-        is_time_for_trial = self._rounds_until_trial <= 0 and factor < tuning.TRIAL_PUT_OFF_ABOVE
-        if not (is_far_too_slow or is_time_for_trial):
-            self._limit = self._limit * factor + _SPARE_SLOT
-        elif self._limit > SLOTS_MIN * tuning.LATENCY_TOLERANCE:
-            self._begin_trial(latency)
-        else:  # The limit is too low to halve, so what we see is the unloaded time.
-            self._unloaded_latency = latency
-            self._limit = 2.0 * SLOTS_MIN
+    def _move_limit(self) -> None:
+        slots = self.slots
+        if self._reached_limit:
+            limit = self._limit_at_start(slots) or self._limit_for_capacity(slots)
+        elif self._is_crowded():
+            limit = self._limit_for_capacity(min(slots, self._load))
+        else:
+            return  # A limit that is not reached is not being tested.
+        if limit >= slots:
+            limit = max(limit, self._limit)  # While errors hold the load down, latency says nothing against more.
+        self._limit = min(max(limit, SLOTS_MIN), SLOTS_MAX)
 
-    def _begin_trial(self, latency: float) -> None:
-        self._trial = _Trial(self._limit, latency)
-        self._limit /= 2
+    def _is_crowded(self) -> bool:
+        """Whether the callers, though fewer than the limit, are surely far more than the service has room for."""
+        capacity_at_most = self._fit.quantile(1 - slot_tuning.UNLIKELY_QUANTILE, near=self._load)
+        return self._load > 2 * capacity_at_most + _SPARE_SLOT
 
-    def _judge_trial(self, trial: _Trial, latency: float) -> None:
-        was_still_queueing = latency < trial.latency_before * tuning.STILL_QUEUEING_SHARE
-        if was_still_queueing and self.slots > SLOTS_MIN * tuning.LATENCY_TOLERANCE:
-            self._begin_trial(latency)
-            return
-        self._unloaded_latency = latency
-        self._trial = None
-        self._rounds_until_trial = tuning.ROUNDS_BETWEEN_TRIALS
-        factor = min(1.0, tuning.LATENCY_TOLERANCE * latency / trial.latency_before)
-        self._limit = trial.limit_before * factor + _SPARE_SLOT
+    def _limit_at_start(self, slots: int) -> float | None:
+        """None once latency has risen."""
+        if not self._is_starting:
+            return None
+        self._evidence = _Evidence.NO_QUEUE
+        capacity_at_least = self._fit.quantile(slot_tuning.UNLIKELY_QUANTILE, near=slots)
+        # The first limit has nothing to be compared with.
+        if slots <= slot_tuning.SLOTS_AT_START or capacity_at_least >= slot_tuning.DOUBLING_LOAD_SHARE * self._load:
+            return 2 * slots
+        if self._fit.quantile(0.5, near=slots) >= self._load:
+            return slot_tuning.ROUND_RISE_MAX * slots
+        return None
+
+    def _limit_for_capacity(self, slots: float) -> float:
+        self._is_starting = False
+        self._capacity = self._fit.quantile(slot_tuning.CAPACITY_QUANTILE, near=slots)
+        capacity_at_least = self._fit.quantile(slot_tuning.UNLIKELY_QUANTILE, near=slots)
+        limit = slot_tuning.SLOTS_PER_CAPACITY * self._capacity
+        if slots > self._capacity and limit > slot_tuning.TRIAL_ABOVE * capacity_at_least:
+            self._evidence = _Evidence.TRIAL
+            limit = slot_tuning.TRIAL_SHARE * self._capacity
+        else:
+            self._evidence = _Evidence.CAPACITY if self._capacity < self._load else _Evidence.NO_QUEUE
+            limit = min(limit, slot_tuning.ROUND_RISE_MAX * slots) + _SPARE_SLOT
+        return max(limit, slot_tuning.ROUND_FALL_MAX * slots)
+
+
+def _is_large_move(before: int, after: int) -> bool:
+    return max(before, after) > slot_tuning.SETTLE_AFTER_FACTOR * min(before, after)

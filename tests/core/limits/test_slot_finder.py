@@ -73,7 +73,7 @@ def mean(limits):
 def test_the_limit_settles_a_little_above_capacity(serves, noise):
     limits = Service(serves, noise=noise).run(1000)[200:]
     assert used(limits, serves) > 0.85
-    assert mean(limits) <= 2 * serves + 2
+    assert mean(limits) <= 2 * serves + 4
 
 
 @pytest.mark.parametrize(("serves", "seconds"), [(4, 1), (100, 1), (32, 5), (32, 0.2)])

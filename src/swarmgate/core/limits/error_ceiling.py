@@ -71,7 +71,7 @@ class ErrorCeiling:
     def _cut(self, load: int, limit: int, now: float) -> None:
         if self.is_in_trial or limit <= self._cleared_slots:
             most_failed = self._stretch.errors > _MOST * self._stretch.calls
-            self._slots_before_trial = limit
+            self._slots_before_trial = self._slots_before_trial or limit
             self.slots = max(1 if most_failed else 2, min(load, limit) // 2)
         else:
             self._next_rise = slot_tuning.CEILING_RISE_AFTER_CUT
@@ -91,6 +91,8 @@ class ErrorCeiling:
         self._stretch = _Stretch()
 
     def _count_as_stray(self, stretch: _Stretch) -> None:
-        kept = slot_tuning.STRAY_MEMORY_CALLS / max(slot_tuning.STRAY_MEMORY_CALLS, self._stray_calls)
+        # Errors have brought a trial about, so what was known before it may no longer be true.
+        memory = stretch.calls if self.is_in_trial else slot_tuning.STRAY_MEMORY_CALLS
+        kept = memory / max(memory, self._stray_calls)
         self._stray_errors = self._stray_errors * kept + stretch.errors
         self._stray_calls = self._stray_calls * kept + stretch.calls

@@ -133,9 +133,9 @@ class SlotFinder:
         self._limit = min(max(limit, SLOTS_MIN), SLOTS_MAX)
 
     def _is_crowded(self) -> bool:
-        """Whether the callers, though fewer than the limit, are surely far more than the service has room for."""
-        capacity_at_most = self._fit.quantile(1 - slot_tuning.UNLIKELY_QUANTILE, near=self._load)
-        return self._load > 2 * capacity_at_most + _SPARE_SLOT
+        """Whether the callers, though fewer than the limit, are likely far more than the service has room for."""
+        capacity = self._fit.quantile(slot_tuning.CAPACITY_QUANTILE, near=self._load)
+        return self._load > 2 * capacity + _SPARE_SLOT
 
     def _limit_at_start(self, slots: int) -> float | None:
         """None once latency has risen."""

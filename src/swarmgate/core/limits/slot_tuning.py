@@ -8,20 +8,20 @@ They were set on seeds below 1,000 of tool-worlds, and checked on vector-storm a
 # Where the search begins.
 SLOTS_AT_START = 4
 # At first the limit doubles, while the capacity is unlikely to be less than this share of the load.
-DOUBLING_LOAD_SHARE = 0.7
+DOUBLING_LOAD_SHARE = 0.9
 # The capacity is taken to be this quantile of the guesses. It is above the median, since a short queue costs little.
-CAPACITY_QUANTILE = 0.65
+CAPACITY_QUANTILE = 0.55
 # The limit is this many times the capacity, and one more.
-SLOTS_PER_CAPACITY = 1.4
+SLOTS_PER_CAPACITY = 1.5
 # A capacity below this quantile is unlikely.
 UNLIKELY_QUANTILE = 0.2
 # If the limit would be this many times a capacity that is not unlikely, a trial settles the doubt.
 TRIAL_ABOVE = 2.5
 # A trial's limit is this share of the capacity.
-TRIAL_SHARE = 0.8
+TRIAL_SHARE = 0.75
 # Once it has stopped doubling, the limit moves in one round to at most the first share, and at least the second.
-ROUND_RISE_MAX = 1.3
-ROUND_FALL_MAX = 0.5
+ROUND_RISE_MAX = 1.4
+ROUND_FALL_MAX = 0.65
 # After the limit moves by this factor, answers are left out for one answer time, since they met the old load.
 SETTLE_AFTER_FACTOR = 1.16
 
@@ -37,7 +37,7 @@ ROUND_ANSWERS_MIN = 12
 ROUND_ERROR = 0.2
 ROUND_ANSWERS_MAX = 64
 # A round lasts this many answer times. Fast calls come back first, so noise adds to that, up to the second figure.
-ROUND_ANSWER_TIMES = 0.9
+ROUND_ANSWER_TIMES = 0.8
 ROUND_ANSWER_TIMES_MAX = 2.9
 # No round's mean is trusted to less than this share, because no real service follows the model exactly.
 ROUND_ERROR_MIN = 0.07
@@ -50,11 +50,11 @@ NOISE_FALL_MAX = 0.95
 
 # The misfit of supposing that the capacity has just changed, and that the unloaded latency has.
 CAPACITY_CHANGE_MISFIT = 5.5
-LATENCY_CHANGE_MISFIT = 7.0
+LATENCY_CHANGE_MISFIT = 8.0
 # A guess that supposes a new unloaded latency keeps at most this much of its earlier misfit.
-MISFIT_KEPT_MAX = 2.0
+MISFIT_KEPT_MAX = 3.0
 # Each round leaves this share of earlier misfits. So doubt returns, and brings a trial.
-MISFIT_MEMORY = 0.95
+MISFIT_MEMORY = 0.97
 # The unloaded latency may drift by this share in a round.
 LATENCY_DRIFT = 0.02
 

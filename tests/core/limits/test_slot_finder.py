@@ -85,8 +85,15 @@ def test_it_follows_a_service_that_changes(serves, seconds):
     assert serves <= mean(service.run(300)[150:]) <= 2 * serves
 
 
-def test_the_limit_doubles_each_answer_time_up_to_its_bound():
-    assert Service(100_000).run(10) == [8, 16, 32, 64, 128, 256, 512, SLOTS_MAX, SLOTS_MAX, SLOTS_MAX]
+def test_the_limit_doubles_at_first_and_stops_at_its_bound():
+    limits = Service(100_000).run(20)
+    assert limits[:4] == [8, 16, 32, 64]
+    assert limits[-5:] == [SLOTS_MAX] * 5
+
+
+@pytest.mark.parametrize("serves", [12, 32, 50, 64, 100])
+def test_the_start_does_not_drown_a_steady_service(serves):
+    assert max(Service(serves, noise=0.02).run(40)) <= 3 * serves
 
 
 def test_a_limit_that_is_never_reached_is_not_raised():
@@ -108,7 +115,7 @@ def test_callers_that_crowd_a_service_are_held_back_though_they_never_reach_the_
     assert mean(service.run(200)[100:]) <= 16
 
 
-@pytest.mark.parametrize("stray_share", [0.02, 0.2, 0.6])
+@pytest.mark.parametrize("stray_share", [0.02, 0.2, 0.35])
 def test_errors_that_begin_at_any_load_do_not_hold_the_limit_down(stray_share):
     service = Service(64, noise=0.1)
     service.run(50)

@@ -124,7 +124,8 @@ class LatencyMeter:
         load = (2 * this_round.running_at_grant + this_round.running_at_end) / 3 / this_round.answers
         # While the load rises the slow calls are still out, and while it falls they are most of what comes back.
         load_change = (this_round.running_at_end - this_round.running_at_grant) / this_round.answers / load
-        variance = noise * (1 / this_round.answers + load_change**2) + slot_tuning.ROUND_ERROR_MIN**2
+        bias = slot_tuning.LOAD_CHANGE_ERROR * load_change
+        variance = noise * (1 / this_round.answers + bias**2) + slot_tuning.ROUND_ERROR_MIN**2
         return Measurement(load, math.log(self._slowness) / slot_tuning.LATENCY_POWER, variance, noise_growth)
 
     def _noise_so_far(self) -> float:

@@ -61,6 +61,7 @@ class SlotFinder:
         self._ceiling = ErrorCeiling()
         self._is_starting = True
         self._reached_limit = False  # In this round.
+        self._most_running_at_grant = 0  # Among this round's answers.
         self._evidence = _Evidence.NONE
         self._load = 0.0  # Of the last round.
         self._capacity = 0
@@ -100,8 +101,8 @@ class SlotFinder:
         self._meter.add(sample.path, now - sample.granted_at, sample.work, running, now)
         if sample.running_at_end >= slots:
             self._reached_limit = True
-        answers_min = slot_tuning.ROUND_ANSWERS_MIN_AT_START if self._is_starting else slot_tuning.ROUND_ANSWERS_MIN
-        if self._meter.has_enough(answers_min, slots, now):
+        self._most_running_at_grant = max(self._most_running_at_grant, sample.running_at_grant)
+        if self._meter.has_enough(self._answers_min(slots), slots, now):
             self._end_round()
             self._move_limit()
             self._begin_round(slots, now)
@@ -110,10 +111,20 @@ class SlotFinder:
         """Take in a 503, a time-out or the like."""
         self._ceiling.note_call(sample.granted_at, sample.running_at_grant, self.slots, now, failed=True)
 
+    def _answers_min(self, slots: int) -> int:
+        if not self._is_starting:
+            return slot_tuning.ROUND_ANSWERS_MIN
+        # The first answers after a doubling met the old load. Going by them, the limit would run ahead of the evidence.
+        if self._most_running_at_grant < slot_tuning.NEARLY_FULL_SHARE * slots:
+            return 2 * slots
+        return slot_tuning.ROUND_ANSWERS_MIN_AT_START
+
     def _begin_round(self, slots_before: int, now: float) -> None:
         self._reached_limit = False
-        # Waiting after each doubling would halve the speed of the start.
-        self._meter.begin_round(now, settles_first=_is_large_move(slots_before, self.slots) and not self._is_starting)
+        self._most_running_at_grant = 0
+        # Settling halves the speed of the start, so it is left out while one doubling too many is only a few calls.
+        hurries = self._is_starting and self.slots <= slot_tuning.HURRY_UP_TO_SLOTS
+        self._meter.begin_round(now, settles_first=_is_large_move(slots_before, self.slots) and not hurries)
 
     def _end_round(self) -> None:
         measured = self._meter.end_round()

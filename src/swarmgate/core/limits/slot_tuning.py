@@ -9,6 +9,10 @@ They were set on seeds below 1,000 of tool-worlds, and checked on vector-storm a
 SLOTS_AT_START = 4
 # At first the limit doubles, while the capacity is unlikely to be less than this share of the load.
 DOUBLING_LOAD_SHARE = 0.9
+# Before each doubling it waits for the answer to a call that found this share of the slots taken.
+NEARLY_FULL_SHARE = 0.75
+# Up to this limit it doubles each answer time. Above it, the load is given time to settle first.
+HURRY_UP_TO_SLOTS = 32
 # The capacity is taken to be this quantile of the guesses. It is above the median, since a short queue costs little.
 CAPACITY_QUANTILE = 0.55
 # The limit is this many times the capacity, and one more.
@@ -37,10 +41,12 @@ ROUND_ANSWERS_MIN = 12
 ROUND_ERROR = 0.2
 ROUND_ANSWERS_MAX = 64
 # A round lasts this many answer times. Fast calls come back first, so noise adds to that, up to the second figure.
-ROUND_ANSWER_TIMES = 0.8
+ROUND_ANSWER_TIMES = 0.9
 ROUND_ANSWER_TIMES_MAX = 2.9
 # No round's mean is trusted to less than this share, because no real service follows the model exactly.
 ROUND_ERROR_MIN = 0.07
+# If the load changes by its own size within a round, the mean may be off by this share of the spread of single answers.
+LOAD_CHANGE_ERROR = 0.4
 # Noise, and each path's usual latency, are means over about this many answers.
 LATENCY_MEMORY_ANSWERS = 200
 # A queue makes all calls take alike, which hides their noise. So in one round noise falls to no less than this share.

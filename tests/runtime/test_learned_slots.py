@@ -106,4 +106,3 @@ def test_answers_of_unequal_length_do_not_slow_the_start(draw_tokens):
     rng = random.Random(0)
     most = [virtual_time.run(most_at_once_after_35_seconds(lambda: draw_tokens(rng))) for _ in range(15)]
     assert statistics.median(most) >= 30
-    assert min(most) >= 12

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from swarmgate.cli.bench_tool_worlds import tool_worlds
 from swarmgate.cli.bench_worlds import worlds
 from swarmgate.cli.options import AsJson, ConfigFile, load_config
 from swarmgate.cli.output import console, fail, print_json, table
@@ -14,6 +15,7 @@ app = typer.Typer(
     help="Run a scenario through the real scheduler in virtual time, beside its baselines.", no_args_is_help=True
 )
 app.command()(worlds)
+app.command()(tool_worlds)
 Seeds = Annotated[int, typer.Option(min=1, help="Each figure is the median over this many.")]
 
 

@@ -13,7 +13,7 @@ _BUDGETS_SHOWN_MAX = 10
 
 
 def status_table(status: Json) -> "RenderableType":
-    """The gates, with the highest pressure first, and beneath them their notes, the budgets and any problems of the node."""
+    """The gates, with the highest pressure first, and then their notes, the budgets and the node's problems."""
     from rich.console import Group
 
     gates = sorted(status["gates"], key=lambda gate: (-gate["pressure"], gate["name"]))

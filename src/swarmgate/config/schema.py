@@ -43,7 +43,7 @@ class Floors(Section, frozen=True):
 
 
 class Reserve(Section, frozen=True):
-    """The share of each limit that lower priorities leave free. Stating it replaces the room that is kept by default."""
+    """The share of each limit that lower priorities leave free. It replaces the room that is kept by default."""
 
     critical: Share = 0
     standard: Share = 0

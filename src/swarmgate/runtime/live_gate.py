@@ -112,9 +112,9 @@ class LiveGate(Queue):
     def seconds_paused(self) -> float:
         return self.core.seconds_paused(self._now())
 
-    @property
-    def call_seconds(self) -> float:
-        return self.core.call_seconds
+    def usual_seconds(self, path: str) -> float:
+        """How long a tool takes for this path, or else for any."""
+        return self._meter.normal_latency(path) or self.core.call_seconds
 
     @property
     def blocked_on(self) -> str:
@@ -190,7 +190,7 @@ class LiveGate(Queue):
         """A whole answer took `seconds`, for `work` standard amounts of work."""
         now = self._now()
         self.before_change(now)
-        self._meter.note_answer(seconds, seconds / work, now)
+        self._meter.note_answer(ticket.origin.path, seconds, seconds / work, now)
         self._feedback.note_duration(ticket, seconds, work, now)
 
     def report(self, report: LoadReport) -> None:

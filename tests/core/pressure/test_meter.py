@@ -41,3 +41,13 @@ def test_a_report_holds_for_its_time_and_then_falls_smoothly_with_nobody_looking
     assert read(meter, hand, REPORT_TTL_SECONDS - 0.1) == 0.8
     assert read(meter, hand, REPORT_TTL_SECONDS + 0.1) == pytest.approx(0.76, abs=0.01)
     assert read(meter, hand, REPORT_TTL_SECONDS + 10) < 0.01
+
+
+def test_a_slow_path_beside_a_fast_one_is_no_slowdown():
+    hand = HandGate()
+    meter = PressureMeter()
+    for path, seconds in [("fast", 0.005)] * 20 + [("slow", 20)]:
+        meter.note_answer(path, seconds, seconds, 0)
+    assert read(meter, hand, 0) == 0
+    meter.note_answer("fast", 20, 20, 0)
+    assert read(meter, hand, 0) == 1

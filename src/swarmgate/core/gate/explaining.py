@@ -38,8 +38,7 @@ def _health(feedback: Feedback, outage: Outage | None, now: float) -> Iterator[s
         return
     cause = _cause(failure.ending, failure.status)
     if outage:
-        evidence = f"{outage.failures:,} attempts in a row have failed"
-        yield f"Down for {_duration(now - outage.began_at)}: {cause}. {evidence}, and a probe will show when it is back."
+        yield f"Down for {_duration(now - outage.began_at)}: {cause}. Failed attempts in a row: {outage.failures:,}."
     elif failure.ending in LASTING:
         yield f"Its last attempt, {_duration(now - failure.at)} ago, failed: {cause}."
 

@@ -15,7 +15,7 @@ explanations is Viterbi's. Latencies are logarithms throughout.
 import math
 from typing import NamedTuple
 
-from swarmgate.core.limits import slot_tuning
+from swarmgate.core import tuning
 from swarmgate.core.limits.latency_meter import Measurement
 
 _CAPACITIES = sorted({round(2 ** (step / 4)) for step in range(45)})  # From 1 to 2,048, about a fifth apart.
@@ -33,7 +33,7 @@ class _Guess(NamedTuple):
 
     def after(self, unloaded: float, variance: float) -> "_Guess":
         """The guess after a round that implies this unloaded latency, with this variance."""
-        own_variance = self.variance + slot_tuning.LATENCY_DRIFT**2
+        own_variance = self.variance + tuning.LATENCY_DRIFT**2
         total = own_variance + variance
         surprise = unloaded - self.unloaded
         misfit = (surprise**2 / total + math.log(total / variance)) / 2
@@ -59,7 +59,7 @@ class CapacityFit:
                 self._guesses[capacity] = _Guess(0.0, unloaded, measured.variance)
         least = min(self._guesses.values()).misfit
         for capacity, (misfit, unloaded, variance) in self._guesses.items():
-            self._guesses[capacity] = _Guess((misfit - least) * slot_tuning.MISFIT_MEMORY, unloaded, variance)
+            self._guesses[capacity] = _Guess((misfit - least) * tuning.MISFIT_MEMORY, unloaded, variance)
 
     def quantile(self, share: float, near: float) -> int:
         """The capacity that has this share of the likelihood at or below it, among those near a load of 1 or more."""
@@ -83,9 +83,7 @@ class CapacityFit:
 
 def _best_explanation(guess: _Guess, best: _Guess, unloaded: float, variance: float) -> _Guess:
     nothing_changed = guess.after(unloaded, variance)
-    capacity_changed = _Guess(slot_tuning.CAPACITY_CHANGE_MISFIT, best.unloaded, best.variance).after(
-        unloaded, variance
-    )
-    misfit_kept = min(guess.misfit, slot_tuning.MISFIT_KEPT_MAX)
-    latency_changed = _Guess(misfit_kept + slot_tuning.LATENCY_CHANGE_MISFIT, unloaded, variance)
+    capacity_changed = _Guess(tuning.CAPACITY_CHANGE_MISFIT, best.unloaded, best.variance).after(unloaded, variance)
+    misfit_kept = min(guess.misfit, tuning.MISFIT_KEPT_MAX)
+    latency_changed = _Guess(misfit_kept + tuning.LATENCY_CHANGE_MISFIT, unloaded, variance)
     return min(nothing_changed, capacity_changed, latency_changed)

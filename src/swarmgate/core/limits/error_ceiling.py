@@ -11,7 +11,7 @@ If the errors were not stray, they then return and the limit steps back.
 import math
 from dataclasses import dataclass
 
-from swarmgate.core.limits import slot_tuning
+from swarmgate.core import tuning
 
 _MOST = 0.5  # A trial is halved again only if most of its calls fail.
 
@@ -33,7 +33,7 @@ class ErrorCeiling:
         self.slots = math.inf
         self._stretch = _Stretch()
         self._cut_at = -math.inf
-        self._cleared_slots: float = slot_tuning.SLOTS_AT_START  # The last limit that drew only stray errors.
+        self._cleared_slots: float = tuning.SLOTS_AT_START  # The last limit that drew only stray errors.
         self._slots_before_trial: int | None = None
         self._next_rise = 1.0
         self._stray_errors = 0.0
@@ -47,8 +47,8 @@ class ErrorCeiling:
         """`load` is the number of calls that ran at this one's grant, and `limit` is the one in force now."""
         if granted_at < self._cut_at:
             return  # That cut has already answered for this call.
-        stray_share = (self._stray_errors + 1) / (self._stray_calls + slot_tuning.STRAY_PRIOR_CALLS)
-        allowed_share = stray_share * slot_tuning.STRAY_ERROR_FACTOR + slot_tuning.STRAY_ERROR_MARGIN
+        stray_share = (self._stray_errors + 1) / (self._stray_calls + tuning.STRAY_PRIOR_CALLS)
+        allowed_share = stray_share * tuning.STRAY_ERROR_FACTOR + tuning.STRAY_ERROR_MARGIN
         if self.is_in_trial:
             allowed_share = max(_MOST, allowed_share)
         stretch = self._stretch
@@ -58,9 +58,9 @@ class ErrorCeiling:
         stretch.slots_min = min(stretch.slots_min, limit)
         # Errors come back faster than answers, so the stray ones among calls that start together come in a row.
         errors_in_a_row = 2 * stray_share * limit
-        if limit > 1 and stretch.excess_errors >= slot_tuning.EXCESS_ERRORS_TO_CUT + errors_in_a_row:
+        if limit > 1 and stretch.excess_errors >= tuning.EXCESS_ERRORS_TO_CUT + errors_in_a_row:
             self._cut(load, limit, now)
-        elif stretch.calls >= max(slot_tuning.CLEARING_CALLS_MIN, 2 * limit):
+        elif stretch.calls >= max(tuning.CLEARING_CALLS_MIN, 2 * limit):
             is_low_load = self.is_in_trial or limit == 1
             if is_low_load or stretch.excess_errors < 1:
                 # Near the ceiling, some of the errors may come from load. There the stray share can only fall.
@@ -74,8 +74,8 @@ class ErrorCeiling:
             self._slots_before_trial = self._slots_before_trial or limit
             self.slots = max(1 if most_failed else 2, min(load, limit) // 2)
         else:
-            self._next_rise = slot_tuning.CEILING_RISE_AFTER_CUT
-            self.slots = max(self._cleared_slots, int(limit * slot_tuning.ERROR_CUT))
+            self._next_rise = tuning.CEILING_RISE_AFTER_CUT
+            self.slots = max(self._cleared_slots, int(limit * tuning.ERROR_CUT))
         self._cut_at = now
         self._stretch = _Stretch()
 
@@ -86,13 +86,13 @@ class ErrorCeiling:
         else:
             self.slots = self._slots_before_trial
             self._slots_before_trial = None
-            self._next_rise = slot_tuning.CEILING_RISE_AFTER_TRIAL
+            self._next_rise = tuning.CEILING_RISE_AFTER_TRIAL
         self._cleared_slots = self._stretch.slots_min
         self._stretch = _Stretch()
 
     def _count_as_stray(self, stretch: _Stretch) -> None:
         # Errors have brought a trial about, so what was known before it may no longer be true.
-        memory = stretch.calls if self.is_in_trial else slot_tuning.STRAY_MEMORY_CALLS
+        memory = stretch.calls if self.is_in_trial else tuning.STRAY_MEMORY_CALLS
         kept = memory / max(memory, self._stray_calls)
         self._stray_errors = self._stray_errors * kept + stretch.errors
         self._stray_calls = self._stray_calls * kept + stretch.calls

@@ -9,7 +9,7 @@ long answer makes the service look slow.
 import math
 from dataclasses import dataclass, field
 
-from swarmgate.core.limits import slot_tuning
+from swarmgate.core import tuning
 
 PATHS_MAX = 64  # Any more are measured together, as one path.
 _OTHER_PATHS = "other paths"
@@ -80,7 +80,7 @@ class LatencyMeter:
         if now < this_round.begins_at:
             return
         seconds = max(_SECONDS_MIN, seconds)
-        latency = (seconds / work) ** slot_tuning.LATENCY_POWER
+        latency = (seconds / work) ** tuning.LATENCY_POWER
         if path not in self._paths and len(self._paths) >= PATHS_MAX:
             path = _OTHER_PATHS
         if known := self._paths.get(path):
@@ -102,13 +102,13 @@ class LatencyMeter:
         if this_round.answers < answers_min:
             return False
         noise = self._noise_so_far()
-        if this_round.answers < min(slot_tuning.ROUND_ANSWERS_MAX, noise / slot_tuning.ROUND_ERROR**2):
+        if this_round.answers < min(tuning.ROUND_ANSWERS_MAX, noise / tuning.ROUND_ERROR**2):
             return False
         answer_times = this_round.answers / slots
         if math.isfinite(this_round.begins_at):
             # One node of several sees only its share of the answers, so the clock counts too.
             answer_times = max(answer_times, (now - this_round.begins_at) * this_round.answers / this_round.seconds)
-        return answer_times >= min(slot_tuning.ROUND_ANSWER_TIMES_MAX, slot_tuning.ROUND_ANSWER_TIMES + noise)
+        return answer_times >= min(tuning.ROUND_ANSWER_TIMES_MAX, tuning.ROUND_ANSWER_TIMES + noise)
 
     def end_round(self) -> Measurement:
         """The round must have an answer, and `begin_round` must follow."""
@@ -116,7 +116,7 @@ class LatencyMeter:
         noise = self._noise_so_far()
         noise_growth = (noise + _STEADY_NOISE) / (self._noise + _STEADY_NOISE)
         self._noise = noise
-        self._noise_answers = min(slot_tuning.LATENCY_MEMORY_ANSWERS, self._noise_answers + this_round.answers)
+        self._noise_answers = min(tuning.LATENCY_MEMORY_ANSWERS, self._noise_answers + this_round.answers)
         self._answer_seconds = this_round.seconds / this_round.answers
         self._compare_paths()
         self._update_paths()
@@ -124,17 +124,17 @@ class LatencyMeter:
         load = (2 * this_round.running_at_grant + this_round.running_at_end) / 3 / this_round.answers
         # While the load rises the slow calls are still out, and while it falls they are most of what comes back.
         load_change = (this_round.running_at_end - this_round.running_at_grant) / this_round.answers / load
-        bias = slot_tuning.LOAD_CHANGE_ERROR * load_change
-        variance = noise * (1 / this_round.answers + bias**2) + slot_tuning.ROUND_ERROR_MIN**2
-        return Measurement(load, math.log(self._slowness) / slot_tuning.LATENCY_POWER, variance, noise_growth)
+        bias = tuning.LOAD_CHANGE_ERROR * load_change
+        variance = noise * (1 / this_round.answers + bias**2) + tuning.ROUND_ERROR_MIN**2
+        return Measurement(load, math.log(self._slowness) / tuning.LATENCY_POWER, variance, noise_growth)
 
     def _noise_so_far(self) -> float:
         this_round = self._round
         mean = this_round.latency / this_round.answers
-        round_sum = this_round.squared_differences / 2 / (mean * slot_tuning.LATENCY_POWER) ** 2
+        round_sum = this_round.squared_differences / 2 / (mean * tuning.LATENCY_POWER) ** 2
         answers = max(1, this_round.differences + self._noise_answers)
         noise = (round_sum + self._noise * self._noise_answers) / answers
-        return max(noise, self._noise * slot_tuning.NOISE_FALL_MAX)
+        return max(noise, self._noise * tuning.NOISE_FALL_MAX)
 
     def _compare_paths(self) -> None:
         """The sums give slow paths the most weight, as they should, since those hold the most slots."""
@@ -150,7 +150,7 @@ class LatencyMeter:
     def _update_paths(self) -> None:
         for name, path in list(self._paths.items()):
             if answers := self._round.answers_by_path.get(name):
-                earlier = min(path.answers, slot_tuning.LATENCY_MEMORY_ANSWERS)
+                earlier = min(path.answers, tuning.LATENCY_MEMORY_ANSWERS)
                 path.answers = earlier + answers
                 path.usual = (path.usual * earlier + self._round.latency_by_path[name] / self._slowness) / path.answers
                 path.idle_rounds = 0

@@ -19,7 +19,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from swarmgate.core.limits import slot_tuning
+from swarmgate.core import tuning
 from swarmgate.core.limits.capacity_fit import CapacityFit
 from swarmgate.core.limits.error_ceiling import ErrorCeiling
 from swarmgate.core.limits.latency_meter import LatencyMeter
@@ -55,7 +55,7 @@ class SlotFinder:
     """The search for one service's slot limit. `slots` is the limit to use now."""
 
     def __init__(self) -> None:
-        self._limit = float(slot_tuning.SLOTS_AT_START)  # By latency alone.
+        self._limit = float(tuning.SLOTS_AT_START)  # By latency alone.
         self._meter = LatencyMeter()
         self._fit = CapacityFit()
         self._ceiling = ErrorCeiling()
@@ -90,7 +90,7 @@ class SlotFinder:
             self._is_starting = False
         if _is_large_move(before, slots):
             # A round that is cut short still counts, or a node with little traffic would never learn anything.
-            if self._meter.answers >= slot_tuning.ROUND_ANSWERS_MIN_AT_START:
+            if self._meter.answers >= tuning.ROUND_ANSWERS_MIN_AT_START:
                 self._end_round()
             self._begin_round(before, now)
 
@@ -113,17 +113,17 @@ class SlotFinder:
 
     def _answers_min(self, slots: int) -> int:
         if not self._is_starting:
-            return slot_tuning.ROUND_ANSWERS_MIN
+            return tuning.ROUND_ANSWERS_MIN
         # The first answers after a doubling met the old load. Going by them, the limit would run ahead of the evidence.
-        if self._most_running_at_grant < slot_tuning.NEARLY_FULL_SHARE * slots:
+        if self._most_running_at_grant < tuning.NEARLY_FULL_SHARE * slots:
             return 2 * slots
-        return slot_tuning.ROUND_ANSWERS_MIN_AT_START
+        return tuning.ROUND_ANSWERS_MIN_AT_START
 
     def _begin_round(self, slots_before: int, now: float) -> None:
         self._reached_limit = False
         self._most_running_at_grant = 0
         # Settling halves the speed of the start, so it is left out while one doubling too many is only a few calls.
-        hurries = self._is_starting and self.slots <= slot_tuning.HURRY_UP_TO_SLOTS
+        hurries = self._is_starting and self.slots <= tuning.HURRY_UP_TO_SLOTS
         self._meter.begin_round(now, settles_first=_is_large_move(slots_before, self.slots) and not hurries)
 
     def _end_round(self) -> None:
@@ -145,7 +145,7 @@ class SlotFinder:
 
     def _is_crowded(self) -> bool:
         """Whether the callers, though fewer than the limit, are likely far more than the service has room for."""
-        capacity = self._fit.quantile(slot_tuning.CAPACITY_QUANTILE, near=self._load)
+        capacity = self._fit.quantile(tuning.CAPACITY_QUANTILE, near=self._load)
         return self._load > 2 * capacity + _SPARE_SLOT
 
     def _limit_at_start(self, slots: int) -> float | None:
@@ -153,27 +153,27 @@ class SlotFinder:
         if not self._is_starting:
             return None
         self._evidence = _Evidence.NO_QUEUE
-        capacity_at_least = self._fit.quantile(slot_tuning.UNLIKELY_QUANTILE, near=slots)
+        capacity_at_least = self._fit.quantile(tuning.UNLIKELY_QUANTILE, near=slots)
         # The first limit has nothing to be compared with.
-        if slots <= slot_tuning.SLOTS_AT_START or capacity_at_least >= slot_tuning.DOUBLING_LOAD_SHARE * self._load:
+        if slots <= tuning.SLOTS_AT_START or capacity_at_least >= tuning.DOUBLING_LOAD_SHARE * self._load:
             return 2 * slots
         if self._fit.quantile(0.5, near=slots) >= self._load:
-            return slot_tuning.ROUND_RISE_MAX * slots
+            return tuning.ROUND_RISE_MAX * slots
         return None
 
     def _limit_for_capacity(self, slots: float) -> float:
         self._is_starting = False
-        self._capacity = self._fit.quantile(slot_tuning.CAPACITY_QUANTILE, near=slots)
-        capacity_at_least = self._fit.quantile(slot_tuning.UNLIKELY_QUANTILE, near=slots)
-        limit = slot_tuning.SLOTS_PER_CAPACITY * self._capacity
-        if slots > self._capacity and limit > slot_tuning.TRIAL_ABOVE * capacity_at_least:
+        self._capacity = self._fit.quantile(tuning.CAPACITY_QUANTILE, near=slots)
+        capacity_at_least = self._fit.quantile(tuning.UNLIKELY_QUANTILE, near=slots)
+        limit = tuning.SLOTS_PER_CAPACITY * self._capacity
+        if slots > self._capacity and limit > tuning.TRIAL_ABOVE * capacity_at_least:
             self._evidence = _Evidence.TRIAL
-            limit = slot_tuning.TRIAL_SHARE * self._capacity
+            limit = tuning.TRIAL_SHARE * self._capacity
         else:
             self._evidence = _Evidence.CAPACITY if self._capacity < self._load else _Evidence.NO_QUEUE
-            limit = min(limit, slot_tuning.ROUND_RISE_MAX * slots) + _SPARE_SLOT
-        return max(limit, slot_tuning.ROUND_FALL_MAX * slots)
+            limit = min(limit, tuning.ROUND_RISE_MAX * slots) + _SPARE_SLOT
+        return max(limit, tuning.ROUND_FALL_MAX * slots)
 
 
 def _is_large_move(before: int, after: int) -> bool:
-    return max(before, after) > slot_tuning.SETTLE_AFTER_FACTOR * min(before, after)
+    return max(before, after) > tuning.SETTLE_AFTER_FACTOR * min(before, after)

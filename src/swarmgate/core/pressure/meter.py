@@ -65,8 +65,11 @@ class PressureMeter:
         """Call this before a change that may lower pressure. Later readings fall smoothly from here."""
         self._remembered = {lowest: self._measure(gate, lowest, now, is_down) for lowest in self._remembered}
 
-    def note_answer(self, seconds: float, unit_latency: float, now: float) -> None:
-        self._signals.note_answer(seconds, unit_latency, now)
+    def normal_latency(self, path: str) -> float | None:
+        return self._signals.normal_latency(path)
+
+    def note_answer(self, path: str, seconds: float, unit_latency: float, now: float) -> None:
+        self._signals.note_answer(path, seconds, unit_latency, now)
 
     def note_failure(self, now: float) -> None:
         self._signals.note_failure(now)

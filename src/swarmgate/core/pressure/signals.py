@@ -1,6 +1,7 @@
 """What calls and reports show of a service: its latency, its errors and its own queue."""
 
 import math
+from dataclasses import dataclass
 
 from swarmgate.core import tuning
 from swarmgate.core.advice import REPORT_TTL_SECONDS, LoadReport
@@ -14,33 +15,48 @@ _NORMAL_WEIGHT_WHEN_SLOW = 0.002  # A slowdown must not soon pass for normal.
 _ERROR_WEIGHT = 0.1
 _REPORTED_DEPTH_MAX = 100  # Where a reported queue reads 1.0, unless the config says.
 _SLOWDOWN_SECONDS_MIN = 0.5  # Less than this on top of normal is jitter, however fast the service is.
+_PATHS_MAX = 64
 _NO_REPORT = LoadReport()
 
 
-class ServiceSignals:
-    """Recent means of one service's behaviour, as this node has seen it.
+@dataclass(slots=True)
+class _PathLatency:
+    """One path's unit latency: the time for one standard amount of work, so that a long answer does not look slow."""
 
-    A unit latency is the time for one standard amount of work, so that a long answer does not look slow.
-    """
+    normal: float
+    recent: float
+
+    def add(self, latency: float) -> None:
+        normal_weight = _NORMAL_WEIGHT_WHEN_SLOW if latency > 2 * self.normal else _NORMAL_WEIGHT
+        self.normal += (latency - self.normal) * normal_weight
+        self.recent += (latency - self.recent) * _RECENT_WEIGHT
+
+    def slowdown(self) -> float:
+        excess_max = max(_SLOWDOWN_SECONDS_MIN, self.normal * (tuning.SLOWDOWN_MAX - 1))
+        return min(1.0, (self.recent - self.normal) / excess_max)
+
+
+class ServiceSignals:
+    """Recent means of one service's behaviour, as this node has seen it. Each path is compared only with itself."""
 
     def __init__(self) -> None:
         self._recent_seconds = 0.0
-        self._recent_unit_latency = 0.0
-        self._normal_unit_latency = 0.0
+        self._paths: dict[str, _PathLatency] = {}  # The one that answered last comes last.
+        self._slowdown = 0.0
         self._error_rate = 0.0
         self._sampled_at = -math.inf
         self._report = _NO_REPORT
         self._reported_at = -math.inf
 
-    def note_answer(self, seconds: float, unit_latency: float, now: float) -> None:
-        if not self._normal_unit_latency:
-            self._normal_unit_latency = unit_latency
-            self._recent_unit_latency = unit_latency
+    def note_answer(self, path: str, seconds: float, unit_latency: float, now: float) -> None:
+        if not self._paths:
             self._recent_seconds = seconds
-        is_slow = unit_latency > 2 * self._normal_unit_latency
-        normal_weight = _NORMAL_WEIGHT_WHEN_SLOW if is_slow else _NORMAL_WEIGHT
-        self._normal_unit_latency += (unit_latency - self._normal_unit_latency) * normal_weight
-        self._recent_unit_latency += (unit_latency - self._recent_unit_latency) * _RECENT_WEIGHT
+        latency = self._paths.pop(path, None) or _PathLatency(unit_latency, unit_latency)
+        latency.add(unit_latency)
+        self._paths[path] = latency
+        if len(self._paths) > _PATHS_MAX:
+            del self._paths[next(iter(self._paths))]
+        self._slowdown = latency.slowdown()
         self._recent_seconds += (seconds - self._recent_seconds) * _RECENT_WEIGHT
         self._error_rate *= (1 - _ERROR_WEIGHT) * self._freshness(now)
         self._sampled_at = now
@@ -52,6 +68,10 @@ class ServiceSignals:
     def note_report(self, report: LoadReport, now: float) -> None:
         self._report = report
         self._reported_at = now
+
+    def normal_latency(self, path: str) -> float | None:
+        latency = self._paths.get(path)
+        return latency.normal if latency else None
 
     def error_rate(self, now: float) -> float:
         return self._error_rate * self._freshness(now)
@@ -83,13 +103,8 @@ class ServiceSignals:
             depth_weight, latency_weight = scale.weights
             load = depth_weight * min(1.0, depth_signal) + latency_weight * min(1.0, latency_signal)
         else:
-            load = max(depth_signal, latency_signal, tuning.BUSY_SLOTS_PRESSURE * busy, self._slowdown() * freshness)
+            load = max(depth_signal, latency_signal, tuning.BUSY_SLOTS_PRESSURE * busy, self._slowdown * freshness)
         return max(load, report.pressure)
-
-    def _slowdown(self) -> float:
-        excess = self._recent_unit_latency - self._normal_unit_latency
-        excess_max = max(_SLOWDOWN_SECONDS_MIN, self._normal_unit_latency * (tuning.SLOWDOWN_MAX - 1))
-        return min(1.0, excess / excess_max)
 
     def _freshness(self, now: float) -> float:
         seconds_fading = now - self._sampled_at - _FRESH_SECONDS

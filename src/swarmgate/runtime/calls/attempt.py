@@ -226,7 +226,7 @@ class Attempt:
         """A model's or an agent's time depends on the work, so only at a tool does a long wait show overload."""
         if self._record.kind != "tool" or self._answer_began:
             return False
-        return self.seconds_running > tuning.OUTWAITED_AFTER * place.first_gate.call_seconds
+        return self.seconds_running > tuning.OUTWAITED_AFTER * place.first_gate.usual_seconds(place.destination.path)
 
     def _tell_gates(self, place: Place, ending: Ending, usage: Usage | None, retry_after_seconds: float | None) -> None:
         # A stream's acceptance was counted when it began.

@@ -54,8 +54,8 @@ def _cause(ending: Ending, status: int) -> str:
 
 def _inferred(refusals: RefusalLearner, now: float) -> Iterator[str]:
     findings = refusals.findings
-    evidence = f"429s outnumbered acceptances by {findings.refusals}"
-    rate = refusals.pace_at(now)
+    evidence = f"429s outnumbered acceptances by {findings.lead}"
+    rate = findings.pace_at(now)
     if seconds := refusals.seconds_paused(now):
         yield f"Paused for {_duration(seconds)}, since {evidence}. Only probes and critical first attempts are sent."
     elif findings.restraint.aside_seconds > now - findings.reopened_at:

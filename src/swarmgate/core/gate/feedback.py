@@ -9,7 +9,7 @@ from typing import NamedTuple
 from swarmgate.core import tuning
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
 from swarmgate.core.gate.level_tracker import LevelTracker
-from swarmgate.core.gate.peers import Peers
+from swarmgate.core.gate.peers import Peers, Progress
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.gate.totals import Totals
@@ -117,19 +117,20 @@ class Feedback:
         if sent.fate is OPEN and not sent.was_accepted(self.learner.refusals.quick_seconds, now):
             sent.fate = UNKNOWN
 
-    def note_peers(self, newly_accepted: int, now: float) -> None:
+    def note_peers(self, progress: Progress, now: float) -> None:
         """Take in the other nodes' latest states."""
         learner = self.learner
         refusals = learner.refusals
-        refusals.note_accepted_elsewhere(newly_accepted, now)
-        refusals.peers_run = 0
-        for state in self._peers.states.values():
+        states = self._peers.states.values()
+        # A lead from before the latest change has been acted on already.
+        version = refusals.findings.version
+        leads = [each.refusals_lead for each in states if (each.findings.version if each.findings else 0) == version]
+        refusals.note_peers(progress.accepted, progress.refused, sum(leads), now)
+        for state in states:
             if state.learned_version > learner.version:
                 learner.adopt(state.learned, state.learned_version, now)
             if state.findings and state.findings.outranks(refusals.findings):
                 refusals.adopt(state.findings.shifted(now), now)
-            if (state.findings.version if state.findings else 0) == refusals.findings.version:
-                refusals.peers_run += state.refusals_lead
 
     def is_refused_alone(self, origin: Origin) -> bool:
         """Whether calls like this have been refused far too often for bad luck, while hardly any others were."""

@@ -60,6 +60,12 @@ Cache rescue (`runtime/calls/model_choice.py`)
     A ticket whose prompt cache is about to expire goes to the front of its own lane, once. A critical call is
     passed only by other critical calls, and waits for the part of their prompts that is not cached.
 
+A guess that does not apply (`probing.py`)
+    A pause, a pace and a cap are only inferred. A critical first attempt passes the tickets that they hold, and
+    so does a caller that has not been refused yet, if it is as important as all who have. Every other probe of a
+    pause is the least refused call. So only a critical call that has been refused can be passed this way by a less
+    important one: once for every two probes, and by callers whose first refusal has not come back yet.
+
 An exchange under way
     Tickets that were requested before a critical call arrived may still be granted. That is one batch, of at most
     twice as many tickets as the store has lately granted at once. Tickets of equal rank on different nodes take
@@ -69,24 +75,21 @@ An exchange under way
 import math
 
 from swarmgate.core.cost import ONE_SLOT, Cost
-from swarmgate.core.gate.batch import Batch, Candidate, grant_request
+from swarmgate.core.gate.batch import Batch, Candidate
 from swarmgate.core.gate.feedback import Feedback
-from swarmgate.core.gate.lanes import Lane, Lanes, priority_at
+from swarmgate.core.gate.lanes import Lane, Lanes
 from swarmgate.core.gate.lending import Lending
 from swarmgate.core.gate.level_tracker import LevelTracker
 from swarmgate.core.gate.peers import Peers
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.probing import Probing
 from swarmgate.core.gate.snapshot import NO_DEMAND, GateSnapshot
-from swarmgate.core.gate.sync import OTHER_NODES, GrantRequest, PeerState, Strain, SyncReply, SyncRequest
+from swarmgate.core.gate.sync import GrantRequest, PeerState, Strain, SyncReply, SyncRequest
 from swarmgate.core.gate.ticket import CLOSED, NEW, REQUESTED, RUNNING, WAITING, Ticket
 from swarmgate.core.gate.totals import Totals
 from swarmgate.core.limits.holdback import CRITICAL_MEMORY_SECONDS, RecentDemand
-from swarmgate.core.limits.limit import CONCURRENCY, PAUSE, Limit
+from swarmgate.core.limits.limit import PAUSE, Limit
 from swarmgate.core.priority import CRITICAL, PRIORITIES, Priority
-
-# These are requested only when the ticket in turn cannot run, so one that waits on another node could not either.
-_OUT_OF_TURN_RANK = -1.0
 
 
 class Gate:
@@ -101,8 +104,8 @@ class Gate:
         self.peers = Peers()
         self._demand = RecentDemand()
         self._levels = LevelTracker()
-        self._batch = Batch()
         self._probing = Probing(self.lanes)
+        self._batch = Batch(self.lanes, self.lending, self._probing)
         self.feedback = Feedback(policy, self.totals, self._levels, self.peers)
         self.learner = self.feedback.learner
 
@@ -177,8 +180,6 @@ class Gate:
         """End the exchange. Returns the tickets that now run."""
         self._levels.note_reply(request, reply, now)
         candidates = self._batch.take()
-        for lane in self.lanes.by_priority:
-            lane.requested_weight = 0.0
         granted = [each.ticket for each in candidates[: reply.granted] if self._grant(each, now)]
         for candidate in candidates[reply.granted :]:
             self._put_back(candidate.ticket)
@@ -203,7 +204,8 @@ class Gate:
             tokens_in_flight=self.totals.held.footprint,
             findings=refusals.findings.shifted(-now) if refusals.findings.version else None,
             accepted=self.feedback.attempts.accepted,
-            refusals_lead=refusals.own_run,
+            refusals_lead=refusals.own_lead,
+            refused=self.feedback.attempts.refused,
             seconds_since_critical=now - self.totals.critical_came_at,
             future_trivial_calls=self.totals.future_trivial_calls,
             strain_above_trivial=strain.above_trivial,
@@ -296,31 +298,14 @@ class Gate:
     # The steps of an exchange
 
     def _request_tickets(self, limits: tuple[Limit, ...], now: float) -> list[GrantRequest]:
-        batch = self._batch
-        if batch.unheld_are_due and (unheld := self._probing.first_unheld(batch.size)):
-            return [self._request(Candidate(each, out_of_turn=True), _OUT_OF_TURN_RANK, limits, now) for each in unheld]
-        if batch.loan_is_due and (loan := self.lending.best_loan()):
-            return [self._request(Candidate(loan.borrower, lender=loan.lender), _OUT_OF_TURN_RANK, limits, now)]
-        if self._is_paused and (probe := self._probing.out_of_turn_probe(self.feedback.suspects)):
-            return [self._request(Candidate(probe, out_of_turn=True), probe.priority, limits, now)]
-        requests: list[GrantRequest] = []
-        while len(requests) < min(batch.size, self.lanes.waiting) and (next_ticket := self.lanes.next_ticket()):
-            ticket, rank = next_ticket
-            self.lane(ticket.priority).requested_weight += ticket.cost.weight
-            requests.append(self._request(Candidate(ticket, by_floor=rank < ticket.priority), rank, limits, now))
-        return requests
-
-    def _request(self, candidate: Candidate, rank: float, limits: tuple[Limit, ...], now: float) -> GrantRequest:
-        ticket = candidate.ticket
-        ticket.state = REQUESTED
-        self._batch.candidates.append(candidate)
-        priority = priority_at(rank) if candidate.by_floor else ticket.priority
         has_seen_critical = self._has_seen_critical(now)
-        room = self.policy.room_left_by(
-            priority, self._demand_above(priority, now), has_seen_critical=has_seen_critical
-        )
-        cost = ticket.cost.minus(ONE_SLOT) if candidate.lender else ticket.cost
-        return grant_request(limits, ticket, cost, room, rank)
+        requests = []
+        for candidate in self._batch.fill(self.feedback.suspects, is_paused=self._is_paused):
+            priority = candidate.served_as
+            demand_above = self._demand_above(priority, now)
+            room = self.policy.room_left_by(priority, demand_above, has_seen_critical=has_seen_critical)
+            requests.append(candidate.grant_request(limits, room))
+        return requests
 
     def _grant(self, candidate: Candidate, now: float) -> bool:
         """Returns whether the ticket runs."""
@@ -387,31 +372,14 @@ class Gate:
                 self.lanes.earn_floors(priority, weight)
         slots_inherited = self.lending.set_other_nodes_lenders(self.peers.lenders())
         self.totals.held = self.totals.held.plus(ONE_SLOT, slots_inherited)
-        self.feedback.note_peers(progress.accepted, now)
+        self.feedback.note_peers(progress, now)
 
     def _plan_next_exchange(self, request: SyncRequest, reply: SyncReply, first: Candidate | None, now: float) -> None:
-        batch = self._batch
-        had_turn_of_their_own = batch.unheld_are_due and first is not None and first.out_of_turn
-        slots_are_full = reply.blocked_on == CONCURRENCY and not (first and first.lender)
-        batch.loan_is_due = slots_are_full and self.lending.best_loan() is not None
-        batch.unheld_are_due = bool(self._probing.unheld) and not had_turn_of_their_own and _is_passable(request, reply)
         self.retry_at = self.learner.refusals.review_at(now, is_waited_for=bool(self.lanes.waiting))
         self.waits_for_other_nodes = bool(reply.peers) and reply.retry_in_seconds is None
-        if not self.lanes.waiting:
-            self.blocked_on = ""
-        elif not reply.blocked_on:
-            batch.resize(reply.granted, was_blocked=False)
+        if self._batch.plan_next(request, reply, first):
             self.needs_sync = True
-        elif batch.loan_is_due or batch.unheld_are_due:
-            self.needs_sync = True
-        else:
-            self.blocked_on = reply.blocked_on
-            batch.resize(reply.granted, was_blocked=True)
-            if reply.retry_in_seconds is not None:
-                self.retry_at = min(now + reply.retry_in_seconds, self.retry_at or math.inf)
-
-
-def _is_passable(request: SyncRequest, reply: SyncReply) -> bool:
-    """Whether what blocked the ticket in turn may have been a limit that a critical first attempt passes."""
-    uncertain = [limit.name for limit in request.limits if limit.is_uncertain]
-    return reply.blocked_on in uncertain or (reply.blocked_on == OTHER_NODES and bool(uncertain))
+            return
+        self.blocked_on = reply.blocked_on if self.lanes.waiting else ""
+        if self.lanes.waiting and reply.retry_in_seconds is not None:
+            self.retry_at = min(now + reply.retry_in_seconds, self.retry_at or math.inf)

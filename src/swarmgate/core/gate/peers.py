@@ -16,6 +16,7 @@ class Progress(NamedTuple):
 
     served: list[float]  # The weight that each priority was granted.
     accepted: int
+    refused: int
 
 
 class Peers:
@@ -28,14 +29,16 @@ class Peers:
     def update(self, states: dict[str, PeerState], now: float) -> Progress:
         newly_served = [0.0, 0.0, 0.0]
         newly_accepted = 0
+        newly_refused = 0
         for node, state in states.items():
             before = self.states.get(node, state)
             for priority, weight in enumerate(state.served):
                 newly_served[priority] += max(0.0, weight - before.served[priority])
             newly_accepted += state.accepted - before.accepted
+            newly_refused += state.refused - before.refused
             self.critical_came_at = max(self.critical_came_at, now - state.seconds_since_critical)
         self.states = states
-        return Progress(newly_served, newly_accepted)
+        return Progress(newly_served, newly_accepted, newly_refused)
 
     def any_waiting(self) -> bool:
         return bool(self.states) and any(any(state.waiting) for state in self.states.values())

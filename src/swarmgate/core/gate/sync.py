@@ -9,7 +9,7 @@ import math
 from msgspec import Struct
 
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.limits.inference import Findings
+from swarmgate.core.limits.findings import Findings
 from swarmgate.core.limits.limit import Limit
 
 OTHER_NODES = "other_nodes"  # What can block a gate besides its limits.
@@ -47,7 +47,8 @@ class PeerState(Struct, frozen=True, array_like=True):
     tokens_in_flight: float
     # Nodes of the first release send none of the rest.
     findings: Findings | None = None  # With its times counted from when it was sent.
-    accepted: int = 0  # How many of its attempts the service has accepted so far.
+    accepted: int = 0  # How many of its attempts the service has accepted so far, and how many it has refused.
+    refused: int = 0
     refusals_lead: int = 0  # By how many its latest 429s outnumber its acceptances.
     seconds_since_critical: float = math.inf
     future_trivial_calls: Cost = NOTHING

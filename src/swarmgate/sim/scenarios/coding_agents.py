@@ -85,9 +85,7 @@ def read_trace(path: Path, skipped: int = 0) -> Trace:
         lines = islice(filter(str.strip, file), skipped, skipped + CONVERSATIONS_MAX)
         conversations = [msgspec.json.decode(line, type=_TraceLine) for line in lines]
     if not conversations:
-        raise ValueError(
-            "it holds no conversation" + (f" after the first {skipped:,}" if skipped else "")
-        )
+        raise ValueError("it holds no conversation" + (f" after the first {skipped:,}" if skipped else ""))
     return [_model_calls(conversation) for conversation in conversations]
 
 

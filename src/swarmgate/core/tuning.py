@@ -45,8 +45,8 @@ HOLDBACK_SHARE_MAX = 0.5
 CLOCK_MARGIN_SECONDS = 0.1
 # The share of a steady bucket that trivial calls leave, unless `reserve` is configured.
 TRIVIAL_LEAVES_SHARE = 0.5
-# In a window, lower priorities leave what higher ones have lately asked for in this time. Set on worlds.
-WINDOW_ROOM_SECONDS = 1.0
+# In a window, lower priorities leave what higher ones have lately asked for in this share of its time. Set on worlds.
+WINDOW_ROOM_TIME_SHARE = 0.25
 # They leave at least this share of it, since its edges are not where we think. Set on worlds.
 WINDOW_ROOM_SHARE = 0.03
 # At most this share of the slots is kept free for recent demand. Set on worlds.
@@ -102,6 +102,8 @@ PACE_DOUBT = 0.5
 PACE_EARLY_GROWTH = 0.1
 # A pace that has doubled this many times is dropped.
 PACE_DOUBLINGS_MAX = 6.0
+# After a pause, a provider that saves up is left this many calls' time to do so.
+REST_AFTER_PAUSE_CALLS = 1.0
 # A cap that holds is tried again after this time, or after this many calls if that is later.
 CAP_TRIAL_SECONDS = 10.0
 CAP_TRIAL_CALLS = 100.0

@@ -82,7 +82,7 @@ async def test_a_cap_is_found_and_followed_when_it_is_raised(nodes):
     provider = limited("cap", 4, 8, trouble="limit changes", trouble_at=100, limit_factor=4)
     async with scene(provider, nodes=nodes) as at, at.flood(20, seconds=1.7), at.flood(20, seconds=2.3):
         await asyncio.sleep(99)
-        assert "It takes 8 calls at once" in " ".join(at.gate.explain())
+        assert "It seems to take 8 at once" in " ".join(at.gate.explain())
         await asyncio.sleep(101)
     assert at.count(200, 20, 100) >= 0.9 * 4 * 80
     assert at.count(429, 20, 100) <= 0.1 * at.count(200, 20, 100)

@@ -41,7 +41,7 @@ class Candidate(Struct, gc=False):
             if limit.name == PAUSE:
                 charge = 0 if ticket.goes_unheld else 1  # One ticket is one probe, even if it is a batch.
             request.charges.append(charge)
-            if not charge or (ticket.goes_unheld and limit.is_uncertain):
+            if not charge or (ticket.goes_unheld and limit.inferred):
                 request.levels_needed.append(ANY_LEVEL)
             else:
                 # A call that is larger than its share goes when the bucket is full, and may leave it in debt.
@@ -114,5 +114,5 @@ class Batch:
 
 def _is_passable(request: SyncRequest, reply: SyncReply) -> bool:
     """Whether what blocked the ticket in turn may have been a limit that is only a guess."""
-    uncertain = [limit.name for limit in request.limits if limit.is_uncertain]
-    return reply.blocked_on in uncertain or (reply.blocked_on == OTHER_NODES and bool(uncertain))
+    inferred = [limit.name for limit in request.limits if limit.inferred]
+    return reply.blocked_on in inferred or (reply.blocked_on == OTHER_NODES and bool(inferred))

@@ -29,7 +29,7 @@ from swarmgate.core.health.blame import Suspects
 from swarmgate.core.health.breaker import Breaker, quick_seconds_after
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.learning import LimitLearner
-from swarmgate.core.limits.limit import PAUSE, PER_MINUTE
+from swarmgate.core.limits.limit import PACE, PAUSE, PER_MINUTE
 from swarmgate.core.limits.slot_finder import Sample
 
 _FEW_REFUSED_SHARE = 0.1
@@ -56,6 +56,14 @@ class Feedback:
         self._totals = totals
         self._levels = levels
         self._peers = peers
+
+    def note_time(self, now: float) -> None:
+        refusals = self.learner.refusals
+        cycle = refusals.findings.cycle
+        refusals.note_time(now)
+        if refusals.findings.cycle != cycle and (pace := refusals.findings.pace):
+            # The pace has filled up during the pause, but the provider has just given its last to the probe.
+            self._levels.settlement.add_ceiling(PACE, -tuning.REST_AFTER_PAUSE_CALLS if pace.saves_up else 1.0)
 
     def note_grant(self, ticket: Ticket, now: float) -> None:
         ticket.running_at_grant = self._running()

@@ -161,7 +161,7 @@ class Gate:
 
     def build_request(self, now: float, own_strain: Strain | None = None) -> SyncRequest:
         """Begin an exchange. `apply_reply` must follow before the next. `own_strain` is for other nodes, if any."""
-        self.learner.refusals.note_time(now)
+        self.feedback.note_time(now)
         own_state = self._own_state(own_strain, now) if own_strain else None
         limits = self.learner.limits
         grant_requests = self._request_tickets(limits, now) if self.lanes.waiting else []

@@ -14,7 +14,7 @@ _UNHELD_COMPARED_MAX = 256
 
 
 class Probing:
-    """Knows the waiting tickets that no uncertain limit may hold, and chooses each probe of a pause."""
+    """Knows the waiting tickets that no inferred limit may hold, and chooses each probe of a pause."""
 
     def __init__(self, lanes: Lanes) -> None:
         self.unheld: dict[Ticket, None] = {}  # A set that keeps the order of arrival.

@@ -14,6 +14,8 @@ from swarmgate.core.health.attempts import LIMITED, REFUSED, AttemptLog, SentAtt
 _ACCEPTED_ABOVE_SHARE_MAX = 0.05
 _ACCEPTANCES_TO_SHOW_A_PEAK = 20
 _TRIAL_ATTEMPTS_KEPT = 16
+_FIRST_WAIT_SECONDS = 1.0
+_WAIT_GROWTH = 3.0
 _TRIAL_SLOTS_TO_LIFT = 4
 
 
@@ -24,12 +26,17 @@ class Cap(Struct, frozen=True, gc=False, array_like=True):
     trial_slots: int = 1  # How many more the trial lets in.
     wait_seconds: float = 0.0  # From when the cap was set until the trial.
 
+    @property
+    def has_held(self) -> bool:
+        """Whether several trials in a row have failed."""
+        return self.wait_seconds > _FIRST_WAIT_SECONDS * _WAIT_GROWTH
+
     def after_failed_trial(self, refused_at_slots: int, calls_per_second: float) -> "Cap":
         """A trial costs a refusal and the slot that is kept for critical calls, so a slow provider gets fewer."""
         if refused_at_slots > self.slots:
-            return Cap(refused_at_slots, 1, 1.0)
+            return Cap(refused_at_slots, 1, _FIRST_WAIT_SECONDS)
         longest = min(60.0, max(tuning.CAP_TRIAL_SECONDS, tuning.CAP_TRIAL_CALLS / max(0.1, calls_per_second)))
-        return Cap(self.slots, 1, min(longest, max(1.0, 3 * self.wait_seconds)))
+        return Cap(self.slots, 1, min(longest, max(_FIRST_WAIT_SECONDS, _WAIT_GROWTH * self.wait_seconds)))
 
     def with_larger_trial(self) -> "Cap | None":
         """None once trials have gone so far that the cap is taken to be gone."""
@@ -40,18 +47,19 @@ class Cap(Struct, frozen=True, gc=False, array_like=True):
 
 def cap_shown_by(attempts: AttemptLog, since: float, calls_in_transit: float) -> Cap | None:
     """From the attempts after `since`. `calls_in_transit` end while a call is on its way, and make room for it."""
-    refused_at_levels = []
-    accepted_at_levels: list[int] = []
+    limited_at_levels = []
+    levels_by_outcome: dict[bool, list[int]] = {True: [], False: []}  # By whether the attempt was refused.
     for sent, calls_inside in attempts.with_calls_inside():
-        if sent.at < since and len(accepted_at_levels) >= _ACCEPTANCES_TO_SHOW_A_PEAK:
+        if sent.at < since and len(levels_by_outcome[False]) >= _ACCEPTANCES_TO_SHOW_A_PEAK:
             break
+        levels_by_outcome[sent.fate in REFUSED].append(calls_inside)
         if sent.fate is LIMITED and sent.at >= since:
-            refused_at_levels.append(calls_inside)
-        elif sent.fate not in REFUSED:
-            accepted_at_levels.append(calls_inside)
-    slots = statistics.median_high(refused_at_levels or [0])
-    accepted_above = sum(level >= slots + round(calls_in_transit) for level in accepted_at_levels)
-    is_the_peak = accepted_above <= _ACCEPTED_ABOVE_SHARE_MAX * len(accepted_at_levels)
+            limited_at_levels.append(calls_inside)
+    slots = statistics.median_high(limited_at_levels or [0])
+    # A few get in at the cap by luck, when a call ends while they are on their way.
+    lucky = sum(level >= slots + round(calls_in_transit) for level in levels_by_outcome[False])
+    unlucky = sum(level >= slots for level in levels_by_outcome[True])
+    is_the_peak = lucky <= max(_ACCEPTED_ABOVE_SHARE_MAX * len(levels_by_outcome[False]), unlucky / 2)
     return Cap(slots) if slots >= 1 and is_the_peak else None
 
 

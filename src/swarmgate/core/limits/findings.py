@@ -66,6 +66,8 @@ class Findings(Struct, frozen=True, gc=False, array_like=True):
 
     def limits_at(self, now: float) -> tuple[Limit, ...]:
         """A pause is a bucket that lets one probe through in each gap, whichever node sends it."""
+        if self.restraint.aside_seconds:
+            return ()
         limits = []
         rate = self.pace_at(now if self.paused_at is None else self.paused_at)
         if self.paused_at is not None:

@@ -89,11 +89,10 @@ class HeaderWatch:
         return True
 
     def note_shortfall(self, shortfall: float, now: float) -> None:
-        """The provider had this much less than we thought. One large surprise counts no more than the time it took."""
+        """The provider had this much less than we thought. No single surprise is enough for a verdict."""
         seconds = now - self._checked_at
-        missing_seconds = min(max(0.0, shortfall) * 60 / self.figure, seconds) if seconds < math.inf else 0.0
         self._checked_at = now
-        self._add_missing(missing_seconds, seconds, now)
+        self._add_missing(min(max(0.0, shortfall) * 60 / self.figure, _surprise_seconds_max()), seconds, now)
 
     def note_accepted(self, reading: LimitReading, charge: float, now: float, *, was_held: bool) -> None:
         """`charge` is what the call took of this limit, and `was_held` whether it had to wait for that."""
@@ -152,9 +151,13 @@ class HeaderWatch:
         if seconds is not None and before is not None:
             tolerance = max(_ROUNDING_SECONDS, _SAME_SIZE_SHARE * before) + 1 / reading.refill_per_second
             if abs(seconds - before) > tolerance:
-                self._add_missing(tuning.UNSTEADY_SHARE * _FADE_SECONDS * 0.6, 0.0, now)
+                self._add_missing(_surprise_seconds_max(), 0.0, now)
 
     def _add_missing(self, missing_seconds: float, seconds_passed: float, now: float) -> None:
         self._missing_seconds = self._missing_seconds * math.exp(-seconds_passed / _FADE_SECONDS) + missing_seconds
         if self._missing_seconds > tuning.UNSTEADY_SHARE * _FADE_SECONDS:
             self._unsteady_until = now + _VERDICT_SECONDS
+
+
+def _surprise_seconds_max() -> float:
+    return 0.4 * tuning.UNSTEADY_SHARE * _FADE_SECONDS

@@ -62,10 +62,11 @@ class KeptRoom(Struct, frozen=True, gc=False):
         demand: float = getattr(self.demand_above, limit.unit)
         reserved = limit.size * (self.reserve or 0.0)
         if limit.room is Room.LITTLE:
+            seconds = tuning.WINDOW_ROOM_TIME_SHARE * limit.size / limit.refill_per_second
             return max(
                 reserved,
                 limit.size * tuning.WINDOW_ROOM_SHARE,
-                demand * tuning.WINDOW_ROOM_SECONDS / self.demand_seconds,
+                demand * seconds / self.demand_seconds,
             )
         if self.reserve is None and self.priority == TRIVIAL:
             # A bucket refills as fast when it is half full as when it is empty, so this costs no throughput.

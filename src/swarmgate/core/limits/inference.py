@@ -98,7 +98,7 @@ class RefusalLearner:
         if findings.paused_at is not None and not self.seconds_paused(now):
             self._end_pause(findings.paused_at, now)
         elif 0 < findings.restraint.aside_seconds <= now - findings.reopened_at:
-            self._reopen(now, restraint=findings.restraint.after_standing_aside(self._pace_setter.accepted_in_cycle))
+            self._end_standing_aside(now)
         elif findings.cap and self._trial.has_succeeded(self.quick_seconds, now):
             self._trial = CapTrial()
             self._change(now, cap=findings.cap.with_larger_trial())
@@ -202,14 +202,20 @@ class RefusalLearner:
         if cycle_seconds < 2 * LONGEST_WINDOW_SECONDS:
             accepted = self._pace_setter.accepted_in_cycle
             restraint = restraint.after_cycle(cycle_seconds, accepted, self._share_refused_in_cycle)
-        if restraint.aside_seconds:
-            self._reopen(now, pace=None, cap=None, restraint=restraint)
-            return
         pace = self._pace_after_pause(paused_at, now)
         calls_in_transit = pace.calls_per_second * self.quick_seconds / 2 if pace else 0.0
         if cap := cap_shown_by(self._attempts, findings.reopened_at, calls_in_transit):
             self._set_cap(cap, now)
+        elif findings.cap and not findings.cap.has_held:  # These 429s came below it, so a rate may explain them all.
+            self._set_cap(None, now)
         self._reopen(now, pace=pace, restraint=restraint)
+
+    def _end_standing_aside(self, now: float) -> None:
+        restraint = self.findings.restraint.after_standing_aside(self._pace_setter.accepted_in_cycle)
+        if restraint.trials_won > 0:
+            self._reopen(now, pace=None, cap=None, restraint=restraint)
+        else:  # The pace from before the trial holds again.
+            self._reopen(now, restraint=restraint)
 
     def _pace_after_pause(self, paused_at: float, now: float) -> Pace | None:
         findings = self.findings

@@ -41,11 +41,6 @@ class Limit(Struct, frozen=True, gc=False, array_like=True):
     room: Room = Room.USUAL
 
     @property
-    def is_uncertain(self) -> bool:
-        """Whether the provider may well take a call that this limit would hold."""
-        return self.inferred or (self.learned and self.room is Room.LITTLE)
-
-    @property
     def is_from_latency(self) -> bool:
         return self.learned and self.name == CONCURRENCY
 

@@ -22,7 +22,7 @@ class Retries:
         self._fallbacks_taken = 0
         self._errors = 0
         self._throttles = 0
-        self._backoffs = 0
+        self._backoffs = call.caller.earlier_attempts
 
     def seconds_until_next(
         self, choice: ModelChoice, ending: Ending, fate: Fate, retry_after_seconds: float | None
@@ -43,9 +43,9 @@ class Retries:
     def _count_throttle(self, choice: ModelChoice) -> bool:
         """A rate limit passes, so a call waits for as long as its caller will, unless it alone is being refused."""
         self._throttles += 1
-        if self._throttles < FAILURES_MAX:
-            return True
-        return not (choice.has_fallback or choice.entry.gate.is_refused_alone(choice.origin))
+        if choice.has_fallback and self._throttles >= FAILURES_MAX:
+            return False
+        return not choice.entry.gate.is_refused_alone(choice.origin)
 
     def _count_error(self, choice: ModelChoice, fate: Fate) -> bool:
         self._errors += 1

@@ -49,6 +49,8 @@ TRIVIAL_LEAVES_SHARE = 0.5
 WINDOW_ROOM_TIME_SHARE = 0.25
 # They leave at least this share of it, since its edges are not where we think. Set on worlds.
 WINDOW_ROOM_SHARE = 0.03
+# Calls are sent at most this share more slowly than a window allows, for the same reason. Set on worlds.
+WINDOW_MARGIN = 0.02
 # At most this share of the slots is kept free for recent demand. Set on worlds.
 SLOTS_FOR_DEMAND_SHARE = 0.03
 # Critical calls may go this far past slots that were learned from latency: the share, or at least the number.

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from swarmgate.core import tuning
 from swarmgate.core.cost import ONE_SLOT
 from swarmgate.core.gate.lanes import Lanes, priority_at
 from swarmgate.core.gate.lending import Lending
@@ -10,7 +11,7 @@ from swarmgate.core.gate.sync import ANY_LEVEL, OTHER_NODES, GrantRequest, SyncR
 from swarmgate.core.gate.ticket import REQUESTED, Ticket
 from swarmgate.core.health.blame import Suspects
 from swarmgate.core.limits.holdback import KeptRoom
-from swarmgate.core.limits.limit import CONCURRENCY, PAUSE, Limit
+from swarmgate.core.limits.limit import CONCURRENCY, PAUSE, Limit, Room
 
 BATCH_SIZE_MIN = 2
 BATCH_SIZE_MAX = 256
@@ -40,6 +41,8 @@ class Candidate(Struct, gc=False):
             charge = getattr(cost, limit.unit)
             if limit.name == PAUSE:
                 charge = 0 if ticket.goes_unheld else 1  # One ticket is one probe, even if it is a batch.
+            elif limit.room is Room.LITTLE:
+                charge *= 1 + min(tuning.WINDOW_MARGIN, charge / limit.size / 2)  # Half a call in each window.
             request.charges.append(charge)
             if not charge or (ticket.goes_unheld and limit.inferred):
                 request.levels_needed.append(ANY_LEVEL)

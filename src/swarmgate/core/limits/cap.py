@@ -16,6 +16,8 @@ _ACCEPTANCES_TO_SHOW_A_PEAK = 20
 _TRIAL_ATTEMPTS_KEPT = 16
 _FIRST_WAIT_SECONDS = 1.0
 _WAIT_GROWTH = 3.0
+_SLOTS_TO_LOWER = 8
+_TOP_SLOTS = 2  # The last that lower priorities may take, and the one that is kept.
 _TRIAL_SLOTS_TO_LIFT = 4
 
 
@@ -36,7 +38,9 @@ class Cap(Struct, frozen=True, gc=False, array_like=True):
         if refused_at_slots > self.slots:
             return Cap(refused_at_slots, 1, _FIRST_WAIT_SECONDS)
         longest = min(60.0, max(tuning.CAP_TRIAL_SECONDS, tuning.CAP_TRIAL_CALLS / max(0.1, calls_per_second)))
-        return Cap(self.slots, 1, min(longest, max(_FIRST_WAIT_SECONDS, _WAIT_GROWTH * self.wait_seconds)))
+        return Cap(
+            max(1, refused_at_slots), 1, min(longest, max(_FIRST_WAIT_SECONDS, _WAIT_GROWTH * self.wait_seconds))
+        )
 
     def with_larger_trial(self) -> "Cap | None":
         """None once trials have gone so far that the cap is taken to be gone."""
@@ -61,6 +65,20 @@ def cap_shown_by(attempts: AttemptLog, since: float, calls_in_transit: float) ->
     unlucky = sum(level >= slots for level in levels_by_outcome[True])
     is_the_peak = lucky <= max(_ACCEPTED_ABOVE_SHARE_MAX * len(levels_by_outcome[False]), unlucky / 2)
     return Cap(slots) if slots >= 1 and is_the_peak else None
+
+
+def is_too_high(cap: Cap, attempts: AttemptLog) -> bool:
+    """Whether its last slots are often refused, and the others hardly ever. Luck in a trial can have raised it."""
+    if cap.slots < _SLOTS_TO_LOWER:
+        return False
+    at_the_top: list[bool] = []  # Whether each was refused.
+    below: list[bool] = []
+    for sent, calls_inside in attempts.with_calls_inside():
+        if calls_inside < cap.slots:
+            (at_the_top if calls_inside >= cap.slots - _TOP_SLOTS else below).append(sent.fate in REFUSED)
+    if min(len(at_the_top), len(below)) < _ACCEPTANCES_TO_SHOW_A_PEAK:
+        return False
+    return statistics.fmean(at_the_top) > max(2 * _ACCEPTED_ABOVE_SHARE_MAX, 3 * statistics.fmean(below))
 
 
 class CapTrial:

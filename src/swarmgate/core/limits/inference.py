@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from swarmgate.core import tuning
 from swarmgate.core.health.attempts import LIMITED, OPEN, REFUSED, THROTTLED, AttemptLog, Origin, SentAttempt
 from swarmgate.core.health.witnesses import Witnesses
-from swarmgate.core.limits.cap import Cap, CapTrial, cap_shown_by
+from swarmgate.core.limits.cap import Cap, CapTrial, cap_shown_by, is_too_high
 from swarmgate.core.limits.findings import LONG_AGO, LONGEST_GAP_SECONDS, LONGEST_WINDOW_SECONDS, Findings
 from swarmgate.core.limits.limit import Limit
 from swarmgate.core.limits.pace import Pace, PaceSetter
@@ -136,7 +136,9 @@ class RefusalLearner:
         elif cap and running_when_sent > cap.slots:
             sent.fate = LIMITED
             if self._trial.has_failed:
-                refused_at_slots = self._trial.fewest_inside_at_refusal(self._attempts)
+                refused_at_slots = max(cap.slots, self._trial.fewest_inside_at_refusal(self._attempts))
+                if is_too_high(cap, self._attempts):
+                    refused_at_slots = cap.slots - 1
                 self._set_cap(cap.after_failed_trial(refused_at_slots, self._calls_per_second(now)), now)
         else:
             self._weigh(sent, now)

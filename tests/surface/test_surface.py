@@ -93,6 +93,7 @@ async def test_every_operation_takes_and_gives_what_its_description_says(start, 
     await call("DELETE", "/api/agents/{name}", None, "reader")
     await call("DELETE", "/api/tasks/{task}", None, "review")
     await call("POST", "/api/leases", {"tool": "db"}, status=429)
+    await call("POST", "/api/gates/{name}/reset", None, "db")
     await call("POST", "/api/reload")
 
     async with gateway.session.get(f"{gateway.url}/api/pressure/events") as events:

@@ -80,13 +80,19 @@ PROBE_GAP_SECONDS_MIN = 0.3
 PROBE_GAP_SECONDS_MAX = 2.0
 # In a pause, a gap is also at least as long as this many calls take at the pace.
 PROBE_GAP_CALLS = 1.2
+# After fewer calls than this, a first pause that ends at its first probe sets no pace. One that is brief sets
+# a pace that is soon gone.
+QUIET_CALLS_PER_MINUTE = 60
+BRIEF_PAUSE_SECONDS = 5.0
 # The provider may have been idle for this much of a pause.
 PROBE_IDLE_SECONDS = 0.5
 # A pause cuts the pace to this share, unless what was accepted shows that the rate is higher or far lower.
 PACE_CUT = 0.8
 # The pace is at least this share of the rate that was accepted since the last pause, or in the last minute.
-PACE_MARGIN = 0.93
-PACE_MARGIN_SMALL = 0.98
+PACE_MARGIN = 0.98
+# A provider that saves up what we leave loses nothing by a lower one, and then has room for critical calls.
+PACE_MARGIN_IF_SAVED_UP = 0.93
+# A pause after fewer accepted calls than this shows that the pace was too high from the start.
 SHORT_CYCLE_CALLS = 15
 # The pace lets this much time's worth of calls go at once.
 PACE_BURST_SECONDS = 0.25
@@ -109,6 +115,8 @@ REST_AFTER_PAUSE_CALLS = 1.0
 # A cap that holds is tried again after this time, or after this many calls if that is later.
 CAP_TRIAL_SECONDS = 10.0
 CAP_TRIAL_CALLS = 100.0
+# One successful trial lifts a cap if fewer than this many calls end, on average, while a call is on its way.
+CAP_LUCK_MAX = 0.3
 
 # Standing aside, where holding calls back is of no use (core/limits/standing_aside.py). Set on worlds, and on
 # providers that refuse from half to nine tenths of all calls at random.

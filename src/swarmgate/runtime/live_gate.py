@@ -57,6 +57,7 @@ class LiveGate(Queue):
         self._meter = PressureMeter()
         self._feedback = self.core.feedback
         self._retries = RetryAllowance()
+        self._outage_extent: object = None  # As of the last time that waiting calls were turned away.
 
     # Reading, which changes nothing
 
@@ -213,7 +214,8 @@ class LiveGate(Queue):
 
     def refresh(self, older_than_seconds: float = STALE_SECONDS) -> None:
         """Ask the store what the other nodes are doing, for the sake of later readings. An idle gate does not poll."""
-        if self._is_shared and self._now() - self.core.synced_at > older_than_seconds:
+        may_have_changed = self._is_shared or self.core.learner.refusals.limits  # Those change with time alone.
+        if may_have_changed and self._now() - self.core.synced_at > older_than_seconds:
             self._driver.sync()
 
     def reset(self) -> None:
@@ -255,12 +257,16 @@ class LiveGate(Queue):
 
     def _is_turned_away(self, ticket: Ticket, now: float) -> bool:
         breaker = self._feedback.breaker
-        has_alternative = ticket.has_alternative
-        return breaker.turns_away(ticket.origin, now, has_alternative=has_alternative, is_urgent=ticket.is_urgent)
+        insists = ticket.is_urgent or ticket.insists
+        return breaker.turns_away(ticket.origin, now, has_alternative=ticket.has_alternative, insists=insists)
 
     def _refuse_those_concerned(self, now: float) -> None:
-        if not self.is_down:
+        outage = self._outage()
+        # The search takes as long as the queue is long, so it is made only when it could find somebody new.
+        extent = outage and (outage.began_at, outage.cause, len(outage.witnesses.origins))
+        if outage is None or extent == self._outage_extent:
             return
+        self._outage_extent = extent
         with self._driver.held():
             for ticket in self.core.waiting_tickets():
                 if self._is_turned_away(ticket, now):

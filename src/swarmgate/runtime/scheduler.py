@@ -93,9 +93,9 @@ class Scheduler:
 
     async def catch_up(self) -> None:
         """Hear from the other nodes about every gate, for a status that is true of them all."""
+        for gate in list(self.gates.values()):
+            gate.refresh(_FRESH_FOR_STATUS_SECONDS)
         if self.store.shared:
-            for gate in self.gates.values():
-                gate.refresh(_FRESH_FOR_STATUS_SECONDS)
             await self.store.get(["nothing"])  # The store answers in order, so this answer comes after all those.
 
     def retire_unlisted(self, kind: Kind, names: Container[str]) -> None:

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from swarmgate.sim.scenarios.worlds.provider import Verdict
-from tests.support.scripted import OK, scene
+from tests.support.scripted import OK, Plain, scene
 from tests.support.virtual import CRITICAL, in_virtual_time, now
 
 
@@ -67,3 +67,13 @@ async def test_errors_that_come_before_any_long_answer_are_no_outage():
             assert at.gate.state() == "up"
         await calls
     assert at.endings == {200: 200}
+
+
+@pytest.mark.parametrize("agent", ["", "shared"])
+@in_virtual_time
+async def test_failing_prompts_fail_no_other_call_of_the_same_agent_and_priority(agent):
+    provider = Plain(lambda job: Verdict(500, {}) if job.is_broken else OK)
+    async with scene(provider) as at, at.flood(10, agent=agent, is_broken=True):
+        for _ in range(20):
+            await asyncio.sleep(3)
+            assert (await at.call(agent=agent))[0] == 200

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from swarmgate.sim.scenarios.worlds.provider import Verdict
+from tests.support.provider import error
 from tests.support.scripted import Plain, limited, scene
 from tests.support.virtual import TRIVIAL, in_virtual_time, now
 
@@ -57,3 +58,12 @@ async def test_a_figure_for_a_second_is_not_kept_as_one_for_a_minute():
     async with scene(Plain(begin)) as at, at.flood(30):
         await asyncio.sleep(240)
     assert at.count(200, since=120) >= 0.8 * 10 * 120
+
+
+async def test_a_limit_that_only_a_refusal_names_is_taken_to_hold_a_minute(start, provider):
+    quota = {"quotaId": "GenerateContentInputTokensPerModelPerMinute", "quotaValue": "6000000"}
+    provider.script.append(error(429, details=[{"violations": [quota]}, {"retryDelay": "0.01s"}]))
+    gateway = await start()
+    await gateway.gemini().models.generate_content(model="m", contents="hi")
+    (limit,) = (await gateway.gate("gemini/m"))["limits"]
+    assert limit["size"] == 6_000_000

@@ -16,7 +16,7 @@ def at_random(share, status=429):
 
 
 @pytest.mark.parametrize("nodes", [1, 3])
-@pytest.mark.parametrize(("share", "least_per_second"), [(0.05, 37), (0.2, 32), (0.5, 15), (0.7, 4.5)])
+@pytest.mark.parametrize(("share", "least_per_second"), [(0.05, 37), (0.2, 32), (0.5, 13), (0.7, 4.5)])
 @in_virtual_time
 async def test_stray_429s_slow_only_the_calls_that_draw_them(share, least_per_second, nodes):
     """With no gateway, these 40 callers get 38, 33, 17 and 7 answers a second."""
@@ -160,3 +160,33 @@ async def test_a_reset_forgets_the_findings_on_every_node():
         await asyncio.sleep(0.3)
         assert [gate.explain() for node in at.nodes for gate in node.scheduler.gates.values()] == [[], [], []]
         assert at.count(200) == 30
+
+
+@pytest.mark.parametrize(("blip_seconds", "longest_wait"), [(0.2, 1), (1, 7), (10, 20)])
+@in_virtual_time
+async def test_a_blip_at_a_quiet_gate_is_not_taken_for_a_slow_provider(blip_seconds, longest_wait):
+    async with scene(lambda job: Verdict(429, {}) if 60 <= now() < 60 + blip_seconds else OK) as at:
+        for _ in range(3):
+            await at.call(seconds=20)
+        ends = await asyncio.gather(*(at.call() for _ in range(50)))
+    assert max(waited for _, waited in ends) < longest_wait
+
+
+@in_virtual_time
+async def test_a_pause_that_its_callers_left_holds_nobody_later():
+    async with scene(lambda job: Verdict(429, {}) if 5 < now() < 100 else OK) as at:
+        async with at.flood(20):
+            await asyncio.sleep(30)
+        await asyncio.sleep(1800)
+        ends = await asyncio.gather(*(at.call() for _ in range(30)))
+    assert max(waited for _, waited in ends) < 0.1
+
+
+@in_virtual_time
+async def test_a_probe_that_lacks_stated_quota_does_not_block_a_critical_call():
+    provider = Plain(lambda job: Verdict(429, {}) if now() < 1 else OK)
+    async with scene(provider, limits={"tpm": 60_000}) as at, at.flood(5, TRIVIAL, tokens=20_000), at.flood(8):
+        await asyncio.sleep(0.9)
+        for _ in range(5):
+            await asyncio.sleep(0.5)
+            assert (await at.call(CRITICAL, seconds=0))[1] < 0.1

@@ -173,3 +173,10 @@ async def test_a_callers_own_bad_key_earns_it_no_fallback_on_the_gateways(fallin
     provider.script.append(error(401))
     assert (await falling_back.chat()).status == 401
     assert len(provider.seen) == 1
+
+
+async def test_a_call_comes_back_to_a_busy_model_when_its_fallback_fails(falling_back, provider):
+    busy = error(429, {"retry-after-ms": "5"})
+    provider.script.extend([busy, busy, busy, error(402)])
+    assert (await falling_back.chat())["served-by"] == "openai/m"
+    assert len(provider.seen) == 5

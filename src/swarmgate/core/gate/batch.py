@@ -97,6 +97,9 @@ class Batch:
         self._unheld_are_due = bool(self._probing.unheld) and not was_for_unheld and _is_passable(request, reply)
         if not self._lanes.waiting:
             return False
+        if first and first.out_of_turn and not was_for_unheld and reply.blocked_on not in ("", PAUSE):
+            self._probing.skip_turn()  # The least refused call lacks something else, and must not block the rest.
+            return True
         if self._loan_is_due or self._unheld_are_due:
             return True
         least = BATCH_SIZE_MIN if reply.blocked_on else self._size

@@ -66,7 +66,7 @@ def _inferred(refusals: RefusalLearner, now: float) -> Iterator[str]:
             f"{evidence}, and it seemed to accept about {findings.pace.calls_per_second * 60:,.0f} a minute."
         )
     if findings.cap:
-        yield f"It seems to take {findings.cap.slots} at once: 429s came when that many calls were in flight, and no fewer."
+        yield f"It seems to take {findings.cap.slots} at once: 429s came when that many calls were in flight."
 
 
 def _from_headers(learner: LimitLearner, now: float) -> Iterator[str]:

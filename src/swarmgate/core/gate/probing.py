@@ -19,7 +19,7 @@ class Probing:
     def __init__(self, lanes: Lanes) -> None:
         self.unheld: dict[Ticket, None] = {}  # A set that keeps the order of arrival.
         self._lanes = lanes
-        self._probes_granted = 0
+        self._is_turn_of_least_refused = False
         self._least_refused: Ticket | None = None
 
     def note_waiting(self, ticket: Ticket) -> None:
@@ -35,11 +35,14 @@ class Probing:
         return heapq.nsmallest(count, islice(self.unheld, _UNHELD_COMPARED_MAX), key=lambda ticket: ticket.priority)
 
     def note_probe_granted(self) -> None:
-        self._probes_granted += 1
+        self._is_turn_of_least_refused = not self._is_turn_of_least_refused
+
+    def skip_turn(self) -> None:
+        self._is_turn_of_least_refused = False
 
     def out_of_turn_probe(self, suspects: Suspects) -> Ticket | None:
         """Every other probe is the least refused call, since the most important one may be the cause of the pause."""
-        if self._probes_granted % 2 == 0:
+        if not self._is_turn_of_least_refused:
             return None
         if self._least_refused is None:  # The search takes as long as the queue is long, so it is made once.
 

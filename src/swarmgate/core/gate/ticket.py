@@ -51,6 +51,7 @@ class Ticket:
     origin: Origin = NO_ORIGIN
     refusals: int = 0  # How many attempts of its call have failed.
     has_alternative: bool = False  # If the service is down, its call goes to another.
+    insists: bool = False  # It is sent even if the service is down.
 
     # The gate fills in the rest.
     state: TicketState = NEW

@@ -14,10 +14,15 @@ STREAK_SECONDS_MIN = 1.0  # Errors come back faster than answers, so several at 
 # These last until somebody acts, and the service's own reply says best what to do.
 LASTING = (Ending.OUT_OF_MONEY, Ending.NOT_SERVED)
 LASTING_PROBE_SECONDS = 30.0
+_MAY_BE_A_CALLS_OWN = (Ending.FAILED, Ending.LOST, Ending.BROKEN)
+_REPEAT_SECONDS = 60.0
 
 
 class ServiceDown(Refusal):
     """The breaker's refusal."""
+
+    may_be_others_fault = False  # The failures are of a kind that a call can bring on itself.
+    is_repeat = False  # Calls have been accepted between this outage and one just before it.
 
 
 @dataclass(slots=True)
@@ -30,6 +35,7 @@ class Outage:
     last_sent_at: float = -math.inf  # Of the failed attempts.
     quick_seconds: float = 0.0  # An attempt that has not failed by then has been accepted.
     probed_at: float = 0.0
+    is_repeat: bool = False
     witnesses: Witnesses = field(default_factory=Witnesses)
 
     def add(self, sent: SentAttempt) -> None:
@@ -61,6 +67,7 @@ class Breaker:
     def __init__(self, attempts: AttemptLog) -> None:
         self._attempts = attempts
         self._outage: Outage | None = None
+        self._was_down_at = -math.inf
         self._streak_began_at = 0.0
         self._first_sent_at = -math.inf  # Of the attempt whose failure began the streak.
 
@@ -83,18 +90,16 @@ class Breaker:
         else:
             self._outage = self._new_outage(sent, ending, now)
         if outage := self._outage:
+            self._was_down_at = now
             outage.cause = ending
             outage.quick_seconds = max(outage.quick_seconds, quick_seconds_after(sent, now))
 
-    def turns_away(self, origin: Origin, now: float, *, has_alternative: bool, is_urgent: bool) -> bool:
-        """Whether the outage holds this call, probes apart. A call that can go elsewhere loses nothing by that.
-
-        `is_urgent` is for a critical call's first attempt.
-        """
+    def turns_away(self, origin: Origin, now: float, *, has_alternative: bool, insists: bool) -> bool:
+        """Whether the outage holds this call, probes apart. A call that can go elsewhere loses nothing by that."""
         outage = self.outage(now)
         if outage is None or not outage.witnesses.include(origin):
             return False
-        return has_alternative or not (is_urgent or outage.cause in LASTING)
+        return has_alternative or not (insists or outage.cause in LASTING)
 
     def is_time_to_probe(self, now: float) -> bool:
         outage = self.outage(now)
@@ -113,7 +118,10 @@ class Breaker:
         if self._outage.cause is Ending.OUT_OF_MONEY:
             cause = f"{name} says that the account's money or daily quota is used up"
             return ServiceDown(Reason.UNAVAILABLE, f"{cause}. Add credit; the next try is in {math.ceil(seconds)} s.")
-        return ServiceDown(Reason.UNAVAILABLE, f"{name} is failing. Retry in {math.ceil(seconds)} s.", seconds)
+        refusal = ServiceDown(Reason.UNAVAILABLE, f"{name} is failing. Retry in {math.ceil(seconds)} s.", seconds)
+        refusal.may_be_others_fault = self._outage.cause in _MAY_BE_A_CALLS_OWN
+        refusal.is_repeat = self._outage.is_repeat
+        return refusal
 
     def _new_outage(self, sent: SentAttempt, ending: Ending, now: float) -> Outage | None:
         streak = []
@@ -132,7 +140,7 @@ class Breaker:
         # A provider that says so needs no second witness. Calls unlike this one are still let through.
         if not (has_lasted or (streak and ending is Ending.OUT_OF_MONEY)):
             return None
-        outage = Outage(now, ending, probed_at=now)
+        outage = Outage(now, ending, probed_at=now, is_repeat=now - self._was_down_at < _REPEAT_SECONDS)
         for each in streak:
             outage.add(each)
         return outage

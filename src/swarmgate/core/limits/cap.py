@@ -4,6 +4,7 @@ Refusals that come only at the peak of calls in flight show a cap. That may be c
 now and then there is a trial in which a few more calls are let in. Each trial that succeeds doubles the next.
 """
 
+import math
 import statistics
 
 from msgspec import Struct
@@ -42,8 +43,11 @@ class Cap(Struct, frozen=True, gc=False, array_like=True):
             max(1, refused_at_slots), 1, min(longest, max(_FIRST_WAIT_SECONDS, _WAIT_GROWTH * self.wait_seconds))
         )
 
-    def with_larger_trial(self) -> "Cap | None":
-        """None once trials have gone so far that the cap is taken to be gone."""
+    def after_successful_trial(self, calls_in_transit: float) -> "Cap | None":
+        """None once trials have gone further than luck can explain, so that the cap is taken to be gone."""
+        needs_luck = calls_in_transit < tuning.CAP_LUCK_MAX
+        if needs_luck and (self.trial_slots > 1 or not self.has_held):
+            return None
         if self.trial_slots >= max(_TRIAL_SLOTS_TO_LIFT, self.slots / 2):
             return None
         return Cap(self.slots, 2 * self.trial_slots, self.wait_seconds)
@@ -60,11 +64,14 @@ def cap_shown_by(attempts: AttemptLog, since: float, calls_in_transit: float) ->
         if sent.fate is LIMITED and sent.at >= since:
             limited_at_levels.append(calls_inside)
     slots = statistics.median_high(limited_at_levels or [0])
+    probe_level = levels_by_outcome[False][0] if levels_by_outcome[False] else 0
+    if slots < 1 or probe_level >= slots + math.ceil(calls_in_transit - tuning.CAP_LUCK_MAX):
+        return None
     # A few get in at the cap by luck, when a call ends while they are on their way.
     lucky = sum(level >= slots + round(calls_in_transit) for level in levels_by_outcome[False])
     unlucky = sum(level >= slots for level in levels_by_outcome[True])
     is_the_peak = lucky <= max(_ACCEPTED_ABOVE_SHARE_MAX * len(levels_by_outcome[False]), unlucky / 2)
-    return Cap(slots) if slots >= 1 and is_the_peak else None
+    return Cap(slots) if is_the_peak else None
 
 
 def is_too_high(cap: Cap, attempts: AttemptLog) -> bool:

@@ -121,16 +121,16 @@ class HeaderWatch:
     def note_refused(self, reading: LimitReading, charge: float, now: float) -> None:
         """A limit that has run out gets the benefit of the doubt, once."""
         self._check_reset_time(reading, now)
-        self._most_seen = max(self._most_seen, reading.remaining)
         if reading.remaining < charge and self._doubts == 1:
             self._doubted_until = -math.inf
 
     def limit(self, reading: LimitReading, known: Limit | None, now: float) -> Limit:
         """Some providers enforce a minute's limit over a few seconds, so its size is found apart from its rate."""
-        is_steady = self.is_steady(now)
+        # Gemini names a limit only when it refuses, which shows neither its size nor how it refills.
+        is_steady = self.is_steady(now) and (self._most_seen > 0 or reading.bucket_seconds is not None)
         burst_seconds = reading.bucket_seconds if is_steady else None
         if burst_seconds is None:
-            burst_seconds = self._most_seen / reading.refill_per_second
+            burst_seconds = self._most_seen / reading.refill_per_second or 60.0
         burst_seconds = min(60.0, max(_BURST_SECONDS_MIN, burst_seconds))
         room = Room.USUAL if is_steady else Room.LITTLE
         limit = per_minute(reading.name, reading.per_minute, burst_seconds, learned=True, room=room)
@@ -139,9 +139,8 @@ class HeaderWatch:
 
     def adopt(self, limit: Limit, now: float) -> None:
         """Take in what another node has made of the same headers."""
-        if limit.room is Room.LITTLE and self.is_steady(now):
+        if limit.room is Room.LITTLE and self.is_steady(now) and self._most_seen:
             self._unsteady_until = now + _VERDICT_SECONDS
-        self._most_seen = max(self._most_seen, limit.size if limit.room is Room.LITTLE else 0.0)
 
     def _check_reset_time(self, reading: LimitReading, now: float) -> None:
         """A bucket has one size, whenever it is asked. A window's reset time gives another each time."""

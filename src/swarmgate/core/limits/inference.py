@@ -101,7 +101,8 @@ class RefusalLearner:
             self._end_standing_aside(now)
         elif findings.cap and self._trial.has_succeeded(self.quick_seconds, now):
             self._trial = CapTrial()
-            self._change(now, cap=findings.cap.with_larger_trial())
+            calls_in_transit = self._calls_per_second(now) * self.quick_seconds / 2
+            self._change(now, cap=findings.cap.after_successful_trial(calls_in_transit))
         elif findings.cap and now - findings.cap_set_at > _CAP_LAPSES_SECONDS:
             self._set_cap(None, now)
         elif self.limits and now - self._limits_made_at >= _LIMITS_HOLD_SECONDS:
@@ -133,7 +134,7 @@ class RefusalLearner:
             self.witnesses.add(sent.origin)
         if findings.paused_at is not None or (self.limits and sent.at < findings.reopened_at):
             sent.fate = LIMITED
-        elif cap and running_when_sent > cap.slots:
+        elif cap and self.limits and running_when_sent > cap.slots:
             sent.fate = LIMITED
             if self._trial.has_failed:
                 refused_at_slots = max(cap.slots, self._trial.fewest_inside_at_refusal(self._attempts))
@@ -201,6 +202,9 @@ class RefusalLearner:
         findings = self.findings
         restraint = findings.restraint
         cycle_seconds = now - findings.reopened_at
+        if self._says_nothing(paused_at, now):
+            self._reopen(now, pace=None)
+            return
         if cycle_seconds < 2 * LONGEST_WINDOW_SECONDS:
             accepted = self._pace_setter.accepted_in_cycle
             restraint = restraint.after_cycle(cycle_seconds, accepted, self._share_refused_in_cycle)
@@ -212,9 +216,21 @@ class RefusalLearner:
             self._set_cap(None, now)
         self._reopen(now, pace=pace, restraint=restraint)
 
+    def _says_nothing(self, paused_at: float, now: float) -> bool:
+        """Whether the pause was left by all its callers, or was one brief blip at a gate that had been quiet."""
+        if not any(probe.was_accepted(self.quick_seconds, now) for probe in self._probes):
+            return True
+        is_first = paused_at - self.findings.reopened_at > LONGEST_WINDOW_SECONDS and self.findings.pace_has_lapsed(now)
+        was_quiet = self._pace_setter.accepted.in_minute_before(paused_at) < tuning.QUIET_CALLS_PER_MINUTE
+        return is_first and was_quiet and self._refused_at - paused_at < tuning.PROBE_GAP_SECONDS_MIN
+
     def _end_standing_aside(self, now: float) -> None:
-        restraint = self.findings.restraint.after_standing_aside(self._pace_setter.accepted_in_cycle)
-        if restraint.trials_won > 0:
+        pace = self.findings.pace
+        # The latest attempts may be about to be refused.
+        accepted = self._pace_setter.accepted_in_cycle - self._pace_setter.accepted.since(now - self.quick_seconds)
+        restraint = self.findings.restraint.after_standing_aside(accepted, pace.calls_per_second if pace else 0.0)
+        is_stale = now - self.findings.reopened_at > LONGEST_WINDOW_SECONDS  # No call has come for a while.
+        if restraint.trials_won > 0 or is_stale:
             self._reopen(now, pace=None, cap=None, restraint=restraint)
         else:  # The pace from before the trial holds again.
             self._reopen(now, restraint=restraint)

@@ -57,6 +57,9 @@ class AcceptedCalls:
     def in_minute_before(self, moment: float) -> int:
         return sum(count for number, count in self._bins if moment - _MINUTE <= number * _BIN_SECONDS <= moment)
 
+    def since(self, moment: float) -> int:
+        return sum(count for number, count in self._bins if (number + 1) * _BIN_SECONDS > moment)
+
     def best_rate(self, since: float, idle_seconds: float, now: float) -> float:
         """The highest rate from any moment after `since` until now, if `idle_seconds` of that time do not count."""
         best = 0.0
@@ -78,6 +81,7 @@ class PaceSetter:
         self.accepted = AcceptedCalls()
         self._cycle_began: tuple[float, int] = (0.0, 0)  # When the last pause ended, and the total then.
         self._first_cycle_began: tuple[float, int] = (0.0, 0)
+        self._short_cycles: list[tuple[float, int]] = []  # The beginnings of the last few, if all were short.
 
     def begin_cycle(self, now: float, *, is_first: bool) -> None:
         self._cycle_began = now, self.accepted.total
@@ -97,19 +101,27 @@ class PaceSetter:
         if before_pause <= 0:
             return None
         rate = max(before_pause / _MINUTE, self.accepted.best_rate(-math.inf, tuning.PROBE_IDLE_SECONDS, now))
+        was_brief = pause_seconds < tuning.BRIEF_PAUSE_SECONDS
+        if before_pause < (tuning.QUIET_CALLS_PER_MINUTE if was_brief else tuning.SHORT_CYCLE_CALLS):
+            # So few calls may show only our own demand. Finding out costs a few refusals, and believing it much more.
+            rate = max(rate, 1 / max(tuning.PROBE_GAP_SECONDS_MIN, pause_seconds))
+            return Pace(rate, tuning.PACE_DOUBLING_SECONDS_MIN / 2, 0.0)
         return _pace(rate, 0.0, 0.0, pause_seconds)
 
     def next_pace(self, last: Pace, refused_at_pace: float, pause_seconds: float, now: float) -> Pace:
         began_at, total_then = self._cycle_began
         cycle_rate = (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
-        proven = max(cycle_rate, self._rate_of_last_minute(now))
         was_too_high = self.accepted.total - total_then < tuning.SHORT_CYCLE_CALLS
+        self._short_cycles = [*self._short_cycles[-2:], self._cycle_began] if was_too_high else []
+        if len(self._short_cycles) == 3:  # The limit has been lowered, so what was accepted before says nothing.
+            self._first_cycle_began = max(self._first_cycle_began, self._short_cycles[0])
+        proven = max(cycle_rate, self._rate_of_last_minute(now))
         saves_up = last.saves_up or (was_too_high and last.calls_per_second > 1.1 * last.proven_rate > 0)
         if saves_up:
-            rate = proven * (tuning.PACE_MARGIN_SMALL if was_too_high else tuning.PACE_MARGIN)
+            rate = proven * (tuning.PACE_MARGIN if was_too_high else tuning.PACE_MARGIN_IF_SAVED_UP)
         else:  # It may have had nothing to do while the pace was still low, and then it takes more than was proven.
             recent = self.accepted.best_rate(began_at, tuning.PROBE_IDLE_SECONDS, now)
-            rate = max(proven * tuning.PACE_MARGIN_SMALL, min(refused_at_pace * tuning.PACE_CUT, recent))
+            rate = max(proven * tuning.PACE_MARGIN, min(refused_at_pace * tuning.PACE_CUT, recent))
         if pause_seconds > tuning.PROBE_GAP_SECONDS_MAX:
             # A provider that refused everything for a while may not have lowered its limit at all.
             rate = max(rate, min(last.calls_per_second, last.proven_rate) / 2)

@@ -38,10 +38,11 @@ class Restraint(Struct, frozen=True, gc=False, array_like=True):
         )
         return replace(summed, aside_seconds=tuning.ASIDE_TRIAL_SECONDS, is_trial=True) if summed._is_due() else summed
 
-    def after_standing_aside(self, accepted: int) -> "Restraint":
+    def after_standing_aside(self, accepted: int, paced_rate: float) -> "Restraint":
+        """`paced_rate` is what the gate would have gone on with."""
         if not self.is_trial:
             return Restraint(trials_won=self.trials_won)
-        if_held_back = self.accepted / self.seconds * self.aside_seconds
+        if_held_back = max(paced_rate, self.accepted / self.seconds) * self.aside_seconds
         if accepted > tuning.ASIDE_GAIN_MIN * if_held_back + _LUCKY_CALLS:
             trials_won = max(0, self.trials_won) + 1
             return Restraint(aside_seconds=_seconds_after(trials_won), trials_won=trials_won)

@@ -55,6 +55,7 @@ class Call:
         self.asked_gates: tuple[LiveGate, ...] = ()  # Those whose pressure the caller is told.
         self.positions: dict[str, float] = {}  # By gate: the place that its last ticket had, which a retry keeps.
         self.failed_attempts: dict[str, int] = {}  # By gate.
+        self.insists = False  # Its next attempt is sent even to a service that is down.
         self._wait_seconds_max = scheduler.wait_seconds_max(self.caller)
         self._interruption: Refusal | None = None
         self._running_in: asyncio.Task[object] | None = None

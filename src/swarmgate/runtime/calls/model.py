@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 LESSONS_MAX = 10_000
 LESSON_TTL_SECONDS = 3600.0
+FAILED_PROMPT_SECONDS = 60.0
 OUTAGE_WAIT_SECONDS = 3.0  # Longer than the gap between two probes, with the time for one to be accepted.
 _OUTAGE_REVIEW_SECONDS = 0.1
 _ANSWERS = (Ending.ANSWERED, Ending.IN_BACKGROUND)
@@ -49,6 +50,7 @@ class Models:
         self.cap_floors: ExpiringMap[str, int] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
         # By kind of call: the steps after which it was called invalid, although it was answered as it came.
         self.refused_steps: ExpiringMap[Hashable, frozenset[Step]] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
+        self.failed_prompts: ExpiringMap[int, bool] = ExpiringMap(LESSONS_MAX, FAILED_PROMPT_SECONDS)  # By hash.
         self.classify: Callable[[str], Awaitable[Priority | None]] | None = None
 
 
@@ -89,7 +91,7 @@ class ModelCall(Call):
                 if ending in _ANSWERS or ending is Ending.REJECTED:
                     break
                 backoff_seconds = retries.seconds_until_next(choice, ending, attempt.fate, reply.retry_after_seconds)
-                if backoff_seconds is None and not choice.fall_back():
+                if backoff_seconds is None and not choice.fall_back(may_return=retries.could_have_waited):
                     reply.suppress_sdk_retry = ending is Ending.OUT_OF_MONEY
                     break
             self.record_pressure()
@@ -97,8 +99,15 @@ class ModelCall(Call):
 
     def describe_unnamed(self) -> str:
         """A caller that is stuck sends the same prompt again and again."""
+        return super().describe_unnamed() or f"the caller of prompt {self._prompt_hash >> 32:08x}"
+
+    @property
+    def _prompt_hash(self) -> int:
         prompt = self._request.prompt
-        return super().describe_unnamed() or f"the caller of prompt {prompt.prefix_hash(prompt.length) >> 32:08x}"
+        return prompt.prefix_hash(prompt.length)
+
+    def _prompt_has_failed(self) -> bool:
+        return bool(self._models.failed_prompts.get(self._prompt_hash, self.now()))
 
     async def _prepare(self) -> ModelChoice:
         """Find its task, its conversation and its priority, and make its first plan."""
@@ -142,17 +151,24 @@ class ModelCall(Call):
         """A model that is down, or goes down while the call waits for it, gives way to a fallback.
 
         A call that has none waits for the next probes. With no gateway, it might have found the model back.
+        If the failures may be other prompts' own, it is then sent all the same.
         """
         seconds_left = OUTAGE_WAIT_SECONDS
         while True:
             try:
                 await attempt.admit(choice)
+                self.insists = False
                 return
-            except ServiceDown:
+            except ServiceDown as refusal:
                 if choice.fall_back():
                     continue
                 seconds = spaced_out(self, _OUTAGE_REVIEW_SECONDS)
-                if seconds > min(seconds_left, self.wait_seconds_left):
+                has_waited_enough = seconds > min(seconds_left, self.wait_seconds_left)
+                may_be_sound = refusal.may_be_others_fault and not self._prompt_has_failed()
+                if may_be_sound and (has_waited_enough or refusal.is_repeat) and not self.insists:
+                    self.insists = True
+                    continue
+                if has_waited_enough:
                     raise
             seconds_left -= seconds
             await back_off(self, choice.entry.gate, seconds)
@@ -199,6 +215,8 @@ class ModelCall(Call):
         ending = reply.ending or _ending_of_stream(summary, has_read_it_all)
         if ending is Ending.ANSWERED and summary.in_background:
             ending = Ending.IN_BACKGROUND
+        if ending not in (*_ANSWERS, Ending.THROTTLED, Ending.ABANDONED):
+            self._models.failed_prompts.put(self._prompt_hash, True, self.now())
         if not (ending in _ANSWERS or reply.is_accepted):
             attempt.end(ending, summary.usage, retry_after_seconds=reply.retry_after_seconds)
             return ending

@@ -76,12 +76,14 @@ class ModelChoice(GateChoice):
     def origin(self) -> Origin:
         return self._call.origin(self._destination.path)
 
-    def fall_back(self) -> bool:
-        """Move on to the next fallback, if there is one."""
+    def fall_back(self, *, may_return: bool = False) -> bool:
+        """Move on to the next fallback, if there is one. A model that is only busy comes again after them all."""
         if not self.planner.may_fall_back or self._call.scheduler.draining:
             return False
         if self._fallback_plans_left is None:
             self._fallback_plans_left = list(self.planner.fallback_plans(self.plan))
+            if may_return:
+                self._fallback_plans_left.append(self.plan)
         if not self._fallback_plans_left:
             self._adopt(self.plan)  # Its destination had counted on a fallback.
             return False
@@ -101,8 +103,11 @@ class ModelChoice(GateChoice):
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         if waiting_at:
             self._review()
-        while self.has_fallback and self._pause_is_too_long() and self.fall_back():
-            pass
+        # It joins the queue first, where it may be sent at once as a probe.
+        has_had_its_chance = self._destination in waiting_at or self._call.wait_seconds_left < 2 * REVIEW_SECONDS
+        while has_had_its_chance and self.has_fallback and self._pause_is_too_long():
+            if not self.fall_back(may_return=True):
+                break
         return (self._destination,)
 
     def seconds_until_review(self) -> float:

@@ -17,6 +17,7 @@ class Retries:
     """Counts one call's failures. Each fallback begins with a new count."""
 
     def __init__(self, call: Call, rng: random.Random) -> None:
+        self.could_have_waited = False  # It was told to go to a fallback only because that may be sooner.
         self._call = call
         self._rng = rng
         self._fallbacks_taken = 0
@@ -28,6 +29,7 @@ class Retries:
         self, choice: ModelChoice, ending: Ending, fate: Fate, retry_after_seconds: float | None
     ) -> float | None:
         """Count a failure. Returns how long to back off, or None if the call is not to be tried here again."""
+        self.could_have_waited = False
         if choice.fallbacks_taken != self._fallbacks_taken:
             self._fallbacks_taken = choice.fallbacks_taken
             self._errors = 0
@@ -43,9 +45,10 @@ class Retries:
     def _count_throttle(self, choice: ModelChoice) -> bool:
         """A rate limit passes, so a call waits for as long as its caller will, unless it alone is being refused."""
         self._throttles += 1
-        if choice.has_fallback and self._throttles >= FAILURES_MAX:
+        if choice.entry.gate.is_refused_alone(choice.origin):
             return False
-        return not choice.entry.gate.is_refused_alone(choice.origin)
+        self.could_have_waited = choice.has_fallback and self._throttles >= FAILURES_MAX
+        return not self.could_have_waited
 
     def _count_error(self, choice: ModelChoice, fate: Fate) -> bool:
         self._errors += 1

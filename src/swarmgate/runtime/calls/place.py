@@ -101,6 +101,7 @@ class Place:
             call.origin(destination.path),
             call.failed_attempts.get(self.first_gate.name, 0),
             destination.has_alternative,
+            call.insists,
         )
         call.scheduler.open_calls.admit(ticket, gate, gate.submit)
         self.tickets.append(ticket)

@@ -52,7 +52,7 @@ def _print_distribution(comparisons: "list[Comparison]", as_json: bool) -> None:
         for title, each in found.items()
     ]
     console().print(table(["worlds", "Worlds", *POINTS, "Worst seeds"], cells))
-    print("\nSimulated, in virtual time. At 95%, one world in twenty is worse.")
+    print("\nSimulated, in virtual time. Backoff is no gateway. At 95%, one world in twenty is worse.")
     for each in sorted(comparisons, key=lambda each: each.answers)[:_WORST_DESCRIBED]:
         print(
             f"\nSeed {each.world.seed} got {each.answers:.2f} of backoff's answers.", *each.world.describe(), sep="\n  "
@@ -65,12 +65,12 @@ def _tell_story(seed: int, nodes: int, as_json: bool) -> None:
     from swarmgate.sim.scenarios.worlds.world import draw_world
 
     world = draw_world(seed)
-    periods, comparison = story_of(world, nodes)
+    periods, runs, comparison = story_of(world, nodes)
     if as_json:
         print_json({"scenario": "worlds", "seeds": 1, "worlds": [asdict(comparison)], "story": [*map(asdict, periods)]})
         return
     print(f"Seed {seed}.", *world.describe(), "", sep="\n  ")
-    headings = ["Until", "Answers", "Backoff's", "Refusals", "Backoff's", "What status said then"]
+    headings = ["Until", "Answers", "With no gateway", "Refusals", "With no gateway", "What status said then"]
     cells = [
         [
             f"{each.ends_at} s",
@@ -80,11 +80,19 @@ def _tell_story(seed: int, nodes: int, as_json: bool) -> None:
         for each in periods
     ]
     console().print(table(headings, cells))
-    print(
-        f"\nBeside backoff: {comparison.answers:.2f} times the answers, {comparison.refusals:.2f} times the refusals, "
-        f"and {comparison.critical_beside_backoff:.2f} times the critical p95, which is "
-        f"{comparison.critical_beside_alone:.2f} times that alone. Failed calls: {comparison.failures}. Simulated."
-    )
+    print()
+    totals = [
+        [
+            name,
+            f"{run.answers:,}",
+            f"{len(run.refused_at):,}",
+            f"{run.tally.critical_p95:.1f} s",
+            f"{run.tally.failures}",
+        ]
+        for name, run in runs.items()
+    ]
+    console().print(table(["In all", "Answers", "Refusals", "Critical p95", "Failed calls"], totals))
+    print("\nSimulated, in virtual time.")
 
 
 def _listed(seeds: list[int]) -> str:

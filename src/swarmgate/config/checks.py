@@ -190,11 +190,10 @@ def _understands(target: Api | None, source: Api | None) -> bool:
 
 
 def _check_pools(path: str, provider: Provider) -> Iterator[str]:
-    """The models of a pool share one gate, so those that state limits must state the same ones."""
-    limits_by_pool: dict[str, Limits] = {}
+    """The models of a pool share one gate, so those that state limits or a reserve must state the same."""
+    first_stated: dict[tuple[str, str], object] = {}
     for name, model in provider.models.items():
-        if not model.pool or model.limits == Limits():
-            continue
-        first_stated = limits_by_pool.setdefault(model.pool, model.limits)
-        if model.limits != first_stated:
-            yield f"{path}.models.{name}.limits: differ from others in pool {model.pool!r}; state a pool's limits once"
+        for key, stated, unstated in (("limits", model.limits, Limits()), ("reserve", model.reserve, None)):
+            if model.pool and stated != unstated and first_stated.setdefault((model.pool, key), stated) != stated:
+                differs = "differ from others" if key == "limits" else "differs from another"
+                yield f"{path}.models.{name}.{key}: {differs} in pool {model.pool!r}; state a pool's {key} once"

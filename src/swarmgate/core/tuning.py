@@ -65,6 +65,8 @@ UNSTEADY_SHARE = 0.1
 STRIKES_TO_HOLD_APART = 3
 # After this many, its calls are told of their 429s and no longer wait.
 STRIKES_TO_GIVE_UP = 10
+# If this many retries in a row are refused while new calls get through, the findings hold only retries.
+RETRIES_REFUSED_TO_BLAME_CALLS = 4
 # The least lead of refusals over acceptances that pauses a gate.
 REFUSALS_TO_CONFIRM_MIN = 3
 # The lead is set so that stray 429s would reach it by chance about once in this time.

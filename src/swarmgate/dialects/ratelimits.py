@@ -26,6 +26,7 @@ _ANTHROPIC = [
 _ANTHROPIC_ROUNDING = 500  # It rounds the tokens that remain to the nearest thousand.
 _OUT_OF_MONEY = re.compile(r"insufficient_quota|credit_balance|billing_(not_active|error)|(spend|usage)_limit")
 _OUT_OF_MONEY_400 = re.compile(r"credit balance is too low|specified (workspace )?API usage limits", re.IGNORECASE)
+_RETIRED_CODES = ("model_not_found", "model_decommissioned")
 # Taken for an outage, one caller's bad prompt would be retried, and take the model down for everyone.
 _CALLERS_FAULT = re.compile(
     r"invalid_|image|policy|context_length|data_residency|too_large|(authentication|permission|not_found)_error"
@@ -137,6 +138,8 @@ def ending_of(status: int, error: Json) -> Ending:
     message = str(inner.get("message"))[:1000]
     if _is_out_of_money(status, error, message):
         return Ending.OUT_OF_MONEY
+    if status == 400 and str(inner.get("code")) in _RETIRED_CODES:
+        return Ending.NOT_SERVED
     is_redirect = status < 400
     can_never_fit = status == 429 and message.startswith("Request too large")
     return Ending.REJECTED if is_redirect or can_never_fit else ending_of_status(status)

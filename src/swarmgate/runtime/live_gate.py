@@ -8,13 +8,14 @@ from swarmgate.core.clock import Clock
 from swarmgate.core.cost import Cost
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
 from swarmgate.core.estimate import Estimate
+from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.explaining import explain
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.gate.sync import Strain
 from swarmgate.core.gate.ticket import RUNNING, Ticket
-from swarmgate.core.health.attempts import FAILED, Fate, Origin
+from swarmgate.core.health.attempts import ATTEMPTS_KEPT, FAILED, Fate, Origin
 from swarmgate.core.health.breaker import Outage
 from swarmgate.core.health.retries import RetryAllowance
 from swarmgate.core.limits.headers import LimitReading
@@ -33,6 +34,7 @@ State = Literal["up", "paused", "down", "out-of-money"]
 RETRY_AFTER_SECONDS_MAX = 60.0  # SDKs give up at once on a much longer hint.
 STALE_SECONDS = 0.25  # What is known of the other nodes is renewed for a reader when it is older than this.
 _REMEMBER_PRESSURE_SECONDS = 0.02  # A busy gate changes far more often than its pressure has to be remembered.
+_FAILED_REQUEST_SECONDS = 60.0
 _CALL_SECONDS_GUESS = {"model": 5.0, "tool": 0.01, "agent": 1.0}  # Until a call has been timed.
 
 
@@ -57,6 +59,7 @@ class LiveGate(Queue):
         self._meter = PressureMeter()
         self._feedback = self.core.feedback
         self._retries = RetryAllowance()
+        self._failed_requests: ExpiringMap[int, bool] = ExpiringMap(ATTEMPTS_KEPT, _FAILED_REQUEST_SECONDS)
         self._outage_extent: object = None  # As of the last time that waiting calls were turned away.
 
     # Reading, which changes nothing
@@ -89,6 +92,10 @@ class LiveGate(Queue):
 
     def load(self) -> float:
         return self.core.load()
+
+    def has_failed(self, fingerprint: int) -> bool:
+        """Whether this very request has lately drawn an error."""
+        return bool(self._failed_requests.get(fingerprint, self._now()))
 
     def is_refused_alone(self, origin: Origin) -> bool:
         return self._feedback.is_refused_alone(origin)
@@ -186,6 +193,9 @@ class LiveGate(Queue):
             self._meter.note_failure(now)
             self._refuse_those_concerned(now)
         return fate
+
+    def note_failed_request(self, fingerprint: int) -> None:
+        self._failed_requests.put(fingerprint, True, self._now())
 
     def note_duration(self, ticket: Ticket, work: float, seconds: float) -> None:
         """A whole answer took `seconds`, for `work` standard amounts of work."""

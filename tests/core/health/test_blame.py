@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from swarmgate.core.health import breaker
 from swarmgate.sim.scenarios.worlds.provider import Verdict
 from tests.support.provider import answer, error
 from tests.support.scripted import OK, scene
@@ -93,3 +94,32 @@ async def test_one_failing_path_of_a_tool_is_held_apart(start, provider, status)
         assert search.status == 200
         assert search["queued-ms"] == "0"
     assert (await gateway.gate("crm"))["held_apart"] == ["GET /export"]
+
+
+async def test_one_failing_query_does_not_take_its_path_down(start, provider, monkeypatch):
+    async def behave(request, seen):
+        return await error(500 if "bad" in seen.path else 200)(request, seen)
+
+    monkeypatch.setattr(breaker, "STREAK_SECONDS_MIN", 0)
+    monkeypatch.setattr(breaker, "probe_gap_seconds", lambda seconds: 60)
+    provider.usually = behave
+    gateway = await start(tools={"crm": {"url": provider.url}})
+    assert [(await gateway.get("/tools/crm/find?q=bad")).status for _ in range(6)] == [500] * 5 + [503]
+    assert (await gateway.get("/tools/crm/find?q=good")).status == 200
+
+
+@in_virtual_time
+async def test_unnamed_calls_that_always_draw_429s_soon_slow_nobody_of_their_own_priority():
+    async with scene(breaks_some(429)) as at:
+        broken = []
+        sound = []
+        for number in range(120):
+            broken.append(asyncio.ensure_future(at.call(is_broken=True)))
+            if number % 4 == 0:
+                sound.append(asyncio.ensure_future(at.call()))
+            await asyncio.sleep(0.5)
+        waits = [waited for _, waited in await asyncio.gather(*sound)]
+        for call in broken:
+            call.cancel()
+    assert max(waits[:8]) < 12
+    assert max(waits[8:]) < 0.1

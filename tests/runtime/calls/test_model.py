@@ -155,14 +155,20 @@ async def test_a_call_falls_back_from_a_wait_that_would_outlast_it_and_the_next_
 
 @pytest.mark.parametrize(
     ("status", "cause"),
-    [(404, "does not have this model (404)"), (401, "refuses the gateway's key (401)"), (403, "key (403)")],
+    [
+        (404, "does not have this model (404)"),
+        (410, "no longer has"),
+        (401, "refuses the gateway's key (401)"),
+        (403, "key (403)"),
+    ],
 )
 async def test_a_retired_model_or_a_refused_key_gives_way_to_its_fallback(start, provider, status, cause):
     async def behave(request, seen):
         return await (error(status) if seen.json["model"] == "m" else answer())(request, seen)
 
     provider.usually = behave
-    gateway = await start({"fallbacks": ["openai/spare"]}, api_key="the-gateways")
+    models = {"m": {"fallbacks": ["openai/spare"]}}
+    gateway = await start(providers={"openai": {"base_url": f"{provider.url}/v1", "api_key": "ours", "models": models}})
     reply = await gateway.openai(max_retries=0).chat.completions.create(model="m", messages=HI)
     assert reply.model == "spare"
     assert len(provider.seen) == 2

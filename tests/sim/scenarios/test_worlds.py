@@ -31,6 +31,6 @@ def test_the_generator_draws_every_kind_of_limit_and_trouble():
 
 def test_one_worlds_story_is_told():
     arguments = ["bench", "worlds", "--first", str(SAMPLE[0].seed), "--seeds", "1"]
-    assert "Beside backoff" in CliRunner().invoke(app, arguments).output
+    assert "Critical calls alone" in CliRunner().invoke(app, arguments).output
     story = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).output)["story"]
     assert [period["ends_at"] for period in story] == list(range(30, 601, 30))

@@ -17,6 +17,11 @@ _CAUSES = {
     Ending.BROKEN: "answers break off",
     Ending.OVERLOADED: "it says that it is overloaded",
 }
+_NOT_SERVED_CAUSES = {
+    401: "the provider refuses the gateway's key",
+    403: "the provider refuses the gateway's key",
+    404: "the base_url is wrong, or the provider does not have this model",
+}
 
 
 def explain(feedback: Feedback, outage: Outage | None, now: float) -> list[str]:
@@ -45,7 +50,7 @@ def _health(feedback: Feedback, outage: Outage | None, now: float) -> Iterator[s
 
 def _cause(ending: Ending, status: int) -> str:
     if ending is Ending.NOT_SERVED:
-        cause = "the provider does not have this model" if status == 404 else "the provider refuses the gateway's key"
+        cause = _NOT_SERVED_CAUSES.get(status, "the provider no longer has this model")
     else:
         cause = _CAUSES.get(ending, "it answers with errors")
     is_the_providers_status = status >= 400 and ending not in (Ending.UNREACHED, Ending.LOST)

@@ -67,7 +67,7 @@ class Feedback:
 
     def note_grant(self, ticket: Ticket, now: float) -> None:
         ticket.running_at_grant = self._running()
-        ticket.sent = self.attempts.add(ticket.origin, ticket.running_at_grant - 1, now)
+        ticket.sent = self.attempts.add(ticket.origin, ticket.running_at_grant - 1, now, is_retry=ticket.refusals > 0)
         self.learner.refusals.note_sent(ticket.sent, ticket.running_at_grant)
 
     def note_readings(self, ticket: Ticket, readings: list[LimitReading], now: float, *, was_refused: bool) -> None:

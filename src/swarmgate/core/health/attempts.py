@@ -51,6 +51,7 @@ class SentAttempt(Struct, gc=False, eq=False):
     # The attempts before it that had not been answered, on all nodes. Those that were refused on this node count too.
     unanswered_before: int
     fate: Fate = OPEN
+    is_retry: bool = False
 
     def was_accepted(self, quick_seconds: float, now: float) -> bool:
         """`quick_seconds` is how soon a refusal would have come."""
@@ -66,8 +67,8 @@ class AttemptLog:
         self.refused = 0
         self._attempts: deque[SentAttempt] = deque(maxlen=ATTEMPTS_KEPT)
 
-    def add(self, origin: Origin, others_running: int, now: float) -> SentAttempt:
-        sent = SentAttempt(now, origin, others_running + self.refused)
+    def add(self, origin: Origin, others_running: int, now: float, *, is_retry: bool) -> SentAttempt:
+        sent = SentAttempt(now, origin, others_running + self.refused, is_retry=is_retry)
         self._attempts.append(sent)
         self.accepted += 1
         return sent

@@ -14,15 +14,16 @@ STREAK_SECONDS_MIN = 1.0  # Errors come back faster than answers, so several at 
 # These last until somebody acts, and the service's own reply says best what to do.
 LASTING = (Ending.OUT_OF_MONEY, Ending.NOT_SERVED)
 LASTING_PROBE_SECONDS = 30.0
-_MAY_BE_A_CALLS_OWN = (Ending.FAILED, Ending.LOST, Ending.BROKEN)
 _REPEAT_SECONDS = 60.0
 
 
 class ServiceDown(Refusal):
     """The breaker's refusal."""
 
-    may_be_others_fault = False  # The failures are of a kind that a call can bring on itself.
-    is_repeat = False  # Calls have been accepted between this outage and one just before it.
+    def __init__(self, message: str, retry_after_seconds: float | None, outage: "Outage") -> None:
+        super().__init__(Reason.UNAVAILABLE, message, retry_after_seconds)
+        self.cause = outage.cause
+        self.is_repeat = outage.is_repeat
 
 
 @dataclass(slots=True)
@@ -35,7 +36,7 @@ class Outage:
     last_sent_at: float = -math.inf  # Of the failed attempts.
     quick_seconds: float = 0.0  # An attempt that has not failed by then has been accepted.
     probed_at: float = 0.0
-    is_repeat: bool = False
+    is_repeat: bool = False  # Calls have been accepted between it and another just before.
     witnesses: Witnesses = field(default_factory=Witnesses)
 
     def add(self, sent: SentAttempt) -> None:
@@ -113,15 +114,13 @@ class Breaker:
             self._outage.probed_at = now
 
     def refusal(self, name: str, now: float) -> Refusal:
-        assert self._outage is not None
-        seconds = max(0.1, self._outage.next_probe_at - now)
-        if self._outage.cause is Ending.OUT_OF_MONEY:
+        outage = self._outage
+        assert outage is not None
+        seconds = max(0.1, outage.next_probe_at - now)
+        if outage.cause is Ending.OUT_OF_MONEY:
             cause = f"{name} says that the account's money or daily quota is used up"
-            return ServiceDown(Reason.UNAVAILABLE, f"{cause}. Add credit; the next try is in {math.ceil(seconds)} s.")
-        refusal = ServiceDown(Reason.UNAVAILABLE, f"{name} is failing. Retry in {math.ceil(seconds)} s.", seconds)
-        refusal.may_be_others_fault = self._outage.cause in _MAY_BE_A_CALLS_OWN
-        refusal.is_repeat = self._outage.is_repeat
-        return refusal
+            return ServiceDown(f"{cause}. Add credit; the next try is in {math.ceil(seconds)} s.", None, outage)
+        return ServiceDown(f"{name} is failing. Retry in {math.ceil(seconds)} s.", seconds, outage)
 
     def _new_outage(self, sent: SentAttempt, ending: Ending, now: float) -> Outage | None:
         streak = []

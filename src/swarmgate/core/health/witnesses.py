@@ -1,6 +1,7 @@
 """The callers that a trouble has struck. Until many have been, it may be theirs alone."""
 
 from swarmgate.core.health.attempts import Origin
+from swarmgate.core.priority import Priority
 
 WITNESSES_TO_CONFIRM = 8  # Once this many agents or paths have been refused, the fault is taken to be none of theirs.
 
@@ -29,7 +30,5 @@ class Witnesses:
             and any(each.priority is origin.priority for each in self.origins)
         )
 
-    def may_pass(self, origin: Origin) -> bool:
-        """Whether the call is unlike all of them, and would pass nobody more important by going first."""
-        is_as_important = all(origin.priority <= each.priority for each in self.origins)
-        return bool(self.origins) and is_as_important and not self.include(origin)
+    def are_no_more_important(self, priority: Priority) -> bool:
+        return bool(self.origins) and all(priority <= each.priority for each in self.origins)

@@ -24,7 +24,7 @@ from swarmgate.core.limits.cap import Cap, CapTrial, cap_shown_by, is_too_high
 from swarmgate.core.limits.findings import LONG_AGO, LONGEST_GAP_SECONDS, LONGEST_WINDOW_SECONDS, Findings
 from swarmgate.core.limits.limit import Limit
 from swarmgate.core.limits.pace import Pace, PaceSetter
-from swarmgate.core.limits.runs import Strays, run_of_refusals
+from swarmgate.core.limits.runs import Strays, refuses_only_some_calls, run_of_refusals
 
 _QUICK_SECONDS_MIN = 0.05
 _QUICK_SECONDS_MAX = 5.0
@@ -65,6 +65,7 @@ class RefusalLearner:
         self._share_refused_in_cycle = 0.0  # Up to its pause, since refused probes say nothing about the pace.
         self._refused_at = LONG_AGO
         self._limits_made_at = LONG_AGO
+        self._refuses_only_some_calls = False  # As of then.
 
     # Reading, which changes nothing
 
@@ -78,8 +79,10 @@ class RefusalLearner:
         return max(tuning.PROBE_GAP_SECONDS_MIN, now - paused_at)
 
     def spares(self, origin: Origin) -> bool:
-        """A finding binds only those who have been refused, until there are many of them."""
-        return bool(self.limits) and self.witnesses.may_pass(origin)
+        """Whether a first attempt may pass, since nothing shows yet that calls like it would be refused."""
+        if not self.limits or not self.witnesses.are_no_more_important(origin.priority):
+            return False
+        return self._refuses_only_some_calls or not self.witnesses.include(origin)
 
     def review_at(self, now: float, *, is_waited_for: bool) -> float | None:
         """When time alone may next change the limits in a way that matters."""
@@ -270,6 +273,7 @@ class RefusalLearner:
 
     def _make_limits(self, now: float) -> None:
         self._limits_made_at = now
+        self._refuses_only_some_calls = refuses_only_some_calls(self._attempts, self.quick_seconds, now)
         limits = self.findings.limits_at(now)
         if limits != self.limits:  # Others tell by its identity whether it has changed.
             self.limits = limits

@@ -116,7 +116,11 @@ class PaceSetter:
         if len(self._short_cycles) == 3:  # The limit has been lowered, so what was accepted before says nothing.
             self._first_cycle_began = max(self._first_cycle_began, self._short_cycles[0])
         proven = max(cycle_rate, self._rate_of_last_minute(now))
-        saves_up = last.saves_up or (was_too_high and last.calls_per_second > 1.1 * last.proven_rate > 0)
+        # What a provider really saves comes back to us, so a lower pace must not have lowered the rate.
+        has_lost_some = not was_too_high and cycle_rate < last.calls_per_second / tuning.PACE_MARGIN_IF_SAVED_UP
+        saves_up = (last.saves_up and not has_lost_some) or (
+            was_too_high and last.calls_per_second > 1.1 * last.proven_rate > 0
+        )
         if saves_up:
             rate = proven * (tuning.PACE_MARGIN if was_too_high else tuning.PACE_MARGIN_IF_SAVED_UP)
         else:  # It may have had nothing to do while the pace was still low, and then it takes more than was proven.

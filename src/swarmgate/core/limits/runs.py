@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from swarmgate.core import tuning
-from swarmgate.core.health.attempts import ACCEPTED, OPEN, THROTTLED, AttemptLog, SentAttempt
+from swarmgate.core.health.attempts import ACCEPTED, OPEN, REFUSED, THROTTLED, AttemptLog, SentAttempt
 
 _ACCEPTANCES_THAT_END_A_RUN = 32
 _FEARED_SHARE_MIN = 0.04
@@ -37,6 +37,22 @@ def run_of_refusals(attempts: AttemptLog, latest: SentAttempt, since: float) -> 
             best_length = len(refusals)
     del refusals[best_length:]
     return Run(best_lead, refusals)
+
+
+def refuses_only_some_calls(attempts: AttemptLog, quick_seconds: float, now: float) -> bool:
+    """Whether refused calls are refused again and again, while new ones get through. A limit would let some in."""
+    retries_refused = 0
+    has_new_call_passed = False
+    passed_among_retries = False
+    for sent in attempts.newest_first():
+        if sent.was_accepted(quick_seconds, now):
+            if sent.is_retry:
+                break
+            has_new_call_passed = True
+        elif sent.is_retry and sent.fate in REFUSED:
+            retries_refused += 1
+            passed_among_retries = has_new_call_passed
+    return passed_among_retries and retries_refused >= tuning.RETRIES_REFUSED_TO_BLAME_CALLS
 
 
 class Strays:

@@ -237,6 +237,8 @@ class Attempt:
                 place.tickets[0], ending, self._record.status, is_own_fault=is_own_fault
             )
             if self.fate in REFUSED:
+                if ending is not Ending.THROTTLED:
+                    place.first_gate.note_failed_request(self._call.fingerprint())
                 failed_attempts = self._call.failed_attempts
                 failed_attempts[place.first_gate.name] = failed_attempts.get(place.first_gate.name, 0) + 1
         if ending is Ending.ANSWERED:

@@ -158,6 +158,10 @@ class Call:
             agent += f" of key {caller.key}"
         return Origin(agent, path, self.record.priority)
 
+    def fingerprint(self) -> int:
+        """A hash of what it asks for. Calls whose content we do not see are all alike."""
+        return 0
+
     def describe_unnamed(self) -> str:
         """What tells a caller that gives no name from other callers."""
         return f"task {self.caller.task.partition('/')[0]}" if self.caller.task else ""

@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 LESSONS_MAX = 10_000
 LESSON_TTL_SECONDS = 3600.0
-FAILED_PROMPT_SECONDS = 60.0
+_MAY_BE_A_PROMPTS_OWN = (Ending.FAILED, Ending.LOST, Ending.BROKEN)
 OUTAGE_WAIT_SECONDS = 3.0  # Longer than the gap between two probes, with the time for one to be accepted.
 _OUTAGE_REVIEW_SECONDS = 0.1
 _ANSWERS = (Ending.ANSWERED, Ending.IN_BACKGROUND)
@@ -50,7 +50,6 @@ class Models:
         self.cap_floors: ExpiringMap[str, int] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
         # By kind of call: the steps after which it was called invalid, although it was answered as it came.
         self.refused_steps: ExpiringMap[Hashable, frozenset[Step]] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
-        self.failed_prompts: ExpiringMap[int, bool] = ExpiringMap(LESSONS_MAX, FAILED_PROMPT_SECONDS)  # By hash.
         self.classify: Callable[[str], Awaitable[Priority | None]] | None = None
 
 
@@ -99,15 +98,11 @@ class ModelCall(Call):
 
     def describe_unnamed(self) -> str:
         """A caller that is stuck sends the same prompt again and again."""
-        return super().describe_unnamed() or f"the caller of prompt {self._prompt_hash >> 32:08x}"
+        return super().describe_unnamed() or f"the caller of prompt {self.fingerprint() >> 32:08x}"
 
-    @property
-    def _prompt_hash(self) -> int:
+    def fingerprint(self) -> int:
         prompt = self._request.prompt
         return prompt.prefix_hash(prompt.length)
-
-    def _prompt_has_failed(self) -> bool:
-        return bool(self._models.failed_prompts.get(self._prompt_hash, self.now()))
 
     async def _prepare(self) -> ModelChoice:
         """Find its task, its conversation and its priority, and make its first plan."""
@@ -164,7 +159,9 @@ class ModelCall(Call):
                     continue
                 seconds = spaced_out(self, _OUTAGE_REVIEW_SECONDS)
                 has_waited_enough = seconds > min(seconds_left, self.wait_seconds_left)
-                may_be_sound = refusal.may_be_others_fault and not self._prompt_has_failed()
+                may_be_sound = refusal.cause in _MAY_BE_A_PROMPTS_OWN and not choice.entry.gate.has_failed(
+                    self.fingerprint()
+                )
                 if may_be_sound and (has_waited_enough or refusal.is_repeat) and not self.insists:
                     self.insists = True
                     continue
@@ -215,8 +212,6 @@ class ModelCall(Call):
         ending = reply.ending or _ending_of_stream(summary, has_read_it_all)
         if ending is Ending.ANSWERED and summary.in_background:
             ending = Ending.IN_BACKGROUND
-        if ending not in (*_ANSWERS, Ending.THROTTLED, Ending.ABANDONED):
-            self._models.failed_prompts.put(self._prompt_hash, True, self.now())
         if not (ending in _ANSWERS or reply.is_accepted):
             attempt.end(ending, summary.usage, retry_after_seconds=reply.retry_after_seconds)
             return ending

@@ -134,7 +134,7 @@ class HttpUpstream(Struct):
 
 def _is_not_served(status: int, provider: schema.Provider) -> bool:
     """A caller's own key that is refused is the caller's mistake, and must not earn it a fallback on our key."""
-    return status == 404 or (status in (401, 403) and provider.api_key is not None)
+    return status in (404, 410) or (status in (401, 403) and provider.api_key is not None)
 
 
 def with_credential(

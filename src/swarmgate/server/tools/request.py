@@ -132,7 +132,8 @@ class ToolCallFactory:
             printable = {name: value for name, value in (trace_context or {}).items() if value.isprintable()}
             request.headers.update(printable)
             self.tracing.begin(record, request.headers)
-        return ToolCall(self.scheduler, record, len(request.body), batch_size, path)
+        content = (request.inbound.request.raw_path.encode(errors="replace"), request.body)
+        return ToolCall(self.scheduler, record, len(request.body), batch_size, path, content)
 
 
 def _end_attempt(attempt: Attempt, response: Response, *, is_complete: bool) -> None:

@@ -2,10 +2,11 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from swarmgate.assembly import Node
 from swarmgate.sim.kit import virtual_time
-from swarmgate.sim.scenarios.worlds.runs import Comparison, comparison_of, count_between, gated, ungated
+from swarmgate.sim.scenarios.worlds.runs import Comparison, Run, comparison_of, count_between, gated, ungated
 from swarmgate.sim.scenarios.worlds.world import World
 
 _PERIOD_SECONDS = 30
@@ -23,7 +24,15 @@ class Period:
     learned: list[str]  # What status said of the gate at the end.
 
 
-def story_of(world: World, nodes: int = 1) -> tuple[list[Period], Comparison]:
+class Story(NamedTuple):
+    """A world's periods, and the whole of each of its runs."""
+
+    periods: list[Period]
+    runs: dict[str, Run]
+    comparison: Comparison
+
+
+def story_of(world: World, nodes: int = 1) -> Story:
     ends = range(_PERIOD_SECONDS, int(world.seconds) + 1, _PERIOD_SECONDS)
     learned: dict[int, list[str]] = {}
 
@@ -44,4 +53,5 @@ def story_of(world: World, nodes: int = 1) -> tuple[list[Period], Comparison]:
             count_between(times, end - _PERIOD_SECONDS, end) for times in series
         )
         periods.append(Period(end, answers, backoff_answers, refusals, backoff_refusals, learned[end]))
-    return periods, comparison_of(world, ours, backoff, alone)
+    runs = {"Swarmgate": ours, "No gateway": backoff, "Critical calls alone": alone}
+    return Story(periods, runs, comparison_of(world, ours, backoff, alone))

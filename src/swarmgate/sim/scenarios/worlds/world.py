@@ -82,7 +82,8 @@ class World:
             f"Limit headers: {self.headers}.",
             f"Trouble: {self._describe_trouble()}.",
             f"Load: {self.trivial_callers:,} trivial callers offer {self.load * self.calls_per_second:.1f} calls a "
-            f"second, and an answer takes {self.answer_seconds:.1f} s on average.",
+            f"second, and critical calls {CRITICAL_SHARE * self.calls_per_second:.2f}. All retry until they succeed.",
+            f"An answer takes {self.answer_seconds:.1f} s on average.",
         ]
 
     def _describe_trouble(self) -> str:

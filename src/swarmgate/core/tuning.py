@@ -66,7 +66,7 @@ STRIKES_TO_HOLD_APART = 3
 # After this many, its calls are told of their 429s and no longer wait.
 STRIKES_TO_GIVE_UP = 10
 # If this many retries in a row are refused while new calls get through, the findings hold only retries.
-RETRIES_REFUSED_TO_BLAME_CALLS = 4
+RETRIES_REFUSED_TO_BLAME_CALLS = 6
 # The least lead of refusals over acceptances that pauses a gate.
 REFUSALS_TO_CONFIRM_MIN = 3
 # The lead is set so that stray 429s would reach it by chance about once in this time.
@@ -94,6 +94,8 @@ PACE_CUT = 0.8
 PACE_MARGIN = 0.98
 # A provider that saves up what we leave loses nothing by a lower one, and then has room for critical calls.
 PACE_MARGIN_IF_SAVED_UP = 0.93
+# That one is still at least this share of the best rate.
+PACE_MARGIN_OF_BEST = 0.9
 # A pause after fewer accepted calls than this shows that the pace was too high from the start.
 SHORT_CYCLE_CALLS = 15
 # The pace lets this much time's worth of calls go at once.

@@ -15,6 +15,7 @@ from swarmgate.core import tuning
 
 _MINUTE = 60.0
 _BIN_SECONDS = 0.25
+_BEST_RATE_LEAD_MAX = 1.15  # Over the latest cycle's rate. More than that shows a limit that has been lowered.
 _KEPT_SECONDS = 2 * _MINUTE  # The longest window, and as long a pause after it.
 
 
@@ -25,6 +26,7 @@ class Pace(Struct, frozen=True, gc=False, array_like=True):
     doubling_seconds: float
     proven_rate: float  # What the provider had accepted between the last two pauses.
     saves_up: bool = False  # A pace above that rate was refused at once, so the provider had kept what we left unused.
+    best_rate: float = 0.0  # The highest that a long cycle has lately proven.
 
     def after(self, seconds: float) -> float:
         """Infinite once it has grown so far that it is no limit any more."""
@@ -116,13 +118,15 @@ class PaceSetter:
         if len(self._short_cycles) == 3:  # The limit has been lowered, so what was accepted before says nothing.
             self._first_cycle_began = max(self._first_cycle_began, self._short_cycles[0])
         proven = max(cycle_rate, self._rate_of_last_minute(now))
-        # What a provider really saves comes back to us, so a lower pace must not have lowered the rate.
-        has_lost_some = not was_too_high and cycle_rate < last.calls_per_second / tuning.PACE_MARGIN_IF_SAVED_UP
-        saves_up = (last.saves_up and not has_lost_some) or (
-            was_too_high and last.calls_per_second > 1.1 * last.proven_rate > 0
+        saves_up = last.saves_up or (was_too_high and last.calls_per_second > 1.1 * last.proven_rate > 0)
+        best_rate = (
+            last.best_rate if was_too_high else min(_BEST_RATE_LEAD_MAX * cycle_rate, max(cycle_rate, last.best_rate))
         )
-        if saves_up:
-            rate = proven * (tuning.PACE_MARGIN if was_too_high else tuning.PACE_MARGIN_IF_SAVED_UP)
+        if saves_up and was_too_high:
+            rate = proven * tuning.PACE_MARGIN
+        elif saves_up:
+            # If it does not save up after all, each margin lowers the next rate. The best rate stops that slide.
+            rate = max(proven * tuning.PACE_MARGIN_IF_SAVED_UP, best_rate * tuning.PACE_MARGIN_OF_BEST)
         else:  # It may have had nothing to do while the pace was still low, and then it takes more than was proven.
             recent = self.accepted.best_rate(began_at, tuning.PROBE_IDLE_SECONDS, now)
             rate = max(proven * tuning.PACE_MARGIN, min(refused_at_pace * tuning.PACE_CUT, recent))
@@ -131,7 +135,7 @@ class PaceSetter:
             rate = max(rate, min(last.calls_per_second, last.proven_rate) / 2)
         is_found_again = abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
         doubling_seconds = last.doubling_seconds * (2 if is_found_again else tuning.PACE_DOUBT)
-        return replace(_pace(rate, cycle_rate, doubling_seconds, pause_seconds), saves_up=saves_up)
+        return replace(_pace(rate, cycle_rate, doubling_seconds, pause_seconds), saves_up=saves_up, best_rate=best_rate)
 
     def _rate_of_last_minute(self, now: float) -> float:
         """What was accepted before the first pause was partly saved up, and does not count."""

@@ -62,7 +62,7 @@ async def test_the_path_reaches_the_gate_without_its_query(start, provider, monk
     submit = Gate.submit
 
     def note_path(gate, ticket, now):
-        paths.append(ticket.path)
+        paths.append(ticket.origin.path)
         submit(gate, ticket, now)
 
     monkeypatch.setattr(Gate, "submit", note_path)

@@ -88,7 +88,7 @@ class Feedback:
                 ceiling -= max(0.0, getattr(charged_since, unit))
                 watch.note_accepted(reading, charge, now, was_held=ticket.waited_on == reading.name)
             if reading.name in levels:
-                watch.note_shortfall(levels[reading.name] - ceiling, now)
+                watch.note_shortfall(reading, levels[reading.name] - ceiling, now)
             self.learner.note_reading(reading, watch, now)
             self._levels.settlement.add_ceiling(reading.name, ceiling)
 

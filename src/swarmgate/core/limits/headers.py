@@ -5,7 +5,7 @@ be about something else. So each reading is compared with the level that we expe
 
     the provider has            so                                             and the gate
     about what we expected      it is a bucket that refills steadily           keeps its usual room in it
-    less, again and again       it is a window, or others use the account      keeps almost no room, which would be lost
+    less, again and again       it is a window, or may be one                  keeps almost no room, which would be lost
     all of it, whatever we use  the figure is not for a minute, or is made up  drops the limit for a while
 """
 
@@ -88,10 +88,12 @@ class HeaderWatch:
         self._newest_sent_at = max(self._newest_sent_at, sent_at)
         return True
 
-    def note_shortfall(self, shortfall: float, now: float) -> None:
+    def note_shortfall(self, reading: LimitReading, shortfall: float, now: float) -> None:
         """The provider had this much less than we thought. No single surprise is enough for a verdict."""
         seconds = now - self._checked_at
         self._checked_at = now
+        if self._is_plainly_a_bucket(reading):  # Then our estimates were low, or others have used it.
+            shortfall = 0.0
         self._add_missing(min(max(0.0, shortfall) * 60 / self.figure, _surprise_seconds_max()), seconds, now)
 
     def note_accepted(self, reading: LimitReading, charge: float, now: float, *, was_held: bool) -> None:
@@ -141,6 +143,13 @@ class HeaderWatch:
         """Take in what another node has made of the same headers."""
         if limit.room is Room.LITTLE and self.is_steady(now) and self._most_seen:
             self._unsteady_until = now + _VERDICT_SECONDS
+
+    def _is_plainly_a_bucket(self, reading: LimitReading) -> bool:
+        """Whether its reset time is just what a steady refill would take to bring back the most that was ever left."""
+        if reading.bucket_seconds is None:
+            return False
+        size = reading.bucket_seconds * reading.refill_per_second
+        return abs(size - self._most_seen) <= _SAME_SIZE_SHARE / 2 * size
 
     def _check_reset_time(self, reading: LimitReading, now: float) -> None:
         """A bucket has one size, whenever it is asked. A window's reset time gives another each time."""

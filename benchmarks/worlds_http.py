@@ -78,11 +78,12 @@ async def measure(world):
         serving(provider_app(gated_network, gated_jobs)) as gated_url,
     ):
         with served({"providers": {"openai": {"base_url": f"{gated_url}/v1"}}}) as gateway:
-            neighbours = asyncio.gather(direct_network.be_neighbour(), gated_network.be_neighbour())
+            neighbours = [asyncio.create_task(network.be_neighbour()) for network in (direct_network, gated_network)]
             direct, gated = await asyncio.gather(
                 run_callers(world, direct_url, direct_jobs), run_callers(world, f"{gateway.url}/openai", gated_jobs)
             )
-            neighbours.cancel()
+            for neighbour in neighbours:
+                neighbour.cancel()
     mean_seconds = [statistics.mean(tally.critical_seconds) for tally in (gated, direct)]
     return {
         "Limits": ", ".join(limit.shape for limit in world.limits) or "none",

@@ -133,6 +133,8 @@ ASIDE_TRIAL_SECONDS = 5.0
 # If the trial brings this many times the answers, the gate stays aside for this long, and twice as long the next time.
 ASIDE_GAIN_MIN = 1.5
 ASIDE_SECONDS = 30.0
+# Standing aside ends at once if less than this share of calls is accepted.
+DROWNING_ACCEPTED_SHARE = 0.015
 
 # The slot limit that is learned from latency (core/limits/slot_finder.py). This group and the next three were set on
 # tool-worlds, and checked on vector-storm and benchmarks.tools.

@@ -18,13 +18,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from swarmgate.core import tuning
-from swarmgate.core.health.attempts import LIMITED, OPEN, REFUSED, THROTTLED, AttemptLog, Origin, SentAttempt
+from swarmgate.core.health.attempts import EXCUSED, LIMITED, OPEN, REFUSED, THROTTLED, AttemptLog, Origin, SentAttempt
 from swarmgate.core.health.witnesses import Witnesses
 from swarmgate.core.limits.cap import Cap, CapTrial, cap_shown_by, is_too_high
 from swarmgate.core.limits.findings import LONG_AGO, LONGEST_GAP_SECONDS, LONGEST_WINDOW_SECONDS, Findings
 from swarmgate.core.limits.limit import Limit
 from swarmgate.core.limits.pace import Pace, PaceSetter
 from swarmgate.core.limits.runs import Strays, refuses_only_some_calls, run_of_refusals
+from swarmgate.core.limits.standing_aside import is_drowning
 
 _QUICK_SECONDS_MIN = 0.05
 _QUICK_SECONDS_MAX = 5.0
@@ -126,9 +127,10 @@ class RefusalLearner:
     def note_refused(self, sent: SentAttempt, running_when_sent: int, now: float) -> None:
         """Take in any refusal. A 429 that a finding explains becomes LIMITED, and the gate will hold its retry."""
         self._pace_setter.accepted.add(-1, sent.at)
+        if sent.fate is not EXCUSED:  # A pause does not lapse while its probes meet an outage.
+            self._refused_at = now
         if sent.fate is not THROTTLED:
             return
-        self._refused_at = now
         quick_seconds = max(1.5 * (now - sent.at), 0.9 * self.quick_seconds)
         self.quick_seconds = min(_QUICK_SECONDS_MAX, max(_QUICK_SECONDS_MIN, quick_seconds))
         findings = self.findings
@@ -175,6 +177,8 @@ class RefusalLearner:
         if findings.is_within_proven_rate(sent.at):
             self._strays.note_throttled()
         if findings.restraint.aside_seconds:
+            if is_drowning(self._attempts, findings.reopened_at, now - sent.at, now):
+                self._change(now, paused_at=now, restraint=findings.restraint.after_losing())
             return
         run = run_of_refusals(self._attempts, sent, findings.reopened_at)
         self.own_lead = run.lead

@@ -133,6 +133,9 @@ class PaceSetter:
         if pause_seconds > tuning.PROBE_GAP_SECONDS_MAX:
             # A provider that refused everything for a while may not have lowered its limit at all.
             rate = max(rate, min(last.calls_per_second, last.proven_rate) / 2)
+        if pause_seconds >= tuning.BRIEF_PAUSE_SECONDS:
+            # It counts in long windows, so a burst was not saved up. A sliding one frees as unevenly as it was filled.
+            rate = max(rate, tuning.PACE_MARGIN_OF_BEST * self.accepted.in_minute_before(now - pause_seconds) / _MINUTE)
         is_found_again = abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
         doubling_seconds = last.doubling_seconds * (2 if is_found_again else tuning.PACE_DOUBT)
         return replace(_pace(rate, cycle_rate, doubling_seconds, pause_seconds), saves_up=saves_up, best_rate=best_rate)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from swarmgate.core import tuning
+from swarmgate.core.health.attempts import ATTEMPTS_KEPT, REFUSED, AttemptLog
 
 _LUCKY_CALLS = 2
 
@@ -46,6 +47,9 @@ class Restraint(Struct, frozen=True, gc=False, array_like=True):
         if accepted > tuning.ASIDE_GAIN_MIN * if_held_back + _LUCKY_CALLS:
             trials_won = max(0, self.trials_won) + 1
             return Restraint(aside_seconds=_seconds_after(trials_won), trials_won=trials_won)
+        return self.after_losing()
+
+    def after_losing(self) -> "Restraint":
         trials_won = min(0, self.trials_won) - 1
         return Restraint(trials_won=trials_won, seconds_until_trial=2 * _seconds_after(-trials_won))
 
@@ -54,6 +58,13 @@ class Restraint(Struct, frozen=True, gc=False, array_like=True):
         if self.seconds_until_trial:
             return False
         return self.trials_won > 0 or (self.cycles >= 2 and self.cycles * self.seconds >= tuning.FUTILE_CYCLE_SECONDS)
+
+
+def is_drowning(attempts: AttemptLog, since: float, quick_seconds: float, now: float) -> bool:
+    """Whether nearly every call is refused. Where refusals use quota, standing aside keeps it that way for ever."""
+    decided = [sent for sent in attempts.newest_first() if since <= sent.at <= now - quick_seconds]
+    accepted = sum(sent.fate not in REFUSED for sent in decided)
+    return len(decided) >= ATTEMPTS_KEPT / 4 and accepted < tuning.DROWNING_ACCEPTED_SHARE * len(decided)
 
 
 def _seconds_after(trials: int) -> float:

@@ -159,9 +159,8 @@ class ModelCall(Call):
                     continue
                 seconds = spaced_out(self, _OUTAGE_REVIEW_SECONDS)
                 has_waited_enough = seconds > min(seconds_left, self.wait_seconds_left)
-                may_be_sound = refusal.cause in _MAY_BE_A_PROMPTS_OWN and not choice.entry.gate.has_failed(
-                    self.fingerprint()
-                )
+                has_failed_itself = choice.entry.gate.has_failed(self.fingerprint())
+                may_be_sound = refusal.cause in _MAY_BE_A_PROMPTS_OWN and not has_failed_itself
                 if may_be_sound and (has_waited_enough or refusal.is_repeat) and not self.insists:
                     self.insists = True
                     continue

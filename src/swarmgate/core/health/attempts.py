@@ -13,7 +13,9 @@ from msgspec import Struct
 
 from swarmgate.core.priority import Priority
 
-ATTEMPTS_KEPT = 256
+ATTEMPTS_KEPT = 256  # Beside the young ones. In a flood, those alone would fill the log before any was refused.
+_YOUNG_SECONDS = 0.5
+_ATTEMPTS_KEPT_MAX = 4096
 _TOGETHER_SECONDS = 0.005  # Attempts that are sent within this time may arrive in any order.
 
 
@@ -65,11 +67,14 @@ class AttemptLog:
         # Both count over the gate's life.
         self.accepted = 0
         self.refused = 0
-        self._attempts: deque[SentAttempt] = deque(maxlen=ATTEMPTS_KEPT)
+        self._attempts: deque[SentAttempt] = deque(maxlen=_ATTEMPTS_KEPT_MAX)
 
     def add(self, origin: Origin, others_running: int, now: float, *, is_retry: bool) -> SentAttempt:
         sent = SentAttempt(now, origin, others_running + self.refused, is_retry=is_retry)
-        self._attempts.append(sent)
+        attempts = self._attempts
+        attempts.append(sent)
+        while len(attempts) > ATTEMPTS_KEPT and attempts[ATTEMPTS_KEPT].at < now - _YOUNG_SECONDS:
+            attempts.popleft()
         self.accepted += 1
         return sent
 

@@ -6,11 +6,12 @@ now and then there is a trial in which a few more calls are let in. Each trial t
 
 import math
 import statistics
+from collections import deque
 
 from msgspec import Struct
 
 from swarmgate.core import tuning
-from swarmgate.core.health.attempts import LIMITED, REFUSED, AttemptLog, SentAttempt
+from swarmgate.core.health.attempts import ATTEMPTS_KEPT, LIMITED, OPEN, REFUSED, AttemptLog, SentAttempt
 
 _ACCEPTED_ABOVE_SHARE_MAX = 0.05
 _ACCEPTANCES_TO_SHOW_A_PEAK = 20
@@ -92,18 +93,21 @@ class CapTrial:
     """The attempts that this node has sent above the cap in one trial."""
 
     def __init__(self) -> None:
-        self.attempts: list[SentAttempt] = []
+        self.attempts: deque[SentAttempt] = deque(maxlen=ATTEMPTS_KEPT)
         self._at_the_top: list[SentAttempt] = []  # Those that took the trial's last slot.
 
     def add(self, sent: SentAttempt, *, is_at_the_top: bool) -> None:
-        self.attempts = [*self.attempts[-_TRIAL_ATTEMPTS_KEPT:], sent]
+        self.attempts.append(sent)
         if is_at_the_top:
             self._at_the_top = [*self._at_the_top[-_TRIAL_ATTEMPTS_KEPT:], sent]
 
-    @property
-    def has_failed(self) -> bool:
-        """A few refusals among many acceptances are strays."""
-        return 3 * sum(sent.fate in REFUSED for sent in self.attempts) > len(self.attempts)
+    def has_failed_with(self, refused: SentAttempt) -> bool:
+        """A few refusals among many acceptances are strays. Later attempts may be about to be refused too."""
+        decided = [sent for sent in self.attempts if sent.at <= refused.at or sent.fate is not OPEN]
+        if self.attempts and not decided:  # So many have followed it that it is no longer kept.
+            return True
+        latest = decided[-_TRIAL_ATTEMPTS_KEPT:]
+        return 3 * sum(sent.fate in REFUSED for sent in latest) > len(latest)
 
     def has_succeeded(self, quick_seconds: float, now: float) -> bool:
         return any(sent.was_accepted(quick_seconds, now) for sent in self._at_the_top)

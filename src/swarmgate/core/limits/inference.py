@@ -89,7 +89,7 @@ class RefusalLearner:
         """When time alone may next change the limits in a way that matters."""
         if not self.limits:
             return None
-        undecided = [sent for sent in self._probes + self._trial.attempts if sent.fate is OPEN]
+        undecided = [sent for sent in (*self._probes, *self._trial.attempts) if sent.fate is OPEN]
         times = [sent.at + self.quick_seconds for sent in undecided if sent.at + self.quick_seconds > now]
         if is_waited_for:
             times.append(now + _REVIEW_SECONDS)
@@ -141,7 +141,7 @@ class RefusalLearner:
             sent.fate = LIMITED
         elif cap and self.limits and running_when_sent > cap.slots:
             sent.fate = LIMITED
-            if self._trial.has_failed:
+            if self._trial.has_failed_with(sent):
                 refused_at_slots = max(cap.slots, self._trial.fewest_inside_at_refusal(self._attempts))
                 if is_too_high(cap, self._attempts):
                     refused_at_slots = cap.slots - 1

@@ -68,7 +68,8 @@ class Strays:
         self._strays *= _FADE
 
     def note_throttled(self) -> None:
-        self._strays += 1
+        # A burst is refused after all of it has been counted, and so after most of that count has faded.
+        self._strays = min(self._strays + 1, self._calls)
 
     def take_back(self) -> None:
         self._strays = max(0.0, self._strays - 1)

@@ -36,11 +36,12 @@ class Plain:
 class Scene:
     """`attempts` has the time and the status of all that reached the provider."""
 
-    def __init__(self, nodes, provider):
+    def __init__(self, nodes, provider, refusal_seconds):
         self.nodes = nodes
         self.attempts = []
         self.endings = Counter()
         self._provider = provider
+        self._refusal_seconds = refusal_seconds
         self._gateway = ThroughGateway(nodes, self, 0)
         self._names = itertools.count()
 
@@ -52,11 +53,11 @@ class Scene:
         return sum(each == status and since <= at < until for at, each in self.attempts)
 
     async def attempt(self, job):
-        await asyncio.sleep(REFUSAL_SECONDS / 2)
+        await asyncio.sleep(self._refusal_seconds / 2)
         verdict = self._provider.begin(job, now())
         self.attempts.append((now(), verdict.status))
         try:
-            await asyncio.sleep(job.answer_seconds if verdict.status == 200 else REFUSAL_SECONDS / 2)
+            await asyncio.sleep(job.answer_seconds if verdict.status == 200 else self._refusal_seconds / 2)
         finally:
             if verdict.status == 200:
                 self._provider.end()
@@ -92,7 +93,7 @@ class Scene:
 
 
 @asynccontextmanager
-async def scene(provider, *, nodes=1, **model):
+async def scene(provider, *, nodes=1, refusal_seconds=REFUSAL_SECONDS, **model):
     """`model` is the model's config, and is usually empty."""
     async with cluster({"providers": {PROVIDER: {"models": {MODEL: model}}}}, 0, nodes) as running:
-        yield Scene(running, provider if hasattr(provider, "begin") else Plain(provider))
+        yield Scene(running, provider if hasattr(provider, "begin") else Plain(provider), refusal_seconds)

@@ -191,3 +191,16 @@ async def test_a_probe_that_lacks_stated_quota_does_not_block_a_critical_call():
         for _ in range(5):
             await asyncio.sleep(0.5)
             assert (await at.call(CRITICAL, seconds=0))[1] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("limit", "callers", "seconds"), [(("bucket", 48, 108), 93, 0.7), (("sliding window", 47, 47), 600, 3.0)]
+)
+@in_virtual_time
+async def test_a_fast_flood_does_not_drown_a_provider_whose_refusals_use_quota(limit, callers, seconds):
+    """Dozens of calls are sent before the first of them is refused, so the newest ones say nothing yet."""
+    provider = limited(*limit, refusals_use_quota=True)
+    async with scene(provider, refusal_seconds=0.2) as at, at.flood(callers, seconds=seconds):
+        await asyncio.sleep(40)
+    assert at.count(200, since=20) >= 0.7 * limit[1] * 20
+    assert at.count(429, since=20) <= at.count(200, since=20)

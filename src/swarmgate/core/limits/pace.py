@@ -136,8 +136,9 @@ class PaceSetter:
         if pause_seconds >= tuning.BRIEF_PAUSE_SECONDS:
             # It counts in long windows, so a burst was not saved up. A sliding one frees as unevenly as it was filled.
             rate = max(rate, tuning.PACE_MARGIN_OF_BEST * self.accepted.in_minute_before(now - pause_seconds) / _MINUTE)
-        is_found_again = abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
-        doubling_seconds = last.doubling_seconds * (2 if is_found_again else tuning.PACE_DOUBT)
+        doubling_seconds = last.doubling_seconds * (
+            2 if _is_found_again(last, refused_at_pace, rate) else tuning.PACE_DOUBT
+        )
         return replace(_pace(rate, cycle_rate, doubling_seconds, pause_seconds), saves_up=saves_up, best_rate=best_rate)
 
     def _rate_of_last_minute(self, now: float) -> float:
@@ -146,6 +147,13 @@ class PaceSetter:
         if now - began_at >= _MINUTE:
             return self.accepted.in_minute_before(now) / _MINUTE
         return (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
+
+
+def _is_found_again(last: Pace, refused_at_pace: float, rate: float) -> bool:
+    had_grown = refused_at_pace >= tuning.PACE_GROWTH_TO_BLAME * last.calls_per_second
+    if rate < last.calls_per_second and not had_grown:
+        return False  # Our pace may not be the cause. A neighbour on the account takes whatever we give up.
+    return abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
 
 
 def _pace(rate: float, proven_rate: float, doubling_seconds: float, pause_seconds: float) -> Pace:

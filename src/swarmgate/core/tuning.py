@@ -123,6 +123,8 @@ CAP_TRIAL_SECONDS = 10.0
 CAP_TRIAL_CALLS = 100.0
 # One successful trial lifts a cap if fewer than this many calls end, on average, while a call is on its way.
 CAP_LUCK_MAX = 0.3
+# Other nodes' calls are counted as running until their end, or their refusal, has reached us.
+PEERS_CALLS_MISCOUNTED = 0.5
 
 # Standing aside, where holding calls back is of no use (core/limits/standing_aside.py). Set on worlds, and on
 # providers that refuse from half to nine tenths of all calls at random.

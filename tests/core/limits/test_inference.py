@@ -76,16 +76,15 @@ async def test_calls_past_a_cap_or_a_window_wait_and_are_answered(limit, priorit
     assert now() < 45
 
 
-@pytest.mark.parametrize(("nodes", "least_used"), [(1, 0.9), (3, 0.75)])
+@pytest.mark.parametrize("nodes", [1, 3])
 @in_virtual_time
-async def test_a_cap_is_found_and_followed_when_it_is_raised(nodes, least_used):
-    """Several nodes take longer to see it, since each counts the others' calls that are about to be refused."""
+async def test_a_cap_is_found_and_followed_when_it_is_raised(nodes):
     provider = limited("cap", 4, 8, trouble="limit changes", trouble_at=100, limit_factor=4)
     async with scene(provider, nodes=nodes) as at, at.flood(20, seconds=1.7), at.flood(20, seconds=2.3):
         await asyncio.sleep(99)
         assert "It seems to take 8 at once" in " ".join(at.gate.explain())
         await asyncio.sleep(101)
-    assert at.count(200, 20, 100) >= least_used * 4 * 80
+    assert at.count(200, 20, 100) >= 0.9 * 4 * 80
     assert at.count(429, 20, 100) <= 0.1 * at.count(200, 20, 100)
     assert at.count(200, since=150) >= 0.8 * 16 * 50
 

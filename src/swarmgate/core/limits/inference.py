@@ -57,6 +57,7 @@ class RefusalLearner:
         self.quick_seconds = tuning.PROBE_GAP_SECONDS_MIN  # A call that has drawn no 429 by then has been accepted.
         self.own_lead = 0  # By how many this node's latest 429s outnumber its acceptances.
         self._peers_lead = 0
+        self._has_peers = False
         self._attempts = attempts
         self._pace_setter = PaceSetter()
         self._strays = Strays()
@@ -105,7 +106,7 @@ class RefusalLearner:
             self._end_standing_aside(now)
         elif findings.cap and self._trial.has_succeeded(self.quick_seconds, now):
             self._trial = CapTrial()
-            calls_in_transit = self._calls_per_second(now) * self.quick_seconds / 2
+            calls_in_transit = self._calls_in_transit(self._calls_per_second(now))
             self._change(now, cap=findings.cap.after_successful_trial(calls_in_transit))
         elif findings.cap and now - findings.cap_set_at > _CAP_LAPSES_SECONDS:
             self._set_cap(None, now)
@@ -153,6 +154,7 @@ class RefusalLearner:
         """What the other nodes have seen since the last time, and the sum of their leads."""
         self._pace_setter.accepted.add(newly_accepted, now)
         self._peers_lead = lead
+        self._has_peers = True
         if newly_refused:
             self._refused_at = now
 
@@ -216,7 +218,7 @@ class RefusalLearner:
             accepted = self._pace_setter.accepted_in_cycle
             restraint = restraint.after_cycle(cycle_seconds, accepted, self._share_refused_in_cycle)
         pace = self._pace_after_pause(paused_at, now)
-        calls_in_transit = pace.calls_per_second * self.quick_seconds / 2 if pace else 0.0
+        calls_in_transit = self._calls_in_transit(pace.calls_per_second if pace else 0.0)
         if cap := cap_shown_by(self._attempts, findings.reopened_at, calls_in_transit):
             self._set_cap(cap, now)
         elif findings.cap and not findings.cap.has_held:  # These 429s came below it, so a rate may explain them all.
@@ -281,6 +283,11 @@ class RefusalLearner:
         limits = self.findings.limits_at(now)
         if limits != self.limits:  # Others tell by its identity whether it has changed.
             self.limits = limits
+
+    def _calls_in_transit(self, calls_per_second: float) -> float:
+        """How many of the calls that we count as running have left the provider when the next one arrives."""
+        ended_on_the_way = calls_per_second * self.quick_seconds / 2
+        return ended_on_the_way + (tuning.PEERS_CALLS_MISCOUNTED if self._has_peers else 0.0)
 
     def _calls_per_second(self, now: float) -> float:
         return self._pace_setter.accepted.in_minute_before(now) / 60

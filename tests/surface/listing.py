@@ -130,6 +130,7 @@ def _paths(schema, definitions, path=""):
 
 def headers():
     record = CallRecord("model", Caller(), "a/b", 0, served_by="a/c", changed="model=b>c", truncated_by_step=True)
+    record.not_stepped = "step 1"
     replied = outbound.our_headers(record) | outbound.refusal_headers(Refusal(Reason.QUEUE_FULL, "", 1), record)
     mesh = CAPABILITY_HEADER, CONTEXT_HEADER
     yield from (f"header of a call: {name}" for name in (*caller_headers.READERS, *mesh, trust.KEY_HEADER))

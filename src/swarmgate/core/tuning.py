@@ -161,6 +161,9 @@ UNLIKELY_QUANTILE = 0.2
 TRIAL_ABOVE = 2.5
 # A trial's limit is this share of the capacity.
 TRIAL_SHARE = 0.75
+# With at least this much noise, there is also a trial after this many rounds at about the same limit.
+MISLEADING_NOISE = 0.5
+STEADY_ROUNDS_MAX = 3
 # Once it has stopped doubling, the limit moves in one round to at most the first share, and at least the second.
 ROUND_RISE_MAX = 1.4
 ROUND_FALL_MAX = 0.65

@@ -6,6 +6,8 @@ import random
 import pytest
 
 from swarmgate.sim.scenarios.worlds.provider import Verdict
+from swarmgate.sim.scenarios.worlds.runs import count_between, gated
+from swarmgate.sim.scenarios.worlds.world import World, WorldLimit
 from tests.support.scripted import OK, Plain, limited, scene
 from tests.support.virtual import CRITICAL, STANDARD, TRIVIAL, in_virtual_time, now
 
@@ -87,6 +89,15 @@ async def test_a_cap_is_found_and_followed_when_it_is_raised(nodes):
     assert at.count(200, 20, 100) >= 0.9 * 4 * 80
     assert at.count(429, 20, 100) <= 0.1 * at.count(200, 20, 100)
     assert at.count(200, since=150) >= 0.8 * 16 * 50
+
+
+@in_virtual_time
+async def test_a_short_window_before_long_answers_is_not_taken_for_a_cap():
+    """While the calls in flight keep rising, every 429 comes at their peak."""
+    window = WorldLimit("sliding window", counts_tokens=True, calls_per_second=15, holds_calls=15)
+    world = World(3, (window,), 15, 1.1, answer_seconds=25, refusal_seconds=0.15, refusals_use_quota=True, seconds=200)
+    run = await gated(world)
+    assert count_between(run.accepted_at, 100, 200) >= 0.65 * 15 * 100
 
 
 @pytest.mark.parametrize(("factor", "settled_by"), [(4, 100), (0.5, 60)])

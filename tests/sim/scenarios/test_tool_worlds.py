@@ -45,6 +45,11 @@ def test_a_tool_that_refuses_instead_of_queueing_is_seldom_refused():
     assert figures.refused <= 0.1
 
 
+def test_a_noisy_tool_is_not_held_down_for_good_by_its_first_rounds():
+    """This one has 74 slots in the end, and its first rounds suggest that it has 3."""
+    assert run_world(3244).periods[-1].used >= 0.8
+
+
 def test_three_nodes_find_one_limit():
     figures = figures_of(World(10, 0.5, callers=60, latency=Bimodal(0.2, 10, has_two_paths=True)), nodes=3)
     assert figures.used >= 0.8

@@ -21,6 +21,7 @@ _WAIT_GROWTH = 3.0
 _SLOTS_TO_LOWER = 8
 _TOP_SLOTS = 2  # The last that lower priorities may take, and the one that is kept.
 _TRIAL_SLOTS_TO_LIFT = 4
+_LUCK_MARGIN = 3.0
 
 
 class Cap(Struct, frozen=True, gc=False, array_like=True):
@@ -49,7 +50,9 @@ class Cap(Struct, frozen=True, gc=False, array_like=True):
         needs_luck = calls_in_transit < tuning.CAP_LUCK_MAX
         if needs_luck and (self.trial_slots > 1 or not self.has_held):
             return None
-        if self.trial_slots >= max(_TRIAL_SLOTS_TO_LIFT, self.slots / 2):
+        # A much larger trial would be a burst, which a rate limit refuses just as a cap would.
+        beyond_luck = min(self.slots / 2, _LUCK_MARGIN * calls_in_transit)
+        if self.trial_slots >= max(_TRIAL_SLOTS_TO_LIFT, beyond_luck):
             return None
         return Cap(self.slots, 2 * self.trial_slots, self.wait_seconds)
 

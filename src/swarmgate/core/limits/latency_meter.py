@@ -59,11 +59,11 @@ class LatencyMeter:
     """Collects a service's answers, says when there are enough for a round, and measures the round."""
 
     def __init__(self) -> None:
+        self.noise = 0.0  # As of the last round.
         self._paths: dict[str, _Path] = {}
         self._round = _Round(-math.inf)
         self._answer_seconds = 0.0
         self._slowness = 1.0  # The last round's latencies, as a multiple of the usual ones.
-        self._noise = 0.0
         self._noise_answers = 0
 
     @property
@@ -114,8 +114,8 @@ class LatencyMeter:
         """The round must have an answer, and `begin_round` must follow."""
         this_round = self._round
         noise = self._noise_so_far()
-        noise_growth = (noise + _STEADY_NOISE) / (self._noise + _STEADY_NOISE)
-        self._noise = noise
+        noise_growth = (noise + _STEADY_NOISE) / (self.noise + _STEADY_NOISE)
+        self.noise = noise
         self._noise_answers = min(tuning.LATENCY_MEMORY_ANSWERS, self._noise_answers + this_round.answers)
         self._answer_seconds = this_round.seconds / this_round.answers
         self._compare_paths()
@@ -133,8 +133,8 @@ class LatencyMeter:
         mean = this_round.latency / this_round.answers
         round_sum = this_round.squared_differences / 2 / (mean * tuning.LATENCY_POWER) ** 2
         answers = max(1, this_round.differences + self._noise_answers)
-        noise = (round_sum + self._noise * self._noise_answers) / answers
-        return max(noise, self._noise * tuning.NOISE_FALL_MAX)
+        noise = (round_sum + self.noise * self._noise_answers) / answers
+        return max(noise, self.noise * tuning.NOISE_FALL_MAX)
 
     def _compare_paths(self) -> None:
         """The sums give slow paths the most weight, as they should, since those hold the most slots."""

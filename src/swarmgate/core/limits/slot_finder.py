@@ -9,7 +9,8 @@ limit is kept a little above the capacity. The service is then full, with a shor
 
 This module chooses the limit after each round. It starts low, and doubles until latency rises. After that it follows
 the likely capacity. A queue that is always there cannot be seen, so when a much smaller capacity would fit the rounds
-too, there is a trial: a round below the capacity, which shows whether latency falls with the load.
+too, there is a trial: a round below the capacity, which shows whether latency falls with the load. A service whose
+latency is noisy has one every few rounds.
 
 Every node has a finder of its own, and the latest change to the limit holds for all. A round is judged by the load
 that its calls met, so it counts no matter who set the limit, or why.
@@ -65,6 +66,7 @@ class SlotFinder:
         self._evidence = _Evidence.NONE
         self._load = 0.0  # Of the last round.
         self._capacity = 0
+        self._steady_rounds = 0  # Since the limit last made a large move.
 
     @property
     def slots(self) -> int:
@@ -120,6 +122,7 @@ class SlotFinder:
         return tuning.ROUND_ANSWERS_MIN_AT_START
 
     def _begin_round(self, slots_before: int, now: float) -> None:
+        self._steady_rounds = 0 if _is_large_move(slots_before, self.slots) else self._steady_rounds + 1
         self._reached_limit = False
         self._most_running_at_grant = 0
         # Settling halves the speed of the start, so it is left out while one doubling too many is only a few calls.
@@ -166,7 +169,10 @@ class SlotFinder:
         self._capacity = self._fit.quantile(tuning.CAPACITY_QUANTILE, near=slots)
         capacity_at_least = self._fit.quantile(tuning.UNLIKELY_QUANTILE, near=slots)
         limit = tuning.SLOTS_PER_CAPACITY * self._capacity
-        if slots > self._capacity and limit > tuning.TRIAL_ABOVE * capacity_at_least:
+        may_be_smaller = limit > tuning.TRIAL_ABOVE * capacity_at_least
+        # Under one load, rounds say nothing new. A noisy service's first few may have misled us, and would for good.
+        is_stale = self._steady_rounds >= tuning.STEADY_ROUNDS_MAX and self._meter.noise >= tuning.MISLEADING_NOISE
+        if slots > self._capacity and (may_be_smaller or is_stale):
             self._evidence = _Evidence.TRIAL
             limit = tuning.TRIAL_SHARE * self._capacity
         else:

@@ -110,8 +110,9 @@ PACE_DOUBLING_PER_PAUSE = 4.0
 # Two paces that differ by less than this share are the same rate. Any other multiplies that time by the second.
 SAME_PACE_SHARE = 0.3
 PACE_DOUBT = 0.5
-# So does a pace that is refused before it has grown by this factor, and then falls.
+# So does a pace that is refused before it has grown by this factor, and proves under this share of the last rate.
 PACE_GROWTH_TO_BLAME = 1.15
+LOST_GROUND_SHARE = 0.97
 # Early on, a pace grows at this share of the speed that would double it in that time.
 PACE_EARLY_GROWTH = 0.1
 # A pace that has doubled this many times is dropped.

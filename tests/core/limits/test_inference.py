@@ -78,16 +78,17 @@ async def test_calls_past_a_cap_or_a_window_wait_and_are_answered(limit, priorit
     assert now() < 45
 
 
-@pytest.mark.parametrize("nodes", [1, 3])
+@pytest.mark.parametrize(("nodes", "most_refused"), [(1, 0.1), (3, 0.2)])
 @in_virtual_time
-async def test_a_cap_is_found_and_followed_when_it_is_raised(nodes):
+async def test_a_cap_is_found_and_followed_when_it_is_raised(nodes, most_refused):
+    """Several nodes may take it for a slot too high, since each hears late of the others' endings."""
     provider = limited("cap", 4, 8, trouble="limit changes", trouble_at=100, limit_factor=4)
     async with scene(provider, nodes=nodes) as at, at.flood(20, seconds=1.7), at.flood(20, seconds=2.3):
         await asyncio.sleep(99)
         assert "It seems to take 8 at once" in " ".join(at.gate.explain())
         await asyncio.sleep(101)
     assert at.count(200, 20, 100) >= 0.9 * 4 * 80
-    assert at.count(429, 20, 100) <= 0.1 * at.count(200, 20, 100)
+    assert at.count(429, 20, 100) <= most_refused * at.count(200, 20, 100)
     assert at.count(200, since=150) >= 0.8 * 16 * 50
 
 

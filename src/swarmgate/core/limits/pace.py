@@ -136,9 +136,8 @@ class PaceSetter:
         if pause_seconds >= tuning.BRIEF_PAUSE_SECONDS:
             # It counts in long windows, so a burst was not saved up. A sliding one frees as unevenly as it was filled.
             rate = max(rate, tuning.PACE_MARGIN_OF_BEST * self.accepted.in_minute_before(now - pause_seconds) / _MINUTE)
-        doubling_seconds = last.doubling_seconds * (
-            2 if _is_found_again(last, refused_at_pace, rate) else tuning.PACE_DOUBT
-        )
+        is_sure = _is_same_rate(rate, last) and not _has_lost_ground(cycle_rate, refused_at_pace, last)
+        doubling_seconds = last.doubling_seconds * (2 if is_sure else tuning.PACE_DOUBT)
         return replace(_pace(rate, cycle_rate, doubling_seconds, pause_seconds), saves_up=saves_up, best_rate=best_rate)
 
     def _rate_of_last_minute(self, now: float) -> float:
@@ -149,11 +148,14 @@ class PaceSetter:
         return (self.accepted.total - total_then) / max(_BIN_SECONDS, now - began_at)
 
 
-def _is_found_again(last: Pace, refused_at_pace: float, rate: float) -> bool:
-    had_grown = refused_at_pace >= tuning.PACE_GROWTH_TO_BLAME * last.calls_per_second
-    if rate < last.calls_per_second and not had_grown:
-        return False  # Our pace may not be the cause. A neighbour on the account takes whatever we give up.
+def _is_same_rate(rate: float, last: Pace) -> bool:
     return abs(math.log(max(rate, 1e-3) / last.calls_per_second)) < tuning.SAME_PACE_SHARE
+
+
+def _has_lost_ground(cycle_rate: float, refused_at_pace: float, last: Pace) -> bool:
+    """Our pace may then not be the cause. A neighbour on the account takes whatever we give up."""
+    had_grown = refused_at_pace >= tuning.PACE_GROWTH_TO_BLAME * last.calls_per_second
+    return not had_grown and cycle_rate < tuning.LOST_GROUND_SHARE * last.proven_rate
 
 
 def _pace(rate: float, proven_rate: float, doubling_seconds: float, pause_seconds: float) -> Pace:

@@ -29,7 +29,7 @@ _NOTE = (
 
 def tool_worlds(
     seeds: Annotated[int, typer.Option(min=1, help="With 1, that world is shown over time.")] = 300,
-    first: Annotated[int, typer.Option(min=0, help="The first seed.")] = 1000,
+    first: Annotated[int, typer.Option(min=0, help="The first seed. Lower ones were used for tuning.")] = 5000,
     nodes: Annotated[int, typer.Option(min=1, max=16, help="The callers are spread over this many.")] = 1,
     as_json: AsJson = False,
 ) -> None:

@@ -16,7 +16,7 @@ _WORST_DESCRIBED = 3
 
 def worlds(
     seeds: Annotated[int, typer.Option(min=1, help="How many worlds. With 1, that world's story is told.")] = 300,
-    first: Annotated[int, typer.Option(min=0, help="The first seed. Those below 1,000 were used for tuning.")] = 1000,
+    first: Annotated[int, typer.Option(min=0, help="The first seed. Lower ones were used for tuning.")] = 4000,
     nodes: Annotated[int, typer.Option(min=1, max=10, help="How many nodes share the load.")] = 1,
     as_json: AsJson = False,
 ) -> None:

@@ -34,3 +34,8 @@ def test_one_worlds_story_is_told():
     assert "Critical calls alone" in CliRunner().invoke(app, arguments).output
     story = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).output)["story"]
     assert [period["ends_at"] for period in story] == list(range(30, 601, 30))
+
+
+def test_nodes_that_learn_different_buckets_at_the_same_moment_do_not_block_each_other():
+    """In this world, one node reads a bucket of one call from the headers just as another reads a larger one."""
+    assert compare(draw_world(4087), nodes=3).answers >= 0.9

@@ -135,7 +135,7 @@ class Feedback:
         leads = [each.refusals_lead for each in states if (each.findings.version if each.findings else 0) == version]
         refusals.note_peers(progress.accepted, progress.refused, sum(leads), now)
         for state in states:
-            if state.learned_version > learner.version:
+            if learner.is_outdated_by(state.learned, state.learned_version):
                 learner.adopt(state.learned, state.learned_version, now)
             if state.findings and state.findings.outranks(refusals.findings):
                 refusals.adopt(state.findings.shifted(now), now)

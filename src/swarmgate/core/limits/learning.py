@@ -1,6 +1,6 @@
 """The limits in force at a gate: those that are configured, and those that are learned from what comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -47,6 +47,15 @@ class LimitLearner:
             self.slot_finder = SlotFinder()
             self.learned[CONCURRENCY] = slots(self.slot_finder.slots, learned=True)
         self._combine()
+
+    def is_outdated_by(self, learned: Sequence[Limit], version: int) -> bool:
+        """Two nodes may learn at the same moment, and must still come to agree.
+
+        Else the one with the smaller bucket would keep the shared level below what the other's next call needs.
+        """
+        if version != self.version:
+            return version > self.version
+        return _tie_breaker(learned) > _tie_breaker(self.learned.values())
 
     def adopt(self, learned: Sequence[Limit], version: int, now: float) -> None:
         """Take over what another node has learned. Nodes of the first release list their pace among it."""
@@ -116,3 +125,7 @@ class LimitLearner:
     def _combine(self) -> None:
         self._inferred = self.refusals.limits
         self._limits = (*(self.learned | self._configured).values(), *self._inferred)
+
+
+def _tie_breaker(learned: Iterable[Limit]) -> list[tuple[str, float]]:
+    return sorted([(limit.name, limit.size) for limit in learned if limit.name != PACE])

@@ -101,7 +101,7 @@ class SlotFinder:
         slots = self.slots
         running = (sample.running_at_grant, sample.running_at_end)
         self._meter.add(sample.path, now - sample.granted_at, sample.work, running, now)
-        if sample.running_at_end >= slots:
+        if max(running) >= slots:  # On several nodes, a freed slot may stay empty until a node that waits asks again.
             self._reached_limit = True
         self._most_running_at_grant = max(self._most_running_at_grant, sample.running_at_grant)
         if self._meter.has_enough(self._answers_min(slots), slots, now):
@@ -172,7 +172,10 @@ class SlotFinder:
         may_be_smaller = limit > tuning.TRIAL_ABOVE * capacity_at_least
         # Under one load, rounds say nothing new. A noisy service's first few may have misled us, and would for good.
         is_stale = self._steady_rounds >= tuning.STEADY_ROUNDS_MAX and self._meter.noise >= tuning.MISLEADING_NOISE
-        if slots > self._capacity and (may_be_smaller or is_stale):
+        if is_stale and slots <= SLOTS_MIN:  # There is no lower load to try.
+            self._evidence = _Evidence.NO_QUEUE
+            limit = tuning.SLOTS_AT_START
+        elif slots > self._capacity and (may_be_smaller or is_stale):
             self._evidence = _Evidence.TRIAL
             limit = tuning.TRIAL_SHARE * self._capacity
         else:

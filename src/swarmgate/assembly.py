@@ -50,7 +50,7 @@ class Node:
         self.models = Models(self.scheduler, random.Random(seed))
         self.leases = Leases(self.models)
         self.store.subscribe("report", partial(on_report_elsewhere, self.scheduler))
-        self.store.subscribe(resets.TOPIC, partial(resets.on_reset_elsewhere, self.scheduler))
+        self.store.subscribe(resets.TOPIC, partial(resets.on_reset_elsewhere, self.scheduler, self.models.catalog))
         self.metrics = Metrics()
         self.scheduler.observers.append(self.metrics.observe)
         self.tracing = tracing.Tracing() if traces and tracing.is_wanted() else None

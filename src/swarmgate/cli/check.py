@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from swarmgate.cli.options import load_config
 from swarmgate.config import DEFAULT_FILE, Config
 from swarmgate.config.checks import split_target
-from swarmgate.config.schema import Model, Provider, Step
+from swarmgate.config.schema import Model, Step
 
 
 def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
@@ -24,12 +24,12 @@ def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
 
 def _warnings_about_efforts(config: Config) -> Iterator[str]:
     """A step sends only what its model is known to accept, so an effort for an unknown model does nothing."""
-    from swarmgate.runtime.catalog import abilities, section_of
+    from swarmgate.runtime.listings import listing_of_pool
 
     for model_path, provider_name, model_name, model in _listed_models(config):
         for step_path, step in _steps(model_path, model):
             target_provider, target = split_target(config, provider_name, step.model or model_name)
-            accepted = abilities(target, section_of(config.providers[target_provider], target))
+            accepted = listing_of_pool(config, target_provider, target).abilities
             is_pattern = "*" in target
             if step.effort and not (accepted.efforts or accepted.known or is_pattern):
                 cause = f"will not be sent, since nothing says that {target} takes it"
@@ -39,20 +39,18 @@ def _warnings_about_efforts(config: Config) -> Iterator[str]:
 def _warnings_about_prices(config: Config) -> Iterator[str]:
     if all(budget.usd is None for budget in config.budgets):
         return
-    for path, provider_name, model_name, model in _listed_models(config):
-        if not model.price and not _may_have_published_price(config.providers[provider_name], model_name):
+    for path, provider_name, model_name, _ in _listed_models(config):
+        if not _may_have_price(config, provider_name, model_name):
             yield f"{path}: has no known `price`, so a budget in usd refuses its calls."
 
 
-def _may_have_published_price(provider: Provider, model_name: str) -> bool:
-    from swarmgate.dialects import apis, prices
+def _may_have_price(config: Config, provider: str, model: str) -> bool:
+    from swarmgate.dialects.apis import APIS
+    from swarmgate.runtime.listings import listing_of_pool
 
-    price_list = apis.APIS[provider.api].price_list
-    if not price_list:
-        return False
-    if "*" in model_name:
+    if "*" in model and APIS[config.providers[provider].api].price_list:
         return True  # Which models a pattern stands for is known only when calls name them.
-    return bool(prices.published(price_list, model_name)[0])
+    return listing_of_pool(config, provider, model).price is not None
 
 
 def _listed_models(config: Config) -> Iterator[tuple[str, str, str, Model]]:

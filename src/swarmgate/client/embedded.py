@@ -39,7 +39,7 @@ class EmbeddedGates:
         return _pressure_of(record) if record else None
 
     async def pressure(self, caller: Caller, gates: list[str]) -> TaskPressure:
-        return task_pressure(self._scheduler, caller, gates)
+        return task_pressure(self._scheduler, self._node.models.catalog, caller, gates)
 
     async def cancel(self, task: str) -> None:
         task_tracker = self._scheduler.task_tracker

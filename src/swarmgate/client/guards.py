@@ -74,6 +74,8 @@ class Lease:
 
     provider: str
     model: str
+    deployment: str | None  # Its name, as in status and the ledger.
+    site_index: int  # Which of the provider's listed keys or URLs to call, counted from 0.
     max_tokens: int | None
     effort: str | None
     thinking_budget: int | None
@@ -85,6 +87,8 @@ class Lease:
         self._was_entered = False
         request = terms.request
         self.provider, _, self.model = (request.model or "").partition("/")
+        self.deployment = None
+        self.site_index = 0
         self.max_tokens = request.max_tokens
         self.effort = request.effort
         self.thinking_budget = request.thinking_budget
@@ -142,6 +146,8 @@ class Lease:
             return
         self.provider = grant.provider or self.provider
         self.model = grant.model or self.model
+        self.deployment = grant.deployment
+        self.site_index = grant.site_index or 0
         self.max_tokens = grant.max_tokens
         self.effort = grant.effort
         self.thinking_budget = grant.thinking_budget

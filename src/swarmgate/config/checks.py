@@ -6,13 +6,17 @@ Each `_check_*` function yields one message for each mistake. `path` is the key 
 
 import ipaddress
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, astuple, replace
 
 from swarmgate.config import store_url
+from swarmgate.config.deployments import DEPLOYMENTS_MAX, SAME_NAME, Circular, listed_in, members_of
 from swarmgate.config.schema import Api, Config, GateSettings, Limits, Model, Provider, Step, Tool, When
+from swarmgate.config.sites import as_list
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import LABELS
 
@@ -108,10 +112,78 @@ def _check_provider(config: Config, name: str, provider: Provider) -> Iterator[s
     if provider.api is None:
         yield f"{path}.api: is needed: openai, azure, anthropic, gemini, compatible or external"
     elif provider.api != "external":
-        yield from _check_url(f"{path}.base_url", provider.base_url)
+        for url_path, url in _items(f"{path}.base_url", provider.base_url):
+            yield from _check_url(url_path, url)
+    yield from _check_sites(path, provider)
+    yield from _check_server(path, provider)
     for model_name, model in provider.models.items():
-        yield from _check_model(config, name, f"{path}.models.{model_name}", model)
+        model_path = f"{path}.models.{model_name}"
+        yield from _check_model(config, name, model_path, model)
+        if model.deployments:
+            yield from _check_deployments(config, name, model_name, f"{model_path}.deployments")
     yield from _check_pools(path, provider)
+
+
+def _items(path: str, one_or_more: str | list[str]) -> list[tuple[str, str]]:
+    """Each value with its own path."""
+    if isinstance(one_or_more, str):
+        return [(path, one_or_more)]
+    return [(f"{path}[{index}]", value) for index, value in enumerate(one_or_more)]
+
+
+def _check_sites(path: str, provider: Provider) -> Iterator[str]:
+    """No message quotes a key."""
+    lists = {key: value for key in ("base_url", "api_key") if isinstance(value := getattr(provider, key), list)}
+    for key, values in lists.items():
+        if not 1 <= len(values) <= DEPLOYMENTS_MAX:
+            yield f"{path}.{key}: a list must have from 1 to {DEPLOYMENTS_MAX} entries"
+            continue
+        for index, value in enumerate(values):
+            if not value:
+                yield f"{path}.{key}[{index}]: is empty"
+            elif values.index(value) < index:
+                yield f"{path}.{key}[{index}]: is listed twice: it is the same as {key}[{values.index(value)}]"
+    if sum(len(values) > 1 for values in lists.values()) > 1:
+        remedy = "give each URL a provider of its own, and join those with `deployments`"
+        yield f"{path}: lists both URLs and keys, and it is not clear which key goes where; {remedy}"
+
+
+def _check_server(path: str, provider: Provider) -> Iterator[str]:
+    if provider.server and provider.api != "compatible":
+        yield f"{path}.server: is for a self-hosted server, which has `api: compatible`"
+    if provider.pass_priority and provider.server not in ("vllm", "sglang"):
+        yield f"{path}.pass_priority: needs `server: vllm` or `server: sglang`, which count in opposite directions"
+
+
+def _check_deployments(config: Config, provider: str, model: str, path: str) -> Iterator[str]:
+    listed = listed_in(config.providers[provider].models[model])
+    mistakes = [
+        mistake
+        for index, each in enumerate(listed)
+        if each.model not in (f"{provider}/{model}", f"{provider}/{SAME_NAME}")
+        for mistake in _check_deployment(config, provider, f"{path}[{index}]", each.model)
+    ]
+    if mistakes:
+        yield from mistakes
+        return
+    try:
+        members = list(islice(members_of(config, provider, model), DEPLOYMENTS_MAX + 1))
+    except Circular as cause:
+        yield f"{path}: {cause}"
+        return
+    for name, count in Counter(member.name for member in members).items():
+        if count > 1:
+            yield f"{path}: {name} is listed twice"
+    known = [config.providers[member.provider] for member in members if member.provider in config.providers]
+    if sum(len(as_list(each.base_url)) * len(as_list(each.api_key or "")) for each in known) > DEPLOYMENTS_MAX:
+        yield f"{path}: comes to more than {DEPLOYMENTS_MAX} deployments"
+
+
+def _check_deployment(config: Config, provider: str, path: str, name: str) -> Iterator[str]:
+    yield from _check_target(config, provider, path, name)
+    model = name.partition("/")[2]
+    if "*" in model and model != SAME_NAME:
+        yield f"{path}: name one model, or write provider/* for the model that the call has named"
 
 
 def _check_tool(name: str, tool: Tool) -> Iterator[str]:
@@ -146,17 +218,18 @@ def _check_model(config: Config, provider: str, path: str, model: Model) -> Iter
             if priority == "critical" and step.when:
                 yield f"{path}.steps.critical[{index}].when: a critical call never steps down under load"
     for index, fallback in enumerate(model.fallbacks):
-        yield from _check_fallback(config, provider, f"{path}.fallbacks[{index}]", fallback)
+        yield from _check_target(config, provider, f"{path}.fallbacks[{index}]", fallback)
 
 
-def _check_fallback(config: Config, provider: str, path: str, fallback: str) -> Iterator[str]:
-    target, _, target_model = fallback.partition("/")
+def _check_target(config: Config, provider: str, path: str, name: str) -> Iterator[str]:
+    """`name` is that of a fallback or a deployment."""
+    target, _, target_model = name.partition("/")
     if not target_model:
         yield f"{path}: write it as provider/model"
     elif target not in config.providers:
         yield f"{path}: no provider is named {target!r}; {suggestion(target, config.providers)}"
     else:
-        yield from _check_call_can_move(config, provider, target, path)
+        yield from _check_call_can_move(config, provider, target, target_model, path)
 
 
 def _check_step(config: Config, provider: str, path: str, step: Step) -> Iterator[str]:
@@ -165,12 +238,22 @@ def _check_step(config: Config, provider: str, path: str, step: Step) -> Iterato
     if step.when == When():
         yield f"{path}.when: is empty; leave it out for a step that always applies"
     if step.model:
-        target, _model = split_target(config, provider, step.model)
-        yield from _check_call_can_move(config, provider, target, f"{path}.model")
+        target, model = split_target(config, provider, step.model)
+        yield from _check_call_can_move(config, provider, target, model, f"{path}.model")
 
 
-def _check_call_can_move(config: Config, source: str, target: str, path: str) -> Iterator[str]:
-    """A step or a fallback sends a call that was written for the provider `source` to the provider `target`."""
+def _check_call_can_move(config: Config, source: str, target: str, model: str, path: str) -> Iterator[str]:
+    """A call that was written for the provider `source` is sent to a model of the provider `target`."""
+    try:
+        members = list(islice(members_of(config, target, model), DEPLOYMENTS_MAX))
+    except Circular:
+        return  # That model's own check says so.
+    for name in dict.fromkeys(member.provider for member in members):
+        if name in config.providers:
+            yield from _check_provider_takes_calls(config, source, name, path)
+
+
+def _check_provider_takes_calls(config: Config, source: str, target: str, path: str) -> Iterator[str]:
     source_section = config.providers[source]
     target_section = config.providers[target]
     target_lacks_key = target_section.api not in ("compatible", "external") and not target_section.api_key

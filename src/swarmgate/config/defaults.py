@@ -23,6 +23,8 @@ def with_defaults(config: Config) -> Config:
 def _provider_with_defaults(name: str, provider: Provider) -> Provider:
     api = provider.api or _APIS_BY_NAME.get(name.lower())
     base_url = provider.base_url
-    if not base_url and api in HOSTED_BASE_URLS:
+    if base_url == "" and api in HOSTED_BASE_URLS:
         base_url = HOSTED_BASE_URLS[api]
+    if isinstance(base_url, list):
+        return replace(provider, api=api, base_url=[url.rstrip("/") for url in base_url])
     return replace(provider, api=api, base_url=base_url.rstrip("/"))

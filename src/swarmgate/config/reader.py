@@ -196,8 +196,10 @@ def _resolve_union(expected: inspect.Type, node: yaml.Node) -> inspect.Type:
     if not isinstance(expected, inspect.UnionType):
         return expected
     options = [option for option in expected.types if not isinstance(option, inspect.NoneType)]
-    is_mapping = isinstance(node, yaml.MappingNode)
-    for option in options:
-        if isinstance(option, inspect.StructType) == is_mapping:
-            return option
-    return options[0]
+    return next((option for option in options if isinstance(node, _node_kind_of(option))), options[0])
+
+
+def _node_kind_of(expected: inspect.Type) -> type[yaml.Node]:
+    if isinstance(expected, inspect.StructType | inspect.DictType):
+        return yaml.MappingNode
+    return yaml.SequenceNode if isinstance(expected, inspect.ListType) else yaml.ScalarNode

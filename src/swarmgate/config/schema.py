@@ -8,6 +8,7 @@ from swarmgate.core.knobs import Effort
 from swarmgate.core.priority import PriorityName
 
 Api = Literal["openai", "azure", "anthropic", "gemini", "compatible", "external"]
+Server = Literal["vllm", "sglang", "llama.cpp"]
 Scope = Literal["call", "register", "read", "admin"]
 Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
@@ -116,9 +117,17 @@ class GateSettings(Section, frozen=True):
     reserve: Reserve | None = None
 
 
+class Deployment(Section, frozen=True):
+    """A model, as provider/model, that serves another's calls. It takes what earlier orders would keep waiting."""
+
+    model: str
+    order: Amount = 1
+
+
 class Model(GateSettings, frozen=True):
     """One model of a provider, or all those whose names match a pattern."""
 
+    deployments: list[str | Deployment] = []
     pool: str | None = None
     price: Price | None = None
     context_window: Count | None = None
@@ -135,11 +144,13 @@ class Accounting(Section, frozen=True):
 
 
 class Provider(Section, frozen=True):
-    """A service that answers model calls. Its name is the first part of its URLs on the gateway."""
+    """A service that answers model calls. With a list of keys or URLs, each is a deployment of all its models."""
 
     api: Api | None = None
-    base_url: str = ""
-    api_key: str | None = None
+    base_url: str | list[str] = ""
+    api_key: str | list[str] | None = None
+    server: Server | None = None
+    pass_priority: bool = False
     one_account: bool = False
     timeout_seconds: Positive = 600
     stream_usage: bool = True

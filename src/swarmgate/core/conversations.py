@@ -69,3 +69,6 @@ class Turn(Struct, frozen=True, gc=False, array_like=True):
     step: int
     step_cause: str
     change: tuple[Knobs, Knobs] | None  # As asked and as sent. None if the call was sent as it came.
+    # The deployment that answered. A turn that the first release stored has neither.
+    site: str = ""
+    model_at_site: str = ""

@@ -34,6 +34,10 @@ class Ending(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and every attempt looks its ending up several times.
 
 
+# One prompt can draw these wherever it is sent, from a service that is well.
+MAY_BE_A_PROMPTS_OWN = (Ending.FAILED, Ending.LOST, Ending.BROKEN)
+
+
 class Charge(Enum):
     """What an attempt is charged when its usage is not known. Known usage replaces any of these but NOTHING."""
 

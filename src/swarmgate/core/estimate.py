@@ -23,6 +23,13 @@ class Estimate(Struct, frozen=True, gc=False):
         """For a tool or an agent. A batch is several requests, which the tool may work on all at once."""
         return Estimate(Cost(calls=count, slots=count))
 
+    def at(self, accounting: Accounting, price: Price | None, *, is_warm: bool) -> "Estimate":
+        """The same model call at one deployment. Only the warm one has any of its prompt in a cache."""
+        usage = self.usage if is_warm or not self.usage.cached else replace(self.usage, cached=0)
+        if usage is self.usage and accounting == self.accounting and price is self.price:
+            return self
+        return Estimate(accounting.cost(usage, self.cap), usage, self.cap, self.streams, accounting, price)
+
     def certain_cost(self) -> Cost:
         """The part of the cost that does not rest on a guess at the length of the answer."""
         if self.accounting is None:

@@ -59,12 +59,13 @@ class TokenEstimator:
         expected = _OUTPUT_TOKENS_AT_FIRST if self._mean_output is None else round(self._mean_output)
         return expected if cap is None else min(cap, expected)
 
-    def calibrate(self, forecast: InputForecast, usage: Usage, turn_number: int) -> None:
+    def calibrate(self, forecast: InputForecast, usage: Usage, turn_number: int, *, has_moved: bool = False) -> None:
+        """`has_moved` is for a turn at another deployment than the one before, where no cache was to be expected."""
         output = min(usage.output, _OUTPUT_SAMPLE_MAX)
         if self._mean_output is None:
             self._mean_output = output
         self._mean_output += (output - self._mean_output) * _SAMPLE_WEIGHT
-        if turn_number == 2:
+        if turn_number == 2 and not has_moved:
             self._model_caches = usage.cached > 0
         # Media, history that the provider holds, and what its own tools fetch would all be blamed on the text.
         has_unseen_history = forecast.signed and forecast.fresh_text_bytes == forecast.text_bytes

@@ -38,6 +38,8 @@ class Grant(Struct):
     effort: str | None = None
     thinking_budget: int | None = None
     temperature: float | None = None
+    deployment: str | None = None
+    site_index: int | None = None  # Which of the provider's listed keys or URLs to use, counted from 0.
 
 
 class Settlement(Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -41,6 +41,7 @@ class CallRecord:
     conversation: str = ""
     gate: str = ""
     served_by: str = ""
+    deployment: str = ""  # Of the model in `served_by`. One that has no others is its own.
     pressure: float = 0.0
     advice: Advice = Advice.NORMAL
     queued_seconds: float = 0.0

@@ -253,7 +253,14 @@ MOVE_SECONDS_MIN = 1.0
 # The part of an answer that is not thinking, as a share of the thinking at high effort.
 ANSWER_SHARE = 0.25
 
-# Waiting for an agent that has a task's context warm (mesh/agent_choice.py). Set on warm-mesh.
+# Where a new conversation has most room to grow (runtime/pool.py). Set on deployments.
+
+# A deployment's calls are remembered for about this long, as a sign of conversations that will come back to it.
+RECENT_CALLS_SECONDS = 30.0
+# The share of its room that a deployment loses at full pressure. Some is left, so that saturated ones still compare.
+ROOM_LOST_TO_PRESSURE = 0.8
+
+# Waiting for an agent or a deployment that has the context warm (runtime/calls/warm_first.py). Set on warm-mesh.
 
 # An agent counts as warm if it has this share of what the warmest one has.
 AS_WARM_SHARE = 0.7

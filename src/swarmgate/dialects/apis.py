@@ -75,6 +75,10 @@ class Api:
         path = self.version_prefix + foreign.wire.path
         return self.endpoint(path) or Endpoint(foreign.wire, path)
 
+    def own_path(self, path: str, foreign: "Api") -> str:
+        """Where this API takes an ungated request that was addressed to another provider."""
+        return self.version_prefix + path.removeprefix(foreign.version_prefix)
+
     def credential(self, key: str, path: str) -> dict[str, str]:
         """The headers that present a key to the provider."""
         return {"authorization": f"Bearer {key}"}

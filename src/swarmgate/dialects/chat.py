@@ -65,6 +65,7 @@ class Chat(Format):
     errors_like = "openai"
     path = "chat/completions"
     ends_with_done = True
+    signature_keys: tuple[bytes, ...] = (b'signature"', b'"data"')  # Other makers' signatures, which it only carries.
     cap_name = "max_completion_tokens"
     fixed_knobs: tuple[str, ...] = ("thinking", "thinking_budget")
 
@@ -158,6 +159,7 @@ class Embeddings(Chat):
     """Embeddings. Only the model is read from a request, and its input is estimated from the body's size."""
 
     path = "embeddings"
+    signature_keys = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         call = bodies.decode_call(_embedding_decoder, body)

@@ -76,7 +76,7 @@ class AnthropicMessages(Format):
 
     errors_like = "anthropic"
     path = "messages"
-    signature_keys = (b'"signature"', b'"data"', b'"id"', b'"token"')
+    signature_keys = (b'"signature"', b'"data"', b'"id"', b'"token"', b'"file_id"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         call = bodies.decode_call(_body_decoder, body)

@@ -5,6 +5,8 @@ such as signed thinking or the id of something that the provider stores. Only th
 the call to that model.
 """
 
+import re
+
 import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
@@ -21,6 +23,7 @@ _BYTES_PER_TOKEN = {
 }
 _SIGNATURE_BYTES_PER_TOKEN = 6
 _SIGNATURE_BYTES_HASHED = 64
+_CARRIED_SIGNATURE = re.compile(rb'(?:signature|"data)"\s*:\s*("[^"]+")')
 _TO_URL_SAFE_BASE64 = bytes.maketrans(b"+/", b"-_")
 _DEPTH_MAX = 4  # parts that are nested more deeply count as text
 _OPENING_BRACKETS = tuple(b"[{")
@@ -167,4 +170,7 @@ def _add_signature(part: Part, addition: PromptAddition) -> None:
     elif part.reasoning_details or part.tool_calls or part.extra_content:
         # Compatible servers carry other providers' signatures in these members.
         carried = bytes(part.reasoning_details) + bytes(part.tool_calls) + bytes(part.extra_content)
-        addition.signed = addition.signed or b'signature":' in carried or b'"reasoning.encrypted"' in carried
+        if b'signature":' in carried or b'"reasoning.encrypted"' in carried:
+            addition.signed = True
+            if values := _CARRIED_SIGNATURE.findall(carried):
+                addition.signature_hash = hash_of_signature(values[-1])

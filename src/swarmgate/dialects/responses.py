@@ -61,7 +61,7 @@ class Responses(Format):
 
     errors_like = "openai"
     path = "responses"
-    signature_keys = (b'"id"',)
+    signature_keys = (b'"id"', b'"file_id"', b'"container_id"')
     fixed_knobs: tuple[str, ...] = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:

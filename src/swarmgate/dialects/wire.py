@@ -12,11 +12,14 @@ from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.bodies import Json, encode, members_of
+from swarmgate.dialects.parts import hash_of_signature
 
 NO_NEEDS = Needs()
-# The value must be a string or an array. A tool's parameter of the same name has an object there: its schema.
 _TIER = re.compile(rb'"(\w{1,40})"')
-_STORED_FILE = re.compile(rb'"(?:file_id|vector_store_ids|fileUri|file_uri)"\s*:\s*["\[]')
+STORED_FILE_KEYS = (b'"file_id"', b'"vector_store_ids"', b'"fileUri"', b'"file_uri"')
+# The value must be a string or an array. A tool's parameter of the same name has an object there: its schema.
+_FIRST_STRING = re.compile(rb'\s*:\s*(?:\[\s*)?("[^"]*")')
+_NAMED_IDS_MAX = 8
 
 
 @dataclass(slots=True)
@@ -38,7 +41,10 @@ class ModelRequest:
     @property
     def names_stored_files(self) -> bool:
         """Whether it refers to files that its provider holds. Such a call cannot move to another provider."""
-        return _STORED_FILE.search(self.body) is not None
+        return bool(self.stored_file_hashes())
+
+    def stored_file_hashes(self) -> list[int]:
+        return hashes_of_ids(self.body, STORED_FILE_KEYS)
 
 
 @dataclass(slots=True)
@@ -89,6 +95,18 @@ class Format(ABC):
         members = members_of(body)
         self.write_knobs(members, asked, sent)
         return encode(members)
+
+
+def hashes_of_ids(body: bytes, keys: tuple[bytes, ...]) -> list[int]:
+    """Of the first few ids that a body has under these keys. It is searched and not decoded, since it may be long."""
+    hashes: list[int] = []
+    for key in keys:
+        at = body.find(key)
+        while at >= 0 and len(hashes) < _NAMED_IDS_MAX:
+            if match := _FIRST_STRING.match(body, at + len(key)):
+                hashes.append(hash_of_signature(match[1]))
+            at = body.find(key, at + len(key))
+    return hashes
 
 
 def model_name(in_body: str | None, in_path: str | None) -> str:

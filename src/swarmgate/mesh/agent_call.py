@@ -61,10 +61,10 @@ class AgentCall(Call):
         choice = AgentChoice(self, self._mesh, self._query, self._able, self._owner)
         with AgentAttempt(self, self._mesh.warming) as attempt:
             destination = await attempt.admit(choice)
-            attempt.agent = choice.agent_at(destination)
+            attempt.agent = choice.candidate_at(destination)
             if self._query.context:
                 attempt.was_warm = choice.warmth(attempt.agent) >= tuning.AS_WARM_SHARE
             self._mesh.registry.sent(attempt.agent, self._query.context)
-            self.asked_gates = destination.gates
+            self.asked = attempt.agent.gate
             self.record_pressure()
             yield attempt

@@ -16,10 +16,10 @@ from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.gate.sync import Strain
 from swarmgate.core.gate.ticket import RUNNING, Ticket
 from swarmgate.core.health.attempts import ATTEMPTS_KEPT, FAILED, Fate, Origin
-from swarmgate.core.health.breaker import Outage
+from swarmgate.core.health.breaker import Outage, probe_gap_seconds
 from swarmgate.core.health.retries import RetryAllowance
 from swarmgate.core.limits.headers import LimitReading
-from swarmgate.core.limits.limit import cost_within
+from swarmgate.core.limits.limit import Limit, cost_within
 from swarmgate.core.pressure.meter import PressureMeter
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Kind
@@ -51,6 +51,7 @@ class LiveGate(Queue):
         self.backing_off = BackoffQueue(name, room)
         self.successes = 0
         self.used_at = clock.now()
+        self.is_retired = False
         self._read_policy = policy
         self._now = clock.now
         self._room = room
@@ -93,6 +94,31 @@ class LiveGate(Queue):
     def load(self) -> float:
         return self.core.load()
 
+    def open_calls(self) -> int:
+        return self.core.open_tickets()
+
+    def recent_calls(self) -> float:
+        """This node's, as a count that fades."""
+        return self.core.totals.recent_grants(self._now())
+
+    def would_be_first(self, priority: Priority) -> bool:
+        """Whether nothing that is as important waits on this node."""
+        return not any(lane.waiting for lane in self.core.lanes.by_priority[: priority + 1])
+
+    def wants_probe(self, patience: float) -> bool:
+        """Whether it is down or paused, and nobody has come for `patience` times the gap between two probes."""
+        now = self._now()
+        outage = self._outage()
+        seconds_in_trouble = now - outage.began_at if outage else self.seconds_paused
+        if not (outage or seconds_in_trouble):
+            return False
+        is_unvisited = now - self.used_at >= patience * probe_gap_seconds(seconds_in_trouble)
+        return is_unvisited and self._feedback.breaker.is_time_to_probe(now)
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        return self.core.limits
+
     def has_failed(self, fingerprint: int) -> bool:
         """Whether this very request has lately drawn an error."""
         return bool(self._failed_requests.get(fingerprint, self._now()))
@@ -107,10 +133,6 @@ class LiveGate(Queue):
     @property
     def is_idle(self) -> bool:
         return self.core.is_idle and self.backing_off.is_empty
-
-    @property
-    def is_retired(self) -> bool:
-        return self._driver.is_stopped
 
     @property
     def will_sync_again(self) -> bool:
@@ -129,7 +151,7 @@ class LiveGate(Queue):
         return self.core.blocked_on
 
     def waiting_count(self, priority: Priority) -> int:
-        return self.core.lane(priority).waiting
+        return self.core.lane(priority).counted
 
     def last_waiting(self, priority: Priority) -> Ticket | None:
         return self.core.lane(priority).last()
@@ -221,6 +243,9 @@ class LiveGate(Queue):
         if policy != self.core.policy:
             self.core.configure(policy)
             self._driver.sync_if_needed()
+        for ticket in self.core.waiting_tickets():  # Their calls may have other places to go now.
+            if ticket.wake:
+                ticket.wake()
 
     def refresh(self, older_than_seconds: float = STALE_SECONDS) -> None:
         """Ask the store what the other nodes are doing, for the sake of later readings. An idle gate does not poll."""
@@ -235,6 +260,7 @@ class LiveGate(Queue):
         self._driver.sync()
 
     def retire(self) -> None:
+        self.is_retired = True
         self._driver.stop()
 
     # For the driver

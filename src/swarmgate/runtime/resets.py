@@ -2,15 +2,16 @@
 
 from swarmgate.config.values import suggestion
 from swarmgate.core.refusal import BadCall
-from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.catalog import Catalog
+from swarmgate.runtime.names import gates_named
 from swarmgate.runtime.scheduler import Scheduler
 
 TOPIC = "reset"
 
 
-def reset_gates(scheduler: Scheduler, name: str) -> list[str]:
-    """A model's name covers the gates of all callers' own keys. Raises BadCall if no gate has the name."""
-    gates = _gates_named(scheduler, name)
+def reset_gates(scheduler: Scheduler, catalog: Catalog, name: str) -> list[str]:
+    """Returns their names. Raises BadCall if no gate has the name."""
+    gates = gates_named(scheduler, catalog, name)
     if not gates:
         labels = {gate.label for gate in scheduler.gates.values()}
         hint = suggestion(name[:100], labels) if labels else "no call has come through yet"
@@ -21,10 +22,6 @@ def reset_gates(scheduler: Scheduler, name: str) -> list[str]:
     return [gate.name for gate in gates]
 
 
-def on_reset_elsewhere(scheduler: Scheduler, name: str, value: bytes, seconds_left: float) -> None:
-    for gate in _gates_named(scheduler, name):
+def on_reset_elsewhere(scheduler: Scheduler, catalog: Catalog, name: str, value: bytes, seconds_left: float) -> None:
+    for gate in gates_named(scheduler, catalog, name):
         gate.reset()
-
-
-def _gates_named(scheduler: Scheduler, name: str) -> list[LiveGate]:
-    return [gate for gate in scheduler.gates.values() if name in (gate.name, gate.label)]

@@ -1,7 +1,8 @@
 """All the gates of a node, and what every kind of call shares."""
 
 import logging
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
+from typing import Protocol
 
 from swarmgate.config import Config, policies
 from swarmgate.core.clock import Clock
@@ -22,6 +23,14 @@ GATE_IDLE_SECONDS = 3600.0
 _FRESH_FOR_STATUS_SECONDS = 0.05
 
 log = logging.getLogger(__name__)
+
+
+class UnderPressure(Protocol):
+    """A gate, or a pool of them."""
+
+    def refresh(self) -> None: ...
+
+    def pressure(self) -> float: ...
 
 
 class Scheduler:
@@ -69,7 +78,7 @@ class Scheduler:
 
     def make_room(self, newcomer: Ticket, its_queue: Queue) -> None:
         """Call this when a ticket has begun to wait. That ticket, or less important ones, may be refused."""
-        if self.waiting_room.is_over_bound and newcomer.state is not CLOSED:
+        if self.waiting_room.is_over_bound and newcomer.state is not CLOSED and not newcomer.is_spare:
             self.waiting_room.make_room(newcomer, its_queue, self.queues())
 
     def report(self, record: CallRecord) -> None:
@@ -104,6 +113,10 @@ class Scheduler:
             if gate.kind == kind and gate.name not in names and gate.is_idle:
                 self._retire(gate)
 
+    def retire_if_idle(self, gate: LiveGate) -> None:
+        if gate.is_idle and not gate.is_retired:
+            self._retire(gate)
+
     def queues(self) -> list[Queue]:
         gates = self.gates.values()
         return [self.spending.queue, *gates, *(gate.backing_off for gate in gates if not gate.backing_off.is_empty)]
@@ -130,7 +143,7 @@ class Scheduler:
             self._retire(gate)
 
 
-def highest_pressure(gates: list[LiveGate]) -> float:
+def highest_pressure(gates: Iterable[UnderPressure]) -> float:
     """For a caller who will act on it, and probably ask again. So gates that have not synced lately do so now."""
     pressure = 0.0
     for gate in gates:

@@ -9,7 +9,9 @@ from swarmgate.core.advice import REPORT_TTL_SECONDS, LoadReport, TaskPressure
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import BadCall
+from swarmgate.runtime.catalog import Catalog
 from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.names import pools_and_gates
 from swarmgate.runtime.scheduler import Scheduler, highest_pressure
 
 
@@ -38,12 +40,11 @@ def on_report_elsewhere(scheduler: Scheduler, name: str, value: bytes, seconds_l
         tool_gate(scheduler, name).report(msgspec.msgpack.decode(value, type=LoadReport))
 
 
-def task_pressure(scheduler: Scheduler, caller: Caller, gate_labels: list[str]) -> TaskPressure:
+def task_pressure(scheduler: Scheduler, catalog: Catalog, caller: Caller, gate_labels: list[str]) -> TaskPressure:
     """The highest pressure of the tools that a task has lately used, and of any gates that are named."""
     task = scheduler.task_tracker.nearest_task(caller)
-    gates = scheduler.recent_tool_gates(caller, task)
-    if gate_labels:  # Fan-outs poll this, and there may be thousands of gates to search.
-        gates += [gate for gate in scheduler.gates.values() if gate.label in gate_labels]
-    pressure = highest_pressure(gates)
+    # Fan-outs poll this, and there may be thousands of gates to search.
+    named = pools_and_gates(scheduler, catalog, gate_labels) if gate_labels else []
+    pressure = highest_pressure([*scheduler.recent_tool_gates(caller, task), *named])
     waiting = task.waiting_calls if task and task.name == caller.task else 0
     return TaskPressure(pressure, scheduler.thresholds.advice(pressure), waiting)

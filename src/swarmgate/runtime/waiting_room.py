@@ -72,12 +72,15 @@ class WaitingRoom:
         return not self._fits(sum(self._tickets), sum(self._bytes))
 
     def add(self, ticket: Ticket) -> None:
-        self._tickets[ticket.priority] += 1
-        self._bytes[ticket.priority] += ticket.size_bytes
+        """A call counts once, at however many gates it waits."""
+        if not ticket.is_spare:
+            self._tickets[ticket.priority] += 1
+            self._bytes[ticket.priority] += ticket.size_bytes
 
     def remove(self, ticket: Ticket) -> None:
-        self._tickets[ticket.priority] -= 1
-        self._bytes[ticket.priority] -= ticket.size_bytes
+        if not ticket.is_spare:
+            self._tickets[ticket.priority] -= 1
+            self._bytes[ticket.priority] -= ticket.size_bytes
 
     def make_room(self, newcomer: Ticket, its_queue: Queue, queues: list[Queue]) -> None:
         """Get back within the bound, for a ticket that has begun to wait. Nobody is dropped if it cannot stay."""

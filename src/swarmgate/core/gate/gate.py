@@ -126,8 +126,8 @@ class Gate:
 
     def submit(self, ticket: Ticket, now: float) -> None:
         assert ticket.state is NEW
-        if ticket.position is None:  # A retry is no new demand.
-            self._demand = self._demand.with_call(ticket.priority, ticket.cost, now, self.policy.burst_seconds)
+        if not ticket.is_spare:
+            self._count_as_load(ticket, now, is_new=ticket.position is None)
         ticket.state = WAITING
         ticket.submitted_at = now
         if ticket.priority is CRITICAL:
@@ -137,12 +137,14 @@ class Gate:
         self.lanes.add(ticket)
         if ticket.lineage:
             self.lending.note_waiting(ticket)
-        if ticket.future_calls:
-            self.totals.add_future_calls(ticket, 1)
         self.needs_sync = True
 
     def close(self, ticket: Ticket, used: Cost) -> None:
-        """End a ticket that waits or runs. `used` is what the provider counted, and matters only if the ticket ran."""
+        """End a ticket that waits or runs. `used` is what the provider counted.
+
+        A waiting ticket has used nothing, or else its whole cost if its call has been granted at another gate. Its
+        flow is then charged here too, so that fair shares hold over all the gates that its calls wait at.
+        """
         assert ticket.state not in (NEW, CLOSED)
         was_running = ticket.state is RUNNING
         ticket.state = CLOSED
@@ -150,12 +152,19 @@ class Gate:
             self._settle(ticket, used)
         else:
             self._leave_lane(ticket)
-            self.lane(ticket.priority).correct_flow(ticket.flow, -ticket.cost.weight)
+            if used is not ticket.cost:
+                self.lane(ticket.priority).correct_flow(ticket.flow, -ticket.cost.weight)
         if self.is_idle:
             self.totals.note_idle()
-        elif ticket.future_calls:
+        elif ticket.future_calls and (was_running or not ticket.is_spare):
             self.totals.add_future_calls(ticket, -1)
         self.needs_sync = True
+
+    def _count_as_load(self, ticket: Ticket, now: float, *, is_new: bool) -> None:
+        if is_new:  # A retry is no new demand.
+            self._demand = self._demand.with_call(ticket.priority, ticket.cost, now, self.policy.burst_seconds)
+        if ticket.future_calls:
+            self.totals.add_future_calls(ticket, 1)
 
     # The exchange
 
@@ -240,10 +249,14 @@ class Gate:
         """How long the pause has lasted. Zero if there is none."""
         return self.learner.refusals.seconds_paused(now)
 
+    def open_tickets(self) -> int:
+        """On all nodes, without spares."""
+        own = sum(self._waiting_by_priority()) + sum(self.totals.running)
+        return own + self.peers.open_tickets() if self.peers.states else own
+
     def load(self) -> float:
-        """The open tickets of all nodes, for each slot."""
-        open_tickets = self.lanes.waiting + sum(self.totals.running) + self.peers.open_tickets()
-        return open_tickets / next((limit.size for limit in self.learner.limits if limit.unit == "slots"), 1)
+        """The open tickets for each slot."""
+        return self.open_tickets() / next((limit.size for limit in self.learner.limits if limit.unit == "slots"), 1)
 
     def snapshot(self, now: float) -> GateSnapshot:
         levels = self._levels.levels(self.learner.limits, self._held(), now)
@@ -279,7 +292,7 @@ class Gate:
 
     def _waiting_by_priority(self) -> tuple[int, ...]:
         critical, standard, trivial = self.lanes.by_priority
-        return critical.waiting, standard.waiting, trivial.waiting
+        return critical.counted, standard.counted, trivial.counted
 
     def _queued_by_priority(self) -> tuple[Cost, ...]:
         critical, standard, trivial = self.lanes.by_priority
@@ -319,6 +332,8 @@ class Gate:
             return False
         ticket.state = RUNNING
         ticket.granted_at = now
+        if ticket.is_spare:
+            self._count_as_load(ticket, now, is_new=not ticket.refusals)
         ticket.granted_by_floor = candidate.by_floor
         ticket.granted_out_of_turn = candidate.out_of_turn
         ticket.waited_on = self.blocked_on
@@ -328,6 +343,7 @@ class Gate:
         totals = self.totals
         totals.held = totals.held.plus(ticket.cost.minus(ONE_SLOT) if lender else ticket.cost)
         totals.running[ticket.priority] += 1
+        totals.note_grant(now)
         totals.charged = totals.charged.plus(ticket.cost)
         ticket.charged_at_grant = totals.charged
         self._leave_lane(ticket)

@@ -22,6 +22,7 @@ OVERRUN_TOKENS_MAX = 1_000_000  # One absurd report of usage must not send its f
 _BY_FLOOR = -0.5  # Added to the highest priority that the lane's floor lets it overtake.
 _SPECULATIVE = 0.25
 
+_SPARE = 1  # Seen from the back of a lane, spares come after all other tickets.
 _HeapEntry = tuple[int, float, int, Ticket]
 
 
@@ -41,7 +42,9 @@ class Lane:
         self.priority = priority
         self.floor = floor
         self.waiting = 0
-        self.queued = NOTHING  # The cost of all its tickets together.
+        self.counted = 0  # Of those, the ones that are not spares.
+        self.queued = NOTHING  # The cost of the counted ones together.
+        self._queued_tokens = 0.0  # Of all.
         self.credits = [0.0] * priority  # For each higher priority, the weight with which this lane may overtake it.
         self.requested_weight = 0.0  # Of its tickets that are with the store, and so have a claim on those credits.
         self._front_first: list[_HeapEntry] = []
@@ -59,10 +62,14 @@ class Lane:
             ticket.position = self._position_for(ticket, start)
         ticket.arrival = next(self._arrivals)
         self.put_back(ticket)
-        heapq.heappush(self._back_first, (-ticket.speculative, -ticket.position, -ticket.arrival, ticket))
+        kind = _SPARE if ticket.is_spare else -ticket.speculative
+        heapq.heappush(self._back_first, (kind, -ticket.position, -ticket.arrival, ticket))
         self._waiting_by_flow[ticket.flow] = self._waiting_by_flow.get(ticket.flow, 0) + 1
         self.waiting += 1
-        self.queued = self.queued.plus(ticket.cost) if self.waiting > 1 else ticket.cost
+        self._queued_tokens += ticket.cost.tokens
+        if not ticket.is_spare:
+            self.counted += 1
+            self.queued = self.queued.plus(ticket.cost) if self.counted > 1 else ticket.cost
         if len(self._flow_ends) > FLOWS_MAX:
             self._flow_ends = dict(list(self._flow_ends.items())[FLOWS_MAX // 2 :])
 
@@ -72,7 +79,7 @@ class Lane:
             self._slip_allowance.begin(weight)
             return start
         lead = math.inf if ticket.flow in self._waiting_by_flow else start - self._virtual_time
-        if self._slip_allowance.admits(weight, lead, self.waiting, self.queued.tokens):
+        if self._slip_allowance.admits(weight, lead, self.waiting, self._queued_tokens):
             return FRONT / weight  # Between the front and zero, lightest first.
         return start
 
@@ -84,11 +91,11 @@ class Lane:
         return heap[0][-1] if heap else None
 
     def last(self) -> Ticket | None:
-        """The ticket that would be served last: the newest one of the flow that is furthest ahead."""
+        """The counted ticket that would be served last: the newest one of the flow that is furthest ahead."""
         heap = self._back_first
         while heap and not _is_in_lane(heap[0]):
             heapq.heappop(heap)
-        return heap[0][-1] if heap else None
+        return heap[0][-1] if self.counted else None
 
     def tickets(self) -> list[Ticket]:
         """All of its tickets, in no order."""
@@ -122,7 +129,10 @@ class Lane:
 
     def remove(self, ticket: Ticket) -> None:
         self.waiting -= 1
-        self.queued = self.queued.minus(ticket.cost) if self.waiting else NOTHING
+        self._queued_tokens = self._queued_tokens - ticket.cost.tokens if self.waiting else 0.0
+        if not ticket.is_spare:
+            self.counted -= 1
+            self.queued = self.queued.minus(ticket.cost) if self.counted else NOTHING
         others_of_flow = self._waiting_by_flow.pop(ticket.flow) - 1
         if others_of_flow:
             self._waiting_by_flow[ticket.flow] = others_of_flow

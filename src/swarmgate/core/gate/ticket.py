@@ -52,6 +52,8 @@ class Ticket:
     refusals: int = 0  # How many attempts of its call have failed.
     has_alternative: bool = False  # If the service is down, its call goes to another.
     insists: bool = False  # It is sent even if the service is down.
+    # Its call is counted as waiting at another gate. Until it is granted, it is no part of this gate's load.
+    is_spare: bool = False
 
     # The gate fills in the rest.
     state: TicketState = NEW

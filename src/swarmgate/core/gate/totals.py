@@ -2,6 +2,7 @@
 
 import math
 
+from swarmgate.core import tuning
 from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.priority import TRIVIAL
@@ -20,6 +21,15 @@ class Totals:
         self.served = [0.0, 0.0, 0.0]  # By priority: the weight that was granted in its own right, not by a floor.
         self.call_seconds = call_seconds_guess  # How long a call usually keeps its slot.
         self._calls_timed = 0
+        self._recent_grants = 0.0  # A count that fades, as of the latest grant.
+        self._granted_at = -math.inf
+
+    def recent_grants(self, now: float) -> float:
+        return self._recent_grants * math.exp((self._granted_at - now) / tuning.RECENT_CALLS_SECONDS)
+
+    def note_grant(self, now: float) -> None:
+        self._recent_grants = self.recent_grants(now) + 1
+        self._granted_at = now
 
     def add_future_calls(self, ticket: Ticket, sign: int) -> None:
         self.future_calls = self.future_calls.plus(ticket.cost, sign * ticket.future_calls)

@@ -40,7 +40,10 @@ class ModelProfile:
 
 @dataclass(frozen=True, slots=True)
 class ModelState:
-    """A model at one moment. It has two gates where a self-hosted server's slots are shared by several keys."""
+    """A model at one moment, by the gates of the deployment at which a call would wait least.
+
+    There are two where a self-hosted server's slots are shared by several keys.
+    """
 
     profile: ModelProfile
     gates: tuple[GateSnapshot, ...]

@@ -1,9 +1,11 @@
-"""What a conversation gains and loses by moving to a later step, both in seconds."""
+"""What a conversation gains and loses by moving to a later step or another deployment, both in seconds."""
+
+from collections.abc import Iterable
 
 from swarmgate.core import tuning
-from swarmgate.core.cost import NOTHING
+from swarmgate.core.cost import NOTHING, Accounting
 from swarmgate.core.knobs import THINKING_SHARE, Knobs
-from swarmgate.core.limits.limit import CONCURRENCY
+from swarmgate.core.limits.limit import CONCURRENCY, Limit
 from swarmgate.core.priority import Priority
 from swarmgate.core.steps.inputs import ModelState, Plan
 
@@ -23,11 +25,16 @@ def seconds_saved(
     return wait_here - there.expected_wait_seconds(priority, other.estimate.cost)
 
 
-def seconds_lost(cached_tokens: int, there: ModelState) -> float:
+def seconds_lost(cached_tokens: int, limits: Iterable[Limit], accounting: Accounting) -> float:
+    """What a move must save. A part of it is there for steadiness, so that no conversation moves for a trifle."""
+    return tuning.MOVE_SECONDS_MIN + seconds_to_read(cached_tokens, limits, accounting)
+
+
+def seconds_to_read(cached_tokens: int, limits: Iterable[Limit], accounting: Accounting) -> float:
     """The time to read the conversation again, and to earn back the quota that reading it from a cache had spared."""
-    seconds = tuning.MOVE_SECONDS_MIN + cached_tokens / tuning.PREFILL_TOKENS_PER_SECOND
-    rates = [limit.refill_per_second for limit in there.limits if limit.unit in ("tokens", "input")]
-    if rates and there.accounting.cache_reads_free:
+    seconds = cached_tokens / tuning.PREFILL_TOKENS_PER_SECOND
+    rates = [limit.refill_per_second for limit in limits if limit.unit in ("tokens", "input")]
+    if rates and accounting.cache_reads_free:
         seconds += cached_tokens / min(rates)
     return seconds
 

@@ -134,7 +134,9 @@ class Planner(Struct, frozen=True):
             return False
         last = self._last_turn_if_warm()
         asked = self.find_model(self.asked.name)
-        return last is None or asked is None or seconds > moving.seconds_lost(last.usage.input, asked)
+        if last is None or asked is None:
+            return True
+        return seconds > moving.seconds_lost(last.usage.input, asked.limits, asked.accounting)
 
     def _extra_wait_seconds(self, plan: Plan, current: Plan | None) -> float:
         """Beside the model that was asked for. It is zero for a step that the load has no say in."""
@@ -269,4 +271,4 @@ class Planner(Struct, frozen=True):
             return True
         seconds_a_call = moving.seconds_saved(plan, here, other, there, self.call.priority, is_waiting=is_waiting)
         calls_left = 1 + self.asked.turns.calls_after(last.number + 1)
-        return seconds_a_call * calls_left > moving.seconds_lost(last.usage.input, there)
+        return seconds_a_call * calls_left > moving.seconds_lost(last.usage.input, there.limits, there.accounting)

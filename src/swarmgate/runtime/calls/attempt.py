@@ -12,7 +12,6 @@ because a second cancellation could interrupt it and strand a slot.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Self
 
 from swarmgate.core import tuning
@@ -22,15 +21,14 @@ from swarmgate.core.endings import Ending, outcome_of
 from swarmgate.core.gate.ticket import CLOSED, WAITING, Ticket
 from swarmgate.core.health.attempts import OPEN, REFUSED
 from swarmgate.core.limits.headers import LimitReading
-from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.call import Call
-from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoice
+from swarmgate.runtime.calls.choice import Destination, GateChoice
 from swarmgate.runtime.calls.place import Place
-from swarmgate.runtime.calls.waiting import QueuedTicket, check_not_pruned, sleep_on, spaced_out
+from swarmgate.runtime.calls.places import Places
+from swarmgate.runtime.calls.waiting import QueuedTicket, sleep_on
 
 _OUTPUT_TOKENS_OF_UNIT_WORK = 50
 _READ_TOKENS_PER_OUTPUT_TOKEN = 50  # Models read about this many times faster than they write.
-_REVIEW_SECONDS_MIN = 0.001
 _PASSING_WAIT_SECONDS_MAX = 120.0
 
 
@@ -43,7 +41,7 @@ class Attempt:
         self._call = call
         self._record = call.record
         self._spending = call.scheduler.spending
-        self._places: dict[Destination, Place] = {}  # Where it waits. From the grant on, only where it goes.
+        self._places = Places(call)
         self._reservation: str | None = None
         self._admitted: Place | None = None
         self._admitted_at = 0.0
@@ -55,7 +53,7 @@ class Attempt:
 
     def __exit__(self, *_: object) -> None:
         if self._admitted is None:
-            self._give_up_places()
+            self._places.give_up()
             self._give_up_reservation()
         elif not self.has_ended:
             self.end(Ending.ABANDONED)
@@ -65,15 +63,15 @@ class Attempt:
     async def admit(self, choice: GateChoice) -> Destination:
         """Wait until the call may be sent, and return where to. Raises Refusal."""
         while True:
-            place = await self._wait_for_grant(choice)
+            place = await self._places.wait_for_grant(choice)
             if not choice.still_accepts(place.destination) or place.was_paused_meanwhile:
-                self._give_up_places()
+                self._places.give_up()
                 continue
             # Budgets are reserved only now. A call that reserved while it waited would keep money from a critical one.
             crowded_claim = await self._reserve(place.claims) if place.claims else None
             if crowded_claim is None:
                 break
-            self._give_up_places()
+            self._places.give_up()
             await self._wait_for_budget(crowded_claim)
         self._admitted = place
         self._admitted_at = self._call.now()
@@ -81,76 +79,6 @@ class Attempt:
         self._record.gate = place.gates[-1].name
         self._record.served_by = place.destination.name
         return place.destination
-
-    async def _wait_for_grant(self, choice: GateChoice) -> Place:
-        granted = None
-        while granted is None:
-            destinations = await choice.destinations(self._places.keys())
-            if self._places:  # A grant may have come while the choice was being made.
-                granted = self._first_granted()
-            granted = granted or self._wait_at(destinations) or await self._sleep_until_review(choice)
-        if len(self._places) > 1:
-            self._give_up_places(except_for=(granted.destination,))
-        if self._record.queued_seconds:
-            for ticket in granted.tickets:
-                self._record.waited_on = ticket.waited_on or self._record.waited_on
-        return granted
-
-    async def _sleep_until_review(self, choice: GateChoice) -> Place | None:
-        """Returns early with a place that is granted."""
-        call = self._call
-        choice_review_at = call.now() + spaced_out(call, choice.seconds_until_review())
-        while (seconds := choice_review_at - call.now()) >= _REVIEW_SECONDS_MIN:
-            places = list(self._places.values())
-            if any(place.has_reached_shared_gate for place in places):
-                seconds = min(seconds, REVIEW_SECONDS)  # It has to notice when it is in the way.
-            await sleep_on(call, [place.latest_ticket for place in places], seconds)
-            if granted := self._first_granted():
-                return granted
-            if any(place.is_in_the_way for place in self._places.values()):
-                self._give_up_places()
-                break
-        return None
-
-    def _wait_at(self, destinations: Sequence[Destination]) -> Place | None:
-        """Leave the places that are no longer wanted, and take the new ones, up to the first that is granted."""
-        if self._places:
-            self._give_up_places(except_for=destinations)
-        pots = self._call.pots
-        refusal = None
-        for destination in destinations:
-            if destination in self._places:
-                continue
-            claims = self._spending.claims(pots, destination.estimate, destination.name) if pots else []
-            check_not_pruned(self._call)
-            place = Place(self._call, destination, claims)
-            self._places[destination] = place
-            try:
-                if place.advance():
-                    return place
-            except Refusal as error:
-                refusal = error
-                self._places.pop(destination).close()
-        if refusal and not self._places:
-            raise refusal
-        return None
-
-    def _first_granted(self) -> Place | None:
-        """A place that is refused is dropped. Raises Refusal if it was the last."""
-        for place in list(self._places.values()):
-            try:
-                if place.advance():
-                    return place
-            except Refusal:
-                self._places.pop(place.destination).close()
-                if not self._places:
-                    raise
-        return None
-
-    def _give_up_places(self, except_for: Sequence[Destination] = ()) -> None:
-        for destination in list(self._places):
-            if destination not in except_for:
-                self._places.pop(destination).close()
 
     def _give_up_reservation(self) -> None:
         if self._reservation:

@@ -18,7 +18,7 @@ from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.core.tasks import TaskState
 from swarmgate.runtime.budget_queue import Standing
 from swarmgate.runtime.live_gate import LiveGate
-from swarmgate.runtime.scheduler import Scheduler, highest_pressure
+from swarmgate.runtime.scheduler import Scheduler, UnderPressure, highest_pressure
 
 # Whether an outcome counts as a success or a failure of the call's task. The others say nothing about the work.
 _TASK_SUCCEEDED = {
@@ -52,7 +52,7 @@ class Call:
         self.arrived_at = self.now()
         self.task: TaskState | None = None
         self.pots: list[Pot] = []
-        self.asked_gates: tuple[LiveGate, ...] = ()  # Those whose pressure the caller is told.
+        self.asked: UnderPressure | None = None  # The gate or the pool whose pressure the caller is told.
         self.positions: dict[str, float] = {}  # By gate: the place that its last ticket had, which a retry keeps.
         self.failed_attempts: dict[str, int] = {}  # By gate.
         self.insists = False  # Its next attempt is sent even to a service that is down.
@@ -77,7 +77,7 @@ class Call:
         if self.task:
             self.scheduler.task_tracker.leave(self.interrupt, record.started_at, _TASK_SUCCEEDED.get(record.outcome))
         record.duration_seconds = self.now() - self.arrived_at
-        if refusal or (self.asked_gates and not record.attempts):
+        if refusal or (self.asked and not record.attempts):
             self.record_pressure()
         self.scheduler.report(record)
         if refusal and refusal is not error:
@@ -130,8 +130,9 @@ class Call:
             self.scheduler.task_tracker.share(self.task)
 
     def record_pressure(self) -> float:
-        """Note the highest pressure of the gate that it asked for, and of the tools that its task has lately used."""
-        pressure = highest_pressure(self._pressure_gates())
+        """Note the highest pressure of what it asked for, and of the tools that its task has lately used."""
+        tools = self.recent_tool_gates()
+        pressure = highest_pressure([self.asked, *tools] if self.asked else tools)
         self.record.pressure = pressure
         self.record.advice = self.scheduler.thresholds.advice(pressure)
         return pressure
@@ -166,19 +167,10 @@ class Call:
         """What tells a caller that gives no name from other callers."""
         return f"task {self.caller.task.partition('/')[0]}" if self.caller.task else ""
 
-    def pressure_it_would_meet(self, path: str) -> float:
-        """Like `record_pressure`, but without any backlog that this call would pass, or errors that are others' own."""
-        self.record_pressure()
-        origin = self.origin(path)
-        gates = self._pressure_gates()
-        return max([gate.pressure_for(origin) if gate in self.asked_gates else gate.pressure() for gate in gates])
-
-    def _pressure_gates(self) -> list[LiveGate]:
-        scheduler = self.scheduler
-        gates = list(self.asked_gates)
-        if scheduler.config.tools and (self.task or self.caller.agent):
-            gates += [gate for gate in scheduler.recent_tool_gates(self.caller, self.task) if gate not in gates]
-        return gates
+    def recent_tool_gates(self) -> list[LiveGate]:
+        if self.scheduler.config.tools and (self.task or self.caller.agent):
+            return self.scheduler.recent_tool_gates(self.caller, self.task)
+        return []
 
     def _take_interruption(self, error_kind: type[BaseException] | None) -> Refusal | None:
         """The refusal behind a cancellation of our own. If somebody else has cancelled the call too, that wins."""

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 
 from swarmgate.core.estimate import Estimate
+from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.live_gate import LiveGate
 
 REVIEW_SECONDS = 0.1  # How often a choice that depends on load is reviewed while its call waits.
@@ -32,7 +33,8 @@ class GateChoice(ABC):
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         """Where to wait from now on, the best first. Raises Refusal.
 
-        The attempt keeps its place at a destination for as long as the very same object is returned.
+        The attempt keeps its place at a destination for as long as the very same object is returned. If there is
+        none, it leaves all its places and asks again.
         """
 
     def seconds_until_review(self) -> float:
@@ -42,6 +44,10 @@ class GateChoice(ABC):
     def still_accepts(self, destination: Destination) -> bool:
         """Asked at the grant, since the destination may have gone away after the last review."""
         return True
+
+    def passes_by(self, destination: Destination, refusal: Refusal) -> bool:
+        """The call has been refused there. Returns whether it has somewhere else to go, where it does not wait yet."""
+        return False
 
 
 class OnlyDestination(GateChoice):

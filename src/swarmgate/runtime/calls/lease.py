@@ -85,12 +85,14 @@ class OpenLease(Reply[None]):
     # For the call, as its upstream and its reply
 
     async def send(self, dispatch: Dispatch) -> "OpenLease":
-        plan = dispatch.plan
-        knobs = plan.knobs
-        self._expected_usage = plan.estimate.usage
+        knobs = dispatch.knobs
+        deployment = dispatch.deployment
+        self._expected_usage = dispatch.estimate.usage
         self._grant = replace(
             self._grant,
-            provider=plan.model.provider,
+            provider=deployment.site.provider,
+            deployment=deployment.name,
+            site_index=deployment.site.position,
             model=knobs.model,
             max_tokens=knobs.max_tokens,
             effort=knobs.effort,

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 
 from swarmgate.core.cost import Usage
-from swarmgate.core.endings import Ending
+from swarmgate.core.endings import MAY_BE_A_PROMPTS_OWN, Ending
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.health.breaker import ServiceDown
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.steps import lowering
-from swarmgate.core.steps.inputs import CallFacts, ModelProfile, Plan
+from swarmgate.core.steps.inputs import CallFacts, Plan
 from swarmgate.core.steps.savings import cap_floor_after_truncation, dollars_saved
 from swarmgate.core.steps.step import Step
 from swarmgate.dialects.ratelimits import ending_of, status_of
@@ -19,6 +19,8 @@ from swarmgate.dialects.streams import usage_of
 from swarmgate.dialects.wire import ModelRequest, ReplySummary
 from swarmgate.runtime.calls.attempt import Attempt
 from swarmgate.runtime.calls.call import Call, FoundPriority
+from swarmgate.runtime.calls.choice import Destination
+from swarmgate.runtime.calls.deployment_choice import DeploymentChoice
 from swarmgate.runtime.calls.model_choice import ModelChoice, ReachableModels
 from swarmgate.runtime.calls.model_retries import Retries
 from swarmgate.runtime.calls.model_turn import CurrentTurn
@@ -26,13 +28,13 @@ from swarmgate.runtime.calls.upstream import Dispatch, Reply, Upstream
 from swarmgate.runtime.calls.waiting import back_off, spaced_out
 from swarmgate.runtime.catalog import Catalog
 from swarmgate.runtime.conversations import Conversations, scope_of
+from swarmgate.runtime.holders import Holders
 from swarmgate.runtime.scheduler import Scheduler
 
 T = TypeVar("T")
 
 LESSONS_MAX = 10_000
 LESSON_TTL_SECONDS = 3600.0
-_MAY_BE_A_PROMPTS_OWN = (Ending.FAILED, Ending.LOST, Ending.BROKEN)
 OUTAGE_WAIT_SECONDS = 3.0  # Longer than the gap between two probes, with the time for one to be accepted.
 _OUTAGE_REVIEW_SECONDS = 0.1
 _ANSWERS = (Ending.ANSWERED, Ending.IN_BACKGROUND)
@@ -46,6 +48,7 @@ class Models:
         self.rng = rng
         self.catalog = Catalog(scheduler)
         self.conversations = Conversations(scheduler.store, scheduler.clock)
+        self.holders = Holders(scheduler.store, scheduler.clock)
         # By agent and model: the least cap that a step may set, since a lower one has truncated an answer.
         self.cap_floors: ExpiringMap[str, int] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
         # By kind of call: the steps after which it was called invalid, although it was answered as it came.
@@ -66,31 +69,26 @@ class ModelCall(Call):
         self._reachable = ReachableModels(models.catalog, provider, account)
         self._asked_entry = models.catalog.entry(provider, request.knobs.model, account)
         self._asked = self._asked_entry.profile
-        self.asked_gates = self._asked_entry.gates
+        self.asked = self._asked_entry.pool
 
     async def run(self, upstream: Upstream[T]) -> T:
         """Returns what the delivery of the last reply returns, which may be an error's. Raises Refusal."""
         with self:
             # The choice points at this call. Were it an attribute, that cycle would keep the prompt in memory.
             choice = await self._prepare()
-            retries = Retries(self, self._models.rng)
-            backoff_seconds: float | None = None
+            retries = Retries(self, choice, self._models.rng)
             while True:
                 with Attempt(self) as attempt:
-                    if backoff_seconds:
-                        await back_off(self, choice.entry.gate, backoff_seconds)
-                    await self._admit(attempt, choice)
-                    reply = await self._send(upstream, attempt, choice)
+                    dispatch = self._dispatch(choice, await self._admit(attempt, choice))
+                    reply = await self._send(upstream, dispatch, attempt, choice)
                     if reply.ending is None:
-                        return await self._deliver_as_it_comes(reply, attempt, choice.plan)
-                    ending = self._end(attempt, reply, choice.plan, has_read_it_all=True)
+                        return await self._deliver_as_it_comes(reply, attempt, dispatch)
+                    ending = self._end(attempt, reply, dispatch, has_read_it_all=True)
                 if ending is Ending.REJECTED and choice.undo_step():
-                    backoff_seconds = None
                     continue
                 if ending in _ANSWERS or ending is Ending.REJECTED:
                     break
-                backoff_seconds = retries.seconds_until_next(choice, ending, attempt.fate, reply.retry_after_seconds)
-                if backoff_seconds is None and not choice.fall_back(may_return=retries.could_have_waited):
+                if not retries.prepare_another(dispatch.deployment, ending, attempt.fate, reply.retry_after_seconds):
                     reply.suppress_sdk_retry = ending is Ending.OUT_OF_MONEY
                     break
             self.record_pressure()
@@ -116,7 +114,7 @@ class ModelCall(Call):
             self._asked.turns.note_continued(last.number)
         record.conversation = self.caller.conversation or (last.conversation if last else self._new_conversation_id())
         forecast = self._asked.tokens.forecast(request.prompt, addition, last, record.started_at)
-        self._turn = CurrentTurn(conversations, scope, record, request, last, forecast)
+        self._turn = CurrentTurn(conversations, self._models.holders, scope, record, request, last, forecast)
         self.set_priority(self.declared_priority() or await self._classified_priority())
 
         record.signed = forecast.signed
@@ -128,7 +126,10 @@ class ModelCall(Call):
             facts.cap_floor = self._models.cap_floors.get(self._cap_floor_key, self.now()) or 0
             facts.refused_steps = self._refused_steps()
         future_calls = self._asked.turns.calls_after(self._turn.number) if request.generates else 0.0
-        return ModelChoice(self, facts, self._asked_entry, self._reachable, future_calls)
+        may_be_pooled = self._asked.may_reroute or not self._asked_entry.pool.is_plain
+        tie = await self._turn.tie(addition, self._reachable.provider, may_be_pooled=may_be_pooled)
+        deployments = DeploymentChoice(self, facts, tie, future_calls)
+        return ModelChoice(self, facts, self._asked_entry, self._reachable, deployments)
 
     def _new_conversation_id(self) -> str:
         return f"{self._models.rng.getrandbits(48):012x}"
@@ -142,7 +143,7 @@ class ModelCall(Call):
             turn.classified_priority = await self._models.classify(text)
         return None if turn.classified_priority is None else FoundPriority(turn.classified_priority, "classifier")
 
-    async def _admit(self, attempt: Attempt, choice: ModelChoice) -> None:
+    async def _admit(self, attempt: Attempt, choice: ModelChoice) -> Destination:
         """A model that is down, or goes down while the call waits for it, gives way to a fallback.
 
         A call that has none waits for the next probes. With no gateway, it might have found the model back.
@@ -151,28 +152,41 @@ class ModelCall(Call):
         seconds_left = OUTAGE_WAIT_SECONDS
         while True:
             try:
-                await attempt.admit(choice)
+                destination = await attempt.admit(choice)
                 self.insists = False
-                return
+                return destination
             except ServiceDown as refusal:
                 if choice.fall_back():
                     continue
                 seconds = spaced_out(self, _OUTAGE_REVIEW_SECONDS)
                 has_waited_enough = seconds > min(seconds_left, self.wait_seconds_left)
-                has_failed_itself = choice.entry.gate.has_failed(self.fingerprint())
-                may_be_sound = refusal.cause in _MAY_BE_A_PROMPTS_OWN and not has_failed_itself
+                has_failed_itself = any(gate.has_failed(self.fingerprint()) for gate in choice.entry.pool.gates)
+                may_be_sound = refusal.cause in MAY_BE_A_PROMPTS_OWN and not has_failed_itself
                 if may_be_sound and (has_waited_enough or refusal.is_repeat) and not self.insists:
                     self.insists = True
                     continue
                 if has_waited_enough:
                     raise
             seconds_left -= seconds
-            await back_off(self, choice.entry.gate, seconds)
+            await back_off(self, choice.deployments.able[0].gate, seconds)
 
-    async def _send(self, upstream: Upstream[T], attempt: Attempt, choice: ModelChoice) -> Reply[T]:
+    def _dispatch(self, choice: ModelChoice, destination: Destination) -> Dispatch:
+        is_pooled = not choice.entry.pool.is_plain
+        deployment = choice.deployments.candidate_at(destination)
+        return Dispatch(
+            choice.plan,
+            deployment,
+            destination.estimate,
+            is_pooled=is_pooled,
+            is_warm=choice.deployments.is_warm(deployment),
+            wait_for_content=choice.lists_fallbacks or len(choice.deployments.able) > 1,
+            collect_signatures=is_pooled or self._asked.may_reroute,
+        )
+
+    async def _send(self, upstream: Upstream[T], dispatch: Dispatch, attempt: Attempt, choice: ModelChoice) -> Reply[T]:
         self._record_changes(choice.plan)
+        self.record.deployment = dispatch.deployment.name
         self.record.not_stepped = choice.why_not_stepped
-        dispatch = Dispatch(choice.plan, choice.entry.provider, choice.lists_fallbacks, self._asked.may_reroute)
         reply = await upstream.send(dispatch)
         self.record.status = reply.status
         if choice.refused_step and (reply.is_accepted or reply.ending is Ending.ANSWERED):
@@ -190,13 +204,14 @@ class ModelCall(Call):
         record.step_cause = plan.step.cause if record.changed else ""
         record.effort = lowering.effective_effort(plan.knobs, plan.model.abilities) or ""
 
-    async def _deliver_as_it_comes(self, reply: Reply[T], attempt: Attempt, plan: Plan) -> T:
+    async def _deliver_as_it_comes(self, reply: Reply[T], attempt: Attempt, dispatch: Dispatch) -> T:
         """For a stream or a lease. Once the caller has any of it there is no other attempt."""
         has_read_it_all = False
         try:
             # The caller may send its next call on the last event, before we have seen the stream end.
-            self._turn.remember(plan, plan.estimate.usage, [], self.wall())
-            reply.watch_signatures(lambda each: self._turn.remember(plan, plan.estimate.usage, [each], self.wall()))
+            usage = dispatch.estimate.usage
+            self._turn.remember(dispatch, usage, [], self.wall())
+            reply.watch_signatures(lambda each: self._turn.remember(dispatch, usage, [each], self.wall()))
             if reply.is_accepted:
                 attempt.note_answer_began()
             self.record_pressure()
@@ -204,9 +219,11 @@ class ModelCall(Call):
             has_read_it_all = True
             return result
         finally:
-            self._end(attempt, reply, plan, has_read_it_all=has_read_it_all)
+            self._end(attempt, reply, dispatch, has_read_it_all=has_read_it_all)
 
-    def _end(self, attempt: Attempt, reply: Reply[T], plan: Plan, *, has_read_it_all: bool) -> Ending:
+    def _end(self, attempt: Attempt, reply: Reply[T], dispatch: Dispatch, *, has_read_it_all: bool) -> Ending:
+        plan = dispatch.plan
+        estimate = dispatch.estimate
         summary, signature_hashes = reply.close()
         ending = reply.ending or _ending_of_stream(summary, has_read_it_all)
         if ending is Ending.ANSWERED and summary.in_background:
@@ -216,22 +233,24 @@ class ModelCall(Call):
             return ending
 
         # Background work goes on even if its stream is left or breaks, so what was seen of it says nothing.
-        usage = plan.estimate.usage_at_cap() if summary.in_background else usage_of(summary, plan.estimate.usage)
+        usage = estimate.usage_at_cap() if summary.in_background else usage_of(summary, estimate.usage)
         billed = usage.plus(summary.side_usage) if summary.side_usage else usage
-        self._turn.remember(plan, usage, signature_hashes, self.wall())
-        self._learn_from_answer(plan.model, ending, usage)
+        self._turn.remember(dispatch, usage, signature_hashes, self.wall())
+        self._learn_from_answer(dispatch, ending, usage)
         attempt.end(ending, billed)
         if self.record.step:
-            self.record.dollars_saved = dollars_saved(self.record, self._asked.price, plan.model.price, billed)
+            self.record.dollars_saved = dollars_saved(self.record, self._asked.price, estimate.price, billed)
         if summary.cut_by_cap and plan.knobs.max_tokens != self._request.knobs.max_tokens:
             self._raise_cap_floor(plan)
         return ending
 
-    def _learn_from_answer(self, served_by: ModelProfile, ending: Ending, usage: Usage) -> None:
+    def _learn_from_answer(self, dispatch: Dispatch, ending: Ending, usage: Usage) -> None:
         if ending is Ending.ANSWERED:
             self._asked.turns.note_answered(self._turn.number)
         if not usage.estimated:
-            served_by.tokens.calibrate(self._turn.forecast, usage, self._turn.number)
+            dispatch.plan.model.tokens.calibrate(
+                self._turn.forecast, usage, self._turn.number, has_moved=not dispatch.is_warm
+            )
 
     @property
     def _cap_floor_key(self) -> str:

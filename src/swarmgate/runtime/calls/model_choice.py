@@ -1,16 +1,22 @@
-"""A model call's choice of gate: the planner's plan, kept up to date while the call waits."""
+"""A model call's choice of model: the planner's plan, kept up to date while the call waits."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
 from swarmgate.core import tuning
 from swarmgate.core.health.attempts import Origin
+from swarmgate.core.priority import Priority
+from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.core.steps.inputs import CallFacts, ModelState, Plan
 from swarmgate.core.steps.planner import Planner
 from swarmgate.core.steps.step import Load, Step
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoice
+from swarmgate.runtime.calls.deployment_choice import DeploymentChoice
+from swarmgate.runtime.calls.model_load import load_met
 from swarmgate.runtime.catalog import Catalog, CatalogEntry
 
 PAUSE_SECONDS_BEFORE_FALLBACK = 3.0
@@ -28,29 +34,30 @@ class ReachableModels(Struct, frozen=True):
         provider, _, model = name.partition("/")
         return self.catalog.entry(provider, model, self.account if provider == self.provider else "")
 
-    def state(self, name: str) -> ModelState | None:
-        return self.entry(name).state() if self.catalog.has_provider(name.partition("/")[0]) else None
+    def state(self, priority: Priority, name: str) -> ModelState | None:
+        return self.entry(name).state(priority) if self.catalog.sites(name.partition("/")[0]) else None
 
 
 class ModelChoice(GateChoice):
-    """The one destination of a model call. It changes with a step, a fallback, or the expiry of the prompt cache."""
+    """The model changes with a step or a fallback. Which of its deployments gets the call is up to `deployments`."""
 
     plan: Plan
     entry: CatalogEntry  # Of the plan's model.
 
     def __init__(
-        self, call: Call, facts: CallFacts, asked: CatalogEntry, models: ReachableModels, future_calls: float
+        self, call: Call, facts: CallFacts, asked: CatalogEntry, models: ReachableModels, deployments: DeploymentChoice
     ) -> None:
-        self.planner = Planner(facts, asked.profile, models.state)
+        self.planner = Planner(facts, asked.profile, partial(models.state, facts.priority))
+        self.deployments = deployments
         self.fallbacks_taken = 0
         self.refused_step: Step | None = None  # Its model called the call invalid, which is now being sent as it came.
         self._call = call
         self._asked = asked
         self._models = models
-        self._future_calls = future_calls
-        self._path = f"service tier {facts.request.tier}" if facts.request.tier else ""
+        self._config = call.scheduler.config
+        self._goes_first = False
         self._fallback_plans_left: list[Plan] | None = None
-        self._load_seen = self._load(is_waiting=False) if self.planner.steps else _UNREAD_LOAD
+        self._load_seen = self._load(is_waiting_there=False) if self.planner.steps else _UNREAD_LOAD
         self._adopt(self.planner.first_plan(self._load_seen))
 
     @property
@@ -58,7 +65,7 @@ class ModelChoice(GateChoice):
         """A step's model can also fall back on the model that was asked for."""
         if self._fallback_plans_left is not None:
             return bool(self._fallback_plans_left)
-        return self.lists_fallbacks or (self.entry is not self._asked and self.planner.may_fall_back)
+        return self.lists_fallbacks or (self._is_at_another_model and self.planner.may_fall_back)
 
     @property
     def lists_fallbacks(self) -> bool:
@@ -74,7 +81,7 @@ class ModelChoice(GateChoice):
 
     @property
     def origin(self) -> Origin:
-        return self._call.origin(self._destination.path)
+        return self._call.origin(self.deployments.path)
 
     def fall_back(self, *, may_return: bool = False) -> bool:
         """Move on to the next fallback, if there is one. A model that is only busy comes again after them all."""
@@ -87,6 +94,7 @@ class ModelChoice(GateChoice):
         if not self._fallback_plans_left:
             self._adopt(self.plan)  # Its destination had counted on a fallback.
             return False
+        self.deployments.forget_failures()
         self._adopt(self._fallback_plans_left.pop(0))
         self.fallbacks_taken += 1
         return True
@@ -101,22 +109,44 @@ class ModelChoice(GateChoice):
         return True
 
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
+        if self._config is not self._call.scheduler.config or self.entry.pool.has_retired_gate:
+            self._renew_entries()
         if waiting_at:
             self._review()
         # It joins the queue first, where it may be sent at once as a probe.
-        has_had_its_chance = self._destination in waiting_at or self._call.wait_seconds_left < 2 * REVIEW_SECONDS
-        while has_had_its_chance and self.has_fallback and self._pause_is_too_long():
-            if not self.fall_back(may_return=True):
-                break
-        return (self._destination,)
+        if self.has_fallback and (
+            self.deployments.is_among(waiting_at) or self._call.wait_seconds_left < 2 * REVIEW_SECONDS
+        ):
+            self._leave_long_pauses()
+        return await self.deployments.destinations(waiting_at)
 
     def seconds_until_review(self) -> float:
+        if len(self.deployments.able) > 1:
+            return self.deployments.seconds_until_review()
         if self._may_step() or self.has_fallback:
             return REVIEW_SECONDS
         seconds = self._cache_seconds_left()
-        if not self._destination.goes_first:
+        if not self._goes_first:
             seconds -= tuning.CACHE_RESCUE_SECONDS
         return max(REVIEW_SECONDS, seconds)
+
+    def still_accepts(self, destination: Destination) -> bool:
+        """A reload may have taken the deployment away, or changed its key."""
+        return self._config is self._call.scheduler.config
+
+    def passes_by(self, destination: Destination, refusal: Refusal) -> bool:
+        return self.deployments.passes_by(destination, refusal)
+
+    @property
+    def _is_at_another_model(self) -> bool:
+        return self.plan.model.name != self._asked.profile.name
+
+    def _renew_entries(self) -> None:
+        self._config = self._call.scheduler.config
+        with suppress(BadCall):  # Its whole provider is gone. It was accepted before that, so it is still sent.
+            self._asked = self._models.entry(self._asked.profile.name)
+            self._call.asked = self._asked.pool
+            self._adopt(self.plan, goes_first=self._goes_first)
 
     def _review(self) -> None:
         if self._may_step() and (better := self._better_plan()):
@@ -125,47 +155,39 @@ class ModelChoice(GateChoice):
         cache_seconds_left = self._cache_seconds_left()
         if cache_seconds_left <= 0:
             self._adopt(self.planner.without_cache(self.plan))
-        elif cache_seconds_left <= tuning.CACHE_RESCUE_SECONDS and not self._destination.goes_first:
+        elif cache_seconds_left <= tuning.CACHE_RESCUE_SECONDS and not self._goes_first:
             # Fair order would let its cache expire, and the whole prompt would then be charged to everyone's quota.
             self._adopt(self.plan, goes_first=True)
 
+    def _leave_long_pauses(self) -> None:
+        while self.has_fallback and self._pause_is_too_long():
+            if not self.fall_back(may_return=True):
+                break
+
     def _adopt(self, plan: Plan, *, goes_first: bool = False) -> None:
+        is_asked = plan.model.name == self._asked.profile.name
+        self.entry = self._asked if is_asked else self._models.entry(plan.model.name)
         self.plan = plan
-        self.entry = self._asked if plan.model is self._asked.profile else self._models.entry(plan.model.name)
-        self._destination = Destination(
-            plan.model.name,
-            self.entry.gates,
-            plan.estimate,
-            self._future_calls,
-            goes_first=goes_first,
-            path=self._path,
-            has_alternative=self.has_fallback,
-        )
+        self._goes_first = goes_first
+        self.deployments.follow(self.entry.pool, plan, has_fallback=self.has_fallback, goes_first=goes_first)
 
     def _may_step(self) -> bool:
         if self.fallbacks_taken or self.refused_step:
             return False
-        return self.plan.step.number < len(self.planner.steps) or self.entry is not self._asked
+        return self.plan.step.number < len(self.planner.steps) or self._is_at_another_model
 
     def _better_plan(self) -> Plan | None:
-        self._load_seen = self._load(is_waiting=True)
+        self._load_seen = self._load(is_waiting_there=self.entry.gate is self._asked.gate)
         return self.planner.better_plan(self.plan, self._load_seen, is_waiting=True)
 
-    def _load(self, *, is_waiting: bool) -> Load:
-        """At the model that was asked for. The call's own ticket is no part of the queue that it meets."""
-        gates = [gate.snapshot() for gate in self._asked.gates]
-        queue_length = sum([gate.queue_length for gate in gates])
-        if is_waiting and self.entry.gate is self._asked.gate:
-            queue_length -= 1
-        return Load(
-            self._call.pressure_it_would_meet(self._path), queue_length, max([gate.utilization for gate in gates])
-        )
+    def _load(self, *, is_waiting_there: bool) -> Load:
+        """At the model that was asked for."""
+        return load_met(self._call, self.origin, self._asked.pool, self.planner.steps, is_waiting=is_waiting_there)
 
     def _cache_seconds_left(self) -> float:
         return self.planner.cache_expires_at(self.plan) - self._call.wall()
 
     def _pause_is_too_long(self) -> bool:
         """A pause that has lasted some time is likely to last as long again."""
-        return self.entry.gate.seconds_paused > min(
-            PAUSE_SECONDS_BEFORE_FALLBACK, max(0.0, self._call.wait_seconds_left)
-        )
+        patience_seconds = min(PAUSE_SECONDS_BEFORE_FALLBACK, max(0.0, self._call.wait_seconds_left))
+        return self.deployments.seconds_paused() > patience_seconds

@@ -1,12 +1,14 @@
 """A model call as a turn of its conversation."""
 
-from swarmgate.core.conversations import Turn
+from swarmgate.core.conversations import PromptAddition, Turn
 from swarmgate.core.cost import Usage
 from swarmgate.core.forecasts import InputForecast
 from swarmgate.core.record import CallRecord
-from swarmgate.core.steps.inputs import Plan
 from swarmgate.dialects.wire import ModelRequest
+from swarmgate.runtime.calls.tie import Tie
+from swarmgate.runtime.calls.upstream import Dispatch
 from swarmgate.runtime.conversations import LATEST_TURN, Conversations
+from swarmgate.runtime.holders import Holders
 
 
 class CurrentTurn:
@@ -15,6 +17,7 @@ class CurrentTurn:
     def __init__(
         self,
         conversations: Conversations,
+        holders: Holders,
         scope: int,
         record: CallRecord,
         request: ModelRequest,
@@ -25,16 +28,35 @@ class CurrentTurn:
         self.classified_priority = last.classified_priority if last else None
         self.forecast = forecast
         self._conversations = conversations
+        self._holders = holders
+        self._last = last
         self._scope = scope
         self._record = record
         self._request = request
 
-    def remember(self, plan: Plan, usage: Usage, signature_hashes: list[int], now: float) -> None:
+    async def tie(self, addition: PromptAddition, addressed_provider: str, *, may_be_pooled: bool) -> Tie | None:
+        """None if any site can read the call. Most models have one, and their calls are not searched for files."""
+        files = self._request.stored_file_hashes() if may_be_pooled else []
+        if not (self.forecast.signed or files):
+            return None
+        signatures = [] if addition.signature_hash is None else [addition.signature_hash]
+        holder = await self._holders.find([*signatures, *files]) if may_be_pooled else ""
+        last = self._last
+        # An unsigned conversation may have been anywhere before it first named a file.
+        if last is None or not self.forecast.signed or (holder and holder != last.site):
+            return Tie(holder, "", addressed_provider)
+        return Tie(last.site, last.served_by, addressed_provider)
+
+    def remember(self, dispatch: Dispatch, usage: Usage, signature_hashes: list[int], now: float) -> None:
         """Store the turn under everything by which the next call may be recognised."""
         record = self._record
         request = self._request
         if not request.generates:
             return
+        plan = dispatch.plan
+        deployment = dispatch.deployment
+        if dispatch.is_pooled:
+            self._holders.remember(signature_hashes, deployment.site.name)
         turn = Turn(
             conversation=record.conversation,
             number=self.number,
@@ -51,6 +73,8 @@ class CurrentTurn:
             step=plan.step.number,
             step_cause=plan.step.cause,
             change=(request.knobs, plan.knobs) if record.changed else None,
+            site=deployment.site.name,
+            model_at_site=deployment.model,
         )
         hashes = [request.prompt.prefix_hash(request.prompt.length), *signature_hashes]
         if record.caller.conversation:

@@ -16,19 +16,20 @@ from swarmgate.core.gate.ticket import CLOSED, FRONT, RUNNING, Ticket
 from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination
-from swarmgate.runtime.calls.waiting import QueuedTicket
+from swarmgate.runtime.calls.waiting import QueuedTicket, check_not_pruned
 
 
 class Place:
     """Takes a call through the gates of one destination, one after the other."""
 
-    __slots__ = ("_call", "_passed_in_a_pause", "claims", "destination", "first_gate", "gates", "tickets")
+    __slots__ = ("_call", "_passed_in_a_pause", "claims", "destination", "first_gate", "gates", "is_spare", "tickets")
 
-    def __init__(self, call: Call, destination: Destination, claims: list[Claim]) -> None:
+    def __init__(self, call: Call, destination: Destination, *, is_spare: bool) -> None:
         self.destination = destination
+        self.is_spare = is_spare  # The call is counted as waiting at another place.
         self.gates = destination.gates
         self.first_gate = destination.gates[0]  # It keeps the service's health.
-        self.claims = claims  # What the attempt reserves of its budgets, if it goes here.
+        self.claims: list[Claim] = []  # What the attempt reserves of its budgets, if it goes here.
         self.tickets: list[Ticket] = []  # One for each gate that it has reached.
         self._call = call
         # It was a probe, or passed unheld. Going back would only be granted again, for ever.
@@ -56,6 +57,13 @@ class Place:
         waiting_above = self.first_gate.snapshot().waiting[: ticket.priority]
         return any(waiting_above) and not ticket.granted_by_floor
 
+    def enter(self) -> bool:
+        """Returns whether all the gates are passed at once. Raises Refusal."""
+        if pots := self._call.pots:
+            self.claims = self._call.scheduler.spending.claims(pots, self.destination.estimate, self.destination.name)
+        check_not_pruned(self._call)
+        return self.advance()
+
     def advance(self) -> bool:
         """Go as far as grants allow, and return whether all the gates are passed. Raises Refusal."""
         while not self.tickets or self.tickets[-1].state is RUNNING:
@@ -67,7 +75,9 @@ class Place:
             raise refusal
         return False
 
-    def close(self, ending: Ending = Ending.NOT_SENT, usage: Usage | None = None) -> None:
+    def close(
+        self, ending: Ending = Ending.NOT_SENT, usage: Usage | None = None, *, went_elsewhere: bool = False
+    ) -> None:
         """We can be cancelled between a grant and our next step, so only the gate knows what a ticket holds."""
         estimate = self.destination.estimate
         for index, ticket in enumerate(self.tickets):
@@ -78,7 +88,7 @@ class Place:
             if ticket.state is RUNNING:
                 gate.close(ticket, estimate.quota_charge(ending, ticket.cost, usage))
             elif ticket.state is not CLOSED:
-                gate.close(ticket, NOTHING)
+                gate.close(ticket, ticket.cost if went_elsewhere else NOTHING)
         self.tickets = []
 
     def _enter_next_gate(self) -> None:
@@ -102,6 +112,7 @@ class Place:
             call.failed_attempts.get(self.first_gate.name, 0),
             destination.has_alternative,
             call.insists,
+            self.is_spare,
         )
         call.scheduler.open_calls.admit(ticket, gate, gate.submit)
         self.tickets.append(ticket)

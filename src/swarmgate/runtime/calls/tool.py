@@ -33,7 +33,7 @@ class ToolCall(Call):
         super().__init__(scheduler, record, size_bytes)
         self.gate = tool_gate(scheduler, record.asked)
         self._content = content
-        self.asked_gates = (self.gate,)
+        self.asked = self.gate
         self._destination = Destination(
             self.gate.name, (self.gate,), Estimate.of_requests(requests), lends_slots=True, path=path
         )

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from swarmgate.config import schema
 from swarmgate.core.endings import Ending
+from swarmgate.core.estimate import Estimate
+from swarmgate.core.knobs import Knobs
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.record import CallRecord
 from swarmgate.core.steps.inputs import Plan
 from swarmgate.dialects.wire import ReplySummary
+from swarmgate.runtime.pool import Deployment
 
 T = TypeVar("T")
 
@@ -20,11 +23,20 @@ class Dispatch(Struct, frozen=True):
     """One attempt, as an upstream needs to know it."""
 
     plan: Plan
-    provider: schema.Provider
-    # A fallback could still take over, so a stream's reply is held back until it has some content.
+    deployment: Deployment
+    estimate: Estimate  # The plan's, at that deployment.
+    is_pooled: bool  # The model is more than its own only deployment.
+    is_warm: bool  # The conversation has not moved to another deployment since its last turn.
+    # Another deployment or a fallback could still take over, so a stream is held back until it has some content.
     wait_for_content: bool
     # The conversation may be moved, so the signatures in the answer are needed to find it again.
     collect_signatures: bool
+
+    @property
+    def knobs(self) -> Knobs:
+        """The plan's, with the name by which the deployment knows the model."""
+        knobs = self.plan.knobs
+        return knobs if knobs.model == self.deployment.model else replace(knobs, model=self.deployment.model)
 
 
 class Reply(ABC, Generic[T]):

@@ -3,6 +3,7 @@
 from aiohttp import web
 from msgspec import Struct
 
+from swarmgate.runtime.catalog import Catalog
 from swarmgate.runtime.resets import reset_gates
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.server.http.inbound import Inbound
@@ -18,9 +19,10 @@ class Reset(Struct):
 class GateRoutes:
     """Hands requests about one gate to the scheduler."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, catalog: Catalog) -> None:
         self._scheduler = scheduler
+        self._catalog = catalog
 
     async def reset(self, inbound: Inbound, name: str) -> web.Response:
         """Make a gate forget its learned limits, its pause, its outage and whom it holds apart, on every node."""
-        return json_response(Reset(reset_gates(self._scheduler, name)))
+        return json_response(Reset(reset_gates(self._scheduler, self._catalog, name)))

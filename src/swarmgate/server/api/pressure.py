@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 from swarmgate.core.advice import Advice
 from swarmgate.core.record import Kind
 from swarmgate.core.refusal import BadCall
-from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.catalog import Catalog
+from swarmgate.runtime.names import Watched, pools_and_gates
 from swarmgate.runtime.scheduler import Scheduler, highest_pressure
 from swarmgate.runtime.tools import take_report, task_pressure, tool_gate
 from swarmgate.server.http.events import event, event_stream
@@ -41,8 +42,9 @@ class GatePressure(Struct):
 class PressureRoutes:
     """Reads the pressure at the scheduler's gates, and hands tools' reports to them."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, catalog: Catalog) -> None:
         self._scheduler = scheduler
+        self._catalog = catalog
         self._clock = scheduler.clock
 
     async def report(self, inbound: Inbound, tool: str) -> web.Response:
@@ -57,16 +59,16 @@ class PressureRoutes:
     async def read(self, inbound: Inbound) -> web.Response:
         """Read the highest pressure among the tools that the caller's task has lately used and any gates it names."""
         caller, _ = inbound.split_headers()
-        return json_response(task_pressure(self._scheduler, caller, _named_gates(inbound.request)))
+        return json_response(task_pressure(self._scheduler, self._catalog, caller, _named_gates(inbound.request)))
 
     async def follow(self, inbound: Inbound) -> web.StreamResponse:
         """Receive each gate's pressure, and then each change of it, as server-sent events."""
         scheduler = self._scheduler
         wanted = _named_gates(inbound.request)
-        last_sent: dict[LiveGate, GatePressure] = {}
+        last_sent: dict[Watched, GatePressure] = {}
         async with event_stream(inbound.request) as response:
             while not scheduler.draining:
-                gates = [gate for gate in scheduler.gates.values() if not wanted or gate.label in wanted]
+                gates = pools_and_gates(scheduler, self._catalog, wanted)
                 changes = self._changes(gates, last_sent)
                 # Building it afresh forgets the gates that have been retired.
                 last_sent = {gate: changes.get(gate) or last_sent[gate] for gate in gates}
@@ -74,11 +76,11 @@ class PressureRoutes:
                 await asyncio.sleep(EVENT_SECONDS)
         return response
 
-    def _changes(self, gates: list[LiveGate], last_sent: dict[LiveGate, GatePressure]) -> dict[LiveGate, GatePressure]:
+    def _changes(self, gates: list[Watched], last_sent: dict[Watched, GatePressure]) -> dict[Watched, GatePressure]:
         current = {gate: self._pressure_of(gate) for gate in gates}
         return {gate: pressure for gate, pressure in current.items() if _has_changed(pressure, last_sent.get(gate))}
 
-    def _pressure_of(self, gate: LiveGate) -> GatePressure:
+    def _pressure_of(self, gate: Watched) -> GatePressure:
         pressure = highest_pressure([gate])
         thresholds = self._scheduler.thresholds
         return GatePressure(gate.name, gate.kind, round(pressure, 3), thresholds.advice(pressure))

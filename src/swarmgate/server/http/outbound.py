@@ -57,6 +57,8 @@ def our_headers(record: CallRecord) -> dict[str, str]:
     }
     if record.served_by:
         headers["x-swarmgate-served-by"] = record.served_by
+    if record.deployment:
+        headers["x-swarmgate-deployment"] = record.deployment
     if record.changed:
         headers["x-swarmgate-changed"] = record.changed
     if record.not_stepped:
@@ -73,6 +75,7 @@ def json_response(value: object, status: int = 200, headers: dict[str, str] | No
 def refusal_headers(refusal: Refusal, record: CallRecord | None) -> dict[str, str]:
     headers = our_headers(record) if record else {}
     headers.pop("x-swarmgate-served-by", None)
+    headers.pop("x-swarmgate-deployment", None)
     headers["x-swarmgate-reason"] = refusal.reason.value
     headers["x-should-retry"] = "false"
     seconds = refusal.retry_after_seconds

@@ -1,4 +1,4 @@
-"""Sends a model call over HTTP to whichever provider its plan names."""
+"""Sends a model call over HTTP to whichever deployment has been chosen for it."""
 
 import time
 
@@ -20,21 +20,13 @@ from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.calls.upstream import Dispatch, Reply
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import their_headers
-from swarmgate.server.http.trust import CREDENTIAL_HEADERS
+from swarmgate.server.models.credentials import with_credential
 from swarmgate.server.models.replies import ArrayReply, EventReply, WholeReply
 from swarmgate.transport.connections import NETWORK_ERRORS, Connections, Response, describe
 
-# These name an account at the provider that the caller addressed, and must not reach any other provider.
-_ACCOUNT_HEADERS = (
-    *CREDENTIAL_HEADERS,
-    *("openai-organization", "openai-project"),
-    *("anthropic-workspace-id", "anthropic-user-profile-id"),
-    "x-goog-user-project",
-)
-
 
 class HttpUpstream(Struct):
-    """Sends each attempt of one model call. A step or a fallback may send it to another model or provider."""
+    """Sends each attempt of one model call. Each may go to another site, model or provider."""
 
     inbound: Inbound
     connections: Connections
@@ -46,14 +38,15 @@ class HttpUpstream(Struct):
     stream: EventReply | None = None  # The latest reply that was a stream of events.
 
     async def send(self, dispatch: Dispatch) -> Reply[web.StreamResponse]:
-        target = dispatch.plan.model
-        provider = dispatch.provider
+        deployment = dispatch.deployment
+        site = deployment.site
+        provider = site.settings
         api = APIS[provider.api]
-        is_addressed = target.provider == self.addressed_provider
+        is_addressed = site.provider == self.addressed_provider
         endpoint = self.endpoint if is_addressed else api.own_endpoint(self.endpoint)
-        path = endpoint.path(target.model)
-        url = f"{api.root(provider.base_url)}/{path}{self._query(provider, is_addressed=is_addressed)}"
-        headers = with_credential(self.headers, provider, path, is_addressed=is_addressed)
+        path = endpoint.path(deployment.model)
+        url = f"{api.root(site.base_url)}/{path}{self._query(provider, is_addressed=is_addressed)}"
+        headers = with_credential(self.headers, site, path, is_addressed=is_addressed)
         body = self._body(dispatch, endpoint)
         sent_at = time.monotonic()
         try:
@@ -62,7 +55,7 @@ class HttpUpstream(Struct):
             )
             reply = await self._reply(response, dispatch)
         except NETWORK_ERRORS as error:
-            ending, status, message = describe(error, target.name)
+            ending, status, message = describe(error, deployment.name)
             reply = self._failure(status, message, None)
             reply.ending = ending
             return reply
@@ -80,22 +73,22 @@ class HttpUpstream(Struct):
     def _body(self, dispatch: Dispatch, endpoint: Endpoint) -> bytes:
         """The caller's body, rewritten only if the plan differs from what the body says."""
         request = self.request
-        plan = dispatch.plan
+        knobs = dispatch.knobs
         wire = endpoint.wire
         body = request.body
         # If the caller named the model in its path, the body may name no model or a different one.
         model_in_body = "" if self.endpoint.model and not endpoint.model else self.model_as_written
-        if plan.knobs is not request.knobs or plan.knobs.model != model_in_body:
+        if knobs is not request.knobs or knobs.model != model_in_body:
             knobs_in_body = replace(request.knobs, model=model_in_body)
-            if knobs_in_body != plan.knobs:
-                body = wire.rewrite(body, knobs_in_body, plan.knobs)
+            if knobs_in_body != knobs:
+                body = wire.rewrite(body, knobs_in_body, knobs)
         if self._adds_usage(dispatch) and isinstance(wire, Chat):
             body = wire.with_usage(body)
         return body
 
     def _adds_usage(self, dispatch: Dispatch) -> bool:
         """Chat streams omit token counts unless asked. We ask, and remove the extra event before the caller sees it."""
-        return self.request.lacks_stream_usage and dispatch.provider.stream_usage
+        return self.request.lacks_stream_usage and dispatch.deployment.site.settings.stream_usage
 
     async def _reply(self, response: Response, dispatch: Dispatch) -> Reply[web.StreamResponse]:
         wire = self.endpoint.wire
@@ -120,8 +113,7 @@ class HttpUpstream(Struct):
         if error is None:
             return stream
         response.close()
-        model = dispatch.plan.model
-        reply = self._failure(ratelimits.status_of(error), f"{model.name} broke off its answer.", error)
+        reply = self._failure(ratelimits.status_of(error), f"{dispatch.deployment.name} broke off its answer.", error)
         if not error:  # The provider took the call, and has not said that it failed.
             reply.ending = Ending.LOST
         return reply
@@ -135,17 +127,3 @@ class HttpUpstream(Struct):
 def _is_not_served(status: int, provider: schema.Provider) -> bool:
     """A caller's own key that is refused is the caller's mistake, and must not earn it a fallback on our key."""
     return status in (404, 410) or (status in (401, 403) and provider.api_key is not None)
-
-
-def with_credential(
-    headers: CIMultiDict[str], provider: schema.Provider, path: str, *, is_addressed: bool
-) -> CIMultiDict[str]:
-    """A caller's key goes only to the provider that it addressed, and only if the gateway has no key for that one."""
-    headers = headers.copy()
-    if is_addressed and provider.api_key is None:
-        return headers
-    for name in CREDENTIAL_HEADERS if is_addressed else _ACCOUNT_HEADERS:
-        headers.popall(name, None)
-    if provider.api_key:
-        headers.update(APIS[provider.api].credential(provider.api_key, path))
-    return headers

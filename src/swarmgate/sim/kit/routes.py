@@ -151,7 +151,7 @@ class SimulatedUpstream:
     sends_headers: bool = True
 
     async def send(self, dispatch: Dispatch) -> Reply[Served | None]:
-        knobs = dispatch.plan.knobs
+        knobs = dispatch.knobs
         await _cross_network(self.rng)
         try:
             completion = self.provider.begin(self.workload, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)

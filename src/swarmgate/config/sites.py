@@ -1,0 +1,66 @@
+"""The sites of a provider: one for each key or URL that it lists."""
+
+import hashlib
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from swarmgate.config.schema import Provider
+
+
+class Site(Struct, frozen=True):
+    """One URL with one key: an account, or a replica. What it signs or stores, no other site can read."""
+
+    provider: str
+    settings: Provider
+    base_url: str
+    api_key: str | None  # None where callers bring their own.
+    mark: str  # It tells the provider's sites apart, and stays the same when their list is edited.
+    position: int  # In the provider's list, from 0.
+    is_only: bool
+
+    @property
+    def suffix(self) -> str:
+        """What is added to a name to say which of the provider's sites is meant."""
+        return "" if self.is_only else f"@{self.mark}"
+
+    @property
+    def name(self) -> str:
+        return self.provider + self.suffix
+
+    def answers_to(self, name: str) -> bool:
+        """A name may have been noted before the provider's one key became a list, or the other way round."""
+        return name == f"{self.provider}@{self.mark}" or (name == self.provider and self.position == 0)
+
+
+def sites_of(name: str, provider: Provider) -> list[Site]:
+    urls = as_list(provider.base_url)
+    keys: list[str | None] = [None] if provider.api_key is None else [*as_list(provider.api_key)]
+    if len(urls) > 1:
+        places = [(url, keys[0], _mark_of_url(url)) for url in urls]
+    else:
+        places = [(urls[0], key, _mark_of_key(key) if key else _mark_of_url(urls[0])) for key in keys]
+    return [
+        Site(name, provider, url, key, mark, position, is_only=len(places) == 1)
+        for position, (url, key, mark) in enumerate(places)
+    ]
+
+
+def as_list(one_or_more: str | list[str]) -> list[str]:
+    return [one_or_more] if isinstance(one_or_more, str) else one_or_more
+
+
+def _mark_of_key(key: str) -> str:
+    return _digest(key)[:8]
+
+
+def _mark_of_url(url: str) -> str:
+    """Its host and port. Replicas behind one host differ in their paths, which may hold secrets."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2].encode("ascii", "backslashreplace").decode()
+    has_usual_path = parts.path in ("", "/v1", "/openai", "/openai/v1")
+    return host if has_usual_path else f"{host}-{_digest(parts.path)[:6]}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

@@ -1,7 +1,7 @@
 """`swarmgate bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,12 +11,18 @@ from swarmgate.cli.options import AsJson, ConfigFile, load_config
 from swarmgate.cli.output import console, fail, print_json, table
 from swarmgate.sim.kit.results import SEEDS, Results
 
+if TYPE_CHECKING:
+    from swarmgate.sim.scenarios.coding_agents import Trace
+
 app = typer.Typer(
     help="Run a scenario through the real scheduler in virtual time, beside its baselines.", no_args_is_help=True
 )
 app.command()(worlds)
 app.command()(tool_worlds)
 Seeds = Annotated[int, typer.Option(min=1, help="Each figure is the median over this many.")]
+TraceFile = Annotated[Path, typer.Option(metavar="FILE", help="Conversations, in the form of docs/benchmarks.md.")]
+Skip = Annotated[int, typer.Option(min=0, help="Begin after this many conversations.")]
+MaxPause = Annotated[float, typer.Option(min=0, help="Cut each recorded pause to this many seconds.")]
 
 
 def _print_results(results: Results, as_json: bool, note: str | None = None) -> None:
@@ -56,20 +62,31 @@ def quarter_end(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
 
 @app.command()
 def coding_agents(
-    trace: Annotated[Path, typer.Option(metavar="FILE", help="Conversations, in the form of docs/benchmarks.md.")],
-    skip: Annotated[int, typer.Option(min=0, help="Begin after this many conversations.")] = 0,
-    max_pause: Annotated[float, typer.Option(min=0, help="Cut each recorded pause to this many seconds.")] = 10,
-    seeds: Seeds = SEEDS,
-    as_json: AsJson = False,
+    trace: TraceFile, skip: Skip = 0, max_pause: MaxPause = 10, seeds: Seeds = SEEDS, as_json: AsJson = False
 ) -> None:
     """Recorded coding agents, whose long prompts are mostly cached."""
     from swarmgate.sim.scenarios import coding_agents
 
+    _print_results(coding_agents.bench(seeds, _read_trace(trace, skip), pause_seconds_max=max_pause), as_json)
+
+
+@app.command()
+def deployments(
+    trace: TraceFile, skip: Skip = 0, max_pause: MaxPause = 10, seeds: Seeds = SEEDS, as_json: AsJson = False
+) -> None:
+    """The same agents, with their quota split over three accounts that each have a cache."""
+    from swarmgate.sim.scenarios import deployments
+
+    _print_results(deployments.bench(seeds, _read_trace(trace, skip), pause_seconds_max=max_pause), as_json)
+
+
+def _read_trace(path: Path, skip: int) -> "Trace":
+    from swarmgate.sim.scenarios.coding_agents import read_trace
+
     try:
-        conversations = coding_agents.read_trace(trace, skip)
+        return read_trace(path, skip)
     except (OSError, ValueError, EOFError) as error:
-        fail(f"{trace} cannot be read as a trace: {error}")
-    _print_results(coding_agents.bench(seeds, conversations, pause_seconds_max=max_pause), as_json)
+        fail(f"{path} cannot be read as a trace: {error}")
 
 
 @app.command()

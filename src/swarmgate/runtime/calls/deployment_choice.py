@@ -141,8 +141,11 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         tokens = self._tokens_at_stake()
         if not tokens:
             return 0.0
-        seconds = moving.seconds_lost(tokens, candidate.gate.limits, candidate.accounting)
-        return seconds if self._facts.priority is CRITICAL else seconds * tuning.COLD_START_WEIGHT
+        seconds = moving.seconds_to_read(tokens, candidate.gate.limits, candidate.accounting)
+        # Where others wait, all of them would wait longer for the quota or the slot that the cold start takes.
+        if candidate.gate.blocked_on and self._facts.priority is not CRITICAL:
+            seconds *= tuning.CROWDED_COLD_START_WEIGHT
+        return tuning.MOVE_SECONDS_MIN + seconds
 
     # Health
 

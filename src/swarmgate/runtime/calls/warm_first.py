@@ -19,6 +19,9 @@ Candidate = TypeVar("Candidate")
 
 BUSY_PLACES_MAX = 8  # A call waits at no more places than this, besides any where it would be the first in line.
 _SECOND_LOOK_SECONDS = 0.02  # A place that seemed to have room has granted by then, unless another node took it.
+# A call that has waited long loses little by a late review, and there are many such calls when the node is busiest.
+_REVIEW_SHARE_OF_WAIT = 0.05
+_REVIEW_SECONDS_MAX = 2.0
 
 
 class WarmFirstChoice(GateChoice, Generic[Candidate]):
@@ -41,7 +44,10 @@ class WarmFirstChoice(GateChoice, Generic[Candidate]):
         return next(candidate for candidate, each in self._destinations.items() if each is destination)
 
     def seconds_until_review(self) -> float:
-        return _SECOND_LOOK_SECONDS if self._expects_grant else REVIEW_SECONDS
+        if self._expects_grant:
+            return _SECOND_LOOK_SECONDS
+        seconds = _REVIEW_SHARE_OF_WAIT * (self._call.now() - self._call.arrived_at)
+        return max(REVIEW_SECONDS, min(seconds, _REVIEW_SECONDS_MAX, self._call.wait_seconds_left / 2))
 
     def _shortlist(
         self, warm: Sequence[Candidate], cold: Sequence[Candidate], waiting_at: Collection[Destination]

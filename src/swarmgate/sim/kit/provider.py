@@ -135,6 +135,9 @@ class Provider:
         model = self.models[name]
         return model.tokens_per_minute * model.burst_seconds / 60
 
+    def uncached_tokens(self, workload: Workload, name: str, effort: str | None) -> int:
+        return workload.input_tokens - self._cached_tokens(workload, name, effort)
+
     def _cached_tokens(self, workload: Workload, name: str, effort: str | None) -> int:
         prompt = self._caches.get(workload.conversation)
         if prompt is None or prompt.model != name or prompt.effort != effort:

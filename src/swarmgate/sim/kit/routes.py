@@ -19,7 +19,7 @@ from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal
 from swarmgate.dialects.wire import ModelRequest, ReplySummary
 from swarmgate.runtime.calls.model import ModelCall
-from swarmgate.runtime.calls.upstream import Dispatch, Reply
+from swarmgate.runtime.calls.upstream import Dispatch, Reply, Upstream
 from swarmgate.sim.kit.provider import Completion, Provider, Throttled, Workload
 
 PROVIDER = "sim"
@@ -59,7 +59,7 @@ async def back_off(attempt: int, retry_after_seconds: float | None, rng: random.
     await asyncio.sleep(retry_after_seconds or min(8.0, 0.5 * 2 ** min(attempt, 4)) * rng.uniform(0.75, 1) / speed)
 
 
-async def _cross_network(rng: random.Random) -> None:
+async def cross_network(rng: random.Random) -> None:
     await asyncio.sleep(_NETWORK_SECONDS * rng.uniform(0.5, 1.5))
 
 
@@ -74,7 +74,7 @@ class Direct:
         knobs = call.knobs
         attempt = 0
         while True:
-            await _cross_network(self.rng)
+            await cross_network(self.rng)
             try:
                 completion = self.provider.begin(call.workload, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)
                 break
@@ -152,7 +152,7 @@ class SimulatedUpstream:
 
     async def send(self, dispatch: Dispatch) -> Reply[Served | None]:
         knobs = dispatch.knobs
-        await _cross_network(self.rng)
+        await cross_network(self.rng)
         try:
             completion = self.provider.begin(self.workload, knobs.model, knobs.effort, knobs.max_tokens or _NO_CAP)
         except Throttled as throttled:
@@ -206,5 +206,7 @@ class Gated:
         node = self.rng.choice(self.nodes)
         caller = Caller(agent=call.agent, priority=call.priority, priority_source="header")
         record = CallRecord("model", caller, f"{PROVIDER}/{call.knobs.model}", node.clock.wall())
-        upstream = SimulatedUpstream(self.provider, call.workload, self.rng, self.sends_headers)
-        return await ModelCall(node.models, record, request_of(call), PROVIDER, "").run(upstream)
+        return await ModelCall(node.models, record, request_of(call), PROVIDER, "").run(self.upstream_for(call))
+
+    def upstream_for(self, call: SimulatedCall) -> Upstream[Served | None]:
+        return SimulatedUpstream(self.provider, call.workload, self.rng, self.sends_headers)

@@ -95,7 +95,7 @@ def _model_calls(conversation: _TraceLine) -> list[TracedCall]:
 
 
 @dataclass
-class _Agent:
+class Agent:
     """A simulated agent that repeats one recorded conversation."""
 
     name: str
@@ -116,17 +116,17 @@ class _Agent:
         return virtual_time.now() - self.starts_at
 
 
-def _agents(trace: Trace, seed: int) -> list[_Agent]:
+def agents_of(trace: Trace, seed: int) -> list[Agent]:
     """The trace has no priorities, so its conversations take them in turn, in the same mix as in pr-day."""
     rng = random.Random(seed)
     priorities = cycle(REVIEWER_PRIORITIES)
     return [
-        _Agent(f"agent-{number}", next(priorities), rng.uniform(0, STARTS_OVER_SECONDS), calls)
+        Agent(f"agent-{number}", next(priorities), rng.uniform(0, STARTS_OVER_SECONDS), calls)
         for number, calls in enumerate(trace)
     ]
 
 
-async def _run_agents(agents: list[_Agent], route: Route, provider: Provider, pause_seconds_max: float) -> Figures:
+async def run_agents(agents: list[Agent], route: Route, accounts: list[Provider], pause_seconds_max: float) -> Figures:
     durations = await asyncio.gather(*(agent.converse(route, pause_seconds_max) for agent in agents))
     critical_durations = [
         seconds for seconds, agent in zip(durations, agents, strict=True) if agent.priority is Priority.CRITICAL
@@ -134,9 +134,9 @@ async def _run_agents(agents: list[_Agent], route: Route, provider: Provider, pa
     return {
         "critical_p95_seconds": percentile(critical_durations, 0.95),
         "all_done_seconds": virtual_time.now(),
-        "dollars": provider.dollars,
-        "provider_429s": provider.throttled,
-        "calls": provider.answered,
+        "dollars": sum(account.dollars for account in accounts),
+        "provider_429s": sum(account.throttled for account in accounts),
+        "calls": sum(account.answered for account in accounts),
     }
 
 
@@ -145,10 +145,10 @@ async def ungated(
 ) -> Figures:
     """A run without a gateway, in which agents back off and retry."""
     provider = Provider(MODELS, virtual_time.now)
-    agents = _agents(trace, seed)
+    agents = agents_of(trace, seed)
     if only_critical:
         agents = [agent for agent in agents if agent.priority is Priority.CRITICAL]
-    return await _run_agents(agents, Direct(provider, random.Random(seed)), provider, pause_seconds_max)
+    return await run_agents(agents, Direct(provider, random.Random(seed)), [provider], pause_seconds_max)
 
 
 async def gated(trace: Trace, seed: int, *, pause_seconds_max: float = PAUSE_SECONDS_MAX) -> Figures:
@@ -156,7 +156,7 @@ async def gated(trace: Trace, seed: int, *, pause_seconds_max: float = PAUSE_SEC
     provider = Provider(MODELS, virtual_time.now)
     async with cluster(SETTINGS, seed) as nodes:
         route = Gated(nodes, provider, random.Random(seed))
-        figures = await _run_agents(_agents(trace, seed), route, provider, pause_seconds_max)
+        figures = await run_agents(agents_of(trace, seed), route, [provider], pause_seconds_max)
         return figures | {"refused": route.failures}
 
 

@@ -42,7 +42,7 @@ class Scene:
         self.endings = Counter()
         self._provider = provider
         self._refusal_seconds = refusal_seconds
-        self._gateway = ThroughGateway(nodes, self, 0)
+        self._gateway = ThroughGateway(nodes, [self], 0)
         self._names = itertools.count()
 
     @property

@@ -260,7 +260,7 @@ RECENT_CALLS_SECONDS = 30.0
 # The share of its room that a deployment loses at full pressure. Some is left, so that saturated ones still compare.
 ROOM_LOST_TO_PRESSURE = 0.8
 # A move to a deployment where other calls wait counts its cold start this many times, unless it is critical.
-CROWDED_COLD_START_WEIGHT = 10.0
+CROWDED_COLD_START_WEIGHT = 20.0
 
 # Waiting for an agent or a deployment that has the context warm (runtime/calls/warm_first.py). Set on warm-mesh.
 

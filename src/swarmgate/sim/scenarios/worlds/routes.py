@@ -69,11 +69,11 @@ class Network:
 
 
 class ThroughGateway:
-    """Sends each request to any of the nodes."""
+    """Sends each request to any of the nodes. There is a network for each key that their config lists."""
 
-    def __init__(self, nodes: list[Node], network: Network, seed: int) -> None:
+    def __init__(self, nodes: list[Node], networks: list[Network], seed: int) -> None:
         self._nodes = nodes
-        self._network = network
+        self._networks = networks
         self._rng = random.Random(seed)
 
     async def send(self, request: Request) -> Verdict:
@@ -84,7 +84,7 @@ class ThroughGateway:
         prompt = SizedPrompt(job.name, 0, round(job.input_tokens * BYTES_PER_TOKEN), signed=False)
         model_request = ModelRequest(b"", Knobs(MODEL, max_tokens=CAP_TOKENS), prompt)
         try:
-            return await ModelCall(node.models, record, model_request, PROVIDER, "").run(_Upstream(self._network, job))
+            return await ModelCall(node.models, record, model_request, PROVIDER, "").run(_Upstream(self._networks, job))
         except Refusal as refusal:
             seconds = refusal.retry_after_seconds
             hint = {"x-should-retry": "false"} if seconds is None else {"retry-after-ms": str(seconds * 1000)}
@@ -117,8 +117,9 @@ class _WorldReply(Reply[Verdict]):
 class _Upstream:
     """Sends the attempts of one job."""
 
-    network: Network
+    networks: list[Network]
     job: Job
 
     async def send(self, dispatch: Dispatch) -> Reply[Verdict]:
-        return _WorldReply(self.job, await self.network.attempt(self.job))
+        network = self.networks[dispatch.deployment.site.position]
+        return _WorldReply(self.job, await network.attempt(self.job))

@@ -79,7 +79,7 @@ async def gated(world: World, nodes: int = 1, watch: Callable[[Node], None] | No
         network = Network(world)
         if watch:
             watch(running[0])
-        return await _run(world, network, ThroughGateway(running, network, world.seed).send, only_critical=False)
+        return await _run(world, network, ThroughGateway(running, [network], world.seed).send, only_critical=False)
 
 
 def count_between(times: list[float], start: float, end: float) -> int:

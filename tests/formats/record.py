@@ -1,5 +1,6 @@
 """Writes the fixtures of a new format version: `python -m tests.formats.record VERSION`.
 
+Run it at the release, and set `UNRELEASED_LEDGER_FORMAT` in `test_formats.py` to None.
 Whatever would expire is made to last for a century, so that later versions still have it to read.
 """
 

@@ -19,6 +19,8 @@ from tests.support.valkey import valkey
 
 VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/store.json"))
 OURS = {"key": scene.KEY}
+# No release has written this format yet, so it may still grow. Its release records its fixtures, and sets this to None.
+UNRELEASED_LEDGER_FORMAT = 2
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
@@ -61,9 +63,10 @@ async def best_for_what_was_taught(gateway):
     return (await gateway.post("/api/route", {"intent": scene.TAUGHT}, **OURS)).json["candidates"][0]
 
 
-def test_the_formats_that_are_written_today_have_fixtures():
+def test_every_released_format_has_fixtures():
     names = [folder.name for folder in VERSIONS]
-    assert str(ledger_format.FORMAT_VERSION) in names
+    for version in range(1, ledger_format.FORMAT_VERSION + 1):
+        assert (str(version) in names) == (version != UNRELEASED_LEDGER_FORMAT)
     assert pipeline.PREFIX.split(":")[1] in names
 
 

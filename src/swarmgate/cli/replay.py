@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from swarmgate.cli.options import AsJson, ledger_of, load_config
-from swarmgate.cli.output import console, fail, print_json, table
+from swarmgate.cli.output import console, fail, print_json, table, table_of
 from swarmgate.config import Config
 from swarmgate.core.priority import LABELS
 from swarmgate.sim.kit.results import Results
+from swarmgate.telemetry.deployment_rows import use_rows
 
 if TYPE_CHECKING:
     from swarmgate.sim.replay.recordings import RecordedCall
@@ -75,15 +76,20 @@ def _replay_with_progress(calls: "list[RecordedCall]", configs: dict[str, Config
 
 
 def _print_replay(results: Results, runs: "dict[str, Replayed]", as_json: bool) -> None:
-    from swarmgate.sim.replay.replay import ASSUMPTIONS
+    from swarmgate.sim.replay.replay import ASSUMPTIONS, pooled_models
 
     if as_json:
         stepped = {name: run.stepped for name, run in runs.items()}
-        print_json({"rows": results.rows, "stepped": stepped, "assumptions": ASSUMPTIONS})
+        deployments = {name: run.deployments() for name, run in runs.items()}
+        print_json({"rows": results.rows, "stepped": stepped, "deployments": deployments, "assumptions": ASSUMPTIONS})
         return
     headings, *rows = results.cells()
     rows = [[*row, run.most_stepped(3)] for row, run in zip(rows, runs.values(), strict=True)]
     console().print(table([*headings, "Stepped most"], rows))
+    pooled = pooled_models(runs.values())
+    for name, run in runs.items():
+        if deployment_rows := list(use_rows(run.use, pooled, f"Deployments under {name}")):
+            console().print("", table_of(deployment_rows))
     print("\nThis is simulated, and assumes:", *ASSUMPTIONS, sep="\n- ")
 
 

@@ -3,9 +3,10 @@
 import csv
 import sys
 import time
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from msgspec.structs import astuple
@@ -14,6 +15,10 @@ from swarmgate.cli.options import AsJson, ConfigFile, ledger_of
 from swarmgate.cli.output import console, fail, print_json, table_of
 from swarmgate.store import reports
 from swarmgate.store.ledger_format import LedgerError
+from swarmgate.telemetry.deployment_rows import HEADING, indented, percent
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 
 class GroupBy(StrEnum):
@@ -22,6 +27,7 @@ class GroupBy(StrEnum):
     AGENT = "agent"
     PRIORITY = "priority"
     MODEL = "model"
+    DEPLOYMENT = "deployment"
     DAY = "day"
     KEY = "key"
 
@@ -38,29 +44,35 @@ def report(
     ledgers = ledgers or [ledger_of(config)]
     since = 0 if days is None else time.time() - days * 86_400
     try:
-        lines = reports.report(ledgers, by, since)
+        if as_json or as_csv:
+            columns, rows = _columns_and_rows(ledgers, by, since)
+            if as_json:
+                print_json([dict(zip(columns, row, strict=True)) for row in rows])
+            else:
+                _print_csv(columns, rows)
+        else:
+            _print_tables(ledgers, by, since)
     except LedgerError as error:
         fail(str(error))
-    if as_json:
-        print_json([dict(zip(_column_names(by), astuple(line), strict=True)) for line in lines])
-    elif as_csv:
-        _print_csv(by, lines)
-    else:
-        _print_table(by, lines)
 
 
-def _column_names(by: GroupBy) -> list[str]:
-    """The columns of JSON and CSV output. The first is named for what the calls are grouped by."""
+def _columns_and_rows(ledgers: list[Path], by: GroupBy, since: float) -> tuple[list[str], list[Sequence[object]]]:
+    """For JSON and CSV. The first columns are named for what the calls are grouped by."""
     _name, *figures = reports.Line.__struct_fields__
-    return [by.value, *figures]
+    if by is not GroupBy.DEPLOYMENT:
+        return [by.value, *figures], [astuple(line) for line in reports.report(ledgers, by, since)]
+    return ["model", "deployment", *figures, "calls_share", "cached_share"], [
+        (model.total.name, *astuple(line), calls_share, line.cached_share)
+        for model in reports.deployments(ledgers, since)
+        for line, calls_share in model.deployments
+    ]
 
 
-def _print_csv(by: GroupBy, lines: list[reports.Line]) -> None:
+def _print_csv(columns: list[str], rows: list[Sequence[object]]) -> None:
     writer = csv.writer(sys.stdout)
-    writer.writerow(_column_names(by))
-    for line in lines:
-        name, *figures = astuple(line)
-        writer.writerow([_escape_formula(name), *figures])
+    writer.writerow(columns)
+    for row in rows:
+        writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
 
 
 def _escape_formula(name: str) -> str:
@@ -83,8 +95,46 @@ def _table_row(by: GroupBy, line: reports.Line) -> dict[str, str]:
     }
 
 
-def _print_table(by: GroupBy, lines: list[reports.Line]) -> None:
-    console().print(table_of([_table_row(by, line) for line in lines], "The ledger has no calls in that time."))
+def _deployments_table(models: list[reports.ModelLines]) -> "Table | str":
+    rows = []
+    for model in models:
+        rows.append(_deployment_row(model.total.name, model.total, None))
+        if model.is_pooled:
+            rows += [
+                _deployment_row(indented(line.name or "(never sent)"), line, calls_share)
+                for line, calls_share in model.deployments
+            ]
+    return table_of(rows, "The ledger has no model calls in that time.")
+
+
+def _deployment_row(name: str, line: reports.Line, calls_share: float | None) -> dict[str, str]:
+    return {
+        HEADING: name,
+        "Calls": f"{line.calls:,}",
+        "Share of calls": percent(calls_share),
+        "Failed": f"{line.failed:,}",
+        "Mean wait": f"{line.mean_wait_ms / 1000:.2f} s",
+        "Tokens in": f"{line.input_tokens:,}",
+        "Input cached": percent(line.cached_share),
+        "Dollars": f"{line.dollars:,.4f}",
+    }
+
+
+def _print_tables(ledgers: list[Path], by: GroupBy, since: float) -> None:
+    if by is GroupBy.DEPLOYMENT:
+        models = reports.deployments(ledgers, since)
+        lines = [model.total for model in models]
+        console().print(_deployments_table(models))
+    else:
+        lines = reports.report(ledgers, by, since)
+        console().print(table_of([_table_row(by, line) for line in lines], "The ledger has no calls in that time."))
+    if by in (GroupBy.AGENT, GroupBy.MODEL) and reports.has_pools(ledgers, since):
+        print()
+        console().print(_deployments_table([model for model in reports.deployments(ledgers, since) if model.is_pooled]))
+    _print_notes(lines)
+
+
+def _print_notes(lines: list[reports.Line]) -> None:
     unpriced_calls = sum(line.unpriced_calls for line in lines)
     if unpriced_calls:
         print(f"\n{unpriced_calls:,} calls went to models with no known price, and count as $0.")

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from swarmgate.cli.output import console, table_of
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
+from swarmgate.telemetry.deployment_rows import use_rows
+from swarmgate.telemetry.deployment_use import UseByModel
 
 
 class RunSummary:
@@ -12,8 +14,10 @@ class RunSummary:
 
     def __init__(self) -> None:
         self._totals: dict[tuple[str, Priority], Counter[str]] = defaultdict(Counter)
+        self._use = UseByModel()
 
     def add(self, record: CallRecord) -> None:
+        self._use.add_call(record)
         self._totals[record.asked, record.priority].update(
             calls=1,
             failed=int(record.outcome != "ok"),
@@ -28,6 +32,8 @@ class RunSummary:
         """Prints to standard error, because standard output belongs to the program."""
         rows = [_row(name, priority, self._totals[name, priority]) for name, priority in sorted(self._totals)]
         console(stderr=True).print(table_of(rows, "Swarmgate: no call came through the gateway."))
+        if pooled_models := self._use.pooled_models():
+            console(stderr=True).print("", table_of(list(use_rows(self._use, pooled_models))))
 
 
 def _row(name: str, priority: Priority, total: Counter[str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,8 @@ from msgspec.structs import astuple
 from swarmgate.config import schema
 from swarmgate.core.budgets import Pot
 from swarmgate.core.record import CallRecord
-from swarmgate.store.ledger_format import ADD_SPEND, INSERT_CALL, LedgerError, Row, open_ledger, row_of
+from swarmgate.store.ledger_format import LedgerError, open_ledger
+from swarmgate.store.ledger_tables import ADD_SPEND, INSERT_CALL, SET_FEEDBACK, Row, row_of
 
 FLUSH_SECONDS = 0.5
 BACKLOG_MAX = 100_000  # calls that are kept in memory while the disk refuses them
@@ -31,7 +33,6 @@ FEEDBACK_AGENTS_MAX = 2_000
 _PRUNE_SECONDS = 60.0
 _PRUNE_ROWS_MAX = 200_000  # at a time, so that no transaction holds the file's lock for long
 _ROWS_PER_STATEMENT = 128
-_SET_FEEDBACK = "REPLACE INTO feedback VALUES (?, ?, ?)"
 _DISK_ERRORS = (sqlite3.Error, OSError, LedgerError)
 # What a row's own values can cause: an integer over 64 bits, text that is not Unicode, a type that SQLite lacks.
 _ROW_ERRORS = (
@@ -73,13 +74,12 @@ class Ledger:
     def start(self) -> tuple[list[tuple[Pot, float]], list[tuple[str, bytes]]]:
         """Start the thread. Returns what has been spent of the pots that are still open, and each agent's feedback."""
         try:
-            database = self._open()
-            query = "SELECT key, label, measure, cap, ends_at, spent FROM pots WHERE ends_at > ?"
-            pots = [(Pot(*fields), spent) for *fields, spent in database.execute(query, (time.time(),))]
-            feedback = database.execute("SELECT agent, vectors FROM feedback ORDER BY at").fetchall()
-            return pots, feedback
+            return _spend_and_feedback(self._open())
         except _DISK_ERRORS as error:
             self._note_failure(error)
+            # A lock or a full disk may hold up a migration. Budgets must not begin again from nothing because of that.
+            with suppress(*_DISK_ERRORS), closing(open_ledger(self._path, write=False)) as database:
+                return _spend_and_feedback(database)
             return [], []
         finally:
             self._thread.start()
@@ -157,7 +157,7 @@ class Ledger:
         with self._open() as database:
             errors = _insert_calls(database, self._unwritten_calls)
             errors += _write_each(database, ADD_SPEND, spend_rows)
-            errors += _write_each(database, _SET_FEEDBACK, feedback_rows)
+            errors += _write_each(database, SET_FEEDBACK, feedback_rows)
             if self._prune_is_due:
                 self._prune(database)
         self._unwritten_calls = []
@@ -192,6 +192,13 @@ class Ledger:
         if errors:
             self.rows_dropped += len(errors)
             log.error("The ledger dropped %d of its rows as unwritable. The first error: %s", len(errors), errors[0])
+
+
+def _spend_and_feedback(database: sqlite3.Connection) -> tuple[list[tuple[Pot, float]], list[tuple[str, bytes]]]:
+    query = "SELECT key, label, measure, cap, ends_at, spent FROM pots WHERE ends_at > ?"
+    pots = [(Pot(*fields), spent) for *fields, spent in database.execute(query, (time.time(),))]
+    feedback = database.execute("SELECT agent, vectors FROM feedback ORDER BY at").fetchall()
+    return pots, feedback
 
 
 def _insert_calls(database: sqlite3.Connection, rows: list[Row]) -> list[Exception]:

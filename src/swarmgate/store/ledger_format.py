@@ -1,64 +1,25 @@
 """The ledger's file: SQLite, with its format version in `user_version`.
 
-A change to these tables needs a new version, and a migration in `open_ledger` from every earlier one.
+A format only ever adds to the one before it. So there is one migration for all of them: a writer adds whatever the
+file lacks of `ledger_tables.py`. A reader changes nothing, and sees an older file as if it had been migrated.
+The first change to the tables after a release needs a new version, so that the earlier release leaves the file alone.
 """
 
 import sqlite3
 from pathlib import Path
 
-from swarmgate.core.priority import LABELS
-from swarmgate.core.record import CallRecord
+from swarmgate.store.ledger_tables import INDEXES, TABLES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "ledger.sqlite3"
-
-Row = tuple[object, ...]
-
-# The column `spoiled` holds a record's `truncated_by_step`.
-_CALL_COLUMNS = """
-    started_at REAL NOT NULL, kind TEXT, key_name TEXT, agent TEXT, task TEXT, conversation TEXT,
-    priority TEXT, priority_source TEXT, pinned INTEGER, speculative INTEGER, signed INTEGER,
-    asked TEXT, asked_effort TEXT, asked_cap INTEGER, served_by TEXT, effort TEXT,
-    outcome TEXT, status INTEGER, attempts INTEGER,
-    queued_ms REAL, waited_on TEXT, duration_ms REAL, pressure REAL,
-    input_tokens INTEGER, cached_tokens INTEGER, cache_write_tokens INTEGER,
-    output_tokens INTEGER, reasoning_tokens INTEGER, estimated INTEGER,
-    dollars REAL, dollars_saved REAL, step INTEGER, step_cause TEXT, changed TEXT, spoiled INTEGER
-"""
-_TABLES = f"""
-    CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, {_CALL_COLUMNS});
-    CREATE INDEX IF NOT EXISTS calls_by_time ON calls (started_at);
-    CREATE TABLE IF NOT EXISTS pots (
-        key TEXT PRIMARY KEY, label TEXT, measure TEXT, cap REAL, ends_at REAL, spent REAL NOT NULL
-    );
-    CREATE TABLE IF NOT EXISTS feedback (agent TEXT PRIMARY KEY, at REAL NOT NULL, vectors BLOB NOT NULL);
-"""
-INSERT_CALL = f"INSERT INTO calls VALUES (NULL{', ?' * (_CALL_COLUMNS.count(',') + 1)})"
-ADD_SPEND = "INSERT INTO pots VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET spent = spent + excluded.spent"
 
 
 class LedgerError(Exception):
     """A file is missing, is no ledger, or has a format that this release does not read."""
 
 
-def row_of(record: CallRecord) -> Row:
-    """A call's values, in the order of the columns."""
-    caller = record.caller
-    usage = record.usage
-    # A unary plus turns a bool into an int, which sqlite3 binds without looking for an adapter.
-    return (
-        record.started_at, record.kind, caller.key, caller.agent, caller.task, record.conversation,
-        LABELS[record.priority], record.priority_source, +caller.pin, +caller.speculative, +record.signed,
-        record.asked, record.asked_effort, record.asked_cap, record.served_by, record.effort,
-        record.outcome, record.status, record.attempts,
-        record.queued_seconds * 1000, record.waited_on, record.duration_seconds * 1000, record.pressure,
-        usage.input, usage.cached, usage.cache_written, usage.output, usage.reasoning, +usage.estimated,
-        record.dollars, record.dollars_saved, record.step, record.step_cause, record.changed, +record.truncated_by_step,
-    )  # fmt: skip
-
-
 def open_ledger(path: Path, *, write: bool) -> sqlite3.Connection:
-    """Open a ledger, and with `write` create it if it is missing. Raises LedgerError, sqlite3.Error or OSError."""
+    """Open a ledger. With `write` it is created or migrated first. Raises LedgerError, sqlite3.Error or OSError."""
     if write:
         path.parent.mkdir(parents=True, exist_ok=True)
     elif not path.is_file():
@@ -66,16 +27,65 @@ def open_ledger(path: Path, *, write: bool) -> sqlite3.Connection:
     uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}"
     database = sqlite3.connect(uri, uri=True, timeout=1, check_same_thread=False)
     try:
-        version = database.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT_VERSION:
-            raise LedgerError(f"{path} has format {version}, from a newer Swarmgate; this one reads {FORMAT_VERSION}.")
-        if version == 0 and not write:
-            raise LedgerError(f"{path} is not a Swarmgate ledger.")
         if write:
-            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        if version == 0:
-            database.executescript(f"BEGIN IMMEDIATE; {_TABLES} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+            _prepare_to_write(database, path)
+        else:
+            _prepare_to_read(database, path)
     except BaseException:
         database.close()
         raise
     return database
+
+
+def _prepare_to_write(database: sqlite3.Connection, path: Path) -> None:
+    version = _known_version(database, path)
+    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    if version == FORMAT_VERSION and not _additions(database):
+        return
+    # This is one transaction, so a process that dies in it leaves the file as it was.
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        # Another process may have migrated the file while this one waited for the lock, so it is examined again.
+        _known_version(database, path)
+        for statement in _additions(database):
+            database.execute(statement)
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _additions(database: sqlite3.Connection) -> list[str]:
+    """The statements that add the tables, columns and indexes which the file lacks."""
+    statements = []
+    for table, columns in TABLES.items():
+        present = _columns_in(database, table)
+        missing = [f"{name} {sql_type}" for name, sql_type in columns.items() if name not in present]
+        if present:
+            statements += [f"ALTER TABLE {table} ADD COLUMN {column}" for column in missing]
+        else:
+            statements.append(f"CREATE TABLE {table} ({', '.join(missing)})")
+    indexes = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'index'")}
+    return statements + [f"CREATE INDEX {name} ON {target}" for name, target in INDEXES.items() if name not in indexes]
+
+
+def _prepare_to_read(database: sqlite3.Connection, path: Path) -> None:
+    """Temporary views stand in for what the file lacks. They hide tables of the same name, and are not in the file."""
+    if _known_version(database, path) == 0 or not _columns_in(database, "calls"):
+        raise LedgerError(f"{path} is not a Swarmgate ledger.")
+    for table, columns in TABLES.items():
+        present = _columns_in(database, table)
+        if not present.issuperset(columns):
+            values = ", ".join(name if name in present else f"NULL AS {name}" for name in columns)
+            source = f"FROM main.{table}" if present else "WHERE 0"
+            database.execute(f"CREATE TEMP VIEW {table} AS SELECT {values} {source}")
+
+
+def _known_version(database: sqlite3.Connection, path: Path) -> int:
+    """It is 0 for a new file. Raises LedgerError for a format that is newer than ours."""
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise LedgerError(f"{path} has format {version}, from a newer Swarmgate; this one reads {FORMAT_VERSION}.")
+    return version
+
+
+def _columns_in(database: sqlite3.Connection, table: str) -> set[str]:
+    """Empty if the file has no such table."""
+    return {name for _, name, *_ in database.execute(f"PRAGMA main.table_info({table})")}

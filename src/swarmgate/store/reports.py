@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from swarmgate.store.ledger_format import FILE_NAME, LedgerError, open_ledger
+from swarmgate.store.ledger_tables import DEPLOYMENT
 
 # What a report can be grouped by, each with its SQL expression.
 GROUPS = {
@@ -62,6 +63,29 @@ class Line(Struct):
     mean_wait_ms: float
     max_wait_ms: float
 
+    @property
+    def cached_share(self) -> float | None:
+        """The share of the input tokens that were read from the prompt cache. None if there was no input."""
+        return round(self.cached_tokens / self.input_tokens, 4) if self.input_tokens else None
+
+
+class DeploymentLine(NamedTuple):
+    """A model's calls at one deployment. The line with no name has those that were never sent."""
+
+    line: Line
+    calls_share: float | None  # Of the model's calls that were sent.
+
+
+class ModelLines(NamedTuple):
+    """A model's calls, in all and at each of its deployments."""
+
+    total: Line
+    deployments: list[DeploymentLine]
+
+    @property
+    def is_pooled(self) -> bool:
+        return any(each.line.name not in ("", self.total.name) for each in self.deployments)
+
 
 def rows(ledgers: Sequence[Path], query: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
     """The query's rows from each ledger in turn. A ledger is a file, or a data folder. Raises LedgerError."""
@@ -83,11 +107,43 @@ def report(ledgers: Sequence[Path], by: str, since: float = 0.0) -> list[Line]:
     lines = [_line(name, totals) for name, totals in sorted(totals_by_group.items())]
     if by in ("day", "priority"):
         return lines
-    return sorted(lines, key=lambda line: (-line.dollars, -line.calls))
+    return sorted(lines, key=_dearest_first)
 
 
-def _line(name: str, totals_by_ledger: list[_Totals]) -> Line:
-    summed = _Totals(*map(sum, zip(*totals_by_ledger, strict=True)))
+def deployments(ledgers: Sequence[Path], since: float = 0.0) -> list[ModelLines]:
+    """Each model with its deployments, for the model calls that started at `since` or later."""
+    totals_by_model: dict[str, dict[str, list[_Totals]]] = defaultdict(lambda: defaultdict(list))
+    query = f"""
+        SELECT {GROUPS["model"]}, {DEPLOYMENT}, {_TOTALS} FROM calls
+        WHERE started_at >= ? AND kind = 'model' GROUP BY 1, 2
+    """
+    for model, deployment, *totals in rows(ledgers, query, [since]):
+        totals_by_model[model][deployment].append(_Totals(*totals))
+    models = [_model_lines(model, totals) for model, totals in sorted(totals_by_model.items())]
+    return sorted(models, key=lambda model: _dearest_first(model.total))
+
+
+def has_pools(ledgers: Sequence[Path], since: float = 0.0) -> bool:
+    """Whether some model was more than its own only deployment. This is much quicker than `deployments`."""
+    query = "SELECT 1 FROM calls WHERE started_at >= ? AND deployment NOT IN ('', served_by) LIMIT 1"
+    return bool(list(rows(ledgers, query, [since])))
+
+
+def _dearest_first(line: Line) -> tuple[float, int]:
+    return -line.dollars, -line.calls
+
+
+def _model_lines(model: str, totals_by_deployment: dict[str, list[_Totals]]) -> ModelLines:
+    lines = [_line(name, totals) for name, totals in sorted(totals_by_deployment.items())]
+    calls_sent = sum(line.calls for line in lines if line.name)
+    sent = [DeploymentLine(line, round(line.calls / calls_sent, 4)) for line in lines if line.name]
+    unsent = [DeploymentLine(line, None) for line in lines if not line.name]
+    total = _line(model, [each for totals in totals_by_deployment.values() for each in totals])
+    return ModelLines(total, sent + unsent)
+
+
+def _line(name: str, parts: list[_Totals]) -> Line:
+    summed = _Totals(*map(sum, zip(*parts, strict=True)))
     return Line(
         name=name,
         calls=summed.calls,
@@ -101,5 +157,5 @@ def _line(name: str, totals_by_ledger: list[_Totals]) -> Line:
         dollars=round(summed.dollars, 6),
         estimated_dollars_saved=round(summed.dollars_saved, 6),
         mean_wait_ms=round(summed.wait_ms / summed.calls, 1),
-        max_wait_ms=round(max(totals.max_wait_ms for totals in totals_by_ledger), 1),
+        max_wait_ms=round(max(totals.max_wait_ms for totals in parts), 1),
     )

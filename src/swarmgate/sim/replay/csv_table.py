@@ -19,6 +19,7 @@ _HEADINGS = {
     "timestamp": ("timestamp", "startedat", "datetime", "time"),
     "input_tokens": ("inputtokens", "contexttokens", "prompttokens", "input"),
     "output_tokens": ("outputtokens", "generatedtokens", "completiontokens", "output"),
+    "cached_tokens": ("cachedtokens",),
     "priority": ("priority",),
     "agent": ("agent", "agentname", "agentid"),
     "conversation": ("conversation", "conversationid"),

@@ -6,10 +6,12 @@ from html import escape
 from swarmgate.core.priority import LABELS
 from swarmgate.server.dashboard.page import static_file
 from swarmgate.sim.kit.results import Results
-from swarmgate.sim.replay.replay import ASSUMPTIONS, Replayed
+from swarmgate.sim.replay.replay import ASSUMPTIONS, Replayed, pooled_models
+from swarmgate.telemetry.deployment_rows import use_rows
 
 _PLOT_INTERVALS = 100
 _AGENTS_NAMED_MAX = 20
+_KEEP_INDENTS = "td:first-child { max-width: none; white-space: pre; }"
 # It draws from the constants `names` and `plots`, which `_plot_data` defines before it.
 _DRAW_PLOTS = """
 const colours = ["#2f7fe0", "#d9730d", "#1f9d61", "#b455c9"];
@@ -28,12 +30,13 @@ def render(results: Results, runs: dict[str, Replayed]) -> str:
     """The whole page. `runs` has one replay for each config, by the config's name."""
     priorities = [label for label in LABELS if any(run.waits[label] for run in runs.values())]
     cards = [_card("Summary", _table(results.cells()))]
+    cards += _deployment_cards(runs)
     cards += [_card(f"Longest wait of {label} calls, in seconds", f'<div id="{label}"></div>') for label in priorities]
     cards.append(_card("Whose calls would be stepped", _stepped_agents(runs)))
     assumptions = "".join(f"<li>{escape(line)}</li>" for line in ASSUMPTIONS)
     cards.append(_card("This is simulated, and assumes", f"<ul>{assumptions}</ul>"))
     body = "".join(cards)
-    style = (static_file("uPlot.min.css") + static_file("dashboard.css")).decode()
+    style = (static_file("uPlot.min.css") + static_file("dashboard.css")).decode() + _KEEP_INDENTS
     plot_library = static_file("uPlot.iife.min.js").decode()
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Swarmgate replay</title><style>{style}</style>'
@@ -44,6 +47,16 @@ def render(results: Results, runs: dict[str, Replayed]) -> str:
 
 def _card(title: str, content: str) -> str:
     return f'<section class="card"><h2>{title}</h2>{content}</section>'
+
+
+def _deployment_cards(runs: dict[str, Replayed]) -> list[str]:
+    pooled = pooled_models(runs.values())
+    cards = []
+    for name, run in runs.items():
+        if rows := list(use_rows(run.use, pooled)):
+            cells = [list(rows[0]), *(list(row.values()) for row in rows)]
+            cards.append(_card(f"Deployments under {escape(name)}", _table(cells)))
+    return cards
 
 
 def _stepped_agents(runs: dict[str, Replayed]) -> str:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.sim.replay import csv_cells, csv_table
 from swarmgate.store import reports
+from swarmgate.store.ledger_tables import DEPLOYMENT
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ _SPREADSHEET_DAY_MAX = 55_000
 
 
 class RecordedCall(Struct, gc=False):
-    """One model call that was answered. A CSV gives the fields up to `conversation`, and a ledger gives them all."""
+    """One model call that was answered. A CSV gives the fields up to `cached_tokens`, and a ledger gives them all."""
 
     at: float  # when it arrived, in seconds
     model: str  # what it asked for, as provider/model
@@ -32,8 +33,8 @@ class RecordedCall(Struct, gc=False):
     priority: Priority = Priority.STANDARD
     agent: str = ""
     conversation: str = ""
-    task: str = ""
     cached_tokens: int = 0
+    task: str = ""
     reasoning_tokens: int = 0
     cap: int | None = None  # the caller's own limit on output tokens
     asked_effort: str = ""
@@ -43,6 +44,7 @@ class RecordedCall(Struct, gc=False):
     pinned: bool = False
     queued_seconds: float = 0.0
     served_seconds: float | None = None  # how long it took, apart from its wait at the gate
+    deployment: str = ""  # of the model in `served_by`
 
 
 def read(path: Path, model: str | None) -> list[RecordedCall]:
@@ -63,9 +65,9 @@ def _from_ledger(path: Path) -> Iterator[RecordedCall]:
     _check_count(count)
     # The columns are in the order of Recorded's fields.
     query = f"""
-        SELECT started_at, asked, input_tokens, output_tokens, priority, agent, conversation, task, cached_tokens,
+        SELECT started_at, asked, input_tokens, output_tokens, priority, agent, conversation, cached_tokens, task,
             reasoning_tokens, asked_cap, asked_effort, effort, served_by, signed, pinned,
-            queued_ms / 1000, (duration_ms - queued_ms) / 1000 {answered}
+            queued_ms / 1000, (duration_ms - queued_ms) / 1000, {DEPLOYMENT} {answered}
     """
     for started_at, model, input_tokens, output_tokens, priority, *other_fields in reports.rows([path], query):
         yield RecordedCall(started_at, model, input_tokens, output_tokens, BY_LABEL[priority], *other_fields)
@@ -119,7 +121,7 @@ def _call_in_row(cells: dict[str, str], default_model: str | None) -> RecordedCa
     model = cells.get("model") or default_model
     if not model:
         raise ValueError("it names no model: pass --model provider/model")
-    return RecordedCall(
+    call = RecordedCall(
         at=read_cell("timestamp", csv_cells.seconds),
         model=model,
         input_tokens=read_cell("input_tokens", csv_cells.tokens),
@@ -127,4 +129,8 @@ def _call_in_row(cells: dict[str, str], default_model: str | None) -> RecordedCa
         priority=read_cell("priority", Priority.parse, "standard"),
         agent=cells.get("agent", ""),
         conversation=cells.get("conversation", ""),
+        cached_tokens=read_cell("cached_tokens", csv_cells.tokens, "0"),
     )
+    if call.cached_tokens > call.input_tokens:
+        raise ValueError("cached_tokens exceeds input_tokens, which must include them")
+    return call

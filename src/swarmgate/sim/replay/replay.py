@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from swarmgate.assembly import Node
 from swarmgate.config import Config
-from swarmgate.core.conversations import CACHE_TTL_SECONDS
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import THINKING_SHARE, Knobs
 from swarmgate.core.priority import LABELS
@@ -26,7 +25,9 @@ from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Completion
 from swarmgate.sim.kit.results import Figures, percentile
 from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, SimulatedReply, SizedPrompt
+from swarmgate.sim.replay.prompt_caches import PromptCaches, Route
 from swarmgate.sim.replay.recordings import RecordedCall
+from swarmgate.telemetry.deployment_use import UseByModel, total_of
 
 ASSUMPTIONS = (
     "Only the limits that a config states apply: the provider never refuses, and never slows down.",
@@ -35,6 +36,8 @@ ASSUMPTIONS = (
     "A model is as fast as it was recorded; one that was not, "
     "as fast as the model asked for; with no record, 80 tokens a second.",
     "A change of model or effort loses the prompt cache. A refused call is not tried again.",
+    "Each deployment has a cache of its own, so a conversation that moves is cold. "
+    "A recording with no cached tokens stays uncached.",
 )
 _FIRST_TOKEN_TOKENS = 40  # the time to the first token, as the tokens that could be written in it
 _SECONDS_PER_TOKEN = 1 / 80
@@ -51,9 +54,11 @@ class Replayed:
     dollars: float = 0.0
     refused: int = 0
     unpriced: set[str] = field(default_factory=set)  # models
+    use: UseByModel = field(default_factory=UseByModel)
 
     def add(self, call: RecordedCall, work: str, began_at: float, record: CallRecord) -> None:
         self.waits[LABELS[call.priority]].append((began_at, record.queued_seconds))
+        self.use.add_call(record)
         self.dollars += record.dollars or 0.0
         self.refused += record.outcome != "ok"
         if record.dollars is None and record.served_by:
@@ -65,6 +70,16 @@ class Replayed:
 
     def most_stepped(self, count: int) -> str:
         return ", ".join(f"{agent} ({calls:,})" for agent, calls in self.stepped.most_common(count))
+
+    def deployments(self) -> list[dict[str, object]]:
+        """A row for each deployment of each model that was called."""
+        rows: list[dict[str, object]] = []
+        for model, uses in sorted(self.use.models.items()):
+            total = total_of(uses.values())
+            for name, use in sorted(uses.items()):
+                shares = {"calls_share": use.calls_share_of(total), "cached_share": use.cached_share}
+                rows.append({"model": model, "deployment": name, "calls": use.calls, **shares})
+        return rows
 
     def figures(self) -> Figures:
         calls = sum(map(len, self.waits.values()))
@@ -84,7 +99,7 @@ class _Model:
 
     paces: dict[str, float]
     call: RecordedCall
-    cache: tuple[str, str, float] | None = None  # The model and the effort of the last call, and when it ended.
+    caches: PromptCaches
 
     async def send(self, dispatch: Dispatch) -> SimulatedReply:
         call = self.call
@@ -94,21 +109,16 @@ class _Model:
         thinking = round(call.reasoning_tokens * _thinking_factor(call.effort, effort))
         wanted = call.output_tokens - call.reasoning_tokens + thinking
         output = min(wanted, plan.knobs.max_tokens or wanted)
-        cached = call.cached_tokens if self._is_warm(name, effort) else 0
+        route = Route(name, effort, dispatch.deployment.name)
+        cached = self.caches.cached_tokens(call, route, virtual_time.now())
         pace = self.paces.get(name) or self.paces.get(call.served_by, _SECONDS_PER_TOKEN)
         if name == call.served_by and call.served_seconds is not None:
             pace = call.served_seconds / (_FIRST_TOKEN_TOKENS + call.output_tokens)
         seconds = pace * (_FIRST_TOKEN_TOKENS + output)
         await asyncio.sleep(seconds)
-        self.cache = name, effort, virtual_time.now()
+        self.caches.note_answer(call, route, virtual_time.now())
         usage = Usage(call.input_tokens, output, cached, 0, min(thinking, output))
         return SimulatedReply(plan.knobs, Completion(usage, seconds, output < wanted, 0))
-
-    def _is_warm(self, name: str, effort: str) -> bool:
-        """A conversation's first call is as warm as it was recorded."""
-        if self.cache is None:
-            return True
-        return self.cache[:2] == (name, effort) and virtual_time.now() - self.cache[2] < CACHE_TTL_SECONDS
 
 
 def _thinking_factor(recorded_effort: str, effort: str) -> float:
@@ -142,9 +152,10 @@ def replay(calls: list[RecordedCall], config: Config, progress: Callable[[], Non
         conversations[call.conversation or f"call-{number}"].append(call)
     result = Replayed()
     paces = _paces(calls)
+    models_that_cache = {call.served_by for call in calls if call.cached_tokens}
 
     async def converse(node: Node, name: str, turns: list[RecordedCall]) -> None:
-        model = _Model(paces, turns[0])
+        model = _Model(paces, turns[0], PromptCaches(models_that_cache))
         ended_at = turns[0].at
         for turn, call in enumerate(turns):
             await asyncio.sleep(max(0.0, call.at - ended_at))
@@ -156,13 +167,28 @@ def replay(calls: list[RecordedCall], config: Config, progress: Callable[[], Non
 
     async def run_all() -> None:
         offline = replace(config, store=None, classifier=replace(config.classifier, enabled=False))
-        async with cluster(offline, 0) as (node,), asyncio.TaskGroup() as group:
-            for name, turns in conversations.items():
-                await asyncio.sleep(turns[0].at - calls[0].at - virtual_time.now())
-                group.create_task(converse(node, name, turns))
+        async with cluster(offline, 0) as (node,):
+            async with asyncio.TaskGroup() as group:
+                for name, turns in conversations.items():
+                    await asyncio.sleep(turns[0].at - calls[0].at - virtual_time.now())
+                    group.create_task(converse(node, name, turns))
+            _add_idle_deployments(result.use, node)
 
     virtual_time.run(run_all())
     return result
+
+
+def pooled_models(runs: Iterable[Replayed]) -> set[str]:
+    """The models that have deployments under any of the configs, and are therefore worth comparing under all."""
+    return {model for run in runs for model in run.use.pooled_models()}
+
+
+def _add_idle_deployments(use: UseByModel, node: Node) -> None:
+    """That a deployment would get no calls is a finding too."""
+    for model in use.models:
+        provider, _, name = model.partition("/")
+        for deployment in node.models.catalog.entry(provider, name, "").pool.deployments:
+            use.of(model, deployment.name)
 
 
 async def _call(node: Node, model: _Model, conversation: str, turn: int) -> CallRecord:

@@ -1,0 +1,97 @@
+"""What a ledger holds. To add a column, a table or an index, add it here.
+
+`ledger_format.py` brings every older file into line with this module. That is quick, because no row is rewritten:
+rows that are older than a column have NULL in it. So a new column takes no constraint, and its readers expect NULL.
+A new index does read the whole of its table, once. Nothing that was released may be renamed or removed.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from swarmgate.core.priority import LABELS
+from swarmgate.core.record import CallRecord
+
+Row = tuple[object, ...]
+
+
+class CallColumn(NamedTuple):
+    """A column of the table `calls`, and how its value is read from a call's record."""
+
+    name: str
+    sql_type: str
+    value_of: Callable[[CallRecord], object]
+
+
+# A unary plus turns a bool into an int, which sqlite3 binds without looking for an adapter.
+CALL_COLUMNS = (
+    CallColumn("started_at", "REAL NOT NULL", lambda call: call.started_at),
+    CallColumn("kind", "TEXT", lambda call: call.kind),
+    CallColumn("key_name", "TEXT", lambda call: call.caller.key),
+    CallColumn("agent", "TEXT", lambda call: call.caller.agent),
+    CallColumn("task", "TEXT", lambda call: call.caller.task),
+    CallColumn("conversation", "TEXT", lambda call: call.conversation),
+    CallColumn("priority", "TEXT", lambda call: LABELS[call.priority]),
+    CallColumn("priority_source", "TEXT", lambda call: call.priority_source),
+    CallColumn("pinned", "INTEGER", lambda call: +call.caller.pin),
+    CallColumn("speculative", "INTEGER", lambda call: +call.caller.speculative),
+    CallColumn("signed", "INTEGER", lambda call: +call.signed),
+    CallColumn("asked", "TEXT", lambda call: call.asked),
+    CallColumn("asked_effort", "TEXT", lambda call: call.asked_effort),
+    CallColumn("asked_cap", "INTEGER", lambda call: call.asked_cap),
+    CallColumn("served_by", "TEXT", lambda call: call.served_by),
+    CallColumn("effort", "TEXT", lambda call: call.effort),
+    CallColumn("outcome", "TEXT", lambda call: call.outcome),
+    CallColumn("status", "INTEGER", lambda call: call.status),
+    CallColumn("attempts", "INTEGER", lambda call: call.attempts),
+    CallColumn("queued_ms", "REAL", lambda call: call.queued_seconds * 1000),
+    CallColumn("waited_on", "TEXT", lambda call: call.waited_on),
+    CallColumn("duration_ms", "REAL", lambda call: call.duration_seconds * 1000),
+    CallColumn("pressure", "REAL", lambda call: call.pressure),
+    CallColumn("input_tokens", "INTEGER", lambda call: call.usage.input),
+    CallColumn("cached_tokens", "INTEGER", lambda call: call.usage.cached),
+    CallColumn("cache_write_tokens", "INTEGER", lambda call: call.usage.cache_written),
+    CallColumn("output_tokens", "INTEGER", lambda call: call.usage.output),
+    CallColumn("reasoning_tokens", "INTEGER", lambda call: call.usage.reasoning),
+    CallColumn("estimated", "INTEGER", lambda call: +call.usage.estimated),
+    CallColumn("dollars", "REAL", lambda call: call.dollars),
+    CallColumn("dollars_saved", "REAL", lambda call: call.dollars_saved),
+    CallColumn("step", "INTEGER", lambda call: call.step),
+    CallColumn("step_cause", "TEXT", lambda call: call.step_cause),
+    CallColumn("changed", "TEXT", lambda call: call.changed),
+    CallColumn("spoiled", "INTEGER", lambda call: +call.truncated_by_step),
+    # Since format 2:
+    CallColumn("deployment", "TEXT", lambda call: call.deployment),
+)
+# For each table: its columns, each with its SQL type.
+TABLES = {
+    "calls": {"id": "INTEGER PRIMARY KEY"} | {column.name: column.sql_type for column in CALL_COLUMNS},
+    "pots": {
+        "key": "TEXT PRIMARY KEY",
+        "label": "TEXT",
+        "measure": "TEXT",
+        "cap": "REAL",
+        "ends_at": "REAL",
+        "spent": "REAL NOT NULL",
+    },
+    "feedback": {"agent": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "vectors": "BLOB NOT NULL"},
+}
+INDEXES = {"calls_by_time": "calls (started_at)"}
+
+# Statements name their columns, because a migrated file has them in the order in which they were added.
+INSERT_CALL = f"""
+    INSERT INTO calls ({", ".join(column.name for column in CALL_COLUMNS)})
+    VALUES ({", ".join("?" * len(CALL_COLUMNS))})
+"""
+ADD_SPEND = """
+    INSERT INTO pots (key, label, measure, cap, ends_at, spent) VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT DO UPDATE SET spent = spent + excluded.spent
+"""
+SET_FEEDBACK = "REPLACE INTO feedback (agent, at, vectors) VALUES (?, ?, ?)"
+
+# A call's deployment, or an empty text if it was never sent. In format 1 every model was its own only deployment.
+DEPLOYMENT = "coalesce(deployment, served_by)"
+
+
+def row_of(record: CallRecord) -> Row:
+    """A call's values, for `INSERT_CALL`."""
+    return tuple([column.value_of(record) for column in CALL_COLUMNS])

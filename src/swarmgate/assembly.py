@@ -14,6 +14,7 @@ from swarmgate.mesh.router import Mesh
 from swarmgate.runtime import resets
 from swarmgate.runtime.calls.leases import Leases
 from swarmgate.runtime.calls.model import Models
+from swarmgate.runtime.recent_use import RecentUse
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.runtime.tools import on_report_elsewhere, tool_gate
 from swarmgate.semantic.classifier import Classifier
@@ -53,6 +54,8 @@ class Node:
         self.store.subscribe(resets.TOPIC, partial(resets.on_reset_elsewhere, self.scheduler, self.models.catalog))
         self.metrics = Metrics()
         self.scheduler.observers.append(self.metrics.observe)
+        self.recent_use = RecentUse(self.store, self.clock)
+        self.scheduler.observers.append(self.recent_use.observe)
         self.tracing = tracing.Tracing() if traces and tracing.is_wanted() else None
         if self.tracing:
             self.scheduler.observers.append(self.tracing.end)

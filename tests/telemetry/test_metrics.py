@@ -4,6 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from swarmgate.telemetry import metrics
 from tests.support.outside import ROOT
+from tests.support.two_regions import regions, three_east_and_one_west
 
 STEPPED = {"steps": {"trivial": [{"model": "small"}]}}
 
@@ -39,3 +40,32 @@ async def test_labels_are_bounded(start, monkeypatch):
     for number in range(10):
         await gateway.chat({"model": f'made-up-"{number}'})
     assert len({sample.labels.get("gate") for sample in await samples_of(gateway)} - {None}) == 4
+
+
+async def test_each_deployment_is_counted_under_its_model(start, provider):
+    gateway = await start(providers=regions(provider))
+    await three_east_and_one_west(gateway, provider)
+    samples = [sample for sample in await samples_of(gateway) if sample.labels.get("model") == "openai/m"]
+
+    def by_deployment(name, **labels):
+        wanted = [sample for sample in samples if sample.name == name and labels.items() <= sample.labels.items()]
+        return {sample.labels.get("deployment"): sample.value for sample in wanted}
+
+    assert by_deployment("swarmgate_deployment_calls_total") == {"east/m": 3, "west/m": 1}
+    assert by_deployment("swarmgate_deployment_tokens_total", type="input") == {"east/m": 3000, "west/m": 1000}
+    assert by_deployment("swarmgate_deployment_tokens_total", type="cached") == {"east/m": 2400, "west/m": 0}
+    assert by_deployment("swarmgate_deployment_pressure").keys() == {"east/m", "west/m"}
+    assert by_deployment("swarmgate_model_pressure").keys() == {None}
+
+
+async def test_the_labels_of_models_and_deployments_are_bounded_and_no_series_comes_twice(start, monkeypatch):
+    monkeypatch.setattr(metrics, "MODEL_LABELS_MAX", 3)
+    monkeypatch.setattr(metrics, "DEPLOYMENT_LABELS_MAX", 3)
+    gateway = await start(api_key=["one", "two"])
+    for number in range(10):
+        await gateway.chat({"model": f'made-up-"{number}'})
+    await gateway.record(10)
+    samples = await samples_of(gateway)
+    for name in ("model_pressure", "deployment_pressure", "deployment_calls_total"):
+        assert len([sample for sample in samples if sample.name == f"swarmgate_{name}"]) == 4
+    assert sum(sample.value for sample in samples if sample.name == "swarmgate_deployment_calls_total") == 10

@@ -36,5 +36,6 @@ async def test_spans_reach_an_otlp_receiver_under_the_callers_trace(start, stack
     assert {"gen_ai.usage.input_tokens", "swarmgate.queued_ms", "swarmgate.pressure"} <= {
         each.key for each in chat.attributes
     }
+    assert {each.key: each.value.string_value for each in chat.attributes}["swarmgate.deployment"] == "openai/small"
     assert tool.span_id.hex() in next(seen for seen in provider.seen if seen.path == "/db").headers["traceparent"]
     assert task.span_id.hex() in agent.seen[0]["traceparent"]

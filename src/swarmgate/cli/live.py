@@ -49,7 +49,7 @@ def status(
     as_json: AsJson = False,
     watch: Annotated[bool, typer.Option("--watch", help="Redraw every second, until Ctrl-C.")] = False,
 ) -> None:
-    """Show each gate: what waits and runs, its pressure, and the limit that binds."""
+    """Show each gate: what waits and runs, its pressure, and the limit that binds. Then each model's deployments."""
     reply = _request(url, key, "GET", "/api/status")
     if as_json:
         print_json(reply)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from swarmgate.cli.output import printable, table_of
 from swarmgate.dialects.bodies import Json
+from swarmgate.telemetry.deployment_rows import HEADING, indented, percent
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -13,13 +14,38 @@ _BUDGETS_SHOWN_MAX = 10
 
 
 def status_table(status: Json) -> "RenderableType":
-    """The gates, with the highest pressure first, and then their notes, the budgets and the node's problems."""
+    """The gates, with the highest pressure first, then the pools, and then notes, budgets and problems."""
     from rich.console import Group
 
     gates = sorted(status["gates"], key=lambda gate: (-gate["pressure"], gate["name"]))
     gates_table = table_of([_gate_row(gate) for gate in gates], "No call has come through yet, so there are no gates.")
     budgets = status["budgets"][:_BUDGETS_SHOWN_MAX]
-    return Group(gates_table, *_notes(gates), *map(_budget_line, budgets), *_problems(status))
+    pool_rows = list(_pool_rows(status.get("models", [])))  # A gateway of an earlier release has none.
+    pools: list[RenderableType] = ["", table_of(pool_rows)] if pool_rows else []
+    return Group(gates_table, *pools, *_notes(gates), *map(_budget_line, budgets), *_problems(status))
+
+
+def _pool_rows(models: list[Json]) -> Iterator[dict[str, str]]:
+    """A model that is its own only deployment is left out, since its gate's row speaks for it."""
+    for model in models:
+        if [each["name"] for each in model["deployments"]] != [model["name"]]:
+            yield _pool_row(model["name"], model)
+            yield from (_pool_row(indented(each["name"]), each) for each in model["deployments"])
+
+
+def _pool_row(name: str, part: Json) -> dict[str, str]:
+    """`part` is a model or a deployment. Only a deployment has an order, a state and a share of calls."""
+    return {
+        HEADING: name,
+        "Order": str(part.get("order", "")),
+        "State": part.get("state", ""),
+        "Waiting": f"{part['waiting']:,}",
+        "Running": f"{part['running']:,}",
+        "Pressure": f"{part['pressure']:.2f}",
+        "Calls in 5 min": f"{part['recent_calls']:,}",
+        "Share of calls": percent(part.get("calls_share")),
+        "Input cached": percent(part["cached_share"]),
+    }
 
 
 def _notes(gates: list[Json]) -> Iterator[str]:

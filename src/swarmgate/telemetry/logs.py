@@ -35,6 +35,7 @@ def log_call(record: CallRecord) -> None:
     fields = {
         "asked": record.asked,
         "served_by": record.served_by,
+        "deployment": record.deployment,
         "key_name": record.caller.key,
         "agent": record.caller.agent,
         "task": record.caller.task,

@@ -9,19 +9,24 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from swarmgate.core.cost import NO_USAGE, Usage
 from swarmgate.core.priority import LABELS
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason
 
+T = TypeVar("T")
+
 GATE_LABELS_MAX = 200  # callers can make up models' names, so any further gates are counted together as `other`
+MODEL_LABELS_MAX = 200
+DEPLOYMENT_LABELS_MAX = 500  # pairs of a model and a deployment
 WAIT_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
 _TOKEN_TYPES = ("input", "cached", "cache_written", "output", "reasoning")
 _REFUSAL_REASONS = frozenset(reason.value for reason in Reason)
 _BY_GATE = ("kind", "gate")
 _BY_SERIES = (*_BY_GATE, "priority", "process")
+_BY_DEPLOYMENT = ("model", "deployment")
 # For each metric: what it counts, and its labels.
 COUNTERS = {
     "calls": ("Calls that have ended", (*_BY_SERIES, "outcome")),
@@ -33,9 +38,13 @@ COUNTERS = {
     "steps": ("Calls that a step changed", _BY_SERIES),
     "spoiled_answers": ("Answers cut short by a step's lower cap", _BY_SERIES),
     "retries": ("Attempts after a call's first", _BY_SERIES),
+    "deployment_calls": ("Calls whose last attempt went to the deployment", (*_BY_DEPLOYMENT, "process")),
+    "deployment_tokens": ("Tokens that those calls used", (*_BY_DEPLOYMENT, "process", "type")),
 }
 GAUGES = {
     "pressure": ("From 0 to 1", _BY_GATE),
+    "model_pressure": ("Of all of a model's deployments as one pool, from 0 to 1", ("model",)),
+    "deployment_pressure": ("From 0 to 1", _BY_DEPLOYMENT),
     "gate_down": ("1 while it fails", _BY_GATE),
     "waiting_calls": ("Calls waiting on all nodes", (*_BY_GATE, "priority")),
     "running_calls": ("Calls running on all nodes", (*_BY_GATE, "priority")),
@@ -84,6 +93,34 @@ class _Series:
         return list(zip([*map(str, WAIT_BUCKETS), "+Inf"], accumulate(self.calls_by_wait), strict=True))
 
 
+@dataclass(slots=True)
+class _DeploymentSeries:
+    """Running totals for the calls to one model at one of its deployments."""
+
+    calls: int = 0
+    usage: Usage = NO_USAGE
+
+    def samples(self, labels: Sequence[str]) -> Iterator[_Sample]:
+        yield "deployment_calls", labels, self.calls
+        yield from (("deployment_tokens", [*labels, name], getattr(self.usage, name)) for name in _TOKEN_TYPES)
+
+
+class _BoundedLabels(Generic[T]):
+    """Lets the first so many values through as they are, and gives `other` for any further one."""
+
+    def __init__(self, values_max: int, other: T) -> None:
+        self._values_max = values_max
+        self._other = other
+        self._values: set[T] = set()
+
+    def label_for(self, value: T) -> T:
+        if value not in self._values:
+            if len(self._values) >= self._values_max:
+                return self._other
+            self._values.add(value)
+        return value
+
+
 @dataclass
 class _FixedCollector:
     """Hands finished metrics to the client library, which formats only what has a `collect` method."""
@@ -95,11 +132,14 @@ class _FixedCollector:
 
 
 class Metrics:
-    """This process's totals of the calls that have ended, by kind of call, gate and priority."""
+    """This process's totals of the calls that have ended, by kind of call, gate and priority, and by deployment."""
 
     def __init__(self) -> None:
         self._series: dict[tuple[str, str, int], _Series] = defaultdict(_Series)
-        self._gate_labels: set[str] = set()
+        self._deployment_series: dict[tuple[str, str], _DeploymentSeries] = defaultdict(_DeploymentSeries)
+        self._gate_labels = _BoundedLabels(GATE_LABELS_MAX, "other")
+        self._model_labels = _BoundedLabels(MODEL_LABELS_MAX, "other")
+        self._deployment_labels = _BoundedLabels(DEPLOYMENT_LABELS_MAX, ("other", "other"))
 
     def total(self, name: str) -> float:
         """One figure, such as `calls` or `dollars`, summed over all gates and priorities."""
@@ -119,6 +159,10 @@ class Metrics:
             series.truncated_by_step += record.truncated_by_step
         if record.attempts > 1:
             series.retries += record.attempts - 1
+        if record.deployment:
+            served = self._deployment_series[self._deployment_labels.label_for((record.served_by, record.deployment))]
+            served.calls += 1
+            served.usage = served.usage.plus(record.usage)
 
     def exposition(self, status: Mapping[str, Any], process: str) -> bytes:
         """The body of `/metrics`. The label `process` tells apart the workers that answer on one port."""
@@ -131,7 +175,9 @@ class Metrics:
         for name, (help_text, label_names) in GAUGES.items():
             families[name] = GaugeMetricFamily(f"swarmgate_{name}", help_text, labels=label_names)
         waits = HistogramMetricFamily("swarmgate_wait_seconds", "Time spent at the gate", labels=_BY_SERIES)
-        samples = list(self._gauges(status))
+        samples = [*self._gauges(status), *self._model_gauges(status.get("models", ()))]
+        for (model, deployment), served in self._deployment_series.items():
+            samples += served.samples([model, deployment, process])
         for (kind, gate, priority), series in self._series.items():
             labels = [kind, gate, LABELS[priority], process]
             samples += series.samples(kind, labels)
@@ -142,12 +188,16 @@ class Metrics:
 
     def _gate_label(self, gate: str) -> str:
         """A gate's name without its `#account`, so that the gates of callers' own keys are counted together."""
-        name = gate.partition("#")[0]
-        if name not in self._gate_labels:
-            if len(self._gate_labels) >= GATE_LABELS_MAX:
-                return "other"
-            self._gate_labels.add(name)
-        return name
+        return self._gate_labels.label_for(gate.partition("#")[0])
+
+    def _model_gauges(self, models: Iterable[Mapping[str, Any]]) -> Iterator[_Sample]:
+        pressures: dict[tuple[str, Sequence[str]], list[float]] = defaultdict(list)  # Several may be `other`.
+        for model in models:
+            pressures["model_pressure", (self._model_labels.label_for(model["name"]),)].append(model["pressure"])
+            for deployment in model["deployments"]:
+                labels = self._deployment_labels.label_for((model["name"], deployment["name"]))
+                pressures["deployment_pressure", labels].append(deployment["pressure"])
+        return ((name, labels, max(values)) for (name, labels), values in pressures.items())
 
     def _gauges(self, status: Mapping[str, Any]) -> Iterator[_Sample]:
         groups: dict[tuple[str, str], list[Mapping[str, Any]]] = defaultdict(list)

@@ -80,7 +80,10 @@ def _change(record: CallRecord) -> str:
 
 def _outcome(record: CallRecord) -> str:
     attempts = f", on attempt {record.attempts}" if record.attempts > 1 else ""
-    outcome = _OUTCOMES.get(record.outcome, record.outcome).format(who=record.served_by)
+    who = record.served_by
+    if record.deployment not in ("", who):
+        who += f", at its deployment {record.deployment},"
+    outcome = _OUTCOMES.get(record.outcome, record.outcome).format(who=who)
     return f"{outcome} after {record.duration_seconds:.2f} s{attempts}. Pressure was {record.pressure:.2f}."
 
 

@@ -102,6 +102,7 @@ def _attributes(record: CallRecord) -> dict[str, Any]:
             "gen_ai.usage.cache_read.input_tokens": usage.cached,
             "gen_ai.usage.cache_creation.input_tokens": usage.cache_written,
             "gen_ai.usage.reasoning.output_tokens": usage.reasoning,
+            "swarmgate.deployment": record.deployment,
         },
         "tool": {"gen_ai.tool.name": record.asked},
         "agent": {"gen_ai.agent.name": record.served_by},

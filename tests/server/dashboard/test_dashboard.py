@@ -3,6 +3,7 @@ from playwright.async_api import expect
 from tests.support.browser import browser_page
 from tests.support.provider import answer
 from tests.support.running import until
+from tests.support.two_regions import regions, three_east_and_one_west
 from tests.support.valkey import valkey
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -52,3 +53,26 @@ async def test_any_node_shows_the_whole_cluster(start, stack):
     assert view["calls"][0]["agent"] == "elsewhere"
     assert view["totals"]["calls"] == 1
     assert view["gates"][0]["name"] == "openai/m"
+
+
+async def test_deployments_are_grouped_under_their_model(start, provider):
+    last_resort = {"model": f"west/{MARKUP}", "order": 3}
+    gateway = await start(providers=regions(provider, ["east/m", {"model": "west/m", "order": 2}, last_resort]))
+    await three_east_and_one_west(gateway, provider)
+    async with browser_page(viewport={"width": 380, "height": 700}) as page:
+        await page.goto(gateway.url)
+        pool = page.locator("#pools article")
+        await expect(pool.get_by_role("heading")).to_have_text("openai/m · pool")
+        await expect(pool).to_contain_text("4 calls in 5 min · 60% of input cached")
+        cells = pool.locator(".scroll td")
+        await expect(cells.and_(page.locator(":nth-child(1)"))).to_have_text(["east/m", "west/m", f"west/{MARKUP}"])
+        await expect(cells.and_(page.locator(":nth-child(2)"))).to_have_text(["75%", "25%", "0%"])
+        await expect(cells.and_(page.locator(":nth-child(3)"))).to_have_text(["80%", "0%", "\N{EN DASH}"])
+        await expect(page.locator("#gates")).not_to_contain_text("east/m")
+        assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth && !document.images.length")
+
+        await page.get_by_role("searchbox").fill("west/m")
+        await expect(page.locator("#gates h2")).to_have_text(["west/m · model"])
+        await page.get_by_role("button", name="Why?").click()
+        await expect(page.get_by_role("dialog")).to_contain_text("openai/m, at its deployment west/m, answered")
+        assert page.errors == []

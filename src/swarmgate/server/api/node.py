@@ -27,7 +27,7 @@ class NodeRoutes:
         return json_response({"status": "ok"})
 
     async def status(self, inbound: Inbound) -> web.Response:
-        """Show the gates, agents and budgets, and the health of the store and the ledger."""
+        """Show the gates, models, agents and budgets, and the health of the store and the ledger."""
         await self._scheduler.catch_up()
         return json_response(status_of(self._node))
 

@@ -53,7 +53,9 @@ class Activity:
 
     def _digest(self, search: str, rows_max: int) -> Json:
         def is_wanted(record: CallRecord) -> bool:
-            return not search or matches(search, record.caller.agent, record.asked, record.caller.task)
+            return not search or matches(
+                search, record.caller.agent, record.asked, record.deployment, record.caller.task
+            )
 
         calls_by_kind = [list(filter(is_wanted, records)) for records in self._recent.values()]
         tasks = [task for task in self._task_tracker.open_tasks() if matches(search, task.name)]
@@ -77,6 +79,7 @@ def _call_row(record: CallRecord) -> Json:
         "task": record.caller.task,
         "asked": record.asked,
         "served_by": record.served_by,
+        "deployment": record.deployment,
         "priority": str(record.priority),
         "queued_seconds": record.queued_seconds,
         "stepped": bool(record.step),

@@ -1,4 +1,4 @@
-"""What the dashboard shows: the status, the recent pressure at each gate, and the activity of all nodes."""
+"""What the dashboard shows: the status, the recent pressure at each gate and pool, and the activity of all nodes."""
 
 import asyncio
 from collections import deque
@@ -8,8 +8,11 @@ from msgspec.structs import astuple
 from swarmgate.assembly import Node
 from swarmgate.core.record import Kind
 from swarmgate.dialects.bodies import Json
-from swarmgate.server.api.status import GateStatus, status_of
+from swarmgate.server.api.gate_status import GateStatus
+from swarmgate.server.api.model_status import ModelStatus, is_plain
+from swarmgate.server.api.status import status_of
 from swarmgate.server.dashboard.activity import ROWS_SHOWN_MAX, TOTALS, Activity, matches
+from swarmgate.server.dashboard.pools import PoolCards
 
 SAMPLE_SECONDS = 1.0
 SAMPLES_KEPT = 120
@@ -28,6 +31,7 @@ class DashboardView:
         self._scheduler = scheduler
         self._clock = node.clock
         self._pressure_history: dict[tuple[Kind, str], deque[float]] = {}
+        self._pool_cards = PoolCards(node.models.catalog, SAMPLES_KEPT)
         self._activity = Activity(node.store, scheduler.task_tracker, node.metrics, node.clock)
         scheduler.observers.append(self._activity.add_call)
 
@@ -35,7 +39,9 @@ class DashboardView:
         """This runs even while nobody looks, so that someone who opens the page in an incident sees how it began."""
         while True:
             self._sample_pressure()
+            self._pool_cards.sample_pressure()
             self._activity.publish_digest()
+            self._node.recent_use.publish()
             await asyncio.sleep(SAMPLE_SECONDS)
 
     def data(self, search: str) -> Json:
@@ -44,8 +50,12 @@ class DashboardView:
         config = self._node.config
         digests = self._activity.digests(search)
         gates = [gate for gate in status["gates"] if matches(search, gate["name"]) and gate["kind"] != "agent"]
+        pools, pools_hidden = self._pool_cards.busiest(status, search)
+        if not search:  # A search also gives the card of a deployment's own gate, which has its history.
+            in_pools = {("model", name) for pool in pools for each in pool["deployments"] for name in each["gates"]}
+            gates = [gate for gate in gates if (gate["kind"], gate["name"]) not in in_pools]
         calls = [call for digest in digests for call in digest["calls"]]
-        calls = [call for call in calls if matches(search, call["agent"], call["asked"], call["task"])]
+        calls = [call for call in calls if matches(search, *_names_in(call))]
         totals = {name: sum(digest["totals"][name] for digest in digests) for name in TOTALS}
         totals["waiting"] = sum(gate["waiting"] for gate in status["gates"])
         totals["running"] = sum(gate["running"] for gate in status["gates"])
@@ -54,7 +64,9 @@ class DashboardView:
             "thresholds": astuple(self._scheduler.thresholds),
             "providers": {name: provider.api for name, provider in config.providers.items()},
             "totals": totals,
-            "gates": self._busiest(gates),
+            "models": pools,
+            "models_hidden": pools_hidden,
+            "gates": self._busiest(gates, status["models"]),
             "gates_hidden": max(0, len(gates) - GATES_SHOWN_MAX),
             "agents": [agent for agent in status["agents"] if matches(search, agent["name"])][:ROWS_SHOWN_MAX],
             "tasks": _merge_tasks([task for digest in digests for task in digest["tasks"]]),
@@ -70,7 +82,7 @@ class DashboardView:
             history[key] = samples
         self._pressure_history = history
 
-    def _busiest(self, gates: list[GateStatus]) -> list[Json]:
+    def _busiest(self, gates: list[GateStatus], models: list[ModelStatus]) -> list[Json]:
         """The busiest gates, each with its history. They are ordered by name, so that they do not jump about."""
 
         def history(gate: GateStatus) -> deque[float]:
@@ -78,7 +90,25 @@ class DashboardView:
 
         gates = sorted(gates, key=lambda gate: (-gate["waiting"], -max(history(gate), default=0), gate["name"]))
         shown = sorted(gates[:GATES_SHOWN_MAX], key=lambda gate: (gate["kind"], gate["name"]))
-        return [{**gate, "history": list(history(gate))} for gate in shown]
+        # A model that is its own only deployment has no card but its gate's, so its cached share is shown there.
+        cached_shares = {("model", model["name"]): model["cached_share"] for model in models if is_plain(model)}
+        return [
+            {
+                **gate,
+                "history": list(history(gate)),
+                "cached_share": cached_shares.get((gate["kind"], gate["name"].partition("#")[0])),
+            }
+            for gate in shown
+        ]
+
+
+def _names_in(call: Json) -> list[str]:
+    return [
+        call["agent"],
+        call["asked"],
+        call["task"],
+        call.get("deployment", ""),
+    ]  # An older node sends no deployment.
 
 
 def _merge_tasks(tasks: list[Json]) -> list[Json]:

@@ -8,6 +8,7 @@ const TONES = { normal: "good", ok: "good", up: "good", yield: "warn", "step-dow
 const $ = (id) => document.getElementById(id);
 const whole = (n) => Math.round(n).toLocaleString("en-US");
 const dollars = (n) => `$${n.toFixed(2)}`;
+const percent = (share) => (share === null ? "–" : `${Math.round(share * 100)}%`);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const cards = new Map();
 let latestRequest = 0;
@@ -45,42 +46,77 @@ function newChart(holder, thresholds) {
   return chart;
 }
 
-function newCard(gate, thresholds) {
+// A pool's card is a gate's card with a table of deployments beside it.
+function newCard(holder, name, kind, thresholds) {
   const card = { reading: el("span"), plot: el("div", { className: "chart", role: "img" }), counts: el("table"), notes: el("div") };
-  const head = el("div", { className: "gate-head" }, el("h2", {}, gate.name, el("span", { className: "muted" }, ` · ${gate.kind}`)), card.reading);
-  $("gates").append((card.root = el("article", { className: "card gate" }, head, card.plot, card.counts, card.notes)));
+  const head = el("div", { className: "gate-head" }, el("h2", {}, name, el("span", { className: "muted" }, ` · ${kind}`)), card.reading);
+  card.root = el("article", { className: "card gate" }, el("div", {}, head, card.plot, card.counts, card.notes));
+  if (kind === "pool") {
+    Object.assign(card, { deployments: el("table"), lessons: el("div") });
+    card.root.classList.add("pool");
+    card.root.append(el("div", { className: "scroll" }, card.deployments, card.lessons));
+  }
+  holder.append(card.root);
   card.chart = newChart(card.plot, thresholds);
   return card;
 }
 
-function drawGate(card, gate) {
-  const samples = [...gate.history, gate.pressure];
+const reading = (part) => ((part.state ?? "up") === "up" ? badge(part.advice, `${part.pressure.toFixed(2)} ${part.advice}`) : badge(part.state));
+const limitInUse = (limit, boundBy) => [meter(limit.in_use / limit.size),
+  ` of ${limit.name} ${whole(limit.limit)}${limit.learned ? " (learned)" : ""} `, limit.name === boundBy ? badge("yield", "◀ binds now") : ""];
+
+function drawLoad(card, part) {
+  const samples = [...part.history, part.pressure];
   card.chart.setData([samples.map((_, index) => index + 1 - samples.length), samples]);
-  card.plot.ariaLabel = `Pressure over two minutes: now ${gate.pressure.toFixed(2)}, at most ${Math.max(...samples).toFixed(2)}`;
-  card.reading.replaceChildren(gate.state === "up" ? badge(gate.advice, `${gate.pressure.toFixed(2)} ${gate.advice}`) : badge(gate.state));
-  const counts = (title, name) => [title, ...PRIORITIES.map((priority) => whole(gate[`${name}_by_priority`][priority]))];
+  card.plot.ariaLabel = `Pressure over two minutes: now ${part.pressure.toFixed(2)}, at most ${Math.max(...samples).toFixed(2)}`;
+  card.reading.replaceChildren(reading(part));
+  const counts = (title, name) => [title, ...PRIORITIES.map((priority) => whole(part[`${name}_by_priority`][priority]))];
   fill(card.counts, ["", ...PRIORITIES], [counts("Waiting", "waiting"), counts("Running", "running")]);
-  const limits = gate.limits.map((limit) => el("p", {}, meter(limit.in_use / limit.size),
-    ` of ${limit.name} ${whole(limit.limit)}${limit.learned ? " (learned)" : ""} `, limit.name === gate.bound_by ? badge("yield", "◀ binds now") : ""));
-  const other = gate.bound_by && !gate.limits.some((limit) => limit.name === gate.bound_by) ? `Held by: ${gate.bound_by}. ` : "";
-  const notes = gate.notes.map((note) => el("p", { className: "note" }, note));
-  card.notes.replaceChildren(...limits, ...notes, el("p", { className: "muted" }, other, gate.kind === "model" ? `${whole(gate.tokens_in_flight)} tokens in flight` : ""));
 }
 
-function drawGates(view) {
-  const shown = new Map(view.gates.map((gate) => [`${gate.kind}:${gate.name}`, gate]));
+function drawGate(card, gate) {
+  drawLoad(card, gate);
+  const limits = gate.limits.map((limit) => el("p", {}, ...limitInUse(limit, gate.bound_by)));
+  const other = gate.bound_by && !gate.limits.some((limit) => limit.name === gate.bound_by) ? `Held by: ${gate.bound_by}. ` : "";
+  const notes = gate.notes.map((note) => el("p", { className: "note" }, note));
+  const tokens = gate.kind === "model" ? `${whole(gate.tokens_in_flight)} tokens in flight` : "";
+  const cached = gate.cached_share === null ? "" : ` · ${percent(gate.cached_share)} of the model's input cached`;
+  card.notes.replaceChildren(...limits, ...notes, el("p", { className: "muted" }, other, tokens, cached));
+}
+
+function drawPool(card, pool) {
+  drawLoad(card, pool);
+  const cached = pool.cached_share === null ? "" : ` · ${percent(pool.cached_share)} of input cached`;
+  card.notes.replaceChildren(el("p", { className: "muted" }, `${whole(pool.recent_calls)} ${pool.recent_calls === 1 ? "call" : "calls"} in 5 min${cached}`));
+  const tightest = ({ limit, bound_by: boundBy }) => {
+    if (boundBy && boundBy !== limit?.name) return `Held by: ${boundBy}`;
+    return limit ? el("span", {}, ...limitInUse(limit, boundBy)) : "–";
+  };
+  fill(card.deployments, ["Deployment", "Share of calls", "Input cached", "Order", "Pressure", "Waiting", "Running", "Tightest limit"], pool.deployments.map((each) => [
+    el("span", { title: each.name }, each.name), percent(each.calls_share), percent(each.cached_share),
+    String(each.order), reading(each), whole(each.waiting), whole(each.running), tightest(each),
+  ]));
+  card.lessons.replaceChildren(...pool.deployments.flatMap((each) => each.notes.map((note) => el("p", { className: "note" }, `${each.name}: ${note}`))));
+}
+
+function drawCards(view) {
+  const shown = new Map([
+    ...view.models.map((pool) => [`pool:${pool.name}`, { part: pool, kind: "pool", holder: $("pools"), draw: drawPool }]),
+    ...view.gates.map((gate) => [`${gate.kind}:${gate.name}`, { part: gate, kind: gate.kind, holder: $("gates"), draw: drawGate }]),
+  ]);
   for (const [key, card] of cards) {
     if (shown.has(key)) continue;
     card.chart.destroy();
     card.root.remove();
     cards.delete(key);
   }
-  [...shown].forEach(([key, gate], order) => {
-    if (!cards.has(key)) cards.set(key, newCard(gate, view.thresholds));
+  [...shown].forEach(([key, { part, kind, holder, draw }], order) => {
+    if (!cards.has(key)) cards.set(key, newCard(holder, part.name, kind, view.thresholds));
     cards.get(key).root.style.order = order;
-    drawGate(cards.get(key), gate);
+    draw(cards.get(key), part);
   });
-  $("gates-hidden").textContent = view.gates_hidden ? `${view.gates_hidden} quieter gates are not shown. Use the filter to find one.` : "";
+  const hidden = [view.models_hidden && `${view.models_hidden} quieter pools`, view.gates_hidden && `${view.gates_hidden} quieter gates`].filter(Boolean);
+  $("gates-hidden").textContent = hidden.length ? `${hidden.join(" and ")} are not shown. Use the filter to find one.` : "";
 }
 
 function tell(title, lines) {
@@ -99,7 +135,7 @@ async function cancel(task) {
 function drawTables(view) {
   fill($("calls"), ["Time", "Agent", "Priority", "Served by", "Waited", "Outcome", ""], view.calls.map((call) => [
     new Date(call.ended_at * 1000).toLocaleTimeString("en-GB"), call.agent || "–", call.priority,
-    `${call.served_by || call.asked}${call.stepped ? " ↓ stepped" : ""}`, `${call.queued_seconds.toFixed(1)} s`, badge(call.outcome),
+    `${call.deployment || call.served_by || call.asked}${call.stepped ? " ↓ stepped" : ""}`, `${call.queued_seconds.toFixed(1)} s`, badge(call.outcome),
     el("button", { onclick: () => tell(`${call.agent || "A caller"} asked for ${call.asked}`, call.story) }, "Why?"),
   ]), "No calls yet.");
   fill($("agents"), ["Agent", "State", "Load", "Context", "Warm"], view.agents.map((agent) => [
@@ -151,7 +187,7 @@ async function refresh() {
     return say("Locked");
   }
   drawSummary(view);
-  drawGates(view);
+  drawCards(view);
   drawTables(view);
 }
 

@@ -7,8 +7,11 @@ from typing import Annotated
 
 import typer
 
-from swarmgate.cli.output import fail
-from swarmgate.config import DEFAULT_FILE
+from swarmgate.cli.output import fail, printable
+from swarmgate.config import DEFAULT_FILE, ConfigError
+
+_OWNER_ONLY = 0o600
+_USUAL_MODE = 0o666  # The umask narrows it.
 
 
 @dataclass(frozen=True)
@@ -59,20 +62,53 @@ _CLOSING = """
 def init(
     file: Annotated[Path, typer.Argument()] = DEFAULT_FILE,
     force: Annotated[bool, typer.Option("--force", help="Write over a file that is there.")] = False,
+    source: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Convert this config of a LiteLLM proxy.")
+    ] = None,
 ) -> None:
-    """Write a config with steps for the providers whose keys are in the environment."""
+    """Write a config with steps for the providers whose keys are in the environment, or convert LiteLLM's."""
+    if source is not None:
+        _convert_from_litellm(source, file, force=force)
+        return
     providers_with_keys = [provider for provider in _PROVIDERS if provider.key_variable_in_use()]
     providers = providers_with_keys or _PROVIDERS
     text = _OPENING.format(file=file.name) + "".join(map(_provider_section, providers)) + _CLOSING
+    _write(file, text, force=force, is_private=False)
+    names = ", ".join(provider.name for provider in providers)
+    print(f"Wrote {file} for {names}. Put your own models' names in it, then run `swarmgate serve`.")
+
+
+def _convert_from_litellm(source: Path, file: Path, *, force: bool) -> None:
+    from swarmgate.cli.litellm.conversion import convert
+    from swarmgate.cli.litellm.files import Files
+    from swarmgate.cli.litellm.summary import summary
+
     try:
-        with file.open("w" if force else "x", encoding="utf-8") as output:
+        files = Files(source)
+        conversion = convert(files.root)
+    except ConfigError as error:
+        fail("\n".join(map(printable, error.mistakes)))
+    if files.holds(file):
+        fail(f"{file} is part of the config that is being converted. Name another file to write.")
+    _write(file, conversion.text, force=force, is_private=conversion.holds_secrets)
+    privacy = " It may hold secrets, so only its owner can read it." if conversion.holds_secrets else ""
+    print(f"Wrote {file} from {source}.{privacy}\n\n{summary(conversion, files.root)}")
+    print("Then run `swarmgate serve`." if file == DEFAULT_FILE else f"Then run `swarmgate serve --config {file}`.")
+
+
+def _write(file: Path, text: str, *, force: bool, is_private: bool) -> None:
+    def opener(path: str, flags: int) -> int:
+        return os.open(path, flags, _OWNER_ONLY if is_private else _USUAL_MODE)
+
+    try:
+        with open(file, "w" if force else "x", encoding="utf-8", opener=opener) as output:
+            if is_private and file.is_file():  # A file that was already there has kept its mode.
+                file.chmod(_OWNER_ONLY)
             output.write(text)
     except FileExistsError:
         fail(f"{file} is already there. Pass --force to write over it.")
     except OSError as error:
         fail(f"Cannot write {file}: {error.strerror}")
-    names = ", ".join(provider.name for provider in providers)
-    print(f"Wrote {file} for {names}. Put your own models' names in it, then run `swarmgate serve`.")
 
 
 def _provider_section(provider: _HostedProvider) -> str:

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from swarmgate.cli import app
 from tests.cli.converting import SOURCE, WRITTEN, convert, convert_text, entry, run
+from tests.support.processes import swarmgate
 
 
 @pytest.fixture(autouse=True)
@@ -190,3 +191,9 @@ def test_a_source_that_is_missing_is_named():
     result = CliRunner().invoke(app, ["init", "--from", "gone.yaml"])
     assert result.exit_code == 1
     assert result.stderr == "gone.yaml: No such file or directory\n"
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    SOURCE.write_text(CLEAN + "mod\u00e8le: 1\n", encoding="utf-8")
+    assert r"mod\xe8le (line 4)" in swarmgate("init", "--from", SOURCE).stdout

@@ -1,6 +1,7 @@
 """`swarmgate init`."""
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -92,7 +93,9 @@ def _convert_from_litellm(source: Path, file: Path, *, force: bool) -> None:
         fail(f"{file} is part of the config that is being converted. Name another file to write.")
     _write(file, conversion.text, force=force, is_private=conversion.holds_secrets)
     privacy = " It may hold secrets, so only its owner can read it." if conversion.holds_secrets else ""
-    print(f"Wrote {file} from {source}.{privacy}\n\n{summary(conversion, files.root)}")
+    report = f"Wrote {file} from {source}.{privacy}\n\n{summary(conversion, files.root)}"
+    encoding = sys.stdout.encoding or "utf-8"  # The report quotes names, which the terminal may be unable to show.
+    print(report.encode(encoding, "backslashreplace").decode(encoding))
     print("Then run `swarmgate serve`." if file == DEFAULT_FILE else f"Then run `swarmgate serve --config {file}`.")
 
 

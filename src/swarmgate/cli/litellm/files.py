@@ -100,7 +100,7 @@ class Files:
     def _pairs(self, setting: Setting, node: yaml.Node) -> list[yaml_syntax.Pair]:
         """A mapping's own keys and values, after those that it merges in with `<<` and does not override.
 
-        PyYAML's own merging is not used, because merges of merges make it grow without a bound.
+        The merging is done here and not by PyYAML, so that merges of merges count towards the bound on values.
         """
         if not isinstance(node, yaml.MappingNode):
             setting.refuse("`<<` merges only keys with values")

@@ -106,6 +106,8 @@ def test_a_mistake_is_named_with_its_key_and_cause(source, key, cause):
         ('data_dir: "C:\\Users"', "line 1", "Windows path in single quotes"),
         ("- a list", "line 1", "expected keys with values"),
         (CLEAN.replace("security", "sécurité").encode("cp1252"), "the file", "UTF-8"),
+        ('store: "\\UFFFFFFFF"', "the file", "no character"),
+        ('store: "\\U00110000"', "the file", "no character"),
         ("queue: " + "[" * 5000, "the file", "nested too deeply"),
         ("#" * 1_000_001, "the file", "larger than"),
     ],

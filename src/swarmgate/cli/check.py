@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from swarmgate.cli.options import load_config
 from swarmgate.config import DEFAULT_FILE, Config
 from swarmgate.config.checks import split_target
+from swarmgate.config.deployments import Member, members_of
 from swarmgate.config.schema import Model, Step
 
 
@@ -39,18 +40,23 @@ def _warnings_about_efforts(config: Config) -> Iterator[str]:
 def _warnings_about_prices(config: Config) -> Iterator[str]:
     if all(budget.usd is None for budget in config.budgets):
         return
-    for path, provider_name, model_name, _ in _listed_models(config):
-        if not _may_have_price(config, provider_name, model_name):
-            yield f"{path}: has no known `price`, so a budget in usd refuses its calls."
+    for path, provider_name, model_name, model in _listed_models(config):
+        for member in members_of(config, provider_name, model_name):
+            if _may_have_price(config, member, provider_name, model_name):
+                continue
+            if model.deployments:
+                yield f"{path}: {member.name} has no known `price`, so calls under a budget in usd pass it by."
+            else:
+                yield f"{path}: has no known `price`, so a budget in usd refuses its calls."
 
 
-def _may_have_price(config: Config, provider: str, model: str) -> bool:
+def _may_have_price(config: Config, member: Member, provider: str, model: str) -> bool:
     from swarmgate.dialects.apis import APIS
-    from swarmgate.runtime.listings import listing_of_pool
+    from swarmgate.runtime.listings import listing_in_pool
 
-    if "*" in model and APIS[config.providers[provider].api].price_list:
+    if "*" in member.model and APIS[config.providers[member.provider].api].price_list:
         return True  # Which models a pattern stands for is known only when calls name them.
-    return listing_of_pool(config, provider, model).price is not None
+    return listing_in_pool(config, member, provider, model).price is not None
 
 
 def _listed_models(config: Config) -> Iterator[tuple[str, str, str, Model]]:

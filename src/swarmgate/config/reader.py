@@ -38,13 +38,21 @@ def read(source: bytes | str, schema: type[T]) -> tuple[T, list[str]]:
     """Gives whatever could be read, and the mistakes in the rest. Raises ConfigError if nothing can be read."""
     reader = _Reader()
     try:
-        root = yaml.compose(source, Loader=yaml.SafeLoader)
+        root = _compose(source)
         value = None if root is None else reader.read(root, inspect.type_info(schema), "")
     except yaml.YAMLError as error:
         raise ConfigError([yaml_syntax.describe_error(error)]) from None
     except RecursionError:
         raise ConfigError(["the file is nested too deeply"]) from None
     return value or schema(), reader.mistakes
+
+
+def _compose(source: bytes | str) -> yaml.Node | None:
+    try:
+        root: yaml.Node | None = yaml.compose(source, Loader=yaml.SafeLoader)
+    except (OverflowError, ValueError):
+        raise ConfigError(["the file has an escape, such as \\UFFFFFFFF, that stands for no character"]) from None
+    return root
 
 
 class _Reader:

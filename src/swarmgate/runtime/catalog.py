@@ -15,12 +15,11 @@ from swarmgate.config.checks import split_target
 from swarmgate.config.deployments import DEPLOYMENTS_MAX, Circular, Member, members_of, section_of
 from swarmgate.config.sites import Site, sites_of
 from swarmgate.core.forecasts import TokenEstimator, TurnForecast
-from swarmgate.core.prices import Price
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.core.steps.inputs import ModelProfile, ModelState
 from swarmgate.core.steps.step import Step
-from swarmgate.runtime.listings import accounting_of, listing_of, listing_of_pool
+from swarmgate.runtime.listings import accounting_of, listing_in_pool, listing_of_pool
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.model_gates import gates_of, has_an_account_for_each_key, is_fleet
 from swarmgate.runtime.pool import Deployment, Pool
@@ -154,11 +153,7 @@ class Catalog:
             raise BadCall(f"No provider is named {provider!r}.", 404)
         members = self._members(provider, model)
         profile = self._profile(provider, model, known)
-        deployments = [
-            self._deployment(member, site, account if member.provider == provider else "", profile.price)
-            for member in members
-            for site in self._sites[member.provider]
-        ]
+        deployments = [each for member in members for each in self._deployments(member, provider, model, account)]
         pool = Pool(profile.name, deployments[:DEPLOYMENTS_MAX], self._now)
         return CatalogEntry(profile, pool, self._now() + _PRICE_TTL_SECONDS)
 
@@ -188,16 +183,22 @@ class Catalog:
             turns=known.profile.turns if known else TurnForecast(),
         )
 
-    def _deployment(self, member: Member, site: Site, account: str, pools_price: Price | None) -> Deployment:
-        return Deployment(
-            name=member.name + site.suffix,
-            site=site,
-            model=member.model,
-            order=member.order,
-            gates=gates_of(self._scheduler, site, member.model, account),
-            accounting=accounting_of(site.settings),
-            price=listing_of(site.settings, member.model).price or pools_price,
-        )
+    def _deployments(self, member: Member, provider: str, model: str, account: str) -> list[Deployment]:
+        """One at each site of the member's provider. A caller's own key is an account only at the provider it named."""
+        own_account = account if member.provider == provider else ""
+        price = listing_in_pool(self._config, member, provider, model).price
+        return [
+            Deployment(
+                name=member.name + site.suffix,
+                site=site,
+                model=member.model,
+                order=member.order,
+                gates=gates_of(self._scheduler, site, member.model, own_account),
+                accounting=accounting_of(site.settings),
+                price=price,
+            )
+            for site in self._sites[member.provider]
+        ]
 
     def _step(self, provider: str, section: schema.Step) -> Step:
         """The config may name a step's model without its provider."""

@@ -242,6 +242,13 @@ QUOTA_FALL_SHARE = 0.25
 # Latency of this many times the normal reads 1.0. Set on vector-storm.
 SLOWDOWN_MAX = 8.0
 
+# A self-hosted server's own gauges (core/limits/server_watch.py and server_view.py). Both were chosen, and not fitted.
+
+# Its queue reads 1.0 at this many calls, or at as many as it runs if that is more.
+SERVER_SATURATED_WAITING = 5
+# Calls from outside the gateway take at most this share of a gate's slots.
+OUTSIDE_SLOTS_SHARE_MAX = 0.5
+
 # Whether a conversation moves to a later step (core/steps/planner.py). Set on pr-day.
 
 # How fast a provider is taken to read a prompt that is not in its cache.

@@ -20,6 +20,7 @@ from swarmgate.core.health.breaker import Outage, probe_gap_seconds
 from swarmgate.core.health.retries import RetryAllowance
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.limit import Limit, cost_within
+from swarmgate.core.limits.server_watch import OwnCalls, ServerLoad
 from swarmgate.core.pressure.meter import PressureMeter
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Kind
@@ -95,7 +96,8 @@ class LiveGate(Queue):
         return self.core.load()
 
     def open_calls(self) -> int:
-        return self.core.open_tickets()
+        """On all nodes, with those that a self-hosted server has from outside the gateway."""
+        return self.core.open_tickets() + self.core.learner.server.load.outside
 
     def recent_calls(self) -> float:
         """This node's, as a count that fades."""
@@ -234,6 +236,32 @@ class LiveGate(Queue):
     def spend_retry(self) -> bool:
         """Take one retry from the gate's allowance, if there is one."""
         return self._retries.spend()
+
+    # A self-hosted server's own word
+
+    def note_server_load(self, load: ServerLoad) -> None:
+        learner = self.core.learner
+        before = learner.server.load
+        if load is before:
+            return
+        self.report(LoadReport(load.pressure))
+        learner.note_server_load(load)
+        if (load.slots, load.outside, load.outside_waiting) != (before.slots, before.outside, before.outside_waiting):
+            self._driver.sync()  # Waiting tickets may fit now.
+
+    def take_own_calls(self) -> OwnCalls | None:
+        return self._feedback.take_own_calls(self._now())
+
+    def note_batch(self) -> None:
+        """A call is there that the server counts once for each of its inputs or answers."""
+        self.core.learner.server.batch_seen_at = self._now()
+
+    @property
+    def refuses_priority(self) -> bool:
+        return self.core.learner.server.refuses_priority(self._now())
+
+    def note_priority_refused(self) -> None:
+        self.core.learner.server.priority_refused_at = self._now()
 
     # For the scheduler
 

@@ -23,6 +23,7 @@ from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.refresher import RegistryRefresher
 from swarmgate.mesh.registrar import Registrar
+from swarmgate.runtime.fleet import Fleet
 from swarmgate.runtime.open_calls import OpenRequest
 from swarmgate.server.api.agents import AgentRoutes
 from swarmgate.server.api.gates import GateRoutes
@@ -41,6 +42,8 @@ from swarmgate.server.http.outbound import error_response, refusal_response
 from swarmgate.server.http.trust import AccessControl, checked_path
 from swarmgate.server.mesh.a2a import A2aRoutes
 from swarmgate.server.mesh.mcp import MeshMcpRoutes
+from swarmgate.server.models.fleet import FleetPoller
+from swarmgate.server.models.passed_priority import request_being_served
 from swarmgate.server.models.route import ModelRoutes
 from swarmgate.server.routes import ROUTES, Router
 from swarmgate.server.tools.prometheus import PrometheusPoller
@@ -110,10 +113,12 @@ class Gateway:
 
         refresher = RegistryRefresher(node.mesh.registry, self._agent_client, self._config, node.clock)
         await refresher.refresh(0)  # The config's agents must be routable by the first request.
+        fleet = Fleet(self._scheduler, node.models.catalog)
         self._background_tasks = [
             keep_running("Refreshing the registry", refresher.run),
             keep_running("Sampling for the dashboard", self._dashboard.keep_sampling),
             keep_running("Polling Prometheus gauges", PrometheusPoller(self._scheduler, self._connections).run),
+            keep_running("Polling self-hosted servers", FleetPoller(fleet, self._connections).run),
         ]
 
         self._acceptor = Acceptor(
@@ -191,6 +196,7 @@ class Gateway:
         self._acceptor.note_busy(request)
         try:
             with OpenRequest(self._scheduler.open_calls) as open_request:
+                request_being_served.set(open_request)
                 response = await self._respond(request)
         finally:
             self._acceptor.note_idle(request)

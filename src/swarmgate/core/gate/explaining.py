@@ -30,6 +30,7 @@ def explain(feedback: Feedback, outage: Outage | None, now: float) -> list[str]:
     sentences = [*_health(feedback, outage, now), *_inferred(learner.refusals, now), *_from_headers(learner, now)]
     if learner.slot_finder:
         sentences.append(learner.slot_finder.describe())
+    sentences += _from_server(learner, now)
     if names := feedback.suspects.held_apart(now):
         more = f" and {len(names) - NAMES_SHOWN_MAX} more" if len(names) > NAMES_SHOWN_MAX else ""
         who = ", ".join(names[:NAMES_SHOWN_MAX]) + more
@@ -83,6 +84,25 @@ def _from_headers(learner: LimitLearner, now: float) -> Iterator[str]:
             yield f"{stated}, which does not refill steadily: it is counted in windows, or others use it too."
         elif limit := learner.learned.get(name):
             yield f"{stated}, in a bucket of {_duration(limit.size / limit.refill_per_second)}."
+
+
+def _from_server(learner: LimitLearner, now: float) -> Iterator[str]:
+    server = learner.server
+    load = server.load
+    if learner.uses_servers_slots:
+        yield f"Its server states {load.slots} {'slot' if load.slots == 1 else 'slots'}."
+    if load.problem:
+        yield f"Its server's /metrics cannot be read: {load.problem}. Only the gateway's own calls are counted."
+    if gauges := load.gauges:
+        cache = "" if gauges.cache_share is None else f", with {gauges.cache_share:.0%} of its cache in use"
+        yield f"Its server reports {gauges.running:,} running and {gauges.waiting:,} waiting{cache}."
+    if load.outside:
+        taken = server.slots_taken(learner.limits)
+        effect = f", which take {taken} of the gate's slots" if taken else ""
+        yield f"Calls from outside the gateway: about {load.outside:,}{effect}."
+    if server.refuses_priority(now):
+        ago = _duration(now - server.priority_refused_at)
+        yield f"Calls are sent without a priority, since its server refused one {ago} ago."
 
 
 def _duration(seconds: float) -> str:

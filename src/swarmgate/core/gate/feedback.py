@@ -30,6 +30,7 @@ from swarmgate.core.health.breaker import Breaker, quick_seconds_after
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.learning import LimitLearner
 from swarmgate.core.limits.limit import PACE, PAUSE, PER_MINUTE
+from swarmgate.core.limits.server_watch import OwnCalls
 from swarmgate.core.limits.slot_finder import Sample
 
 _FEW_REFUSED_SHARE = 0.1
@@ -67,6 +68,7 @@ class Feedback:
 
     def note_grant(self, ticket: Ticket, now: float) -> None:
         ticket.running_at_grant = self._running()
+        self.learner.server.note_running(ticket.running_at_grant)
         ticket.sent = self.attempts.add(ticket.origin, ticket.running_at_grant - 1, now, is_retry=ticket.refusals > 0)
         self.learner.refusals.note_sent(ticket.sent, ticket.running_at_grant)
 
@@ -130,6 +132,7 @@ class Feedback:
         learner = self.learner
         refusals = learner.refusals
         states = self._peers.states.values()
+        learner.server.note_running(self._running())
         # A lead from before the latest change has been acted on already.
         version = refusals.findings.version
         leads = [each.refusals_lead for each in states if (each.findings.version if each.findings else 0) == version]
@@ -139,6 +142,13 @@ class Feedback:
                 learner.adopt(state.learned, state.learned_version, now)
             if state.findings and state.findings.outranks(refusals.findings):
                 refusals.adopt(state.findings.shifted(now), now)
+
+    def take_own_calls(self, now: float) -> OwnCalls | None:
+        """For one reading of the server's gauges. None if the server may count these calls as more than they are."""
+        server = self.learner.server
+        running = self._running()
+        most_running = server.take_most_running(running)
+        return None if server.has_seen_batch(now) else OwnCalls(running, most_running)
 
     def is_refused_alone(self, origin: Origin) -> bool:
         """Whether calls like this have been refused far too often for bad luck, while hardly any others were."""

@@ -259,7 +259,7 @@ class Gate:
         return self.open_tickets() / next((limit.size for limit in self.learner.limits if limit.unit == "slots"), 1)
 
     def snapshot(self, now: float) -> GateSnapshot:
-        levels = self._levels.levels(self.learner.limits, self._held(), now)
+        levels = self.learner.server.less_outside(self._levels.levels(self.learner.limits, self._held(), now))
         if self._is_paused:
             levels = tuple([(limit, level) for limit, level in levels if limit.name != PAUSE])
         own = GateSnapshot(
@@ -317,7 +317,7 @@ class Gate:
             priority = candidate.served_as
             demand_above = self._demand_above(priority, now)
             room = self.policy.room_left_by(priority, demand_above, has_seen_critical=has_seen_critical)
-            requests.append(candidate.grant_request(limits, room))
+            requests.append(candidate.grant_request(limits, self.learner.server.with_outside(room, limits)))
         return requests
 
     def _grant(self, candidate: Candidate, now: float) -> bool:

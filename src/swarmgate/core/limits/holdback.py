@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from swarmgate.core import tuning
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.limits.limit import Limit, Room
+from swarmgate.core.limits.limit import CONCURRENCY, Limit, Room
 from swarmgate.core.priority import CRITICAL, STANDARD, TRIVIAL, Priority
 
 SLOTS_TO_KEEP_ONE = 4
@@ -51,12 +51,15 @@ class KeptRoom(Struct, frozen=True, gc=False):
     demand_seconds: float  # The time over which that demand came.
     reserve: float | None  # The share that the config tells it to leave. It replaces the defaults.
     has_seen_critical: bool  # In the last ten minutes.
+    slots_taken: int = 0  # By calls that reached the server from outside the gateway.
 
     def of(self, limit: Limit) -> float:
         """What must be left after a grant. It is negative where the call may go past the limit."""
         if limit.room is Room.NONE:
             return 0.0
-        return self._of_bucket(limit) if limit.refill_per_second else self._of_stock(limit)
+        if limit.refill_per_second:
+            return self._of_bucket(limit)
+        return self._of_stock(limit) + (self.slots_taken if limit.name == CONCURRENCY else 0)
 
     def _of_bucket(self, limit: Limit) -> float:
         demand: float = getattr(self.demand_above, limit.unit)

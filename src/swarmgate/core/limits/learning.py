@@ -1,5 +1,6 @@
 """The limits in force at a gate: those that are configured, and those that are learned from what comes back."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -8,6 +9,8 @@ from swarmgate.core.health.attempts import AttemptLog
 from swarmgate.core.limits.headers import HeaderWatch, LimitReading
 from swarmgate.core.limits.inference import RefusalLearner
 from swarmgate.core.limits.limit import CONCURRENCY, PACE, Limit, Room, slots
+from swarmgate.core.limits.server_view import ServerView
+from swarmgate.core.limits.server_watch import ServerLoad
 from swarmgate.core.limits.slot_finder import Sample, SlotFinder
 
 
@@ -16,6 +19,7 @@ class LimitLearner:
 
     It learns in three ways: buckets from rate-limit headers, slots from latency, and a pause, a pace and a cap from
     429s. The last goes on whatever else is known, since the limit that binds may be one that nobody has stated.
+    Slots that a self-hosted server states itself count as configured, unless the config has a figure of its own.
     """
 
     def __init__(self, configured: tuple[Limit, ...], attempts: AttemptLog, *, from_latency: bool) -> None:
@@ -24,6 +28,7 @@ class LimitLearner:
         self.version = 0  # It grows with each change to those. Where nodes differ, the highest version wins.
         self.slot_finder: SlotFinder | None = None
         self.watches: dict[str, HeaderWatch] = {}  # By limit.
+        self.server = ServerView()
         self._configured: dict[str, Limit] = {}
         self._from_latency = False
         self._limits: tuple[Limit, ...] = ()
@@ -40,13 +45,23 @@ class LimitLearner:
         self._configured = {limit.name: limit for limit in configured}
         self._from_latency = from_latency
         # A service that states limits can defend itself.
-        if not from_latency or configured or self.watches:
+        if not from_latency or configured or self.watches or self.server.load.slots:
             self.slot_finder = None
             self.learned.pop(CONCURRENCY, None)
         elif self.slot_finder is None:
             self.slot_finder = SlotFinder()
             self.learned[CONCURRENCY] = slots(self.slot_finder.slots, learned=True)
         self._combine()
+
+    def note_server_load(self, load: ServerLoad) -> None:
+        slots_before = self.server.load.slots
+        self.server.load = load
+        if load.slots != slots_before:
+            self.configure(tuple(self._configured.values()), from_latency=self._from_latency)
+
+    @property
+    def uses_servers_slots(self) -> bool:
+        return bool(self.server.load.slots) and CONCURRENCY not in self._configured
 
     def is_outdated_by(self, learned: Sequence[Limit], version: int) -> bool:
         """Two nodes may learn at the same moment, and must still come to agree.
@@ -74,6 +89,7 @@ class LimitLearner:
         self.learned = {}
         self.watches = {}
         self.slot_finder = None
+        self.server.priority_refused_at = -math.inf
         self.version += 1
         self.configure(tuple(self._configured.values()), from_latency=self._from_latency)
 
@@ -124,7 +140,8 @@ class LimitLearner:
 
     def _combine(self) -> None:
         self._inferred = self.refusals.limits
-        self._limits = (*(self.learned | self._configured).values(), *self._inferred)
+        stated = {CONCURRENCY: slots(count)} if (count := self.server.load.slots) else {}
+        self._limits = (*(self.learned | stated | self._configured).values(), *self._inferred)
 
 
 def _tie_breaker(learned: Iterable[Limit]) -> list[tuple[str, float]]:

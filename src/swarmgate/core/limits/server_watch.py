@@ -56,8 +56,7 @@ class ServerWatch:
         self.load = NO_LOAD
         self._read_at = -math.inf
         self._most_own_before = 0  # Between the two readings before this one.
-        self._most_own_at_reading = 0
-        self._outside_at_least = 0
+        self._most_own_at_reading = 0  # What the reading before was set against.
 
     def note_gauges(self, gauges: Gauges, own: OwnCalls | None, slots: int | None, now: float) -> None:
         """`own` is None while our calls cannot be counted. None of the server's are then taken to be from outside."""
@@ -70,9 +69,12 @@ class ServerWatch:
         if is_frozen:
             most_own = max(most_own, self._most_own_at_reading)
 
-        at_least = max(0, calls - most_own)
-        about = max(0, calls - own.running)
-        outside = max(min(at_least, self._outside_at_least), min(about, self.load.outside))
+        # The reading before is judged again, since we may have heard only now of a call that another node had in it.
+        calls_before = before.running + before.waiting if before else 0
+        at_least_before = calls_before - max(self._most_own_at_reading, own.most_running)
+        at_least = min(calls - most_own, at_least_before)
+        about = calls - own.running
+        outside = max(0, at_least, min(about, self.load.outside))
         # A call may wait for an instant at a server that has room, so a queue counts once it has been seen twice.
         outside_waiting = min(outside, gauges.waiting, before.waiting if before else 0)
         shows_only_ended_calls = is_frozen and not (outside or own.running)
@@ -82,13 +84,11 @@ class ServerWatch:
         self._read_at = now
         self._most_own_before = own.most_running
         self._most_own_at_reading = most_own
-        self._outside_at_least = at_least
 
     def note_problem(self, problem: str, slots: int | None, now: float) -> None:
         """The last reading holds for a while, since llama.cpp does not answer while it reads a long prompt."""
         if now - self._read_at >= REPORT_TTL_SECONDS:
             self.load = ServerLoad(slots=slots, problem=problem)
-            self._outside_at_least = 0
 
 
 def _pressure_of(gauges: Gauges) -> float:

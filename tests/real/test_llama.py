@@ -2,9 +2,10 @@
 
 import asyncio
 
+import openai
 import pytest
 
-from tests.support.llama import llama_server
+from tests.support.llama import DISTILGPT2, llama_server
 from tests.support.running import ours, until
 
 STORY = [{"role": "user", "content": "Tell a long story."}]
@@ -78,3 +79,75 @@ async def test_a_flood_steps_down_to_the_small_server_and_replies_name_who_answe
     ]
     assert served[-1] == ("big/smol-360M", "smol-360M", None)
     assert set(served) == {served[-1], ("small/smol-135M", "smol-135M", "model=smol-360M>smol-135M")}
+
+
+@pytest.fixture(scope="module")
+def replicas():
+    with (
+        llama_server(DISTILGPT2, slots=2, threads=1, options=["--metrics", "--api-key", "sk-server"]) as first,
+        llama_server(DISTILGPT2, slots=2, threads=1, options=["--metrics", "--api-key", "sk-server"]) as second,
+    ):
+        yield [first, second]
+
+
+def fleet_of(base_url):
+    settings = {"api": "compatible", "base_url": base_url, "api_key": "sk-server", "server": "llama.cpp"}
+    return {"local": settings | {"models": {"gpt": {}}}}
+
+
+async def until_noted(gateway, name, sentence):
+    async def is_noted():
+        return any(sentence in note for note in (await gateway.gate(name))["notes"])
+
+    await until(is_noted, seconds=60)
+
+
+async def test_calls_avoid_the_replica_that_outside_callers_fill_until_they_leave(start, stack, replicas):
+    gateway = await start(providers=fleet_of(replicas))
+    busy, calm = (f"local/gpt@{url.split('/')[2]}" for url in replicas)
+    outsider = await stack.enter_async_context(openai.AsyncOpenAI(base_url=replicas[0], api_key="sk-server"))
+
+    async def call_from_outside():
+        for _ in range(20):
+            await tell(outsider, "gpt", 900)
+
+    outside_calls = [gateway.later(call_from_outside()) for _ in range(7)]
+    await until_noted(gateway, busy, "about 7, which take 1 of the gate's slots")
+    gate = await gateway.gate(busy)
+    assert gate["notes"][0] == "Its server states 2 slots."
+    assert gate["pressure"] > 0.7
+
+    client = gateway.openai("/local/v1")
+    for number in range(4):
+        messages = [{"role": "user", "content": f"Question {number}"}]
+        reply = await client.chat.completions.with_raw_response.create(model="gpt", messages=messages, max_tokens=2)
+        assert reply.headers["x-swarmgate-deployment"] == calm
+
+    for call in outside_calls:
+        call.cancel()
+    await until_noted(gateway, busy, "0 running and 0 waiting")
+    assert (await gateway.gate(busy))["limits"][0]["in_use"] == 0
+
+
+async def test_our_own_flood_fills_the_stated_slots_and_is_not_taken_for_outside_calls(start, replicas):
+    gateway = await start(providers=fleet_of(replicas[1]))
+    await until_noted(gateway, "local/gpt", "states 2 slots")
+    client = gateway.openai("/local/v1")
+    flood = gateway.later(asyncio.gather(*(tell(client, "gpt", 16) for _ in range(24))))
+    notes = set()
+    most_running = 0
+    while not flood.done():
+        gate = await gateway.gate("local/gpt")
+        notes.update(gate["notes"])
+        most_running = max(most_running, gate["running"])
+        await asyncio.sleep(0.05)
+    await flood
+    assert most_running == 2
+    assert not [note for note in notes if "outside" in note]
+
+
+async def test_a_server_without_metrics_still_states_its_slots_and_status_names_the_flag(start, stack):
+    gateway = await start(providers=fleet_of(stack.enter_context(llama_server(DISTILGPT2, slots=3, threads=1))))
+    await until_noted(gateway, "local/gpt", "started without --metrics")
+    assert [limit["size"] for limit in (await gateway.gate("local/gpt"))["limits"]] == [3]
+    await tell(gateway.openai("/local/v1"), "gpt", 2)

@@ -87,9 +87,10 @@ def peer(role, *arguments):
 
 
 @contextmanager
-def swarmgate(upstream, checkout=ROOT, **settings):
+def swarmgate(upstream, checkout=ROOT, keys=1, **settings):
     model = {"limits": {"rpm": 10**9, "tpm": 10**11, "concurrency": 1000}, "price": {"input": 2, "output": 10}}
-    provider = {"base_url": upstream.base_url, "api_key": "sk-stored", "models": {"m": model}}
+    api_key = "sk-stored" if keys == 1 else [f"sk-stored-{number}" for number in range(keys)]
+    provider = {"base_url": upstream.base_url, "api_key": api_key, "models": {"m": model}}
     environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
     with served({"providers": {"openai": provider}, **settings}, env=environment) as process:
         yield Contender(f"{process.url}/openai/v1", process.pid, f"{process.url}/_dashboard")

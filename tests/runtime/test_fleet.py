@@ -8,10 +8,11 @@ from contextlib import asynccontextmanager
 import pytest
 
 from swarmgate.core.leases import LeaseRequest, Settlement
-from swarmgate.core.limits.server_watch import Gauges
+from swarmgate.core.limits.server_watch import Gauges, ServerLoad
 from swarmgate.core.record import Caller
 from swarmgate.runtime.fleet import Fleet
 from swarmgate.sim.kit.cluster import cluster, config_of
+from tests.support.pools import pool_of
 from tests.support.virtual import CRITICAL, STANDARD, in_virtual_time
 
 URLS = ["http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"]
@@ -200,6 +201,16 @@ async def test_a_critical_call_is_not_held_for_outside_calls():
         await asyncio.sleep(10)
         records = await asyncio.gather(world.call(CRITICAL), world.call(CRITICAL))
         assert [record.queued_seconds for record in records] == [0, 0]
+
+
+@in_virtual_time
+async def test_a_conversation_leaves_a_replica_that_has_a_long_queue_of_outside_calls():
+    async with pool_of({name: {"limits": {"concurrency": 4}} for name in "ab"}) as pool:
+        assert (await pool.call(talk="t", tokens=20_000)).deployment == "a/m"
+        gate = pool.nodes[0].models.catalog.entry("a", "m", "").gate
+        for turn, (outside, home) in enumerate([(5, "a/m"), (400, "b/m")], start=1):
+            gate.note_server_load(ServerLoad(Gauges(4, outside - 4), 1.0, outside, outside - 4))
+            assert (await pool.call(talk="t", turn=turn, tokens=20_000 + turn)).deployment == home
 
 
 @pytest.mark.parametrize("states_slots", [True, False])

@@ -260,7 +260,7 @@ MOVE_SECONDS_MIN = 1.0
 # The part of an answer that is not thinking, as a share of the thinking at high effort.
 ANSWER_SHARE = 0.25
 
-# Where a new conversation has most room to grow (runtime/pool.py). Set on deployments.
+# The choice of a deployment (runtime/pool.py, runtime/calls/deployment_choice.py). Set on deployments.
 
 # A deployment's calls are remembered for about this long, as a sign of conversations that will come back to it.
 RECENT_CALLS_SECONDS = 30.0
@@ -269,7 +269,16 @@ ROOM_LOST_TO_PRESSURE = 0.8
 # A move to a deployment where other calls wait counts its cold start this many times, unless it is critical.
 CROWDED_COLD_START_WEIGHT = 20.0
 
-# Waiting for an agent or a deployment that has the context warm (runtime/calls/warm_first.py). Set on warm-mesh.
+# When a deployment that answers nothing is passed by (core/health/silence.py). These are chosen, not fitted.
+
+# This many calls in a row have each waited this many times as long as a call usually takes, and at least so long.
+SILENT_CALLS = 3
+SILENT_AFTER = 3.0
+SILENT_SECONDS_MIN = 5.0
+# A probe may hang as the others did, so probes are rare.
+SILENT_PROBE_SECONDS_MAX = 60.0
+
+# Waiting for an agent that has the context warm (mesh/agent_choice.py). Set on warm-mesh.
 
 # An agent counts as warm if it has this share of what the warmest one has.
 AS_WARM_SHARE = 0.7

@@ -1,5 +1,6 @@
 """A gate on the event loop, with what has been learned about the health of the service behind it."""
 
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -93,7 +94,8 @@ class LiveGate(Queue):
         return self._feedback.suspects.held_apart(self._now())
 
     def load(self) -> float:
-        return self.core.load()
+        """The open tickets for each slot."""
+        return self.core.open_tickets() / next((limit.size for limit in self.limits if limit.unit == "slots"), 1)
 
     def open_calls(self) -> int:
         """On all nodes, with those that a self-hosted server has from outside the gateway."""
@@ -116,6 +118,15 @@ class LiveGate(Queue):
             return False
         is_unvisited = now - self.used_at >= patience * probe_gap_seconds(seconds_in_trouble)
         return is_unvisited and self._feedback.breaker.is_time_to_probe(now)
+
+    def is_silent(self, patience: float = math.inf) -> bool:
+        """Whether its latest calls are all long overdue. With `patience` it is not, whenever a probe is due."""
+        return self._feedback.is_silent(self._now(), patience)
+
+    @property
+    def has_queue_from_outside(self) -> bool:
+        """A call that is granted may then wait all the same, inside the server."""
+        return self.core.learner.server.load.outside_waiting > 0
 
     @property
     def limits(self) -> tuple[Limit, ...]:

@@ -72,8 +72,8 @@ class Pool:
         return any(map(_is_retired, self.gates))
 
     def in_service(self) -> list[Deployment]:
-        """Those that are neither down nor paused; or else the best that there is."""
-        up = [each for each in self.deployments if not each.gate.is_down]
+        """Those that are not down, silent or paused; or else the best that there is."""
+        up = [each for each in self.deployments if not (each.gate.is_down or each.gate.is_silent())]
         return [each for each in up if not each.gate.seconds_paused] or up or self.deployments
 
     def calmest_first(self) -> list[Deployment]:

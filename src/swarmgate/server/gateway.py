@@ -43,7 +43,6 @@ from swarmgate.server.http.trust import AccessControl, checked_path
 from swarmgate.server.mesh.a2a import A2aRoutes
 from swarmgate.server.mesh.mcp import MeshMcpRoutes
 from swarmgate.server.models.fleet import FleetPoller
-from swarmgate.server.models.passed_priority import request_being_served
 from swarmgate.server.models.route import ModelRoutes
 from swarmgate.server.routes import ROUTES, Router
 from swarmgate.server.tools.prometheus import PrometheusPoller
@@ -196,7 +195,6 @@ class Gateway:
         self._acceptor.note_busy(request)
         try:
             with OpenRequest(self._scheduler.open_calls) as open_request:
-                request_being_served.set(open_request)
                 response = await self._respond(request)
         finally:
             self._acceptor.note_idle(request)

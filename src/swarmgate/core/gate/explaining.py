@@ -30,6 +30,8 @@ def explain(feedback: Feedback, outage: Outage | None, now: float) -> list[str]:
     sentences = [*_health(feedback, outage, now), *_inferred(learner.refusals, now), *_from_headers(learner, now)]
     if learner.slot_finder:
         sentences.append(learner.slot_finder.describe())
+    if feedback.is_silent(now):
+        sentences.append("Its latest calls are all long overdue, and nothing has been heard from it since.")
     sentences += _from_server(learner, now)
     if names := feedback.suspects.held_apart(now):
         more = f" and {len(names) - NAMES_SHOWN_MAX} more" if len(names) > NAMES_SHOWN_MAX else ""

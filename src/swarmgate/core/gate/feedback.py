@@ -4,6 +4,7 @@ Every attempt is entered in one log. A refusal is first put to the suspects. If 
 the learner of limits, and any other error to the breaker.
 """
 
+import math
 from typing import NamedTuple
 
 from swarmgate.core import tuning
@@ -27,6 +28,7 @@ from swarmgate.core.health.attempts import (
 )
 from swarmgate.core.health.blame import Suspects
 from swarmgate.core.health.breaker import Breaker, quick_seconds_after
+from swarmgate.core.health.silence import Silence
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.learning import LimitLearner
 from swarmgate.core.limits.limit import PACE, PAUSE, PER_MINUTE
@@ -53,6 +55,7 @@ class Feedback:
         self.learner = LimitLearner(policy.limits, self.attempts, from_latency=policy.learns_from_latency)
         self.suspects = Suspects()
         self.breaker = Breaker(self.attempts)
+        self.silence = Silence()
         self.last_failure: Failure | None = None  # None once a later attempt has been accepted.
         self._totals = totals
         self._levels = levels
@@ -68,6 +71,7 @@ class Feedback:
 
     def note_grant(self, ticket: Ticket, now: float) -> None:
         ticket.running_at_grant = self._running()
+        self.silence.note_sent(now)
         self.learner.server.note_running(ticket.running_at_grant)
         ticket.sent = self.attempts.add(ticket.origin, ticket.running_at_grant - 1, now, is_retry=ticket.refusals > 0)
         self.learner.refusals.note_sent(ticket.sent, ticket.running_at_grant)
@@ -96,6 +100,7 @@ class Feedback:
 
     def note_accepted(self, ticket: Ticket) -> None:
         ticket.sent.fate = ACCEPTED
+        self.silence.note_heard()
         self.suspects.note_accepted(ticket.origin)
         self.breaker.note_alive(ticket.sent)
         if self.last_failure and ticket.granted_at >= self.last_failure.at:
@@ -115,6 +120,8 @@ class Feedback:
             self.note_accepted(ticket)
         elif consequences.evidence is not Evidence.NONE:
             self._note_refusal(ticket, ending, is_own_fault, now)
+            if ending is not Ending.LOST:
+                self.silence.note_heard()
         if sent.fate is FAILED:
             self.last_failure = Failure(ending, status, now)
         if consequences.shows_overload and sent.fate is not EXCUSED:
@@ -123,6 +130,8 @@ class Feedback:
 
     def note_closed(self, ticket: Ticket, now: float) -> None:
         """A ticket that was granted has been closed, whether or not it was sent."""
+        if now - ticket.granted_at < self._totals.call_seconds:
+            self.silence.note_withdrawn(ticket.granted_at)
         sent = ticket.sent
         if sent.fate is OPEN and not sent.was_accepted(self.learner.refusals.quick_seconds, now):
             sent.fate = UNKNOWN
@@ -149,6 +158,9 @@ class Feedback:
         running = self._running()
         most_running = server.take_most_running(running)
         return None if server.has_seen_batch(now) else OwnCalls(running, most_running)
+
+    def is_silent(self, now: float, patience: float = math.inf) -> bool:
+        return self.silence.holds(self._totals.call_seconds, patience, now)
 
     def is_refused_alone(self, origin: Origin) -> bool:
         """Whether calls like this have been refused far too often for bad luck, while hardly any others were."""

@@ -254,10 +254,6 @@ class Gate:
         own = sum(self._waiting_by_priority()) + sum(self.totals.running)
         return own + self.peers.open_tickets() if self.peers.states else own
 
-    def load(self) -> float:
-        """The open tickets for each slot."""
-        return self.open_tickets() / next((limit.size for limit in self.learner.limits if limit.unit == "slots"), 1)
-
     def snapshot(self, now: float) -> GateSnapshot:
         levels = self.learner.server.less_outside(self._levels.levels(self.learner.limits, self._held(), now))
         if self._is_paused:

@@ -3,7 +3,7 @@
 These decide, each before the next:
 
     its tie      a signed call has only the site that can read it
-    health       one that is down, or has failed this call, is passed by while there is another
+    health       one that is down or silent, or has failed this call, is passed by while there is another
     its cache    a conversation waits for the deployment of its last turn, unless that costs more than a cold start
     order        a later one gets the call only if the earlier ones have no room
     room         a new conversation goes where it is least crowded
@@ -46,6 +46,7 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         self._facts = facts
         self._tie = tie
         self._future_calls = future_calls
+        self._probe_patience = _CRITICAL_PROBE_PATIENCE if facts.priority is CRITICAL else 1
         self._has_fallback = False
         self._goes_first = False
         # These go by deployments' names, which outlast a reload.
@@ -161,14 +162,14 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         """A failing deployment is always free, so a call that went back to it would use up its attempts there."""
         left = self._left()
         up = [each for each in left if not each.gate.is_down or self._may_probe(each)]
+        up = [each for each in up if not each.gate.is_silent(self._probe_patience)] or up
         if not self._errors:
             return up or left
         sound = [each for each in up if each.name not in self._errors or (each is self._warm and self._keeps_to_warm())]
         return sound or up or left
 
     def _may_probe(self, deployment: Deployment) -> bool:
-        patience = _CRITICAL_PROBE_PATIENCE if self._facts.priority is CRITICAL else 1
-        return deployment.name not in self._failures and deployment.gate.wants_probe(patience)
+        return deployment.name not in self._failures and deployment.gate.wants_probe(self._probe_patience)
 
     def _worth_backing_off_for(self, candidates: list[Deployment], ready: list[Deployment]) -> Deployment | None:
         if not ready:
@@ -220,10 +221,12 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         return ranked
 
     def _to_try_first(self, warm: Deployment | None, cold: list[Deployment]) -> Deployment | None:
-        """One that would never be the best by its wait: it needs a probe, or it costs less cold than `warm` does."""
+        """One that would not get the call otherwise: it needs a probe, or is better although `warm` would grant."""
         if warm is None:
             order_in_use = min((each.order for each in cold if each.gate.state() == "up"), default=cold[-1].order)
             return next((each for each in cold if each.order <= order_in_use and self._may_probe(each)), None)
+        if warm.gate.has_queue_from_outside and (sooner := self._worth_a_cold_start([warm], cold)):
+            return min(sooner, key=self._wait_seconds)
         earlier = (each for each in cold if each.order < warm.order and self._is_cheaper_than(each, warm))
         return next((each for each in earlier if self._may_probe(each) or self._has_room(each)), None)
 

@@ -177,6 +177,7 @@ class ModelCall(Call):
             choice.plan,
             deployment,
             destination.estimate,
+            self.record.priority,
             is_pooled=is_pooled,
             is_warm=choice.deployments.is_warm(deployment),
             wait_for_content=choice.lists_fallbacks or len(choice.deployments.able) > 1,

@@ -11,6 +11,7 @@ from swarmgate.core.endings import Ending
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.limits.headers import LimitReading
+from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.steps.inputs import Plan
 from swarmgate.dialects.wire import ReplySummary
@@ -25,6 +26,7 @@ class Dispatch(Struct, frozen=True):
     plan: Plan
     deployment: Deployment
     estimate: Estimate  # The plan's, at that deployment.
+    priority: Priority
     is_pooled: bool  # The model is more than its own only deployment.
     is_warm: bool  # The conversation has not moved to another deployment since its last turn.
     # Another deployment or a fallback could still take over, so a stream is held back until it has some content.

@@ -43,7 +43,7 @@ def check_not_pruned(call: Call) -> None:
 
 async def sleep_on(call: Call, waiting: Sequence[QueuedTicket], seconds: float) -> None:
     """Return when one of the tickets is granted or refused, or after `seconds` at the latest. Raises Refusal."""
-    seconds = min(seconds, _seconds_it_may_wait(call, waiting[0].queue))
+    seconds = min(seconds, _seconds_it_may_wait(call, waiting))
     if call.caller.speculative:
         seconds = min(seconds, spaced_out(call, REVIEW_SECONDS))
     loop = asyncio.get_running_loop()
@@ -88,8 +88,9 @@ async def back_off(call: Call, gate: LiveGate, seconds: float) -> None:
         raise ticket.refusal
 
 
-def _seconds_it_may_wait(call: Call, queue: Queue) -> float:
+def _seconds_it_may_wait(call: Call, waiting: Sequence[QueuedTicket]) -> float:
     """Raises Refusal if there are none left."""
+    queue = waiting[0].queue
     call.record.waited_on = queue.blocked_on or call.record.waited_on
     seconds = call.wait_seconds_left
     if call.task:
@@ -97,11 +98,14 @@ def _seconds_it_may_wait(call: Call, queue: Queue) -> float:
         if seconds_to_deadline <= 0:
             raise past_deadline(call.task)
         seconds = min(seconds, seconds_to_deadline)
-    # A shared store answers a moment later, and even a call that will not wait at all is owed that answer.
-    awaits_first_reply = not queue.blocked_on and seconds > -_FIRST_REPLY_SECONDS
-    if seconds <= 0 and not awaits_first_reply:
+    if seconds <= 0 and not any(_awaits_first_reply(each, call.now()) for each in waiting):
         raise _waited_too_long(call, queue)
     return max(seconds, _SLEEP_SECONDS_MIN)
+
+
+def _awaits_first_reply(queued: QueuedTicket, now: float) -> bool:
+    """A shared store answers a moment later, and even a call that will not wait at all is owed that answer."""
+    return not queued.queue.blocked_on and now - queued.ticket.submitted_at < _FIRST_REPLY_SECONDS
 
 
 def _waited_too_long(call: Call, queue: Queue) -> Refusal:

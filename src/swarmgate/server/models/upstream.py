@@ -22,7 +22,6 @@ from swarmgate.runtime.calls.upstream import Dispatch, Reply
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import their_headers
 from swarmgate.server.models.credentials import with_credential
-from swarmgate.server.models.passed_priority import priority_number
 from swarmgate.server.models.replies import ArrayReply, EventReply, WholeReply
 from swarmgate.transport.connections import NETWORK_ERRORS, Connections, Response, describe
 
@@ -47,7 +46,7 @@ class HttpUpstream(Struct):
         provider = deployment.site.settings
         if provider.server and self._may_be_batch():
             deployment.gate.note_batch()
-        number = priority_number(deployment, self.endpoint) if provider.pass_priority else None
+        number = self._priority_number(dispatch) if provider.pass_priority else None
         reply = await self._post(dispatch, number)
         if number is None or not servers.may_refuse_priority(reply.status, self.last_error):
             return reply
@@ -57,6 +56,15 @@ class HttpUpstream(Struct):
             log.warning("%s refuses a priority, so calls are sent without one.", deployment.name)
             deployment.gate.note_priority_refused()
         return reply
+
+    def _priority_number(self, dispatch: Dispatch) -> int | None:
+        """What a self-hosted server is told. None where it would not take one."""
+        deployment = dispatch.deployment
+        server = deployment.site.settings.server
+        if server is None or deployment.gate.refuses_priority:
+            return None
+        kind = servers.SERVERS[server]
+        return kind.priority_number(dispatch.priority) if self.endpoint.wire.path in kind.priority_paths else None
 
     def _may_be_batch(self) -> bool:
         request = self.request

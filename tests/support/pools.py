@@ -21,7 +21,7 @@ from tests.support.virtual import STANDARD, now
 UNLIMITED = Model(float("inf"), 0.0, 10.0, Price(0, 0, 0, 0))
 
 
-class Fleet:
+class Deployments:
     """Each deployment is `name/m`, with a cache of its own. `troubles` gives the ending of all calls to one."""
 
     def __init__(self, nodes, names):
@@ -74,17 +74,17 @@ class Fleet:
 
 
 class _Upstream:
-    def __init__(self, fleet, workload):
-        self._fleet = fleet
+    def __init__(self, pool, workload):
+        self._pool = pool
         self._workload = workload
 
     async def send(self, dispatch):
-        fleet = self._fleet
+        pool = self._pool
         name = dispatch.deployment.site.provider
-        fleet.attempts.append((now(), name))
-        ending = fleet.troubles.get(name)
+        pool.attempts.append((now(), name))
+        ending = pool.troubles.get(name)
         if ending is None:
-            upstream = SimulatedUpstream(fleet.providers[name], self._workload, fleet._rng, sends_headers=False)
+            upstream = SimulatedUpstream(pool.providers[name], self._workload, pool._rng, sends_headers=False)
             return await upstream.send(dispatch)
         await asyncio.sleep(600 if ending is Ending.LOST else 0.02)
         reply = SimulatedReply(dispatch.knobs, None)
@@ -94,7 +94,7 @@ class _Upstream:
 
 
 @asynccontextmanager
-async def fleet(sections, *, front=None, nodes=1, **settings):
+async def pool_of(sections, *, front=None, nodes=1, **settings):
     """`sections` has each deployment's config by its name, and may give it an `order`. `front` is the pool's own."""
     hosted = {"api": "openai", "base_url": "http://127.0.0.1:9", "api_key": "unused"}
     listed = [{"model": f"{name}/m", "order": section.get("order", 1)} for name, section in sections.items()]
@@ -102,7 +102,7 @@ async def fleet(sections, *, front=None, nodes=1, **settings):
     for name, section in sections.items():
         providers[name] = hosted | {"models": {"m": {key: value for key, value in section.items() if key != "order"}}}
     async with cluster({"providers": providers, **settings}, 0, nodes) as running:
-        yield Fleet(running, providers)
+        yield Deployments(running, providers)
 
 
 def slots(count, **more):

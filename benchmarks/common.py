@@ -15,8 +15,9 @@ def show(title, rows):
     print()
 
 
-def session():
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+def session(seconds=300):
+    """A request may take this long."""
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(seconds))
 
 
 async def status_of(request):

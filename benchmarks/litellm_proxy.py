@@ -14,6 +14,7 @@ from tests.support.outside import ROOT, answers, free_port, started
 VERSION = os.environ.get("LITELLM_VERSION", "1.108.22")
 HOME = ROOT / ".servers" / f"litellm-{VERSION}"
 KEY = "sk-benchmark-0123456789abcdef0123456789abcdef"
+NO_RETRIES_OR_COOLDOWNS = {"num_retries": 0, "disable_cooldowns": True}
 _DOWNLOADS = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 _OFFLINE = {
     **{f"LITELLM_LOCAL_{name}": "True" for name in _DOWNLOADS},
@@ -40,11 +41,11 @@ def group(name, model, base_url, **parameters):
 
 
 @contextmanager
-def litellm_proxy(groups, fallbacks=()):
-    """One worker, with no database, callbacks, retries or cooldowns. Gives the process, with its `url`."""
+def litellm_proxy(groups, fallbacks=(), router_settings=NO_RETRIES_OR_COOLDOWNS):
+    """One worker, with no database or callbacks. Gives the process, with its `url`."""
     settings = {
         "model_list": groups,
-        "router_settings": {"num_retries": 0, "disable_cooldowns": True, "fallbacks": list(fallbacks)},
+        "router_settings": {**router_settings, "fallbacks": list(fallbacks)},
         "litellm_settings": {"telemetry": False},
         "general_settings": {"master_key": KEY},
     }

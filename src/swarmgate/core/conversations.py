@@ -72,3 +72,4 @@ class Turn(Struct, frozen=True, gc=False, array_like=True):
     # The deployment that answered. A turn that the first release stored has neither.
     site: str = ""
     model_at_site: str = ""
+    names_files: bool | None = None  # Whether its prompt names stored files. None if it was not searched.

@@ -106,6 +106,11 @@ class MessagePrompt:
             addition.signature_hash = hash_of_signature(memoryview(self._reference))
         return addition
 
+    def structured_content(self, start: int) -> bytes:
+        """The raw content of the messages from index `start` on, apart from any that is plain text."""
+        contents = (message.content or message.parts or message.output for message in self._messages[start:])
+        return b"".join([content for content in contents if is_array_or_object(content)])
+
     def opening_text(self) -> str:
         """What the user first asked. The system prompt is left out, as it is the same for every task of an agent."""
         for index, message in enumerate(self._messages[:_OPENING_MESSAGES_MAX]):

@@ -12,14 +12,11 @@ from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.bodies import Json, encode, members_of
-from swarmgate.dialects.parts import hash_of_signature
+from swarmgate.dialects.prompts import MessagePrompt
+from swarmgate.dialects.stored_ids import FILE_KEYS, hashes_of_ids
 
 NO_NEEDS = Needs()
 _TIER = re.compile(rb'"(\w{1,40})"')
-STORED_FILE_KEYS = (b'"file_id"', b'"vector_store_ids"', b'"fileUri"', b'"file_uri"')
-# The value must be a string or an array. A tool's parameter of the same name has an object there: its schema.
-_FIRST_STRING = re.compile(rb'\s*:\s*(?:\[\s*)?("[^"]*")')
-_NAMED_IDS_MAX = 8
 
 
 @dataclass(slots=True)
@@ -43,8 +40,11 @@ class ModelRequest:
         """Whether it refers to files that its provider holds. Such a call cannot move to another provider."""
         return bool(self.stored_file_hashes())
 
-    def stored_file_hashes(self) -> list[int]:
-        return hashes_of_ids(self.body, STORED_FILE_KEYS)
+    def stored_file_hashes(self, start: int = 0) -> list[int]:
+        """Of the files that it names. With `start`, only the messages from that index on are searched."""
+        if start and isinstance(self.prompt, MessagePrompt):
+            return hashes_of_ids(self.prompt.structured_content(start), FILE_KEYS)
+        return hashes_of_ids(self.body, FILE_KEYS)
 
 
 @dataclass(slots=True)
@@ -95,18 +95,6 @@ class Format(ABC):
         members = members_of(body)
         self.write_knobs(members, asked, sent)
         return encode(members)
-
-
-def hashes_of_ids(body: bytes, keys: tuple[bytes, ...]) -> list[int]:
-    """Of the first few ids that a body has under these keys. It is searched and not decoded, since it may be long."""
-    hashes: list[int] = []
-    for key in keys:
-        at = body.find(key)
-        while at >= 0 and len(hashes) < _NAMED_IDS_MAX:
-            if match := _FIRST_STRING.match(body, at + len(key)):
-                hashes.append(hash_of_signature(match[1]))
-            at = body.find(key, at + len(key))
-    return hashes
 
 
 def model_name(in_body: str | None, in_path: str | None) -> str:

@@ -55,6 +55,7 @@ class Pool:
         self.deployments = deployments
         self.gates = [gate for deployment in deployments for gate in deployment.gates]
         self.has_several = len(deployments) > 1
+        self.first_order = min(deployment.order for deployment in deployments)
         self._now = now
         # As of the latest survey.
         self._surveyed_at = -math.inf
@@ -81,6 +82,10 @@ class Pool:
         if self.has_several:
             self.refresh()
         return self._calmest_first
+
+    @property
+    def is_all_in_service(self) -> bool:
+        return len(self.calmest_first()) == len(self.deployments) and self._calmest_first[0].gate.state() == "up"
 
     def soonest(self, priority: Priority) -> Deployment:
         """The one in service at which a call would wait least."""

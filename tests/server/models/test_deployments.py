@@ -226,6 +226,20 @@ async def test_what_the_gateway_has_not_seen_stored_is_with_the_first_key(start,
     assert set(map(key_of, provider.seen)) == {"sk-first"}
 
 
+async def test_a_conversation_goes_to_its_file_when_it_first_names_one_and_stays_there(start, provider):
+    gateway = await start(api_key=KEYS)
+    await gateway.chat(saying("takes the first key's turn"))
+    with_file = {"role": "user", "content": [{"type": "file", "file": {"file_id": "file-uploaded"}}]}
+    messages = []
+    for message in (*HI, with_file, *HI):
+        messages += [{"role": "assistant", "content": TEXT}] * bool(messages) + [message]
+        await gateway.chat({"messages": messages})
+    provider.usually = by_key(first=error(429, type="insufficient_quota"))
+    got = await gateway.chat({"messages": [*messages, {"role": "assistant", "content": TEXT}, *HI]})
+    assert got.status == 429
+    assert list(map(key_of, provider.seen[1:])) == ["sk-second", *["sk-first"] * 3]
+
+
 async def test_an_ungated_request_goes_to_the_holder_of_what_it_names(start, provider):
     east = {"api": "azure", "base_url": provider.url, "api_key": "sk-east"}
     models = {"m": {"deployments": ["openai/m", "east/m"]}}

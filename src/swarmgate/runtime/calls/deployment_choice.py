@@ -103,6 +103,9 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         if len(self.able) == 1 and not self._not_before:
             return (self._destination(self.able[0]),)
+        if not waiting_at and self._warm and self._is_plainly_best(self._warm):
+            self._expects_grant = True
+            return (self._destination(self._warm),)
         candidates = self._candidates()
         now = self._call.now()
         ready = [each for each in candidates if self._not_before.get(each.name, now) <= now]
@@ -192,6 +195,13 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         same = (each for each in self.able if each.model == last.model_at_site and each.site.answers_to(last.site))
         return next(same, None)
 
+    def _is_plainly_best(self, warm: Deployment) -> bool:
+        """This holds for most calls, which then cost the same however many deployments there are."""
+        if self._failures or self._not_before or warm.order != self._pool.first_order:
+            return False
+        gate = warm.gate
+        return gate.state() == "up" and not (gate.blocked_on or gate.has_queue_from_outside or gate.is_silent())
+
     def _keeps_to_warm(self) -> bool:
         """One failure may be a stray. A later order keeps a conversation only for a cache that is really in use."""
         warm = self._warm
@@ -222,6 +232,8 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
 
     def _to_try_first(self, warm: Deployment | None, cold: list[Deployment]) -> Deployment | None:
         """One that would not get the call otherwise: it needs a probe, or is better although `warm` would grant."""
+        if warm is None and self._pool.is_all_in_service:
+            return None
         if warm is None:
             order_in_use = min((each.order for each in cold if each.gate.state() == "up"), default=cold[-1].order)
             return next((each for each in cold if each.order <= order_in_use and self._may_probe(each)), None)

@@ -30,22 +30,30 @@ class CurrentTurn:
         self._conversations = conversations
         self._holders = holders
         self._last = last
+        self._names_files: bool | None = None
         self._scope = scope
         self._record = record
         self._request = request
 
     async def tie(self, addition: PromptAddition, addressed_provider: str, *, may_be_pooled: bool) -> Tie | None:
         """None if any site can read the call. Most models have one, and their calls are not searched for files."""
-        files = self._request.stored_file_hashes() if may_be_pooled else []
-        if not (self.forecast.signed or files):
+        last = self._last
+        files = self._find_files() if may_be_pooled else []
+        if not (self.forecast.signed or self._names_files):
             return None
         signatures = [] if addition.signature_hash is None else [addition.signature_hash]
         holder = await self._holders.find([*signatures, *files]) if may_be_pooled else ""
-        last = self._last
-        # An unsigned conversation may have been anywhere before it first named a file.
-        if last is None or not self.forecast.signed or (holder and holder != last.site):
+        # A conversation may have been anywhere before it first named a file.
+        if last is None or not (self.forecast.signed or last.names_files) or (holder and holder != last.site):
             return Tie(holder, "", addressed_provider)
         return Tie(last.site, last.served_by, addressed_provider)
+
+    def _find_files(self) -> list[int]:
+        """Only what is new since the last turn is searched, if that turn was."""
+        last = self._last
+        files = self._request.stored_file_hashes(last.length if last and last.names_files is not None else 0)
+        self._names_files = bool(files or (last and last.names_files))
+        return files
 
     def remember(self, dispatch: Dispatch, usage: Usage, signature_hashes: list[int], now: float) -> None:
         """Store the turn under everything by which the next call may be recognised."""
@@ -75,6 +83,7 @@ class CurrentTurn:
             change=(request.knobs, plan.knobs) if record.changed else None,
             site=deployment.site.name,
             model_at_site=deployment.model,
+            names_files=self._names_files,
         )
         hashes = [request.prompt.prefix_hash(request.prompt.length), *signature_hashes]
         if record.caller.conversation:

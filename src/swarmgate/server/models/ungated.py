@@ -10,7 +10,7 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.apis import APIS
 from swarmgate.dialects.bodies import encode
 from swarmgate.dialects.parts import hash_of_signature
-from swarmgate.dialects.wire import STORED_FILE_KEYS, hashes_of_ids
+from swarmgate.dialects.stored_ids import FILE_KEYS, hashes_of_ids
 from swarmgate.runtime.calls.model import Models
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import their_headers
@@ -21,7 +21,7 @@ from swarmgate.transport.connections import NETWORK_ERRORS, Connections, describ
 
 _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _COUNTING_PATHS = ("/count_tokens", "/input_tokens")
-_ID_KEYS = (b'"previous_response_id"', *STORED_FILE_KEYS)
+_ID_KEYS = (b'"previous_response_id"', *FILE_KEYS)
 _SEGMENTS_READ_MAX = 6
 
 

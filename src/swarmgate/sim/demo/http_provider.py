@@ -106,7 +106,7 @@ def provider_app(provider: Provider, *, sends_headers: bool = True) -> web.Appli
             await asyncio.sleep(answer.seconds)
         finally:
             provider.end(model)
-        reply = _completion_body(model, effort, answer)
+        reply = completion_body(model, effort, answer)
         return web.json_response(reply, headers=headers(model, answer.remaining_tokens))
 
     app = web.Application(client_max_size=_BODY_BYTES_MAX)
@@ -134,7 +134,7 @@ def _job_in(body: dict[str, Any]) -> Workload:
     return Workload("", turn=0, input_tokens=round(size_bytes / BYTES_PER_TOKEN), answer_tokens=20, shared_tokens=0)
 
 
-def _completion_body(model: str, effort: str | None, answer: Completion) -> dict[str, Any]:
+def completion_body(model: str, effort: str | None, answer: Completion) -> dict[str, Any]:
     usage = answer.usage
     choice = {
         "index": 0,

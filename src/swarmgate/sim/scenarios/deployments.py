@@ -64,7 +64,8 @@ def new_accounts() -> dict[str, Provider]:
 
 def settings(*, states_limits: bool) -> dict[str, object]:
     anthropic = {"api": "anthropic", "base_url": "http://127.0.0.1:9", "api_key": "unused"}
-    providers = {PROVIDER: anthropic | {"models": {MODEL: {"deployments": [f"{name}/{MODEL}" for name in SHARES]}}}}
+    pool = {"deployments": [f"{name}/{MODEL}" for name in SHARES]}
+    providers: dict[str, object] = {PROVIDER: anthropic | {"models": {MODEL: pool}}}
     for name, share in SHARES.items():
         limits = {"input_tpm": math.floor(share * INPUT_TOKENS_PER_MINUTE)} if states_limits else {}
         providers[name] = anthropic | {"models": {MODEL: {"limits": limits}}}

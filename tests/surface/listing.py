@@ -26,6 +26,7 @@ from swarmgate.telemetry.metrics import Metrics
 FILE = Path(__file__).with_name("released.txt")
 # Users get these from a function, and never make one themselves.
 _MADE_BY_US = (swarmgate.Task, swarmgate.Lease, swarmgate.Worker, swarmgate.Answer, swarmgate.Branches)
+_COLUMNS_BY_DEPLOYMENT = ("model", "deployment", "calls_share", "cached_share")
 _PROTOCOLS = ("__enter__", "__aenter__", "__call__")
 
 
@@ -85,7 +86,7 @@ def commands(command=None, name="swarmgate"):
             yield f"variable {parameter.envvar}"
     for word, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{name} {word}")
-    yield from (f"column of a report: {field}" for field in Line.__struct_fields__[1:])
+    yield from (f"column of a report: {field}" for field in (*Line.__struct_fields__[1:], *_COLUMNS_BY_DEPLOYMENT))
 
 
 def config_keys():
@@ -131,6 +132,7 @@ def _paths(schema, definitions, path=""):
 def headers():
     record = CallRecord("model", Caller(), "a/b", 0, served_by="a/c", changed="model=b>c", truncated_by_step=True)
     record.not_stepped = "step 1"
+    record.deployment = "a/c"
     replied = outbound.our_headers(record) | outbound.refusal_headers(Refusal(Reason.QUEUE_FULL, "", 1), record)
     mesh = CAPABILITY_HEADER, CONTEXT_HEADER
     yield from (f"header of a call: {name}" for name in (*caller_headers.READERS, *mesh, trust.KEY_HEADER))
@@ -141,13 +143,14 @@ def headers():
 
 
 def metrics():
-    counted, record = Metrics(), CallRecord("model", Caller(), "a/b", 0)
+    counted, record = Metrics(), CallRecord("model", Caller(), "a/b", 0, served_by="a/b", deployment="a/b")
     for kind, outcome in itertools.product(("model", "agent"), ("ok", "budget")):
         counted.observe(dataclasses.replace(record, kind=kind, outcome=outcome))
     by_priority = dict.fromkeys(("critical", "standard", "trivial"), 0)
     gate = {"kind": "model", "name": "a/b", "pressure": 0, "state": "up"}
     gate |= {"waiting_by_priority": by_priority, "running_by_priority": by_priority}
     status = {"gates": [gate], "agents": [], "store": {"healthy": True}, "ledger": None}
+    status["models"] = [{"name": "a/b", "pressure": 0, "deployments": [{"name": "a/b", "pressure": 0}]}]
     for family in text_string_to_metric_families(counted.exposition(status, "1").decode()):
         for sample in family.samples:
             yield f"metric {sample.name}"

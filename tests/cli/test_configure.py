@@ -56,6 +56,16 @@ def test_check_warns_of_a_model_that_a_dollar_budget_would_refuse(tmp_path):
     assert "models.my-own: has no known `price`" in warning
 
 
+def test_check_warns_of_limits_and_prices_that_do_not_reach_a_pools_deployments(tmp_path):
+    pool = "{gpt-6-luna: {deployments: [local/qwen], limits: {rpm: 5}}}"
+    local = "{api: compatible, base_url: 'http://127.0.0.1:9/v1'}"
+    file = tmp_path / "a.yaml"
+    file.write_text(f"providers: {{openai: {{models: {pool}}}, local: {local}}}\nbudgets: [{{usd: 1, per: day}}]")
+    price, limits = swarmgate("check", file).stderr.splitlines()
+    assert "local/qwen has no known `price`" in price
+    assert "gpt-6-luna.limits: has no effect" in limits
+
+
 def test_schema_prints_the_configs_or_the_apis():
     assert "providers" in json.loads(swarmgate("schema").stdout)["$defs"]["Config"]["properties"]
     assert "/api/status" in json.loads(swarmgate("schema", "api").stdout)["paths"]

@@ -11,14 +11,14 @@ from msgspec.structs import asdict
 from swarmgate.cli.options import load_config
 from swarmgate.config import DEFAULT_FILE, Config
 from swarmgate.config.checks import split_target
-from swarmgate.config.deployments import Member, members_of
-from swarmgate.config.schema import Model, Step
+from swarmgate.config.deployments import UNLISTED, Member, members_of
+from swarmgate.config.schema import GateSettings, Model, Step
 
 
 def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
     """Name the key and the cause of each mistake in a config."""
     config = load_config(file)
-    for warning in (*_warnings_about_efforts(config), *_warnings_about_prices(config)):
+    for warning in (*_warnings_about_efforts(config), *_warnings_about_prices(config), *_warnings_about_pools(config)):
         print(f"{file}: warning: {warning}", file=sys.stderr)
     print(f"{file} is valid.")
 
@@ -35,6 +35,16 @@ def _warnings_about_efforts(config: Config) -> Iterator[str]:
             if step.effort and not (accepted.efforts or accepted.known or is_pattern):
                 cause = f"will not be sent, since nothing says that {target} takes it"
                 yield f"{step_path}.effort: {cause}. List the model's `efforts`."
+
+
+def _warnings_about_pools(config: Config) -> Iterator[str]:
+    for path, provider_name, model_name, model in _listed_models(config):
+        names = [member.name for member in members_of(config, provider_name, model_name)]
+        if f"{provider_name}/{model_name}" in names or model.pool:
+            continue
+        for key in GateSettings.__struct_fields__:
+            if getattr(model, key) != getattr(UNLISTED, key):
+                yield f"{path}.{key}: has no effect. State it under each deployment, such as {names[0]}."
 
 
 def _warnings_about_prices(config: Config) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 Clocks run `--speed` times faster, and every prompt and answer has that many times fewer tokens. A minute's quota thus
 keeps its figure. Conversations with a prompt that the smallest account could never take are left out, since a proxy
-that pinned one there would never finish. Agents retry any error with backoff.
+that pinned one there would never finish. Agents retry 429s with backoff. All gateways run at the same time.
 """
 
 import argparse
@@ -30,17 +30,18 @@ from swarmgate.sim.scenarios.coding_agents import BLOCK_TOKENS, INPUT_TOKENS_PER
 from swarmgate.sim.scenarios.deployments import MODEL, SHARES
 from tests.support.processes import served
 
-SPEED = 8
+SPEED = 3  # Much faster, and LiteLLM would be held up by its own CPU.
 SEED = 0
-RUN_SECONDS_MAX = 900
+RUN_SECONDS_MAX = 1200
 QUOTAS = {name: int(share * INPUT_TOKENS_PER_MINUTE) for name, share in SHARES.items()}
 
 
 def account_app(account):
-    """A request's `user` says which job it stands for."""
+    """The first line of a request's last message says which job it stands for."""
 
     async def chat(request):
-        conversation, turn, input_tokens, answer_tokens, shared_tokens = json.loads((await request.json())["user"])
+        job = (await request.json())["messages"][-1]["content"].partition("\n")[0]
+        conversation, turn, input_tokens, answer_tokens, shared_tokens = json.loads(job)
         workload = Workload(conversation, turn, input_tokens, answer_tokens, shared_tokens=shared_tokens)
         try:
             answer = account.begin(workload, MODEL, None, 10**9)
@@ -86,15 +87,14 @@ def litellm(**router_settings):
 class Transcript:
     """Messages of a recorded call's size, which begin with as much of the call before as it had."""
 
-    def __init__(self, name):
-        self._name = name
+    def __init__(self):
         self._turns = []  # The tokens of the prompt so far, and the text that brought it there.
 
-    def messages(self, turn, input_tokens, shared_tokens):
+    def messages(self, job, input_tokens, shared_tokens):
         while self._turns and self._turns[-1][0] > shared_tokens:
             self._turns.pop()
         new_tokens = input_tokens - (self._turns[-1][0] if self._turns else 0)
-        text = f"{self._name}, turn {turn}:" + " and" * round(new_tokens * BYTES_PER_TOKEN / 4)
+        text = f"{job}\n" + " and" * round(new_tokens * BYTES_PER_TOKEN / 4)
         self._turns.append((input_tokens, text))
         pairs = [[{"role": "assistant", "content": "Noted."}, {"role": "user", "content": it}] for _, it in self._turns]
         return [message for pair in pairs for message in pair][1:]
@@ -104,27 +104,28 @@ async def converse(agent, client, url, speed, rng):
     """Returns the seconds that the conversation took, by the scenario's clock."""
     headers = {"authorization": f"Bearer {litellm_proxy.KEY}", "x-swarmgate-priority": str(agent.priority)}
     headers["x-litellm-session-id"] = agent.name  # Swarmgate is told nothing of conversations.
-    transcript = Transcript(agent.name)
+    transcript = Transcript()
     await asyncio.sleep(agent.starts_at / speed)
     began_at = time.perf_counter()
     for turn, call in enumerate(agent.calls):
         await asyncio.sleep(min(PAUSE_SECONDS_MAX, call.pause_seconds or 0) / speed)
         sizes = (call.input_tokens, call.output_tokens, call.prefix_blocks * BLOCK_TOKENS)
         input_tokens, answer_tokens, shared_tokens = (round(size / speed) for size in sizes)
-        # The trace counts a shared prefix in whole blocks, so it may fall a little short of the last prompt.
-        messages = transcript.messages(turn, input_tokens, shared_tokens + 2 * BLOCK_TOKENS / speed)
         job = json.dumps([agent.name, turn, input_tokens, answer_tokens, shared_tokens])
-        body = json.dumps({"model": MODEL, "messages": messages, "user": job}).encode()
+        # The trace counts a shared prefix in whole blocks, so it may fall a little short of the last prompt.
+        messages = transcript.messages(job, input_tokens, shared_tokens + 2 * BLOCK_TOKENS / speed)
+        body = json.dumps({"model": MODEL, "messages": messages}).encode()
         for attempt in range(10_000):
             async with client.post(url, data=body, headers=headers | {"content-type": "application/json"}) as response:
-                await response.read()
+                reply = await response.read()
             if response.status == 200:
                 break
+            assert response.status in (429, 503), reply
             await back_off(attempt, None, rng, speed)
     return (time.perf_counter() - began_at) * speed
 
 
-async def run(start, quotas, trace, speed):
+async def run(start, quotas, trace, speed, all_started):
     model = coding_agents.MODELS[MODEL]
     model = replace(model, burst_seconds=60 / speed, first_token_seconds=model.first_token_seconds / speed)
     accounts = {
@@ -138,6 +139,7 @@ async def run(start, quotas, trace, speed):
         urls = {name: f"{await stack.enter_async_context(serving(app))}/v1" for name, app in apps.items()}
         process, base_url = stack.enter_context(start(urls, quotas, speed))
         client = await stack.enter_async_context(session(seconds=RUN_SECONDS_MAX))
+        await all_started.wait()  # A start blocks the event loop.
         gateway = psutil.Process(process.pid)
         gateway.cpu_percent()
         began_at = time.perf_counter()
@@ -157,6 +159,13 @@ async def run(start, quotas, trace, speed):
     }
 
 
+async def run_together(runs, trace, speed):
+    all_started = asyncio.Barrier(len(runs))
+    async with asyncio.TaskGroup() as group:
+        tasks = {name: group.create_task(run(*each, trace, speed, all_started)) for name, each in runs.items()}
+    return {name: task.result() for name, task in tasks.items()}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trace", type=Path, required=True)
@@ -173,8 +182,7 @@ def main():
         litellm_proxy.install()
         runs["LiteLLM, default routing"] = (litellm(), QUOTAS)
         runs["LiteLLM, session affinity"] = (litellm(optional_pre_call_checks=["session_affinity"]), QUOTAS)
-    rows = {name: uvloop.run(run(start, quotas, trace, options.speed)) for name, (start, quotas) in runs.items()}
-    show(f"{len(trace)} conversations", rows)
+    show(f"{len(trace)} conversations", uvloop.run(run_together(runs, trace, options.speed)))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The deployments scenario over real HTTP, beside the LiteLLM proxy with its default routing and with its affinity.
 
-Clocks run `--speed` times faster, and every prompt and answer has that many times fewer tokens. A minute's quota thus
-keeps its figure. Conversations with a prompt that the smallest account could never take are left out, since a proxy
-that pinned one there would never finish. Agents retry 429s with backoff. All gateways run at the same time.
+Clocks run `--speed` times faster. Prompts, answers and quotas are shrunk alike, to spare the gateways' CPU.
+Conversations with a prompt that the smallest account could never take are left out, since a proxy that pinned one
+there would never finish. Agents retry 429s with backoff. All gateways run at the same time.
 """
 
 import argparse
@@ -30,9 +30,10 @@ from swarmgate.sim.scenarios.coding_agents import BLOCK_TOKENS, INPUT_TOKENS_PER
 from swarmgate.sim.scenarios.deployments import MODEL, SHARES
 from tests.support.processes import served
 
-SPEED = 3  # Much faster, and LiteLLM would be held up by its own CPU.
+SPEED = 1.5  # Much faster, and LiteLLM would be held up by its own CPU.
+SHRINK = 10
 SEED = 0
-RUN_SECONDS_MAX = 1200
+RUN_SECONDS_MAX = 2400
 QUOTAS = {name: int(share * INPUT_TOKENS_PER_MINUTE) for name, share in SHARES.items()}
 
 
@@ -110,10 +111,10 @@ async def converse(agent, client, url, speed, rng):
     for turn, call in enumerate(agent.calls):
         await asyncio.sleep(min(PAUSE_SECONDS_MAX, call.pause_seconds or 0) / speed)
         sizes = (call.input_tokens, call.output_tokens, call.prefix_blocks * BLOCK_TOKENS)
-        input_tokens, answer_tokens, shared_tokens = (round(size / speed) for size in sizes)
+        input_tokens, answer_tokens, shared_tokens = (round(size / SHRINK) for size in sizes)
         job = json.dumps([agent.name, turn, input_tokens, answer_tokens, shared_tokens])
         # The trace counts a shared prefix in whole blocks, so it may fall a little short of the last prompt.
-        messages = transcript.messages(job, input_tokens, shared_tokens + 2 * BLOCK_TOKENS / speed)
+        messages = transcript.messages(job, input_tokens, shared_tokens + 2 * BLOCK_TOKENS / SHRINK)
         body = json.dumps({"model": MODEL, "messages": messages}).encode()
         for attempt in range(10_000):
             async with client.post(url, data=body, headers=headers | {"content-type": "application/json"}) as response:
@@ -127,7 +128,13 @@ async def converse(agent, client, url, speed, rng):
 
 async def run(start, quotas, trace, speed, all_started):
     model = coding_agents.MODELS[MODEL]
-    model = replace(model, burst_seconds=60 / speed, first_token_seconds=model.first_token_seconds / speed)
+    model = replace(
+        model,
+        burst_seconds=60 / speed,
+        first_token_seconds=model.first_token_seconds / speed,
+        tokens_per_second=model.tokens_per_second * speed / SHRINK,
+    )
+    quotas = {name: int(quota * speed / SHRINK) for name, quota in quotas.items()}
     accounts = {
         name: Provider({MODEL: replace(model, tokens_per_minute=quota)}, time.monotonic)
         for name, quota in quotas.items()
@@ -152,7 +159,7 @@ async def run(start, quotas, trace, speed, all_started):
     return {
         "Critical p95": f"{percentile(critical, 0.95):,.0f} s",
         "All done": f"{seconds:,.0f} s",
-        "Dollars": f"{speed * sum(account.dollars for account in accounts.values()):,.0f}",
+        "Dollars": f"{SHRINK * sum(account.dollars for account in accounts.values()):,.0f}",
         "429s": f"{sum(account.throttled for account in accounts.values()):,}",
         "Calls": f"{sum(account.answered for account in accounts.values()):,}",
         "Its CPU": f"{cpu_percent:.0f}%",

@@ -10,10 +10,11 @@ import asyncio
 import json
 import random
 import time
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import aiohttp
 import psutil
 import uvloop
 from aiohttp import web
@@ -104,6 +105,7 @@ class Transcript:
 async def converse(agent, client, url, speed, rng):
     """Returns the seconds that the conversation took, by the scenario's clock."""
     headers = {"authorization": f"Bearer {litellm_proxy.KEY}", "x-swarmgate-priority": str(agent.priority)}
+    headers["content-type"] = "application/json"
     headers["x-litellm-session-id"] = agent.name  # Swarmgate is told nothing of conversations.
     transcript = Transcript()
     await asyncio.sleep(agent.starts_at / speed)
@@ -117,11 +119,12 @@ async def converse(agent, client, url, speed, rng):
         messages = transcript.messages(job, input_tokens, shared_tokens + 2 * BLOCK_TOKENS / SHRINK)
         body = json.dumps({"model": MODEL, "messages": messages}).encode()
         for attempt in range(10_000):
-            async with client.post(url, data=body, headers=headers | {"content-type": "application/json"}) as response:
-                reply = await response.read()
-            if response.status == 200:
-                break
-            assert response.status in (429, 503), reply
+            with suppress(aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):  # An idle connection was closed.
+                async with client.post(url, data=body, headers=headers) as response:
+                    reply = await response.read()
+                if response.status == 200:
+                    break
+                assert response.status in (429, 503), reply
             await back_off(attempt, None, rng, speed)
     return (time.perf_counter() - began_at) * speed
 

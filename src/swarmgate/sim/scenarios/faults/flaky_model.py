@@ -39,7 +39,7 @@ class FlakyModel(Reply[None]):
         world = self._world
         rng = world.rng
         plan = dispatch.plan
-        self._model = plan.knobs.model
+        self._model = dispatch.knobs.model
         world.calls_inside[self._model] += 1
         slots = world.slots_allowed(self._model)
         require(world.calls_inside[self._model] <= slots, f"more than {slots} calls are inside {self._model}")

@@ -52,7 +52,7 @@ def _check_gate(gate: LiveGate, limits_have_held: bool) -> None:
 def _check_lane(lane: Lane, gate_name: str) -> None:
     tickets = lane.tickets()
     require(lane.waiting == len(tickets), f"{gate_name}: a lane's count differs from its tickets")
-    queued_tokens = sum(ticket.cost.tokens for ticket in tickets)
+    queued_tokens = sum(ticket.cost.tokens for ticket in tickets if not ticket.is_spare)
     require(abs(lane.queued.tokens - queued_tokens) < 1e-3, f"{gate_name}: queued tokens are off")
     all_requested = all(ticket.state is not WAITING for ticket in tickets)
     require(lane.first() or all_requested, f"{gate_name}: a ticket lost its place")

@@ -30,7 +30,7 @@ _RECOVERY_SECONDS = 130  # Leases expire, a bucket that is a whole minute in deb
 
 def complaint_about(seed: int) -> str | None:
     """What went wrong under this seed, if anything did."""
-    trial = _Trial(World(random.Random(seed)))
+    trial = _Trial(World(random.Random(seed), is_pooled=seed % 3 == 0))
     try:
         virtual_time.run(trial.run(seed), between_events=trial.check)
     except virtual_time.Stalled:

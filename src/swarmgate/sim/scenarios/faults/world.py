@@ -24,6 +24,7 @@ _STEPS = {
         {"when": {"pressure": 0.6}, "model": "small"},
     ]
 }
+_DEPLOYMENTS = [f"{PROVIDER}/big", "other/twin", {"model": "other/spare", "order": 2}]
 _TOOL_LIMITS: list[dict[str, float]] = [
     {},
     {"concurrency": 2},
@@ -37,6 +38,7 @@ class World:
     """All that the traffic and the checks of one seed share."""
 
     rng: random.Random
+    is_pooled: bool = False  # The big model has deployments, which come and go with reloads.
     nodes: list[Node] = field(default_factory=list)
     fault_rate: float = 0.0
     records: list[CallRecord] = field(default_factory=list)  # Of every call that was begun.
@@ -64,17 +66,21 @@ class World:
             },
             "small": {"limits": {"concurrency": 3}, "floors": floors},
         }
-        provider: dict[str, Any] = {"api": "external", "models": models}
+        provider = {"api": "external"}
         if self.is_self_hosted:  # Its callers' keys then share the slots. Nothing is ever sent to this address.
-            provider |= {"api": "compatible", "base_url": "http://127.0.0.1:9/v1"}
+            provider = {"api": "compatible", "base_url": "http://127.0.0.1:9/v1"}
+        others_models = {}
+        if self.is_pooled:
+            others_models = {name: {"limits": self._model_limits(), "floors": floors} for name in ("twin", "spare")}
+            models["big"]["deployments"] = rng.sample(_DEPLOYMENTS, rng.randint(1, len(_DEPLOYMENTS)))
         tickets_max = rng.choice([5, 1000, 1000])
 
         self.tickets_ever = max(self.tickets_ever, tickets_max)
-        for name, model in models.items():
+        for name, model in (models | others_models).items():
             slots = model["limits"].get("concurrency", math.inf)
             self.slots_ever[name] = max(slots, self.slots_ever.get(name, 0))
         return {
-            "providers": {PROVIDER: provider},
+            "providers": {PROVIDER: {**provider, "models": models}, "other": {**provider, "models": others_models}},
             "tools": {"db": {"limits": rng.choice(_TOOL_LIMITS), "floors": floors}},
             "budgets": [
                 {"agent": FEW_CALLS_AGENT, "calls": CALLS_BUDGET, "per": "month"},

@@ -66,6 +66,14 @@ def test_check_warns_of_limits_and_prices_that_do_not_reach_a_pools_deployments(
     assert "gpt-6-luna.limits: has no effect" in limits
 
 
+def test_check_warns_of_several_keys_in_one_value_and_does_not_show_them(tmp_path):
+    file = tmp_path / "a.yaml"
+    file.write_text("providers: {openai: {api_key: 'sk-a,sk-b'}}")
+    (warning,) = swarmgate("check", file).stderr.splitlines()
+    assert "providers.openai.api_key: has a comma" in warning
+    assert "sk-" not in warning
+
+
 def test_schema_prints_the_configs_or_the_apis():
     assert "providers" in json.loads(swarmgate("schema").stdout)["$defs"]["Config"]["properties"]
     assert "/api/status" in json.loads(swarmgate("schema", "api").stdout)["paths"]

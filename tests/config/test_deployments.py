@@ -31,6 +31,16 @@ def sites(provider):
         (pool("[openai/m, east/loop]"), PATH, "is circular: openai/m lists east/loop lists openai/m"),
         (pool("[openai/m, claude/m]"), f"{PATH}[1]", "another wire format"),
         (pool("[west/m]"), f"{PATH}[0]", "needs an api_key of its own"),
+        (
+            "providers: {openai: {base_url: [http://a, http://b], models: {m: {deployments: [openai/m@a]}}}}",
+            f"{PATH}[0]",
+            "leave out the part from @",
+        ),
+        (
+            "providers: {openai: {base_url: ['http://[a', b], models: {m: {deployments: [openai/n]}}}}",
+            "providers.openai.base_url[0]",
+            "expected a URL",
+        ),
         (pool("['east/m*']"), f"{PATH}[0]", "name one model"),
         (pool("[{model: east/m, odrer: 2}]"), f"line 2: {PATH}[0].odrer", "order"),
         ("providers: {openai: {api_key: [sk-a, sk-b, sk-a]}}", "providers.openai.api_key[2]", "listed twice"),

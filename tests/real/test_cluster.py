@@ -51,6 +51,24 @@ async def test_three_nodes_offered_ten_times_their_quota_look_like_one(nodes, pr
         assert all(key.startswith(b"swarmgate:1:") and client.ttl(key) > 0 for key in client.scan_iter())
 
 
+async def test_a_stored_response_is_followed_to_its_account_from_another_node_at_once(nodes, provider):
+    def sign(request, seen):
+        key = seen.headers["authorization"].removeprefix("Bearer ")
+        assert seen.json.get("previous_response_id", key).endswith(key)
+        return answer(Says(signature=f"{len(provider.seen)}-signed-by-{key}"))(request, seen)
+
+    provider.usually = sign
+    two = await nodes(2, provider_settings={"api_key": ["first", "second", "third"]})
+    for _ in range(6):
+        earlier = {}
+        for node in two * 3:
+            got = await node.post("/openai/v1/responses", {"model": "m", "input": "hi", **earlier})
+            assert got.status == 200
+            earlier = {"previous_response_id": got.json["id"]}
+    assert len(provider.seen) == 36
+    assert len({seen.headers["authorization"] for seen in provider.seen}) == 3
+
+
 async def test_a_critical_call_overtakes_another_nodes_queue(nodes, provider):
     provider.hold()
     busy, other = await nodes(2, slots(2))

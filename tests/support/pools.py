@@ -28,6 +28,7 @@ class Deployments:
         self.nodes = nodes
         self.providers = {name: Provider({"m": UNLIMITED, "small": UNLIMITED}, now) for name in names}
         self.troubles = {}
+        self.failure_seconds = 0.02
         self.attempts = []
         self.records = []
         self._rng = random.Random(0)
@@ -86,7 +87,7 @@ class _Upstream:
         if ending is None:
             upstream = SimulatedUpstream(pool.providers[name], self._workload, pool._rng, sends_headers=False)
             return await upstream.send(dispatch)
-        await asyncio.sleep(600 if ending is Ending.LOST else 0.02)
+        await asyncio.sleep(600 if ending is Ending.LOST else pool.failure_seconds)
         reply = SimulatedReply(dispatch.knobs, None)
         reply.ending = ending
         reply.status = 429 if ending is Ending.THROTTLED else 503

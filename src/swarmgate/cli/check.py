@@ -1,5 +1,6 @@
 """`swarmgate check`: a config's mistakes, and warnings about what is valid but will not work as it was meant to."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,9 @@ from swarmgate.config import DEFAULT_FILE, Config
 from swarmgate.config.checks import split_target
 from swarmgate.config.deployments import UNLISTED, Member, members_of
 from swarmgate.config.schema import GateSettings, Model, Step
+from swarmgate.config.sites import as_list
+
+_SEPARATOR = re.compile(r"[,\s]")
 
 
 def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
@@ -38,6 +42,10 @@ def _warnings_about_efforts(config: Config) -> Iterator[str]:
 
 
 def _warnings_about_pools(config: Config) -> Iterator[str]:
+    for name, provider in config.providers.items():
+        for key, values in (("api_key", provider.api_key or []), ("base_url", provider.base_url)):
+            if any(_SEPARATOR.search(value.strip()) for value in as_list(values)):
+                yield f"providers.{name}.{key}: has a comma or a space inside a value. Write several as [a, b]."
     for path, provider_name, model_name, model in _listed_models(config):
         names = [member.name for member in members_of(config, provider_name, model_name)]
         if f"{provider_name}/{model_name}" in names or model.pool:

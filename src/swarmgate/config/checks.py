@@ -16,7 +16,7 @@ from msgspec.structs import asdict, astuple, replace
 from swarmgate.config import store_url
 from swarmgate.config.deployments import DEPLOYMENTS_MAX, SAME_NAME, Circular, listed_in, members_of
 from swarmgate.config.schema import Api, Config, GateSettings, Limits, Model, Provider, Step, Tool, When
-from swarmgate.config.sites import as_list
+from swarmgate.config.sites import as_list, sites_of
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import LABELS
 
@@ -182,6 +182,10 @@ def _check_deployments(config: Config, provider: str, model: str, path: str) -> 
 def _check_deployment(config: Config, provider: str, path: str, name: str) -> Iterator[str]:
     yield from _check_target(config, provider, path, name)
     model = name.partition("/")[2]
+    target = name.partition("/")[0]
+    sites = sites_of(target, config.providers[target]) if target in config.providers else []
+    if any(site.suffix and model.endswith(site.suffix) for site in sites):
+        yield f"{path}: leave out the part from @ on; to use only one of a provider's keys or URLs, give it a provider"
     if "*" in model and model != SAME_NAME:
         yield f"{path}: name one model, or write provider/* for the model that the call has named"
 

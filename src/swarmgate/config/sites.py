@@ -1,11 +1,12 @@
 """The sites of a provider: one for each key or URL that it lists."""
 
 import hashlib
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from swarmgate.config.schema import Provider
+
+_ONLY = " alone"
 
 
 class Site(Struct, frozen=True):
@@ -28,15 +29,32 @@ class Site(Struct, frozen=True):
     def name(self) -> str:
         return self.provider + self.suffix
 
-    def answers_to(self, name: str) -> bool:
-        """A name may have been noted before the provider's one key became a list, or the other way round."""
-        return name == f"{self.provider}@{self.mark}" or (name == self.provider and self.position == 0)
+    @property
+    def identity(self) -> str:
+        """What is remembered of it, so that `site_among` finds it again after the provider's list is edited."""
+        return f"{self.provider}@{self.mark}{_ONLY if self.is_only else ''}"
+
+    def is_same_account(self, other: "Site") -> bool:
+        """One account may be listed under several providers."""
+        return self.api_key == other.api_key and self.base_url == other.base_url
+
+
+def name_in(identity: str) -> str:
+    """The name that the site had then."""
+    return identity.partition("@")[0] if identity.endswith(_ONLY) else identity
+
+
+def site_among(sites: list[Site], identity: str) -> Site | None:
+    """`sites` are those of the identity's provider. If its only key has been replaced, the new one is taken for it."""
+    mark = identity.removesuffix(_ONLY).partition("@")[2]
+    successor = sites[0] if sites and identity.endswith(_ONLY) else None
+    return next((site for site in sites if site.mark == mark), successor)
 
 
 def sites_of(name: str, provider: Provider) -> list[Site]:
     urls = as_list(provider.base_url)
-    keys: list[str | None] = [None] if provider.api_key is None else [*as_list(provider.api_key)]
-    if len(urls) > 1:
+    keys: list[str | None] = [None] if provider.api_key is None else [*as_list(provider.api_key)] or [None]
+    if len(urls) != 1:
         places = [(url, keys[0], _mark_of_url(url)) for url in urls]
     else:
         places = [(urls[0], key, _mark_of_key(key) if key else _mark_of_url(urls[0])) for key in keys]
@@ -56,10 +74,10 @@ def _mark_of_key(key: str) -> str:
 
 def _mark_of_url(url: str) -> str:
     """Its host and port. Replicas behind one host differ in their paths, which may hold secrets."""
-    parts = urlsplit(url)
-    host = parts.netloc.rpartition("@")[2].encode("ascii", "backslashreplace").decode()
-    has_usual_path = parts.path in ("", "/v1", "/openai", "/openai/v1")
-    return host if has_usual_path else f"{host}-{_digest(parts.path)[:6]}"
+    netloc, _, path = url.partition("://")[2].replace("?", "/?").partition("/")
+    host = netloc.rpartition("@")[2].encode("ascii", "backslashreplace").decode()
+    has_usual_path = path in ("", "v1", "openai", "openai/v1")
+    return host if has_usual_path else f"{host}-{_digest(path)[:6]}"
 
 
 def _digest(text: str) -> str:

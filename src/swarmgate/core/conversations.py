@@ -22,6 +22,7 @@ class PromptAddition(Struct, gc=False):
     media_bytes: int = 0
     media_tokens: int = 0
     signed: bool = False  # They have signed or encrypted thinking, a server-side id or a reference to a cache.
+    sealed: bool = False  # One of those is more than reasoning that comes with its full text.
     signature_hash: int | None = None  # Of the last of those.
 
 
@@ -70,6 +71,6 @@ class Turn(Struct, frozen=True, gc=False, array_like=True):
     step_cause: str
     change: tuple[Knobs, Knobs] | None  # As asked and as sent. None if the call was sent as it came.
     # The deployment that answered. A turn that the first release stored has neither.
-    site: str = ""
+    site: str = ""  # Its identity.
     model_at_site: str = ""
     names_files: bool | None = None  # Whether its prompt names stored files. None if it was not searched.

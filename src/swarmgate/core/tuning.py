@@ -269,14 +269,16 @@ ROOM_LOST_TO_PRESSURE = 0.8
 # A move to a deployment where other calls wait counts its cold start this many times, unless it is critical.
 CROWDED_COLD_START_WEIGHT = 20.0
 
-# When a deployment that answers nothing is passed by (core/health/silence.py). These are chosen, not fitted.
+# When a deployment that is silent or slow to fail is passed by (core/health/silence.py). These are chosen, not fitted.
 
 # This many calls in a row have each waited this many times as long as a call usually takes, and at least so long.
 SILENT_CALLS = 3
 SILENT_AFTER = 3.0
 SILENT_SECONDS_MIN = 5.0
-# A probe may hang as the others did, so probes are rare.
-SILENT_PROBE_SECONDS_MAX = 60.0
+# A call that has another deployment probes a slowly failing one only after this many times as long as a failure takes.
+PROBE_GAP_PER_COST = 20.0
+# The longest gap between probes that may hang or fail slowly.
+COSTLY_PROBE_SECONDS_MAX = 60.0
 
 # Waiting for an agent that has the context warm (mesh/agent_choice.py). Set on warm-mesh.
 

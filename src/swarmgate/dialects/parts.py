@@ -159,18 +159,19 @@ def _add_signature(part: Part, addition: PromptAddition) -> None:
     if part.type == "redacted_thinking":
         signature = part.data
     if signature and has_value(signature):
-        addition.signed = True
+        addition.signed = addition.sealed = True
         addition.signature_hash = hash_of_signature(memoryview(signature))
         addition.media_bytes += len(signature)
         addition.media_tokens += len(signature) // _SIGNATURE_BYTES_PER_TOKEN
     if part.type in ("reasoning", "compaction", "item_reference"):
         addition.signed = True
+        addition.sealed |= part.type != "reasoning" or not has_value(part.content)
         if has_value(part.id):
             addition.signature_hash = hash_of_signature(memoryview(part.id))
     elif part.reasoning_details or part.tool_calls or part.extra_content:
         # Compatible servers carry other providers' signatures in these members.
         carried = bytes(part.reasoning_details) + bytes(part.tool_calls) + bytes(part.extra_content)
         if b'signature":' in carried or b'"reasoning.encrypted"' in carried:
-            addition.signed = True
+            addition.signed = addition.sealed = True
             if values := _CARRIED_SIGNATURE.findall(carried):
                 addition.signature_hash = hash_of_signature(values[-1])

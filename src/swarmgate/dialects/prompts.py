@@ -102,7 +102,7 @@ class MessagePrompt:
             if message.tool_calls or message.reasoning_details or not is_string(message.content):
                 add_media_and_signatures(message, self._children_at(index), addition)
         if has_value(self._reference):
-            addition.signed = True
+            addition.signed = addition.sealed = True
             addition.signature_hash = hash_of_signature(memoryview(self._reference))
         return addition
 

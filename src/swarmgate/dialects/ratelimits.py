@@ -24,8 +24,11 @@ _ANTHROPIC = [
     for name, unit in (("rpm", "requests"), ("input_tpm", "input-tokens"), ("output_tpm", "output-tokens"))
 ]
 _ANTHROPIC_ROUNDING = 500  # It rounds the tokens that remain to the nearest thousand.
-_OUT_OF_MONEY = re.compile(r"insufficient_quota|credit_balance|billing_(not_active|error)|(spend|usage)_limit")
+_OUT_OF_MONEY = re.compile(
+    r"insufficient_quota|credit_balance|billing_(not_active|error|hard_limit)|(spend|usage)_limit"
+)
 _OUT_OF_MONEY_400 = re.compile(r"credit balance is too low|specified (workspace )?API usage limits", re.IGNORECASE)
+_ACCOUNT_REFUSED_400 = re.compile(r"This organization has been disabled|Gemini API free tier is not available")
 _RETIRED_CODES = ("model_not_found", "model_decommissioned")
 # Taken for an outage, one caller's bad prompt would be retried, and take the model down for everyone.
 _CALLERS_FAULT = re.compile(
@@ -143,6 +146,17 @@ def ending_of(status: int, error: Json) -> Ending:
     is_redirect = status < 400
     can_never_fit = status == 429 and message.startswith("Request too large")
     return Ending.REJECTED if is_redirect or can_never_fit else ending_of_status(status)
+
+
+def refuses_the_key(status: int, error: Json) -> bool:
+    """Gemini, and Anthropic for a closed account, say so with a 400. A message may quote a call after its start."""
+    if status != 400:
+        return status in (401, 403)
+    inner = as_object(error.get("error"))
+    reasons = [str(detail.get("reason")) for detail in objects_in(inner.get("details"))]
+    return any(each.startswith("API_KEY_") for each in reasons) or bool(
+        _ACCOUNT_REFUSED_400.match(str(inner.get("message")))
+    )
 
 
 def _is_out_of_money(status: int, error: Json, message: str) -> bool:

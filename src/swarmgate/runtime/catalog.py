@@ -13,7 +13,7 @@ from msgspec.structs import astuple, replace
 from swarmgate.config import Config, policies, schema
 from swarmgate.config.checks import split_target
 from swarmgate.config.deployments import DEPLOYMENTS_MAX, Circular, Member, members_of, section_of
-from swarmgate.config.sites import Site, sites_of
+from swarmgate.config.sites import Site, site_among, sites_of
 from swarmgate.core.forecasts import TokenEstimator, TurnForecast
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import BadCall, Refusal
@@ -105,9 +105,22 @@ class Catalog:
         current = [entry.pool for entry in self._entries.values() if entry.stale_at >= 0]
         return [pool for pool in current if not pool.has_retired_gate]
 
+    def members(self, provider: str, model: str) -> list[Member]:
+        """Raises BadCall, since `check` has seen every listed name but not every name that a pattern matches."""
+        try:
+            members = list(islice(members_of(self._config, provider, model), DEPLOYMENTS_MAX))
+        except Circular as cause:
+            raise BadCall(f"The list of deployments of {provider}/{model} {cause}.", 500) from None
+        first_of_each = {member.name: member for member in reversed(members)}
+        return [member for member in members if first_of_each[member.name] is member]
+
     def sites(self, provider: str) -> list[Site]:
         """Empty if no provider has that name."""
         return self._sites.get(provider, [])
+
+    def site_of(self, identity: str) -> Site | None:
+        """None if it is no longer in the config."""
+        return site_among(self.sites(identity.partition("@")[0]), identity)
 
     def account_of(self, provider: str, callers_key: str) -> str:
         """A name for the caller's own key that does not reveal it. Empty where all callers share one quota."""
@@ -142,7 +155,7 @@ class Catalog:
         settings = self._config.providers[provider]
         if settings.api_key or is_fleet(settings):
             return True
-        return all(member.provider != provider for member in self._members(provider, model))
+        return all(member.provider != provider for member in self.members(provider, model))
 
     # Building an entry
 
@@ -151,20 +164,11 @@ class Catalog:
             raise BadCall(f"A model's name is at most {MODEL_NAME_LENGTH_MAX} printable ASCII characters.")
         if provider not in self._config.providers:
             raise BadCall(f"No provider is named {provider!r}.", 404)
-        members = self._members(provider, model)
+        members = self.members(provider, model)
         profile = self._profile(provider, model, known)
         deployments = [each for member in members for each in self._deployments(member, provider, model, account)]
         pool = Pool(profile.name, deployments[:DEPLOYMENTS_MAX], self._now)
         return CatalogEntry(profile, pool, self._now() + _PRICE_TTL_SECONDS)
-
-    def _members(self, provider: str, model: str) -> list[Member]:
-        """`check` has seen every listed name, but not every name that a pattern matches."""
-        try:
-            members = list(islice(members_of(self._config, provider, model), DEPLOYMENTS_MAX))
-        except Circular as cause:
-            raise BadCall(f"The list of deployments of {provider}/{model} {cause}.", 500) from None
-        first_of_each = {member.name: member for member in reversed(members)}
-        return [member for member in members if first_of_each[member.name] is member]
 
     def _profile(self, provider: str, model: str, known: CatalogEntry | None) -> ModelProfile:
         settings = self._config.providers[provider]
@@ -186,7 +190,7 @@ class Catalog:
     def _deployments(self, member: Member, provider: str, model: str, account: str) -> list[Deployment]:
         """One at each site of the member's provider. A caller's own key is an account only at the provider it named."""
         own_account = account if member.provider == provider else ""
-        price = listing_in_pool(self._config, member, provider, model).price
+        listing = listing_in_pool(self._config, member, provider, model)
         return [
             Deployment(
                 name=member.name + site.suffix,
@@ -195,7 +199,8 @@ class Catalog:
                 order=member.order,
                 gates=gates_of(self._scheduler, site, member.model, own_account),
                 accounting=accounting_of(site.settings),
-                price=price,
+                price=listing.price,
+                context_window=listing.context_window,
             )
             for site in self._sites[member.provider]
         ]

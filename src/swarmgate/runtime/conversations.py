@@ -13,6 +13,8 @@ from swarmgate.store.base import Store
 TURNS_MAX = 50_000
 TURN_TTL_SECONDS = 6 * 3600.0
 LATEST_TURN = 0  # In place of a hash: the latest turn of a conversation that its caller has named.
+_HISTORY = 0x9E3779B97F4A7C15  # It is mixed into the hash of a history, to keep that apart from a whole prompt's.
+_HISTORY_MESSAGES_MIN = 2  # One alone may be a system prompt, which many conversations share.
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Turn).decode
@@ -21,6 +23,11 @@ _decode = msgspec.msgpack.Decoder(Turn).decode
 def scope_of(caller: Caller, provider: str, account: str) -> int:
     """Hashes are looked up only within this scope, so that no caller can join another key's conversation."""
     return xxh3_64_intdigest(f"{caller.key}\n{provider}\n{account}\n{caller.conversation}".encode())
+
+
+def history_hashes(prompt: Prompt) -> list[int]:
+    """What `find_by_history` finds a turn under: its prompt without the last message."""
+    return [_HISTORY ^ prompt.prefix_hash(prompt.length - 1)] if prompt.length > _HISTORY_MESSAGES_MIN else []
 
 
 class Conversations:
@@ -46,6 +53,17 @@ class Conversations:
         if last is None and named and (latest := await self._get(scope ^ LATEST_TURN, may_be_outdated=True)):
             last = _without_sizes(latest)
         return last, addition
+
+    async def find_by_history(self, scope: int, prompt: Prompt) -> Turn | None:
+        """For an agent that drops or rewrites its last message in each call, as with a note of its current state.
+
+        Other conversations may match too, so this is good only for finding a cache.
+        """
+        length = next(iter(prompt.earlier_lengths()), 0)
+        if not _HISTORY_MESSAGES_MIN <= length < prompt.length - 1:
+            return None
+        dropped, rewritten = (_HISTORY ^ prompt.prefix_hash(each) for each in (length, length - 1))
+        return await self._get(scope ^ dropped) or await self._get(scope ^ rewritten)
 
     def remember(self, scope: int, hashes: list[int], turn: Turn) -> None:
         now = self._now()

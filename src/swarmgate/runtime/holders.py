@@ -1,5 +1,6 @@
 """Remembers which site can read each signature, server-side id and stored file that a pool's answers have held."""
 
+import asyncio
 from collections.abc import Sequence
 
 from swarmgate.core.clock import Clock
@@ -8,10 +9,11 @@ from swarmgate.store.base import Store
 
 HOLDERS_MAX = 200_000
 HOLDER_TTL_SECONDS = 48 * 3600.0  # Longer than a turn is remembered, since people take a conversation up the next day.
+_NOTE_SECONDS_MAX = 0.05
 
 
 class Holders:
-    """From the hash of such a thing to the name of its site, on every node."""
+    """From the hash of such a thing to the identity of its site, on every node."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
@@ -28,6 +30,16 @@ class Holders:
             self._sites.put(each, site, now)
             if self._store.shared:
                 self._store.put_for_others(f"holder:{each:x}", site.encode(), HOLDER_TTL_SECONDS)
+
+    async def find_signer(self, signature_hash: int | None) -> str:
+        """A caller may send its next call to this node before the other node's note has reached the store."""
+        if signature_hash is None:
+            return ""
+        site = await self.find([signature_hash])
+        if site or not self._store.shared:
+            return site
+        await asyncio.sleep(_NOTE_SECONDS_MAX)
+        return await self.find([signature_hash])
 
     async def find(self, hashes: Sequence[int]) -> str:
         """The site that holds one of these things. Empty if none is remembered."""

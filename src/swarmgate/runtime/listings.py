@@ -60,7 +60,7 @@ def listing_of_pool(config: Config, provider: str, model: str) -> Listing:
     described = next((each.abilities for each in listings if _is_described(each.abilities)), Abilities())
     return Listing(
         stated.price or next((each.price for each in listings if each.price), None),
-        stated.context_window or min(windows, default=None),
+        stated.context_window or max(windows, default=None),
         _with_listed_efforts(described, section),
     )
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
+from swarmgate.core import tuning
 from swarmgate.core.advice import LoadReport
 from swarmgate.core.clock import Clock
 from swarmgate.core.cost import Cost
@@ -116,7 +117,12 @@ class LiveGate(Queue):
         seconds_in_trouble = now - outage.began_at if outage else self.seconds_paused
         if not (outage or seconds_in_trouble):
             return False
-        is_unvisited = now - self.used_at >= patience * probe_gap_seconds(seconds_in_trouble)
+        gap_seconds = probe_gap_seconds(seconds_in_trouble)
+        if outage and (failure := self._feedback.last_failure):  # A slow failure costs the call that probes dearly.
+            gap_seconds = max(
+                gap_seconds, min(tuning.PROBE_GAP_PER_COST * failure.seconds, tuning.COSTLY_PROBE_SECONDS_MAX)
+            )
+        is_unvisited = now - self.used_at >= patience * gap_seconds
         return is_unvisited and self._feedback.breaker.is_time_to_probe(now)
 
     def is_silent(self, patience: float = math.inf) -> bool:

@@ -33,6 +33,7 @@ class Deployment:
     gates: tuple[LiveGate, ...]
     accounting: Accounting
     price: Price | None
+    context_window: int | None
 
     @property
     def gate(self) -> LiveGate:
@@ -56,7 +57,11 @@ class Pool:
         self.gates = [gate for deployment in deployments for gate in deployment.gates]
         self.has_several = len(deployments) > 1
         self.first_order = min(deployment.order for deployment in deployments)
+        self.least_context_window = min(each.context_window or math.inf for each in deployments)
         self._now = now
+        self._by_site: dict[str, list[Deployment]] = defaultdict(list)
+        for deployment in deployments:
+            self._by_site[deployment.site.name].append(deployment)
         # As of the latest survey.
         self._surveyed_at = -math.inf
         self._calmest_first = deployments
@@ -71,6 +76,10 @@ class Pool:
     @property
     def has_retired_gate(self) -> bool:
         return any(map(_is_retired, self.gates))
+
+    def at(self, site: Site) -> list[Deployment]:
+        """Those at the site, or else at the same account under another name."""
+        return self._by_site.get(site.name) or [each for each in self.deployments if each.site.is_same_account(site)]
 
     def in_service(self) -> list[Deployment]:
         """Those that are not down, silent or paused; or else the best that there is."""

@@ -170,6 +170,20 @@ async def test_a_deployment_that_takes_calls_and_never_answers_is_passed_by_unti
 
 
 @in_virtual_time
+async def test_few_calls_are_spent_on_probing_a_deployment_that_is_slow_to_fail():
+    async with pool_of({"a": {}, "b": {}}) as pool:
+        pool.troubles["a"] = Ending.OVERLOADED
+        pool.failure_seconds = 3
+        for _ in range(200):
+            await pool.call(seconds=0.1)
+            await asyncio.sleep(1)
+        assert pool.sent()["a"] < 15
+        pool.troubles.clear()
+        await asyncio.sleep(60)
+        assert (await pool.call()).deployment == "a/m"
+
+
+@in_virtual_time
 async def test_a_few_long_calls_do_not_cost_a_conversation_its_cache():
     async with pool_of({"a": {}, "b": {"order": 2}}) as pool:
         await pool.call(talk="t", tokens=50_000)

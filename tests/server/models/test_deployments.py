@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from swarmgate import config
-from tests.support.provider import TEXT, Says, answer, error, hang, reset, sse, streaming
+from tests.support.provider import TEXT, FakeProvider, Says, answer, error, hang, reset, sse, streaming
 from tests.support.running import HI, until
 from tests.support.two_regions import regions, saying
 
@@ -110,6 +110,9 @@ async def test_conversations_with_one_system_prompt_spread_out_and_each_stays_pu
         error(429, {"retry-after": "30"}),
         error(429, type="insufficient_quota"),
         error(401),
+        error(400, details=[{"reason": "API_KEY_INVALID"}]),
+        error(400, message="This organization has been disabled."),
+        error(400, code="billing_hard_limit_reached"),
         error(404),
         error(500),
         error(529),
@@ -117,7 +120,6 @@ async def test_conversations_with_one_system_prompt_spread_out_and_each_stays_pu
         streaming(sse({"error": {"message": "Overloaded.", "type": "server_error"}})),
         streaming(),
     ],
-    ids=["throttled", "no money", "bad key", "no model", "error", "overloaded", "reset", "error event", "no events"],
 )
 async def test_a_deployment_in_trouble_is_passed_by_within_the_call(start, provider, failure):
     gateway = await start(api_key=KEYS[:2])
@@ -129,6 +131,36 @@ async def test_a_deployment_in_trouble_is_passed_by_within_the_call(start, provi
     await gateway.record(20)
     assert any(record.attempts == 2 for record in gateway.records)
     assert not any(record.attempts > 2 for record in gateway.records)
+
+
+@pytest.mark.parametrize("is_rewritten", [False, True])
+async def test_an_agent_that_ends_each_call_with_its_current_state_stays_put(start, provider, is_rewritten):
+    gateway = await start(api_key=KEYS)
+    history = [{"role": "system", "content": "Be brief."}, *HI]
+    for turn in range(6):
+        await gateway.chat({"messages": [*history, {"role": "user", "content": f"Step {turn}. The state is {turn}."}]})
+        history += [{"role": "user", "content": f"Step {turn}."}] * is_rewritten
+        history += [{"role": "assistant", "content": TEXT}, {"role": "tool", "content": f"Result {turn}."}]
+    assert set(map(key_of, provider.seen)) == {"sk-first"}
+
+
+async def test_calls_that_share_only_their_instructions_and_examples_spread_out(start, provider):
+    gateway = await start(api_key=KEYS)
+    preamble = [{"role": "system", "content": "Be brief."}, *[*HI, {"role": "assistant", "content": TEXT}] * 2, *HI]
+    for number in range(6):
+        await gateway.chat({"messages": [*preamble, {"role": "user", "content": f"Task {number}."}]})
+    assert Counter(map(key_of, provider.seen)) == dict.fromkeys(KEYS, 2)
+
+
+async def test_a_long_call_goes_only_where_the_context_holds_it(start, provider):
+    providers = regions(provider, ["east/m", "west/m"])
+    providers["east"]["models"] = {"m": {"context_window": 2_000}}
+    providers["west"]["models"] = {"m": {"context_window": 20_000}}
+    gateway = await start(providers=providers)
+    for size in (36_000, 36_001, 360_000, 360_001):
+        provider.usually = answer(Says(input=size // 4))
+        assert (await gateway.chat(saying("x" * size)))["deployment"] == "west/m"
+    assert (await gateway.chat())["deployment"] == "east/m"
 
 
 async def test_a_callers_own_mistake_is_not_tried_everywhere(start, provider):
@@ -240,6 +272,55 @@ async def test_a_conversation_goes_to_its_file_when_it_first_names_one_and_stays
     assert list(map(key_of, provider.seen[1:])) == ["sk-second", *["sk-first"] * 3]
 
 
+async def test_a_container_that_an_answer_has_named_is_found_by_another_conversation(start, provider):
+    async def with_container(request, seen):
+        item = {"type": "code_interpreter_call", "container_id": f"cntr_of_{key_of(seen)}"}
+        return web.json_response({"status": "completed", "output": [item]})
+
+    gateway = await start(api_key=KEYS)
+    provider.usually = with_container
+    for container in [*[{"type": "auto"}] * 3, *(f"cntr_of_{key}" for key in KEYS[::-1])]:
+        body = {"input": str(len(provider.seen)), "tools": [{"type": "code_interpreter", "container": container}]}
+        await gateway.post("/openai/v1/responses", {"model": "m", **body})
+    assert list(map(key_of, provider.seen)) == KEYS + KEYS[::-1]
+
+
+async def test_a_file_is_with_the_account_that_uploads_go_to_whatever_that_is_called_in_the_pool(start, provider):
+    providers = regions(provider, ["west/m", "east/m"])
+    providers["west"]["api_key"] = "another"
+    gateway = await start(providers=providers)
+    got = await gateway.chat({"messages": [{"role": "user", "content": [{"file": {"file_id": "file-uploaded"}}]}]})
+    assert got["deployment"] == "east/m"
+
+
+@pytest.mark.parametrize(("members", "status"), [({"content": [{"text": "Hm."}]}, 200), ({"summary": []}, 503)])
+async def test_reasoning_that_comes_with_its_text_can_go_to_any_replica(start, provider, stack, members, status):
+    other = await stack.enter_async_context(FakeProvider())
+    gateway = await start(providers={"local": {"api": "compatible", "base_url": [provider.url, other.url]}})
+    await gateway.post("/local/v1/responses", {"model": "m", "input": HI})
+    provider.usually = error(503, {"x-should-retry": "false"})
+    later = [*HI, {"type": "reasoning", "id": "rs_0123456789", **members}, *HI]
+    assert (await gateway.post("/local/v1/responses", {"model": "m", "input": later})).status == status
+
+
+async def test_a_made_up_name_is_counted_and_described_as_one_of_its_deployments(start, provider):
+    def aliased(api):
+        models = {"alias": {"deployments": [f"{api}-account/real"]}}
+        return {
+            api: {"base_url": provider.url, "api_key": "sk-first", "models": models},
+            f"{api}-account": {"api": api, "base_url": provider.url, "api_key": "sk-second"},
+        }
+
+    gateway = await start(providers=aliased("openai") | aliased("anthropic") | aliased("gemini"))
+    await gateway.anthropic().messages.count_tokens(model="alias@trivial", messages=HI)
+    await gateway.openai().responses.input_tokens.count(model="alias", input="hi")
+    await gateway.gemini(api_version="v1").models.count_tokens(model="alias", contents="hi")
+    await gateway.openai().models.retrieve("alias")
+    assert set(map(key_of, provider.seen)) == {"sk-second"}
+    assert [seen.json["model"] for seen in provider.seen[:2]] == ["real", "real"]
+    assert [seen.path for seen in provider.seen[2:]] == ["/v1/models/real:countTokens", "/models/real"]
+
+
 async def test_an_ungated_request_goes_to_the_holder_of_what_it_names(start, provider):
     east = {"api": "azure", "base_url": provider.url, "api_key": "sk-east"}
     models = {"m": {"deployments": ["openai/m", "east/m"]}}
@@ -292,14 +373,15 @@ async def test_a_signed_call_whose_key_was_removed_is_told_so(start, provider):
     assert list(map(key_of, provider.seen[3:])) == ["sk-second"]
 
 
-async def test_a_conversation_stays_with_its_key_when_that_becomes_one_of_a_list(start, provider):
+@pytest.mark.parametrize("listed", [KEYS, KEYS[::-1], ["sk-replacement"]])
+async def test_a_conversation_stays_with_the_only_key_or_its_replacement_through_a_reload(start, provider, listed):
     gateway = await start(api_key="sk-first")
     provider.usually = signing()
     response_id = await stored_turn(gateway, None)
-    reload(gateway, "openai", api_key=KEYS)
+    reload(gateway, "openai", api_key=listed)
     for _ in range(3):
         response_id = await stored_turn(gateway, response_id)
-    assert set(map(key_of, provider.seen)) == {"sk-first"}
+    assert set(map(key_of, provider.seen[1:])) == {"sk-first" if "sk-first" in listed else "sk-replacement"}
 
 
 async def test_a_lease_says_which_deployment_to_call(start, provider):

@@ -45,6 +45,7 @@ class Failure(NamedTuple):
     ending: Ending
     status: int
     at: float
+    seconds: float  # How long its call had to wait for it.
 
 
 class Feedback:
@@ -123,7 +124,7 @@ class Feedback:
             if ending is not Ending.LOST:
                 self.silence.note_heard()
         if sent.fate is FAILED:
-            self.last_failure = Failure(ending, status, now)
+            self.last_failure = Failure(ending, status, now, now - ticket.granted_at)
         if consequences.shows_overload and sent.fate is not EXCUSED:
             self.learner.note_overload(self._sample_of(ticket, 1.0), now)
         return sent.fate

@@ -36,5 +36,5 @@ class Silence:
             return False
         seconds = now - self._sent_at[tuning.SILENT_CALLS - 1]
         overdue_seconds = max(tuning.SILENT_SECONDS_MIN, tuning.SILENT_AFTER * usual_seconds)
-        probe_gap_seconds = max(overdue_seconds, min(seconds / 2, tuning.SILENT_PROBE_SECONDS_MAX))
+        probe_gap_seconds = max(overdue_seconds, min(seconds / 2, tuning.COSTLY_PROBE_SECONDS_MAX))
         return seconds > overdue_seconds and now - self._last_sent_at < patience * probe_gap_seconds

@@ -2,7 +2,7 @@
 
 These decide, each before the next:
 
-    its tie      a signed call has only the site that can read it
+    ability      a signed call has only the site that can read it, and a long one needs a context that holds it
     health       one that is down or silent, or has failed this call, is passed by while there is another
     its cache    a conversation waits for the deployment of its last turn, unless that costs more than a cold start
     order        a later one gets the call only if the earlier ones have no room
@@ -23,9 +23,9 @@ from swarmgate.core.steps import moving
 from swarmgate.core.steps.inputs import CallFacts, Plan
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination
-from swarmgate.runtime.calls.tie import Tie
 from swarmgate.runtime.calls.waiting import back_off
 from swarmgate.runtime.calls.warm_first import WarmFirstChoice
+from swarmgate.runtime.calls.whereabouts import Whereabouts
 from swarmgate.runtime.pool import Deployment, Pool
 
 ERRING_DEPLOYMENTS_MAX = 5  # A prompt that draws an error everywhere must not be sent to every one of a large pool.
@@ -40,11 +40,11 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
     _plan: Plan
     _warm: Deployment | None
 
-    def __init__(self, call: Call, facts: CallFacts, tie: Tie | None, future_calls: float) -> None:
+    def __init__(self, call: Call, facts: CallFacts, whereabouts: Whereabouts, future_calls: float) -> None:
         super().__init__(call)
         self.path = f"service tier {facts.request.tier}" if facts.request.tier else ""
         self._facts = facts
-        self._tie = tie
+        self._whereabouts = whereabouts
         self._future_calls = future_calls
         self._probe_patience = _CRITICAL_PROBE_PATIENCE if facts.priority is CRITICAL else 1
         self._has_fallback = False
@@ -62,7 +62,7 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         self._goes_first = goes_first
         self._destinations = {}
         self._warm_due_at = None
-        self.able = self._tie.able_in(pool) if self._tie else pool.deployments
+        self.able = self._able_in(pool)
         self._warm = self._served_last_turn()
         if self._not_before and not self._left():
             self.forget_failures()
@@ -151,6 +151,15 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
             seconds *= tuning.CROWDED_COLD_START_WEIGHT
         return tuning.MOVE_SECONDS_MIN + seconds
 
+    def _able_in(self, pool: Pool) -> list[Deployment]:
+        """The call's size is an estimate, so one that seems to fit nowhere is still sent."""
+        tie = self._whereabouts.tie
+        able = tie.able_in(pool) if tie else pool.deployments
+        tokens = self._plan.estimate.usage.input + (self._plan.knobs.max_tokens or 0)
+        if tokens <= pool.least_context_window:
+            return able
+        return [each for each in able if tokens <= (each.context_window or math.inf)] or _largest(able)
+
     # Health
 
     def _left(self) -> list[Deployment]:
@@ -187,12 +196,13 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
     # The cache
 
     def _served_last_turn(self) -> Deployment | None:
-        last = self._facts.last_turn
+        turn = self._whereabouts.cached_turn
+        site = self._whereabouts.cached_at
         if not self._pool.has_several:
             return self.able[0]
-        if last is None or last.served_by != self._pool.name:
+        if turn is None or site is None or turn.served_by != self._pool.name:
             return None
-        same = (each for each in self.able if each.model == last.model_at_site and each.site.answers_to(last.site))
+        same = (each for each in self._pool.at(site) if each.model == turn.model_at_site and each in self.able)
         return next(same, None)
 
     def _is_plainly_best(self, warm: Deployment) -> bool:
@@ -211,7 +221,7 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
 
     def _tokens_at_stake(self) -> int:
         """Many servers cache without reporting it, so a recent turn is taken to be cached whatever its usage said."""
-        last = self._facts.last_turn
+        last = self._whereabouts.cached_turn
         if last is None or last.step != self._plan.step.number:
             return 0
         return last.usage.input if self._call.wall() - last.ended_at < CACHE_TTL_SECONDS else 0
@@ -249,3 +259,8 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         if cold.price is None or warm.price is None:
             return False
         return cold.price.dollars(self._estimate_at(cold).usage) < warm.price.dollars(self._estimate_at(warm).usage)
+
+
+def _largest(deployments: list[Deployment]) -> list[Deployment]:
+    most = max(each.context_window or 0 for each in deployments)
+    return [each for each in deployments if each.context_window == most]

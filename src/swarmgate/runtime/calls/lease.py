@@ -191,7 +191,7 @@ class _StatedPrompt:
         return ()
 
     def addition(self, start: int) -> PromptAddition:
-        return PromptAddition(media_bytes=1, media_tokens=self.tokens, signed=self.signed)
+        return PromptAddition(media_bytes=1, media_tokens=self.tokens, signed=self.signed, sealed=self.signed)
 
     def opening_text(self) -> str:
         return ""

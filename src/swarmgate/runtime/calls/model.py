@@ -26,6 +26,7 @@ from swarmgate.runtime.calls.model_retries import Retries
 from swarmgate.runtime.calls.model_turn import CurrentTurn
 from swarmgate.runtime.calls.upstream import Dispatch, Reply, Upstream
 from swarmgate.runtime.calls.waiting import back_off, spaced_out
+from swarmgate.runtime.calls.whereabouts import Locator
 from swarmgate.runtime.catalog import Catalog
 from swarmgate.runtime.conversations import Conversations, scope_of
 from swarmgate.runtime.holders import Holders
@@ -49,6 +50,7 @@ class Models:
         self.catalog = Catalog(scheduler)
         self.conversations = Conversations(scheduler.store, scheduler.clock)
         self.holders = Holders(scheduler.store, scheduler.clock)
+        self.locator = Locator(self.catalog, self.conversations, self.holders)
         # By agent and model: the least cap that a step may set, since a lower one has truncated an answer.
         self.cap_floors: ExpiringMap[str, int] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
         # By kind of call: the steps after which it was called invalid, although it was answered as it came.
@@ -114,7 +116,15 @@ class ModelCall(Call):
             self._asked.turns.note_continued(last.number)
         record.conversation = self.caller.conversation or (last.conversation if last else self._new_conversation_id())
         forecast = self._asked.tokens.forecast(request.prompt, addition, last, record.started_at)
-        self._turn = CurrentTurn(conversations, self._models.holders, scope, record, request, last, forecast)
+        locator = self._models.locator
+        if self._asked.may_reroute or not self._asked_entry.pool.is_plain:
+            whereabouts = await locator.of_pooled(request, scope, last, addition, self._reachable.provider)
+        else:
+            whereabouts = locator.of_unpooled(last, self._reachable.provider, is_signed=forecast.signed)
+        holders = self._models.holders
+        self._turn = CurrentTurn(
+            conversations, holders, scope, record, request, last, forecast, whereabouts.names_files
+        )
         self.set_priority(self.declared_priority() or await self._classified_priority())
 
         record.signed = forecast.signed
@@ -126,9 +136,7 @@ class ModelCall(Call):
             facts.cap_floor = self._models.cap_floors.get(self._cap_floor_key, self.now()) or 0
             facts.refused_steps = self._refused_steps()
         future_calls = self._asked.turns.calls_after(self._turn.number) if request.generates else 0.0
-        may_be_pooled = self._asked.may_reroute or not self._asked_entry.pool.is_plain
-        tie = await self._turn.tie(addition, self._reachable.provider, may_be_pooled=may_be_pooled)
-        deployments = DeploymentChoice(self, facts, tie, future_calls)
+        deployments = DeploymentChoice(self, facts, whereabouts, future_calls)
         return ModelChoice(self, facts, self._asked_entry, self._reachable, deployments)
 
     def _new_conversation_id(self) -> str:

@@ -12,7 +12,7 @@ from swarmgate.config import schema
 from swarmgate.core.endings import Ending
 from swarmgate.dialects import ratelimits, servers
 from swarmgate.dialects.apis import APIS, Endpoint
-from swarmgate.dialects.bodies import Json, encode
+from swarmgate.dialects.bodies import Json, as_object, decode_or_none, encode
 from swarmgate.dialects.chat import Chat, Completions
 from swarmgate.dialects.errors import error_body
 from swarmgate.dialects.responses import Responses
@@ -100,7 +100,7 @@ class HttpUpstream(Struct):
             reply = self._failure(status, message, None)
             reply.ending = ending
             return reply
-        if reply.ending is Ending.REJECTED and _is_not_served(reply.status, provider):
+        if reply.ending is Ending.REJECTED and _is_not_served(reply.status, self.last_error, provider):
             reply.ending = Ending.NOT_SERVED
         reply.readings += ratelimits.readings(response.headers, time.monotonic() - sent_at)
         return reply
@@ -171,6 +171,8 @@ class HttpUpstream(Struct):
         return WholeReply(wire, status, CIMultiDict({"content-type": "application/json"}), encode(body))
 
 
-def _is_not_served(status: int, provider: schema.Provider) -> bool:
+def _is_not_served(status: int, body: bytes, provider: schema.Provider) -> bool:
     """A caller's own key that is refused is the caller's mistake, and must not earn it a fallback on our key."""
-    return status in (404, 410) or (status in (401, 403) and provider.api_key is not None)
+    if status in (404, 410):
+        return True
+    return provider.api_key is not None and ratelimits.refuses_the_key(status, as_object(decode_or_none(body)))

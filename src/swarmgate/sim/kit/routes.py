@@ -107,7 +107,8 @@ class SizedPrompt:
         return range(self.length - 2, 0, -2)[:3]
 
     def addition(self, start: int) -> PromptAddition:
-        return PromptAddition(signed=self.signed and self.turn > 0)
+        is_signed = self.signed and self.turn > 0
+        return PromptAddition(signed=is_signed, sealed=is_signed)
 
     def opening_text(self) -> str:
         return ""

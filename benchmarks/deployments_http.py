@@ -21,6 +21,7 @@ from aiohttp import web
 
 from benchmarks import litellm_proxy
 from benchmarks.common import session, show
+from benchmarks.litellm_proxy import NO_RETRIES_OR_COOLDOWNS
 from swarmgate.core.priority import Priority
 from swarmgate.sim.demo.http_provider import completion_body, serving
 from swarmgate.sim.kit.provider import Provider, Throttled, Workload
@@ -75,7 +76,7 @@ def swarmgate(urls, quotas, speed):
 
 
 def litellm(**router_settings):
-    """Its shuffle is weighted by the quotas. Its retries and cooldowns are as they come."""
+    """Its shuffle is weighted by the quotas. What `router_settings` leaves out is as it comes."""
 
     @contextmanager
     def start(urls, quotas, speed):
@@ -191,7 +192,9 @@ def main():
     if options.litellm:
         litellm_proxy.install()
         runs["LiteLLM, default routing"] = (litellm(), QUOTAS)
-        runs["LiteLLM, session affinity"] = (litellm(optional_pre_call_checks=["session_affinity"]), QUOTAS)
+        affinity = {"optional_pre_call_checks": ["session_affinity"]}
+        runs["LiteLLM, session affinity"] = (litellm(**affinity), QUOTAS)
+        runs["The same, no retries or cooldowns"] = (litellm(**affinity, **NO_RETRIES_OR_COOLDOWNS), QUOTAS)
     show(f"{len(trace)} conversations", uvloop.run(run_together(runs, trace, options.speed)))
 
 

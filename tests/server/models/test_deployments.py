@@ -1,46 +1,15 @@
-"""Pools over real sockets. The fake provider tells accounts apart by the keys that they are called with."""
+"""Pools over real sockets: which deployment gets a call."""
 
 import asyncio
-import itertools
 import json
 from collections import Counter
 
 import pytest
-from aiohttp import web
 
-from swarmgate import config
-from tests.support.provider import TEXT, FakeProvider, Says, answer, error, hang, reset, sse, streaming
+from tests.support.accounts import KEYS, by_key, key_of, only_openai, reload
+from tests.support.provider import TEXT, Says, answer, error, hang, reset, sse, streaming
 from tests.support.running import HI, until
 from tests.support.two_regions import regions, saying
-
-KEYS = ["sk-first", "sk-second", "sk-third"]
-
-
-def key_of(seen):
-    headers = seen.headers
-    return headers.get("api-key") or headers.get("x-goog-api-key") or headers["authorization"].removeprefix("Bearer ")
-
-
-def by_key(**behaviours):
-    """A behaviour for each key, named without its `sk-`. The others answer."""
-    return lambda request, seen: behaviours.get(key_of(seen).removeprefix("sk-"), answer())(request, seen)
-
-
-def signing():
-    """Each answer has a signature of its own, which names the key."""
-    numbers = itertools.count()
-    return lambda request, seen: answer(Says(signature=f"{next(numbers)}-signed-by-{key_of(seen)}"))(request, seen)
-
-
-def only_openai(provider):
-    """The fixture gives every provider the same models, and calls cannot cross formats."""
-    return {name: {"api": name, "base_url": provider.url} for name in ("anthropic", "gemini")}
-
-
-def reload(gateway, provider_name, **changes):
-    providers = gateway.settings["providers"]
-    changed = providers | {provider_name: providers[provider_name] | changes}
-    gateway.node.configure(config.from_mapping(gateway.settings | {"providers": changed}))
 
 
 async def test_every_key_of_a_list_is_used_and_none_is_revealed(start, provider):
@@ -185,124 +154,6 @@ async def test_a_fallback_is_taken_only_after_every_deployment(start, provider):
     assert sorted(map(key_of, provider.seen[:3])) == KEYS
 
 
-async def thinking_turn(gateway, signature):
-    thinking = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm.", "signature": signature}]}
-    messages = [*HI, thinking, *HI] if signature else HI
-    reply = await gateway.anthropic(max_retries=0).messages.create(model="m", max_tokens=9, messages=messages)
-    return reply.content[0].signature
-
-
-async def stored_turn(gateway, response_id):
-    earlier = {"previous_response_id": response_id} if response_id else {}
-    stream = await gateway.openai(max_retries=0).responses.create(model="m", input="hi", stream=True, **earlier)
-    return [event async for event in stream][-1].response.id
-
-
-async def gemini_turn(gateway, signature):
-    opening = {"role": "user", "parts": [{"text": "hi"}]}
-    signed = {"role": "model", "parts": [{"text": TEXT, "thoughtSignature": signature}]}
-    contents = [opening, signed, opening] if signature else [opening]
-    got = await gateway.post("/gemini/v1beta/models/m:generateContent", {"contents": contents})
-    return got.json["candidates"][0]["content"]["parts"][0]["thoughtSignature"]
-
-
-@pytest.mark.parametrize("turn", [thinking_turn, stored_turn, gemini_turn])
-async def test_agents_that_opened_alike_each_return_to_the_account_that_signed(start, provider, turn):
-    gateway = await start(api_key=KEYS)
-    provider.usually = signing()
-    signatures = [await turn(gateway, None) for _ in range(6)]
-    assert set(map(key_of, provider.seen)) == set(KEYS)
-    for signature in signatures:
-        await turn(gateway, signature)
-        assert signature.endswith(key_of(provider.seen[-1]))
-
-
-async def test_a_signature_that_chat_completions_only_carries_finds_its_account(start, provider):
-    async def with_tool_call(request, seen):
-        call = {"id": "1", "extra_content": {"google": {"thought_signature": f"signed-by-{key_of(seen)}"}}}
-        message = {"role": "assistant", "tool_calls": [call]}
-        return web.json_response({"choices": [{"message": message, "finish_reason": "tool_calls"}]})
-
-    gateway = await start(api_key=KEYS)
-    provider.usually = with_tool_call
-    messages = [(await gateway.chat()).json["choices"][0]["message"] for _ in KEYS]
-    for message in messages:
-        await gateway.chat({"messages": [*HI, message, {"role": "tool", "content": "42"}]})
-    assert list(map(key_of, provider.seen)) == KEYS * 2
-
-
-async def test_a_signed_call_gets_its_own_accounts_error_and_goes_to_no_other(start, provider):
-    gateway = await start(api_key=KEYS)
-    provider.usually = signing()
-    held_by_second = [await stored_turn(gateway, None) for _ in KEYS][1]
-    provider.seen.clear()
-    provider.usually = by_key(second=error(429, type="insufficient_quota"))
-    got = await gateway.post("/openai/v1/responses", {"model": "m", "previous_response_id": held_by_second})
-    assert got.status == 429
-    assert set(map(key_of, provider.seen)) == {"sk-second"}
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        {"previous_response_id": "resp_never_seen"},
-        {"conversation": "conv_never_seen"},
-        {"input": [{"role": "user", "content": [{"type": "input_file", "file_id": "file-uploaded"}]}]},
-        {"input": "hi", "tools": [{"type": "file_search", "vector_store_ids": ["vs_uploaded"]}]},
-    ],
-)
-async def test_what_the_gateway_has_not_seen_stored_is_with_the_first_key(start, provider, body):
-    gateway = await start(api_key=KEYS)
-    for _ in range(4):
-        assert (await gateway.post("/openai/v1/responses", {"model": "m", **body})).status == 200
-    assert set(map(key_of, provider.seen)) == {"sk-first"}
-
-
-async def test_a_conversation_goes_to_its_file_when_it_first_names_one_and_stays_there(start, provider):
-    gateway = await start(api_key=KEYS)
-    await gateway.chat(saying("takes the first key's turn"))
-    with_file = {"role": "user", "content": [{"type": "file", "file": {"file_id": "file-uploaded"}}]}
-    messages = []
-    for message in (*HI, with_file, *HI):
-        messages += [{"role": "assistant", "content": TEXT}] * bool(messages) + [message]
-        await gateway.chat({"messages": messages})
-    provider.usually = by_key(first=error(429, type="insufficient_quota"))
-    got = await gateway.chat({"messages": [*messages, {"role": "assistant", "content": TEXT}, *HI]})
-    assert got.status == 429
-    assert list(map(key_of, provider.seen[1:])) == ["sk-second", *["sk-first"] * 3]
-
-
-async def test_a_container_that_an_answer_has_named_is_found_by_another_conversation(start, provider):
-    async def with_container(request, seen):
-        item = {"type": "code_interpreter_call", "container_id": f"cntr_of_{key_of(seen)}"}
-        return web.json_response({"status": "completed", "output": [item]})
-
-    gateway = await start(api_key=KEYS)
-    provider.usually = with_container
-    for container in [*[{"type": "auto"}] * 3, *(f"cntr_of_{key}" for key in KEYS[::-1])]:
-        body = {"input": str(len(provider.seen)), "tools": [{"type": "code_interpreter", "container": container}]}
-        await gateway.post("/openai/v1/responses", {"model": "m", **body})
-    assert list(map(key_of, provider.seen)) == KEYS + KEYS[::-1]
-
-
-async def test_a_file_is_with_the_account_that_uploads_go_to_whatever_that_is_called_in_the_pool(start, provider):
-    providers = regions(provider, ["west/m", "east/m"])
-    providers["west"]["api_key"] = "another"
-    gateway = await start(providers=providers)
-    got = await gateway.chat({"messages": [{"role": "user", "content": [{"file": {"file_id": "file-uploaded"}}]}]})
-    assert got["deployment"] == "east/m"
-
-
-@pytest.mark.parametrize(("members", "status"), [({"content": [{"text": "Hm."}]}, 200), ({"summary": []}, 503)])
-async def test_reasoning_that_comes_with_its_text_can_go_to_any_replica(start, provider, stack, members, status):
-    other = await stack.enter_async_context(FakeProvider())
-    gateway = await start(providers={"local": {"api": "compatible", "base_url": [provider.url, other.url]}})
-    await gateway.post("/local/v1/responses", {"model": "m", "input": HI})
-    provider.usually = error(503, {"x-should-retry": "false"})
-    later = [*HI, {"type": "reasoning", "id": "rs_0123456789", **members}, *HI]
-    assert (await gateway.post("/local/v1/responses", {"model": "m", "input": later})).status == status
-
-
 async def test_a_made_up_name_is_counted_and_described_as_one_of_its_deployments(start, provider):
     def aliased(api):
         models = {"alias": {"deployments": [f"{api}-account/real"]}}
@@ -321,32 +172,6 @@ async def test_a_made_up_name_is_counted_and_described_as_one_of_its_deployments
     assert [seen.path for seen in provider.seen[2:]] == ["/v1/models/real:countTokens", "/models/real"]
 
 
-async def test_an_ungated_request_goes_to_the_holder_of_what_it_names(start, provider):
-    east = {"api": "azure", "base_url": provider.url, "api_key": "sk-east"}
-    models = {"m": {"deployments": ["openai/m", "east/m"]}}
-    openai = {"base_url": f"{provider.url}/v1", "api_key": KEYS[:2], "models": models}
-    gateway = await start(providers={"openai": openai, "east": east})
-    provider.usually = signing()
-    ids = [await stored_turn(gateway, None) for _ in range(3)]
-    provider.seen.clear()
-    client = gateway.openai()
-    for each in ids:
-        await client.responses.retrieve(each)
-        await client.responses.input_tokens.count(model="m", previous_response_id=each)
-    await client.models.list()
-    assert list(map(key_of, provider.seen)) == [*["sk-first"] * 2, *["sk-second"] * 2, *["sk-east"] * 2, "sk-first"]
-    assert provider.seen[4].path == f"/openai/v1/responses/{ids[2]}"
-
-
-async def test_a_holder_lends_its_key_to_no_path_that_it_does_not_list(start, provider):
-    providers = regions(provider, ["east/m"])
-    providers["openai"]["pass_paths"] = ["responses/*"]
-    gateway = await start(providers=providers)
-    got = await gateway.request("DELETE", f"/openai/v1/responses/{await stored_turn(gateway, None)}")
-    assert got.status == 403
-    assert "providers.east.pass_paths" in got.message
-
-
 async def test_a_waiting_call_leaves_a_key_that_a_reload_removes(start, provider):
     gateway = await start({"limits": {"concurrency": 1}}, api_key=KEYS[:2])
     provider.hold()
@@ -359,29 +184,6 @@ async def test_a_waiting_call_leaves_a_key_that_a_reload_removes(start, provider
     assert Counter(map(key_of, provider.seen))["sk-first"] == 1
     await gateway.chat()
     assert sum(gate["name"].startswith("openai/") for gate in (await gateway.status())["gates"]) == 2
-
-
-async def test_a_signed_call_whose_key_was_removed_is_told_so(start, provider):
-    gateway = await start(api_key=KEYS)
-    provider.usually = signing()
-    first, second, _ = [await stored_turn(gateway, None) for _ in KEYS]
-    reload(gateway, "openai", api_key="sk-second")
-    await stored_turn(gateway, second)
-    got = await gateway.post("/openai/v1/responses", {"model": "m", "previous_response_id": first})
-    assert (got.status, got.headers["x-should-retry"]) == (503, "false")
-    assert "no longer serves openai/m" in got.message
-    assert list(map(key_of, provider.seen[3:])) == ["sk-second"]
-
-
-@pytest.mark.parametrize("listed", [KEYS, KEYS[::-1], ["sk-replacement"]])
-async def test_a_conversation_stays_with_the_only_key_or_its_replacement_through_a_reload(start, provider, listed):
-    gateway = await start(api_key="sk-first")
-    provider.usually = signing()
-    response_id = await stored_turn(gateway, None)
-    reload(gateway, "openai", api_key=listed)
-    for _ in range(3):
-        response_id = await stored_turn(gateway, response_id)
-    assert set(map(key_of, provider.seen[1:])) == {"sk-first" if "sk-first" in listed else "sk-replacement"}
 
 
 async def test_a_lease_says_which_deployment_to_call(start, provider):

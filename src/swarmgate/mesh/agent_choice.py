@@ -23,6 +23,7 @@ class AgentChoice(WarmFirstChoice[Agent]):
         self._able = able
         self._owner = owner
         self._warmest = 0.0
+        self._warm_agents = 0
 
     def warmth(self, agent: Agent) -> float:
         return self._mesh.registry.affinity(agent, self._query.context)
@@ -34,6 +35,7 @@ class AgentChoice(WarmFirstChoice[Agent]):
         self._warmest = max(warmth.values())
         warm = [agent for agent in up if warmth[agent] and warmth[agent] >= self._warmest * tuning.AS_WARM_SHARE]
         cold = [agent for agent in up if agent not in warm]
+        self._warm_agents = len(warm)
         self._call.asked = (warm or cold)[0].gate
         return self._shortlist(warm, cold, waiting_at)
 
@@ -44,7 +46,8 @@ class AgentChoice(WarmFirstChoice[Agent]):
         return Destination(candidate.name, (candidate.gate,), ONE_REQUEST, lends_slots=True)
 
     def _cold_start_seconds(self, candidate: Agent) -> float:
-        return self._mesh.warming.seconds * self._warmest * tuning.COLD_START_WEIGHT
+        """The more agents a context already keeps busy, the more later tasks will gain from one more."""
+        return self._mesh.warming.seconds * self._warmest * tuning.COLD_START_WEIGHT / max(1, self._warm_agents)
 
     def _is_up(self, agent: Agent) -> bool:
         if agent is self._owner:

@@ -23,7 +23,7 @@ def test_shuffling_pays_for_cold_caches_and_an_outage_fails_no_call():
     assert shuffled["dollars"] > 1.3 * limit["dollars"]
     assert pooled["dollars"] == unstated["dollars"] == pytest.approx(limit["dollars"])
     assert with_outage["dollars"] > pooled["dollars"]  # Its conversations had to move.
-    assert with_outage["refused"] == 0
+    assert with_outage["refused"] == with_outage["failed"] == 0
     assert {row["calls"] for row in rows.values()} == {360}
 
 

@@ -6,6 +6,7 @@ Each account has a prompt cache of its own. The limit to compare with is one acc
 import asyncio
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +14,7 @@ from functools import partial
 from xxhash import xxh3_64_intdigest
 
 from swarmgate.core.endings import Ending
+from swarmgate.core.refusal import Reason
 from swarmgate.runtime.calls.upstream import Dispatch, Reply, Upstream
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
@@ -35,7 +37,7 @@ from swarmgate.sim.scenarios.coding_agents import INPUT_TOKENS_PER_MINUTE, PAUSE
 MODEL = "big"
 SHARES = {"half": 1 / 2, "third": 1 / 3, "sixth": 1 / 6}  # Of the quota, by account.
 LARGEST = "half"
-COLUMNS = coding_agents.COLUMNS | {"refused": ("Refused", "{:,.0f}")}
+COLUMNS = coding_agents.COLUMNS | {"refused": ("Waited 540 s", "{:,.0f}"), "failed": ("Failed", "{:,.0f}")}
 
 
 @dataclass(frozen=True)
@@ -163,12 +165,16 @@ async def pooled(
     outage: Outage = NO_OUTAGE,
     nodes: int = 1,
 ) -> Figures:
-    """A run through Swarmgate. `refused` counts the errors and refusals that agents saw, and then retried."""
+    """A run through Swarmgate. Agents retry a call that has waited as long as it may, and one that has failed."""
     accounts = new_accounts()
     async with cluster(settings(states_limits=states_limits), seed, nodes) as running:
         route = _Pooled(running, accounts[LARGEST], random.Random(seed), accounts=accounts, outage=outage)
+        outcomes: Counter[str] = Counter()
+        for node in running:
+            node.scheduler.observers.append(lambda record: outcomes.update([record.outcome]))
         figures = await _play(trace, seed, route, accounts.values(), pause_seconds_max)
-        return figures | {"refused": route.failures}
+        timed_out = outcomes[Reason.WAITED_TOO_LONG.value]
+        return figures | {"refused": timed_out, "failed": route.failures - timed_out}
 
 
 def bench(seeds: int, trace: Trace, *, pause_seconds_max: float = PAUSE_SECONDS_MAX) -> Results:

@@ -197,3 +197,15 @@ async def test_gates_that_callers_make_up_are_capped(monkeypatch):
             b.node.models.catalog.entry("sim", f"made-up-{number}", "")
         assert len(b.node.scheduler.gates) <= 20
         assert b.gate.successes == 2
+
+
+@in_virtual_time
+async def test_true_headers_are_not_doubted_while_a_very_large_call_waits_for_a_full_bucket():
+    async with bench(provider_tpm=100_000, sends_headers=True) as world:
+        await world.call(tokens=5_000)
+        large = world.later(TRIVIAL, tokens=95_000)
+        for _ in range(100):
+            world.later(CRITICAL, tokens=1_200)
+            await asyncio.sleep(0.8)
+            assert not any("not applied" in note for note in world.gate.explain())
+        assert (await large).outcome == "ok"

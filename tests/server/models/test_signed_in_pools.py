@@ -1,6 +1,5 @@
 """Pools over real sockets: what is signed or stored stays with its account."""
 
-
 import pytest
 from aiohttp import web
 

@@ -36,6 +36,7 @@ from swarmgate.core.limits.server_watch import OwnCalls
 from swarmgate.core.limits.slot_finder import Sample
 
 _FEW_REFUSED_SHARE = 0.1
+_NEARLY_FULL_SHARE = 0.75
 _MAY_HAVE_BEEN_COUNTED = (Ending.LOST, Ending.BROKEN)
 
 
@@ -72,6 +73,7 @@ class Feedback:
 
     def note_grant(self, ticket: Ticket, now: float) -> None:
         ticket.running_at_grant = self._running()
+        ticket.found_it_full = ticket.waited_on in PER_MINUTE and self._is_full(ticket.waited_on, now)
         self.silence.note_sent(now)
         self.learner.server.note_running(ticket.running_at_grant)
         ticket.sent = self.attempts.add(ticket.origin, ticket.running_at_grant - 1, now, is_retry=ticket.refusals > 0)
@@ -93,7 +95,8 @@ class Feedback:
                 watch.note_refused(reading, charge, now)
             else:
                 ceiling -= max(0.0, getattr(charged_since, unit))
-                watch.note_accepted(reading, charge, now, was_held=ticket.waited_on == reading.name)
+                was_held = ticket.waited_on == reading.name and not ticket.found_it_full
+                watch.note_accepted(reading, charge, now, was_held=was_held)
             if reading.name in levels:
                 watch.note_shortfall(reading, levels[reading.name] - ceiling, now)
             self.learner.note_reading(reading, watch, now)
@@ -201,6 +204,10 @@ class Feedback:
 
     def _sample_of(self, ticket: Ticket, work: float) -> Sample:
         return Sample(ticket.origin.path, ticket.granted_at, work, ticket.running_at_grant, self._running())
+
+    def _is_full(self, limit_name: str, now: float) -> bool:
+        levels = self._levels.levels(self.learner.limits, self._totals.held, now)
+        return any(limit.name == limit_name and level >= _NEARLY_FULL_SHARE * limit.size for limit, level in levels)
 
     def _running(self) -> int:
         return sum(self._totals.running) + (self._peers.running() if self._peers.states else 0)

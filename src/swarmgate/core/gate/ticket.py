@@ -66,6 +66,7 @@ class Ticket:
     granted_by_floor: bool = False  # It was granted while more important tickets waited.
     granted_out_of_turn: bool = False  # See `probing.py`.
     waited_on: str = ""  # What blocked the gate last before the grant.
+    found_it_full: bool = False  # That limit was full by our own count, and only a very large call was blocked.
     charged_at_grant: Cost = NOTHING  # The gate's running total of charges, this ticket's included.
     sent: SentAttempt = _NOT_SENT  # Its entry in the gate's log of attempts, from its grant on.
     was_turned_away: bool = False  # The service refused it without doing any of the work.

@@ -55,9 +55,9 @@ async def test_tasks_wait_by_priority_and_take_whichever_agent_frees(mesh, stack
     ]
     for _ in range(3):
         gateway.later(send(trivial, "slow"))
-    await until(lambda: gateway.running == 2 and gateway.waiting == 2)
+    await until(lambda: gateway.running == 2 and gateway.waiting == 1)
     urgent = gateway.later(send(critical, "urgent"))
-    await until(lambda: gateway.waiting == 4)
+    await until(lambda: gateway.waiting == 2)
     b.go_on.set()
     assert (await urgent).artifacts[0].parts[0].text == "b: urgent"
     assert b.seen[1]["x-swarmgate-priority"] == "critical"

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from benchmarks import overhead
 from benchmarks.common import closed_loop, quantile, session, show
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 from swarmgate.sim.demo.http_provider import provider_app, serving
 from swarmgate.sim.kit.provider import Model, Provider
 from tests.support.processes import served
@@ -52,7 +52,9 @@ def app_of(path, handler):
 async def regions_once(*, sends_headers):
     """The config states no limit. 120 trivial callers offer about seven times the quota."""
     regions = {
-        name: Provider({"m": Model(quota, ANSWER_SECONDS, 1e9, Price(0, 0, 0, 0), burst_seconds=10)}, time.monotonic)
+        name: Provider(
+            {"m": Model(quota, ANSWER_SECONDS, 1e9, StatedPrice(0, 0, 0, 0), burst_seconds=10)}, time.monotonic
+        )
         for name, quota in QUOTAS.items()
     }
 

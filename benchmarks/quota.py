@@ -6,7 +6,7 @@ import time
 import uvloop
 
 from benchmarks.common import closed_loop, session, show, status_of
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 from swarmgate.sim.demo.http_provider import provider_app, serving
 from swarmgate.sim.kit.provider import Model, Provider
 from tests.support.processes import served
@@ -17,7 +17,7 @@ CONFIGURED = {"limits": {"tpm": TPM, "burst_seconds": BURST_SECONDS}}
 
 
 def new_provider():
-    return Provider({"m": Model(TPM, 0.1, 1000, Price(0, 0, 0, 0), burst_seconds=BURST_SECONDS)}, time.monotonic)
+    return Provider({"m": Model(TPM, 0.1, 1000, StatedPrice(0, 0, 0, 0), burst_seconds=BURST_SECONDS)}, time.monotonic)
 
 
 def settings(url, model, **more):

@@ -5,8 +5,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
+from tests.support.identity import NO_CREDENTIALS
 from tests.support.provider import FakeProvider
 from tests.support.running import Running
+
+OUTSIDE_SETTINGS = (
+    *("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_", "AWS_", "CLOUD_ML_", "IDENTITY_", "MSI_"),
+    *("OTEL_", "SWARMGATE_", "LANGCHAIN_", "LANGSMITH_"),
+)
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -19,10 +25,11 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 def _no_outside_settings(monkeypatch):
     """A developer's own keys and endpoints must never be used by a test."""
     for name in list(os.environ):
-        if name.startswith(
-            ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_", "OTEL_", "SWARMGATE_", "LANGCHAIN_", "LANGSMITH_")
-        ):
+        if name.startswith(OUTSIDE_SETTINGS):
             monkeypatch.delenv(name)
+    # No credential chain may read a developer's files, or look for a metadata address.
+    for name, value in NO_CREDENTIALS.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

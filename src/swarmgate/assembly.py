@@ -9,13 +9,13 @@ from typing import Self
 from swarmgate.config import Config
 from swarmgate.core.clock import Clock
 from swarmgate.dialects import prices
-from swarmgate.dialects.apis import APIS
 from swarmgate.mesh.router import Mesh
 from swarmgate.runtime import resets
 from swarmgate.runtime.calls.leases import Leases
 from swarmgate.runtime.calls.model import Models
 from swarmgate.runtime.recent_use import RecentUse
 from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.runtime.tariffs import price_list_of
 from swarmgate.runtime.tools import on_report_elsewhere, tool_gate
 from swarmgate.semantic.classifier import Classifier
 from swarmgate.semantic.embedder import Embedder
@@ -25,6 +25,7 @@ from swarmgate.store.ledger_format import FILE_NAME
 from swarmgate.store.memory import MemoryStore
 from swarmgate.telemetry import tracing
 from swarmgate.telemetry.metrics import Metrics
+from swarmgate.transport.cloud_credentials import CloudCredentials
 
 
 class Node:
@@ -49,6 +50,7 @@ class Node:
         self.store: Store = store or MemoryStore(self.clock)
         self.scheduler = Scheduler(config, self.store, self.clock)
         self.models = Models(self.scheduler, random.Random(seed))
+        self.cloud_credentials = CloudCredentials()
         self.leases = Leases(self.models)
         self.store.subscribe("report", partial(on_report_elsewhere, self.scheduler))
         self.store.subscribe(resets.TOPIC, partial(resets.on_reset_elsewhere, self.scheduler, self.models.catalog))
@@ -69,7 +71,7 @@ class Node:
         return self.scheduler.config
 
     async def __aenter__(self) -> Self:
-        if any(APIS[provider.api].price_list for provider in self.config.providers.values()):
+        if any(price_list_of(name, provider) for name, provider in self.config.providers.items()):
             prices.warm_up()
         if self.ledger:
             self._resume_from(self.ledger)

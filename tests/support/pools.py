@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from swarmgate.core.endings import Ending
 from swarmgate.core.knobs import Knobs
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.model import ModelCall
@@ -18,7 +18,7 @@ from swarmgate.sim.kit.provider import Model, Provider, Workload
 from swarmgate.sim.kit.routes import SimulatedCall, SimulatedReply, SimulatedUpstream, request_of
 from tests.support.virtual import STANDARD, now
 
-UNLIMITED = Model(float("inf"), 0.0, 10.0, Price(0, 0, 0, 0))
+UNLIMITED = Model(float("inf"), 0.0, 10.0, StatedPrice(0, 0, 0, 0))
 
 
 class Deployments:

@@ -268,6 +268,9 @@ class FakeProvider:
         for _ in range(count):
             self._permits.release()
 
+    def behaviour_for(self, seen):
+        return self.script.popleft() if self.script else self.usually
+
     async def _handle(self, request):
         seen = Seen(
             request.method, request.raw_path, {k.lower(): v for k, v in request.headers.items()}, await request.read()
@@ -276,7 +279,7 @@ class FakeProvider:
         self.open += 1
         self.peak = max(self.peak, self.open)
         try:
-            return await (self.script.popleft() if self.script else self.usually)(request, seen)
+            return await self.behaviour_for(seen)(request, seen)
         except ConnectionError:
             return web.Response()
         finally:

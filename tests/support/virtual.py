@@ -7,7 +7,7 @@ import random
 from contextlib import asynccontextmanager
 
 from swarmgate.core.knobs import Knobs
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal
@@ -34,7 +34,7 @@ class Bench:
 
     def __init__(self, nodes, model, sends_headers):
         self.nodes, self.node, self.records = nodes, nodes[0], []
-        self.provider = Provider({"big": model, "small": Model(float("inf"), 1.0, 1e9, Price(0, 0, 0, 0))}, now)
+        self.provider = Provider({"big": model, "small": Model(float("inf"), 1.0, 1e9, StatedPrice(0, 0, 0, 0))}, now)
         self._sends_headers, self._rng, self._names = sends_headers, random.Random(0), itertools.count()
 
     @property
@@ -99,5 +99,5 @@ async def bench(
     providers = {"sim": {"api": "external", "accounting": {"output": "cap"}, "models": models}}
     async with cluster({"providers": providers, **settings}, 0, nodes) as running:
         yield Bench(
-            running, Model(provider_tpm, 1.0, 1e9, Price(0, 0, 0, 0), burst_seconds=provider_burst), sends_headers
+            running, Model(provider_tpm, 1.0, 1e9, StatedPrice(0, 0, 0, 0), burst_seconds=provider_burst), sends_headers
         )

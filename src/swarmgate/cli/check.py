@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from swarmgate.cli.options import load_config
 from swarmgate.config import DEFAULT_FILE, Config
 from swarmgate.config.checks import split_target
-from swarmgate.config.deployments import UNLISTED, Member, members_of
+from swarmgate.config.deployments import UNLISTED, members_of
 from swarmgate.config.schema import GateSettings, Model, Step
 from swarmgate.config.sites import as_list
 
@@ -21,8 +21,10 @@ _SEPARATOR = re.compile(r"[,\s]")
 
 def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
     """Name the key and the cause of each mistake in a config."""
+    from swarmgate.runtime.price_warnings import warnings_about_prices
+
     config = load_config(file)
-    for warning in (*_warnings_about_efforts(config), *_warnings_about_prices(config), *_warnings_about_pools(config)):
+    for warning in (*_warnings_about_efforts(config), *warnings_about_prices(config), *_warnings_about_pools(config)):
         print(f"{file}: warning: {warning}", file=sys.stderr)
     print(f"{file} is valid.")
 
@@ -53,28 +55,6 @@ def _warnings_about_pools(config: Config) -> Iterator[str]:
         for key in GateSettings.__struct_fields__:
             if getattr(model, key) != getattr(UNLISTED, key):
                 yield f"{path}.{key}: has no effect. State it under each deployment, such as {names[0]}."
-
-
-def _warnings_about_prices(config: Config) -> Iterator[str]:
-    if all(budget.usd is None for budget in config.budgets):
-        return
-    for path, provider_name, model_name, model in _listed_models(config):
-        for member in members_of(config, provider_name, model_name):
-            if _may_have_price(config, member, provider_name, model_name):
-                continue
-            if model.deployments:
-                yield f"{path}: {member.name} has no known `price`, so calls under a budget in usd pass it by."
-            else:
-                yield f"{path}: has no known `price`, so a budget in usd refuses its calls."
-
-
-def _may_have_price(config: Config, member: Member, provider: str, model: str) -> bool:
-    from swarmgate.dialects.apis import APIS
-    from swarmgate.runtime.listings import listing_in_pool
-
-    if "*" in member.model and APIS[config.providers[member.provider].api].price_list:
-        return True  # Which models a pattern stands for is known only when calls name them.
-    return listing_in_pool(config, member, provider, model).price is not None
 
 
 def _listed_models(config: Config) -> Iterator[tuple[str, str, str, Model]]:

@@ -9,13 +9,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, astuple, replace
 
 from swarmgate.config import store_url
-from swarmgate.config.deployments import DEPLOYMENTS_MAX, SAME_NAME, Circular, listed_in, members_of
-from swarmgate.config.schema import Api, Config, GateSettings, Limits, Model, Provider, Step, Tool, When
+from swarmgate.config.cloud_checks import mistakes_about_cloud, understands
+from swarmgate.config.clouds import cloud_of
+from swarmgate.config.deployments import DEPLOYMENTS_MAX, SAME_NAME, Circular, Member, listed_in, members_of
+from swarmgate.config.schema import Config, GateSettings, Limits, Model, Price, Provider, Step, Tool, When
 from swarmgate.config.sites import as_list, sites_of
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import LABELS
@@ -24,7 +27,13 @@ from swarmgate.core.priority import LABELS
 RESERVED_NAMES = ("api", "tools", "mesh", "metrics", "healthz", *LABELS)
 # What a provider, a tool, an agent or a key may be called.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-_APIS_IN_OPENAI_FORMAT = ("openai", "azure", "compatible")
+
+
+class _Source(NamedTuple):
+    """The model that calls were written for."""
+
+    provider: str
+    model: str
 
 
 def split_target(config: Config, provider: str, name: str) -> tuple[str, str]:
@@ -110,15 +119,19 @@ def _check_provider(config: Config, name: str, provider: Provider) -> Iterator[s
         allowed = f"letters, digits, '.', '_' and '-', and none of {', '.join(RESERVED_NAMES)}"
         yield f"{path}: this name cannot be a URL prefix; use {allowed}"
     if provider.api is None:
-        yield f"{path}.api: is needed: openai, azure, anthropic, gemini, compatible or external"
+        yield f"{path}.api: is needed: openai, azure, anthropic, gemini, bedrock, vertex, compatible or external"
+    elif cloud_mistakes := list(mistakes_about_cloud(path, provider)):
+        yield from cloud_mistakes  # Its URL may have been made from those keys.
     elif provider.api != "external":
         for url_path, url in _items(f"{path}.base_url", provider.base_url):
             yield from _check_url(url_path, url)
     yield from _check_sites(path, provider)
     yield from _check_server(path, provider)
+    if provider.default_price:
+        yield from _check_price(f"{path}.default_price", provider.default_price, may_be_only_tiers=False)
     for model_name, model in provider.models.items():
         model_path = f"{path}.models.{model_name}"
-        yield from _check_model(config, name, model_path, model)
+        yield from _check_model(config, _Source(name, model_name), model_path, model)
         if model.deployments:
             yield from _check_deployments(config, name, model_name, f"{model_path}.deployments")
     yield from _check_pools(path, provider)
@@ -155,13 +168,19 @@ def _check_server(path: str, provider: Provider) -> Iterator[str]:
         yield f"{path}.pass_priority: needs `server: vllm` or `server: sglang`, which count in opposite directions"
 
 
+def _check_price(path: str, price: Price, *, may_be_only_tiers: bool) -> Iterator[str]:
+    is_only_tiers = bool(price.tiers) and price == Price(tiers=price.tiers)
+    if price.input is None and price.per_call is None and not (is_only_tiers and may_be_only_tiers):
+        yield f"{path}.input: is needed, or else `per_call`"
+
+
 def _check_deployments(config: Config, provider: str, model: str, path: str) -> Iterator[str]:
     listed = listed_in(config.providers[provider].models[model])
     mistakes = [
         mistake
         for index, each in enumerate(listed)
         if each.model not in (f"{provider}/{model}", f"{provider}/{SAME_NAME}")
-        for mistake in _check_deployment(config, provider, f"{path}[{index}]", each.model)
+        for mistake in _check_deployment(config, _Source(provider, model), f"{path}[{index}]", each.model)
     ]
     if mistakes:
         yield from mistakes
@@ -179,8 +198,8 @@ def _check_deployments(config: Config, provider: str, model: str, path: str) -> 
         yield f"{path}: comes to more than {DEPLOYMENTS_MAX} deployments"
 
 
-def _check_deployment(config: Config, provider: str, path: str, name: str) -> Iterator[str]:
-    yield from _check_target(config, provider, path, name)
+def _check_deployment(config: Config, source: _Source, path: str, name: str) -> Iterator[str]:
+    yield from _check_target(config, source, path, name)
     model = name.partition("/")[2]
     target = name.partition("/")[0]
     sites = sites_of(target, config.providers[target]) if target in config.providers else []
@@ -214,18 +233,20 @@ def _check_gate(path: str, section: GateSettings) -> Iterator[str]:
         yield f"{path}.pressure.weights: needs max_queue_depth and max_latency_ms"
 
 
-def _check_model(config: Config, provider: str, path: str, model: Model) -> Iterator[str]:
+def _check_model(config: Config, source: _Source, path: str, model: Model) -> Iterator[str]:
     yield from _check_gate(path, model)
+    if model.price:
+        yield from _check_price(f"{path}.price", model.price, may_be_only_tiers=True)
     for priority, steps in asdict(model.steps).items():
         for index, step in enumerate(steps):
-            yield from _check_step(config, provider, f"{path}.steps.{priority}[{index}]", step)
+            yield from _check_step(config, source, f"{path}.steps.{priority}[{index}]", step)
             if priority == "critical" and step.when:
                 yield f"{path}.steps.critical[{index}].when: a critical call never steps down under load"
     for index, fallback in enumerate(model.fallbacks):
-        yield from _check_target(config, provider, f"{path}.fallbacks[{index}]", fallback)
+        yield from _check_target(config, source, f"{path}.fallbacks[{index}]", fallback)
 
 
-def _check_target(config: Config, provider: str, path: str, name: str) -> Iterator[str]:
+def _check_target(config: Config, source: _Source, path: str, name: str) -> Iterator[str]:
     """`name` is that of a fallback or a deployment."""
     target, _, target_model = name.partition("/")
     if not target_model:
@@ -233,47 +254,44 @@ def _check_target(config: Config, provider: str, path: str, name: str) -> Iterat
     elif target not in config.providers:
         yield f"{path}: no provider is named {target!r}; {suggestion(target, config.providers)}"
     else:
-        yield from _check_call_can_move(config, provider, target, target_model, path)
+        yield from _check_call_can_move(config, source, target, target_model, path)
 
 
-def _check_step(config: Config, provider: str, path: str, step: Step) -> Iterator[str]:
+def _check_step(config: Config, source: _Source, path: str, step: Step) -> Iterator[str]:
     if replace(step, when=None) == Step():
-        yield f"{path}: changes nothing; give it a model, effort, thinking_budget, max_tokens or temperature"
+        knobs = "model, effort, thinking_budget, max_tokens, temperature or service_tier"
+        yield f"{path}: changes nothing; give it a {knobs}"
+    if step.service_tier and config.providers[source.provider].api == "anthropic":
+        yield f"{path}.service_tier: Anthropic's API has no flex tier"
     if step.when == When():
         yield f"{path}.when: is empty; leave it out for a step that always applies"
     if step.model:
-        target, model = split_target(config, provider, step.model)
-        yield from _check_call_can_move(config, provider, target, model, f"{path}.model")
+        target, model = split_target(config, source.provider, step.model)
+        yield from _check_call_can_move(config, source, target, model, f"{path}.model")
 
 
-def _check_call_can_move(config: Config, source: str, target: str, model: str, path: str) -> Iterator[str]:
-    """A call that was written for the provider `source` is sent to a model of the provider `target`."""
+def _check_call_can_move(config: Config, source: _Source, target: str, model: str, path: str) -> Iterator[str]:
+    """A call that was written for `source` is sent to a model of the provider `target`."""
     try:
         members = list(islice(members_of(config, target, model), DEPLOYMENTS_MAX))
     except Circular:
         return  # That model's own check says so.
-    for name in dict.fromkeys(member.provider for member in members):
-        if name in config.providers:
-            yield from _check_provider_takes_calls(config, source, name, path)
+    known = (member for member in members if member.provider in config.providers)
+    causes = (_why_it_cannot_take_calls(config, source, member) for member in known)
+    yield from (f"{path}: {cause}" for cause in dict.fromkeys(causes) if cause)
 
 
-def _check_provider_takes_calls(config: Config, source: str, target: str, path: str) -> Iterator[str]:
-    source_section = config.providers[source]
-    target_section = config.providers[target]
-    target_lacks_key = target_section.api not in ("compatible", "external") and not target_section.api_key
-    if not _understands(target_section.api, source_section.api):
-        yield f"{path}: {target} has another wire format than {source}, and calls are not translated"
-    elif source != target and target_lacks_key:
-        yield f"{path}: {target} needs an api_key of its own, since a caller's key goes only to the provider it named"
-
-
-def _understands(target: Api | None, source: Api | None) -> bool:
-    """Whether a provider with the API `target` can answer a call that was written for the API `source`."""
-    if source in _APIS_IN_OPENAI_FORMAT:
-        return target in _APIS_IN_OPENAI_FORMAT
-    if source == "anthropic":
-        return target in ("anthropic", "compatible")  # Self-hosted servers often serve Anthropic's format too.
-    return target == source
+def _why_it_cannot_take_calls(config: Config, source: _Source, member: Member) -> str | None:
+    target = config.providers[member.provider]
+    model = source.model if member.model == SAME_NAME else member.model
+    if not understands(target.api, model, config.providers[source.provider].api, source.model):
+        one = member.name if target.api in ("bedrock", "vertex") else member.provider
+        other = "/".join(source) if member.provider == source.provider else source.provider
+        return f"{one} has another wire format than {other}, and calls are not translated"
+    if member.provider == source.provider or target.has_credential or target.api in ("compatible", "external"):
+        return None
+    credential = "an api_key or `auth: cloud`" if cloud_of(target) else "an api_key"
+    return f"{member.provider} needs {credential} of its own, since a caller's key goes only to the provider it named"
 
 
 def _check_pools(path: str, provider: Provider) -> Iterator[str]:

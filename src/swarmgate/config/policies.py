@@ -1,5 +1,7 @@
 """Turns sections of the config into what the core works with."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import astuple
 
 from swarmgate.config import schema
@@ -7,11 +9,12 @@ from swarmgate.core.advice import Thresholds
 from swarmgate.core.budgets import Budget, Measure
 from swarmgate.core.gate.policy import GatePolicy, PressureScale
 from swarmgate.core.limits.limit import PER_MINUTE, concurrent_tokens, per_minute, slots, stagger
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.steps.step import Cut, Load, Step
 
 _MEASURES: tuple[Measure, ...] = ("usd", "tokens", "calls")
+_HOUR_CACHE_FACTOR = 2  # As at Anthropic, on every cloud.
 
 
 def policy(section: schema.GateSettings, max_wait_seconds: float, *, learns_from_latency: bool) -> GatePolicy:
@@ -43,17 +46,23 @@ def thresholds(section: schema.Advice) -> Thresholds:
     return Thresholds(*astuple(section))
 
 
-def price(section: schema.Price) -> Price:
-    cached = section.input if section.cached_input is None else section.cached_input
-    written = section.input if section.cache_write is None else section.cache_write
-    return Price(section.input, section.output, cached, written)
+def price(section: schema.Price, tier_factors: Mapping[str, float]) -> StatedPrice | None:
+    """None for a section that states only tiers."""
+    if section.input is None and section.per_call is None:
+        return None
+    fresh = section.input or 0.0
+    cached = fresh if section.cached_input is None else section.cached_input
+    written = fresh if section.cache_write is None else section.cache_write
+    for_an_hour = _HOUR_CACHE_FACTOR * fresh if section.cache_write_1h is None else section.cache_write_1h
+    per_call = section.per_call or 0.0
+    return StatedPrice(fresh, section.output, cached, written, for_an_hour, section.web_search, per_call, tier_factors)
 
 
 def step(section: schema.Step) -> Step:
     when = Load(*astuple(section.when)) if section.when else None
     budget = _cut(section.thinking_budget)
     cap = _cut(section.max_tokens)
-    return Step(when, section.model, section.effort, budget, cap, section.temperature)
+    return Step(when, section.model, section.effort, budget, cap, section.temperature, section.service_tier)
 
 
 def _cut(section: int | schema.Cut | None) -> Cut | None:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from swarmgate.core.knobs import Effort
 from swarmgate.core.priority import PriorityName
 
-Api = Literal["openai", "azure", "anthropic", "gemini", "compatible", "external"]
+Api = Literal["openai", "azure", "anthropic", "gemini", "bedrock", "vertex", "compatible", "external"]
 Server = Literal["vllm", "sglang", "llama.cpp"]
 Scope = Literal["call", "register", "read", "admin"]
 Positive = Annotated[float, Meta(gt=0)]
@@ -16,6 +16,7 @@ Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[int, Meta(ge=0)]
 # The upper bound refuses `1,250` from someone who means 1.25 and writes decimals with a comma.
 DollarsPerMillion = Annotated[float, Meta(ge=0, le=999)]
+Factor = Annotated[float, Meta(ge=0, le=20)]  # The upper bound refuses a percentage.
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -66,12 +67,16 @@ class Pressure(Section, frozen=True):
 
 
 class Price(Section, frozen=True):
-    """What a model costs, in dollars per million tokens. Cache reads and writes cost as input does by default."""
+    """What a model costs. Tokens are priced by the million. With only `tiers`, the published price holds."""
 
-    input: DollarsPerMillion
+    input: DollarsPerMillion | None = None
     output: DollarsPerMillion = 0
     cached_input: DollarsPerMillion | None = None
     cache_write: DollarsPerMillion | None = None
+    cache_write_1h: DollarsPerMillion | None = None
+    web_search: NotNegative = 0.01
+    per_call: NotNegative | None = None
+    tiers: dict[str, Factor] = {}
 
 
 class When(Section, frozen=True):
@@ -98,6 +103,7 @@ class Step(Section, frozen=True):
     thinking_budget: Amount | Cut | None = None
     max_tokens: Count | Cut | None = None
     temperature: NotNegative | None = None
+    service_tier: Literal["flex"] | None = None
 
 
 class Steps(Section, frozen=True):
@@ -139,8 +145,9 @@ class Model(GateSettings, frozen=True):
 class Accounting(Section, frozen=True):
     """How a provider counts tokens against its limits, where that differs from the default for its `api`."""
 
-    output: Literal["cap", "larger", "used", "free"] | None = None
+    output: Literal["cap", "larger", "used", "free", "reserved"] | None = None
     cache_reads_free: bool | None = None
+    output_factor: Positive | None = None
 
 
 class Provider(Section, frozen=True):
@@ -149,6 +156,13 @@ class Provider(Section, frozen=True):
     api: Api | None = None
     base_url: str | list[str] = ""
     api_key: str | list[str] | None = None
+    auth: Literal["cloud"] | None = None
+    region: str | None = None
+    profile: str | None = None
+    project: str | None = None
+    location: str | None = None
+    default_price: Price | None = None
+    price_list: str | None = None
     server: Server | None = None
     pass_priority: bool = False
     one_account: bool = False
@@ -157,6 +171,11 @@ class Provider(Section, frozen=True):
     accounting: Accounting = Accounting()
     pass_paths: list[str] = []
     models: dict[str, Model] = {}
+
+    @property
+    def has_credential(self) -> bool:
+        """Whether the gateway has one of its own. If not, callers' own are passed on."""
+        return self.api_key is not None or self.auth is not None
 
 
 class PrometheusGauge(Section, frozen=True):

@@ -15,7 +15,7 @@ class Site(Struct, frozen=True):
     provider: str
     settings: Provider
     base_url: str
-    api_key: str | None  # None where callers bring their own.
+    api_key: str | None  # None where callers bring their own, or the cloud's credentials are used.
     mark: str  # It tells the provider's sites apart, and stays the same when their list is edited.
     position: int  # In the provider's list, from 0.
     is_only: bool
@@ -36,7 +36,13 @@ class Site(Struct, frozen=True):
 
     def is_same_account(self, other: "Site") -> bool:
         """One account may be listed under several providers."""
-        return self.api_key == other.api_key and self.base_url == other.base_url
+        return self._account == other._account
+
+    @property
+    def _account(self) -> tuple[str | None, ...]:
+        settings = self.settings
+        in_cloud = (settings.auth, settings.region, settings.profile, settings.project, settings.location)
+        return self.api_key, self.base_url, *in_cloud
 
 
 def name_in(identity: str) -> str:

@@ -17,6 +17,7 @@ Period = Literal["hour", "day", "month", "task"]
 TASK_POT_SECONDS = 86_400.0
 POTS_MAX = 200_000
 UNCAPPED_OUTPUT_TOKENS = 16_384  # Reserved for a call that sets no cap, or what is left if that is less.
+DEFAULT_PRICE_EXAMPLE = "default_price: {input: 8, output: 40}"
 _SWEEP_SECONDS = 60.0
 
 
@@ -32,10 +33,10 @@ class Pot(Struct, frozen=True):
     def has_room(self, used: float, wanted: float) -> bool:
         return used + wanted <= self.cap * (1 + 1e-9)  # Ten times 0.1 must fit in 1.
 
-    def amount_for(self, estimate: Estimate, usage: Usage) -> float:
-        """What an attempt with this usage takes from the pot."""
+    def amount_for(self, estimate: Estimate, usage: Usage, dollars: float) -> float:
+        """What an attempt with this usage and this price takes from the pot."""
         if self.measure == "usd":
-            return estimate.price.dollars(usage) if estimate.price else 0.0
+            return dollars
         return usage.input + usage.output if self.measure == "tokens" else estimate.cost.calls
 
     def refusal(self, used: float, wanted: float) -> Refusal:
@@ -58,16 +59,16 @@ class Claim(Struct, frozen=True):
 
 def claim_on(pot: Pot, estimate: Estimate, served_by: str) -> Claim:
     """Raises Refusal if the pot counts dollars and the price is not known."""
-    price = estimate.price
     input_tokens = estimate.usage.input
-    if pot.measure == "usd" and price is None and input_tokens:
+    if pot.measure == "usd" and estimate.price is None and input_tokens:
         cause = f"The budget of {pot.label} covers this call, but the price of {served_by} is not known."
-        raise Refusal(Reason.BUDGET, f"{cause} Give the model a `price` in the config.")
-    # All of the input may turn out to be a cache write, which can cost more than plain input.
-    written = input_tokens if price and price.cache_write > price.input else 0
+        place = f"providers.{served_by.partition('/')[0]}"
+        remedy = f"Add `{DEFAULT_PRICE_EXAMPLE}` under {place}, with your own figures, or give the model a `price`."
+        raise Refusal(Reason.BUDGET, f"{cause} {remedy}")
 
     def amount_with(output_tokens: int) -> float:
-        return pot.amount_for(estimate, Usage(input_tokens, output_tokens, cache_written=written))
+        dollars = estimate.most_dollars(output_tokens) if pot.measure == "usd" else 0.0
+        return pot.amount_for(estimate, Usage(input_tokens, output_tokens), dollars)
 
     if estimate.cap is None:
         return Claim(pot, amount_with(1), amount_with(UNCAPPED_OUTPUT_TOKENS))

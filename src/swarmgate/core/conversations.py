@@ -13,7 +13,7 @@ from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.priority import Priority
 
-CACHE_TTL_SECONDS = 300.0  # How long providers keep a prompt cache that is not used.
+CACHE_TTL_SECONDS = 300.0  # How long a prompt cache is kept unused, where nothing says otherwise.
 
 
 class PromptAddition(Struct, gc=False):
@@ -74,3 +74,8 @@ class Turn(Struct, frozen=True, gc=False, array_like=True):
     site: str = ""  # Its identity.
     model_at_site: str = ""
     names_files: bool | None = None  # Whether its prompt names stored files. None if it was not searched.
+    cache_seconds: float = CACHE_TTL_SECONDS
+
+    @property
+    def cache_expires_at(self) -> float:
+        return self.ended_at + self.cache_seconds

@@ -76,20 +76,22 @@ class Accounting(Struct, frozen=True):
     """How a provider turns a call into a charge against its per-minute limits."""
 
     # What `tpm` counts besides the input:
-    #   cap     the whole cap, with no refund
-    #   larger  as much of the cap as exceeds the input
-    #   used    the output that was produced
-    #   free    nothing
-    output: Literal["cap", "larger", "used", "free"] = "used"
+    #   cap       the whole cap, with no refund
+    #   larger    as much of the cap as exceeds the input
+    #   used      the output that was produced
+    #   reserved  the whole cap while the call runs, and then the output that was produced
+    #   free      nothing
+    output: Literal["cap", "larger", "used", "free", "reserved"] = "used"
     cache_reads_free: bool = False
+    output_factor: float = 1  # What each token of output that was produced counts for.
 
-    def cost(self, usage: Usage, cap: int | None) -> Cost:
+    def cost(self, usage: Usage, cap: int | None, *, has_ended: bool = False) -> Cost:
         counted_input = usage.input - usage.cached if self.cache_reads_free else usage.input
         most_output = usage.output if cap is None else cap
-        if self.output == "cap":
-            counted_output = most_output
-        elif self.output == "used":
-            counted_output = usage.output
+        if self.output == "cap" or (self.output == "reserved" and cap is not None and not has_ended):
+            counted_output: float = most_output
+        elif self.output in ("used", "reserved"):
+            counted_output = usage.output * self.output_factor
         elif self.output == "larger":
             counted_output = max(0, most_output - counted_input)
         else:

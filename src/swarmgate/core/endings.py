@@ -20,11 +20,13 @@ class Ending(Enum):
     WORK_FAILED = auto()  # An agent answered that it could not do the task.
     REJECTED = auto()  # The service found a mistake in the call, so the same call would fail again.
     THROTTLED = auto()  # The service said that calls come too fast.
+    FLEX_REFUSED = auto()  # There was no room in the flex tier, which a step had asked for. Other tiers may have.
     OUT_OF_MONEY = auto()  # The account has used up its money, or its quota for the day.
     NOT_SERVED = auto()  # The provider does not have the model, or does not take the gateway's own key.
     FAILED = auto()  # The service said that it had failed.
     OVERLOADED = auto()  # The service said that it has too much to do.
     UNREACHED = auto()  # No connection was made, so the call certainly did not arrive.
+    NO_CREDENTIAL = auto()  # It could not be sent, because its cloud gave the gateway no credential.
     LOST = auto()  # The call may have arrived, but the time ran out or the connection closed before any answer.
     BROKEN = auto()  # An answer began, and stopped short.
     ABANDONED = auto()  # The caller left, or was cancelled, after the call had been sent.
@@ -79,11 +81,13 @@ CONSEQUENCES = {
     Ending.WORK_FAILED:   Consequences(Charge.ESTIMATE, Charge.ESTIMATE, Evidence.NONE,    False,    "error"),
     Ending.REJECTED:      Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.WELL,    False,    "rejected"),
     Ending.THROTTLED:     Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.LIMITED, False,    "error"),
+    Ending.FLEX_REFUSED:  Consequences(Charge.NOTHING,  Charge.NOTHING,  Evidence.NONE,    False,    "error"),
     Ending.OUT_OF_MONEY:  Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.FAILING, False,    "error"),
     Ending.NOT_SERVED:    Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.FAILING, False,    "rejected"),
     Ending.FAILED:        Consequences(Charge.ESTIMATE, Charge.REQUEST,  Evidence.FAILING, False,    "error"),
     Ending.OVERLOADED:    Consequences(Charge.ESTIMATE, Charge.REQUEST,  Evidence.FAILING, True,     "error"),
     Ending.UNREACHED:     Consequences(Charge.NOTHING,  Charge.NOTHING,  Evidence.FAILING, False,    "unreached"),
+    Ending.NO_CREDENTIAL: Consequences(Charge.NOTHING,  Charge.NOTHING,  Evidence.FAILING, False,    "error"),
     Ending.LOST:          Consequences(Charge.ESTIMATE, Charge.UNSEEN,   Evidence.FAILING, True,     "error"),
     Ending.BROKEN:        Consequences(Charge.ESTIMATE, Charge.UNSEEN,   Evidence.FAILING, False,    "broken"),
     Ending.ABANDONED:     Consequences(Charge.ESTIMATE, Charge.UNSEEN,   Evidence.NONE,    False,    "left"),

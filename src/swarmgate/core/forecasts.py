@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from swarmgate.core import tuning
-from swarmgate.core.conversations import CACHE_TTL_SECONDS, Prompt, PromptAddition, Turn
+from swarmgate.core.conversations import Prompt, PromptAddition, Turn
 from swarmgate.core.cost import Usage
 
 _TEMPLATE_TOKENS = 100  # What a provider may add around any prompt.
@@ -76,7 +76,7 @@ class TokenEstimator:
 
     def _is_cached(self, last: Turn, now: float) -> bool:
         """A first turn cannot show whether the model caches, so other conversations' second turns stand in for it."""
-        if now - last.ended_at >= CACHE_TTL_SECONDS:
+        if now >= last.cache_expires_at:
             return False
         return bool(last.usage.cached or last.usage.cache_written) or (last.number == 1 and self._model_caches)
 

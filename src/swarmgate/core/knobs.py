@@ -19,7 +19,7 @@ THINKING_OFF = ("disabled", "between_tools")
 
 WORD_LENGTH_MAX = 64
 NUMBER_MAX = 10**9
-INVALID_WORD = "invalid"  # is kept in place of an effort or a thinking mode that is too long, or not printable
+INVALID_WORD = "invalid"  # is kept in place of an effort, a thinking mode or a tier that is too long, or not printable
 
 
 class Knobs(Struct, frozen=True, gc=False):
@@ -31,6 +31,7 @@ class Knobs(Struct, frozen=True, gc=False):
     thinking_budget: int | None = None
     max_tokens: int | None = None
     temperature: float | None = None
+    service_tier: str | None = None
 
 
 class Needs(Struct, frozen=True, gc=False):
@@ -66,6 +67,7 @@ class Abilities(Struct, frozen=True):
     old_cap_name: bool = True  # on Chat Completions it takes `max_tokens`
     max_output: int | None = None
     context_window: int | None = None
+    cache_seconds: float | None = None  # how long it keeps a prompt cache unasked, if that is not the usual time
     known: bool = False  # it is in the built-in table, so we know that it refuses any setting that is not listed
 
 
@@ -77,6 +79,7 @@ def bounded_knobs(
     thinking_budget: int | None = None,
     max_tokens: int | None = None,
     temperature: float | None = None,
+    service_tier: str | None = None,
 ) -> Knobs:
     """The knobs of a caller's body, in a form that is safe to keep. Every wire format makes its knobs here.
 
@@ -91,13 +94,15 @@ def bounded_knobs(
         effort = INVALID_WORD
     if thinking is not None and not _is_short_and_printable(thinking):
         thinking = INVALID_WORD
+    if service_tier is not None and not _is_short_and_printable(service_tier):
+        service_tier = INVALID_WORD
     if thinking_budget is not None:
         thinking_budget = bounded_number(thinking_budget)
     if max_tokens is not None and not 0 <= max_tokens < NUMBER_MAX:
         max_tokens = None  # callers write "no cap" as -1, or as a huge number
     if temperature is not None and not -NUMBER_MAX <= temperature <= NUMBER_MAX:  # which is true of NaN too
         temperature = float(-NUMBER_MAX if temperature < 0 else NUMBER_MAX)
-    return Knobs(model, effort, thinking, thinking_budget, max_tokens, temperature)
+    return Knobs(model, effort, thinking, thinking_budget, max_tokens, temperature, service_tier)
 
 
 def bounded_number(number: int) -> int:

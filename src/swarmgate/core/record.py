@@ -52,6 +52,7 @@ class CallRecord:
     status: int = 0
     usage: Usage = NO_USAGE  # Of all the attempts that may have been billed.
     dollars: float | None = None  # None where the price is unknown.
+    unpriced: bool = False  # Some or all of what it used could not be priced, and is missing from `dollars`.
     dollars_saved: float = 0.0
     asked_effort: str = ""
     asked_cap: int | None = None

@@ -20,6 +20,7 @@ _GPT = Abilities(
     several_answers=False,
     stop=False,
     old_cap_name=False,
+    cache_seconds=1800,
     known=True,
 )
 _GPT_WITH_NONE = replace(_GPT, efforts=("none", *_LOW_TO_MAX), chat_tools="without-thinking")
@@ -73,10 +74,13 @@ _ABILITIES_BY_PATTERN = {
     r"gemini-2\.5-flash-lite": replace(_GEMINI_2_5, budget_range=(512, 24_576), thinks_by_default=False),
 }
 _SNAPSHOT_SUFFIX = r"(-preview)?(-\d{8}|-\d{4}-\d\d-\d\d|-\d\d-\d{2,4})?(-latest)?"
+# Bedrock writes `us.anthropic.NAME-v1:0`, perhaps at the end of an ARN, and Vertex `NAME@20250929` or `google/NAME`.
+_CLOUDS_ADDITIONS = re.compile(r"^(arn:.*/)?([a-z-]+\.)?(anthropic|openai)\.|^google/(?=gemini)|-v\d(:\d)?$|@\w+$")
 
 
 def abilities_of(model: str) -> Abilities | None:
     """What a model, or a dated snapshot of it, accepts. None if it is not listed."""
+    model = _CLOUDS_ADDITIONS.sub("", model)
     for pattern, abilities in _ABILITIES_BY_PATTERN.items():
         if re.fullmatch(f"({pattern}){_SNAPSHOT_SUFFIX}", model):
             return abilities

@@ -105,6 +105,13 @@ def token_count(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 <= value < _TOKENS_MAX else 0
 
 
+def amount(value: object) -> float | None:
+    """Seconds or dollars that a provider reports. None if they are missing, negative or too large to be true."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if 0 <= value < _TOKENS_MAX else None
+
+
 def utf8_size(*values: object) -> int:
     """The total size in bytes of those values that are strings."""
     return sum(len(value.encode(errors="replace")) for value in values if isinstance(value, str))

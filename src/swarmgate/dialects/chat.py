@@ -4,7 +4,6 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs, bounded_knobs, bounded_number
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.abilities import abilities_of
@@ -15,9 +14,9 @@ from swarmgate.dialects.bodies import (
     editable_object,
     has_value,
     objects_in,
-    token_count,
     write_if_changed,
 )
+from swarmgate.dialects.openai_usage import cache_seconds_asked, read_billing
 from swarmgate.dialects.parts import Part, one_message
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
@@ -40,6 +39,7 @@ class _Body(Struct, gc=False):
     functions: Raw = ABSENT
     stop: Raw = ABSENT
     service_tier: Raw = ABSENT
+    prompt_cache_options: Raw = ABSENT
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     max_tokens: int | None = None
@@ -76,6 +76,7 @@ class Chat(Format):
             effort=call.reasoning_effort,
             max_tokens=call.max_tokens if call.max_completion_tokens is None else call.max_completion_tokens,
             temperature=call.temperature,
+            service_tier=wire.tier_name(call.service_tier),
         )
         needs = Needs(
             answers=None if call.n is None else bounded_number(call.n),
@@ -94,7 +95,7 @@ class Chat(Format):
             needs,
             lacks_stream_usage=lacks_usage,
             fixed_knobs=self.fixed_knobs,
-            tier=wire.tier_name(call.service_tier),
+            cache_seconds=cache_seconds_asked(call.prompt_cache_options),
         )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
@@ -115,9 +116,9 @@ class Chat(Format):
     def read(self, event: Json, summary: ReplySummary) -> None:
         if event.get("error"):
             summary.error = event
-        usage = as_object(event.get("usage"))
-        if usage:
-            summary.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
+        # Groq's streams have it in a member of their own, unless it was asked for.
+        usage = as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage"))
+        read_billing(event, usage, summary, "prompt_tokens", "completion_tokens")
         for choice in objects_in(event.get("choices")):
             # The text of a whole reply is measured only if it is needed for an estimate of the usage.
             if "delta" in choice or not usage:
@@ -152,13 +153,15 @@ class Completions(Chat):
 
     path = "completions"
     cap_name = "max_tokens"
-    fixed_knobs = (*Chat.fixed_knobs, "effort")
+    fixed_knobs = (*Chat.fixed_knobs, "effort", "service_tier")
+    operation = "text_completion"
 
 
 class Embeddings(Chat):
     """Embeddings. Only the model is read from a request, and its input is estimated from the body's size."""
 
     path = "embeddings"
+    operation = "embeddings"
     signature_keys = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
@@ -179,17 +182,3 @@ def _measure_text(choice: Json, summary: ReplySummary) -> None:
     text_bytes = bodies.utf8_size(choice.get("text"), *map(message.get, _TEXT_MEMBERS), *arguments)
     summary.text_bytes += text_bytes
     summary.has_content = summary.has_content or bool(text_bytes or tool_calls or message.get("audio"))
-
-
-def read_usage(usage: Json, input_name: str, output_name: str) -> Usage:
-    """Read OpenAI's `usage`. Chat Completions and Responses differ only in their names for input and output."""
-    input_details = as_object(usage.get(f"{input_name}_details"))
-    output_details = as_object(usage.get(f"{output_name}_details"))
-    input_tokens = token_count(usage.get(input_name))
-    return Usage(
-        input=input_tokens,
-        output=token_count(usage.get(output_name)),
-        cached=min(input_tokens, token_count(input_details.get("cached_tokens"))),
-        cache_written=token_count(input_details.get("cache_write_tokens")),
-        reasoning=token_count(output_details.get("reasoning_tokens")),
-    )

@@ -2,7 +2,7 @@
 
 import math
 
-from swarmgate.dialects.bodies import Json
+from swarmgate.dialects.bodies import Json, as_object
 
 _ANTHROPIC_TYPES = {
     401: "authentication_error",
@@ -13,6 +13,13 @@ _ANTHROPIC_TYPES = {
 }
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _GEMINI_STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
+_BEDROCK_TYPES = {
+    401: "AccessDeniedException",
+    403: "AccessDeniedException",
+    404: "ResourceNotFoundException",
+    429: "ThrottlingException",
+    503: "ServiceUnavailableException",
+}
 
 
 def error_body(api: str, status: int, message: str, code: str | None, retry_after_seconds: float | None) -> Json:
@@ -21,7 +28,18 @@ def error_body(api: str, status: int, message: str, code: str | None, retry_afte
         return _anthropic_error(status, message, code)
     if api == "gemini":
         return _gemini_error(status, message, retry_after_seconds)
+    if api == "bedrock":
+        kind = "InternalServerException" if status >= 500 else "ValidationException"
+        return {"__type": _BEDROCK_TYPES.get(status, kind), "message": message}
+    if api == "ollama":
+        return {"error": message}
     return _openai_error(status, message, code)
+
+
+def message_in(error: Json) -> str:
+    """Of an error in any of these shapes. Empty if it has none."""
+    message = as_object(error.get("error")).get("message") or error.get("error") or error.get("message")
+    return message if isinstance(message, str) else ""
 
 
 def _anthropic_error(status: int, message: str, code: str | None) -> Json:

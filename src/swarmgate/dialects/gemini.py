@@ -4,7 +4,6 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs, Needs, bounded_knobs, bounded_number
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import (
@@ -13,12 +12,14 @@ from swarmgate.dialects.bodies import (
     as_object,
     editable_object,
     objects_in,
-    token_count,
     write_if_changed,
 )
+from swarmgate.dialects.gemini_usage import read_searches, read_usage_metadata
 from swarmgate.dialects.parts import Part
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
+
+_CUT_BY_CAP = ("MAX_TOKENS", 2)  # Vertex's older SDK asks for its enums as numbers.
 
 
 class _Thinking(Struct, gc=False):
@@ -76,6 +77,7 @@ class Gemini(Format):
 
     errors_like = "gemini"
     path = "generateContent"
+    operation = "generate_content"
     signature_keys = (b'"thoughtSignature"', b'"continuationToken"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
@@ -89,6 +91,7 @@ class Gemini(Format):
             thinking_budget=thinking.thinking_budget if thinking.thinkingBudget is None else thinking.thinkingBudget,
             max_tokens=config.maxOutputTokens or config.max_output_tokens,
             temperature=config.temperature,
+            service_tier=wire.tier_name(call.serviceTier or call.service_tier),
         )
         answers = config.candidateCount or config.candidate_count or 1
         penalties = (config.presencePenalty, config.presence_penalty, config.frequencyPenalty, config.frequency_penalty)
@@ -97,9 +100,7 @@ class Gemini(Format):
         reference = call.continuationToken or call.continuation_token or call.cachedContent or call.cached_content
         head = (call.systemInstruction or call.system_instruction, call.tools)
         prompt = MessagePrompt(len(body), head, contents, reference)
-        return ModelRequest(
-            body, knobs, prompt, stream_in_path, needs, tier=wire.tier_name(call.serviceTier or call.service_tier)
-        )
+        return ModelRequest(body, knobs, prompt, stream_in_path, needs)
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         thinking_changed = asked.effort != sent.effort or asked.thinking_budget != sent.thinking_budget
@@ -116,20 +117,25 @@ class Gemini(Format):
             budget_name = _spelling_in(thinking, "thinking_budget", "thinkingBudget")
             write_if_changed(thinking, budget_name, asked.thinking_budget, sent.thinking_budget)
 
+    def write_tier(self, members: dict[str, Any], asked: str | None, sent: str | None) -> None:
+        write_if_changed(members, _spelling_in(members, "service_tier", "serviceTier"), asked, sent)
+
     def read(self, event: Json, summary: ReplySummary) -> None:
         if event.get("error"):
             summary.error = event
         if as_object(event.get("promptFeedback")).get("blockReason"):
             summary.finished = True
+        summary.note_model(event.get("modelVersion"))
         for candidate in objects_in(event.get("candidates")):
+            read_searches(candidate, summary)
             parts = objects_in(as_object(candidate.get("content")).get("parts"))
             summary.text_bytes += bodies.utf8_size(*(part.get("text") for part in parts))
             summary.has_content = summary.has_content or any(part != {"text": ""} for part in parts)
             if reason := candidate.get("finishReason"):
                 summary.finished = True
-                summary.cut_by_cap = summary.cut_by_cap or reason == "MAX_TOKENS"
+                summary.cut_by_cap = summary.cut_by_cap or reason in _CUT_BY_CAP
         if usage := as_object(event.get("usageMetadata")):
-            summary.usage = _read_usage(usage)
+            read_usage_metadata(usage, summary)
 
     def error_event(self, message: str) -> bytes:
         error = {"code": 502, "message": message, "status": "UNAVAILABLE"}
@@ -140,6 +146,7 @@ class GeminiEmbeddings(Gemini):
     """Google's embedContent and batchEmbedContents."""
 
     path = "embedContent"
+    operation = "embeddings"
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         call = bodies.decode_call(_embedding_decoder, body)
@@ -164,15 +171,3 @@ def _spelling_in(members: dict[str, Any], snake_case: str, camel_case: str) -> s
 def _thinking_level(knobs: Knobs) -> str | None:
     """Gemini calls an effort a thinking level, and writes it in capitals."""
     return None if knobs.effort is None else knobs.effort.upper()
-
-
-def _read_usage(usage: Json) -> Usage:
-    """Gemini counts thoughts apart from the answer, while our `output` includes them."""
-    thoughts = token_count(usage.get("thoughtsTokenCount"))
-    input_tokens = token_count(usage.get("promptTokenCount")) + token_count(usage.get("toolUsePromptTokenCount"))
-    return Usage(
-        input=input_tokens,
-        output=token_count(usage.get("candidatesTokenCount")) + thoughts,
-        cached=min(input_tokens, token_count(usage.get("cachedContentTokenCount"))),
-        reasoning=thoughts,
-    )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import jsonrpc
 from swarmgate.dialects.bodies import Json, as_object, decode, decode_or_none
-from swarmgate.dialects.streams import data_of, events
+from swarmgate.dialects.framing import data_of, events
 
 # Only these methods wait. A full queue must not hold up discovery, notifications or a client's answer to the server.
 WORK_METHODS = ("tools/call", "resources/read", "prompts/get")

@@ -1,12 +1,12 @@
 """Anthropic's Messages."""
 
-from functools import reduce
 from typing import Any
 
 from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import THINKING_OFF, Knobs, Needs, bounded_knobs
+from swarmgate.core.prices import HOUR_CACHE_WRITES, SHORT_CACHE_WRITES, WEB_SEARCHES
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import (
     ABSENT,
@@ -20,20 +20,20 @@ from swarmgate.dialects.bodies import (
 )
 from swarmgate.dialects.parts import Part
 from swarmgate.dialects.prompts import MessagePrompt
-from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
+from swarmgate.dialects.wire import SIDE_USAGES_MAX, Format, ModelRequest, ReplySummary, SideUsage
 
-COMPACTIONS_MAX = 100  # in one reply; each figure is bounded, and this bounds their sum
+_ITERATIONS_IN_TOTALS = ("message", "fallback_message")  # the others are billed besides the totals of `usage`
 _CUT_BY_CAP_REASONS = ("max_tokens", "model_context_window_exceeded")
 
 
-class _Mode(Struct, gc=False):
+class Mode(Struct, gc=False):
     """A setting that is chosen by its `type`: `thinking`, or `tool_choice`."""
 
     type: str | None = None
     budget_tokens: int | None = None
 
 
-class _OutputConfig(Struct, gc=False):
+class OutputConfig(Struct, gc=False):
     effort: str | None = None
 
 
@@ -53,9 +53,9 @@ class _Body(Struct, gc=False):
     tools: Raw = ABSENT
     stream: bool | None = None
     max_tokens: int | None = None
-    thinking: _Mode | None = None
-    output_config: _OutputConfig | None = None
-    tool_choice: _Mode | None = None
+    thinking: Mode | None = None
+    output_config: OutputConfig | None = None
+    tool_choice: Mode | None = None
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -63,11 +63,11 @@ class _Body(Struct, gc=False):
     resumption: _Continuation | None = None
     fallback_credit_token: Raw = ABSENT
     container: Raw = ABSENT
-    service_tier: Raw = ABSENT
+    speed: Raw = ABSENT
 
 
 _body_decoder = bodies.decoder_of(_Body)
-_NO_MODE = _Mode()
+_NO_MODE = Mode()
 _NO_CONTINUATION = _Continuation()
 
 
@@ -82,12 +82,14 @@ class AnthropicMessages(Format):
         call = bodies.decode_call(_body_decoder, body)
         thinking = call.thinking or _NO_MODE
         knobs = bounded_knobs(
-            wire.model_name(call.model, None),
+            wire.model_name(call.model, model_in_path),
             effort=call.output_config.effort if call.output_config else None,
             thinking=thinking.type,
             thinking_budget=thinking.budget_tokens,
             max_tokens=call.max_tokens,
             temperature=call.temperature,
+            # Its own `service_tier` chooses between capacities that cost the same. Its speed sets the price.
+            service_tier=wire.tier_name(call.speed),
         )
         needs = Needs(
             forced_tool=(call.tool_choice or _NO_MODE).type in ("any", "tool"),
@@ -104,10 +106,10 @@ class AnthropicMessages(Format):
             body,
             knobs,
             prompt,
-            bool(call.stream),
+            stream_in_path or bool(call.stream),
             needs,
             resumes=bool(earlier_call),
-            tier=wire.tier_name(call.service_tier),
+            fixed_knobs=("service_tier",),
         )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
@@ -116,13 +118,10 @@ class AnthropicMessages(Format):
         write_if_changed(members, "temperature", asked.temperature, sent.temperature)
         if sent.effort != asked.effort:
             write_if_changed(editable_object(members, "output_config"), "effort", asked.effort, sent.effort)
-        if sent.thinking != asked.thinking and sent.thinking in THINKING_OFF:
-            # The whole object is replaced, because these modes take no other member.
-            members["thinking"] = {"type": sent.thinking}
-        elif sent.thinking != asked.thinking or sent.thinking_budget != asked.thinking_budget:
-            thinking = editable_object(members, "thinking")
-            write_if_changed(thinking, "type", asked.thinking, sent.thinking)
-            write_if_changed(thinking, "budget_tokens", asked.thinking_budget, sent.thinking_budget)
+        write_thinking(members, asked, sent)
+
+    def write_tier(self, members: dict[str, Any], asked: str | None, sent: str | None) -> None:
+        """No step changes its speed, which stays in the body on every cloud."""
 
     def read(self, event: Json, summary: ReplySummary) -> None:
         kind = event.get("type")
@@ -134,19 +133,46 @@ class AnthropicMessages(Format):
         if reason := delta.get("stop_reason") or event.get("stop_reason"):
             summary.cut_by_cap = reason in _CUT_BY_CAP_REASONS
         summary.finished = summary.finished or kind in ("message_stop", "message")
-        usage = as_object(event.get("usage") or as_object(event.get("message")).get("usage"))
+        message = as_object(event.get("message")) or event
+        summary.note_model(message.get("model"))
+        usage = as_object(message.get("usage"))
         if not usage:
             return
         summary.usage = _updated_usage(summary.usage or Usage(), usage)
         summary.output_counted = kind != "message_start"
-        compactions = [each for each in objects_in(usage.get("iterations")) if each.get("type") == "compaction"]
-        if compactions:
-            usages = (_updated_usage(Usage(), each) for each in compactions[:COMPACTIONS_MAX])
-            summary.side_usage = reduce(Usage.plus, usages)
+        summary.units.update(_units_in(usage))
+        summary.note_tier(usage.get("speed"))
+        if iterations := objects_in(usage.get("iterations")):
+            apart = [each for each in iterations if each.get("type") not in _ITERATIONS_IN_TOTALS]
+            summary.side_usages = [_side_usage(each) for each in apart[:SIDE_USAGES_MAX]]
 
     def error_event(self, message: str) -> bytes:
         error = {"type": "error", "error": {"type": "api_error", "message": message}}
         return b"event: error\ndata: " + bodies.encode(error) + b"\n\n"
+
+
+def write_thinking(members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
+    if sent.thinking != asked.thinking and sent.thinking in THINKING_OFF:
+        # The whole object is replaced, because these modes take no other member.
+        members["thinking"] = {"type": sent.thinking}
+    elif sent.thinking != asked.thinking or sent.thinking_budget != asked.thinking_budget:
+        thinking = editable_object(members, "thinking")
+        write_if_changed(thinking, "type", asked.thinking, sent.thinking)
+        write_if_changed(thinking, "budget_tokens", asked.thinking_budget, sent.thinking_budget)
+
+
+def _side_usage(iteration: Json) -> SideUsage:
+    return SideUsage(_updated_usage(Usage(), iteration), _units_in(iteration), wire.name_in(iteration.get("model")))
+
+
+def _units_in(usage: Json) -> dict[str, float]:
+    writes = as_object(usage.get("cache_creation"))
+    counts = {
+        HOUR_CACHE_WRITES: writes.get("ephemeral_1h_input_tokens"),
+        SHORT_CACHE_WRITES: writes.get("ephemeral_5m_input_tokens"),
+        WEB_SEARCHES: as_object(usage.get("server_tool_use")).get("web_search_requests"),
+    }
+    return {name: token_count(count) for name, count in counts.items() if count}
 
 
 def _updated_usage(before: Usage, usage: Json) -> Usage:

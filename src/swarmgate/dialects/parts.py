@@ -23,7 +23,7 @@ _BYTES_PER_TOKEN = {
 }
 _SIGNATURE_BYTES_PER_TOKEN = 6
 _SIGNATURE_BYTES_HASHED = 64
-_CARRIED_SIGNATURE = re.compile(rb'(?:signature|"data)"\s*:\s*("[^"]+")')
+_CARRIED_SIGNATURE = re.compile(rb'(?:signature|"data|"redactedContent)"\s*:\s*("[^"]+")')
 _TO_URL_SAFE_BASE64 = bytes.maketrans(b"+/", b"-_")
 _DEPTH_MAX = 4  # parts that are nested more deeply count as text
 _OPENING_BRACKETS = tuple(b"[{")
@@ -31,8 +31,8 @@ _QUOTE = ord('"')
 _MEDIA_TYPES = {
     **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot", "image_generation_call"), "image"),
     **dict.fromkeys(("document", "file", "input_file"), "document"),
-    **dict.fromkeys(("input_audio", "audio_url"), "audio"),
-    **dict.fromkeys(("video_url", "input_video"), "video"),
+    **dict.fromkeys(("input_audio", "audio_url", "audio"), "audio"),
+    **dict.fromkeys(("video_url", "input_video", "video"), "video"),
 }
 
 
@@ -50,6 +50,8 @@ class Part(Struct, gc=False):
     call_id: Raw = ABSENT
     tool_use_id: Raw = ABSENT
     tool_calls: Raw = ABSENT
+    toolUse: Raw = ABSENT
+    toolResult: Raw = ABSENT
     # media
     source: Raw = ABSENT
     image_url: Raw = ABSENT
@@ -64,6 +66,11 @@ class Part(Struct, gc=False):
     fileData: Raw = ABSENT
     function_response: Raw = ABSENT
     functionResponse: Raw = ABSENT
+    image: Raw = ABSENT
+    images: Raw = ABSENT
+    document: Raw = ABSENT
+    audio: Raw = ABSENT
+    video: Raw = ABSENT
     # signed thinking
     signature: Raw = ABSENT
     data: Raw = ABSENT
@@ -72,6 +79,7 @@ class Part(Struct, gc=False):
     thoughtSignature: Raw = ABSENT
     reasoning_details: Raw = ABSENT
     extra_content: Raw = ABSENT
+    reasoningContent: Raw = ABSENT
 
 
 class _MediaDescription(Struct, gc=False):
@@ -110,6 +118,7 @@ def is_array_or_object(raw: Raw) -> bool:
 def children_of(part: Part) -> list[Part]:
     """Decode the parts directly inside this one, such as the content blocks of a message."""
     raw = part.content or part.parts or part.output or part.functionResponse or part.function_response
+    raw = raw or part.toolResult
     if not is_array_or_object(raw):
         return []
     try:
@@ -128,6 +137,8 @@ def add_media_and_signatures(part: Part, children: list[Part], addition: PromptA
         description = _description_of(media)
         mime_type = description.mimeType or description.mime_type
         _add_media(mime_type.partition("/")[0], len(media), addition)
+    elif part.image or part.images or part.document or part.audio or part.video:
+        _add_media_by_member(part, addition)
     _add_signature(part, addition)
     if depth < _DEPTH_MAX:
         for child in children:
@@ -138,7 +149,15 @@ def _add_typed_media(part: Part, kind: str, addition: PromptAddition) -> None:
     source = part.source or part.image_url or part.input_audio or part.audio_url or part.video_url
     is_plain_text = kind == "document" and _description_of(source).type in ("text", "content")
     if not is_plain_text:
-        _add_media(kind, len(source or part.file or part.file_data or part.result), addition)
+        _add_media(kind, len(source or part.file or part.file_data or part.result or part.data), addition)
+
+
+def _add_media_by_member(part: Part, addition: PromptAddition) -> None:
+    """Converse names a block's member after its kind, and Ollama has a list of images beside a message's text."""
+    members = {"image": part.image or part.images, "document": part.document, "audio": part.audio, "video": part.video}
+    for kind, media in members.items():
+        if has_value(media):
+            _add_media(kind, len(media), addition)
 
 
 def _description_of(media: Raw) -> _MediaDescription:
@@ -168,10 +187,10 @@ def _add_signature(part: Part, addition: PromptAddition) -> None:
         addition.sealed |= part.type != "reasoning" or not has_value(part.content)
         if has_value(part.id):
             addition.signature_hash = hash_of_signature(memoryview(part.id))
-    elif part.reasoning_details or part.tool_calls or part.extra_content:
-        # Compatible servers carry other providers' signatures in these members.
-        carried = bytes(part.reasoning_details) + bytes(part.tool_calls) + bytes(part.extra_content)
-        if b'signature":' in carried or b'"reasoning.encrypted"' in carried:
+    elif part.reasoning_details or part.tool_calls or part.extra_content or part.reasoningContent:
+        # Compatible servers and Converse carry other providers' signatures in these members.
+        carried = b"".join((part.reasoning_details, part.tool_calls, part.extra_content, part.reasoningContent))
+        if b'signature":' in carried or b'"reasoning.encrypted"' in carried or b'"redactedContent"' in carried:
             addition.signed = addition.sealed = True
             if values := _CARRIED_SIGNATURE.findall(carried):
                 addition.signature_hash = hash_of_signature(values[-1])

@@ -1,11 +1,41 @@
-"""Published prices and context sizes, from the data that ships with genai-prices. Nothing is downloaded."""
+"""Published prices and context sizes, from the data that ships with genai-prices. Nothing is downloaded.
 
+Loading that data takes most of a second, so genai-prices is imported only by the functions that need it.
+"""
+
+import re
+import time
+from bisect import bisect_left
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from swarmgate.core.prices import Price
+from swarmgate.core.cost import Usage
+from swarmgate.core.prices import HOUR_CACHE_WRITES, NO_UNITS, Units, factor_of_tier
 
-_BELOW_ALL_TIERS = -1
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+_LOOKUPS_KEPT = 1024  # Callers can make names up.
+_PRICE_PERIOD_SECONDS = 1800  # Listed prices change at midnight, or on the half hour.
+_FORMULAS_MAX = 64
+# The counts that nearly every call is priced by, in a usage where each can grow by one and the whole stays valid.
+_SAMPLE = {
+    "input_tokens": 8,
+    "cache_read_tokens": 1,
+    "cache_write_tokens": 3,
+    HOUR_CACHE_WRITES: 1,
+    "output_tokens": 2,
+    "output_reasoning_tokens": 1,
+}
+
+
+class Published(NamedTuple):
+    """A model's entry in the price list, and the provider that lists it."""
+
+    model: "ModelInfo"
+    provider: "Provider"
 
 
 def warm_up() -> None:
@@ -13,44 +43,122 @@ def warm_up() -> None:
     published("openai", "gpt-6-luna")
 
 
-def published(price_list: str, model: str) -> tuple[Price | None, int | None]:
-    """A model's price today, and its context window. Either is None if it is not published."""
+def price_lists() -> list[str]:
+    return [provider.id for provider in _providers()]
+
+
+@lru_cache(maxsize=_LOOKUPS_KEPT)
+def price_list_at(url: str) -> str | None:
+    """The price list of the service at this URL."""
+    return next((provider.id for provider in _providers() if re.match(provider.api_pattern, f"{url}/")), None)
+
+
+@lru_cache(maxsize=_LOOKUPS_KEPT)
+def published(price_list: str, model: str) -> Published | None:
+    """None if that list does not have the model."""
+    # We avoid the library's `calc_price`, because it remembers every name that it is asked about.
+    providers = _providers()
+    provider = next((each for each in providers if each.id == price_list), None)
+    entry = provider.find_model(model, all_providers=providers) if provider else None
+    if entry is None:
+        return None
+    # A cloud's list falls back on the maker's. Only the list that has the entry would apply its service tiers.
+    lister = next(each for each in providers if any(entry is listed for listed in each.models))
+    return Published(entry, lister)
+
+
+def _providers() -> "list[Provider]":
     from genai_prices.data_snapshot import get_snapshot
 
-    # We avoid `calc_price`, because it remembers every name that it is asked about, and callers can make names up.
-    providers = get_snapshot().providers
-    provider = next(provider for provider in providers if provider.id == price_list)
-    listing = provider.find_model(model, all_providers=providers)
-    if listing is None:
-        return None, None
-    return _price_of(listing.get_prices(datetime.now(UTC))), listing.context_window
+    return get_snapshot().providers
 
 
-def _price_of(listed: Any) -> Price | None:
-    """Convert a price from genai-prices, where each rate is a number, or has tiers by the size of the input."""
-    input_rate = getattr(listed, "input_mtok", None)
-    if input_rate is None:
-        return None
-    cache_read_rate = getattr(listed, "cache_read_mtok", None)
-    cache_write_rate = getattr(listed, "cache_write_mtok", None)
-    rates = [
-        input_rate,
-        getattr(listed, "output_mtok", None) or 0,
-        input_rate if cache_read_rate is None else cache_read_rate,
-        input_rate if cache_write_rate is None else cache_write_rate,
-    ]
-    # Each tier's price points to the one above it, so the chain is built from the top down.
-    tier_starts = {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
-    above = None
-    for start in sorted(tier_starts, reverse=True):
-        above = (start, _price_in_tier(rates, start, above))
-    return _price_in_tier(rates, _BELOW_ALL_TIERS, above)
+class _Formula(NamedTuple):
+    """What genai-prices charges for `sample`, and for one more of each of its counts."""
+
+    sample: dict[str, int]
+    dollars: float
+    slopes: dict[str, float]
+
+    def at(self, counts: Mapping[str, float]) -> float:
+        extra = sum([slope * (counts[name] - self.sample[name]) for name, slope in self.slopes.items()])
+        return max(0.0, round(self.dollars + extra, 12))
 
 
-def _price_in_tier(rates: list[Any], start: int, above: tuple[int, Price] | None) -> Price:
-    def in_tier(rate: Any) -> float:
-        reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
-        return float(reached[-1] if reached else getattr(rate, "base", rate))
+class ListedPrice:
+    """A published price. Every sum is genai-prices' own, on the call's whole usage.
 
-    uncached_input, output, cached_input, cache_write = map(in_tier, rates)
-    return Price(uncached_input, output, cached_input, cache_write, above)
+    One sum takes it 200 µs, which would add a quarter to the CPU of a small call. Between two thresholds of long
+    context a price is linear, so its answers for a sample are extended to the calls that have only the usual counts.
+    """
+
+    def __init__(self, listed: Published, tier_factors: Mapping[str, float]) -> None:
+        from genai_prices.data_units import unit_data
+
+        self._listed = listed
+        self._tier_factors = tier_factors
+        variants = listed.model.price_variants or []
+        self._listed_tiers = {each.when.get(key) for each in variants for key in ("service_tier", "speed")}
+        schedules = [listed.model.get_prices(datetime.now(UTC)), *(each.prices for each in variants)]
+        rates = [(key, rate) for schedule in schedules for key, rate in vars(schedule).items() if rate is not None]
+        priced_keys = {key for key, _ in rates}
+        self._priced_units = {name for name, unit in unit_data.items() if unit.get("price_key") in priced_keys}
+        self._rare_units = self._priced_units - _SAMPLE.keys() - {"requests"}
+        self._thresholds = sorted({tier.start for _, rate in rates for tier in getattr(rate, "tiers", ())})
+        self._formulas: dict[tuple[str, int, float], _Formula] = {}
+
+    def dollars(self, usage: Usage, tier: str = "", units: Units = NO_UNITS) -> float:
+        counts = _counts_of(usage, units)
+        if units and (rare := {name: count for name, count in units.items() if count and name in self._rare_units}):
+            try:
+                return self._sum(dict.fromkeys(self._rare_units, 0) | counts | rare, tier)
+            except ValueError:
+                pass  # The provider's details add up to more than its totals, so only the totals are priced.
+        return self._formula(tier, usage.input).at(counts)
+
+    def covers(self, units: Units) -> bool:
+        return "input_tokens" in self._priced_units or not self._priced_units or not self._rare_units.isdisjoint(units)
+
+    def knows_tier(self, tier: str) -> bool:
+        return tier in self._listed_tiers or tier in self._tier_factors
+
+    def _formula(self, tier: str, input_tokens: int) -> _Formula:
+        thresholds_passed = bisect_left(self._thresholds, input_tokens)
+        key = (tier, thresholds_passed, time.time() // _PRICE_PERIOD_SECONDS)
+        if formula := self._formulas.get(key):
+            return formula
+        sample = dict(_SAMPLE)
+        sample["input_tokens"] += self._thresholds[thresholds_passed - 1] if thresholds_passed else 0
+        dollars = self._sum(sample, tier)
+        grown = {name: sample | {name: sample[name] + 1} for name in sample if name in self._priced_units}
+        slopes = {name: round(self._sum(counts, tier) - dollars, 14) for name, counts in grown.items()}
+        if len(self._formulas) >= _FORMULAS_MAX:
+            self._formulas.clear()
+        self._formulas[key] = _Formula(sample, dollars, slopes)
+        return self._formulas[key]
+
+    def _sum(self, counts: Mapping[str, float], tier: str) -> float:
+        """Raises ValueError for counts that contradict each other."""
+        import genai_prices
+
+        context = {"service_tier": tier, "speed": tier} if tier else None
+        model, provider = self._listed
+        calculation = model.calc_price(genai_prices.Usage(**counts), provider, price_context=context)
+        if tier in self._listed_tiers:
+            return float(calculation.total_price)
+        of_tokens = float(calculation.input_price + calculation.output_price)
+        return float(calculation.total_price) + of_tokens * (factor_of_tier(tier, self._tier_factors) - 1)
+
+
+def _counts_of(usage: Usage, units: Units) -> dict[str, float]:
+    """No part is allowed to exceed its whole."""
+    read = min(usage.cached, usage.input)
+    written = min(usage.cache_written, usage.input - read)
+    return {
+        "input_tokens": usage.input,
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+        HOUR_CACHE_WRITES: min(written, units.get(HOUR_CACHE_WRITES, 0)),
+        "output_tokens": usage.output,
+        "output_reasoning_tokens": min(usage.reasoning, usage.output),
+    }

@@ -5,8 +5,10 @@ hash: a hash of the prompt's first so many messages. Messages stay raw JSON, bec
 kilobytes a call. Only the few that a prefix hash covers, and those that are new, are ever decoded.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import attrgetter
 
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest
@@ -14,6 +16,7 @@ from xxhash import xxh3_64_intdigest
 from swarmgate.core.conversations import PromptAddition
 from swarmgate.dialects.bodies import ABSENT, decode_or_none, has_value
 from swarmgate.dialects.parts import (
+    IMAGE_TOKENS,
     Part,
     add_media_and_signatures,
     children_of,
@@ -25,9 +28,12 @@ from swarmgate.dialects.parts import (
 TURNS_BACK_MAX = 3  # how many earlier calls of a conversation are looked for
 TEXT_CHARACTERS_MAX = 2_000
 _OPENING_MESSAGES_MAX = 8  # how far to look for the user's first words
+_BASE64_STRING = re.compile(rb'"(?:data:[\w/+.;-]{1,80},)?[\w+/=\\-]{4096,}')
 _HASH_MULTIPLIER = 1_000_003
 _HASH_MASK = 2**64 - 1
 _MODEL_ROLES = ("assistant", "model")
+_MODEL_TYPES = ("reasoning", "thought", "model_output")
+_what_it_says = attrgetter("text", "id", "tool_use_id", "content", "source", "image_url", "toolUse", "toolResult")
 _INSTRUCTION_ROLES = ("system", "developer")
 
 
@@ -99,7 +105,7 @@ class MessagePrompt:
         addition = PromptAddition()
         for index in range(start, self.length):
             message = self._messages[index]
-            if message.tool_calls or message.reasoning_details or not is_string(message.content):
+            if message.tool_calls or message.reasoning_details or message.images or not is_string(message.content):
                 add_media_and_signatures(message, self._children_at(index), addition)
         if has_value(self._reference):
             addition.signed = addition.sealed = True
@@ -135,11 +141,7 @@ class MessagePrompt:
         if is_array_or_object(message.content):
             # Clients move `cache_control` from call to call, and wrap a string in a block to carry it.
             # Hashing only what each block says gives both forms the same hash.
-            members = (
-                (block.text, block.id, block.tool_use_id, block.content, block.source, block.image_url)
-                for block in self._children_at(index)
-            )
-            content = b"".join(chain.from_iterable(members))
+            content = b"".join(chain.from_iterable(map(_what_it_says, self._children_at(index))))
         message_hash = xxh3_64_intdigest(content)
         if tool_call := message.call_id or message.tool_calls or message.id:
             message_hash = xxh3_64_intdigest(tool_call, message_hash)
@@ -147,8 +149,38 @@ class MessagePrompt:
         return message_hash
 
 
+class OpaquePrompt:
+    """A `Prompt` that has no messages, or none that we can read. All that is known of it is its size."""
+
+    length = 0
+    history_on_server = False
+
+    def __init__(self, body: bytes, *, media_bytes: int, media_tokens: int) -> None:
+        self.size_bytes = len(body)
+        self._hash = xxh3_64_intdigest(body)
+        self._addition = PromptAddition(media_bytes, media_tokens)
+
+    @classmethod
+    def of_json(cls, body: bytes) -> "OpaquePrompt":
+        """A long string with no space in it is taken for a piece of media."""
+        sizes = [match.end() - match.start() for match in _BASE64_STRING.finditer(body)]
+        return cls(body, media_bytes=sum(sizes), media_tokens=IMAGE_TOKENS * len(sizes))
+
+    def prefix_hash(self, length: int) -> int:
+        return self._hash
+
+    def earlier_lengths(self) -> Iterable[int]:
+        return ()
+
+    def addition(self, start: int) -> PromptAddition:
+        return self._addition
+
+    def opening_text(self) -> str:
+        return ""
+
+
 def _is_from_model(message: Part) -> bool:
     if message.role is not None:
         return message.role in _MODEL_ROLES
-    # In Responses, the model's reasoning and its tool calls are items with no role.
-    return message.type is not None and (message.type == "reasoning" or message.type.endswith("_call"))
+    # In Responses and Interactions, the model's reasoning and its tool calls are items with no role.
+    return message.type is not None and (message.type in _MODEL_TYPES or message.type.endswith("_call"))

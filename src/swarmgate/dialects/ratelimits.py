@@ -148,6 +148,12 @@ def ending_of(status: int, error: Json) -> Ending:
     return Ending.REJECTED if is_redirect or can_never_fit else ending_of_status(status)
 
 
+def is_about_flex(error: Json) -> bool:
+    """Whether a refusal says that the flex tier has no room, which says nothing about any other."""
+    inner = as_object(error.get("error"))
+    return "resource_unavailable" in (inner.get("code"), inner.get("type"))
+
+
 def refuses_the_key(status: int, error: Json) -> bool:
     """Gemini, and Anthropic for a closed account, say so with a 400. A message may quote a call after its start."""
     if status != 400:
@@ -167,6 +173,6 @@ def _is_out_of_money(status: int, error: Json, message: str) -> bool:
         return True
     if status == 429:
         names_daily_quota = any("PerDay" in str(violation.get("quotaId")) for violation in _violations(error))
-        return names_daily_quota or "per day (" in message
+        return names_daily_quota or "per day (" in message or message.startswith("Too many tokens per day")
     cause = message.removeprefix("Your ").removeprefix("You have reached your ")
     return status == 400 and _OUT_OF_MONEY_400.match(cause) is not None

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 from swarmgate.core.knobs import Knobs, Needs, bounded_knobs
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import ABSENT, Json, as_object, editable_object, has_value, write_if_changed
-from swarmgate.dialects.chat import read_usage
+from swarmgate.dialects.openai_usage import cache_seconds_asked, read_billing, read_tool_use
 from swarmgate.dialects.parts import Part, one_message
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
@@ -50,6 +50,7 @@ class _Body(Struct, gc=False):
     previous_response_id: Raw = ABSENT
     conversation: Raw = ABSENT
     service_tier: Raw = ABSENT
+    prompt_cache_options: Raw = ABSENT
 
 
 _body_decoder = bodies.decoder_of(_Body)
@@ -62,6 +63,7 @@ class Responses(Format):
     errors_like = "openai"
     path = "responses"
     signature_keys = (b'"id"', b'"file_id"', b'"container_id"')
+    keeps_history = True
     fixed_knobs: tuple[str, ...] = ()
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
@@ -74,6 +76,7 @@ class Responses(Format):
             effort=call.reasoning.effort if call.reasoning else None,
             max_tokens=call.max_output_tokens,
             temperature=call.temperature,
+            service_tier=wire.tier_name(call.service_tier),
         )
         items = one_message(Raw(bodies.encode(call.input))) if isinstance(call.input, str) else call.input or []
         history = call.previous_response_id if has_value(call.previous_response_id) else call.conversation
@@ -92,7 +95,7 @@ class Responses(Format):
             bool(call.stream),
             needs,
             fixed_knobs=fixed_knobs,
-            tier=wire.tier_name(call.service_tier),
+            cache_seconds=cache_seconds_asked(call.prompt_cache_options),
         )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
@@ -119,8 +122,8 @@ class Responses(Format):
         if status in ("completed", "incomplete", "cancelled") or kind in _CLOSING_EVENTS:
             summary.finished = True
             summary.cut_by_cap = as_object(response.get("incomplete_details")).get("reason") == "max_output_tokens"
-        if usage := as_object(response.get("usage")):
-            summary.usage = read_usage(usage, "input_tokens", "output_tokens")
+        read_billing(response, as_object(response.get("usage")), summary, "input_tokens", "output_tokens")
+        read_tool_use(response, summary)
 
     def error_event(self, message: str) -> bytes:
         # The event has both shapes. The flat one is documented, but the SDK raises only for a nested `error`.
@@ -132,7 +135,7 @@ class Compaction(Responses):
     """A request to shorten a conversation's history. It takes no knob but the model."""
 
     path = "responses/compact"
-    fixed_knobs = ("effort", "max_tokens", "temperature")
+    fixed_knobs = ("effort", "max_tokens", "temperature", "service_tier")
 
 
 def _sets_effort_otherwise(reasoning: _Reasoning | None, items: list[Part]) -> bool:

@@ -1,25 +1,22 @@
 """Follows a reply as it is relayed, without decoding more of it than we need.
 
-A stream is a series of server-sent events, each of which ends with a blank line. A chunk is whatever bytes one read
-returns, and a block is one or more whole events.
-
 A stream reports what it used, and how it ended, in its first and last few events. So blocks pass undecoded, and
-only the two ends are decoded, once, when the stream is over.
+only the two ends are decoded, once, when the stream is over. `framing.py` says what a block is.
 """
 
 import math
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from swarmgate.core.cost import Usage
 from swarmgate.dialects.bodies import decode_or_none, objects_in
+from swarmgate.dialects.framing import BOUNDARY, DONE, SERVER_SENT, Framing, data_of, end_of_last_event
 from swarmgate.dialects.parts import hash_of_signature
 from swarmgate.dialects.wire import Format, ReplySummary
 
-EVENT_BYTES_MAX = 16_000_000  # a longer event is relayed in pieces, and not read
 SIGNATURES_MAX = 8  # that are remembered of one reply
 _FIRST_SIGNATURES_KEPT = 2  # these stay when there are too many, because the reply's own id is among them
 _BYTES_PER_TOKEN = 4
@@ -30,51 +27,7 @@ _TAIL_EVENTS = 5
 _SAMPLE_EVENTS = 16  # from which the size of the text is estimated, if the stream reports no usage
 _LARGE_BLOCK_BYTES = 16_384
 _USAGE_SEARCH_BYTES = 4096  # the usage event is one of a stream's last, so only the end of a block is searched
-_BOUNDARIES = (b"\n\n", b"\r\n\r\n", b"\r\r")
-_BOUNDARY = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _STRING_VALUE = re.compile(rb'\s*:\s*("[^"]{8,}")')
-_DONE = b"[DONE]"
-
-
-class Framer:
-    """Turns chunks into blocks, by holding back an event until its end has arrived.
-
-    The caller then never has half an event, so our own error event can follow cleanly if the stream breaks.
-    """
-
-    def __init__(self) -> None:
-        self._pending = bytearray()
-
-    def feed(self, chunk: bytes) -> bytes:
-        """The events that this chunk completes, which may be none."""
-        pending = self._pending
-        if not pending and chunk.endswith(_BOUNDARIES):
-            return chunk
-        search_from = max(0, len(pending) - 3)  # a boundary may have begun in the chunk before
-        pending += chunk
-        end = _end_of_last_event(pending, search_from, len(pending))
-        if not end and len(pending) > EVENT_BYTES_MAX:
-            end = len(pending)
-        block = bytes(pending[:end])
-        del pending[:end]
-        return block
-
-    def rest(self) -> bytes:
-        """Hand over what is still held back. Call this when the stream has ended."""
-        rest = bytes(self._pending)
-        self._pending = bytearray()
-        return rest
-
-
-def events(block: bytes) -> list[bytes]:
-    """The events in a block, without the blank lines between them."""
-    return [event for event in _BOUNDARY.split(block) if event]
-
-
-def data_of(event: bytes) -> bytes:
-    """An event's data. An event with no `data:` line is returned whole, as Gemini sends errors as bare JSON."""
-    lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
-    return b"\n".join(lines).strip() if lines else event
 
 
 def read_reply(wire: Format, body: bytes) -> ReplySummary:
@@ -86,11 +39,11 @@ def read_reply(wire: Format, body: bytes) -> ReplySummary:
     return summary
 
 
-def read_events(wire: Format, stream_events: list[bytes], summary: ReplySummary) -> None:
+def read_events(wire: Format, framing: Framing, stream_events: Iterable[bytes], summary: ReplySummary) -> None:
     """Add events to the summary, and skip any that is not a JSON object."""
     for event in stream_events:
-        data = data_of(event)
-        if data == _DONE:
+        data = framing.data_of(event)
+        if data == DONE:
             summary.finished = True
             summary.saw_done = True
             continue
@@ -109,25 +62,28 @@ def signature_hashes_in(wire: Format, data: bytes) -> Iterator[int]:
             at = data.find(key, at + len(key))
 
 
-def usage_of(summary: ReplySummary, input_estimate: Usage) -> Usage:
+def usage_of(summary: ReplySummary, input_estimate: Usage, unreported_output: int = 0) -> Usage:
     """The usage that the provider reported, or else an estimate, which has `estimated` set."""
     if summary.usage and summary.output_counted:
         return summary.usage
-    output_tokens = math.ceil(summary.text_bytes / _BYTES_PER_TOKEN)
+    output_tokens = unreported_output or math.ceil(summary.text_bytes / _BYTES_PER_TOKEN)
     return replace(summary.usage or input_estimate, output=output_tokens, estimated=True)
 
 
 class StreamReader:
-    """Watches one stream go by, and keeps its head and its tail, from which `outcome` makes a summary.
+    """Watches one stream go by, and keeps its head and its tail, from which `summary` is made.
 
     With `hides_usage` it removes the usage event, which we asked for and the caller did not. With
     `collects_signatures` it passes the hash of each signature to `on_signature` as soon as it appears.
     """
 
-    def __init__(self, wire: Format, *, hides_usage: bool, collects_signatures: bool) -> None:
+    def __init__(
+        self, wire: Format, framing: Framing = SERVER_SENT, *, hides_usage: bool, collects_signatures: bool
+    ) -> None:
         self.signature_hashes: dict[int, None] = {}  # a set that keeps its order
         self.on_signature: Callable[[int], None] = lambda signature_hash: None
         self._wire = wire
+        self.framing = framing
         self._hides_usage = hides_usage
         self._collects_signatures = collects_signatures
         self._head = b""
@@ -150,35 +106,30 @@ class StreamReader:
             return _without_usage_event(block)
         return block
 
-    def is_whole(self, rest: bytes) -> bool:
-        """Whether what follows the last blank line is worth passing on. Half an event would only confuse an SDK."""
-        data = data_of(rest)
-        return data == _DONE or not rest.strip() or decode_or_none(data) is not None
-
     def summary(self) -> ReplySummary:
         """Decode the head and the tail, and summarize the stream so far."""
         summary = ReplySummary()
         tail = b"".join(self._tail)
-        last_events = _last_events(tail, _TAIL_EVENTS)
-        last_events_bytes = sum(map(len, last_events)) + 4 * len(last_events)  # a boundary is at most 4 bytes
+        last_events = self.framing.last_events(tail, _TAIL_EVENTS)
+        # A blank line is twice its usual size where lines end in two bytes.
+        last_events_bytes = sum(map(len, last_events)) + 2 * self.framing.boundary_bytes * len(last_events)
         if self._size_bytes > last_events_bytes:
-            first_events = _BOUNDARY.split(self._head, _HEAD_EVENTS)[:-1]
-            read_events(self._wire, first_events, summary)
-        read_events(self._wire, last_events, summary)
+            read_events(self._wire, self.framing, self.framing.first_events(self._head, _HEAD_EVENTS), summary)
+        read_events(self._wire, self.framing, last_events, summary)
         if not (summary.usage and summary.output_counted):
             summary.text_bytes = self._estimated_text_bytes(tail)
         return summary
 
     def _estimated_text_bytes(self, tail: bytes) -> int:
         """Assumes that text makes up the same share of the whole stream as of its last events."""
-        sample = _last_events(tail, _SAMPLE_EVENTS)
-        sample_bytes = sum(map(len, sample)) + 2 * len(sample)  # a boundary is usually 2 bytes
+        sample = self.framing.last_events(tail, _SAMPLE_EVENTS)
+        sample_bytes = sum(map(len, sample)) + self.framing.boundary_bytes * len(sample)
         summary = ReplySummary()
-        read_events(self._wire, sample, summary)
+        read_events(self._wire, self.framing, sample, summary)
         return round(summary.text_bytes * self._size_bytes / max(1, sample_bytes))
 
     def _collect_signatures(self, block: bytes) -> None:
-        for signature_hash in signature_hashes_in(self._wire, block):
+        for signature_hash in signature_hashes_in(self._wire, self.framing.searchable(block)):
             if signature_hash not in self.signature_hashes:
                 self.signature_hashes[signature_hash] = None
                 self.on_signature(signature_hash)
@@ -186,33 +137,11 @@ class StreamReader:
                 del self.signature_hashes[list(self.signature_hashes)[_FIRST_SIGNATURES_KEPT]]
 
 
-def _end_of_last_event(data: bytes | bytearray, start: int, stop: int) -> int:
-    """The index just past the last blank line between `start` and `stop`, or 0 if there is none."""
-    end = 0
-    for boundary in _BOUNDARIES:
-        at = data.rfind(boundary, start, stop)
-        if at >= 0:
-            end = max(end, at + len(boundary))
-    return end
-
-
-def _last_events(tail: bytes, count: int) -> list[bytes]:
-    # Where the tail's end shows which boundary the stream uses, splitting from the right skips most of the tail.
-    ending = tail[-8:]
-    if b"\r\n\r\n" in ending:
-        pieces = tail.rsplit(b"\r\n\r\n", count + 1)
-    elif b"\n\n" in ending:
-        pieces = tail.rsplit(b"\n\n", count + 1)
-    else:
-        pieces = _BOUNDARY.split(tail)
-    return [event for event in pieces if event][-count:]
-
-
 def _without_usage_event(block: bytes) -> bytes:
     """Remove the event that holds only the usage. Some servers put the usage on an event with content, which stays."""
     at = block.rfind(b'"prompt_tokens"')
-    start = _end_of_last_event(block, 0, at)
-    next_boundary = _BOUNDARY.search(block, at)
+    start = end_of_last_event(block, 0, at)
+    next_boundary = BOUNDARY.search(block, at)
     end = next_boundary.end() if next_boundary else len(block)
     event = decode_or_none(data_of(block[start:end]))
     if isinstance(event, dict) and not event.get("choices"):

@@ -14,7 +14,7 @@ from swarmgate.config import Config
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, as_object, decode, encode
-from swarmgate.dialects.streams import EVENT_BYTES_MAX, Framer, data_of, events
+from swarmgate.dialects.framing import EVENT_BYTES_MAX, Framer, data_of, events
 from swarmgate.mesh.listings import CARD_BYTES_MAX, Listing, Profile, card_urls, read_card
 from swarmgate.mesh.registry import Agent
 from swarmgate.transport.addresses import CheckedResolver

@@ -17,16 +17,17 @@ from swarmgate.config.sites import Site, site_among, sites_of
 from swarmgate.core.forecasts import TokenEstimator, TurnForecast
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.core.steps.inputs import ModelProfile, ModelState
+from swarmgate.core.steps.inputs import ModelProfile, ModelState, ServedAt
 from swarmgate.core.steps.step import Step
-from swarmgate.runtime.listings import accounting_of, listing_in_pool, listing_of_pool
+from swarmgate.runtime.listings import accounting_of, listing_in_pool, listing_of_pool, price_of_pool
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.model_gates import gates_of, has_an_account_for_each_key, is_fleet
 from swarmgate.runtime.pool import Deployment, Pool
 from swarmgate.runtime.scheduler import GATE_IDLE_SECONDS, GATES_MAX, Scheduler
+from swarmgate.runtime.tariffs import Tariff
 
 MODEL_NAME_LENGTH_MAX = 200
-_PRICE_TTL_SECONDS = 3600.0  # Published prices change with the date.
+_PRICE_TTL_SECONDS = 3600.0  # The units that a model is priced by may change with the date.
 
 
 @dataclass(slots=True, eq=False)
@@ -153,7 +154,7 @@ class Catalog:
     def _needs_no_callers_key(self, provider: str, model: str) -> bool:
         """Whether its gates are known before a call has shown its key."""
         settings = self._config.providers[provider]
-        if settings.api_key or is_fleet(settings):
+        if settings.has_credential or is_fleet(settings):
             return True
         return all(member.provider != provider for member in self.members(provider, model))
 
@@ -165,12 +166,12 @@ class Catalog:
         if provider not in self._config.providers:
             raise BadCall(f"No provider is named {provider!r}.", 404)
         members = self.members(provider, model)
-        profile = self._profile(provider, model, known)
+        profile = self._profile(provider, model, members, known)
         deployments = [each for member in members for each in self._deployments(member, provider, model, account)]
         pool = Pool(profile.name, deployments[:DEPLOYMENTS_MAX], self._now)
         return CatalogEntry(profile, pool, self._now() + _PRICE_TTL_SECONDS)
 
-    def _profile(self, provider: str, model: str, known: CatalogEntry | None) -> ModelProfile:
+    def _profile(self, provider: str, model: str, members: list[Member], known: CatalogEntry | None) -> ModelProfile:
         settings = self._config.providers[provider]
         section = section_of(settings, model)
         listing = listing_of_pool(self._config, provider, model)
@@ -178,11 +179,12 @@ class Catalog:
             provider=provider,
             model=model,
             name=f"{provider}/{model}",
-            accounting=accounting_of(settings),
+            accounting=accounting_of(settings, model),
             abilities=replace(listing.abilities, context_window=listing.context_window),
-            price=listing.price,
+            price=price_of_pool(self._config, provider, model),
             steps=tuple([self._step(provider, step) for step in steps] for steps in astuple(section.steps)),
             fallbacks=section.fallbacks,
+            places=tuple(dict.fromkeys(map(self._place_of, members))),
             tokens=known.profile.tokens if known else TokenEstimator(),
             turns=known.profile.turns if known else TurnForecast(),
         )
@@ -191,6 +193,7 @@ class Catalog:
         """One at each site of the member's provider. A caller's own key is an account only at the provider it named."""
         own_account = account if member.provider == provider else ""
         listing = listing_in_pool(self._config, member, provider, model)
+        tariff = Tariff(self._config, member, provider, model)
         return [
             Deployment(
                 name=member.name + site.suffix,
@@ -198,12 +201,16 @@ class Catalog:
                 model=member.model,
                 order=member.order,
                 gates=gates_of(self._scheduler, site, member.model, own_account),
-                accounting=accounting_of(site.settings),
-                price=listing.price,
+                accounting=accounting_of(site.settings, member.model),
+                tariff=tariff,
+                place=self._place_of(member),
                 context_window=listing.context_window,
             )
             for site in self._sites[member.provider]
         ]
+
+    def _place_of(self, member: Member) -> ServedAt:
+        return ServedAt(self._config.providers[member.provider].api or "", member.model)
 
     def _step(self, provider: str, section: schema.Step) -> Step:
         """The config may name a step's model without its provider."""

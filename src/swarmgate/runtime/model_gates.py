@@ -30,7 +30,7 @@ def gates_of(scheduler: Scheduler, site: Site, model: str, account: str) -> tupl
 
 
 def has_an_account_for_each_key(provider: schema.Provider) -> bool:
-    return not (provider.api_key or provider.one_account or is_fleet(provider))
+    return not (provider.has_credential or provider.one_account or is_fleet(provider))
 
 
 def is_fleet(provider: schema.Provider) -> bool:

@@ -13,7 +13,9 @@ from swarmgate.core.cost import Accounting
 from swarmgate.core.prices import Price
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Kind
+from swarmgate.core.steps.inputs import ServedAt
 from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.tariffs import Tariff
 
 # Reading every gate for every call would make a call's cost grow with the size of its pool.
 _SURVEY_SECONDS = 0.1
@@ -32,8 +34,13 @@ class Deployment:
     # A call passes these in order. The first is its account's. `calls/place.py` says when there is a second.
     gates: tuple[LiveGate, ...]
     accounting: Accounting
-    price: Price | None
+    tariff: Tariff
+    place: ServedAt
     context_window: int | None
+
+    @property
+    def price(self) -> Price | None:
+        return self.tariff.price
 
     @property
     def gate(self) -> LiveGate:

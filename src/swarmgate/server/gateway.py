@@ -25,6 +25,7 @@ from swarmgate.mesh.refresher import RegistryRefresher
 from swarmgate.mesh.registrar import Registrar
 from swarmgate.runtime.fleet import Fleet
 from swarmgate.runtime.open_calls import OpenRequest
+from swarmgate.runtime.price_warnings import warnings_about_prices
 from swarmgate.server.api.agents import AgentRoutes
 from swarmgate.server.api.gates import GateRoutes
 from swarmgate.server.api.leases import LeaseRoutes
@@ -42,6 +43,7 @@ from swarmgate.server.http.outbound import error_response, refusal_response
 from swarmgate.server.http.trust import AccessControl, checked_path
 from swarmgate.server.mesh.a2a import A2aRoutes
 from swarmgate.server.mesh.mcp import MeshMcpRoutes
+from swarmgate.server.models.credentials import SiteSender
 from swarmgate.server.models.fleet import FleetPoller
 from swarmgate.server.models.route import ModelRoutes
 from swarmgate.server.routes import ROUTES, Router
@@ -56,7 +58,7 @@ STALLED_CALLER_SECONDS = 300  # A caller that reads nothing for this long is dro
 # This is longer than load balancers keep an idle connection, so we never close one just as they reuse it.
 IDLE_CONNECTION_SECONDS = 3630
 _RESTART_ONLY_SETTINGS = ("store", "data_dir", "embedder")
-_API_BY_HEADER = {"anthropic-version": "anthropic", "x-goog-api-key": "gemini"}
+_API_BY_HEADER = {"anthropic-version": "anthropic", "x-goog-api-key": "gemini", "amz-sdk-request": "bedrock"}
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +111,7 @@ class Gateway:
         self._dispatcher = Dispatcher(node.mesh, self._agent_client, node.tracing)
         self._dashboard = DashboardView(node)
         self._build_routes()
+        self._prepare_providers()
 
         refresher = RegistryRefresher(node.mesh.registry, self._agent_client, self._config, node.clock)
         await refresher.refresh(0)  # The config's agents must be routable by the first request.
@@ -153,6 +156,7 @@ class Gateway:
             raise ConfigError([f"{key}: changes only with a restart" for key in changed])
         self._node.configure(new)
         self._access = AccessControl(new, on_loopback=is_loopback(self.host))
+        self._prepare_providers()
 
     async def drain(self) -> None:
         """Refuse waiting and new calls, and give running calls `drain_seconds` to finish."""
@@ -167,6 +171,11 @@ class Gateway:
         """A reload replaces the config, so whoever needs it is handed this method."""
         return self._scheduler.config
 
+    def _prepare_providers(self) -> None:
+        self._node.cloud_credentials.warm_up(self._config())
+        for warning in warnings_about_prices(self._config()):
+            log.warning("%s", warning)
+
     def _reload_from_api(self) -> None:
         self.reload()
         self.after_reload()
@@ -176,7 +185,8 @@ class Gateway:
         scheduler = self._scheduler
         mesh = node.mesh
         cancellations = McpCancellations()
-        self._model_routes = ModelRoutes(self._config, node.models, self._connections, node.clock, node.tracing)
+        sender = SiteSender(self._connections, node.cloud_credentials)
+        self._model_routes = ModelRoutes(self._config, node.models, sender, node.clock, node.tracing)
         self._tool_routes = ToolRoutes(scheduler, self._connections, cancellations, node.tracing)
         self._router = Router(
             NodeRoutes(node, self._reload_from_api),

@@ -12,7 +12,7 @@ from swarmgate.core.refusal import Reason, Refusal
 FAILURES_TO_TRIP = 5
 STREAK_SECONDS_MIN = 1.0  # Errors come back faster than answers, so several at the same moment say little.
 # These last until somebody acts, and the service's own reply says best what to do.
-LASTING = (Ending.OUT_OF_MONEY, Ending.NOT_SERVED)
+LASTING = (Ending.OUT_OF_MONEY, Ending.NOT_SERVED, Ending.NO_CREDENTIAL)
 LASTING_PROBE_SECONDS = 30.0
 _REPEAT_SECONDS = 60.0
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -13,9 +13,20 @@ from swarmgate.core.forecasts import InputForecast, TokenEstimator, TurnForecast
 from swarmgate.core.gate.snapshot import GateSnapshot
 from swarmgate.core.knobs import Abilities, Knobs, Needs
 from swarmgate.core.limits.limit import Limit
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import Price, Units
 from swarmgate.core.priority import Priority
 from swarmgate.core.steps.step import Step, StepTaken
+
+
+class ServedAt(NamedTuple):
+    """An API that serves a model, and the model's name there."""
+
+    api: str
+    model: str
+
+
+def any_place(place: ServedAt) -> bool:
+    return True
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +41,7 @@ class ModelProfile:
     price: Price | None
     steps: tuple[list[Step], ...]  # By priority.
     fallbacks: list[str]
+    places: tuple[ServedAt, ...]
     tokens: TokenEstimator
     turns: TurnForecast
 
@@ -73,7 +85,7 @@ class Request(Protocol):
     stream: bool
     generates: bool
     resumes: bool
-    tier: str
+    units: Units
     fixed_knobs: tuple[str, ...]
 
     @property
@@ -89,7 +101,10 @@ class CallFacts(Struct):
     started_at: float  # Seconds since the epoch.
     last_turn: Turn | None = None
     pinned: bool = False
+    suits: Callable[[ServedAt], bool] = any_place  # False where the call uses something that the place lacks.
     needs_price: bool = False  # A budget in dollars covers it.
+    caches_for_an_hour: bool = False  # It asks to, which costs more. This is known only where a price is needed.
+    avoids_flex: bool = False  # Flex has lately had no room, and a refused attempt would take a turn from others.
     cap_floor: int = 0  # Caps below this have truncated this agent's answers lately.
     refused_steps: frozenset[Step] = frozenset()  # These have lately made calls like this one invalid.
 

@@ -37,6 +37,8 @@ def lower(asked: Knobs, step: Step, model: Abilities, constraints: StepConstrain
     """Apply the step on the model that `asked` names. A change that the model would refuse is left out."""
     knobs = asked
     signed = constraints.signed
+    if step.service_tier:
+        knobs = replace(knobs, service_tier=step.service_tier)
     if step.effort:
         knobs = _lower_effort(knobs, step.effort, model, signed)
     if step.thinking_budget and _takes_budget(knobs, model):

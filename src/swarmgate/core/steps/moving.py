@@ -49,7 +49,7 @@ def _share_freed(plan: Plan, other: Plan, model: ModelState) -> float:
     Less thinking frees a slot sooner, and frees quota where the output is counted. It frees none where the cap is.
     """
     waits_for_slots = any(gate.blocked_on == CONCURRENCY for gate in model.gates)
-    if model.accounting.output == "used" or waits_for_slots:
+    if model.accounting.output in ("used", "reserved") or waits_for_slots:
         before = _answer_size(plan.knobs)
         after = _answer_size(other.knobs)
     else:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from swarmgate.core import tuning
-from swarmgate.core.conversations import CACHE_TTL_SECONDS, Turn
+from swarmgate.core.conversations import Turn
 from swarmgate.core.cost import NOTHING, Usage
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.knobs import Knobs
@@ -79,11 +79,18 @@ class Planner(Struct, frozen=True):
             return None
         return self._plan(self.asked, request.knobs, NO_STEP)
 
+    def without_flex(self, plan: Plan) -> Plan:
+        """The same plan, in the tier that the caller asked for."""
+        return self._plan(plan.model, replace(plan.knobs, service_tier=self.call.request.knobs.service_tier), plan.step)
+
     def why_not_stepped(self, plan: Plan, load: Load) -> str:
         """Empty if the plan has all of the last step that the load has reached."""
         taken = next(steps_reached(self.steps, load), NO_STEP)
         step = self._settings_of(taken)
         lacks_its_model = step.model is not None and step.model != plan.model.name
+        if taken.number == plan.step.number and step.service_tier and plan.knobs.service_tier != step.service_tier:
+            cause = "flex has lately had no room" if self.call.avoids_flex else "this kind of call has no flex tier"
+            return f"step {taken.number}, but {cause}"
         if taken.number < plan.step.number or (taken.number == plan.step.number and not lacks_its_model):
             return ""
         if step in self.call.refused_steps:
@@ -109,7 +116,7 @@ class Planner(Struct, frozen=True):
         """When the prompt cache that the plan's cost relies on is gone, in seconds since the epoch."""
         last = self.call.last_turn
         if last and plan.relies_on_cache:
-            return last.ended_at + CACHE_TTL_SECONDS
+            return last.cache_expires_at
         return math.inf
 
     def without_cache(self, plan: Plan) -> Plan:
@@ -157,7 +164,7 @@ class Planner(Struct, frozen=True):
         last = self.call.last_turn
         if last is None or last.asked != self.asked.name or last.priority != self.call.priority:
             return None
-        return last if self.call.started_at - last.ended_at < CACHE_TTL_SECONDS else None
+        return last if self.call.started_at < last.cache_expires_at else None
 
     def _step_of(self, last: Turn) -> StepTaken:
         """A reload may have shortened the list since that turn."""
@@ -218,6 +225,8 @@ class Planner(Struct, frozen=True):
             return None
         if model.provider != self.asked.provider and self.call.request.names_stored_files:
             return None
+        if not any(map(self.call.suits, model.places)):
+            return None
         knobs = self._knobs_on(model, self._settings_of(taken))
         if knobs is None:
             return None
@@ -244,7 +253,8 @@ class Planner(Struct, frozen=True):
                 knobs = lowering.move(knobs, step, source, model.abilities, forecast.input_tokens, constraints)
         except lowering.DoesNotFit:
             return None
-        knobs = replace(knobs, **{name: getattr(request.knobs, name) for name in request.fixed_knobs})
+        fixed_knobs = (*request.fixed_knobs, "service_tier") if self.call.avoids_flex else request.fixed_knobs
+        knobs = replace(knobs, **{name: getattr(request.knobs, name) for name in fixed_knobs})
         # The very same object tells the sender that the body need not be rewritten.
         return request.knobs if knobs == request.knobs else knobs
 
@@ -259,7 +269,18 @@ class Planner(Struct, frozen=True):
         cached_tokens = forecast.cached_tokens if may_be_cached and same_as_last_turn else 0
         usage = Usage(forecast.input_tokens, output_tokens, cached_tokens, estimated=True)
         cost = model.accounting.cost(usage, cap)
-        return Plan(model, knobs, taken, Estimate(cost, usage, cap, request.stream, model.accounting, model.price))
+        estimate = Estimate(
+            cost,
+            usage,
+            cap,
+            request.stream,
+            model.accounting,
+            model.price,
+            knobs.service_tier or "",
+            request.units,
+            self.call.caches_for_an_hour,
+        )
+        return Plan(model, knobs, taken, estimate)
 
     def _is_worth_moving(self, plan: Plan, other: Plan, is_waiting: bool) -> bool:
         here = self.find_model(plan.model.name)

@@ -4,13 +4,15 @@ from msgspec.structs import replace
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import THINKING_SHARE, Knobs
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import Price, Units
 from swarmgate.core.record import CallRecord
 
 
-def dollars_saved(record: CallRecord, asked_price: Price | None, paid_price: Price | None, usage: Usage) -> float:
-    """An estimate: the same answer from the model that was asked for, with the thinking that was asked for."""
-    if asked_price is None or paid_price is None:
+def dollars_saved(
+    record: CallRecord, asked_price: Price | None, asked_tier: str, usage: Usage, units: Units, paid: float
+) -> float:
+    """An estimate: the same answer from the model that was asked for, with the thinking and the tier asked for."""
+    if asked_price is None:
         return 0.0
     asked_thinking = THINKING_SHARE.get(record.asked_effort)
     sent_thinking = THINKING_SHARE.get(record.effort)
@@ -19,7 +21,7 @@ def dollars_saved(record: CallRecord, asked_price: Price | None, paid_price: Pri
         output += round(usage.reasoning * (asked_thinking / sent_thinking - 1))
     if record.asked_cap:
         output = min(output, max(usage.output, record.asked_cap))
-    return asked_price.dollars(replace(usage, output=output)) - paid_price.dollars(usage)
+    return asked_price.dollars(replace(usage, output=output), asked_tier, units) - paid
 
 
 def cap_floor_after_truncation(asked: Knobs, sent: Knobs) -> int:

@@ -38,6 +38,7 @@ class Step(Struct, frozen=True):
     thinking_budget: Cut | None = None
     max_tokens: Cut | None = None
     temperature: float | None = None
+    service_tier: str | None = None
 
     def cause(self, load: Load) -> str | None:
         """Why this step applies at this load, or None if it does not."""

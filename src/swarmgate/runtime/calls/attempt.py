@@ -21,6 +21,7 @@ from swarmgate.core.endings import Ending, outcome_of
 from swarmgate.core.gate.ticket import CLOSED, WAITING, Ticket
 from swarmgate.core.health.attempts import OPEN, REFUSED
 from swarmgate.core.limits.headers import LimitReading
+from swarmgate.core.prices import FLEX, Bill
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination, GateChoice
 from swarmgate.runtime.calls.place import Place
@@ -127,10 +128,19 @@ class Attempt:
         self._answer_began = True
         place.first_gate.note_answer_began(place.tickets[0])
 
-    def end(self, ending: Ending, usage: Usage | None = None, *, retry_after_seconds: float | None = None) -> None:
+    def end(
+        self,
+        ending: Ending,
+        usage: Usage | None = None,
+        bill: Bill | None = None,
+        *,
+        retry_after_seconds: float | None = None,
+        is_own_fault: bool = False,
+    ) -> None:
         """Settle the attempt. `usage` is what the service reported, or else what was seen of its answer.
 
         `retry_after_seconds` is the wait that a refusal asks for, and is infinite if it says not to try again.
+        `is_own_fault` is for a refusal whose wording shows that it concerns this call alone.
         """
         assert not self.has_ended, "an attempt ends once"
         self.has_ended = True
@@ -138,9 +148,11 @@ class Attempt:
         if ending is Ending.ABANDONED and self._was_outwaited(place):
             ending = Ending.OUTWAITED
         self._record.outcome = outcome_of(ending, self._record.kind, answer_began=self._answer_began)
-        self._tell_gates(place, ending, usage, retry_after_seconds)
+        # A wait that no SDK would put up with is news about this call, and no reason to hold others.
+        is_own_fault |= ending is Ending.THROTTLED and (retry_after_seconds or 0) > _PASSING_WAIT_SECONDS_MAX
+        self._tell_gates(place, ending, usage, is_own_fault=is_own_fault)
         place.close(ending, usage)
-        self._charge(place.destination, ending, usage)
+        self._charge(place.destination, ending, usage, bill)
         self.on_end(ending)
 
     def on_end(self, ending: Ending) -> None:
@@ -156,11 +168,9 @@ class Attempt:
             return False
         return self.seconds_running > tuning.OUTWAITED_AFTER * place.first_gate.usual_seconds(place.destination.path)
 
-    def _tell_gates(self, place: Place, ending: Ending, usage: Usage | None, retry_after_seconds: float | None) -> None:
+    def _tell_gates(self, place: Place, ending: Ending, usage: Usage | None, *, is_own_fault: bool) -> None:
         # A stream's acceptance was counted when it began.
         if not (self._answer_began and ending is Ending.ANSWERED):
-            # A wait that no SDK would put up with is news about this call, and no reason to hold others.
-            is_own_fault = ending is Ending.THROTTLED and (retry_after_seconds or 0) > _PASSING_WAIT_SECONDS_MAX
             self.fate = place.first_gate.note_ending(
                 place.tickets[0], ending, self._record.status, is_own_fault=is_own_fault
             )
@@ -169,19 +179,25 @@ class Attempt:
                     place.first_gate.note_failed_request(self._call.fingerprint())
                 failed_attempts = self._call.failed_attempts
                 failed_attempts[place.first_gate.name] = failed_attempts.get(place.first_gate.name, 0) + 1
-        if ending is Ending.ANSWERED:
+        # Flex is slow on purpose, which says nothing of the service's load.
+        if ending is Ending.ANSWERED and place.destination.estimate.tier != FLEX:
             for gate, ticket in zip(place.gates, place.tickets, strict=True):
                 gate.note_duration(ticket, _work_of(usage), self.seconds_running)
 
-    def _charge(self, destination: Destination, ending: Ending, known: Usage | None) -> None:
+    def _charge(self, destination: Destination, ending: Ending, known: Usage | None, bill: Bill | None) -> None:
         estimate = destination.estimate
+        record = self._record
         usage = estimate.budget_charge(ending, known)
-        if usage is not None:
-            self._record.usage = self._record.usage.plus(usage)
-            if estimate.price:
-                self._record.dollars = (self._record.dollars or 0.0) + estimate.price.dollars(usage)
+        if usage is None:
+            self._give_up_reservation()
+            return
+        record.usage = record.usage.plus(usage)
+        bill = bill or estimate.bill(usage)
+        record.unpriced |= record.kind == "model" and not bill.is_whole
+        if bill.dollars is not None:
+            record.dollars = (record.dollars or 0.0) + bill.dollars
         if self._reservation:
-            self._settle_budgets([0.0 if usage is None else pot.amount_for(estimate, usage) for pot in self._call.pots])
+            self._settle_budgets([pot.amount_for(estimate, usage, bill.dollars or 0.0) for pot in self._call.pots])
 
     def _settle_budgets(self, amounts: list[float]) -> None:
         assert self._reservation is not None

@@ -2,7 +2,8 @@
 
 These decide, each before the next:
 
-    ability      a signed call has only the site that can read it, and a long one needs a context that holds it
+    ability      a signed call has only the site that can read it, a long one needs a context that holds it,
+                 and a cloud must have all that the call uses
     health       one that is down or silent, or has failed this call, is passed by while there is another
     its cache    a conversation waits for the deployment of its last turn, unless that costs more than a cold start
     order        a later one gets the call only if the earlier ones have no room
@@ -13,7 +14,6 @@ import math
 from collections.abc import Collection, Sequence
 
 from swarmgate.core import tuning
-from swarmgate.core.conversations import CACHE_TTL_SECONDS
 from swarmgate.core.endings import MAY_BE_A_PROMPTS_OWN, Ending
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.health.breaker import ServiceDown
@@ -42,7 +42,8 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
 
     def __init__(self, call: Call, facts: CallFacts, whereabouts: Whereabouts, future_calls: float) -> None:
         super().__init__(call)
-        self.path = f"service tier {facts.request.tier}" if facts.request.tier else ""
+        tier = facts.request.knobs.service_tier
+        self.path = f"service tier {tier}" if tier else ""
         self._facts = facts
         self._whereabouts = whereabouts
         self._future_calls = future_calls
@@ -92,6 +93,11 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         if sum(each in MAY_BE_A_PROMPTS_OWN for each in self._errors.values()) >= ERRING_DEPLOYMENTS_MAX:
             return False
         return backoff_seconds is not None or self._has_one_up()
+
+    def pass_by_cloud_of(self, rejecter: Deployment) -> bool:
+        """What one of its deployments lacks, they all do. Returns whether the call still has somewhere to go."""
+        self._not_before |= {each.name: math.inf for each in self.able if each.place.api == rejecter.place.api}
+        return bool(self._left())
 
     def forget_failures(self) -> None:
         self._not_before = {}
@@ -155,6 +161,8 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         """The call's size is an estimate, so one that seems to fit nowhere is still sent."""
         tie = self._whereabouts.tie
         able = tie.able_in(pool) if tie else pool.deployments
+        if len(places := self._plan.model.places) > 1 and not all(map(self._facts.suits, places)):
+            able = [each for each in able if self._facts.suits(each.place)] or able
         tokens = self._plan.estimate.usage.input + (self._plan.knobs.max_tokens or 0)
         if tokens <= pool.least_context_window:
             return able
@@ -224,7 +232,7 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         last = self._whereabouts.cached_turn
         if last is None or last.step != self._plan.step.number:
             return 0
-        return last.usage.input if self._call.wall() - last.ended_at < CACHE_TTL_SECONDS else 0
+        return last.usage.input if self._call.wall() < last.cache_expires_at else 0
 
     def _estimate_at(self, deployment: Deployment) -> Estimate:
         return self._plan.estimate.at(deployment.accounting, deployment.price, is_warm=deployment is self._warm)

@@ -162,7 +162,8 @@ class OpenLease(Reply[None]):
         profile = models.catalog.entry(provider, model, account).profile
         thinking = "enabled" if profile.abilities.has_modes and request.thinking_budget else None
         knobs = Knobs(model, request.effort, thinking, request.thinking_budget, request.max_tokens, request.temperature)
-        model_request = ModelRequest(b"", knobs, _StatedPrompt(request.input_tokens, request.signed))
+        prompt = _StatedPrompt(request.input_tokens, request.signed)
+        model_request = ModelRequest(b"", knobs, prompt, fixed_knobs=("service_tier",))  # A grant has no place for it.
         await ModelCall(models, self.record, model_request, provider, account).run(self)
 
     async def _run_as_tool_call(self, models: Models) -> None:

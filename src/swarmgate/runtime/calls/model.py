@@ -2,16 +2,19 @@
 
 import random
 from collections.abc import Awaitable, Callable, Hashable
+from functools import reduce
 from typing import TypeVar
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.endings import MAY_BE_A_PROMPTS_OWN, Ending
+from swarmgate.core.estimate import Estimate
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.health.breaker import ServiceDown
+from swarmgate.core.prices import FLEX, HOUR_CACHE_WRITES, SHORT_CACHE_WRITES
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.steps import lowering
-from swarmgate.core.steps.inputs import CallFacts, Plan
+from swarmgate.core.steps.inputs import CallFacts, Plan, ServedAt, any_place
 from swarmgate.core.steps.savings import cap_floor_after_truncation, dollars_saved
 from swarmgate.core.steps.step import Step
 from swarmgate.dialects.ratelimits import ending_of, status_of
@@ -31,14 +34,18 @@ from swarmgate.runtime.catalog import Catalog
 from swarmgate.runtime.conversations import Conversations, scope_of
 from swarmgate.runtime.holders import Holders
 from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.runtime.ungated_posts import UngatedPosts
 
 T = TypeVar("T")
 
 LESSONS_MAX = 10_000
 LESSON_TTL_SECONDS = 3600.0
+FLEX_REST_SECONDS = 10.0
 OUTAGE_WAIT_SECONDS = 3.0  # Longer than the gap between two probes, with the time for one to be accepted.
 _OUTAGE_REVIEW_SECONDS = 0.1
 _ANSWERS = (Ending.ANSWERED, Ending.IN_BACKGROUND)
+# From an attempt in the flex tier, none of these says anything about the other tiers.
+_REFUSALS = (Ending.THROTTLED, Ending.OVERLOADED, Ending.FAILED, Ending.OUT_OF_MONEY, Ending.NOT_SERVED)
 
 
 class Models:
@@ -55,6 +62,9 @@ class Models:
         self.cap_floors: ExpiringMap[str, int] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
         # By kind of call: the steps after which it was called invalid, although it was answered as it came.
         self.refused_steps: ExpiringMap[Hashable, frozenset[Step]] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
+        # By model: its flex tier has lately refused a call while others were waiting.
+        self.flex_rests: ExpiringMap[str, bool] = ExpiringMap(LESSONS_MAX, FLEX_REST_SECONDS)
+        self.ungated_posts = UngatedPosts()
         self.classify: Callable[[str], Awaitable[Priority | None]] | None = None
 
 
@@ -63,11 +73,20 @@ class ModelCall(Call):
 
     _turn: CurrentTurn
 
-    def __init__(self, models: Models, record: CallRecord, request: ModelRequest, provider: str, account: str) -> None:
+    def __init__(
+        self,
+        models: Models,
+        record: CallRecord,
+        request: ModelRequest,
+        provider: str,
+        account: str,
+        suits: Callable[[ServedAt], bool] = any_place,
+    ) -> None:
         """Raises BadCall for an unknown provider or a malformed model name."""
         super().__init__(models.scheduler, record, len(request.body))
         self._models = models
         self._request = request
+        self._suits = suits
         self._reachable = ReachableModels(models.catalog, provider, account)
         self._asked_entry = models.catalog.entry(provider, request.knobs.model, account)
         self._asked = self._asked_entry.profile
@@ -86,7 +105,7 @@ class ModelCall(Call):
                     if reply.ending is None:
                         return await self._deliver_as_it_comes(reply, attempt, dispatch)
                     ending = self._end(attempt, reply, dispatch, has_read_it_all=True)
-                if ending is Ending.REJECTED and choice.undo_step():
+                if self._goes_again_otherwise(choice, dispatch, reply):
                     continue
                 if ending in _ANSWERS or ending is Ending.REJECTED:
                     break
@@ -95,6 +114,15 @@ class ModelCall(Call):
                     break
             self.record_pressure()
             return await reply.deliver(self.record)
+
+    def _goes_again_otherwise(self, choice: ModelChoice, dispatch: Dispatch, reply: Reply[T]) -> bool:
+        """A failure that our own step or choice of cloud may have caused is no failure of the call."""
+        if reply.ending is Ending.FLEX_REFUSED:
+            choice.leave_flex()
+            return True
+        if reply.ending is not Ending.REJECTED:
+            return False
+        return (reply.may_suit_another_cloud and choice.pass_by_cloud_of(dispatch.deployment)) or choice.undo_step()
 
     def describe_unnamed(self) -> str:
         """A caller that is stuck sends the same prompt again and again."""
@@ -130,9 +158,12 @@ class ModelCall(Call):
         record.signed = forecast.signed
         record.asked_cap = request.knobs.max_tokens
         record.asked_effort = lowering.effective_effort(request.knobs, self._asked.abilities) or ""
-        facts = CallFacts(request, record.priority, forecast, record.started_at, last, self.caller.pin)
+        facts = CallFacts(request, record.priority, forecast, record.started_at, last, self.caller.pin, self._suits)
+        if any(pot.measure == "usd" for pot in self.pots):
+            facts.needs_price = True
+            facts.caches_for_an_hour = request.may_cache_for_an_hour
         if self._asked.may_reroute:
-            facts.needs_price = any(pot.measure == "usd" for pot in self.pots)
+            facts.avoids_flex = bool(self._models.flex_rests.get(self._asked.name, self.now()))
             facts.cap_floor = self._models.cap_floors.get(self._cap_floor_key, self.now()) or 0
             facts.refused_steps = self._refused_steps()
         future_calls = self._asked.turns.calls_after(self._turn.number) if request.generates else 0.0
@@ -181,6 +212,7 @@ class ModelCall(Call):
     def _dispatch(self, choice: ModelChoice, destination: Destination) -> Dispatch:
         is_pooled = not choice.entry.pool.is_plain
         deployment = choice.deployments.candidate_at(destination)
+        tries_flex = choice.plan.knobs.service_tier == FLEX != self._request.knobs.service_tier
         return Dispatch(
             choice.plan,
             deployment,
@@ -188,8 +220,9 @@ class ModelCall(Call):
             self.record.priority,
             is_pooled=is_pooled,
             is_warm=choice.deployments.is_warm(deployment),
-            wait_for_content=choice.lists_fallbacks or len(choice.deployments.able) > 1,
+            wait_for_content=tries_flex or choice.lists_fallbacks or len(choice.deployments.able) > 1,
             collect_signatures=is_pooled or self._asked.may_reroute,
+            tries_flex=tries_flex,
         )
 
     async def _send(self, upstream: Upstream[T], dispatch: Dispatch, attempt: Attempt, choice: ModelChoice) -> Reply[T]:
@@ -198,9 +231,15 @@ class ModelCall(Call):
         self.record.not_stepped = choice.why_not_stepped
         reply = await upstream.send(dispatch)
         self.record.status = reply.status
+        if dispatch.tries_flex and reply.ending in _REFUSALS:
+            reply.ending = Ending.FLEX_REFUSED
+            if dispatch.deployment.gate.blocked_on:
+                self._models.flex_rests.put(self._asked.name, True, self.now())
+            return reply
         if choice.refused_step and (reply.is_accepted or reply.ending is Ending.ANSWERED):
             self._remember_refused(choice.refused_step)
-        attempt.note_readings(reply.readings, was_refused=reply.ending is Ending.THROTTLED)
+        if not reply.is_about_flex:
+            attempt.note_readings(reply.readings, was_refused=reply.ending is Ending.THROTTLED)
         return reply
 
     def _record_changes(self, plan: Plan) -> None:
@@ -238,20 +277,40 @@ class ModelCall(Call):
         if ending is Ending.ANSWERED and summary.in_background:
             ending = Ending.IN_BACKGROUND
         if not (ending in _ANSWERS or reply.is_accepted):
-            attempt.end(ending, summary.usage, retry_after_seconds=reply.retry_after_seconds)
+            seconds = reply.retry_after_seconds
+            attempt.end(ending, summary.usage, retry_after_seconds=seconds, is_own_fault=reply.is_about_flex)
             return ending
 
-        # Background work goes on even if its stream is left or breaks, so what was seen of it says nothing.
-        usage = estimate.usage_at_cap() if summary.in_background else usage_of(summary, estimate.usage)
-        billed = usage.plus(summary.side_usage) if summary.side_usage else usage
-        self._turn.remember(dispatch, usage, signature_hashes, self.wall())
+        usage = self._usage_of_answer(summary, estimate)
+        bill = dispatch.deployment.tariff.bill(summary, usage, estimate)
+        self._turn.remember(dispatch, usage, signature_hashes, self.wall(), summary.units)
         self._learn_from_answer(dispatch, ending, usage)
-        attempt.end(ending, billed)
+        billed = reduce(Usage.plus, [side.usage for side in summary.side_usages], usage)
+        attempt.end(ending, billed, bill)
         if self.record.step:
-            self.record.dollars_saved = dollars_saved(self.record, self._asked.price, estimate.price, billed)
+            self.record.dollars_saved = self._dollars_saved(dispatch, summary, usage)
         if summary.cut_by_cap and plan.knobs.max_tokens != self._request.knobs.max_tokens:
             self._raise_cap_floor(plan)
         return ending
+
+    def _usage_of_answer(self, summary: ReplySummary, estimate: Estimate) -> Usage:
+        if summary.in_background:  # It goes on even if its stream is left or breaks, so what was seen says nothing.
+            return estimate.usage_at_cap()
+        usage = usage_of(summary, estimate.usage, self._request.unreported_output)
+        tells_life = HOUR_CACHE_WRITES in summary.units or SHORT_CACHE_WRITES in summary.units
+        if usage.cache_written and not tells_life and self._request.may_cache_for_an_hour:
+            summary.units[HOUR_CACHE_WRITES] = usage.cache_written
+        return usage
+
+    def _dollars_saved(self, dispatch: Dispatch, summary: ReplySummary, usage: Usage) -> float:
+        """Both sides are priced by our own lists, so that a provider's own figure or an advisor tips neither."""
+        paid_price = dispatch.estimate.price
+        if paid_price is None:
+            return 0.0
+        tier = dispatch.estimate.tier if summary.tier is None else summary.tier
+        asked_tier = (self._request.knobs.service_tier or "") if dispatch.tries_flex else tier
+        paid = paid_price.dollars(usage, tier, summary.units)
+        return dollars_saved(self.record, self._asked.price, asked_tier, usage, summary.units, paid)
 
     def _learn_from_answer(self, dispatch: Dispatch, ending: Ending, usage: Usage) -> None:
         if ending is Ending.ANSWERED:

@@ -18,6 +18,7 @@ from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoi
 from swarmgate.runtime.calls.deployment_choice import DeploymentChoice
 from swarmgate.runtime.calls.model_load import load_met
 from swarmgate.runtime.catalog import Catalog, CatalogEntry
+from swarmgate.runtime.pool import Deployment
 
 PAUSE_SECONDS_BEFORE_FALLBACK = 3.0
 _UNREAD_LOAD = Load()
@@ -56,6 +57,7 @@ class ModelChoice(GateChoice):
         self._models = models
         self._config = call.scheduler.config
         self._goes_first = False
+        self._refused_flex_step = 0
         self._fallback_plans_left: list[Plan] | None = None
         self._load_seen = self._load(is_waiting_there=False) if self.planner.steps else _UNREAD_LOAD
         self._adopt(self.planner.first_plan(self._load_seen))
@@ -75,6 +77,8 @@ class ModelChoice(GateChoice):
     def why_not_stepped(self) -> str:
         if self.refused_step:
             return f"step {self.planner.steps.index(self.refused_step) + 1}, but it made this call invalid"
+        if self._refused_flex_step:
+            return f"step {self._refused_flex_step}, but flex had no room"
         if self.fallbacks_taken or not self.planner.steps:
             return ""
         return self.planner.why_not_stepped(self.plan, self._load_seen)
@@ -107,6 +111,17 @@ class ModelChoice(GateChoice):
         self.refused_step = self.planner.steps[self.plan.step.number - 1]
         self._adopt(plan)
         return True
+
+    def leave_flex(self) -> None:
+        """The flex tier has refused the call."""
+        self._refused_flex_step = self.plan.step.number
+        self.planner.call.avoids_flex = True
+        as_it_came = None if self.fallbacks_taken else self.planner.plan_as_it_came(self.plan)
+        self._adopt(as_it_came or self.planner.without_flex(self.plan))
+
+    def pass_by_cloud_of(self, rejecter: Deployment) -> bool:
+        """Returns whether another cloud can have the call. A fallback's rejection is no verdict on the call either."""
+        return self.deployments.pass_by_cloud_of(rejecter) or (self.fallbacks_taken > 0 and self.fall_back())
 
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         if self._config is not self._call.scheduler.config or self.entry.pool.has_retired_gate:
@@ -172,7 +187,7 @@ class ModelChoice(GateChoice):
         self.deployments.follow(self.entry.pool, plan, has_fallback=self.has_fallback, goes_first=goes_first)
 
     def _may_step(self) -> bool:
-        if self.fallbacks_taken or self.refused_step:
+        if self.fallbacks_taken or self.refused_step or self._refused_flex_step:
             return False
         return self.plan.step.number < len(self.planner.steps) or self._is_at_another_model
 

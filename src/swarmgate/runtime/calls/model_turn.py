@@ -1,13 +1,16 @@
 """A model call as a turn of its conversation."""
 
-from swarmgate.core.conversations import Turn
+from swarmgate.core.conversations import CACHE_TTL_SECONDS, Turn
 from swarmgate.core.cost import Usage
 from swarmgate.core.forecasts import InputForecast
+from swarmgate.core.prices import HOUR_CACHE_WRITES, NO_UNITS, SHORT_CACHE_WRITES, Units
 from swarmgate.core.record import CallRecord
 from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.calls.upstream import Dispatch
 from swarmgate.runtime.conversations import LATEST_TURN, Conversations, history_hashes
 from swarmgate.runtime.holders import Holders
+
+_HOUR_SECONDS = 3600.0
 
 
 class CurrentTurn:
@@ -30,12 +33,15 @@ class CurrentTurn:
         self._conversations = conversations
         self._holders = holders
         self._is_continued = last is not None
+        self._last_cache_seconds = last.cache_seconds if last else CACHE_TTL_SECONDS
         self._names_files = names_files
         self._scope = scope
         self._record = record
         self._request = request
 
-    def remember(self, dispatch: Dispatch, usage: Usage, signature_hashes: list[int], now: float) -> None:
+    def remember(
+        self, dispatch: Dispatch, usage: Usage, signature_hashes: list[int], now: float, units: Units = NO_UNITS
+    ) -> None:
         """Store the turn under everything by which the next call may be recognised."""
         record = self._record
         request = self._request
@@ -65,6 +71,7 @@ class CurrentTurn:
             site=site,
             model_at_site=deployment.model,
             names_files=self._names_files,
+            cache_seconds=self._cache_seconds(dispatch, units),
         )
         hashes = [request.prompt.prefix_hash(request.prompt.length), *signature_hashes]
         if dispatch.is_pooled and not self._is_continued:
@@ -72,3 +79,11 @@ class CurrentTurn:
         if record.caller.conversation:
             hashes.append(LATEST_TURN)
         self._conversations.remember(self._scope, hashes, turn)
+
+    def _cache_seconds(self, dispatch: Dispatch, units: Units) -> float:
+        """The end of a prompt is cached for the shortest life in it. A turn that writes nothing renews the last."""
+        if units.get(SHORT_CACHE_WRITES):
+            return CACHE_TTL_SECONDS
+        if units.get(HOUR_CACHE_WRITES):
+            return _HOUR_SECONDS
+        return self._request.cache_seconds or dispatch.plan.model.abilities.cache_seconds or self._last_cache_seconds

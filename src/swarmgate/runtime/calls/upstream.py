@@ -33,6 +33,7 @@ class Dispatch(Struct, frozen=True):
     wait_for_content: bool
     # The conversation may be moved, so the signatures in the answer are needed to find it again.
     collect_signatures: bool
+    tries_flex: bool  # A step has asked for the flex tier, and the caller had not.
 
     @property
     def knobs(self) -> Knobs:
@@ -50,6 +51,8 @@ class Reply(ABC, Generic[T]):
     status: int
     readings: list[LimitReading]
     retry_after_seconds: float | None = None
+    is_about_flex = False  # It is a refusal that says that the flex tier has no room.
+    may_suit_another_cloud = False  # A cloud that it was not written for has rejected it.
     suppress_sdk_retry = False  # The gateway has done the retrying, so the caller's SDK should not.
 
     def watch_signatures(self, listener: Callable[[int], None]) -> None:

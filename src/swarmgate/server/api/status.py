@@ -56,6 +56,22 @@ class ClassifierStatus(TypedDict):
     error: str | None
 
 
+class CredentialStatus(TypedDict):
+    """Of a provider with `auth: cloud`. `error` is why the latest fetch of its credential failed."""
+
+    provider: str
+    healthy: bool
+    error: str | None
+
+
+class UngatedStatus(TypedDict):
+    """The POSTs to one path that this node has passed on without a gate, since it started."""
+
+    provider: str
+    path: str
+    calls: int
+
+
 class Status(TypedDict):
     store: StoreStatus
     draining: bool
@@ -65,6 +81,8 @@ class Status(TypedDict):
     budgets: list[BudgetStatus]
     ledger: LedgerStatus | None
     classifier: ClassifierStatus
+    credentials: list[CredentialStatus]
+    ungated: list[UngatedStatus]
 
 
 def status_of(node: Node) -> Status:
@@ -88,6 +106,11 @@ def status_of(node: Node) -> Status:
             "state": classifier.state if classifier else "off",
             "error": node.embedder.error if classifier else None,
         },
+        "credentials": _credentials(node),
+        "ungated": [
+            {"provider": provider, "path": path, "calls": calls}
+            for (provider, path), calls in node.models.ungated_posts.counts.most_common()
+        ],
     }
 
 
@@ -120,6 +143,12 @@ def _budget(balance: PotBalance, queue: BudgetQueue) -> BudgetStatus:
         "reserved": max(0.0, round(balance.reserved, 6)),
         "waiting": queue.waiting_for(balance.pot.key),
     }
+
+
+def _credentials(node: Node) -> list[CredentialStatus]:
+    providers = node.config.providers.items()
+    errors = {name: node.cloud_credentials.of(provider).error for name, provider in providers if provider.auth}
+    return [{"provider": name, "healthy": error is None, "error": error} for name, error in errors.items()]
 
 
 def _ledger(ledger: Ledger) -> LedgerStatus:

@@ -1,5 +1,6 @@
 """Reads the headers that describe a caller: our `x-swarmgate-` headers, and those that the SDKs add."""
 
+import re
 from collections.abc import Callable, Mapping
 
 from swarmgate.core.priority import Priority
@@ -11,6 +12,7 @@ PREFIX = "x-swarmgate-"
 NAME_LENGTH_MAX = 200
 TASK_LENGTH_MAX = 1_000
 _TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")
+_AWS_ATTEMPT = re.compile(r"attempt=([0-9]{1,4})")
 _SHARE_OF_TIMEOUT = 0.9
 _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
@@ -42,6 +44,8 @@ def read_sdk_headers(caller: Caller, headers: Mapping[str, str]) -> None:
     retries = headers.get("x-stainless-retry-count", "0")
     if retries != "0":
         caller.earlier_attempts = int(number(retries) or 0)
+    elif attempt := _AWS_ATTEMPT.search(headers.get("amz-sdk-request", "")):
+        caller.earlier_attempts = max(0, int(attempt[1]) - 1)
 
 
 def _checked_name(value: str, length_max: int = NAME_LENGTH_MAX) -> str:

@@ -26,7 +26,14 @@ def sdk_key(request: web.BaseRequest) -> str:
 
 
 def bare_key(value: str) -> str:
+    """An AWS SDK can present a gateway key as the id of its access key. Its secret may then be anything."""
+    if is_aws_signature(value):
+        return value.partition("Credential=")[2].rpartition("/aws4_request")[0].rsplit("/", 3)[0]
     return value[7:].strip() if value[:7].lower() == "bearer " else value.strip()
+
+
+def is_aws_signature(authorization: str) -> bool:
+    return authorization.startswith("AWS4-")
 
 
 def digest(key: str) -> bytes:

@@ -1,28 +1,102 @@
-"""Which key a request to a provider carries."""
+"""Sends requests to a provider's sites, each with the credential that is due to it."""
+
+from typing import NamedTuple
 
 from multidict import CIMultiDict
 
 from swarmgate.config.sites import Site
 from swarmgate.dialects.apis import APIS
+from swarmgate.dialects.apis.bedrock import signing_name
 from swarmgate.server.http.trust import CREDENTIAL_HEADERS
+from swarmgate.transport.cloud_credentials import CloudCredentials
+from swarmgate.transport.connections import Connections, Response
+from swarmgate.transport.credential_chains import Credential, Outgoing
 
+_CALLERS_CREDENTIAL = (*CREDENTIAL_HEADERS, "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 # These name one account at the provider that the caller addressed. Any other account would refuse them.
-_ACCOUNT_HEADERS = (
-    *CREDENTIAL_HEADERS,
+_CALLERS_ACCOUNT = (
+    *_CALLERS_CREDENTIAL,
     *("openai-organization", "openai-project"),
     *("anthropic-workspace-id", "anthropic-user-profile-id"),
     "x-goog-user-project",
 )
+_REFUSES_KEY = (401, 403)
 
 
-def with_credential(headers: CIMultiDict[str], site: Site, path: str, *, is_addressed: bool) -> CIMultiDict[str]:
-    """A caller's key goes only to the provider that it addressed, and only if the gateway has no key for that one."""
-    headers = headers.copy()
-    if is_addressed and site.api_key is None:
-        return headers
-    is_callers_account = is_addressed and site.position == 0
-    for name in CREDENTIAL_HEADERS if is_callers_account else _ACCOUNT_HEADERS:
-        headers.popall(name, None)
-    if site.api_key:
-        headers.update(APIS[site.settings.api].credential(site.api_key, path))
-    return headers
+class SiteRequest(NamedTuple):
+    """A request for one site, with the caller's own credential still in its headers."""
+
+    site: Site
+    method: str
+    raw_path: str  # Under the root of the site's API.
+    query: str
+    headers: CIMultiDict[str]  # They are changed as it is sent.
+    body: bytes
+    is_addressed: bool  # The caller's URL names this site's provider.
+
+
+class SiteSender:
+    """A caller's key goes only to the provider that it addressed, and only if the gateway has no credential there."""
+
+    def __init__(self, connections: Connections, cloud_credentials: CloudCredentials) -> None:
+        self._connections = connections
+        self._cloud_credentials = cloud_credentials
+        # By site, once it has refused its key in the usual header: whether it took the key in the other.
+        self._takes_other_header: dict[str, bool] = {}
+
+    async def send(self, request: SiteRequest, *, may_repeat: bool = False) -> Response:
+        """Raises NoCredential, BadCall, or one of NETWORK_ERRORS."""
+        site = request.site
+        url = APIS[site.settings.api].url(site, request.raw_path) + request.query
+        if site.settings.has_credential or not request.is_addressed:
+            is_callers_account = request.is_addressed and site.position == 0
+            for name in _CALLERS_CREDENTIAL if is_callers_account else _CALLERS_ACCOUNT:
+                request.headers.popall(name, None)
+        if site.settings.auth:
+            return await self._send_with_cloud_credential(request, url, may_repeat)
+        if site.api_key:
+            return await self._send_with_key(request, url, site.api_key, may_repeat)
+        return await self._send(request, url, {}, may_repeat)
+
+    async def _send_with_key(self, request: SiteRequest, url: str, key: str, may_repeat: bool) -> Response:
+        api = APIS[request.site.settings.api]
+        other_header = api.other_credential(key)
+        identity = request.site.identity
+        if other_header and self._takes_other_header.get(identity):
+            return await self._send(request, url, other_header, may_repeat)
+        may_try_other = identity not in self._takes_other_header
+        response = await self._send(request, url, api.credential(key, request.raw_path), may_repeat)
+        if not (other_header and may_try_other and response.status in _REFUSES_KEY):
+            return response
+        response.close()
+        response = await self._send(request, url, other_header, may_repeat)
+        self._takes_other_header[identity] = response.status not in _REFUSES_KEY
+        return response
+
+    async def _send_with_cloud_credential(self, request: SiteRequest, url: str, may_repeat: bool) -> Response:
+        """A credential can be revoked before its time. The service has then done no work, so the call goes again."""
+        renewed = self._cloud_credentials.of(request.site.settings)
+        credential = await renewed.get()
+        response = await self._send(request, url, _headers_with(credential, request, url), may_repeat)
+        if not (_calls_it_expired(response) and renewed.note_refused(credential)):
+            return response
+        response.close()
+        return await self._send(request, url, _headers_with(await renewed.get(), request, url), may_repeat)
+
+    async def _send(self, request: SiteRequest, url: str, credential: dict[str, str], may_repeat: bool) -> Response:
+        headers = request.headers
+        if credential:
+            headers = headers.copy()
+            headers.update(credential)
+        seconds = request.site.settings.timeout_seconds
+        return await self._connections.send(request.method, url, headers, request.body, seconds, may_repeat=may_repeat)
+
+
+def _headers_with(credential: Credential, request: SiteRequest, url: str) -> dict[str, str]:
+    region = request.site.settings.region or ""
+    service = signing_name(url) if region else ""
+    return credential.headers_for(Outgoing(request.method, url, request.headers, request.body, service, region))
+
+
+def _calls_it_expired(response: Response) -> bool:
+    return response.status == 401 or response.headers.get("x-amzn-errortype", "").startswith("ExpiredToken")

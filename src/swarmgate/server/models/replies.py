@@ -1,4 +1,4 @@
-"""A model's reply on its way to the caller: whole, as events, or as one long JSON array."""
+"""A model's reply on its way to the caller: whole, as events, as one long JSON array, or as audio."""
 
 import time
 from collections.abc import Callable
@@ -9,12 +9,13 @@ from multidict import CIMultiDict
 from swarmgate.core.endings import Ending
 from swarmgate.core.record import CallRecord
 from swarmgate.dialects import ratelimits
-from swarmgate.dialects.bodies import Json
+from swarmgate.dialects.bodies import Json, decode_or_none, encode
+from swarmgate.dialects.envelopes import PLAIN, Envelope
+from swarmgate.dialects.errors import error_body, message_in
+from swarmgate.dialects.framing import Framer, Reframer
 from swarmgate.dialects.streams import (
     SIGNATURES_MAX,
-    Framer,
     StreamReader,
-    events,
     read_events,
     read_reply,
     signature_hashes_in,
@@ -22,7 +23,7 @@ from swarmgate.dialects.streams import (
 from swarmgate.dialects.wire import Format, ReplySummary
 from swarmgate.runtime.calls.upstream import Reply
 from swarmgate.server.http.outbound import SANDBOX_HEADERS, our_headers, their_headers
-from swarmgate.server.http.relay import abort_response
+from swarmgate.server.http.relay import abort_response, relay
 from swarmgate.transport.connections import NETWORK_ERRORS, Response
 
 # A stream's opening is what comes before its first content. It is held back, so that a failure there can be retried.
@@ -36,22 +37,45 @@ class WholeReply(Reply[web.StreamResponse]):
     """A reply whose body has fully arrived. Errors are always of this kind."""
 
     def __init__(
-        self, wire: Format, status: int, headers: CIMultiDict[str], body: bytes, *, collect_signatures: bool = False
+        self,
+        wire: Format,
+        status: int,
+        headers: CIMultiDict[str],
+        body: bytes,
+        envelope: Envelope = PLAIN,
+        *,
+        collect_signatures: bool = False,
     ) -> None:
         self.status = status
+        self.status_meant = status  # It differs for an error in the body of a 200, and for some of Bedrock's.
         self.readings = []
         self._headers = headers
         self._body = body
         self._summary = read_reply(wire, body)
         self._signature_hashes = list(signature_hashes_in(wire, body)) if collect_signatures else []
         self.ending = Ending.ANSWERED
-        if status >= 300 or self._summary.error:
-            error: Json = self._summary.error or {}
-            # Some providers send an error in the body of a 200.
-            error_status = status if status >= 300 else ratelimits.status_of(error)
-            self.ending = ratelimits.ending_of(error_status, error)
-            self.retry_after_seconds = ratelimits.retry_after_seconds(headers, error)
-            self.readings = ratelimits.violated_quotas(error)
+        if status < 300 and not self._summary.error:
+            envelope.read_headers(headers, self._summary)
+            return
+        clouds_error = envelope.error_in(status, headers, body) if status >= 400 else None
+        self._error = error = clouds_error or self._summary.error or {}
+        if clouds_error or status < 300:
+            self.status_meant = ratelimits.status_of(error)
+        self.ending = ratelimits.ending_of(self.status_meant, error)
+        self.is_about_flex = ratelimits.is_about_flex(error)
+        self.retry_after_seconds = ratelimits.retry_after_seconds(headers, error)
+        self.readings = ratelimits.violated_quotas(error)
+
+    def reshape_error(self, errors_like: str) -> None:
+        """Give another cloud's error the shape that the caller's SDK reads. Gemini's is the same on both of its."""
+        error = decode_or_none(self._body)
+        has_that_shape = errors_like == "anthropic" and isinstance(error, dict) and error.get("type") == "error"
+        if has_that_shape or errors_like == "gemini":
+            return
+        message = message_in(self._error) or f"The provider answered with status {self.status}."
+        self.status = self.status_meant
+        self._body = encode(error_body(errors_like, self.status, message, None, None))
+        self._headers["content-type"] = "application/json"
 
     async def deliver(self, record: CallRecord) -> web.StreamResponse:
         headers = self._headers
@@ -83,9 +107,9 @@ class _StreamedReply(Reply[web.StreamResponse]):
         self._response = response
         self._connection_broke = False
 
-    async def _begin(self, record: CallRecord) -> web.StreamResponse:
+    async def _begin(self, record: CallRecord, other_headers: dict[str, str]) -> web.StreamResponse:
         headers = their_headers(self._response)
-        headers.update(our_headers(record))
+        headers.update(our_headers(record) | other_headers)
         headers["x-accel-buffering"] = "no"  # Without this, an nginx in front of us would hold events back.
         reply = web.StreamResponse(status=self.status, headers=headers)
         await reply.prepare(self._request)
@@ -101,69 +125,97 @@ class _StreamedReply(Reply[web.StreamResponse]):
 
 
 class EventReply(_StreamedReply):
-    """A stream of server-sent events. Only whole events are passed on, so that an error event can follow any."""
+    """A stream of events. Only whole events are passed on, so that an error event can follow any.
+
+    The framer gives blocks in the caller's framing, which is the reader's too.
+    """
 
     def __init__(
-        self, wire: Format, request: web.BaseRequest, response: Response, reader: StreamReader, answers: int
+        self,
+        wire: Format,
+        request: web.BaseRequest,
+        response: Response,
+        envelope: Envelope,
+        framer: Framer,
+        reader: StreamReader,
+        answers: int,
     ) -> None:
         super().__init__(wire, request, response)
         self.caller_response: web.StreamResponse | None = None  # It is set once the caller has been sent headers.
+        self._envelope = envelope
         self._answers = answers
         self._reader = reader
-        self._framer = Framer()
+        self._framer = framer
         self._opening = b""
         self._summary: ReplySummary | None = None
 
     def watch_signatures(self, listener: Callable[[int], None]) -> None:
         self._reader.on_signature = listener
 
+    def error_event(self, message: str) -> bytes:
+        return self._reader.framing.from_server_sent(self._wire.error_event(f"Swarmgate: {message}"))
+
+    def describe_break(self, name: str) -> str:
+        return f"{name} sent {self._framer.fault}." if self._framer.fault else f"{name} broke off its answer."
+
     async def read_opening(self) -> Json | None:
         """Read up to the first content, and return the error if one comes before it."""
         opening = ReplySummary()
+        framing = self._reader.framing
         ends_at = time.monotonic() + OPENING_SECONDS_MAX
         while not (opening.has_content or opening.finished or opening.error) and len(self._opening) < OPENING_BYTES_MAX:
             chunk = await self._read()
-            block = self._framer.feed(chunk) if chunk else self._framer.rest()
+            block = self._framer.feed(chunk) if chunk else self._whole_rest()
             self._opening += block
-            for event in events(block):
-                if not (opening.has_content or opening.error):
-                    read_events(self._wire, [event], opening)
-            if not chunk and not (opening.has_content or opening.finished):
+            for event in framing.events(block):
+                read_events(self._wire, framing, [event], opening)
+                if opening.has_content or opening.error:
+                    break
+            if (not chunk or self._framer.fault) and not (opening.has_content or opening.finished):
                 return opening.error or {}
             if time.monotonic() > ends_at:
                 break
         return opening.error
 
     async def deliver(self, record: CallRecord) -> web.StreamResponse:
-        reply = await self._begin(record)
-        self.caller_response = reply
         reader = self._reader
         framer = self._framer
+        reframed = {"content-type": reader.framing.content_type} if isinstance(framer, Reframer) else {}
+        reply = await self._begin(record, reframed)
+        self.caller_response = reply
         if self._opening:
             await reply.write(reader.relay_block(self._opening))
-        while chunk := await self._read():
+        while not framer.fault and (chunk := await self._read()):
             if block := framer.feed(chunk):
                 await reply.write(reader.relay_block(block))
-        rest = framer.rest()
-        if rest and reader.is_whole(rest):
+        if rest := self._whole_rest():
             await reply.write(reader.relay_block(rest))
-        summary = reader.summary()
-        self._summary = summary
-        if self._answers > 1:
+        summary = self._summary = self._summarized()
+        if self._answers > 1 or not self._wire.marks_its_end:
             # One answer may have finished while the others were cut off, so the stream itself must have ended well.
             ended_well = summary.saw_done if self._wire.ends_with_done else not self._connection_broke
             summary.finished &= ended_well
+        summary.finished &= not framer.fault
         # An SDK would take a stream that merely stops for a finished answer, so we add an error event.
         if not summary.finished and not summary.error:
-            message = f"Swarmgate: {record.served_by} broke off its answer."
-            await reply.write(self._wire.error_event(message))
+            await reply.write(self.error_event(self.describe_break(record.served_by)))
         return reply
+
+    def _whole_rest(self) -> bytes:
+        rest = self._framer.rest()
+        is_reframed = isinstance(self._framer, Reframer)  # That has judged it already, in the provider's framing.
+        return rest if rest and (is_reframed or self._reader.framing.is_whole(rest)) else b""
+
+    def _summarized(self) -> ReplySummary:
+        summary = self._reader.summary()
+        self._envelope.read_headers(self._response.headers, summary)
+        return summary
 
     def close(self) -> tuple[ReplySummary, list[int]]:
         self._response.close()
         # The listener refers to the call, and that cycle would keep both in memory until the next collection.
         self._reader.on_signature = lambda signature_hash: None
-        return self._summary or self._reader.summary(), list(self._reader.signature_hashes)
+        return self._summary or self._summarized(), list(self._reader.signature_hashes)
 
 
 class ArrayReply(_StreamedReply):
@@ -174,7 +226,7 @@ class ArrayReply(_StreamedReply):
         self._kept = bytearray()
 
     async def deliver(self, record: CallRecord) -> web.StreamResponse:
-        reply = await self._begin(record)
+        reply = await self._begin(record, {})
         try:
             while chunk := await self._read():
                 if len(self._kept) < _ARRAY_BYTES_KEPT:
@@ -189,3 +241,19 @@ class ArrayReply(_StreamedReply):
         self._response.close()
         kept = bytes(self._kept)
         return read_reply(self._wire, kept), list(signature_hashes_in(self._wire, kept))[-SIGNATURES_MAX:]
+
+
+class MediaReply(_StreamedReply):
+    """Audio, which its caller may play as it arrives. It tells nothing of what was used."""
+
+    _is_complete = False
+
+    async def deliver(self, record: CallRecord) -> web.StreamResponse:
+        headers = their_headers(self._response)
+        headers.update(our_headers(record))
+        reply, self._is_complete = await relay(self._request, self._response, headers)
+        return reply
+
+    def close(self) -> tuple[ReplySummary, list[int]]:
+        self._response.close()
+        return ReplySummary(finished=self._is_complete), []

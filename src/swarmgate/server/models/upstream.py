@@ -5,25 +5,24 @@ import time
 
 from aiohttp import web
 from msgspec import Struct
-from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from swarmgate.config import schema
 from swarmgate.core.endings import Ending
-from swarmgate.dialects import ratelimits, servers
-from swarmgate.dialects.apis import APIS, Endpoint
+from swarmgate.dialects import forms, ratelimits, servers
+from swarmgate.dialects.apis import Endpoint
 from swarmgate.dialects.bodies import Json, as_object, decode_or_none, encode
 from swarmgate.dialects.chat import Chat, Completions
 from swarmgate.dialects.errors import error_body
-from swarmgate.dialects.responses import Responses
+from swarmgate.dialects.framing import SERVER_SENT, Reframer
 from swarmgate.dialects.streams import StreamReader
-from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.calls.upstream import Dispatch, Reply
-from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import their_headers
-from swarmgate.server.models.credentials import with_credential
-from swarmgate.server.models.replies import ArrayReply, EventReply, WholeReply
-from swarmgate.transport.connections import NETWORK_ERRORS, Connections, Response, describe
+from swarmgate.server.models.credentials import SiteRequest, SiteSender
+from swarmgate.server.models.incoming import IncomingCall
+from swarmgate.server.models.replies import ArrayReply, EventReply, MediaReply, WholeReply
+from swarmgate.transport.cloud_credentials import NoCredential
+from swarmgate.transport.connections import NETWORK_ERRORS, Response, describe
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +30,8 @@ log = logging.getLogger(__name__)
 class HttpUpstream(Struct):
     """Sends each attempt of one model call. Each may go to another site, model or provider."""
 
-    inbound: Inbound
-    connections: Connections
-    addressed_provider: str  # The provider that the caller's URL names.
-    endpoint: Endpoint
-    request: ModelRequest
-    model_as_written: str  # It includes any priority suffix.
-    headers: CIMultiDict[str]
+    call: IncomingCall
+    sender: SiteSender
     stream: EventReply | None = None  # The latest reply that was a stream of events.
     last_error: bytes = b""  # The body of the latest reply, if that was an error.
 
@@ -64,95 +58,98 @@ class HttpUpstream(Struct):
         if server is None or deployment.gate.refuses_priority:
             return None
         kind = servers.SERVERS[server]
-        return kind.priority_number(dispatch.priority) if self.endpoint.wire.path in kind.priority_paths else None
+        return kind.priority_number(dispatch.priority) if self.call.endpoint.wire.path in kind.priority_paths else None
 
     def _may_be_batch(self) -> bool:
-        request = self.request
-        takes_a_list = not request.generates or isinstance(self.endpoint.wire, Completions)
+        request = self.call.request
+        takes_a_list = not request.generates or isinstance(self.call.endpoint.wire, Completions)
         return takes_a_list or (request.needs.answers or 1) > 1
 
     async def _post(self, dispatch: Dispatch, priority: int | None) -> Reply[web.StreamResponse]:
         self.last_error = b""
         deployment = dispatch.deployment
-        site = deployment.site
-        provider = site.settings
-        api = APIS[provider.api]
-        is_addressed = site.provider == self.addressed_provider
-        endpoint = self.endpoint if is_addressed else api.own_endpoint(self.endpoint)
-        path = endpoint.path(deployment.model)
-        url = f"{api.root(site.base_url)}/{path}{self._query(provider, is_addressed=is_addressed)}"
-        headers = with_credential(self.headers, site, path, is_addressed=is_addressed)
-        body = self._body(dispatch, endpoint)
-        if provider.pass_priority:  # Whatever the caller says there would get round its key's `max_priority`.
-            body = servers.with_priority(body, priority)
-            for name in servers.PRIORITY_HEADERS:
-                headers.popall(name, None)
-        # A stream's refusal of its priority comes as an event, after a 200.
-        wait_for_content = dispatch.wait_for_content or priority is not None
-        sent_at = time.monotonic()
         try:
-            response = await self.connections.send(
-                "POST", url, headers, body, provider.timeout_seconds, may_repeat=True
-            )
-            reply = await self._reply(response, dispatch, wait_for_content=wait_for_content)
+            target = self.call.endpoint_at(deployment)
+            request = self._request_for(dispatch, target, priority)
+            # A stream's refusal of its priority comes as an event, after a 200.
+            wait_for_content = dispatch.wait_for_content or priority is not None or target.envelope.may_refuse_in_stream
+            sent_at = time.monotonic()
+            response = await self.sender.send(request, may_repeat=True)
+            reply = await self._reply(response, target, dispatch, wait_for_content=wait_for_content)
         except NETWORK_ERRORS as error:
-            ending, status, message = describe(error, deployment.name)
-            reply = self._failure(status, message, None)
-            reply.ending = ending
-            return reply
-        if reply.ending is Ending.REJECTED and _is_not_served(reply.status, self.last_error, provider):
-            reply.ending = Ending.NOT_SERVED
+            return self._own_failure(*describe(error, deployment.name))
+        except NoCredential as cause:
+            return self._own_failure(Ending.NO_CREDENTIAL, 503, f"No credential for {deployment.name}: {cause}")
+        if isinstance(reply, WholeReply) and reply.ending is Ending.REJECTED:
+            if _is_not_served(reply.status_meant, self.last_error, deployment.site.settings):
+                reply.ending = Ending.NOT_SERVED
+            reply.may_suit_another_cloud = target.envelope is not self.call.endpoint.envelope
         reply.readings += ratelimits.readings(response.headers, time.monotonic() - sent_at)
         return reply
 
-    def _query(self, provider: schema.Provider, *, is_addressed: bool) -> str:
-        """A query such as Azure's `api-version` means nothing to another provider. Gemini's `alt=sse` is needed."""
-        if is_addressed or provider.api == "gemini":
-            return self.inbound.query(without_key=not is_addressed or provider.api_key is not None)
-        return ""
-
-    def _body(self, dispatch: Dispatch, endpoint: Endpoint) -> bytes:
-        """The caller's body, rewritten only if the plan differs from what the body says."""
-        request = self.request
-        knobs = dispatch.knobs
-        wire = endpoint.wire
-        body = request.body
-        # If the caller named the model in its path, the body may name no model or a different one.
-        model_in_body = "" if self.endpoint.model and not endpoint.model else self.model_as_written
-        if knobs is not request.knobs or knobs.model != model_in_body:
-            knobs_in_body = replace(request.knobs, model=model_in_body)
-            if knobs_in_body != knobs:
-                body = wire.rewrite(body, knobs_in_body, knobs)
-        if self._adds_usage(dispatch) and isinstance(wire, Chat):
-            body = wire.with_usage(body)
-        return body
+    def _request_for(self, dispatch: Dispatch, target: Endpoint, priority: int | None) -> SiteRequest:
+        call = self.call
+        deployment = dispatch.deployment
+        site = deployment.site
+        body, headers = call.rewritten_for(target, dispatch.knobs)
+        if self._adds_usage(dispatch) and isinstance(target.wire, Chat):
+            body = target.wire.with_usage(body)
+        # Whatever the caller says there would get round its key's `max_priority`.
+        if site.settings.pass_priority:
+            body = body if forms.is_form(body) else servers.with_priority(body, priority)
+            for name in servers.PRIORITY_HEADERS:
+                headers.popall(name, None)
+        path = target.path(deployment.model)
+        query = call.query_at(deployment, target)
+        return SiteRequest(site, "POST", path, query, headers, body, site.provider == call.provider)
 
     def _adds_usage(self, dispatch: Dispatch) -> bool:
         """Chat streams omit token counts unless asked. We ask, and remove the extra event before the caller sees it."""
-        return self.request.lacks_stream_usage and dispatch.deployment.site.settings.stream_usage
+        return self.call.request.lacks_stream_usage and dispatch.deployment.site.settings.stream_usage
 
     async def _reply(
-        self, response: Response, dispatch: Dispatch, *, wait_for_content: bool
+        self, response: Response, target: Endpoint, dispatch: Dispatch, *, wait_for_content: bool
     ) -> Reply[web.StreamResponse]:
-        wire = self.endpoint.wire
-        request = self.inbound.request
-        # In the Responses API, the next turn may send only this response's id in place of its history.
-        collect_signatures = dispatch.collect_signatures or isinstance(wire, Responses)
-        if response.status != 200 or not (response.is_events or self.endpoint.stream):
-            body = await response.read()
-            whole = WholeReply(
-                wire, response.status, their_headers(response), body, collect_signatures=collect_signatures
-            )
-            if whole.ending is not Ending.ANSWERED:
-                self.last_error = body
-            return whole
-        if not response.is_events:
-            return ArrayReply(wire, request, response)
-        reader = StreamReader(wire, hides_usage=self._adds_usage(dispatch), collects_signatures=collect_signatures)
-        stream = EventReply(wire, request, response, reader, self.request.needs.answers or 1)
-        self.stream = stream
+        wire = self.call.endpoint.wire
+        collect_signatures = dispatch.collect_signatures or wire.keeps_history
+        if response.status == 200:
+            framing = target.envelope.framing
+            content_type = response.headers.get("content-type", "")
+            if content_type.startswith(framing.content_type) or (target.stream and framing is not SERVER_SENT):
+                stream = self._event_reply(response, target, dispatch, collect_signatures=collect_signatures)
+                return await self._opened(stream, response, dispatch) if wait_for_content else stream
+            if target.stream:
+                return ArrayReply(wire, self.call.inbound.request, response)
+            if wire.answers_with_media and not content_type.startswith("application/json"):
+                return MediaReply(wire, self.call.inbound.request, response)
+        body = await response.read()
+        whole = WholeReply(
+            wire, response.status, their_headers(response), body, target.envelope, collect_signatures=collect_signatures
+        )
+        if whole.ending is not Ending.ANSWERED:
+            self.last_error = body
+            if target.envelope is not self.call.endpoint.envelope:
+                whole.reshape_error(self.call.endpoint.errors_like)
+        return whole
+
+    def _event_reply(
+        self, response: Response, target: Endpoint, dispatch: Dispatch, *, collect_signatures: bool
+    ) -> EventReply:
+        call = self.call
+        wire = call.endpoint.wire
+        theirs = target.envelope.framing
+        callers = call.endpoint.envelope.framing
+        framer = theirs.framer() if theirs is callers else Reframer(theirs, callers)
+        hides_usage = self._adds_usage(dispatch)
+        reader = StreamReader(wire, callers, hides_usage=hides_usage, collects_signatures=collect_signatures)
+        answers = call.request.needs.answers or 1
+        self.stream = EventReply(wire, call.inbound.request, response, target.envelope, framer, reader, answers)
+        return self.stream
+
+    async def _opened(self, stream: EventReply, response: Response, dispatch: Dispatch) -> Reply[web.StreamResponse]:
+        """The stream once it has some content, or else the failure that came first, as a reply of its own."""
         try:
-            error = await stream.read_opening() if wait_for_content else None
+            error = await stream.read_opening()
         except BaseException:
             response.close()
             raise
@@ -160,19 +157,27 @@ class HttpUpstream(Struct):
             return stream
         response.close()
         self.last_error = encode(error)
-        reply = self._failure(ratelimits.status_of(error), f"{dispatch.deployment.name} broke off its answer.", error)
+        status = ratelimits.status_of(error)
         if not error:  # The provider took the call, and has not said that it failed.
-            reply.ending = Ending.LOST
+            return self._own_failure(Ending.LOST, status, stream.describe_break(dispatch.deployment.name))
+        reply = self._json_reply(status, error)
+        if self.call.endpoint.errors_like == "bedrock":
+            reply.reshape_error("bedrock")
         return reply
 
-    def _failure(self, status: int, message: str, provider_error: Json | None) -> WholeReply:
-        wire = self.endpoint.wire
-        body = provider_error or error_body(wire.errors_like, status, f"Swarmgate: {message}", None, None)
-        return WholeReply(wire, status, CIMultiDict({"content-type": "application/json"}), encode(body))
+    def _own_failure(self, ending: Ending, status: int, message: str) -> WholeReply:
+        body = error_body(self.call.endpoint.errors_like, status, f"Swarmgate: {message}", None, None)
+        reply = self._json_reply(status, body)
+        reply.ending = ending
+        return reply
+
+    def _json_reply(self, status: int, body: Json) -> WholeReply:
+        headers = CIMultiDict({"content-type": "application/json"})
+        return WholeReply(self.call.endpoint.wire, status, headers, encode(body))
 
 
 def _is_not_served(status: int, body: bytes, provider: schema.Provider) -> bool:
     """A caller's own key that is refused is the caller's mistake, and must not earn it a fallback on our key."""
     if status in (404, 410):
         return True
-    return provider.api_key is not None and ratelimits.refuses_the_key(status, as_object(decode_or_none(body)))
+    return provider.has_credential and ratelimits.refuses_the_key(status, as_object(decode_or_none(body)))

@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.dialects import jsonrpc, mcp
 from swarmgate.dialects.bodies import Json, encode
-from swarmgate.dialects.streams import Framer
+from swarmgate.dialects.framing import Framer
 from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.server.http.events import event
 from swarmgate.server.http.mcp_cancellations import McpCancellations, session_of

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from swarmgate.core.cost import Usage
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 
 CACHE_SECONDS = 300.0
 _UNLIMITED_TOKENS = 1e15  # It stands for infinity, because what remains of a quota is reported as a number.
@@ -19,7 +19,7 @@ class Model:
     tokens_per_minute: float
     first_token_seconds: float
     tokens_per_second: float
-    price: Price
+    price: StatedPrice
     slots: float = math.inf
     burst_seconds: float = 60.0  # The quota's bucket holds this many seconds of refill.
     # True charges the input and the whole cap up front, as OpenAI does.

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct, field
 
 from swarmgate.core.knobs import Knobs
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
@@ -37,7 +37,7 @@ MODELS = {
         INPUT_TOKENS_PER_MINUTE,
         first_token_seconds=1.0,
         tokens_per_second=80,
-        price=Price(4, 20, 0.4, 5),
+        price=StatedPrice(4, 20, 0.4, 5),
         charges_cap=False,
     )
 }

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import groupby
 
 from swarmgate.core.knobs import Knobs
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
@@ -22,8 +22,8 @@ from swarmgate.sim.kit.results import Figures, Results, percentile
 from swarmgate.sim.kit.routes import PROVIDER, Direct, Gated, Route, Served, SimulatedCall
 
 MODELS = {
-    "big": Model(600_000, first_token_seconds=0.5, tokens_per_second=100, price=Price(2, 10, 0.2, 2)),
-    "small": Model(4_000_000, first_token_seconds=0.3, tokens_per_second=200, price=Price(0.1, 0.5, 0.01, 0.1)),
+    "big": Model(600_000, first_token_seconds=0.5, tokens_per_second=100, price=StatedPrice(2, 10, 0.2, 2)),
+    "small": Model(4_000_000, first_token_seconds=0.3, tokens_per_second=200, price=StatedPrice(0.1, 0.5, 0.01, 0.1)),
 }
 ASKED = Knobs("big", "high", max_tokens=4000)  # what every agent asks for
 REVIEWER_PRIORITIES = (Priority.CRITICAL, Priority.STANDARD, Priority.STANDARD, Priority.TRIVIAL, Priority.TRIVIAL)

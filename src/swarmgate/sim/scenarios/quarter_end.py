@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from swarmgate.core.knobs import Knobs
-from swarmgate.core.prices import Price
+from swarmgate.core.prices import StatedPrice
 from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
@@ -28,7 +28,7 @@ SLOTS = 50
 TOKENS_PER_MINUTE = 1_000_000
 MODELS = {
     "big": Model(
-        TOKENS_PER_MINUTE, first_token_seconds=0.5, tokens_per_second=100, price=Price(2, 10, 0.2, 2), slots=SLOTS
+        TOKENS_PER_MINUTE, first_token_seconds=0.5, tokens_per_second=100, price=StatedPrice(2, 10, 0.2, 2), slots=SLOTS
     )
 }
 SETTINGS = {

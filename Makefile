@@ -18,7 +18,7 @@ bench: .venv/developing ## Beside a bare relay and the LiteLLM proxy, which it i
 
 fuzz: .venv/developing ## Each of our parsers for a minute, or for SECONDS.
 	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
-	for target in framing usage rate_limits prefixes agents configs; do \
+	for target in framing event_stream usage rate_limits prefixes requests agents configs; do \
 		$(BIN)/python -m tests.fuzz $$target $(or $(SECONDS),60) || exit 1; done
 
 lint: .venv/developing
@@ -38,7 +38,7 @@ surface: .venv/developing ## Add what is new to the public surface, and write th
 
 pins: $(BIN)/uv ## Write constraints.txt again. ARGS=--upgrade moves to the newest versions.
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --group dev --output-file constraints.txt $(ARGS)
+		pyproject.toml --all-extras --group dev --output-file constraints.txt $(ARGS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

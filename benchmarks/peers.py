@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from functools import cache
 
 import aiohttp
 import msgspec
@@ -46,6 +47,32 @@ async def upstream(request):
     return response
 
 
+def claude(kind):
+    """One answer of Claude's in each of its three framings. Their test kit is loaded only when it is needed."""
+
+    @cache
+    def pieces():
+        from tests.support import clouds, provider
+
+        says = provider.Says((" word",) * CHUNKS)
+        events = clouds.claude(says, "m")[1]
+        if kind == "messages":
+            return "text/event-stream", [provider.sse(each, each["type"]) for each in events]
+        return clouds.EVENT_STREAM, clouds.converse(says)[1] if kind == "converse" else list(map(clouds.chunk, events))
+
+    async def handle(request):
+        await request.read()
+        content_type, events = pieces()
+        response = web.StreamResponse(headers={"content-type": content_type})
+        await response.prepare(request)
+        for each in events:
+            await response.write(each)
+            await asyncio.sleep(0)
+        return response
+
+    return handle
+
+
 def relay(url):
     """The least that a gateway can do: parse the top level of the JSON, and pass bytes both ways."""
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
@@ -70,6 +97,9 @@ def relay(url):
 async def main(role, port, url=None):
     app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/chat/completions", upstream if role == "upstream" else relay(url))
+    app.router.add_post("/v1/messages", claude("messages"))
+    app.router.add_post("/model/{id}/invoke-with-response-stream", claude("invoke"))
+    app.router.add_post("/model/{id}/converse-stream", claude("converse"))
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", int(port), backlog=4096).start()

@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import sys
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,20 +21,29 @@ with atheris.instrument_imports(include=["swarmgate"]):
     from swarmgate.core.limits.learning import LimitLearner
     from swarmgate.core.refusal import BadCall
     from swarmgate.dialects import a2a, mcp, ratelimits
+    from swarmgate.dialects.aws_events import AWS_EVENTS
     from swarmgate.dialects.bodies import as_object, decode_or_none, encode
     from swarmgate.dialects.chat import Chat
+    from swarmgate.dialects.converse import Converse
+    from swarmgate.dialects.framing import LINES, SERVER_SENT, Reframer
     from swarmgate.dialects.gemini import Gemini
+    from swarmgate.dialects.interactions import Interactions
+    from swarmgate.dialects.invoke import Invoke
+    from swarmgate.dialects.media import Images, Prediction, Rerank, Transcription
     from swarmgate.dialects.messages import AnthropicMessages
+    from swarmgate.dialects.ollama import Ollama
     from swarmgate.dialects.responses import Responses
-    from swarmgate.dialects.streams import Framer, StreamReader, read_reply, usage_of
+    from swarmgate.dialects.streams import StreamReader, read_reply, usage_of
     from swarmgate.dialects.wire import ReplySummary
     from swarmgate.mesh.listings import read_card
 
-from tests.support import provider
+from tests.support import clouds, provider
 from tests.support.outside import ROOT
 from tests.support.strategies import WORDS
 
 WIRES = [Chat(), Responses(), AnthropicMessages(), Gemini()]
+OTHER_WIRES = [Converse(), Invoke(), Interactions(), Ollama("api/chat")]
+OTHER_WIRES += [Images("images/edits"), Transcription("audio/transcriptions"), Rerank("rerank"), Prediction("predict")]
 _SEEN = provider.Seen("POST", "", {}, b'{"model": "m", "stream_options": {"include_usage": true}}')
 _SAYS = provider.Says(("Hi",), cached=8, signature="0123456789")
 _ANSWERS = [speak(_SEEN, _SAYS) for speak in (provider.chat, provider.responses, provider.messages, provider.gemini)]
@@ -45,21 +55,48 @@ def check_usage(outcome):
     assert 400 <= ratelimits.status_of(outcome.error or {}) < 600
 
 
+def _blocks(framer, data):
+    size = 1 + len(data) % 61
+    return [framer.feed(data[at : at + size]) for at in range(0, len(data), size)]
+
+
 def framing(data):
     """The bytes come out whole, however they are cut."""
-    size = 1 + len(data) % 61
-    for wire, hides_usage in [*zip(WIRES, itertools.repeat(False)), (WIRES[0], True)]:
-        framer, reader = Framer(), StreamReader(wire, hides_usage=hides_usage, collects_signatures=True)
-        blocks = [framer.feed(data[at : at + size]) for at in range(0, len(data), size)] + [framer.rest()]
+    readers = [StreamReader(wire, hides_usage=False, collects_signatures=True) for wire in [*WIRES, Interactions()]]
+    readers.append(StreamReader(Ollama("api/chat"), LINES, hides_usage=False, collects_signatures=True))
+    hiding = StreamReader(Chat(), hides_usage=True, collects_signatures=True)
+    for reader in [*readers, hiding]:
+        framer = reader.framing.framer()
+        blocks = [*_blocks(framer, data), framer.rest()]
         relayed = b"".join(reader.relay_block(block) for block in blocks if block)
-        assert relayed == data or (hides_usage and b'"prompt_tokens"' in data)
-        reader.is_whole(blocks[-1])
+        assert relayed == data or (reader is hiding and b'"prompt_tokens"' in data)
+        reader.framing.is_whole(blocks[-1])
         check_usage(reader.summary())
     mcp.answered_in(data)
 
 
+def event_stream(data):
+    """Bedrock's framing. Random bytes never have a good checksum, so they are also tried inside frames that do."""
+    pieces = [piece.partition(b"|") for piece in data.split(b"\n")]
+    framed = b"".join(clouds.frame_around(headers, payload) for headers, _, payload in pieces)
+    chunked = b"".join(clouds.frame({"bytes": b64encode(each).decode()}, event_type="chunk") for each in data.split())
+    for stream, is_sound in ((data, False), (framed, True), (chunked, True)):
+        framer = AWS_EVENTS.framer()
+        blocks = list(filter(None, _blocks(framer, stream)))
+        relayed = b"".join(blocks)
+        assert relayed == stream if is_sound else stream.startswith(relayed)
+        for wire in (Converse(), Invoke(), AnthropicMessages()):
+            reader = StreamReader(wire, AWS_EVENTS, hides_usage=False, collects_signatures=True)
+            assert b"".join(map(reader.relay_block, blocks)) == relayed
+            check_usage(reader.summary())
+        server_sent = b"".join(_blocks(Reframer(AWS_EVENTS, SERVER_SENT), stream))
+        assert all(len(event.split(b"\n")) == 2 for event in SERVER_SENT.events(server_sent))
+    reframed = b"".join(_blocks(Reframer(SERVER_SENT, AWS_EVENTS), data))
+    assert AWS_EVENTS.framer().feed(reframed) == reframed
+
+
 def usage(data):
-    for wire in WIRES:
+    for wire in WIRES + OTHER_WIRES:
         check_usage(read_reply(wire, data))
         wire.read(as_object(decode_or_none(data)), outcome := ReplySummary(Usage(10, 10, 5, 2)))
         check_usage(outcome)
@@ -94,6 +131,16 @@ def prefixes(data):
             assert again.prefix_hash(again.length) == prompt.prefix_hash(prompt.length)
 
 
+def requests(data):
+    """A body of any other format is read or refused, whether it is sent as JSON or as a form."""
+    for wire, content_type in itertools.product(OTHER_WIRES, ("application/json", "multipart/form-data; boundary=b")):
+        with suppress(BadCall):
+            sent = wire.as_sent(data, content_type)
+            request = sent.parse(data, "m", False)
+            assert request.prompt.addition(0).media_tokens >= 0 and all(each >= 0 for each in request.units.values())
+            sent.rewrite(data, request.knobs, replace(request.knobs, model="small"))
+
+
 def agents(data):
     with suppress(BadCall):
         read_card(data, "http://127.0.0.1:1/card.json")
@@ -120,6 +167,19 @@ _THINKING = {"type": "thinking", "signature": "0123456789"}
 _PARTS = [{"text": "a"}, {"kind": "file", "file": {"uri": "b"}}, {"data": [1], "metadata": {}}]
 SAMPLES = {
     framing: [b"".join(events) for _, events in _ANSWERS],
+    event_stream: [
+        b"".join(clouds.converse(_SAYS)[1]),
+        b"".join(map(clouds.chunk, clouds.claude(_SAYS)[1])) + clouds.exception("throttlingException"),
+        b"\n".join(b"|".join(clouds.pieces_of(each)) for each in [*clouds.converse(_SAYS)[1], clouds.exception("a")]),
+        b"\n".join(map(encode, clouds.claude(_SAYS)[1])),
+        b"".join(_ANSWERS[2][1]),
+    ],
+    requests: [
+        _talk("messages", {"role": "user", "content": [{"image": {"source": {"bytes": "AA"}}}]}, inferenceConfig={}),
+        _talk("input", {"type": "user_input", "content": [{"type": "text", "text": "a"}]}, generation_config={}),
+        _talk("documents", "a", query="b", n=2, prompt="c", instances=[{}], parameters={"sampleCount": 2}, options={}),
+        b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nm\r\n--b--\r\n',
+    ],
     usage: [whole for whole, _ in _ANSWERS] + [event.partition(b"data: ")[2] for _, each in _ANSWERS for event in each],
     rate_limits: [
         b"x-ratelimit-limit-tokens: 900\nx-ratelimit-remaining-tokens: 80\nx-ratelimit-reset-tokens: 1m3.5s\n"

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from swarmgate.core.cost import Usage
 from swarmgate.dialects.chat import Chat
+from swarmgate.dialects.framing import Framer
 from swarmgate.dialects.gemini import Gemini
 from swarmgate.dialects.messages import AnthropicMessages
 from swarmgate.dialects.responses import Responses
-from swarmgate.dialects.streams import Framer, StreamReader, read_reply, usage_of
+from swarmgate.dialects.streams import StreamReader, read_reply, usage_of
 from tests.support import provider
 from tests.support.strategies import JSON
 

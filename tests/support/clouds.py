@@ -35,9 +35,18 @@ def frame(payload, **headers):
     for name, value in ({"message_type": "event", "content_type": "application/json"} | headers).items():
         name = f":{name.replace('_', '-')}".encode()
         packed += struct.pack(f">B{len(name)}sBH", len(name), name, 7, len(value.encode())) + value.encode()
-    body = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-    checked = prelude(16 + len(packed) + len(body), len(packed)) + packed + body
+    return frame_around(packed, payload if isinstance(payload, bytes) else json.dumps(payload).encode())
+
+
+def frame_around(packed_headers, payload):
+    checked = prelude(16 + len(packed_headers) + len(payload), len(packed_headers)) + packed_headers + payload
     return checked + struct.pack(">I", zlib.crc32(checked))
+
+
+def pieces_of(whole_frame):
+    """Its packed headers and its payload."""
+    payload_at = 12 + int.from_bytes(whole_frame[4:8])
+    return whole_frame[12:payload_at], whole_frame[payload_at:-4]
 
 
 def chunk(event):

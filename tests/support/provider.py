@@ -223,7 +223,7 @@ def replying(body):
     return behave
 
 
-def error(status, headers=None, **fields):
+def error(status, /, headers=None, **fields):
     async def behave(request, seen):
         return web.json_response({"error": {"message": "No.", **fields}}, status=status, headers=headers)
 

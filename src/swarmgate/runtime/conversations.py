@@ -11,7 +11,8 @@ from swarmgate.core.record import Caller
 from swarmgate.store.base import Store
 
 TURNS_MAX = 50_000
-TURN_TTL_SECONDS = 6 * 3600.0
+TURN_TTL_SECONDS = 6 * 3600.0  # In a store, unless its prompt is cached for longer.
+TURN_TTL_SECONDS_MAX = 12 * 3600.0  # The longest life of any provider's cache.
 LATEST_TURN = 0  # In place of a hash: the latest turn of a conversation that its caller has named.
 _HISTORY = 0x9E3779B97F4A7C15  # It is mixed into the hash of a history, to keep that apart from a whole prompt's.
 _HISTORY_MESSAGES_MIN = 2  # One alone may be a system prompt, which many conversations share.
@@ -36,7 +37,7 @@ class Conversations:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._now = clock.now
-        self._turns: ExpiringMap[int, Turn] = ExpiringMap(TURNS_MAX, TURN_TTL_SECONDS)
+        self._turns: ExpiringMap[int, Turn] = ExpiringMap(TURNS_MAX, TURN_TTL_SECONDS_MAX)
 
     async def find(self, scope: int, prompt: Prompt, *, named: bool) -> tuple[Turn | None, PromptAddition]:
         """The last turn, and what the prompt has gained since."""
@@ -67,10 +68,11 @@ class Conversations:
 
     def remember(self, scope: int, hashes: list[int], turn: Turn) -> None:
         now = self._now()
+        seconds = min(max(TURN_TTL_SECONDS, turn.cache_seconds), TURN_TTL_SECONDS_MAX)
         for each in hashes:
             self._turns.put(scope ^ each, turn, now)
             if self._store.shared:
-                self._store.put_for_others(f"turn:{scope ^ each:x}", _encode(turn), TURN_TTL_SECONDS)
+                self._store.put_for_others(f"turn:{scope ^ each:x}", _encode(turn), seconds)
 
     async def _get(self, key: int, *, may_be_outdated: bool = False) -> Turn | None:
         turn = self._turns.get(key, self._now())

@@ -5,7 +5,9 @@ import anthropic
 import botocore.exceptions
 import pytest
 
+from swarmgate import config
 from swarmgate.core.cost import Usage
+from swarmgate.runtime.listings import accounting_of
 from tests.support import clouds as fake
 from tests.support.provider import TEXT, Says, hang
 from tests.support.running import HI, until
@@ -152,22 +154,25 @@ async def test_a_stream_that_is_cut_or_corrupt_ends_with_an_exception_and_the_ne
 
 
 @pytest.mark.parametrize(("model", "settled"), [(SONNET, 40 + 5 * 100), (NOVA, 40 + 100)])
-async def test_the_cap_is_reserved_and_then_the_output_is_charged_by_the_models_factor(clouds, model, settled):
-    limits = {"tpm": 1, "burst_seconds": 60 * 10_000}  # A bucket of 10,000 that hardly refills.
-    gateway = await clouds.start({"aws": {"models": {model: {"limits": limits}}}})
-    clouds.aws.says = Says(input=1000, cached=960, output=100)
-    path = f"/aws/model/{model}/converse"
+def test_the_cap_is_reserved_and_then_the_output_is_charged_by_the_models_factor(model, settled):
+    bedrock = accounting_of(config.parse("providers: {bedrock: {region: us-east-1}}").providers["bedrock"], model)
+    usage = Usage(input=1000, cached=960, output=100)
+    assert bedrock.cost(usage, cap=9000).tokens == 40 + 9000
+    assert bedrock.cost(usage, cap=9000, has_ended=True).tokens == settled
 
-    async def fits(cap):
-        return (
-            await gateway.post(
-                path, {"messages": HELLO, "inferenceConfig": {"maxTokens": cap}}, max_wait=0, priority="critical"
-            )
-        ).status == 200
 
-    assert await fits(9000)
-    assert not await fits(10_000 - settled)
-    assert await fits(10_000 - settled - 60)
+async def test_what_was_reserved_for_the_cap_is_free_again_when_the_call_ends(clouds):
+    gateway = await clouds.start({"aws": {"models": {SONNET: {"limits": {"tpm": 10_000}}}}})
+    body = {"messages": HELLO, "inferenceConfig": {"maxTokens": 9000}}
+
+    async def status():
+        return (await gateway.post(f"/aws/model/{SONNET}/converse", body, max_wait=0, priority="critical")).status
+
+    assert [await status(), await status()] == [200, 200]
+    clouds.aws.usually = hang
+    gateway.later(status())
+    await until(lambda: clouds.aws.open)
+    assert await status() == 429
 
 
 async def test_a_signed_converse_conversation_stays_with_its_region(clouds):

@@ -82,7 +82,7 @@ async def test_bedrocks_errors_reach_an_anthropic_sdk_in_its_own_shape(clouds):
     }
     opening = map(fake.chunk, fake.claude(Says())[1][:3])
     clouds.aws.script.append(fake.sending(*opening, fake.exception("throttlingException", "Slow down.")))
-    with pytest.raises(anthropic.APIStatusError, match=r"rate_limit_error.*Slow down"):
+    with pytest.raises(anthropic.APIStatusError, match=r"Slow down.*rate_limit_error"):
         await streamed(client)
 
 

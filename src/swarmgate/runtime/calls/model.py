@@ -10,7 +10,7 @@ from swarmgate.core.endings import MAY_BE_A_PROMPTS_OWN, Ending
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.health.breaker import ServiceDown
-from swarmgate.core.prices import FLEX, HOUR_CACHE_WRITES, SHORT_CACHE_WRITES
+from swarmgate.core.prices import HOUR_CACHE_WRITES, SHORT_CACHE_WRITES
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.steps import lowering
@@ -163,12 +163,15 @@ class ModelCall(Call):
             facts.needs_price = True
             facts.caches_for_an_hour = request.may_cache_for_an_hour
         if self._asked.may_reroute:
-            facts.avoids_flex = bool(self._models.flex_rests.get(self._asked.name, self.now()))
+            facts.avoids_flex = self._is_flex_resting()
             facts.cap_floor = self._models.cap_floors.get(self._cap_floor_key, self.now()) or 0
             facts.refused_steps = self._refused_steps()
         future_calls = self._asked.turns.calls_after(self._turn.number) if request.generates else 0.0
         deployments = DeploymentChoice(self, facts, whereabouts, future_calls)
-        return ModelChoice(self, facts, self._asked_entry, self._reachable, deployments)
+        return ModelChoice(self, facts, self._asked_entry, self._reachable, deployments, self._is_flex_resting)
+
+    def _is_flex_resting(self) -> bool:
+        return bool(self._models.flex_rests.get(self._asked.name, self.now()))
 
     def _new_conversation_id(self) -> str:
         return f"{self._models.rng.getrandbits(48):012x}"
@@ -212,7 +215,7 @@ class ModelCall(Call):
     def _dispatch(self, choice: ModelChoice, destination: Destination) -> Dispatch:
         is_pooled = not choice.entry.pool.is_plain
         deployment = choice.deployments.candidate_at(destination)
-        tries_flex = choice.plan.knobs.service_tier == FLEX != self._request.knobs.service_tier
+        tries_flex = choice.tries_flex
         return Dispatch(
             choice.plan,
             deployment,

@@ -1,6 +1,6 @@
 """A model call's choice of model: the planner's plan, kept up to date while the call waits."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from swarmgate.core import tuning
 from swarmgate.core.health.attempts import Origin
+from swarmgate.core.prices import FLEX
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.core.steps.inputs import CallFacts, ModelState, Plan
@@ -46,7 +47,13 @@ class ModelChoice(GateChoice):
     entry: CatalogEntry  # Of the plan's model.
 
     def __init__(
-        self, call: Call, facts: CallFacts, asked: CatalogEntry, models: ReachableModels, deployments: DeploymentChoice
+        self,
+        call: Call,
+        facts: CallFacts,
+        asked: CatalogEntry,
+        models: ReachableModels,
+        deployments: DeploymentChoice,
+        is_flex_resting: Callable[[], bool],
     ) -> None:
         self.planner = Planner(facts, asked.profile, partial(models.state, facts.priority))
         self.deployments = deployments
@@ -55,6 +62,7 @@ class ModelChoice(GateChoice):
         self._call = call
         self._asked = asked
         self._models = models
+        self._is_flex_resting = is_flex_resting
         self._config = call.scheduler.config
         self._goes_first = False
         self._refused_flex_step = 0
@@ -72,6 +80,11 @@ class ModelChoice(GateChoice):
     @property
     def lists_fallbacks(self) -> bool:
         return self.planner.may_fall_back and bool(self.plan.model.fallbacks or self._asked.profile.fallbacks)
+
+    @property
+    def tries_flex(self) -> bool:
+        """By a step, and not because the caller asked for it."""
+        return self.plan.knobs.service_tier == FLEX != self.planner.call.request.knobs.service_tier
 
     @property
     def why_not_stepped(self) -> str:
@@ -113,7 +126,7 @@ class ModelChoice(GateChoice):
         return True
 
     def leave_flex(self) -> None:
-        """The flex tier has refused the call."""
+        """The flex tier has refused the call, or would."""
         self._refused_flex_step = self.plan.step.number
         self.planner.call.avoids_flex = True
         as_it_came = None if self.fallbacks_taken else self.planner.plan_as_it_came(self.plan)
@@ -146,7 +159,10 @@ class ModelChoice(GateChoice):
         return max(REVIEW_SECONDS, seconds)
 
     def still_accepts(self, destination: Destination) -> bool:
-        """A reload may have taken the deployment away, or changed its key."""
+        """While it waited, flex may have refused others. A reload may have taken the deployment, or changed its key."""
+        if self.tries_flex and self._is_flex_resting():
+            self.leave_flex()
+            return False
         return self._config is self._call.scheduler.config
 
     def passes_by(self, destination: Destination, refusal: Refusal) -> bool:

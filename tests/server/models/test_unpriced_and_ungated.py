@@ -1,0 +1,60 @@
+import logging
+
+import pytest
+from typer.testing import CliRunner
+
+from swarmgate.cli import app
+from swarmgate.runtime.ungated_posts import PATHS_MAX
+from tests.support.provider import Says, answer
+
+BUDGETS = [{"per": "day", "usd": 100}]
+TOO_NEW = {"model": "claude-too-new-9"}
+
+
+def warnings_in(caplog):
+    return [entry.getMessage() for entry in caplog.records if entry.levelno == logging.WARNING]
+
+
+async def test_a_model_too_new_for_the_price_list_is_warned_about_and_its_refusal_gives_the_line_to_add(start, caplog):
+    gateway = await start(budgets=BUDGETS)
+    assert any("providers.anthropic: has no `default_price`" in each for each in warnings_in(caplog))
+    got = await gateway.messages(TOO_NEW)
+    assert "Add `default_price: {input: 8, output: 40}` under providers.anthropic" in got.message
+
+
+async def test_a_default_price_applies_only_to_models_that_the_list_lacks(start, provider, caplog):
+    provider.usually = answer(Says(input=1000, output=100))
+    default = {"default_price": {"input": 8, "output": 40}}
+    gateway = await start(budgets=BUDGETS, provider_settings=default)
+    assert (await gateway.messages(TOO_NEW)).status == 200
+    await gateway.messages({"model": "claude-sonnet-4-6"})
+    await gateway.record(2)
+    assert [record.dollars for record in gateway.records] == pytest.approx([0.012, 0.0045])
+    assert warnings_in(caplog) == []
+
+
+def test_check_warns_of_a_budget_that_could_refuse_a_new_model(tmp_path):
+    file = tmp_path / "swarmgate.yaml"
+    file.write_text("providers: {anthropic: {}}\nbudgets: [{per: day, usd: 5}]\n")
+    result = CliRunner().invoke(app, ["check", str(file)])
+    assert result.exit_code == 0 and "providers.anthropic: has no `default_price`" in result.output
+
+
+async def test_an_ungated_post_is_counted_by_its_path_and_warned_about_once(start, caplog):
+    gateway = await start()
+    for path in ("batches", "batches", "batches/batch_1/cancel", "batches/batch_2/cancel", "responses/input_tokens"):
+        assert (await gateway.post(f"/openai/v1/{path}", {"model": "m"})).status == 200
+    await gateway.get("/openai/v1/files")
+    counts = {each["path"]: each["calls"] for each in (await gateway.status())["ungated"]}
+    assert counts == {"/batches": 2, "/batches/{id}/cancel": 2, "/responses/input_tokens": 1}
+    assert [each.split()[1] for each in warnings_in(caplog)] == ["/batches", "/batches/{id}/cancel"]
+
+
+async def test_made_up_paths_fill_neither_status_nor_the_log(start, caplog):
+    gateway = await start()
+    for length in range(1, PATHS_MAX + 11):
+        await gateway.post(f"/openai/v1/{'x' * length}")
+        await gateway.post(f"/openai/v1/{'y' * length}")
+    ungated = (await gateway.status())["ungated"]
+    assert len(ungated) == len(warnings_in(caplog)) == PATHS_MAX + 1
+    assert sum(each["calls"] for each in ungated) == 2 * (PATHS_MAX + 10)

@@ -41,7 +41,7 @@ def test_a_config_loads_and_fits_the_schema(text, monkeypatch):
     [("README.md", ""), ("pool.md", "call big"), ("backpressure.md", "rows about dns"), ("mesh.md", "No flaws in")],
 )
 async def test_a_pages_python_runs(start, stack, request, page, printed):
-    gateway = await start(providers={"bedrock": {"api": "external"}}, tools={"postgres": {}})
+    gateway = await start(providers={"inhouse": {"api": "external"}}, tools={"postgres": {}})
     environment = os.environ | {"SWARMGATE_URL": gateway.url, "OPENAI_API_KEY": "unused"}
     *workers, program = blocks("python", PAGES[page])
     for worker in workers:

@@ -30,7 +30,7 @@ def sites(provider):
         (pool("[east/m, both/m]"), PATH, "east/m is listed twice"),
         (pool("[openai/m, east/loop]"), PATH, "is circular: openai/m lists east/loop lists openai/m"),
         (pool("[openai/m, claude/m]"), f"{PATH}[1]", "another wire format"),
-        (pool("[west/m]"), f"{PATH}[0]", "needs an api_key of its own"),
+        (pool("[west/m]"), f"{PATH}[0]", "needs an api_key or `auth: cloud` of its own"),
         (
             "providers: {openai: {base_url: [http://a, http://b], models: {m: {deployments: [openai/m@a]}}}}",
             f"{PATH}[0]",

@@ -7,7 +7,8 @@ from swarmgate.core.estimate import ONE_REQUEST, Estimate
 
 EXPECTED = Usage(1000, 200, estimated=True)
 MODEL = Estimate(Accounting().cost(EXPECTED, 9000), EXPECTED, cap=9000, accounting=Accounting())
-NEVER_ARRIVED = (Ending.NOT_SENT, Ending.UNREACHED)
+# A call that the flex tier has refused never got as far as the quota that its gate counts.
+NEVER_ARRIVED = (Ending.NOT_SENT, Ending.UNREACHED, Ending.NO_CREDENTIAL, Ending.FLEX_REFUSED)
 MAY_HAVE_BEEN_BILLED = (Ending.LOST, Ending.ABANDONED, Ending.OUTWAITED, Ending.BROKEN)
 
 

@@ -8,7 +8,7 @@ from swarmgate.core.cost import Accounting, Usage
 from swarmgate.core.forecasts import InputForecast, TokenEstimator, TurnForecast
 from swarmgate.core.knobs import Abilities, Knobs
 from swarmgate.core.limits.limit import per_minute
-from swarmgate.core.steps.inputs import CallFacts, ModelProfile, ModelState
+from swarmgate.core.steps.inputs import CallFacts, ModelProfile, ModelState, ServedAt
 from swarmgate.core.steps.planner import Planner
 from swarmgate.core.steps.step import Load, Step
 from swarmgate.dialects.wire import ModelRequest
@@ -24,9 +24,9 @@ LAST_TURN = Turn("talk", 1, 0.0, 1, 0, 0, Usage(50_000), False, None, "p/big", "
 def model(name, *limits, queued_tokens=0, fallbacks=(), is_down=False):
     abilities = Abilities(efforts=("low", "high"))
     steps = (STEPS, STEPS, STEPS)
-    profile = ModelProfile(
-        "p", name, f"p/{name}", Accounting(), abilities, None, steps, list(fallbacks), TokenEstimator(), TurnForecast()
-    )
+    learned = (TokenEstimator(), TurnForecast())
+    places = (ServedAt("openai", name),)
+    profile = ModelProfile("p", name, f"p/{name}", Accounting(), abilities, None, steps, [*fallbacks], places, *learned)
     hand = HandGate(*limits)
     hand.gate.name = profile.name
     for _ in range(queued_tokens // 10_000):

@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from swarmgate.core.steps import planner
+from swarmgate.runtime.calls import model_turn
 from tests.support.provider import Says, answer, replying
 from tests.support.running import HI, ours
 from tests.support.virtual import CRITICAL, TRIVIAL, bench, in_virtual_time
@@ -239,7 +239,7 @@ async def test_a_signed_call_too_big_for_its_step_goes_back_only_on_the_same_acc
 
 @pytest.mark.parametrize(("first", "then", "efforts"), [("b", "a", "high high low"), ("a", "b", "low low high")])
 async def test_a_call_that_resumes_another_keeps_its_step(stepping, provider, monkeypatch, first, then, efforts):
-    monkeypatch.setattr(planner, "CACHE_TTL_SECONDS", 0)  # so that no warm cache keeps it there
+    monkeypatch.setattr(model_turn, "CACHE_TTL_SECONDS", 0)  # so that no warm cache keeps it there
     gateway, body = await stepping({"effort": "low"}), {"model": "big", "output_config": {"effort": "high"}}
     await gateway.press()
     provider.script.append(replying({"type": "message", "id": "msg_0123456789", "content": []}))

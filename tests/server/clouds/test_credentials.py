@@ -99,6 +99,9 @@ async def test_a_stored_anthropic_key_goes_in_one_header_and_in_the_other_where_
     await gateway.anthropic(default_headers={"x-api-key": "callers"}).messages.create(
         model="m", max_tokens=5, messages=HI
     )
+    provider.usually = error(401)
+    assert (await gateway.messages()).status == 401
+    del provider.seen[1:]
     provider.usually = lambda request, seen: (answer() if "x-api-key" in seen.headers else error(401))(request, seen)
     assert [(await gateway.messages()).status for _ in range(2)] == [200, 200]
     sent = [

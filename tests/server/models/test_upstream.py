@@ -44,7 +44,7 @@ async def test_a_callers_workspace_is_not_named_to_another_account(start, provid
     await gateway.anthropic(default_headers=account).messages.create(model="m", max_tokens=9, messages=HI)
     first, second = (seen.headers for seen in provider.seen)
     assert account.items() <= first.items()
-    assert second["x-api-key"] == "backup-key"
+    assert second["authorization"] == "Bearer backup-key" and "x-api-key" not in second
     assert account.keys() & second.keys() == set()
 
 

@@ -41,8 +41,7 @@ class SiteSender:
     def __init__(self, connections: Connections, cloud_credentials: CloudCredentials) -> None:
         self._connections = connections
         self._cloud_credentials = cloud_credentials
-        # By site, once it has refused its key in the usual header: whether it took the key in the other.
-        self._takes_other_header: dict[str, bool] = {}
+        self._took_other_header: set[str] = set()  # The sites that last took their key in the less usual header.
 
     async def send(self, request: SiteRequest, *, may_repeat: bool = False) -> Response:
         """Raises NoCredential, BadCall, or one of NETWORK_ERRORS."""
@@ -59,18 +58,27 @@ class SiteSender:
         return await self._send(request, url, {}, may_repeat)
 
     async def _send_with_key(self, request: SiteRequest, url: str, key: str, may_repeat: bool) -> Response:
+        """Where services with one API differ in which header they read, a refused key is tried in the other."""
         api = APIS[request.site.settings.api]
-        other_header = api.other_credential(key)
+        first = api.credential(key, request.raw_path)
+        second = api.other_credential(key)
+        if second is None:
+            return await self._send(request, url, first, may_repeat)
         identity = request.site.identity
-        if other_header and self._takes_other_header.get(identity):
-            return await self._send(request, url, other_header, may_repeat)
-        may_try_other = identity not in self._takes_other_header
-        response = await self._send(request, url, api.credential(key, request.raw_path), may_repeat)
-        if not (other_header and may_try_other and response.status in _REFUSES_KEY):
+        begins_with_other = identity in self._took_other_header
+        if begins_with_other:
+            first, second = second, first
+        response = await self._send(request, url, first, may_repeat)
+        if response.status not in _REFUSES_KEY:
             return response
         response.close()
-        response = await self._send(request, url, other_header, may_repeat)
-        self._takes_other_header[identity] = response.status not in _REFUSES_KEY
+        response = await self._send(request, url, second, may_repeat)
+        if response.status in _REFUSES_KEY:
+            return response
+        if begins_with_other:
+            self._took_other_header.discard(identity)
+        else:
+            self._took_other_header.add(identity)
         return response
 
     async def _send_with_cloud_credential(self, request: SiteRequest, url: str, may_repeat: bool) -> Response:

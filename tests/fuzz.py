@@ -77,9 +77,10 @@ def framing(data):
 
 def event_stream(data):
     """Bedrock's framing. Random bytes never have a good checksum, so they are also tried inside frames that do."""
-    pieces = [piece.partition(b"|") for piece in data.split(b"\n")]
+    lines = data.split(b"\n", 10)
+    pieces = [line.partition(b"|") for line in lines]
     framed = b"".join(clouds.frame_around(headers, payload) for headers, _, payload in pieces)
-    chunked = b"".join(clouds.frame({"bytes": b64encode(each).decode()}, event_type="chunk") for each in data.split())
+    chunked = b"".join(clouds.frame({"bytes": b64encode(each).decode()}, event_type="chunk") for each in lines)
     for stream, is_sound in ((data, False), (framed, True), (chunked, True)):
         framer = AWS_EVENTS.framer()
         blocks = list(filter(None, _blocks(framer, stream)))

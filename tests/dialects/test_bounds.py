@@ -11,8 +11,9 @@ import redis
 from swarmgate.core.knobs import INVALID_WORD, NUMBER_MAX, WORD_LENGTH_MAX
 from swarmgate.dialects.chat import Chat
 from swarmgate.dialects.gemini import Gemini
-from swarmgate.dialects.messages import COMPACTIONS_MAX, AnthropicMessages
+from swarmgate.dialects.messages import AnthropicMessages
 from swarmgate.dialects.streams import read_reply
+from swarmgate.dialects.wire import SIDE_USAGES_MAX
 from swarmgate.store.ledger_format import FILE_NAME
 from tests.support.provider import replying
 from tests.support.running import HI, until
@@ -141,6 +142,7 @@ async def test_absurd_usage_from_a_provider_reaches_the_caller_and_counts_as_not
 
 
 def test_only_so_many_compactions_of_one_reply_are_added_up():
-    iterations = [{"type": "compaction", "input_tokens": 10}] * (COMPACTIONS_MAX + 1)
+    iterations = [{"type": "compaction", "input_tokens": 10}] * (SIDE_USAGES_MAX + 1)
     reply = msgspec.json.encode({"type": "message", "usage": {"iterations": iterations}})
-    assert read_reply(AnthropicMessages(), reply).side_usage.input == 10 * COMPACTIONS_MAX
+    sides = read_reply(AnthropicMessages(), reply).side_usages
+    assert sum(side.usage.input for side in sides) == 10 * SIDE_USAGES_MAX

@@ -14,8 +14,11 @@ NO_UNITS: Units = MappingProxyType({})
 HOUR_CACHE_WRITES = "cache_write_1h_tokens"
 SHORT_CACHE_WRITES = "cache_write_5m_tokens"
 WEB_SEARCHES = "web_searches"
+FILE_SEARCHES = "storage_searches"
+US_ONLY = "us_only"  # 1 where Anthropic kept the work in the United States. genai-prices has no such unit.
 FLEX = "flex"
 
+_US_ONLY_FACTOR = 1.1
 # For a tier whose price nobody has stated. No discount is assumed, since budgets must hold.
 _ASSUMED_TIER_FACTORS = {"priority": 2.0, "fast": 2.0, "ultrafast": 6.0}
 
@@ -28,6 +31,9 @@ class Price(Protocol):
 
     def covers(self, units: Units) -> bool:
         """False for a model that is sold by something, such as seconds of audio, which is not among these units."""
+
+    def leaves_out(self, units: Units) -> bool:
+        """Whether these units have searches in them for which it has no rate, so that `dollars` is too low."""
 
     def knows_tier(self, tier: str) -> bool: ...
 
@@ -51,10 +57,13 @@ class StatedPrice(Struct, frozen=True):
         writes += written_for_an_hour * self.hour_cache_write
         tokens = (fresh * self.input + usage.cached * self.cached_input + writes + usage.output * self.output) / 1e6
         searches = units.get(WEB_SEARCHES, 0) * self.web_search
-        return (tokens + self.per_call) * factor_of_tier(tier, self.tier_factors) + searches
+        return (tokens * factor_of_place(units) + self.per_call) * factor_of_tier(tier, self.tier_factors) + searches
 
     def covers(self, units: Units) -> bool:
         return True
+
+    def leaves_out(self, units: Units) -> bool:
+        return bool(units.get(FILE_SEARCHES))
 
     def knows_tier(self, tier: str) -> bool:
         return tier in self.tier_factors
@@ -73,3 +82,8 @@ UNPRICED = Bill(None, is_whole=False)
 def factor_of_tier(tier: str, stated_factors: Mapping[str, float]) -> float:
     """A tier's price as a multiple of the standard one."""
     return stated_factors[tier] if tier in stated_factors else _ASSUMED_TIER_FACTORS.get(tier, 1.0)
+
+
+def factor_of_place(units: Units) -> float:
+    """What tokens cost where they were worked on, as a multiple of their usual price."""
+    return _US_ONLY_FACTOR if units.get(US_ONLY) else 1.0

@@ -13,7 +13,7 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import bodies, forms
 from swarmgate.dialects.bodies import ABSENT, Json, amount, as_object, objects_in, token_count, write_if_changed
 from swarmgate.dialects.chat import Chat
-from swarmgate.dialects.openai_usage import read_billing
+from swarmgate.dialects.openai_usage import read_billing, read_svg_usage
 from swarmgate.dialects.parts import IMAGE_TOKENS
 from swarmgate.dialects.prompts import OpaquePrompt
 from swarmgate.dialects.wire import UNNAMED_MODEL, Format, ModelRequest, ReplySummary
@@ -98,8 +98,9 @@ class Images(Media):
 
     def read(self, event: Json, summary: ReplySummary) -> None:
         super().read(event, summary)
-        if summary.usage:
-            summary.units.setdefault("output_image_tokens", summary.usage.output)
+        read_svg_usage(event, summary)
+        if summary.usage and not as_object(event.get("usage")).get("output_tokens_details"):
+            summary.units["output_image_tokens"] = summary.usage.output
 
 
 class Speech(Media):
@@ -147,7 +148,10 @@ class Rerank(Media):
 
     def read(self, event: Json, summary: ReplySummary) -> None:
         super().read(event, summary)
-        billed = as_object(as_object(event.get("meta")).get("billed_units"))
+        meta = as_object(event.get("meta"))
+        billed = as_object(meta.get("billed_units"))
+        if tokens := token_count(billed.get("input_tokens") or as_object(meta.get("tokens")).get("input_tokens")):
+            summary.usage = Usage(tokens)
         if searches := token_count(billed.get("search_units")):
             summary.units["rerank_searches"] = searches
 

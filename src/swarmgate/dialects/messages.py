@@ -1,12 +1,13 @@
 """Anthropic's Messages."""
 
+from itertools import islice
 from typing import Any
 
 from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import THINKING_OFF, Knobs, Needs, bounded_knobs
-from swarmgate.core.prices import HOUR_CACHE_WRITES, SHORT_CACHE_WRITES, WEB_SEARCHES
+from swarmgate.core.prices import HOUR_CACHE_WRITES, NO_UNITS, SHORT_CACHE_WRITES, US_ONLY, WEB_SEARCHES
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import (
     ABSENT,
@@ -22,7 +23,6 @@ from swarmgate.dialects.parts import Part
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import SIDE_USAGES_MAX, Format, ModelRequest, ReplySummary, SideUsage
 
-_ITERATIONS_IN_TOTALS = ("message", "fallback_message")  # the others are billed besides the totals of `usage`
 _CUT_BY_CAP_REASONS = ("max_tokens", "model_context_window_exceeded")
 
 
@@ -64,6 +64,7 @@ class _Body(Struct, gc=False):
     fallback_credit_token: Raw = ABSENT
     container: Raw = ABSENT
     speed: Raw = ABSENT
+    inference_geo: Raw = ABSENT
 
 
 _body_decoder = bodies.decoder_of(_Body)
@@ -110,6 +111,7 @@ class AnthropicMessages(Format):
             needs,
             resumes=bool(earlier_call),
             fixed_knobs=("service_tier",),
+            units={US_ONLY: 1} if wire.tier_name(call.inference_geo) == "us" else NO_UNITS,
         )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
@@ -142,9 +144,10 @@ class AnthropicMessages(Format):
         summary.output_counted = kind != "message_start"
         summary.units.update(_units_in(usage))
         summary.note_tier(usage.get("speed"))
+        if place := usage.get("inference_geo"):
+            summary.units[US_ONLY] = int(place == "us")
         if iterations := objects_in(usage.get("iterations")):
-            apart = [each for each in iterations if each.get("type") not in _ITERATIONS_IN_TOTALS]
-            summary.side_usages = [_side_usage(each) for each in apart[:SIDE_USAGES_MAX]]
+            _read_iterations(iterations, summary)
 
     def error_event(self, message: str) -> bytes:
         error = {"type": "error", "error": {"type": "api_error", "message": message}}
@@ -159,6 +162,20 @@ def write_thinking(members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         thinking = editable_object(members, "thinking")
         write_if_changed(thinking, "type", asked.thinking, sent.thinking)
         write_if_changed(thinking, "budget_tokens", asked.thinking_budget, sent.thinking_budget)
+
+
+def _read_iterations(iterations: list[Json], summary: ReplySummary) -> None:
+    """The totals of `usage` are only those of the model that answered, and leave out compactions and advisors."""
+    fallback = next((each.get("model") for each in iterations if each.get("type") == "fallback_message"), None)
+    summary.note_model(fallback)  # A stream's first event may have named the model that then declined.
+
+    def is_billed_apart(iteration: Json) -> bool:
+        if iteration.get("type") != "message":
+            return iteration.get("type") != "fallback_message"
+        has_declined = bool(fallback) and iteration.get("model") not in (None, fallback)
+        return has_declined and bool(iteration.get("output_tokens"))  # To decline before any output is free.
+
+    summary.side_usages = [_side_usage(each) for each in islice(filter(is_billed_apart, iterations), SIDE_USAGES_MAX)]
 
 
 def _side_usage(iteration: Json) -> SideUsage:

@@ -3,12 +3,14 @@
 from msgspec import Raw
 
 from swarmgate.core.cost import Usage
-from swarmgate.core.prices import WEB_SEARCHES
+from swarmgate.core.prices import FILE_SEARCHES, WEB_SEARCHES
 from swarmgate.dialects.bodies import Json, amount, as_object, decode_or_none, objects_in, token_count
 from swarmgate.dialects.ratelimits import duration_seconds
 from swarmgate.dialects.wire import SIDE_USAGES_MAX, ReplySummary, SideUsage, name_in
 
 _MODALITIES = ("audio", "image")
+# Where Mistral, DeepSeek and Moonshot count cache reads, if not among the details.
+_CACHED_NAMES = ("num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
 _TICKS_PER_DOLLAR = 10**10  # xAI's unit
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
@@ -25,6 +27,8 @@ def read_billing(reply: Json, usage: Json, summary: ReplySummary, input_name: st
     if usage:
         summary.usage = _tokens_in(usage, input_name, output_name)
         summary.units.update(_modalities_in(usage, input_name, output_name))
+        if searches := token_count(as_object(usage.get("server_tool_use_details")).get("web_search_requests")):
+            summary.units[WEB_SEARCHES] = searches  # OpenRouter's
         summary.own_dollars = _own_dollars_in(usage)
 
 
@@ -36,7 +40,7 @@ def read_tool_use(response: Json, summary: ReplySummary) -> None:
     if count := sum(as_object(each.get("action")).get("type", "search") == "search" for each in searches):
         summary.units[WEB_SEARCHES] = count
     if count := sum(item.get("type") == "file_search_call" for item in items):
-        summary.units["storage_searches"] = count
+        summary.units[FILE_SEARCHES] = count
     drawing = as_object(as_object(response.get("tool_usage")).get("image_gen"))
     if drawing.get("output_tokens"):
         tools = objects_in(response.get("tools"))[:SIDE_USAGES_MAX]
@@ -46,12 +50,19 @@ def read_tool_use(response: Json, summary: ReplySummary) -> None:
         summary.side_usages = [SideUsage(usage, units, name_in(model) or _DEFAULT_IMAGE_MODEL)]
 
 
+def read_svg_usage(reply: Json, summary: ReplySummary) -> None:
+    """An image in SVG is written by a language model, whose tokens are billed besides those of the image."""
+    if usage := as_object(reply.get("svg_usage")):
+        tokens = _tokens_in(usage, "input_tokens", "output_tokens")
+        summary.side_usages = [SideUsage(tokens, {}, name_in(usage.get("model")))]
+
+
 def _tokens_in(usage: Json, input_name: str, output_name: str) -> Usage:
     input_details = as_object(usage.get(f"{input_name}_details"))
     output_details = as_object(usage.get(f"{output_name}_details"))
     input_tokens = token_count(usage.get(input_name))
     output_tokens = token_count(usage.get(output_name))
-    cached = token_count(input_details.get("cached_tokens"))
+    cached = token_count(input_details.get("cached_tokens") or next(filter(None, map(usage.get, _CACHED_NAMES)), 0))
     written = token_count(input_details.get("cache_write_tokens"))
     reasoning = token_count(output_details.get("reasoning_tokens") or usage.get("reasoning_tokens"))
     # Some providers leave tokens out of the two figures, and only the total shows them.

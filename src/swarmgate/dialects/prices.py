@@ -7,12 +7,19 @@ import re
 import time
 from bisect import bisect_left
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from swarmgate.core.cost import Usage
-from swarmgate.core.prices import HOUR_CACHE_WRITES, NO_UNITS, Units, factor_of_tier
+from swarmgate.core.prices import (
+    FILE_SEARCHES,
+    HOUR_CACHE_WRITES,
+    NO_UNITS,
+    WEB_SEARCHES,
+    Units,
+    factor_of_place,
+    factor_of_tier,
+)
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -20,6 +27,7 @@ if TYPE_CHECKING:
 _LOOKUPS_KEPT = 1024  # Callers can make names up.
 _PRICE_PERIOD_SECONDS = 1800  # Listed prices change at midnight, or on the half hour.
 _FORMULAS_MAX = 64
+_MODALITIES = ("audio", "image", "video")
 # The counts that nearly every call is priced by, in a usage where each can grow by one and the whole stays valid.
 _SAMPLE = {
     "input_tokens": 8,
@@ -36,6 +44,12 @@ class Published(NamedTuple):
 
     model: "ModelInfo"
     provider: "Provider"
+
+    @property
+    def tiers(self) -> set[str]:
+        """The service tiers that have prices of their own."""
+        conditions = [variant.when for variant in self.model.price_variants or ()]
+        return {when[key] for when in conditions for key in ("service_tier", "speed") if key in when}
 
 
 def warm_up() -> None:
@@ -90,6 +104,8 @@ class ListedPrice:
 
     One sum takes it 200 µs, which would add a quarter to the CPU of a small call. Between two thresholds of long
     context a price is linear, so its answers for a sample are extended to the calls that have only the usual counts.
+
+    A tier in `tier_factors` costs that multiple of the standard price, even if it has a published one.
     """
 
     def __init__(self, listed: Published, tier_factors: Mapping[str, float]) -> None:
@@ -97,9 +113,11 @@ class ListedPrice:
 
         self._listed = listed
         self._tier_factors = tier_factors
-        variants = listed.model.price_variants or []
-        self._listed_tiers = {each.when.get(key) for each in variants for key in ("service_tier", "speed")}
-        schedules = [listed.model.get_prices(datetime.now(UTC)), *(each.prices for each in variants)]
+        self._listed_tiers = listed.tiers - tier_factors.keys()
+        # Prices that start on a later day count too, since a gateway may still be running then.
+        standard = listed.model.prices
+        schedules = [each.prices for each in standard] if isinstance(standard, list) else [standard]
+        schedules += [each.prices for each in listed.model.price_variants or ()]
         rates = [(key, rate) for schedule in schedules for key, rate in vars(schedule).items() if rate is not None]
         priced_keys = {key for key, _ in rates}
         self._priced_units = {name for name, unit in unit_data.items() if unit.get("price_key") in priced_keys}
@@ -109,15 +127,25 @@ class ListedPrice:
 
     def dollars(self, usage: Usage, tier: str = "", units: Units = NO_UNITS) -> float:
         counts = _counts_of(usage, units)
-        if units and (rare := {name: count for name, count in units.items() if count and name in self._rare_units}):
-            try:
-                return self._sum(dict.fromkeys(self._rare_units, 0) | counts | rare, tier)
-            except ValueError:
-                pass  # The provider's details add up to more than its totals, so only the totals are priced.
-        return self._formula(tier, usage.input).at(counts)
+        if not units:
+            return self._formula(tier, usage.input).at(counts)
+        rare = {name: count for name, count in units.items() if count and name in self._rare_units}
+        factor = factor_of_place(units)
+        if not rare:
+            return self._formula(tier, usage.input).at(counts) * factor
+        counts = dict.fromkeys(self._rare_units, 0.0) | counts
+        try:
+            return self._sum(_with_cached_media(counts | rare), tier, factor)
+        except ValueError:
+            # The provider's details add up to more than its totals, so its tokens are priced by the totals.
+            not_tokens = {name: count for name, count in rare.items() if not name.endswith("_tokens")}
+            return self._sum(counts | not_tokens, tier, factor)
 
     def covers(self, units: Units) -> bool:
         return "input_tokens" in self._priced_units or not self._priced_units or not self._rare_units.isdisjoint(units)
+
+    def leaves_out(self, units: Units) -> bool:
+        return any(units.get(name) and name not in self._priced_units for name in (WEB_SEARCHES, FILE_SEARCHES))
 
     def knows_tier(self, tier: str) -> bool:
         return tier in self._listed_tiers or tier in self._tier_factors
@@ -137,17 +165,33 @@ class ListedPrice:
         self._formulas[key] = _Formula(sample, dollars, slopes)
         return self._formulas[key]
 
-    def _sum(self, counts: Mapping[str, float], tier: str) -> float:
+    def _sum(self, counts: Mapping[str, float], tier: str, factor_of_tokens: float = 1.0) -> float:
         """Raises ValueError for counts that contradict each other."""
         import genai_prices
 
-        context = {"service_tier": tier, "speed": tier} if tier else None
+        is_listed = tier in self._listed_tiers
+        context = {"service_tier": tier, "speed": tier} if is_listed else None
         model, provider = self._listed
         calculation = model.calc_price(genai_prices.Usage(**counts), provider, price_context=context)
-        if tier in self._listed_tiers:
-            return float(calculation.total_price)
+        if not is_listed:
+            factor_of_tokens *= factor_of_tier(tier, self._tier_factors)
         of_tokens = float(calculation.input_price + calculation.output_price)
-        return float(calculation.total_price) + of_tokens * (factor_of_tier(tier, self._tier_factors) - 1)
+        return float(calculation.total_price) + of_tokens * (factor_of_tokens - 1)
+
+
+def _with_cached_media(counts: dict[str, float]) -> dict[str, float]:
+    """OpenAI counts audio and cache reads, but not the tokens that are both. We assume the fewest that fit."""
+    uncached = {
+        f"cache_{each}_read_tokens": counts.get(f"input_{each}_tokens", 0) - counts.get(f"cache_{each}_read_tokens", 0)
+        for each in _MODALITIES
+    }
+    room = counts["input_tokens"] - counts["cache_read_tokens"] - counts["cache_write_tokens"]
+    excess = sum(uncached.values()) - room
+    for name, count in uncached.items():
+        if excess > 0 and name in counts:
+            counts[name] += min(count, excess)
+            excess -= count
+    return counts
 
 
 def _counts_of(usage: Usage, units: Units) -> dict[str, float]:

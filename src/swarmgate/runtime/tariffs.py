@@ -4,6 +4,9 @@ the provider's own figure, in its reply
 a `price` in the config
 the published price of the model that the reply names, or else of the one that was asked for
 the provider's `default_price`
+
+A reply may name quite another model than the one that was asked for, as after one of OpenRouter's fallbacks. If that
+has no price, the price of the one asked for is only a guess, and the bill is marked as not whole.
 """
 
 from urllib.parse import urlsplit
@@ -13,7 +16,7 @@ from swarmgate.config.deployments import Member, section_of
 from swarmgate.config.sites import as_list
 from swarmgate.core.cost import Usage
 from swarmgate.core.estimate import Estimate
-from swarmgate.core.prices import UNPRICED, Bill, Price
+from swarmgate.core.prices import UNPRICED, US_ONLY, Bill, Price
 from swarmgate.dialects import prices
 from swarmgate.dialects.apis import APIS
 from swarmgate.dialects.wire import ReplySummary
@@ -63,6 +66,8 @@ class Tariff:
         default_section = own_settings.default_price or pools_settings.default_price
         sections = (default_section, pools_section, own_section)
         self._tier_factors = {tier.lower(): factor for each in sections if each for tier, factor in each.tiers.items()}
+        self._models_tiers = {tier.lower() for each in (pools_section, own_section) if each for tier in each.tiers}
+        self._stems = {_stem_of(member.model), _stem_of(model)}
         self._default = self._stated(default_section)
         self._named: dict[str, Price | None] = {}
 
@@ -78,22 +83,34 @@ class Tariff:
         """`usage` is the answer's own. The estimate stands in for whatever the reply leaves unsaid."""
         if summary.own_dollars is not None:
             return Bill(summary.own_dollars)
-        price = (self._price_of(summary.model) if self._follows_reply and summary.model else None) or self.price
+        price, is_known = self._price_of_answer(summary.model)
         units = {**estimate.units, **summary.units} if estimate.units else summary.units
         if price is None or not price.covers(units):
             return UNPRICED
         tier = estimate.tier if summary.tier is None else summary.tier
         dollars = price.dollars(usage, tier, units)
-        is_whole = True
+        is_whole = is_known and not price.leaves_out(units)
         for side in summary.side_usages:
+            side_units = {**side.units, US_ONLY: units.get(US_ONLY, 0)}
             if not side.model:
-                dollars += price.dollars(side.usage, tier, side.units)
+                dollars += price.dollars(side.usage, tier, side_units)
             elif side_price := self._price_of(side.model) or self._default:
-                dollars += side_price.dollars(side.usage, "", side.units)
+                dollars += side_price.dollars(side.usage, "", side_units)
             else:
-                dollars += price.dollars(side.usage, "", side.units)  # It is a guess, and nearer than nothing.
+                dollars += price.dollars(side.usage, "", side_units)  # It is a guess, and nearer than nothing.
                 is_whole = False
-        return Bill(dollars, is_whole)
+        return Bill(dollars, is_whole) if dollars or is_whole else UNPRICED
+
+    def _price_of_answer(self, named: str) -> tuple[Price | None, bool]:
+        """The price for a reply that names this model, and whether that is more than a guess."""
+        if not (named and self._follows_reply):
+            return self.price, True
+        if price := self._price_of(named):
+            return price, True
+        stem = _stem_of(named)
+        if any(asked in stem or stem in asked for asked in self._stems):  # Such as a snapshot that is not yet listed.
+            return self.price, True
+        return self._default or self.price, self._default is not None
 
     def _price_of(self, model: str) -> Price | None:
         """Of a model that a reply has named."""
@@ -109,4 +126,14 @@ class Tariff:
 
     def _listed(self, provider: str, model: str) -> Price | None:
         entry = published_entry(self._config, provider, model)
-        return prices.ListedPrice(entry, self._tier_factors) if entry else None
+        if entry is None:
+            return None
+        # A model's own factor for a tier comes before the published price, and that of `default_price` after it.
+        as_published = entry.tiers - self._models_tiers
+        factors = {tier: factor for tier, factor in self._tier_factors.items() if tier not in as_published}
+        return prices.ListedPrice(entry, factors)
+
+
+def _stem_of(model: str) -> str:
+    """A model's name without its maker or its variant: `glm-5` of `z-ai/glm-5:nitro`."""
+    return model.lower().rpartition("/")[2].partition(":")[0].removesuffix("-latest")

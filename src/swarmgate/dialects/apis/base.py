@@ -23,9 +23,10 @@ OPENAI_FORMATS: dict[str, Format] = {
         *(media.Transcription(f"audio/{work}") for work in ("transcriptions", "translations")),
         *(media.Rerank(path) for path in ("rerank", "reranking", "v2/rerank")),
         media.Speech("audio/speech"),
-        media.Media("videos"),
+        *(media.Media(path) for path in ("videos", "videos/edits", "videos/extensions")),
     )
 }
+_REMIX = re.compile(r"videos/[\w-]+/remix", re.ASCII | re.IGNORECASE)
 
 
 class Endpoint(Struct, frozen=True, gc=False):
@@ -66,6 +67,7 @@ class Api:
     # Requests, as `METHOD path`, that cost nothing. They may use the gateway's key without passing a gate.
     harmless = re.compile(
         r"GET models(/.+)?|POST responses/input_tokens|GET responses/[^/]+(/input_items)?|POST responses/[^/]+/cancel"
+        r"|GET videos/[^/]+(/content)?"
     )
 
     def accounting_for(self, model: str) -> Accounting:
@@ -85,8 +87,14 @@ class Api:
 
     def endpoint(self, path: str) -> Endpoint | None:
         """The endpoint at this path, or None if calls to the path do not wait at a gate."""
-        wire = self.formats.get(path.lower())
-        return Endpoint(wire, path.lower()) if wire else None
+        wire = self._format_at(path)
+        return Endpoint(wire, self.version_prefix + wire.path) if wire else None
+
+    def _format_at(self, path: str) -> Format | None:
+        """A remix has a video's id in its path, so no table can list it."""
+        if "videos" in self.formats and _REMIX.fullmatch(path):
+            return media.Media(path)
+        return self.formats.get(path.lower())
 
     def own_endpoint(self, foreign: Endpoint, model: str, base_url: str, *, stream: bool) -> Endpoint | None:
         """Where this API takes a call that was addressed to another provider or model. None if it has no such place."""

@@ -65,7 +65,7 @@ class Azure(Api):
         if match is None:
             return None
         deployment, version, format_path = match.groups()
-        wire = self.formats.get(format_path.lower())
+        wire = self._format_at(format_path)
         if wire is None:
             return None
         if deployment:

@@ -121,7 +121,7 @@ class Chat(Format):
         read_billing(event, usage, summary, "prompt_tokens", "completion_tokens")
         for choice in objects_in(event.get("choices")):
             # The text of a whole reply is measured only if it is needed for an estimate of the usage.
-            if "delta" in choice or not usage:
+            if "delta" in choice or not summary.usage:
                 _measure_text(choice, summary)
             if reason := choice.get("finish_reason"):
                 summary.finished = True

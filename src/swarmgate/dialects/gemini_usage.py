@@ -34,7 +34,11 @@ _INTERACTION_DETAILS = {
 
 def read_usage_metadata(usage: Json, summary: ReplySummary) -> None:
     names = ("promptTokenCount", "toolUsePromptTokenCount", "cachedContentTokenCount", "candidatesTokenCount")
-    summary.usage = _usage(*(token_count(usage.get(name)) for name in (*names, "thoughtsTokenCount")))
+    tokens = _usage(*(token_count(usage.get(name)) for name in (*names, "thoughtsTokenCount")))
+    # Until a stream's last event, Vertex sends no counts, and the Gemini API may send only the prompt's.
+    if tokens.input or tokens.output or (summary.finished and not summary.has_content):
+        summary.usage = tokens
+        summary.output_counted = summary.finished or not summary.has_content or "candidatesTokenCount" in usage
     summary.units.update(_modalities_in(usage, _METADATA_DETAILS, "tokenCount"))
     summary.note_tier(_TIERS_BY_TRAFFIC_TYPE.get(str(usage.get("trafficType"))) or usage.get("serviceTier"))
 

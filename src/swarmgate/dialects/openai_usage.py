@@ -25,7 +25,10 @@ def read_billing(reply: Json, usage: Json, summary: ReplySummary, input_name: st
     summary.note_model(reply.get("model"))
     summary.note_tier(reply.get("service_tier"))
     if usage:
-        summary.usage = _tokens_in(usage, input_name, output_name)
+        tokens = _tokens_in(usage, input_name, output_name)
+        # No answer takes no tokens. Zeros stand for counts that the server does not have, and those are estimated.
+        if tokens.input or tokens.output or summary.error:
+            summary.usage = tokens
         summary.units.update(_modalities_in(usage, input_name, output_name))
         if searches := token_count(as_object(usage.get("server_tool_use_details")).get("web_search_requests")):
             summary.units[WEB_SEARCHES] = searches  # OpenRouter's

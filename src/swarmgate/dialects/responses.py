@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 
 from swarmgate.core.knobs import Knobs, Needs, bounded_knobs
 from swarmgate.dialects import bodies, wire
-from swarmgate.dialects.bodies import ABSENT, Json, as_object, editable_object, has_value, write_if_changed
+from swarmgate.dialects.bodies import ABSENT, Json, as_object, editable_object, has_value, objects_in, write_if_changed
 from swarmgate.dialects.openai_usage import cache_seconds_asked, read_billing, read_tool_use
 from swarmgate.dialects.parts import Part, one_message
 from swarmgate.dialects.prompts import MessagePrompt
@@ -124,6 +124,8 @@ class Responses(Format):
             summary.cut_by_cap = as_object(response.get("incomplete_details")).get("reason") == "max_output_tokens"
         read_billing(response, as_object(response.get("usage")), summary, "input_tokens", "output_tokens")
         read_tool_use(response, summary)
+        if not kind and not summary.usage:
+            summary.text_bytes += _size_of_output(response)
 
     def error_event(self, message: str) -> bytes:
         # The event has both shapes. The flat one is documented, but the SDK raises only for a nested `error`.
@@ -136,6 +138,12 @@ class Compaction(Responses):
 
     path = "responses/compact"
     fixed_knobs = ("effort", "max_tokens", "temperature", "service_tier")
+
+
+def _size_of_output(response: Json) -> int:
+    items = objects_in(response.get("output"))
+    texts = (part.get("text") for item in items for part in objects_in(item.get("content")))
+    return bodies.utf8_size(*texts, *(item.get("arguments") for item in items))
 
 
 def _sets_effort_otherwise(reasoning: _Reasoning | None, items: list[Part]) -> bool:

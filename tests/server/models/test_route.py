@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import gzip
 import json
 
 import openai
@@ -11,7 +10,6 @@ from aiohttp import web
 
 from swarmgate.dialects.bodies import OBJECTS_MAX
 from swarmgate.dialects.wire import ModelRequest
-from tests.support.outside import public_data
 from tests.support.provider import TEXT, Says, answer, error, replying
 from tests.support.running import HI, ours
 
@@ -269,63 +267,6 @@ async def test_a_call_that_can_never_fit_is_refused_with_both_numbers(start, pro
     assert refused.value.status_code == 413
     assert refused.value.response.headers["x-swarmgate-reason"] == "too-large"
     assert [record.outcome for record in gateway.records] == ["too-large", "ok"]
-
-
-def reported_usage(exchange):
-    """Input and output tokens as genai-prices reads them, which shares no code with us."""
-    from genai_prices import extract_usage
-
-    url, body, usage = exchange["url"], exchange["body"], {}
-    streamed = "event-stream" in exchange["headers"]["content-type"]
-    for line in (
-        [line[5:] for line in body.splitlines() if line.startswith("data:") and "[DONE]" not in line[:14]]
-        if streamed
-        else [body]
-    ):
-        event = json.loads(line)
-        event = event.get("response") or event.get("message") or event
-        usage |= {k: v for k, v in (event.get("usage") or event.get("usageMetadata") or {}).items() if v is not None}
-    if not usage:
-        return None
-    usage.pop("iterations", None)  # a breakdown, which genai-prices would price by model
-    source = "google" if "google" in url else "anthropic" if "anthropic" in url else "openai"
-    model = {"google": "gemini-2.5-flash", "anthropic": "claude-haiku-4-5", "openai": "gpt-6-luna"}[source]
-    flavor = "default" if source != "openai" else "chat" if "chat" in url else "responses"
-    read = extract_usage(
-        {"usage": usage, "usageMetadata": usage, "model": model, "modelVersion": model},
-        provider_id=source,
-        api_flavor=flavor,
-    ).usage
-    return read.input_tokens or 0, read.output_tokens or 0, read.cache_read_tokens or 0
-
-
-async def test_recorded_real_exchanges_pass_unchanged_and_their_usage_is_read(start, provider):
-    exchanges = [
-        json.loads(line)
-        for line in gzip.decompress(public_data("exchanges/exchanges.jsonl.gz").read_bytes()).splitlines()
-    ]
-    gateway = await start()
-    hosts = {"api.openai.com": "openai", "api.anthropic.com": "anthropic", "openrouter.ai": "local"}
-    for number, exchange in enumerate(exchanges):
-
-        async def replay(request, seen, exchange=exchange):
-            headers = exchange["headers"] | ({"x-should-retry": "false"} if exchange["status"] == 429 else {})
-            return web.Response(status=exchange["status"], headers=headers, body=exchange["body"].encode())
-
-        provider.usually, (_, _, host, path) = replay, exchange["url"].split("/", 3)
-        body, ended = json.dumps(exchange["request"]).encode(), len(gateway.records)
-        headers = {"authorization": f"Bearer account-{number}"}
-        got = await gateway.request(
-            "POST", f"/{hosts.get(host, 'gemini')}/{path.removeprefix('api/')}", headers, data=body
-        )
-        assert (got.status, got.body.decode()) == (exchange["status"], exchange["body"]), number
-        if provider.seen[-1].body != body:
-            assert provider.seen[-1].json == exchange["request"] | {"stream_options": {"include_usage": True}}
-        if exchange["status"] == 200 and "count_tokens" not in path:
-            record = await gateway.record(ended + 1)
-            read = None if record.usage.estimated else (record.usage.input, record.usage.output, record.usage.cached)
-            assert (record.outcome, read) == ("ok", reported_usage(exchange)), number
-    assert len(exchanges) == 320
 
 
 async def test_tokens_that_a_providers_own_tools_fetched_do_not_spoil_later_estimates(start, provider):

@@ -94,6 +94,12 @@ async def test_a_cloud_credential_is_not_lent_to_other_paths(clouds, path):
     assert clouds.aws.seen == clouds.gcp.seen == clouds.azure.seen == []
 
 
+async def test_a_video_that_was_begun_with_the_gateways_credential_can_be_waited_for_with_it(clouds):
+    gateway = await clouds.start()
+    assert (await gateway.post("/gcp/v1/publishers/google/models/veo:fetchPredictOperation")).status == 200
+    assert (await gateway.get("/gemini/v1beta/models/veo/operations/1")).status == 200
+
+
 async def test_a_stored_anthropic_key_goes_in_one_header_and_in_the_other_where_only_that_is_read(start, provider):
     gateway = await start(api_key="sk-ours")
     await gateway.anthropic(default_headers={"x-api-key": "callers"}).messages.create(

@@ -59,6 +59,7 @@ class Google(Api):
     accounting = Accounting(output="free")
     harmless = re.compile(
         rf"GET {_VERSION}(openai/)?models(/[^/:]+)?|POST {_VERSION}models/[^/:]+:countTokens|"
+        rf"GET {_VERSION}models/[^/:]+/operations/[^/:]+|"
         + _ABOUT_AN_INTERACTION.format(_VERSION)
     )
     _path = re.compile(rf"({_VERSION}(?:models|tunedModels)/)([^/:]+):(\w+)")
@@ -93,7 +94,8 @@ class Vertex(Api):
     errors_like = "gemini"
     price_list = "google"
     harmless = re.compile(
-        rf"POST {_VERTEX_PREFIX}publishers/[^/]+/models/([^/:]+:(countTokens|computeTokens)|count-tokens:rawPredict)|"
+        rf"POST {_VERTEX_PREFIX}publishers/[^/]+/models/"
+        r"([^/:]+:(countTokens|computeTokens|fetchPredictOperation)|count-tokens:rawPredict)|"
         rf"GET {_VERTEX_PREFIX}publishers/[^/]+/models(/[^/:]+)?|" + _ABOUT_AN_INTERACTION.format(_VERTEX_PREFIX)
     )
     _path = re.compile(

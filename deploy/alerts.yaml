@@ -21,3 +21,13 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} cannot reach its store, or cannot write its ledger"
+      - alert: SwarmgateCallsUnpriced
+        expr: sum by (gate) (rate(swarmgate_unpriced_calls_total[15m])) > 0
+        for: 15m
+        annotations:
+          summary: "Calls at {{ $labels.gate }} cannot be priced, so totals of dollars are too low"
+      - alert: SwarmgateCloudCredentialFails
+        expr: swarmgate_credential_healthy == 0
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} cannot get a cloud credential for {{ $labels.provider }}"

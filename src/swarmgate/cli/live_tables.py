@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from swarmgate.cli.output import printable, table_of
+from swarmgate.cli.ungated_table import ungated_table
 from swarmgate.dialects.bodies import Json
 from swarmgate.telemetry.deployment_rows import HEADING, indented, percent
+from swarmgate.telemetry.spend import unpriced_note
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -14,7 +16,7 @@ _BUDGETS_SHOWN_MAX = 10
 
 
 def status_table(status: Json) -> "RenderableType":
-    """The gates, with the highest pressure first, then the pools, and then notes, budgets and problems."""
+    """The gates, with the highest pressure first, then pools, notes, budgets, problems and ungated POSTs."""
     from rich.console import Group
 
     gates = sorted(status["gates"], key=lambda gate: (-gate["pressure"], gate["name"]))
@@ -22,7 +24,8 @@ def status_table(status: Json) -> "RenderableType":
     budgets = status["budgets"][:_BUDGETS_SHOWN_MAX]
     pool_rows = list(_pool_rows(status.get("models", [])))  # A gateway of an earlier release has none.
     pools: list[RenderableType] = ["", table_of(pool_rows)] if pool_rows else []
-    return Group(gates_table, *pools, *_notes(gates), *map(_budget_line, budgets), *_problems(status))
+    lines = [*_notes(gates), *map(_budget_line, budgets), *_problems(status)]
+    return Group(gates_table, *pools, *lines, *ungated_table(status.get("ungated", [])))
 
 
 def _pool_rows(models: list[Json]) -> Iterator[dict[str, str]]:
@@ -117,6 +120,12 @@ def _limit_in_use(limit: Json) -> str:
 
 
 def _problems(status: Json) -> Iterator[str]:
+    # A gateway of an earlier release has neither `spend` nor `credentials`.
+    if unpriced_calls := status.get("spend", {}).get("unpriced_calls"):
+        yield unpriced_note(unpriced_calls)
+    for credential in status.get("credentials", ()):
+        if credential["error"]:
+            yield printable(f"The cloud credential for {credential['provider']} cannot be had: {credential['error']}")
     for part in ("ledger", "classifier"):
         if status[part] and status[part]["error"]:
             yield f"The {part} has a problem: {status[part]['error']}"

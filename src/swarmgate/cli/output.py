@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
+from swarmgate.telemetry.spend import UNKNOWN
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
@@ -57,7 +59,7 @@ def print_json(value: object) -> None:
 
 def _are_figures(cells: Sequence[str]) -> bool:
     filled = [cell for cell in cells if cell]
-    return bool(filled) and all(cell.lstrip("-")[:1].isdigit() for cell in filled)
+    return bool(filled) and all(cell == UNKNOWN or cell.lstrip("-")[:1].isdigit() for cell in filled)
 
 
 def printable(cell: str) -> str:

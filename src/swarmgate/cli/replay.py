@@ -13,6 +13,7 @@ from swarmgate.config import Config
 from swarmgate.core.priority import LABELS
 from swarmgate.sim.kit.results import Results
 from swarmgate.telemetry.deployment_rows import use_rows
+from swarmgate.telemetry.spend import UNKNOWN, UNPRICED_HEADING
 
 if TYPE_CHECKING:
     from swarmgate.sim.replay.recordings import RecordedCall
@@ -22,9 +23,21 @@ _COLUMNS = {
     **{f"{label}_wait_p95_seconds": (f"Wait p95, {label}", "{:.1f} s") for label in LABELS},
     "mean_task_seconds": ("Mean task", "{:.1f} s"),
     "dollars": ("Dollars", "{:,.2f}"),
+    "unpriced_calls": (UNPRICED_HEADING, "{:,.0f}"),
     "stepped": ("Stepped", "{:.0%}"),
     "refused": ("Refused", "{:,.0f}"),
 }
+
+
+class _Comparison(Results):
+    """A row for each config."""
+
+    def cells(self) -> list[list[str]]:
+        cells = super().cells()
+        dollars = cells[0].index("Dollars")
+        for row in cells:
+            row[dollars] = row[dollars] or UNKNOWN
+        return cells
 
 
 def replay(
@@ -46,7 +59,10 @@ def replay(
         calls = recordings.read(recording, model or _first_model(first_config))
         runs = _replay_with_progress(calls, configs)
         rows = {name: run.figures() for name, run in runs.items()}
-        results = Results(f"{len(calls):,} calls", _COLUMNS, seeds=1, rows=rows)
+        columns = dict(_COLUMNS)
+        if not any(run.unpriced for run in runs.values()):
+            del columns["unpriced_calls"]
+        results = _Comparison(f"{len(calls):,} calls", columns, seeds=1, rows=rows)
         if html:
             html.write_text(page.render(results, runs), "utf-8")
     except (OSError, ValueError, LedgerError) as error:
@@ -81,7 +97,8 @@ def _print_replay(results: Results, runs: "dict[str, Replayed]", as_json: bool) 
     if as_json:
         stepped = {name: run.stepped for name, run in runs.items()}
         deployments = {name: run.deployments() for name, run in runs.items()}
-        print_json({"rows": results.rows, "stepped": stepped, "deployments": deployments, "assumptions": ASSUMPTIONS})
+        figures = {name: {**row, "dollars": row.get("dollars")} for name, row in results.rows.items()}
+        print_json({"rows": figures, "stepped": stepped, "deployments": deployments, "assumptions": ASSUMPTIONS})
         return
     headings, *rows = results.cells()
     rows = [[*row, run.most_stepped(3)] for row, run in zip(rows, runs.values(), strict=True)]
@@ -96,4 +113,4 @@ def _print_replay(results: Results, runs: "dict[str, Replayed]", as_json: bool) 
 def _warn_of_unpriced_models(runs: "dict[str, Replayed]") -> None:
     unpriced = sorted({model for run in runs.values() for model in run.unpriced})
     if unpriced:
-        print(f"These have no known price, and count as $0: {', '.join(unpriced[:10])}", file=sys.stderr)
+        print(f"These have no known price, so their calls are missing from the dollars: {', '.join(unpriced[:10])}", file=sys.stderr)

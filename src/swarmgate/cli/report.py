@@ -16,6 +16,7 @@ from swarmgate.cli.output import console, fail, print_json, table_of
 from swarmgate.store import reports
 from swarmgate.store.ledger_format import LedgerError
 from swarmgate.telemetry.deployment_rows import HEADING, indented, percent
+from swarmgate.telemetry.spend import dollars_text, unpriced_cell, unpriced_note
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -90,8 +91,9 @@ def _table_row(by: GroupBy, line: reports.Line) -> dict[str, str]:
         "Max wait": f"{line.max_wait_ms / 1000:.2f} s",
         "Tokens in": f"{line.input_tokens:,}",
         "Tokens out": f"{line.output_tokens:,}",
-        "Dollars": f"{line.dollars:,.4f}",
-        "Saved (estimate)": f"{line.estimated_dollars_saved:,.4f}",
+        "Dollars": dollars_text(line.dollars),
+        "Saved (estimate)": dollars_text(line.estimated_dollars_saved),
+        **unpriced_cell(line.unpriced_calls),
     }
 
 
@@ -116,7 +118,8 @@ def _deployment_row(name: str, line: reports.Line, calls_share: float | None) ->
         "Mean wait": f"{line.mean_wait_ms / 1000:.2f} s",
         "Tokens in": f"{line.input_tokens:,}",
         "Input cached": percent(line.cached_share),
-        "Dollars": f"{line.dollars:,.4f}",
+        "Dollars": dollars_text(line.dollars),
+        **unpriced_cell(line.unpriced_calls),
     }
 
 
@@ -137,7 +140,7 @@ def _print_tables(ledgers: list[Path], by: GroupBy, since: float) -> None:
 def _print_notes(lines: list[reports.Line]) -> None:
     unpriced_calls = sum(line.unpriced_calls for line in lines)
     if unpriced_calls:
-        print(f"\n{unpriced_calls:,} calls went to models with no known price, and count as $0.")
+        print(f"\n{unpriced_note(unpriced_calls)}")
     answers_cut = sum(line.answers_cut for line in lines)
     if answers_cut:
         print(f"\n{answers_cut:,} answers were cut short by a step's lower cap.")

@@ -61,6 +61,7 @@ CALL_COLUMNS = (
     CallColumn("spoiled", "INTEGER", lambda call: +call.truncated_by_step),
     # Since format 2:
     CallColumn("deployment", "TEXT", lambda call: call.deployment),
+    CallColumn("unpriced", "INTEGER", lambda call: +call.unpriced),
 )
 # For each table: its columns, each with its SQL type.
 TABLES = {
@@ -90,6 +91,8 @@ SET_FEEDBACK = "REPLACE INTO feedback (agent, at, vectors) VALUES (?, ?, ?)"
 
 # A call's deployment, or an empty text if it was never sent. In format 1 every model was its own only deployment.
 DEPLOYMENT = "coalesce(deployment, served_by)"
+# Whether some or all of a call's cost is missing from `dollars`. Format 1 could only leave out all of it.
+UNPRICED = "coalesce(unpriced, kind = 'model' AND dollars IS NULL AND input_tokens + output_tokens > 0)"
 
 
 def row_of(record: CallRecord) -> Row:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from swarmgate.store.ledger_format import FILE_NAME, LedgerError, open_ledger
-from swarmgate.store.ledger_tables import DEPLOYMENT
+from swarmgate.store.ledger_tables import DEPLOYMENT, UNPRICED
 
 # What a report can be grouped by, each with its SQL expression.
 GROUPS = {
@@ -21,9 +21,8 @@ GROUPS = {
     "key": "key_name",
 }
 # These are the fields of `_Totals`, in order.
-_TOTALS = """
-    count(*), sum(outcome != 'ok'), sum(step > 0), sum(spoiled),
-    sum(kind = 'model' AND dollars IS NULL AND input_tokens > 0),
+_TOTALS = f"""
+    count(*), sum(outcome != 'ok'), sum(step > 0), sum(spoiled), sum({UNPRICED}),
     sum(input_tokens), sum(cached_tokens), sum(output_tokens),
     total(dollars), total(dollars_saved), total(queued_ms), max(queued_ms)
 """
@@ -58,8 +57,8 @@ class Line(Struct):
     input_tokens: int
     cached_tokens: int
     output_tokens: int
-    dollars: float
-    estimated_dollars_saved: float
+    dollars: float | None  # None if there are unpriced calls, and no other call cost anything.
+    estimated_dollars_saved: float | None  # None if `dollars` is, and some call was stepped.
     mean_wait_ms: float
     max_wait_ms: float
 
@@ -130,7 +129,7 @@ def has_pools(ledgers: Sequence[Path], since: float = 0.0) -> bool:
 
 
 def _dearest_first(line: Line) -> tuple[float, int]:
-    return -line.dollars, -line.calls
+    return -(line.dollars or 0), -line.calls
 
 
 def _model_lines(model: str, totals_by_deployment: dict[str, list[_Totals]]) -> ModelLines:
@@ -144,6 +143,7 @@ def _model_lines(model: str, totals_by_deployment: dict[str, list[_Totals]]) -> 
 
 def _line(name: str, parts: list[_Totals]) -> Line:
     summed = _Totals(*map(sum, zip(*parts, strict=True)))
+    is_unknown = summed.unpriced and not summed.dollars
     return Line(
         name=name,
         calls=summed.calls,
@@ -154,8 +154,8 @@ def _line(name: str, parts: list[_Totals]) -> Line:
         input_tokens=summed.input_tokens,
         cached_tokens=summed.cached_tokens,
         output_tokens=summed.output_tokens,
-        dollars=round(summed.dollars, 6),
-        estimated_dollars_saved=round(summed.dollars_saved, 6),
+        dollars=None if is_unknown else round(summed.dollars, 6),
+        estimated_dollars_saved=None if is_unknown and summed.stepped else round(summed.dollars_saved, 6),
         mean_wait_ms=round(summed.wait_ms / summed.calls, 1),
         max_wait_ms=round(max(totals.max_wait_ms for totals in parts), 1),
     )

@@ -15,6 +15,7 @@ from swarmgate.core.cost import NO_USAGE, Usage
 from swarmgate.core.priority import LABELS
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason
+from swarmgate.telemetry.spend import known_dollars
 
 T = TypeVar("T")
 
@@ -34,12 +35,14 @@ COUNTERS = {
     "routed_tasks": ("Tasks that the mesh sent to an agent", _BY_SERIES),
     "tokens": ("Tokens used", (*_BY_SERIES, "type")),
     "dollars": ("Dollars spent, where the price is known", _BY_SERIES),
+    "unpriced_calls": ("Calls of which some or all of the cost is missing from the dollars", _BY_SERIES),
     "dollars_saved": ("An estimate of the dollars that steps saved", _BY_SERIES),
     "steps": ("Calls that a step changed", _BY_SERIES),
     "spoiled_answers": ("Answers cut short by a step's lower cap", _BY_SERIES),
     "retries": ("Attempts after a call's first", _BY_SERIES),
     "deployment_calls": ("Calls whose last attempt went to the deployment", (*_BY_DEPLOYMENT, "process")),
     "deployment_tokens": ("Tokens that those calls used", (*_BY_DEPLOYMENT, "process", "type")),
+    "ungated_posts": ("POSTs that went to a provider without passing a gate", ("provider", "path", "process")),
 }
 GAUGES = {
     "pressure": ("From 0 to 1", _BY_GATE),
@@ -49,6 +52,7 @@ GAUGES = {
     "waiting_calls": ("Calls waiting on all nodes", (*_BY_GATE, "priority")),
     "running_calls": ("Calls running on all nodes", (*_BY_GATE, "priority")),
     "agents": ("Agents that can take tasks", ()),
+    "credential_healthy": ("0 while the provider's cloud credential cannot be fetched", ("provider",)),
     "store_healthy": ("1 or 0", ()),
     "ledger_healthy": ("1 or 0", ()),
 }
@@ -65,6 +69,7 @@ class _Series:
     wait_seconds: float = 0.0
     usage: Usage = NO_USAGE
     dollars: float = 0.0
+    unpriced_calls: int = 0
     dollars_saved: float = 0.0
     steps: int = 0
     truncated_by_step: int = 0
@@ -82,7 +87,10 @@ class _Series:
             yield "routed_tasks", labels, self.calls - sum(refusals.values())
         if kind == "model":
             yield from (("tokens", [*labels, name], getattr(self.usage, name)) for name in _TOKEN_TYPES)
-        yield "dollars", labels, self.dollars
+        if known_dollars(self.dollars, self.unpriced_calls) is not None:
+            yield "dollars", labels, self.dollars
+        if kind == "model":
+            yield "unpriced_calls", labels, self.unpriced_calls
         yield "dollars_saved", labels, self.dollars_saved
         yield "steps", labels, self.steps
         yield "spoiled_answers", labels, self.truncated_by_step
@@ -153,6 +161,7 @@ class Metrics:
         series.wait_seconds += record.queued_seconds
         series.usage = series.usage.plus(record.usage)
         series.dollars += record.dollars or 0.0
+        series.unpriced_calls += record.unpriced
         if record.step:
             series.steps += 1
             series.dollars_saved += record.dollars_saved
@@ -176,6 +185,8 @@ class Metrics:
             families[name] = GaugeMetricFamily(f"swarmgate_{name}", help_text, labels=label_names)
         waits = HistogramMetricFamily("swarmgate_wait_seconds", "Time spent at the gate", labels=_BY_SERIES)
         samples = [*self._gauges(status), *self._model_gauges(status.get("models", ()))]
+        for each in status.get("ungated", ()):  # The node bounds the number of these paths, and their length.
+            samples.append(("ungated_posts", [each["provider"], each["path"], process], each["calls"]))
         for (model, deployment), served in self._deployment_series.items():
             samples += served.samples([model, deployment, process])
         for (kind, gate, priority), series in self._series.items():
@@ -210,5 +221,7 @@ class Metrics:
                 yield "waiting_calls", [*labels, priority], sum(gate["waiting_by_priority"][priority] for gate in gates)
                 yield "running_calls", [*labels, priority], sum(gate["running_by_priority"][priority] for gate in gates)
         yield "agents", (), sum(agent["state"] == "up" for agent in status["agents"])
+        for credential in status.get("credentials", ()):
+            yield "credential_healthy", [credential["provider"]], credential["healthy"]
         yield "store_healthy", (), status["store"]["healthy"]
         yield "ledger_healthy", (), not status["ledger"] or status["ledger"]["healthy"]

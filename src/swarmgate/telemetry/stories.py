@@ -45,13 +45,17 @@ _OUTCOMES = {
 }
 
 
-def story_of(record: CallRecord) -> list[str]:
+def story_of(record: CallRecord, credential_error: str | None = None) -> list[str]:
+    """`credential_error` is why its provider's cloud credential could not be had when the call ended."""
     lines = [_priority(record), _wait(record), _change(record)]
     if record.not_stepped:
         lines.append(f"The load called for {record.not_stepped}.")
     if record.truncated_by_step:
         lines.append("The lower cap cut its answer short, so this agent's later calls are cut less.")
-    return list(filter(None, [*lines, _outcome(record), _usage(record)]))
+    lines.append(_outcome(record))
+    if credential_error:
+        lines.append(f"The gateway could get no credential from that provider's cloud: {credential_error}")
+    return list(filter(None, [*lines, _usage(record), _missing_price(record)]))
 
 
 def _priority(record: CallRecord) -> str:
@@ -89,8 +93,16 @@ def _outcome(record: CallRecord) -> str:
 
 def _usage(record: CallRecord) -> str:
     usage = record.usage
-    if not usage.input:
+    if not (usage.input or usage.output):
         return ""
     about = "about " if usage.estimated else ""
     price = "" if record.dollars is None else f", for ${record.dollars:.4f}"
     return f"It used {about}{usage.input:,} tokens in ({usage.cached:,} cached) and {usage.output:,} out{price}."
+
+
+def _missing_price(record: CallRecord) -> str:
+    if not record.unpriced:
+        return ""
+    if record.dollars is None:
+        return "It could not be priced, so its cost is in no total."
+    return "Part of what it used could not be priced, so it may have cost more."

@@ -7,7 +7,7 @@ from typing import Any
 from swarmgate.core.record import CallRecord
 
 _OPERATIONS = {"model": "chat", "tool": "execute_tool", "agent": "invoke_agent"}
-_PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
+_PROVIDERS = {"gemini": "gcp.gemini", "azure": "azure.ai.openai", "bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 
 
 def is_wanted() -> bool:

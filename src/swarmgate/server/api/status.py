@@ -10,6 +10,8 @@ from swarmgate.runtime.budget_queue import BudgetQueue
 from swarmgate.server.api.gate_status import GateStatus, gates_status
 from swarmgate.server.api.model_status import ModelStatus, models_status
 from swarmgate.store.ledger import Ledger
+from swarmgate.telemetry.metrics import Metrics
+from swarmgate.telemetry.spend import known_dollars
 
 BUDGETS_SHOWN_MAX = 100
 WARM_KEYS_SHOWN_MAX = 8
@@ -37,6 +39,16 @@ class BudgetStatus(TypedDict):
     spent: float
     reserved: float
     waiting: int
+
+
+class SpendStatus(TypedDict):
+    """Of this node, since it started. Some or all of the cost of `unpriced_calls` is missing from `dollars`.
+
+    `dollars` is null if there are such calls, and no other call cost anything.
+    """
+
+    dollars: float | None
+    unpriced_calls: int
 
 
 class StoreStatus(TypedDict):
@@ -79,6 +91,7 @@ class Status(TypedDict):
     models: list[ModelStatus]
     agents: list[AgentStatus]
     budgets: list[BudgetStatus]
+    spend: SpendStatus
     ledger: LedgerStatus | None
     classifier: ClassifierStatus
     credentials: list[CredentialStatus]
@@ -101,17 +114,20 @@ def status_of(node: Node) -> Status:
         "models": models_status(node.models.catalog.pools(), gates, node.recent_use.totals(), scheduler.thresholds),
         "agents": agents_status(node.mesh.registry, now),
         "budgets": [_budget(balance, budget_queue) for balance in fullest[:BUDGETS_SHOWN_MAX]],
+        "spend": _spend(node.metrics),
         "ledger": _ledger(node.ledger) if node.ledger else None,
         "classifier": {
             "state": classifier.state if classifier else "off",
             "error": node.embedder.error if classifier else None,
         },
         "credentials": _credentials(node),
-        "ungated": [
-            {"provider": provider, "path": path, "calls": calls}
-            for (provider, path), calls in node.models.ungated_posts.counts.most_common()
-        ],
+        "ungated": ungated_status(node),
     }
+
+
+def ungated_status(node: Node) -> list[UngatedStatus]:
+    counts = node.models.ungated_posts.counts.most_common()
+    return [{"provider": provider, "path": path, "calls": calls} for (provider, path), calls in counts]
 
 
 def agents_status(agent_registry: registry.Registry, now: float) -> list[AgentStatus]:
@@ -143,6 +159,12 @@ def _budget(balance: PotBalance, queue: BudgetQueue) -> BudgetStatus:
         "reserved": max(0.0, round(balance.reserved, 6)),
         "waiting": queue.waiting_for(balance.pot.key),
     }
+
+
+def _spend(metrics: Metrics) -> SpendStatus:
+    unpriced_calls = int(metrics.total("unpriced_calls"))
+    dollars = known_dollars(round(metrics.total("dollars"), 6), unpriced_calls)
+    return {"dollars": dollars, "unpriced_calls": unpriced_calls}
 
 
 def _credentials(node: Node) -> list[CredentialStatus]:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections import defaultdict, deque
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,10 +17,15 @@ from swarmgate.telemetry.metrics import Metrics
 from swarmgate.telemetry.stories import story_of
 
 ROWS_SHOWN_MAX = 60
-TOTALS = ("calls", "dollars", "dollars_saved", "steps")
+TOTALS = ("calls", "dollars", "unpriced_calls", "dollars_saved", "steps")
 _RECENT_CALLS_MAX = 500
 _PEERS_MAX = 256
 _DIGEST_TTL_SECONDS = 5
+
+
+class _RecentCall(NamedTuple):
+    record: CallRecord
+    credential_error: str | None
 
 
 class Activity:
@@ -32,12 +38,12 @@ class Activity:
         self._clock = clock
         self._node_id = secrets.token_hex(4)
         # Calls are kept by kind, or a busy tool would push every model call out of sight.
-        self._recent: dict[Kind, deque[CallRecord]] = defaultdict(lambda: deque(maxlen=_RECENT_CALLS_MAX))
+        self._recent: dict[Kind, deque[_RecentCall]] = defaultdict(lambda: deque(maxlen=_RECENT_CALLS_MAX))
         self._peer_digests: ExpiringMap[str, Json] = ExpiringMap(_PEERS_MAX, _DIGEST_TTL_SECONDS)
         store.subscribe("digest", self._on_peer_digest)
 
-    def add_call(self, record: CallRecord) -> None:
-        self._recent[record.kind].append(record)
+    def add_call(self, record: CallRecord, credential_error: str | None = None) -> None:
+        self._recent[record.kind].append(_RecentCall(record, credential_error))
 
     def publish_digest(self) -> None:
         if self._store.nodes > 1:
@@ -57,13 +63,13 @@ class Activity:
                 search, record.caller.agent, record.asked, record.deployment, record.caller.task
             )
 
-        calls_by_kind = [list(filter(is_wanted, records)) for records in self._recent.values()]
+        calls_by_kind = [[call for call in calls if is_wanted(call.record)] for calls in self._recent.values()]
         tasks = [task for task in self._task_tracker.open_tasks() if matches(search, task.name)]
         return {
             "totals": {name: self._metrics.total(name) for name in TOTALS},
             "tasks": [task_status(task) for task in sorted(tasks, key=lambda task: task.name)[:rows_max]],
             # Each kind of call gets an equal share of the rows.
-            "calls": [_call_row(call) for calls in calls_by_kind for call in calls[-rows_max // len(calls_by_kind) :]],
+            "calls": [_call_row(*call) for calls in calls_by_kind for call in calls[-rows_max // len(calls_by_kind) :]],
         }
 
 
@@ -72,7 +78,7 @@ def matches(search: str, *names: str) -> bool:
     return any(search in name.lower() for name in names)
 
 
-def _call_row(record: CallRecord) -> Json:
+def _call_row(record: CallRecord, credential_error: str | None) -> Json:
     return {
         "ended_at": record.started_at + record.duration_seconds,
         "agent": record.caller.agent,
@@ -84,5 +90,5 @@ def _call_row(record: CallRecord) -> Json:
         "queued_seconds": record.queued_seconds,
         "stepped": bool(record.step),
         "outcome": record.outcome,
-        "story": story_of(record),
+        "story": story_of(record, credential_error),
     }

@@ -6,13 +6,14 @@ from collections import deque
 from msgspec.structs import astuple
 
 from swarmgate.assembly import Node
-from swarmgate.core.record import Kind
+from swarmgate.core.record import CallRecord, Kind
 from swarmgate.dialects.bodies import Json
 from swarmgate.server.api.gate_status import GateStatus
 from swarmgate.server.api.model_status import ModelStatus, is_plain
 from swarmgate.server.api.status import status_of
 from swarmgate.server.dashboard.activity import ROWS_SHOWN_MAX, TOTALS, Activity, matches
 from swarmgate.server.dashboard.pools import PoolCards
+from swarmgate.telemetry.spend import known_dollars
 
 SAMPLE_SECONDS = 1.0
 SAMPLES_KEPT = 120
@@ -33,7 +34,7 @@ class DashboardView:
         self._pressure_history: dict[tuple[Kind, str], deque[float]] = {}
         self._pool_cards = PoolCards(node.models.catalog, SAMPLES_KEPT)
         self._activity = Activity(node.store, scheduler.task_tracker, node.metrics, node.clock)
-        scheduler.observers.append(self._activity.add_call)
+        scheduler.observers.append(self._add_call)
 
     async def keep_sampling(self) -> None:
         """This runs even while nobody looks, so that someone who opens the page in an incident sees how it began."""
@@ -56,7 +57,9 @@ class DashboardView:
             gates = [gate for gate in gates if (gate["kind"], gate["name"]) not in in_pools]
         calls = [call for digest in digests for call in digest["calls"]]
         calls = [call for call in calls if matches(search, *_names_in(call))]
-        totals = {name: sum(digest["totals"][name] for digest in digests) for name in TOTALS}
+        # A node of an earlier release does not count unpriced calls.
+        totals = {name: sum(digest["totals"].get(name, 0) for digest in digests) for name in TOTALS}
+        totals["dollars"] = known_dollars(totals["dollars"], totals["unpriced_calls"])
         totals["waiting"] = sum(gate["waiting"] for gate in status["gates"])
         totals["running"] = sum(gate["running"] for gate in status["gates"])
         return {
@@ -72,6 +75,15 @@ class DashboardView:
             "tasks": _merge_tasks([task for digest in digests for task in digest["tasks"]]),
             "calls": sorted(calls, key=lambda call: -call["ended_at"])[:ROWS_SHOWN_MAX],
         }
+
+    def _add_call(self, record: CallRecord) -> None:
+        has_failed = record.kind == "model" and record.outcome in ("error", "unavailable")
+        self._activity.add_call(record, self._credential_error(record) if has_failed else None)
+
+    def _credential_error(self, record: CallRecord) -> str | None:
+        """It is read as the call ends, since the credential may be back by the time that somebody asks why."""
+        provider = self._node.config.providers.get((record.deployment or record.asked).partition("/")[0])
+        return self._node.cloud_credentials.of(provider).error if provider and provider.auth else None
 
     def _sample_pressure(self) -> None:
         history = {}  # Building it afresh forgets the gates that have been retired.

@@ -16,7 +16,7 @@ class Route(NamedTuple):
 
 class _CachedPrompt(NamedTuple):
     tokens: int
-    answered_at: float
+    expires_at: float
 
 
 class PromptCaches:
@@ -33,7 +33,7 @@ class PromptCaches:
         if last_call is None:
             return call.cached_tokens  # A conversation's first call is as warm as it was recorded.
         prompt = self._prompts.get(route)
-        if prompt is None or now - prompt.answered_at >= CACHE_TTL_SECONDS:
+        if prompt is None or now >= prompt.expires_at:
             return 0
         if self._was_moved(call, last_call):
             # It was recorded cold because of a move, which this config may not have made.
@@ -42,11 +42,12 @@ class PromptCaches:
             return call.cached_tokens
         return min(call.cached_tokens, prompt.tokens)  # It has come back, with turns that this deployment never saw.
 
-    def note_answer(self, call: RecordedCall, route: Route, now: float) -> None:
+    def note_answer(self, call: RecordedCall, route: Route, now: float, cache_seconds: float | None = None) -> None:
+        """`cache_seconds` is how long the model keeps a prompt, if that is not the usual time."""
         last_route = self._last_route
         if last_route and (last_route.model, last_route.effort) != (route.model, route.effort):
             self._prompts.clear()
-        self._prompts[route] = _CachedPrompt(call.input_tokens, now)
+        self._prompts[route] = _CachedPrompt(call.input_tokens, now + (cache_seconds or CACHE_TTL_SECONDS))
         self._last_route = route
         self._last_call = call
 

@@ -28,6 +28,7 @@ from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, SimulatedReply, SizedPromp
 from swarmgate.sim.replay.prompt_caches import PromptCaches, Route
 from swarmgate.sim.replay.recordings import RecordedCall
 from swarmgate.telemetry.deployment_use import UseByModel, total_of
+from swarmgate.telemetry.spend import known_dollars
 
 ASSUMPTIONS = (
     "Only the limits that a config states apply: the provider never refuses, and never slows down.",
@@ -36,6 +37,7 @@ ASSUMPTIONS = (
     "A model is as fast as it was recorded; one that was not, "
     "as fast as the model asked for; with no record, 80 tokens a second.",
     "A change of model or effort loses the prompt cache. A refused call is not tried again.",
+    "A cache lasts as long as its model keeps one unasked, since a recording does not say if a call asked for longer.",
     "Each deployment has a cache of its own, so a conversation that moves is cold. "
     "A recording with no cached tokens stays uncached.",
 )
@@ -53,7 +55,7 @@ class Replayed:
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # of each task, or else conversation
     dollars: float = 0.0
     refused: int = 0
-    unpriced: set[str] = field(default_factory=set)  # models
+    unpriced: Counter[str] = field(default_factory=Counter)  # calls, by model
     use: UseByModel = field(default_factory=UseByModel)
 
     def add(self, call: RecordedCall, work: str, began_at: float, record: CallRecord) -> None:
@@ -61,8 +63,8 @@ class Replayed:
         self.use.add_call(record)
         self.dollars += record.dollars or 0.0
         self.refused += record.outcome != "ok"
-        if record.dollars is None and record.served_by:
-            self.unpriced.add(record.served_by)
+        if record.unpriced:
+            self.unpriced[record.served_by] += 1
         if record.step:
             self.stepped[call.agent or "(unnamed)"] += 1
         first, last = self.spans.get(work, (began_at, began_at))
@@ -82,12 +84,15 @@ class Replayed:
         return rows
 
     def figures(self) -> Figures:
+        """`dollars` is left out if it is unknown."""
         calls = sum(map(len, self.waits.values()))
         waits = {label: [seconds for _, seconds in each] for label, each in self.waits.items() if each}
+        dollars = known_dollars(self.dollars, self.unpriced.total())
         return {
             **{f"{label}_wait_p95_seconds": percentile(seconds, 0.95) for label, seconds in waits.items()},
             "mean_task_seconds": statistics.fmean(last - first for first, last in self.spans.values()),
-            "dollars": self.dollars,
+            **({} if dollars is None else {"dollars": dollars}),
+            "unpriced_calls": self.unpriced.total(),
             "stepped": self.stepped.total() / calls,
             "refused": self.refused,
         }
@@ -116,7 +121,7 @@ class _Model:
             pace = call.served_seconds / (_FIRST_TOKEN_TOKENS + call.output_tokens)
         seconds = pace * (_FIRST_TOKEN_TOKENS + output)
         await asyncio.sleep(seconds)
-        self.caches.note_answer(call, route, virtual_time.now())
+        self.caches.note_answer(call, route, virtual_time.now(), plan.model.abilities.cache_seconds)
         usage = Usage(call.input_tokens, output, cached, 0, min(thinking, output))
         return SimulatedReply(plan.knobs, Completion(usage, seconds, output < wanted, 0))
 

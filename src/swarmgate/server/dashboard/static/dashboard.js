@@ -4,10 +4,12 @@
 const PRIORITIES = ["critical", "standard", "trivial"];
 const ADVICE = ["yield", "step-down", "buffer", "prune"];
 const TONES = { normal: "good", ok: "good", up: "good", yield: "warn", "step-down": "warn", draining: "warn", "context-full": "warn", left: "muted" };
+const UNGATED_PATHS_SHOWN_MAX = 5;
 
 const $ = (id) => document.getElementById(id);
 const whole = (n) => Math.round(n).toLocaleString("en-US");
-const dollars = (n) => `$${n.toFixed(2)}`;
+const dollars = (n) => (n === null ? "unknown" : `$${n.toFixed(2)}`);
+const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 const percent = (share) => (share === null ? "–" : `${Math.round(share * 100)}%`);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const cards = new Map();
@@ -151,15 +153,32 @@ function drawTables(view) {
   ]), "No budget has been drawn on.");
 }
 
+function drawNotices(view) {
+  const lines = view.credentials.filter((each) => each.error).map((each) => `The cloud credential for ${each.provider} cannot be had: ${each.error}`);
+  if (view.totals.unpriced_calls) lines.push(`${counted(view.totals.unpriced_calls, "call")} could not be priced. Give the model a price, or its provider a default_price.`);
+  if (view.ungated.length) {
+    const posts = counted(view.ungated.reduce((sum, each) => sum + each.calls, 0), "POST");
+    const paths = view.ungated.slice(0, UNGATED_PATHS_SHOWN_MAX).map((each) => `${each.provider} ${each.path} (${whole(each.calls)})`);
+    if (view.ungated.length > paths.length) paths.push(`and ${view.ungated.length - paths.length} more`);
+    lines.push(`${posts} passed no gate on this node: ${paths.join(", ")}. No limit, budget or ledger counts these.`);
+  }
+  // Text that has not changed stays in place, so that it can be selected and copied.
+  if ($("notices").textContent !== lines.join("")) $("notices").replaceChildren(...lines.map((line) => el("p", { className: "note" }, line)));
+}
+
 function drawSummary(view) {
   const { totals } = view;
+  const saved = totals.dollars === null && totals.steps ? null : totals.dollars_saved;
   const tiles = { Waiting: whole(totals.waiting), Running: whole(totals.running), "Calls since start": whole(totals.calls),
-    "Stepped down": whole(totals.steps), Spent: dollars(totals.dollars), "Saved (estimate)": dollars(totals.dollars_saved) };
+    "Stepped down": whole(totals.steps), Spent: dollars(totals.dollars), "Saved (estimate)": dollars(saved) };
+  if (totals.unpriced_calls) tiles["Unpriced calls"] = whole(totals.unpriced_calls);
   $("totals").replaceChildren(...Object.entries(tiles).map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
-  const troubles = [view.draining && "This node is draining", !view.store.healthy && "The store does not answer", view.ledger?.error, view.classifier.error].filter(Boolean);
+  const troubles = [view.draining && "This node is draining", !view.store.healthy && "The store does not answer", view.ledger?.error, view.classifier.error,
+    view.credentials.some((each) => each.error) && "A cloud credential is failing"].filter(Boolean);
   say(troubles.join(". ") || `Live · ${view.store.nodes} ${view.store.nodes > 1 ? "nodes" : "node"}`, troubles.length);
   $("welcome").hidden = Boolean(totals.calls + totals.waiting + totals.running);
-  const variables = { anthropic: "ANTHROPIC_BASE_URL", gemini: "GOOGLE_GEMINI_BASE_URL", azure: "AZURE_OPENAI_ENDPOINT" };
+  const variables = { anthropic: "ANTHROPIC_BASE_URL", gemini: "GOOGLE_GEMINI_BASE_URL", azure: "AZURE_OPENAI_ENDPOINT",
+    bedrock: "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", vertex: "GOOGLE_VERTEX_BASE_URL" };
   const lines = Object.entries(view.providers).map(([name, api]) => `export ${variables[api] ?? "OPENAI_BASE_URL"}=${new URL(name, location.href)}${variables[api] ? "" : "/v1"}`).join("\n");
   if ($("base-urls").textContent !== lines) $("base-urls").textContent = lines;
 }
@@ -187,6 +206,7 @@ async function refresh() {
     return say("Locked");
   }
   drawSummary(view);
+  drawNotices(view);
   drawCards(view);
   drawTables(view);
 }

@@ -24,6 +24,22 @@ def test_init_writes_a_valid_config_for_the_keys_in_the_environment(tmp_path, mo
     assert "SECRET" not in (tmp_path / "swarmgate.yaml").read_text()
 
 
+def test_init_offers_flex_to_trivial_work_wherever_there_is_one(tmp_path, monkeypatch):
+    keys = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "AZURE_OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"]
+    places = {"AZURE_OPENAI_ENDPOINT": "https://east.example", "AWS_REGION": "us-east-1", "GOOGLE_CLOUD_PROJECT": "p"}
+    for name, value in (dict.fromkeys(keys, "k") | places | {"GOOGLE_GENAI_USE_VERTEXAI": "true"}).items():
+        monkeypatch.setenv(name, value)
+    swarmgate("init", cwd=tmp_path)
+    file = tmp_path / "swarmgate.yaml"
+    assert swarmgate("check", file).stderr == ""
+    models = {name: model for name, each in config.load(file).providers.items() for model in each.models.values()}
+    with_flex = [name for name, model in models.items() if model.steps.trivial[0].service_tier == "flex"]
+    assert with_flex == ["openai", "gemini", "azure", "bedrock", "vertex"]
+    assert models["openai"].price.tiers == {"flex": 0.5}
+    assert models["gemini"].price is None  # The price list has its flex tier.
+    assert "# default_price: " in file.read_text()
+
+
 def test_check_names_mistakes_and_warns_of_a_step_that_can_do_nothing(tmp_path):
     file = tmp_path / "c.yaml"
     file.write_text("provders: {}")
@@ -52,8 +68,9 @@ def test_check_warns_of_a_model_that_a_dollar_budget_would_refuse(tmp_path):
     models = "{gpt-6-luna: {}, my-own: {}, priced: {price: {input: 1}}}"
     file = tmp_path / "a.yaml"
     file.write_text(f"providers: {{openai: {{models: {models}}}}}\nbudgets: [{{usd: 1, per: day}}]")
-    (warning,) = swarmgate("check", file).stderr.splitlines()
+    warning, about_default = swarmgate("check", file).stderr.splitlines()
     assert "models.my-own: has no known `price`" in warning
+    assert "providers.openai: has no `default_price`" in about_default
 
 
 def test_check_warns_of_limits_and_prices_that_do_not_reach_a_pools_deployments(tmp_path):
@@ -61,7 +78,7 @@ def test_check_warns_of_limits_and_prices_that_do_not_reach_a_pools_deployments(
     local = "{api: compatible, base_url: 'http://127.0.0.1:9/v1'}"
     file = tmp_path / "a.yaml"
     file.write_text(f"providers: {{openai: {{models: {pool}}}, local: {local}}}\nbudgets: [{{usd: 1, per: day}}]")
-    price, limits = swarmgate("check", file).stderr.splitlines()
+    price, _about_default, limits = swarmgate("check", file).stderr.splitlines()
     assert "local/qwen has no known `price`" in price
     assert "gpt-6-luna.limits: has no effect" in limits
 

@@ -105,10 +105,12 @@ async def test_each_base_url_that_is_printed_works_with_its_sdk(stack, provider)
 
 @pytest.mark.parametrize("prefix", SERVICES)
 def test_every_known_prefix_gives_a_valid_config(prefix, monkeypatch):
-    converted = convert(entry("m", f"{prefix}/maker/model"))
+    is_cloud = SERVICES[prefix].is_cloud
+    model = "model" if is_cloud else "maker/model"
+    converted = convert(entry("m", f"{prefix}/{model}"))
     for variable in re.findall(r"\$\{(\w+)\}", converted.text):
-        monkeypatch.setenv(variable, "http://127.0.0.1:1")
-    assert "maker/model" in config.load(WRITTEN).providers[SERVICES[prefix].name].models
+        monkeypatch.setenv(variable, "made-up" if is_cloud else "http://127.0.0.1:1")
+    assert model in config.load(WRITTEN).providers[SERVICES[prefix].name].models
 
 
 def test_one_url_and_key_is_one_provider_however_it_is_written():

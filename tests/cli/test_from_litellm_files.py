@@ -40,8 +40,9 @@ def test_whatever_is_left_out_is_named_and_its_value_is_not_shown():
     )
     left_out = converted.output.partition("Not carried over:")[2]
     named = ["model_info.novel", ".weight", ".extra_headers", "model_list[].odd", ".credential_values", "invented"]
-    named += ["environment_variables.OPENAI_API_KEY", "general_settings.database_url", "Bedrock yet", "Vertex AI yet"]
-    named += [f"deployment of {name} is left out" for name in ("aws", "gcp", "rare", "query", "stored", "painter")]
+    named += ["environment_variables.OPENAI_API_KEY", "general_settings.database_url", ".vertex_credentials"]
+    named += [".aws_secret_access_key"]
+    named += [f"deployment of {name} is left out" for name in ("rare", "query", "stored", "painter")]
     assert [name for name in named if name not in left_out] == []
     assert "SECRET" not in converted.output + converted.text
 
@@ -156,7 +157,7 @@ def doubling(template):
         ("- a", "expected keys with values, not a list"),
         ("model_list: {a: b}", "line 1: model_list: expected a list"),
         ("model_list: [{model_name: a}]", "needs litellm_params"),
-        ("model_list: [{model_name: a, litellm_params: {model: bedrock/a}}]", "none of its models"),
+        ("model_list: [{model_name: a, litellm_params: {model: rarity/a}}]", "none of its models"),
         (CLEAN.replace("600000", "lots"), "line 3: model_list[].litellm_params.tpm: expected a plain number"),
         (CLEAN.replace("600000", "600.000"), "can be read two ways"),
         (CLEAN.replace("api_key: 007", "api_key:SECRET"), "put a space after each colon"),

@@ -28,7 +28,7 @@ async def test_run_points_all_three_sdks_at_a_gateway_of_its_own(provider, tmp_p
     )
     assert ran.returncode == 7, ran.stderr
     assert ran.stdout.splitlines() == [TEXT] * 3
-    summary = [line.split()[:3] for line in ran.stderr.splitlines()[-3:]]
+    summary = [line.split()[:3] for line in ran.stderr.splitlines() if "/m " in line]
     assert summary == [[f"{name}/m", "trivial", "1"] for name in sorted(urls)]
 
 

@@ -2,6 +2,7 @@ import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from swarmgate.runtime import ungated_posts
 from swarmgate.telemetry import metrics
 from tests.support.outside import ROOT
 from tests.support.two_regions import regions, three_east_and_one_west
@@ -17,8 +18,9 @@ async def samples_of(gateway):
     ]
 
 
-async def test_every_metric_that_the_dashboard_and_the_alerts_name_exists(start):
-    gateway = await start(STEPPED, budgets=[{"agent": "broke", "calls": 0, "per": "day"}])
+async def test_every_metric_that_the_dashboard_and_the_alerts_name_exists(start, provider):
+    azure = {"base_url": provider.url, "auth": "cloud"}
+    gateway = await start(STEPPED, providers={"azure": azure}, budgets=[{"agent": "broke", "calls": 0, "per": "day"}])
     await gateway.chat(priority="trivial")
     await gateway.chat(agent="broke")
     await gateway.post("/mesh", {"method": "SendMessage", "params": {"message": {"parts": []}}}, capability="none")
@@ -69,3 +71,24 @@ async def test_the_labels_of_models_and_deployments_are_bounded_and_no_series_co
     for name in ("model_pressure", "deployment_pressure", "deployment_calls_total"):
         assert len([sample for sample in samples if sample.name == f"swarmgate_{name}"]) == 4
     assert sum(sample.value for sample in samples if sample.name == "swarmgate_deployment_calls_total") == 10
+
+
+async def test_unpriced_calls_and_ungated_posts_are_counted(start):
+    gateway = await start()
+    await gateway.chat(provider="local")
+    await gateway.post("/openai/v1/batches/batch_1/cancel", {})
+    await gateway.post("/openai/v1/batches/batch_2/cancel", {})
+    samples = {sample.name: sample for sample in await samples_of(gateway)}
+    assert samples["swarmgate_unpriced_calls_total"].value == 1
+    assert "swarmgate_dollars_total" not in samples
+    assert samples["swarmgate_ungated_posts_total"].labels["path"] == "/batches/{id}/cancel"
+    assert samples["swarmgate_ungated_posts_total"].value == 2
+
+
+async def test_ungated_paths_are_bounded(start, monkeypatch):
+    monkeypatch.setattr(ungated_posts, "PATHS_MAX", 2)
+    gateway = await start()
+    for letter in "abcde":
+        await gateway.post(f"/openai/v1/{letter}", {})
+    counts = {each.labels["path"]: each.value for each in await samples_of(gateway) if "path" in each.labels}
+    assert counts == {"/a": 1, "/b": 1, "other": 3}

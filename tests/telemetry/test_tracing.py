@@ -1,6 +1,7 @@
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.agents import RealAgent, mesh_client, register, send
+from tests.support.provider import error
 from tests.support.running import ours, until
 
 STEPPED = {"steps": {"trivial": [{"model": "small"}]}}
@@ -39,3 +40,17 @@ async def test_spans_reach_an_otlp_receiver_under_the_callers_trace(start, stack
     assert {each.key: each.value.string_value for each in chat.attributes}["swarmgate.deployment"] == "openai/small"
     assert tool.span_id.hex() in next(seen for seen in provider.seen if seen.path == "/db").headers["traceparent"]
     assert task.span_id.hex() in agent.seen[0]["traceparent"]
+
+
+async def test_spans_name_the_clouds_as_opentelemetry_does(start, provider, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", provider.url)
+    clouds = {api: {"base_url": provider.url, "api_key": "k"} for api in ("bedrock", "vertex")}
+    gateway = await start(providers=clouds)
+    spans = []
+    gateway.node.scheduler.observers.insert(0, lambda record: spans.append(record.trace))
+    provider.script += [error(400), error(400)]
+    await gateway.post("/bedrock/model/m/converse", {"messages": []})
+    await gateway.post("/vertex/v1/publishers/google/models/m:generateContent", {"contents": []})
+    await until(lambda: len(spans) == 2)
+    assert [span.attributes["gen_ai.provider.name"] for span in spans] == ["aws.bedrock", "gcp.vertex_ai"]
+    assert [span.name for span in spans] == ["chat m", "generate_content m"]

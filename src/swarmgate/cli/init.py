@@ -10,6 +10,9 @@ import typer
 
 from swarmgate.cli.output import fail, printable
 from swarmgate.config import DEFAULT_FILE, ConfigError
+from swarmgate.config.schema import Api
+from swarmgate.core.budgets import DEFAULT_PRICE_EXAMPLE
+from swarmgate.core.prices import FLEX
 
 _OWNER_ONLY = 0o600
 _USUAL_MODE = 0o666  # The umask narrows it.
@@ -17,22 +20,40 @@ _USUAL_MODE = 0o666  # The umask narrows it.
 
 @dataclass(frozen=True)
 class _HostedProvider:
-    """What a first config says about one provider: where its key is, and which models to step between."""
+    """What a first config says about one provider: where it is, where its key is, and which models to step between."""
 
-    name: str
+    name: Api
     key_variables: tuple[str, ...]
     large_model: str
     small_model: str
+    has_flex: bool = True
+    place: tuple[str, tuple[str, ...]] | None = None  # A key that it cannot do without, and variables that may hold it.
 
-    def key_variable_in_use(self) -> str | None:
-        """The first of its variables that is set in this environment."""
-        return next((variable for variable in self.key_variables if os.environ.get(variable)), None)
+    def is_in_use(self) -> bool:
+        from swarmgate.cli.sdks import selects_vertex
+
+        if self.place and not _variable_in_use(self.place[1]):
+            return False
+        return selects_vertex(os.environ) if self.name == "vertex" else bool(_variable_in_use(self.key_variables))
 
 
 _PROVIDERS = (
     _HostedProvider("openai", ("OPENAI_API_KEY",), "gpt-6.2-sol", "gpt-6-luna"),
-    _HostedProvider("anthropic", ("ANTHROPIC_API_KEY",), "claude-sonnet-5-5", "claude-haiku-5-5"),
+    _HostedProvider("anthropic", ("ANTHROPIC_API_KEY",), "claude-sonnet-5-5", "claude-haiku-5-5", has_flex=False),
     _HostedProvider("gemini", ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "gemini-4-neon", "gemini-3.5-flash-lite"),
+    _HostedProvider(
+        "azure", ("AZURE_OPENAI_API_KEY",), "gpt-6.2-sol", "gpt-6-luna", place=("base_url", ("AZURE_OPENAI_ENDPOINT",))
+    ),
+    _HostedProvider(
+        "bedrock",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "openai.gpt-6.2-sol",
+        "openai.gpt-6-luna",
+        place=("region", ("AWS_REGION", "AWS_DEFAULT_REGION")),
+    ),
+    _HostedProvider(
+        "vertex", (), "gemini-4-neon", "gemini-3.5-flash-lite", place=("project", ("GOOGLE_CLOUD_PROJECT",))
+    ),
 )
 _OPENING = """\
 # Swarmgate's config. After a change, run `swarmgate check {file}`.
@@ -42,19 +63,26 @@ providers:
 _MODEL = """\
       {large}:
         # limits: {{rpm: 5000, tpm: 600000}}
+{flex_price}\
         steps:  # under pressure, less important calls think less; critical ones are never changed
           standard:
             - {{when: {{pressure: 0.5}}, effort: medium}}
             - {{when: {{pressure: 0.7}}, model: {small}, effort: medium}}
           trivial:
+{flex_step}\
             - {{when: {{pressure: 0.3}}, model: {small}, effort: medium}}
             - {{when: {{pressure: 0.7}}, model: {small}, effort: low}}
 """
+_FLEX_PRICE = "        price: {tiers: {flex: 0.5}}  # the price list does not say what flex costs for this model\n"
+_FLEX_STEP = (
+    "            - {service_tier: flex}  # slower, at about half the price; a call that flex refuses goes as usual\n"
+)
 _CLOSING = """
 # A priority for calls that declare none, by the name in their x-swarmgate-agent header:
 # rules:
 #   - {agent: "security-*", priority: critical}
 
+# A budget in usd refuses calls that cannot be priced, so give each provider a default_price with it:
 # budgets:
 #   - {priority: trivial, usd: 20, per: day}
 """
@@ -71,8 +99,8 @@ def init(
     if source is not None:
         _convert_from_litellm(source, file, force=force)
         return
-    providers_with_keys = [provider for provider in _PROVIDERS if provider.key_variable_in_use()]
-    providers = providers_with_keys or _PROVIDERS
+    providers_in_use = [provider for provider in _PROVIDERS if provider.is_in_use()]
+    providers = providers_in_use or [provider for provider in _PROVIDERS if not provider.place]
     text = _OPENING.format(file=file.name) + "".join(map(_provider_section, providers)) + _CLOSING
     _write(file, text, force=force, is_private=False)
     names = ", ".join(provider.name for provider in providers)
@@ -114,11 +142,38 @@ def _write(file: Path, text: str, *, force: bool, is_private: bool) -> None:
         fail(f"Cannot write {file}: {error.strerror}")
 
 
+def _variable_in_use(variables: tuple[str, ...]) -> str | None:
+    """The first of them that is set in this environment."""
+    return next((variable for variable in variables if os.environ.get(variable)), None)
+
+
 def _provider_section(provider: _HostedProvider) -> str:
-    """The section names the variable that holds the key, so that the key itself is never written to the file."""
-    if variable := provider.key_variable_in_use():
-        key_line = f"api_key: ${{{variable}}}"
-    else:
-        key_line = f"# api_key: ${{{provider.key_variables[0]}}}  # left out, callers' own keys are passed on"
-    models = _MODEL.format(large=provider.large_model, small=provider.small_model)
-    return f"  {provider.name}:\n    {key_line}\n    models:\n{models}"
+    lines = [_credential_line(provider), f"# {DEFAULT_PRICE_EXAMPLE}  # for models that the price list lacks"]
+    if provider.place:
+        key, variables = provider.place
+        lines.insert(0, f"{key}: ${{{_variable_in_use(variables)}}}")
+    models = _MODEL.format(
+        large=provider.large_model,
+        small=provider.small_model,
+        flex_price=_FLEX_PRICE if provider.has_flex and not _is_flex_listed(provider) else "",
+        flex_step=_FLEX_STEP if provider.has_flex else "",
+    )
+    return f"  {provider.name}:\n" + "".join(f"    {line}\n" for line in lines) + f"    models:\n{models}"
+
+
+def _credential_line(provider: _HostedProvider) -> str:
+    """It names the variable that holds the key, so that the key itself is never written to the file."""
+    if not provider.key_variables:
+        return "# auth: cloud  # left out, callers' own tokens are passed on"
+    if variable := _variable_in_use(provider.key_variables):
+        return f"api_key: ${{{variable}}}"
+    return f"# api_key: ${{{provider.key_variables[0]}}}  # left out, callers' own keys are passed on"
+
+
+def _is_flex_listed(provider: _HostedProvider) -> bool:
+    from swarmgate.dialects import prices
+    from swarmgate.dialects.apis import APIS
+
+    price_list = APIS[provider.name].price_list
+    published = prices.published(price_list, provider.large_model) if price_list else None
+    return published is not None and prices.ListedPrice(published, {}).knows_tier(FLEX)

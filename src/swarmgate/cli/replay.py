@@ -113,4 +113,7 @@ def _print_replay(results: Results, runs: "dict[str, Replayed]", as_json: bool) 
 def _warn_of_unpriced_models(runs: "dict[str, Replayed]") -> None:
     unpriced = sorted({model for run in runs.values() for model in run.unpriced})
     if unpriced:
-        print(f"These have no known price, so their calls are missing from the dollars: {', '.join(unpriced[:10])}", file=sys.stderr)
+        print(
+            f"These have no known price, so their calls are missing from the dollars: {', '.join(unpriced[:10])}",
+            file=sys.stderr,
+        )

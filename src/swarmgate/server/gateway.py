@@ -57,6 +57,9 @@ BACKLOG = 4096
 STALLED_CALLER_SECONDS = 300  # A caller that reads nothing for this long is dropped, since it may hold a slot.
 # This is longer than load balancers keep an idle connection, so we never close one just as they reuse it.
 IDLE_CONNECTION_SECONDS = 3630
+# A Vertex provider's base URL may end in this. google-genai forgets a project that it has read from the environment,
+# and then sends no path at all, unless its base URL ends as Google's own do.
+VERTEX_URL_SUFFIX = "/aiplatform.googleapis.com"
 _RESTART_ONLY_SETTINGS = ("store", "data_dir", "embedder")
 _API_BY_HEADER = {"anthropic-version": "anthropic", "x-goog-api-key": "gemini", "amz-sdk-request": "bedrock"}
 
@@ -240,10 +243,13 @@ class Gateway:
             raw_path = f"/{rest}"
             first, _, rest = rest.partition("/")
         self._access.check_source(request, is_page=not first)
+        provider = self._scheduler.config.providers.get(first)
+        if provider and provider.api == "vertex":
+            rest = rest.removeprefix(f"{VERTEX_URL_SUFFIX[1:]}/")
         inbound.raw_path = rest
         inbound.path = checked_path(f"/{rest}")[1:]
 
-        if first in self._scheduler.config.providers:
+        if provider:
             return await self._model_routes.serve(inbound, first)
         if first == "tools":
             return await self._tool_routes.serve(inbound)

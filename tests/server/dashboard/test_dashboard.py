@@ -76,3 +76,22 @@ async def test_deployments_are_grouped_under_their_model(start, provider):
         await page.get_by_role("button", name="Why?").click()
         await expect(page.get_by_role("dialog")).to_contain_text("openai/m, at its deployment west/m, answered")
         assert page.errors == []
+
+
+async def test_unpriced_calls_ungated_posts_and_a_failing_credential_are_shown_as_text(start, provider):
+    aws = {"api": "bedrock", "region": "us-east-1", "base_url": provider.url, "auth": "cloud"}
+    gateway = await start(providers={"aws": aws})
+    await gateway.chat(provider="local")
+    gateway.node.models.ungated_posts.add("openai", "<img src=x>", is_harmless=False)
+    await gateway.post("/aws/model/m/converse", {"messages": []}, max_wait="1")
+    async with browser_page(viewport={"width": 380, "height": 700}) as page:
+        await page.goto(gateway.url)
+        await expect(page.locator("#totals")).to_contain_text("Spentunknown")
+        await expect(page.locator("#totals")).to_contain_text("Unpriced calls1")
+        notices = page.locator("#notices")
+        await expect(notices).to_contain_text("The cloud credential for aws cannot be had: NoCredentialsError")
+        await expect(notices).to_contain_text("1 POST passed no gate on this node: openai /<img src=x> (1).")
+        await page.get_by_role("button", name="Why?").first.click()
+        await expect(page.get_by_role("dialog")).to_contain_text("could get no credential from that provider's cloud")
+        assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth && !document.images.length")
+        assert page.errors == []

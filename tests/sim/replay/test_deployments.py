@@ -97,3 +97,11 @@ def test_a_csv_whose_input_leaves_out_the_cached_tokens_is_refused(tmp_path):
     (tmp_path / "calls.csv").write_text("time,input,output,cached_tokens\n0,10,1,\n1,10,1,900\n")
     with pytest.raises(ValueError, match="line 3: cached_tokens exceeds input_tokens"):
         recordings.read(tmp_path / "calls.csv", "sim/m")
+
+
+@pytest.mark.parametrize(("model", "cached_share"), [("gpt-6.2-sol", 0.5), ("claude-sonnet-5-5", 0)])
+def test_a_cache_outlasts_a_pause_of_ten_minutes_only_if_the_model_keeps_it_that_long(model, cached_share):
+    name = f"sim/{model}"
+    calls = [RecordedCall(at, name, 1000, 10, conversation="c", cached_tokens=1000 if at else 0) for at in (0, 600)]
+    (row,) = replay(calls, config.from_mapping(settings())).deployments()
+    assert row["cached_share"] == cached_share

@@ -18,22 +18,23 @@ _DEFAULT_TIMEOUT_SECONDS = Provider().timeout_seconds
 
 @dataclass(eq=False)
 class Account:
-    """One URL with one key."""
+    """One URL with one key, or one place in a cloud."""
 
     name: str
     service: Service
     url: str
     key: str | None
+    cloud_keys: dict[str, str]
     entries: list[Entry] = field(default_factory=list)
 
     def address(self) -> dict[str, object]:
         """The keys of a provider's section that say where it is."""
         address: dict[str, object] = {"api": self.service.api}
-        if self.url != HOSTED_BASE_URLS.get(self.service.api):
+        if self.url and self.url != HOSTED_BASE_URLS.get(self.service.api):
             address["base_url"] = self.url
         if self.key:
             address["api_key"] = self.key
-        return address
+        return address | self.cloud_keys
 
     def section(self) -> dict[str, object]:
         """Its section of the config. Where entries disagree, their settings get a remark."""
@@ -72,18 +73,20 @@ class Account:
             for each in windows:
                 if each.value != section["context_window"]:
                     each.setting.leave_out(f"Another entry gives {name} a different context window.")
+        if efforts := next((entry.figures.efforts for entry in entries if entry.figures.efforts), None):
+            section["efforts"] = list(efforts)
         return section
 
 
 def accounts_of(entries: list[Entry]) -> list[Account]:
-    accounts: dict[tuple[str, str, str | None], Account] = {}
+    accounts: dict[tuple[object, ...], Account] = {}
     names: set[str] = set()
     for entry in entries:
-        identity = (entry.service.api, entry.url, _key_that_counts(entry))
+        identity = (entry.service.api, entry.url, _key_that_counts(entry), *entry.cloud_keys.items())
         if identity not in accounts:
             name = unused_name(entry.service.name, names)
             names.add(name)
-            accounts[identity] = Account(name, entry.service, entry.url, entry.key)
+            accounts[identity] = Account(name, entry.service, entry.url, entry.key, entry.cloud_keys)
         account = accounts[identity]
         account.key = account.key or entry.key
         account.entries.append(entry)

@@ -15,7 +15,9 @@ from swarmgate.cli.litellm.fronts import Front, fronts_of
 from swarmgate.cli.litellm.routes import Routes
 from swarmgate.cli.litellm.settings import Setting, is_reference
 from swarmgate.cli.litellm.variables import Variables
+from swarmgate.config.clouds import Cloud, cloud_of
 from swarmgate.config.reader import VALUES_MAX
+from swarmgate.config.schema import Provider
 
 _REFERENCE = re.compile(r"\$\{([\w.-]+)\}")
 _OPENING = "# Swarmgate's config, converted from LiteLLM's. After a change, run `swarmgate check`.\nproviders:\n"
@@ -31,6 +33,7 @@ class Conversion:
     fronts: list[Front]
     has_gateway_key: bool
     holds_secrets: bool
+    clouds: list[Cloud]  # Those that the gateway signs in to, by the names of the extras that this needs.
 
     @property
     def variables(self) -> list[str]:
@@ -57,7 +60,9 @@ def convert(root: Setting) -> Conversion:
     text = _text(fronts, accounts, master_key)
     _check(text, root.file)
     holds_secrets = _is_literal(master_key) or any(map(_holds_secret, accounts))
-    return Conversion(text, fronts, has_gateway_key=master_key is not None, holds_secrets=holds_secrets)
+    signed_in = [Provider(api=account.service.api) for account in accounts if "auth" in account.cloud_keys]
+    clouds = sorted({cloud for provider in signed_in if (cloud := cloud_of(provider))})
+    return Conversion(text, fronts, has_gateway_key=master_key is not None, holds_secrets=holds_secrets, clouds=clouds)
 
 
 def _master_key(root: Setting, variables: Variables) -> str | None:
@@ -88,12 +93,16 @@ def _indented_yaml(value: object) -> str:
 
 def _check(text: str, source: str) -> None:
     """Catches what only the whole config shows, such as a pool that is too large. Variables get made-up values."""
-    filled_in = _REFERENCE.sub("1", re.sub(rf"(?<=base_url: ){_REFERENCE.pattern}", "http://host", text))
+    filled_in = re.sub(rf"(?<=base_url: ){_REFERENCE.pattern}", "http://host", text)
+    filled_in = re.sub(rf"((?<=region: )|(?<=location: )){_REFERENCE.pattern}", "place", filled_in)
+    filled_in = _REFERENCE.sub("1", filled_in)
     try:
         config.parse(filled_in.encode())
     except config.ConfigError as error:
-        mistakes = [f"{source}: the converted config would be refused: {mistake}" for mistake in error.mistakes]
-        raise config.ConfigError(mistakes) from None
+        # The config may be for another machine, so a cloud's library need not be installed on this one.
+        if mistakes := [mistake for mistake in error.mistakes if "pip install" not in mistake]:
+            refusal = f"{source}: the converted config would be refused"
+            raise config.ConfigError([f"{refusal}: {mistake}" for mistake in mistakes]) from None
 
 
 def _is_literal(value: str | None) -> bool:

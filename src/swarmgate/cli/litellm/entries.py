@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import unquote, urlsplit
 
+from swarmgate.cli.litellm.base_models import with_base_model
+from swarmgate.cli.litellm.clouds import CloudReader, on_bedrock, on_vertex
 from swarmgate.cli.litellm.figures import Figures, figures_of
-from swarmgate.cli.litellm.services import NOT_SUPPORTED, SERVICES, Service, split_model
+from swarmgate.cli.litellm.services import SERVICES, CannotServe, Service, split_model
 from swarmgate.cli.litellm.settings import Setting, first_of, is_reference, looks_like_a_variable, prevailing, reference
 from swarmgate.cli.litellm.variables import Variables
 
@@ -24,14 +26,11 @@ class Entry:
     name: str  # What clients send. It may be a pattern.
     service: Service
     model: str  # Its name at the provider. It is a pattern only if `name` is.
-    url: str
+    url: str  # Empty for a cloud's usual one.
     key: str | None
+    cloud_keys: dict[str, str]  # Such as `region` and `auth`, as its provider's section has them.
     order: float | None
     figures: Figures
-
-
-class _CannotServe(Exception):
-    """Says why a valid item of `model_list` is left out."""
 
 
 def is_usable_name(name: str) -> bool:
@@ -47,6 +46,7 @@ class EntryReader:
     def __init__(self, root: Setting, variables: Variables) -> None:
         self._root = root
         self._variables = variables
+        self._clouds = CloudReader(root, variables)
         self._credentials: dict[str, Setting] = {}
         for credential in root.section("credential_list").items():
             self._credentials.setdefault(_required(credential, "credential_name").text(), credential)
@@ -57,7 +57,7 @@ class EntryReader:
             name = _required(item, "model_name")
             try:
                 entries.append(self._entry(item, name))
-            except _CannotServe as reason:
+            except CannotServe as reason:
                 item.leave_out(f"This deployment of {name.text()[:_NAME_LENGTH_MAX]} is left out. {reason}")
         return entries
 
@@ -65,13 +65,19 @@ class EntryReader:
         params = _required(item, "litellm_params")
         written_model = _required(params, "model")
         if name.variable() or written_model.variable():
-            raise _CannotServe("Its name or its model is in a variable, and variables are not read. Write it out.")
+            raise CannotServe("Its name or its model is in a variable, and variables are not read. Write it out.")
         service, model = _service_and_model(written_model, params.get("custom_llm_provider"))
         mode = item.section("model_info").get("mode")
         if mode and mode.text().lower() not in _GATED_MODES:
-            raise _CannotServe("Only text generation and embeddings are gated. For other paths, see `pass_paths`.")
+            raise CannotServe("Only text generation and embeddings are gated. For other paths, see `pass_paths`.")
         credential = self._credential(params)
         url = self._url(service, params, credential)
+        signs_in = not first_of("api_key", params, credential) and self._clouds.signs_in(service, params, credential)
+        cloud_keys = self._clouds.keys(service, model, params, credential, signs_in=signs_in)
+        if service.api == "bedrock":
+            service, model = on_bedrock(service, model, params)
+        elif service.api == "vertex":
+            service, model = on_vertex(service, model)
         if service.api == "azure" and (parts := _AZURE_DEPLOYMENT_URL.fullmatch(url)):
             url = parts[1]
             model = unquote(parts[2])
@@ -79,12 +85,15 @@ class EntryReader:
         if service.api == "openai" and not _is_at_openai(url):
             service = replace(service, name="compatible", api="compatible")
         if not (is_usable_name(name.text()) and is_usable_name(model)):
-            raise _CannotServe(f"A name must be 1 to {_NAME_LENGTH_MAX} ASCII characters, with no variable in it.")
+            raise CannotServe(f"A name must be 1 to {_NAME_LENGTH_MAX} ASCII characters, with no variable in it.")
         if "*" in model and "*" not in name.text():
-            raise _CannotServe("Its model is a pattern, but its name is not.")
-        key = self._key(service, params, credential)
+            raise CannotServe("Its model is a pattern, but its name is not.")
+        key = None if signs_in else self._key(service, params, credential)
         order = prevailing(params.get("order"), item.section("model_info").get("order"))
-        return Entry(item, name.text(), service, model, url, key, _order(order), figures_of(item, self._root))
+        figures = figures_of(item, self._root)
+        if base_model := first_of("base_model", item.section("model_info"), params):
+            figures = with_base_model(figures, base_model, service, model)
+        return Entry(item, name.text(), service, model, url, key, cloud_keys, _order(order), figures)
 
     def _credential(self, params: Setting) -> Setting:
         """The values that fill in what the item's own parameters lack."""
@@ -92,7 +101,7 @@ class EntryReader:
         if name is None:
             return Setting("", "", params.file, params.line)
         if name.text() not in self._credentials:
-            raise _CannotServe("Its credential is not in `credential_list`. Give it an `api_key` of its own.")
+            raise CannotServe("Its credential is not in `credential_list`. Give it an `api_key` of its own.")
         return self._credentials[name.text()].section("credential_values")
 
     def _key(self, service: Service, params: Setting, credential: Setting) -> str | None:
@@ -103,8 +112,10 @@ class EntryReader:
 
     def _url(self, service: Service, params: Setting, credential: Setting) -> str:
         setting = first_of("api_base", params, credential) or first_of("base_url", params, credential)
+        if service.api == "bedrock":
+            setting = setting or first_of("aws_bedrock_runtime_endpoint", params, credential)
         if setting is None:
-            usual = service.url or reference(service.url_variables[0])
+            usual = "" if service.is_cloud else service.url or reference(service.url_variables[0])
             return self._variables.set_in_file(*service.url_variables) or usual
         url = self._variables.value_of(setting)
         if is_reference(url) and service.api == "gemini":
@@ -121,12 +132,10 @@ def _required(section: Setting, name: str) -> Setting:
 def _service_and_model(written: Setting, stated_prefix: Setting | None) -> tuple[Service, str]:
     prefix, model = split_model(written.text(), stated_prefix.text() if stated_prefix else None)
     if prefix is None:
-        raise _CannotServe("Its model does not say which provider has it. Write it as in openai/NAME.")
-    if prefix in NOT_SUPPORTED:
-        raise _CannotServe(f"Swarmgate does not support {NOT_SUPPORTED[prefix]} yet.")
+        raise CannotServe("Its model does not say which provider has it. Write it as in openai/NAME.")
     if prefix not in SERVICES:
         remedy = "If it takes OpenAI's format, write the model as openai/NAME, with an `api_base`."
-        raise _CannotServe(f"The provider {prefix[:40]} is not known. {remedy}")
+        raise CannotServe(f"The provider {prefix[:40]} is not known. {remedy}")
     service = SERVICES[prefix]
     if service.api in ("openai", "azure") and (hint := _CALLING_HINT.match(model)):
         written.remark(f"The part {hint[0]} is dropped. Swarmgate sends each call in the form in which it came.")
@@ -138,12 +147,14 @@ def _service_and_model(written: Setting, stated_prefix: Setting | None) -> tuple
 
 def _base_url(service: Service, url: str) -> str:
     """One spelling for each place, so that items which spell it differently still share an account."""
-    if not is_reference(url):
+    if url and not is_reference(url):
         parts = urlsplit(url)
         if parts.query or parts.fragment:
-            raise _CannotServe("Its `api_base` has a query, which a `base_url` cannot have.")
+            raise CannotServe("Its `api_base` has a query, which a `base_url` cannot have.")
         user, at, host = parts.netloc.rpartition("@")
         path = parts.path.rstrip("/")
+        if service.api == "vertex" and "/projects/" in path:
+            raise CannotServe("Its `api_base` names one model. Give only the host, with a `vertex_project`.")
         for ending in service.url_endings:
             path = path.removesuffix(ending)
         url = f"{parts.scheme}://{user}{at}{host.lower()}{path}"

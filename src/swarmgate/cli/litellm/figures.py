@@ -34,6 +34,7 @@ class Figures:
     price: dict[str, Stated]
     context_window: Stated | None
     timeout: Stated | None
+    efforts: tuple[str, ...] = ()
 
 
 def figures_of(item: Setting, root: Setting) -> Figures:

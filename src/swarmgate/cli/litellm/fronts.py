@@ -30,9 +30,13 @@ class Front:
 
     @property
     def default_account(self) -> Account:
-        """It gets the names that are not listed, and requests that name no model."""
-        route = self.routes.get(_ANY_NAME) or next(iter(self.routes.values()))
-        return min(route.members, key=lambda member: member.order).account
+        """It gets the names that are not listed, and requests that name no model.
+
+        The front takes on its API. So it is a cloud's only where there is no other, since fewer SDKs can call those.
+        """
+        routes = sorted(self.routes.values(), key=lambda route: route.name != _ANY_NAME)
+        members = [member for route in routes for member in sorted(route.members, key=lambda member: member.order)]
+        return min(members, key=lambda member: member.account.service.is_cloud).account
 
     def has_room_for(self, route: Route) -> bool:
         """Two wildcards, such as `groq/*` and `xai/*`, are the same name once their prefixes are gone."""
@@ -45,7 +49,8 @@ class Front:
         # Without this, a name that is not listed would reach the account through a second gate.
         models.setdefault(_ANY_NAME, {"deployments": [f"{self.default_account.name}/{SAME_NAME}"]})
         address = self.default_account.address()
-        address.setdefault("api_key", NO_KEY)
+        if "auth" not in address:
+            address.setdefault("api_key", NO_KEY)
         return address | {"models": models}
 
 

@@ -10,12 +10,21 @@ _KEYS_BY_REASON = {
         "weight routing_strategy* routing_groups enable_weighted_failover"
     ),
     "Swarmgate calls Azure's v1 API, which takes no version.": "api_version",
-    "Swarmgate signs in to Azure only with an `api_key`.": (
+    "Azure's library finds the gateway's one identity: a managed one, or that in AZURE_TENANT_ID, AZURE_CLIENT_ID and"
+    " AZURE_CLIENT_SECRET.": (
         "azure_ad_token* tenant_id client_id client_secret azure_username azure_password azure_scope"
+    ),
+    "AWS's library finds the gateway's credentials. Put these in a profile of AWS's config, and name it in the"
+    " provider's `profile`. Until then, all entries in one region use the same credentials.": (
+        "aws_access_key_id aws_secret_access_key aws_session_* aws_role_name aws_web_identity_token aws_sts_endpoint"
+        " aws_external_id"
+    ),
+    "Google's library finds the gateway's one identity. Name its file in GOOGLE_APPLICATION_CREDENTIALS.": (
+        "vertex_credentials"
     ),
     "No deployment that was carried over takes its value from here.": (
         "api_key api_base base_url credential_values *_cost_per_token cache_*_input_token_cost timeout request_timeout"
-        " default_max_parallel_requests"
+        " default_max_parallel_requests base_model aws_region_name aws_profile_name vertex_project vertex_location"
     ),
     "Swarmgate has one time-out for each provider, `timeout_seconds`, which counts silence.": "*timeout*",
     "Swarmgate falls back when a model is down or out of quota, and never because of what a call holds.": (
@@ -39,9 +48,6 @@ _KEYS_BY_REASON = {
         "database_* store_model_in_db"
     ),
     "Any gateway key may call this model.": "access_groups team_id allowed_* tags enable_tag_filtering",
-    "Swarmgate looks up a price by the deployment's own name. If that is not the model's, state its `price`.": (
-        "base_model"
-    ),
     "Swarmgate's `price` has rates only for input, output and the prompt cache.": "*cost*",
     "Swarmgate's counterpart is `tools`, with `protocol: mcp`.": "mcp_*",
     "It only describes or labels something, and Swarmgate has no place for it.": (

@@ -7,8 +7,12 @@ from typing import Literal
 from swarmgate.config.defaults import HOSTED_BASE_URLS
 from swarmgate.config.schema import Api
 
-# A call can move only between providers of one wire format.
-WireFormat = Literal["openai", "anthropic", "gemini"]
+# A call can move only between providers of one wire format. A cloud's name stands for those that only it takes.
+WireFormat = Literal["openai", "anthropic", "gemini", "bedrock", "vertex"]
+
+
+class CannotServe(Exception):
+    """Says why a valid item of `model_list` is left out."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,11 @@ class Service:
     # LiteLLM's `api_base` may end in paths that Swarmgate's `base_url` leaves out, or lack one that it needs.
     url_endings: tuple[str, ...] = ("/chat/completions",)
     url_addition: str = ""
+
+    @property
+    def is_cloud(self) -> bool:
+        """Whether its URL follows from a region, and its paths differ from those of the models' makers."""
+        return self.api in ("bedrock", "vertex")
 
 
 def _hosted(name: str, url: str, *other_key_variables: str) -> Service:
@@ -48,6 +57,15 @@ _OLLAMA = Service(
     url_endings=("/api/chat", "/api/generate", "/v1"),
     url_addition="/v1",
 )
+_BEDROCK = Service(
+    "bedrock",
+    None,
+    ("AWS_BEARER_TOKEN_BEDROCK",),
+    ("AWS_BEDROCK_RUNTIME_ENDPOINT",),
+    api="bedrock",
+    wire_format="bedrock",
+)
+_VERTEX = Service("vertex", None, (), ("VERTEXAI_API_BASE",), api="vertex", wire_format="vertex")
 SERVICES: dict[str, Service] = {
     "openai": _OPENAI,
     "custom_openai": _OPENAI,
@@ -78,6 +96,10 @@ SERVICES: dict[str, Service] = {
         wire_format="gemini",
         url_endings=("/v1beta", "/v1alpha", "/v1"),
     ),
+    "bedrock": _BEDROCK,
+    "bedrock_converse": _BEDROCK,
+    "vertex_ai": _VERTEX,
+    "vertex_ai_beta": _VERTEX,
     "ollama": _OLLAMA,
     "ollama_chat": _OLLAMA,
     "hosted_vllm": _self_hosted("vllm", "HOSTED_VLLM"),
@@ -99,12 +121,6 @@ SERVICES: dict[str, Service] = {
     "sambanova": _hosted("sambanova", "https://api.sambanova.ai/v1"),
     "together_ai": _hosted("together", "https://api.together.ai/v1", "TOGETHER_AI_API_KEY", "TOGETHERAI_API_KEY"),
     "xai": _hosted("xai", "https://api.x.ai/v1"),
-}
-NOT_SUPPORTED = {
-    "bedrock": "Bedrock",
-    "bedrock_converse": "Bedrock",
-    "vertex_ai": "Vertex AI",
-    "vertex_ai_beta": "Vertex AI",
 }
 # LiteLLM finds a model without a prefix in its own list. These are the names in that list that people leave bare.
 _PREFIXES_OF_BARE_NAMES = {

@@ -1,7 +1,7 @@
 """What the user is told after a conversion. It names settings and models, and never shows a key or a provider's URL."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from swarmgate.cli.litellm.accounts import in_matching_order
 from swarmgate.cli.litellm.conversion import Conversion
@@ -11,6 +11,8 @@ from swarmgate.cli.litellm.services import WireFormat
 from swarmgate.cli.litellm.settings import Setting
 from swarmgate.cli.output import printable
 from swarmgate.client.setup import DEFAULT_URL
+from swarmgate.config.schema import Api
+from swarmgate.server.gateway import VERTEX_URL_SUFFIX
 
 _WIDTH = 116
 # For each wire format: the SDKs that can call it, and what follows the provider's name in their base URL.
@@ -18,6 +20,14 @@ _SDK_PATHS: dict[WireFormat, dict[str, str]] = {
     "openai": {"OpenAI's SDK": "/v1"},
     "anthropic": {"OpenAI's SDK": "/v1", "Anthropic's SDK": ""},
     "gemini": {"OpenAI's SDK": "/v1beta/openai", "Google's SDK": ""},
+}
+# The same for a front that has only a cloud's accounts, by that cloud's API and the wire format.
+_CLOUD_SDK_PATHS: dict[tuple[Api, WireFormat], dict[str, str]] = {
+    ("bedrock", "anthropic"): {"Anthropic's SDK, or boto3": ""},
+    ("bedrock", "bedrock"): {"boto3": ""},
+    ("vertex", "anthropic"): {"Anthropic's SDK for Vertex": "/v1"},
+    ("vertex", "gemini"): {"Google's SDK for Vertex": VERTEX_URL_SUFFIX},
+    ("vertex", "vertex"): {"Google's SDK for Vertex": VERTEX_URL_SUFFIX},
 }
 
 
@@ -30,9 +40,19 @@ def summary(conversion: Conversion, root: Setting) -> str:
         _for_clients(conversion),
         _notes("Not carried over:", left_out, root.file),
         _notes("Carried over with a difference:", differences, root.file),
+        _about_clouds(conversion.clouds),
         _wrapped(f"Set these variables: {', '.join(conversion.variables)}.") if conversion.variables else [],
     ]
     return "\n\n".join(text for lines in paragraphs if (text := "\n".join(map(printable, lines))))
+
+
+def _about_clouds(clouds: Sequence[str]) -> list[str]:
+    if not clouds:
+        return []
+    return [
+        "With `auth: cloud`, the gateway signs in with whatever credentials the cloud's own library finds.",
+        f"To install what that needs: pip install 'swarmgate[{','.join(clouds)}]'",
+    ]
 
 
 def _why_left_out(setting: Setting) -> list[str]:
@@ -44,7 +64,8 @@ def _why_left_out(setting: Setting) -> list[str]:
 def _for_clients(conversion: Conversion) -> Iterator[str]:
     yield "Give clients these base URLs:"
     for front in conversion.fronts:
-        for sdk, path in _SDK_PATHS[front.wire_format].items():
+        cloud_paths = _CLOUD_SDK_PATHS.get((front.default_account.service.api, front.wire_format))
+        for sdk, path in (cloud_paths or _SDK_PATHS[front.wire_format]).items():
             yield f"  {DEFAULT_URL}/{front.name}{path} ({sdk})"
         yield from _wrapped(f"Models: {', '.join(_names(front))}", indent=4)
         if not front.serves_any_name:

@@ -179,7 +179,8 @@ function drawSummary(view) {
   $("welcome").hidden = Boolean(totals.calls + totals.waiting + totals.running);
   const variables = { anthropic: "ANTHROPIC_BASE_URL", gemini: "GOOGLE_GEMINI_BASE_URL", azure: "AZURE_OPENAI_ENDPOINT",
     bedrock: "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", vertex: "GOOGLE_VERTEX_BASE_URL" };
-  const lines = Object.entries(view.providers).map(([name, api]) => `export ${variables[api] ?? "OPENAI_BASE_URL"}=${new URL(name, location.href)}${variables[api] ? "" : "/v1"}`).join("\n");
+  const suffix = (api) => (api === "vertex" ? "/aiplatform.googleapis.com" : variables[api] ? "" : "/v1");
+  const lines = Object.entries(view.providers).map(([name, api]) => `export ${variables[api] ?? "OPENAI_BASE_URL"}=${new URL(name, location.href)}${suffix(api)}`).join("\n");
   if ($("base-urls").textContent !== lines) $("base-urls").textContent = lines;
 }
 

@@ -1,8 +1,11 @@
 import json
+import re
 
 import pytest
 
 from swarmgate import config
+from swarmgate.config import clouds
+from tests.support.outside import ROOT
 from tests.support.processes import swarmgate
 
 
@@ -94,3 +97,8 @@ def test_check_warns_of_several_keys_in_one_value_and_does_not_show_them(tmp_pat
 def test_schema_prints_the_configs_or_the_apis():
     assert "providers" in json.loads(swarmgate("schema").stdout)["$defs"]["Config"]["properties"]
     assert "/api/status" in json.loads(swarmgate("schema", "api").stdout)["paths"]
+
+
+def test_the_image_installs_every_clouds_library():
+    (extras,) = re.findall(r"pip install .*'\.\[(.+)\]'", (ROOT / "Dockerfile").read_text())
+    assert set(extras.split(",")) == set(clouds.LIBRARIES)

@@ -34,4 +34,4 @@ def test_calls_most_of_a_year_apart_are_replayed_and_an_unknown_price_is_named(t
     piped = "timestamp,input_tokens,output_tokens\n0,1,1\n30000000,1,1\n"
     ran = swarmgate("replay", "/dev/stdin", "--model", "openai/unheard-of", cwd=tmp_path, input=piped)
     assert "2 calls" in ran.stdout
-    assert "count as $0: openai/unheard-of" in ran.stderr
+    assert "missing from the dollars: openai/unheard-of" in ran.stderr

@@ -28,7 +28,8 @@ async def test_each_deployment_is_under_its_model_with_its_shares(start, provide
     ]
 
     printed = (await asyncio.to_thread(swarmgate, "status", "--url", gateway.url)).stdout
-    rows = printed.partition("Model and deployments")[2].splitlines()[2:]
+    *rows, note = printed.partition("Model and deployments")[2].splitlines()[2:]
+    assert note.startswith("4 calls could not be priced")
     assert [(row[:8], *row.split()[-2:]) for row in rows] == [
         ("openai/m", "4", "60%"),
         ("  east/m", "75%", "80%"),

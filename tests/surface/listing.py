@@ -151,6 +151,8 @@ def metrics():
     gate |= {"waiting_by_priority": by_priority, "running_by_priority": by_priority}
     status = {"gates": [gate], "agents": [], "store": {"healthy": True}, "ledger": None}
     status["models"] = [{"name": "a/b", "pressure": 0, "deployments": [{"name": "a/b", "pressure": 0}]}]
+    status["credentials"] = [{"provider": "a", "healthy": True}]
+    status["ungated"] = [{"provider": "a", "path": "/files", "calls": 1}]
     for family in text_string_to_metric_families(counted.exposition(status, "1").decode()):
         for sample in family.samples:
             yield f"metric {sample.name}"

@@ -1,3 +1,4 @@
+import ast
 import inspect
 import json
 import subprocess
@@ -18,8 +19,19 @@ CONFIG_SCHEMA = json.loads((ROOT / "docs" / "config.schema.json").read_text())
 OPENAPI = json.loads((ROOT / "docs" / "openapi.json").read_text())
 
 
+def needs_in(lines):
+    """For each section or body, the members that it must have."""
+    pieces = (line.partition(" needs [") for line in lines)
+    return [(place, set(ast.literal_eval(f"[{members}"))) for place, is_need, members in pieces if is_need]
+
+
 def test_nothing_that_was_released_has_disappeared():
-    assert sorted(released() - surface()) == []
+    assert sorted(line for line in released() - surface() if not needs_in([line])) == []
+
+
+def test_nothing_needs_a_member_that_a_release_let_it_leave_out():
+    needed_now = dict(needs_in(surface()))
+    assert [place for place, needed in needs_in(released()) if not needed_now[place] <= needed] == []
 
 
 def test_what_is_new_has_been_added_on_purpose():

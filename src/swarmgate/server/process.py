@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,8 +15,7 @@ from typing import Any, TypeVar
 from swarmgate.assembly import Node
 from swarmgate.config import Config, ConfigError
 from swarmgate.core.priority import Priority
-from swarmgate.core.record import CallRecord
-from swarmgate.server.gateway import Gateway, listen
+from swarmgate.server.gateway import Gateway
 from swarmgate.telemetry.logs import log_call
 
 T = TypeVar("T")
@@ -72,28 +71,6 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
         _, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for wait in pending:
             wait.cancel()
-
-
-async def run_program(
-    config: Config,
-    command: Sequence[str],
-    environment: Callable[[str], dict[str, str]],
-    observer: Callable[[CallRecord], None],
-) -> int:
-    """Run a command with a gateway of its own, and return its exit status. `environment` gets the gateway's URL."""
-    async with Node(config) as node, Gateway(node, listen("127.0.0.1", 0)) as gateway:
-        node.scheduler.observers.append(observer)
-        program = await asyncio.create_subprocess_exec(*command, env=environment(gateway.url))
-
-        def pass_on(number: int) -> None:
-            # A terminal sends Ctrl-C to the program too, and a second one would interrupt its cleaning up.
-            is_from_terminal = number == signal.SIGINT and sys.stdin and sys.stdin.isatty()
-            if program.returncode is None and not is_from_terminal:
-                program.send_signal(number)
-
-        for number in (signal.SIGTERM, signal.SIGINT):
-            _on_signal(number, pass_on)
-        return await program.wait()
 
 
 def _log_descriptor_bound(node: Node, gateway: Gateway) -> None:

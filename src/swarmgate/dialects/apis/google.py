@@ -59,8 +59,7 @@ class Google(Api):
     accounting = Accounting(output="free")
     harmless = re.compile(
         rf"GET {_VERSION}(openai/)?models(/[^/:]+)?|POST {_VERSION}models/[^/:]+:countTokens|"
-        rf"GET {_VERSION}models/[^/:]+/operations/[^/:]+|"
-        + _ABOUT_AN_INTERACTION.format(_VERSION)
+        rf"GET {_VERSION}models/[^/:]+/operations/[^/:]+|" + _ABOUT_AN_INTERACTION.format(_VERSION)
     )
     _path = re.compile(rf"({_VERSION}(?:models|tunedModels)/)([^/:]+):(\w+)")
     _openai_path = re.compile(rf"{_VERSION}openai/(.+)")

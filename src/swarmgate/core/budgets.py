@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.estimate import Estimate
+from swarmgate.core.prices import UNCOUNTED_MEDIA
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import Reason, Refusal
 
@@ -60,10 +61,8 @@ class Claim(Struct, frozen=True):
 def claim_on(pot: Pot, estimate: Estimate, served_by: str) -> Claim:
     """Raises Refusal if the pot counts dollars and the price is not known."""
     input_tokens = estimate.usage.input
-    if pot.measure == "usd" and estimate.price is None and input_tokens:
+    if pot.measure == "usd" and (remedy := _price_to_add(estimate, served_by)):
         cause = f"The budget of {pot.label} covers this call, but the price of {served_by} is not known."
-        place = f"providers.{served_by.partition('/')[0]}"
-        remedy = f"Add `{DEFAULT_PRICE_EXAMPLE}` under {place}, with your own figures, or give the model a `price`."
         raise Refusal(Reason.BUDGET, f"{cause} {remedy}")
 
     def amount_with(output_tokens: int) -> float:
@@ -74,6 +73,18 @@ def claim_on(pot: Pot, estimate: Estimate, served_by: str) -> Claim:
         return Claim(pot, amount_with(1), amount_with(UNCAPPED_OUTPUT_TOKENS))
     amount = amount_with(estimate.cap)
     return Claim(pot, amount, amount)
+
+
+def _price_to_add(estimate: Estimate, served_by: str) -> str | None:
+    """What the config lacks before the call can be priced, if anything."""
+    provider, _, model = served_by.partition("/")
+    price = estimate.price
+    if estimate.units.get(UNCOUNTED_MEDIA) and not (price and price.covers(estimate.units)):
+        return f"Add `price: {{per_call: 0.5}}` under providers.{provider}.models.{model}, with your own figure."
+    if price is None and estimate.usage.input:
+        place = f"providers.{provider}"
+        return f"Add `{DEFAULT_PRICE_EXAMPLE}` under {place}, with your own figures, or give the model a `price`."
+    return None
 
 
 class NoRoom(Exception):

@@ -16,6 +16,7 @@ SHORT_CACHE_WRITES = "cache_write_5m_tokens"
 WEB_SEARCHES = "web_searches"
 FILE_SEARCHES = "storage_searches"
 US_ONLY = "us_only"  # 1 where Anthropic kept the work in the United States. genai-prices has no such unit.
+UNCOUNTED_MEDIA = "uncounted_media"  # 1 for images, video or music that no tokens stand for. Nor has it this one.
 FLEX = "flex"
 
 _US_ONLY_FACTOR = 1.1
@@ -60,7 +61,8 @@ class StatedPrice(Struct, frozen=True):
         return (tokens * factor_of_place(units) + self.per_call) * factor_of_tier(tier, self.tier_factors) + searches
 
     def covers(self, units: Units) -> bool:
-        return True
+        is_free = not (self.input or self.output)
+        return bool(self.per_call) or is_free or not units.get(UNCOUNTED_MEDIA)
 
     def leaves_out(self, units: Units) -> bool:
         return bool(units.get(FILE_SEARCHES))

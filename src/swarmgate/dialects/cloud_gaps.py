@@ -4,6 +4,8 @@ A call that uses one of these things is not sent to that cloud. The lists need n
 rejects for something which is missing here goes on to another.
 """
 
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec import Raw, Struct
@@ -21,7 +23,7 @@ class Gaps(Struct, frozen=True):
 
     members: frozenset[str] = frozenset()  # of a request
     tools: tuple[str, ...] = ()  # how their names begin
-    marks: tuple[bytes, ...] = ()  # JSON that shows, anywhere in a body, where a file is to be fetched from
+    files: re.Pattern[bytes] | None = None  # JSON that shows, anywhere in a body, where a file is to be fetched from
 
 
 _ANTHROPICS_OWN_MEMBERS = frozenset(
@@ -29,21 +31,20 @@ _ANTHROPICS_OWN_MEMBERS = frozenset(
 )
 _ANTHROPICS_OWN_TOOLS = ("web_fetch", "code_execution", "advisor", "mcp_toolset")
 # Inside a string, these quotes would be escaped.
-_FETCHED_SOURCES = (b'"type":"url"', b'"type": "url"', b'"type":"file"', b'"type": "file"')
+_FETCHED_SOURCES = re.compile(rb'"source"\s*:\s*\{[^{}]{0,4096}?"type"\s*:\s*"(?:url|file)"')
 _GAPS: dict[tuple[str, type[Format]], Gaps] = {
     ("bedrock", AnthropicMessages): Gaps(
         _ANTHROPICS_OWN_MEMBERS, (*_ANTHROPICS_OWN_TOOLS, "web_search"), _FETCHED_SOURCES
     ),
     ("vertex", AnthropicMessages): Gaps(_ANTHROPICS_OWN_MEMBERS, _ANTHROPICS_OWN_TOOLS, _FETCHED_SOURCES),
-    ("anthropic", AnthropicMessages): Gaps(frozenset({"amazon-bedrock-guardrailConfig"})),
     ("vertex", Gemini): Gaps(
         tools=("fileSearch", "file_search", "mcpServers", "mcp_servers"),
-        marks=(b'"https://generativelanguage.googleapis.com/', b'"cachedContents/'),
+        files=re.compile(rb'"https://generativelanguage\.googleapis\.com/|"cachedContents/'),
     ),
     ("gemini", Gemini): Gaps(
         frozenset({"labels", "modelArmorConfig", "model_armor_config"}),
         ("retrieval", "enterpriseWebSearch", "enterprise_web_search"),
-        (b'"gs://',),
+        re.compile(rb'"(?:fileUri|file_uri)"\s*:\s*"gs://'),
     ),
 }
 _STANDARD_SPEED = b'"standard"'
@@ -54,7 +55,7 @@ def lacks_something(api: str, wire: Format, body: bytes) -> bool:
     gaps = _GAPS.get((api, type(wire)))
     if gaps is None:
         return False
-    if any(mark in body for mark in gaps.marks):
+    if gaps.files and gaps.files.search(body):
         return True
     with suppress(BadCall):
         members: dict[str, Raw] = bodies.members_of(body)
@@ -63,6 +64,11 @@ def lacks_something(api: str, wire: Format, body: bytes) -> bool:
             return True
         return _has_tool(members.get("tools", bodies.ABSENT), gaps.tools)
     return False
+
+
+def has_guardrail(headers: Mapping[str, str], body: bytes) -> bool:
+    """Only Bedrock applies one. Any other cloud might answer without it, so the safety net above would not hold."""
+    return "x-amzn-bedrock-guardrailidentifier" in headers or b'"amazon-bedrock-guardrailConfig"' in body
 
 
 def _has_tool(tools: Raw, beginnings: tuple[str, ...]) -> bool:

@@ -1,5 +1,6 @@
 """Bedrock's `invoke`, whose bodies are in each maker's own format. Only Claude's is read in full."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 from msgspec import Struct
 
 from swarmgate.core.knobs import Knobs, bounded_knobs
+from swarmgate.core.prices import UNCOUNTED_MEDIA
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import Json, as_object
 from swarmgate.dialects.converse import bedrock_usage
-from swarmgate.dialects.messages import AnthropicMessages
+from swarmgate.dialects.messages import MESSAGES
 from swarmgate.dialects.prompts import OpaquePrompt
 from swarmgate.dialects.ratelimits import number
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
@@ -20,7 +22,7 @@ TIER_HEADER = "x-amzn-bedrock-service-tier"
 _COUNTS = ("input", "output", "cache-read-input", "cache-write-input")
 _COUNTS_IN_STREAMS = ("inputTokenCount", "outputTokenCount", "cacheReadInputTokenCount", "cacheWriteInputTokenCount")
 _ALL_BUT_THE_TIER = ("effort", "thinking", "thinking_budget", "max_tokens", "temperature")
-_MESSAGES = AnthropicMessages()
+_MAKES_MEDIA = re.compile(r"canvas|reel|image-generator|stability\.|luma\.")
 
 
 class _Caps(Struct, gc=False):
@@ -53,7 +55,7 @@ class Invoke(Format):
 
     def as_sent(self, body: bytes, content_type: str) -> Format:
         """An ARN does not tell whose model it is, so Claude is known by its body."""
-        return _MESSAGES if b'"anthropic_version"' in body and b'"messages"' in body else self
+        return MESSAGES if b'"anthropic_version"' in body and b'"messages"' in body else self
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         model = wire.model_name(None, model_in_path)
@@ -63,7 +65,10 @@ class Invoke(Format):
             cap = bodies.decode_call(_caps_decoder, body).stated() or cap
         knobs = bounded_knobs(model, max_tokens=cap)
         prompt = OpaquePrompt.of_json(body)
-        return ModelRequest(body, knobs, prompt, stream_in_path, generates=generates, fixed_knobs=_ALL_BUT_THE_TIER)
+        request = ModelRequest(body, knobs, prompt, stream_in_path, generates=generates, fixed_knobs=_ALL_BUT_THE_TIER)
+        if _MAKES_MEDIA.search(model):
+            request.units = {UNCOUNTED_MEDIA: 1}
+        return request
 
     def rewrite(self, body: bytes, asked: Knobs, sent: Knobs) -> bytes:
         """Its model is in its path, and its tier in a header."""
@@ -83,7 +88,7 @@ class Invoke(Format):
             summary.usage = bedrock_usage(*map(metrics.get, _COUNTS_IN_STREAMS))
 
     def error_event(self, message: str) -> bytes:
-        return _MESSAGES.error_event(message)  # The framing makes an exception of it.
+        return MESSAGES.error_event(message)  # The framing makes an exception of it.
 
 
 def read_headers(headers: Mapping[str, str], summary: ReplySummary) -> None:

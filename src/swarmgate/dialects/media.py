@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs
+from swarmgate.core.prices import NO_UNITS, UNCOUNTED_MEDIA, Units
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import bodies, forms
 from swarmgate.dialects.bodies import ABSENT, Json, amount, as_object, objects_in, token_count, write_if_changed
@@ -39,6 +40,7 @@ class Media(Format):
     operation = "generate_content"
     signature_keys: tuple[bytes, ...] = (b'"id"',)  # A video is fetched later, from the account that made it.
     output_cap: int | None = None
+    uncounted_models: tuple[str, ...] = ()  # Parts of the names of those that never report tokens for what they make.
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -53,7 +55,7 @@ class Media(Format):
         else:
             model, prompt = bodies.decode_call(_body_decoder, body).model, OpaquePrompt.of_json(body)
         knobs = Knobs(model_in_path or model or UNNAMED_MODEL, max_tokens=self.output_cap)
-        return ModelRequest(body, knobs, prompt, generates=False)
+        return ModelRequest(body, knobs, prompt, generates=False, units=self._units_of(knobs.model))
 
     def rewrite(self, body: bytes, asked: Knobs, sent: Knobs) -> bytes:
         return (
@@ -78,6 +80,9 @@ class Media(Format):
     def error_event(self, message: str) -> bytes:
         return Chat().error_event(message)
 
+    def _units_of(self, model: str) -> Units:
+        return {UNCOUNTED_MEDIA: 1} if any(part in model for part in self.uncounted_models) else NO_UNITS
+
     def _tokens_of_upload(self, size_bytes: int) -> int:
         return IMAGE_TOKENS
 
@@ -96,11 +101,21 @@ class Media(Format):
 class Images(Media):
     """Making or editing an image."""
 
+    uncounted_models = ("dall-e",)
+
     def read(self, event: Json, summary: ReplySummary) -> None:
         super().read(event, summary)
         read_svg_usage(event, summary)
         if summary.usage and not as_object(event.get("usage")).get("output_tokens_details"):
             summary.units["output_image_tokens"] = summary.usage.output
+        summary.units[UNCOUNTED_MEDIA] = not (summary.usage or summary.side_usages)
+
+
+class Videos(Media):
+    """Making or editing a video, which is sold by the second."""
+
+    def _units_of(self, model: str) -> Units:
+        return {UNCOUNTED_MEDIA: 1}
 
 
 class Speech(Media):
@@ -161,10 +176,12 @@ class Prediction(Media):
 
     errors_like = "gemini"
     marks_its_end = False
+    uncounted_models = ("imagen", "imagegeneration", "veo", "lyria", "try-on")
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         knobs = Knobs(model_in_path or UNNAMED_MODEL)
-        return ModelRequest(body, knobs, OpaquePrompt.of_json(body), stream_in_path, generates=False)
+        prompt = OpaquePrompt.of_json(body)
+        return ModelRequest(body, knobs, prompt, stream_in_path, generates=False, units=self._units_of(knobs.model))
 
     def rewrite(self, body: bytes, asked: Knobs, sent: Knobs) -> bytes:
         """Its model is in its path."""

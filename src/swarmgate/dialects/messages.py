@@ -154,6 +154,9 @@ class AnthropicMessages(Format):
         return b"event: error\ndata: " + bodies.encode(error) + b"\n\n"
 
 
+MESSAGES = AnthropicMessages()  # every API that carries the format has this one, by which the others know it
+
+
 def write_thinking(members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
     if sent.thinking != asked.thinking and sent.thinking in THINKING_OFF:
         # The whole object is replaced, because these modes take no other member.

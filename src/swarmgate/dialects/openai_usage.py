@@ -51,6 +51,8 @@ def read_tool_use(response: Json, summary: ReplySummary) -> None:
         usage = _tokens_in(drawing, "input_tokens", "output_tokens")
         units = _modalities_in(drawing, "input_tokens", "output_tokens")
         summary.side_usages = [SideUsage(usage, units, name_in(model) or _DEFAULT_IMAGE_MODEL)]
+    elif any(item.get("type") == "image_generation_call" for item in items):
+        summary.omits_costs = True
 
 
 def read_svg_usage(reply: Json, summary: ReplySummary) -> None:

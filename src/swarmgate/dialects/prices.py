@@ -15,6 +15,7 @@ from swarmgate.core.prices import (
     FILE_SEARCHES,
     HOUR_CACHE_WRITES,
     NO_UNITS,
+    UNCOUNTED_MEDIA,
     WEB_SEARCHES,
     Units,
     factor_of_place,
@@ -142,6 +143,8 @@ class ListedPrice:
             return self._sum(counts | not_tokens, tier, factor)
 
     def covers(self, units: Units) -> bool:
+        if units.get(UNCOUNTED_MEDIA):
+            return "requests" in self._priced_units
         return "input_tokens" in self._priced_units or not self._priced_units or not self._rare_units.isdisjoint(units)
 
     def leaves_out(self, units: Units) -> bool:

@@ -79,6 +79,7 @@ class ReplySummary:
     model: str = ""  # the one that answered, if the reply names it
     tier: str | None = None  # the service tier that was served, if the reply names it
     own_dollars: float | None = None  # the provider's own figure for the whole call
+    omits_costs: bool = False  # it shows work that is billed, and does not say how much
     finished: bool = False  # at least one answer has ended; where several were asked for, the others may not have
     saw_done: bool = False  # the stream has sent `[DONE]`
     in_background: bool = False  # the work goes on after this reply, and we will not learn what it used

@@ -29,6 +29,9 @@ def warnings_about_prices(config: Config) -> Iterator[str]:
         if counts_dollars and price_list and not provider.default_price:
             cause = "a budget in usd refuses calls to any model that is too new for the price list"
             yield f"{path}: has no `default_price`, so {cause}. Add `{DEFAULT_PRICE_EXAMPLE}`, with your own figures."
+        elif counts_dollars and provider.api == "compatible" and not (provider.default_price or provider.models):
+            cause = "a budget in usd refuses the calls that name it"
+            yield f"{path}: has no prices, so {cause}. If its models are free, add `default_price: {{input: 0}}`."
 
 
 def _about_model(config: Config, provider: str, model: str, section: schema.Model) -> Iterator[str]:

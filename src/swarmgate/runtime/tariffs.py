@@ -89,7 +89,8 @@ class Tariff:
             return UNPRICED
         tier = estimate.tier if summary.tier is None else summary.tier
         dollars = price.dollars(usage, tier, units)
-        is_whole = is_known and not price.leaves_out(units)
+        has_no_bound = summary.in_background and estimate.cap is None
+        is_whole = is_known and not (price.leaves_out(units) or summary.omits_costs or has_no_bound)
         for side in summary.side_usages:
             side_units = {**side.units, US_ONLY: units.get(US_ONLY, 0)}
             if not side.model:

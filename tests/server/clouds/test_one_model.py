@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import json
+from functools import partial
 
 import anthropic
+import botocore.exceptions
 import pytest
 
 from swarmgate.core.cost import Usage
@@ -161,3 +163,36 @@ async def test_a_vertex_client_is_served_by_the_gemini_api_with_its_tier_in_the_
     await gateway.request("POST", path, {"X-Vertex-AI-LLM-Shared-Request-Type": "priority"}, json={"contents": []})
     (seen,) = provider.seen
     assert (seen.path, seen.json["serviceTier"]) == (f"/v1beta/models/{FLASH}:generateContent", "priority")
+
+
+INVOKE = json.dumps({"anthropic_version": "bedrock-2023-05-31", "max_tokens": 5, "messages": HI})
+GUARDRAIL = {"guardrailIdentifier": "g1", "guardrailVersion": "1"}
+
+
+@pytest.mark.parametrize("other", ["anthropic", "gcp"])
+async def test_boto3_is_served_by_another_cloud_unless_its_call_has_a_guardrail(clouds, other):
+    both = {"deployments": [PLACES[other], {"model": PLACES["aws"], "order": 2}]}
+    models = {"claude-both": both, "claude-away": {"deployments": [PLACES[other]]}}
+    gateway = await clouds.start({"aws": {"models": models}})
+    await clouds.boto3("invoke_model", modelId="claude-both", body=INVOKE)
+    await clouds.boto3("invoke_model", modelId="claude-both", body=INVOKE, **GUARDRAIL)
+    await gateway.record(2)
+    assert [record.deployment for record in gateway.records] == [PLACES[other], PLACES["aws"]]
+    with pytest.raises(botocore.exceptions.ClientError, match="guardrail"):
+        await clouds.boto3("invoke_model", modelId="claude-away", body=INVOKE, **GUARDRAIL)
+
+
+async def test_a_tools_arguments_are_not_taken_for_a_file_that_must_be_fetched(clouds):
+    gateway = await clouds.start(served_by("aws", "anthropic"))
+    use = {"role": "assistant", "content": [{"type": "tool_use", "id": "t", "name": "find", "input": {"type": "file"}}]}
+    assert (await gateway.messages({"model": MODEL, "messages": [*HI, use, *HI]}))["deployment"] == PLACES["aws"]
+
+
+async def test_tokens_are_counted_by_a_cloud_that_can(clouds):
+    gateway = await clouds.start(served_by("aws", "gcp"))
+    count = partial(gateway.anthropic(max_retries=0).messages.count_tokens, model=MODEL, messages=HI)
+    assert (await count(tools=[{"type": "web_search_20250305", "name": "web_search"}])).input_tokens == 20
+    assert clouds.aws.seen == []
+    clouds.aws.usually = fake.bedrock_error(400, "ValidationException")
+    assert (await count()).input_tokens == 20
+    assert (len(clouds.aws.seen), len(clouds.gcp.seen)) == (1, 2)

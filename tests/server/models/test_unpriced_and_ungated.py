@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from swarmgate.cli import app
 from swarmgate.runtime.ungated_posts import PATHS_MAX
-from tests.support.provider import Says, answer
+from tests.support.provider import Says, answer, replying
 
 BUDGETS = [{"per": "day", "usd": 100}]
 TOO_NEW = {"model": "claude-too-new-9"}
@@ -33,11 +33,50 @@ async def test_a_default_price_applies_only_to_models_that_the_list_lacks(start,
     assert warnings_in(caplog) == []
 
 
+MEDIA = [
+    ("/openai/v1/videos", "sora-2"),
+    ("/openai/v1/images/generations", "dall-e-3"),
+    ("/gemini/v1beta/models/veo-4:predictLongRunning", "veo-4"),
+]
+
+
+@pytest.mark.parametrize(("path", "model"), MEDIA)
+async def test_no_price_for_tokens_covers_media_that_reports_none(start, provider, path, model):
+    provider.usually = replying({"id": "made"})
+    default = {"default_price": {"input": 8, "output": 40}}
+    gateway = await start(budgets=BUDGETS, provider_settings=default)
+    assert "Add `price: {per_call: 0.5}` under providers." in (await gateway.post(path, {"model": model})).message
+    for models, dollars in ((None, None), ({model: {"price": {"per_call": 2}}}, 2)):
+        gateway = await start(models=models, provider_settings=default)
+        await gateway.post(path, {"model": model})
+        record = await gateway.record()
+        assert (record.dollars, record.unpriced) == (dollars, dollars is None)
+
+
+@pytest.mark.parametrize(
+    ("path", "reply"),
+    [
+        ("images/generations", {"data": [{}]}),
+        ("responses", {"status": "queued"}),
+        ("responses", {"status": "completed", "output": [{"type": "image_generation_call"}]}),
+    ],
+    ids=["an image with no usage", "in the background with no cap", "a tool's image with no usage"],
+)
+async def test_a_reply_that_shows_work_and_not_its_size_is_marked_unpriced(start, provider, path, reply):
+    provider.usually = replying(reply)
+    gateway = await start({"price": {"input": 1, "output": 5}})
+    await gateway.post(f"/openai/v1/{path}", {"model": "m", "input": "Draw."})
+    assert (await gateway.record()).unpriced
+
+
 def test_check_warns_of_a_budget_that_could_refuse_a_new_model(tmp_path):
     file = tmp_path / "swarmgate.yaml"
-    file.write_text("providers: {anthropic: {}}\nbudgets: [{per: day, usd: 5}]\n")
+    file.write_text(
+        "providers: {anthropic: {}, local: {api: compatible, base_url: 'http://a'}}\nbudgets: [{per: day, usd: 5}]\n"
+    )
     result = CliRunner().invoke(app, ["check", str(file)])
     assert result.exit_code == 0 and "providers.anthropic: has no `default_price`" in result.output
+    assert "providers.local: has no prices" in result.output
 
 
 async def test_an_ungated_post_is_counted_by_its_path_and_warned_about_once(start, caplog):

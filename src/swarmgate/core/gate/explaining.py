@@ -13,6 +13,7 @@ NAMES_SHOWN_MAX = 10
 _CAUSES = {
     Ending.OUT_OF_MONEY: "the account's money or daily quota is used up",
     Ending.UNREACHED: "no connection can be made",
+    Ending.NO_CREDENTIAL: "the gateway can get no credential from its cloud",
     Ending.LOST: "calls time out or lose their connection",
     Ending.BROKEN: "answers break off",
     Ending.OVERLOADED: "it says that it is overloaded",
@@ -56,7 +57,7 @@ def _cause(ending: Ending, status: int) -> str:
         cause = _NOT_SERVED_CAUSES.get(status, "the provider no longer has this model")
     else:
         cause = _CAUSES.get(ending, "it answers with errors")
-    is_the_providers_status = status >= 400 and ending not in (Ending.UNREACHED, Ending.LOST)
+    is_the_providers_status = status >= 400 and ending not in (Ending.UNREACHED, Ending.NO_CREDENTIAL, Ending.LOST)
     return f"{cause} ({status})" if is_the_providers_status else cause
 
 

@@ -3,7 +3,8 @@
 import re
 
 from swarmgate.core.cost import Accounting
-from swarmgate.dialects.apis.base import MESSAGES, OPENAI_FORMATS, Api
+from swarmgate.dialects.apis.base import OPENAI_FORMATS, Api
+from swarmgate.dialects.messages import MESSAGES
 
 
 class Anthropic(Api):

@@ -10,11 +10,9 @@ from swarmgate.core.cost import Accounting
 from swarmgate.dialects import media
 from swarmgate.dialects.chat import Chat, Completions, Embeddings
 from swarmgate.dialects.envelopes import PLAIN, Envelope
-from swarmgate.dialects.messages import AnthropicMessages
 from swarmgate.dialects.responses import Compaction, Responses
 from swarmgate.dialects.wire import Format
 
-MESSAGES = AnthropicMessages()
 OPENAI_FORMATS: dict[str, Format] = {
     wire.path: wire
     for wire in (
@@ -23,7 +21,7 @@ OPENAI_FORMATS: dict[str, Format] = {
         *(media.Transcription(f"audio/{work}") for work in ("transcriptions", "translations")),
         *(media.Rerank(path) for path in ("rerank", "reranking", "v2/rerank")),
         media.Speech("audio/speech"),
-        *(media.Media(path) for path in ("videos", "videos/edits", "videos/extensions")),
+        *(media.Videos(path) for path in ("videos", "videos/edits", "videos/extensions")),
     )
 }
 _REMIX = re.compile(r"videos/[\w-]+/remix", re.ASCII | re.IGNORECASE)
@@ -93,7 +91,7 @@ class Api:
     def _format_at(self, path: str) -> Format | None:
         """A remix has a video's id in its path, so no table can list it."""
         if "videos" in self.formats and _REMIX.fullmatch(path):
-            return media.Media(path)
+            return media.Videos(path)
         return self.formats.get(path.lower())
 
     def own_endpoint(self, foreign: Endpoint, model: str, base_url: str, *, stream: bool) -> Endpoint | None:

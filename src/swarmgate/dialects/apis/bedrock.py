@@ -5,10 +5,11 @@ import re
 from swarmgate.config import clouds
 from swarmgate.config.sites import Site
 from swarmgate.core.cost import Accounting
-from swarmgate.dialects.apis.base import MESSAGES, OPENAI_FORMATS, Api, Endpoint
+from swarmgate.dialects.apis.base import OPENAI_FORMATS, Api, Endpoint
 from swarmgate.dialects.converse import Converse
 from swarmgate.dialects.envelopes import BEDROCK_CONVERSE, BEDROCK_INVOKE
 from swarmgate.dialects.invoke import Invoke
+from swarmgate.dialects.messages import MESSAGES
 
 _CONVERSE = Converse()
 _INVOKE = Invoke()

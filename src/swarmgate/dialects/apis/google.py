@@ -8,11 +8,12 @@ from swarmgate.config import clouds
 from swarmgate.config.sites import Site
 from swarmgate.core.cost import Accounting
 from swarmgate.core.refusal import BadCall
-from swarmgate.dialects.apis.base import MESSAGES, OPENAI_FORMATS, Api, Endpoint
+from swarmgate.dialects.apis.base import OPENAI_FORMATS, Api, Endpoint
 from swarmgate.dialects.envelopes import PLAIN, VERTEX_CLAUDE, VERTEX_GEMINI
 from swarmgate.dialects.gemini import Gemini, GeminiEmbeddings
 from swarmgate.dialects.interactions import Interactions
 from swarmgate.dialects.media import Prediction
+from swarmgate.dialects.messages import MESSAGES
 from swarmgate.dialects.wire import Format
 
 _GEMINI = Gemini()

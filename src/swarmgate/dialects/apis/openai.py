@@ -4,9 +4,10 @@ import re
 
 from swarmgate.config.sites import Site
 from swarmgate.core.cost import Accounting
-from swarmgate.dialects.apis.base import MESSAGES, OPENAI_FORMATS, Api, Endpoint
+from swarmgate.dialects.apis.base import OPENAI_FORMATS, Api, Endpoint
 from swarmgate.dialects.chat import Chat, SelfHostedChat
 from swarmgate.dialects.envelopes import OLLAMA
+from swarmgate.dialects.messages import MESSAGES
 from swarmgate.dialects.ollama import Ollama, OllamaEmbeddings
 
 _OLLAMA_FORMATS = {

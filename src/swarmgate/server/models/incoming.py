@@ -51,20 +51,28 @@ class IncomingCall(Struct):
 
     def suits(self, place: ServedAt) -> bool:
         """False if that API has no path for the call, or lacks something that it uses."""
+        if place not in self.suited:
+            self.suited[place] = self._suits(place)
+        return self.suited[place]
+
+    def _suits(self, place: ServedAt) -> bool:
+        if place.api != "bedrock" and cloud_gaps.has_guardrail(self.headers, self.request.body):
+            return False
         is_own_api = place.api == self.api
         if is_own_api and place.api not in _APIS_OF_SEVERAL_MAKERS:
             return True
-        if place not in self.suited:
-            has_path = APIS[place.api].own_endpoint(self.endpoint, place.model, "", stream=False) is not None
-            lacks = not is_own_api and cloud_gaps.lacks_something(place.api, self.endpoint.wire, self.request.body)
-            self.suited[place] = has_path and not lacks
-        return self.suited[place]
+        if APIS[place.api].own_endpoint(self.endpoint, place.model, "", stream=False) is None:
+            return False
+        return is_own_api or not cloud_gaps.lacks_something(place.api, self.endpoint.wire, self.request.body)
 
     def endpoint_at(self, deployment: Deployment) -> Endpoint:
         """Raises BadCall if the deployment's API has none for this call."""
         site = deployment.site
         if site.provider == self.provider:
             return self.endpoint
+        leaves_bedrock = self.api == "bedrock" != site.settings.api
+        if leaves_bedrock and cloud_gaps.has_guardrail(self.headers, self.request.body):
+            raise BadCall(f"This call has a Bedrock guardrail, which {deployment.name} would not apply.")
         api = APIS[site.settings.api]
         endpoint = api.own_endpoint(self.endpoint, deployment.model, site.base_url, stream=self.request.stream)
         if endpoint is None:

@@ -10,12 +10,16 @@ from swarmgate.config.sites import Site
 from swarmgate.dialects import envelopes
 from swarmgate.dialects.apis import APIS
 from swarmgate.dialects.bodies import ABSENT, as_object, decode_or_none, encode, members_of
+from swarmgate.dialects.cloud_gaps import lacks_something
+from swarmgate.dialects.errors import error_body, message_in
+from swarmgate.dialects.messages import MESSAGES
 from swarmgate.runtime.catalog import Catalog
 from swarmgate.server.models import priority_suffix
 
 _MODEL_IN_PATH = re.compile(r"((?:v1\w*/(?:openai/)?)?models/|model/)([^:]+?)((?::countTokens|/count-tokens)?)")
 _ANTHROPICS_COUNT = "messages/count_tokens"
 _CLOUDS = ("bedrock", "vertex")
+_TRIES_MAX = 3
 
 
 class Aimed(NamedTuple):
@@ -23,45 +27,38 @@ class Aimed(NamedTuple):
 
     site: Site
     raw_path: str
+    headers: CIMultiDict[str]
     body: bytes
     counts_as_bedrock: bool = False  # Its reply has Bedrock's shape, and the caller expects Anthropic's.
 
 
 class StandIns:
-    """Finds the deployment that answers for a model."""
+    """Finds the deployments that can answer for a model."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
-    def aim(self, addressed: Site, wanted: Site, raw_path: str, headers: CIMultiDict[str], body: bytes) -> Aimed:
-        """`wanted` holds what the request names, if any site does. The headers are changed to suit the site."""
-        if in_path := _MODEL_IN_PATH.fullmatch(raw_path):
-            before, model, after = in_path[1], unquote(in_path[2]), in_path[3]
-            other_cloud = "vertex" if after == ":countTokens" else None
-            site, own_name = self._stand_in(addressed, model, wanted, (other_cloud,))
-            if site.settings.api == "vertex" != addressed.settings.api:
-                return Aimed(site, f"v1beta1/publishers/google/models/{quote(own_name, safe='@')}{after}", body)
-            raw_path = raw_path if own_name == model else f"{before}{quote(own_name, safe='')}{after}"
-            return _at(site, addressed, raw_path, body)
-        if not (body and raw_path.endswith((_ANTHROPICS_COUNT, "/input_tokens"))):
-            return _at(wanted, addressed, raw_path, body)
-        body = priority_suffix.strip_from_body(body)
-        members = members_of(body)
-        model = str(decode_or_none(members.get("model", ABSENT)) or "")
-        site, own_name = self._stand_in(addressed, model, wanted, _CLOUDS if _ANTHROPICS_COUNT in raw_path else ())
-        if site.settings.api == "bedrock" != addressed.settings.api:
-            body = envelopes.bedrock_count_request(members, headers)
-            return Aimed(site, f"model/{quote(own_name, safe='')}/count-tokens", body, counts_as_bedrock=True)
-        if site.settings.api == "vertex" != addressed.settings.api:
-            envelopes.VERTEX_CLAUDE.wrap(members, headers)
-            body = encode(members | {"model": own_name})
-            return Aimed(site, "v1/publishers/anthropic/models/count-tokens:rawPredict", body)
-        return _at(site, addressed, raw_path, body if own_name == model else encode(members | {"model": own_name}))
+    def aim(self, wanted: Site, request: Aimed) -> list[Aimed]:
+        """`request` is as the caller addressed it, and `wanted` holds what it names, if any site does.
 
-    def _stand_in(
-        self, addressed: Site, model: str, wanted: Site, other_clouds: tuple[str | None, ...]
-    ) -> tuple[Site, str]:
-        """At the wanted site if there is one. Of the clouds, only those named can answer another API's request."""
+        There is at least one result. Each of the others is for another provider, and for when those before it fail.
+        """
+        addressed = request.site
+        if in_path := _MODEL_IN_PATH.fullmatch(request.raw_path):
+            other_clouds = ["vertex"] if in_path[3] == ":countTokens" else []
+            places = self._places(addressed, unquote(in_path[2]), wanted, other_clouds)
+            return [_with_model_in_path(request, site, own_name, in_path) for site, own_name in places]
+        if not (request.body and request.raw_path.endswith((_ANTHROPICS_COUNT, "/input_tokens"))):
+            return [_at(wanted, request)]
+        body = priority_suffix.strip_from_body(request.body)
+        model = str(decode_or_none(members_of(body).get("model", ABSENT)) or "")
+        clouds = _CLOUDS if _ANTHROPICS_COUNT in request.raw_path else ()
+        other_clouds = [cloud for cloud in clouds if not lacks_something(cloud, MESSAGES, body)]
+        places = self._places(addressed, model, wanted, other_clouds)
+        return [_with_model_in_body(request._replace(body=body), site, own_name, model) for site, own_name in places]
+
+    def _places(self, addressed: Site, model: str, wanted: Site, other_clouds: list[str]) -> list[tuple[Site, str]]:
+        """The wanted site comes first. Of the clouds, only those named can answer another API's request."""
         members = self._catalog.members(addressed.provider, model) if model else []
         api = addressed.settings.api
         places = [(site, member.model) for member in members for site in self._catalog.sites(member.provider)]
@@ -69,15 +66,45 @@ class StandIns:
         able = alike + [each for each in places if each[0].settings.api in other_clouds and api not in _CLOUDS]
         at_wanted = [each for each in able if each[0].name == wanted.name]
         at_its_account = [each for each in able if each[0].is_same_account(wanted)]
-        return (at_wanted or at_its_account or able or [(wanted, model)])[0]
+        first_by_provider: dict[str, tuple[Site, str]] = {}
+        for place in (*at_wanted, *at_its_account, *able):
+            first_by_provider.setdefault(place[0].provider, place)
+        return list(first_by_provider.values())[:_TRIES_MAX] or [(wanted, model)]
 
 
-def count_from_bedrock(body: bytes) -> bytes:
+def count_from_bedrock(status: int, body: bytes) -> bytes:
     """Bedrock's answer to a count of tokens, as Anthropic gives it."""
-    return encode({"input_tokens": as_object(decode_or_none(body)).get("inputTokens")})
+    answer = as_object(decode_or_none(body))
+    if status != 200:
+        return encode(error_body("anthropic", status, message_in(answer), None, None))
+    return encode({"input_tokens": answer.get("inputTokens")})
 
 
-def _at(site: Site, addressed: Site, raw_path: str, body: bytes) -> Aimed:
-    if site.provider != addressed.provider:
-        raw_path = APIS[site.settings.api].own_path(raw_path, APIS[addressed.settings.api])
-    return Aimed(site, raw_path, body)
+def _with_model_in_path(request: Aimed, site: Site, own_name: str, path: re.Match[str]) -> Aimed:
+    before, model, after = path.groups()
+    if site.settings.api == "vertex" != request.site.settings.api:
+        raw_path = f"v1beta1/publishers/google/models/{quote(own_name, safe='@')}{after}"
+        return Aimed(site, raw_path, request.headers.copy(), request.body)
+    if own_name != unquote(model):
+        request = request._replace(raw_path=f"{before}{quote(own_name, safe='')}{after}")
+    return _at(site, request)
+
+
+def _with_model_in_body(request: Aimed, site: Site, own_name: str, model: str) -> Aimed:
+    members = members_of(request.body)
+    headers = request.headers.copy()
+    if site.settings.api == "bedrock" != request.site.settings.api:
+        body = envelopes.bedrock_count_request(members, headers)
+        return Aimed(site, f"model/{quote(own_name, safe='')}/count-tokens", headers, body, counts_as_bedrock=True)
+    if site.settings.api == "vertex" != request.site.settings.api:
+        envelopes.VERTEX_CLAUDE.wrap(members, headers)
+        body = encode(members | {"model": own_name})
+        return Aimed(site, "v1/publishers/anthropic/models/count-tokens:rawPredict", headers, body)
+    return _at(site, request if own_name == model else request._replace(body=encode(members | {"model": own_name})))
+
+
+def _at(site: Site, request: Aimed) -> Aimed:
+    raw_path = request.raw_path
+    if site.provider != request.site.provider:
+        raw_path = APIS[site.settings.api].own_path(raw_path, APIS[request.site.settings.api])
+    return Aimed(site, raw_path, request.headers.copy(), request.body)

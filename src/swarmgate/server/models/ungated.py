@@ -1,5 +1,6 @@
 """A provider's paths that wait at no gate, such as its list of models, its files and its stored responses."""
 
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
@@ -18,9 +19,9 @@ from swarmgate.server.http.outbound import their_headers
 from swarmgate.server.http.relay import relay
 from swarmgate.server.models import priority_suffix
 from swarmgate.server.models.credentials import SiteRequest, SiteSender
-from swarmgate.server.models.stand_ins import StandIns, count_from_bedrock
+from swarmgate.server.models.stand_ins import Aimed, StandIns, count_from_bedrock
 from swarmgate.transport.cloud_credentials import NoCredential
-from swarmgate.transport.connections import NETWORK_ERRORS, describe
+from swarmgate.transport.connections import NETWORK_ERRORS, Response, describe
 
 _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _COUNTING_PATHS = ("/count_tokens", "/input_tokens", ":countTokens")
@@ -49,30 +50,40 @@ class UngatedForwarder:
         raw_path = priority_suffix.strip_from_path(api.relative(inbound.raw_path.lstrip("/")))
         body = await inbound.body()
         wanted = await self._holder_of(raw_path, body if path.endswith(_COUNTING_PATHS) else None) or addressed
-        aimed = self._stand_ins.aim(addressed, wanted, raw_path, headers, body)
+        for override in _METHOD_OVERRIDES:  # These could turn a method that was just allowed into another.
+            headers.popall(override, None)
+        *earlier, last = self._stand_ins.aim(wanted, Aimed(addressed, raw_path, headers, body))
+        is_harmless = bool(api.harmless.fullmatch(f"{method} {path}"))
+        if method == "POST":
+            self._posts.add(provider, raw_path, is_harmless=is_harmless)
+        if earlier and not is_harmless:  # Only what is harmless may be sent twice.
+            earlier, last = [], earlier[0]
 
+        for aimed in earlier:
+            with suppress(BadCall):
+                response = await self._send(inbound, provider, aimed)
+                is_callers_mistake = aimed.site.provider == provider and response.status in (400, 401, 403)
+                if response.status < 400 or is_callers_mistake:
+                    return await _answer(inbound, aimed, response)
+                response.close()
+        return await _answer(inbound, last, await self._send(inbound, provider, last))
+
+    async def _send(self, inbound: Inbound, provider: str, aimed: Aimed) -> Response:
+        """`provider` is the one that the caller addressed. Raises BadCall."""
+        method = inbound.request.method
         site = aimed.site
         is_addressed = site.provider == provider
         query = inbound.query(without_key=not is_addressed or site.settings.has_credential)
         if not is_addressed:
             query = "" if aimed.counts_as_bedrock else _without_api_version(query)
             _check_key_is_lent(site, method, unquote(aimed.raw_path), inbound.path)
-        for override in _METHOD_OVERRIDES:  # These could turn a method that was just allowed into another.
-            headers.popall(override, None)
-        if method == "POST":
-            self._posts.add(provider, raw_path, is_harmless=bool(api.harmless.fullmatch(f"POST {path}")))
         try:
-            request = SiteRequest(site, method, aimed.raw_path, query, headers, aimed.body, is_addressed)
-            response = await self._sender.send(request)
-            if aimed.counts_as_bedrock and response.status == 200:
-                return web.Response(body=count_from_bedrock(await response.read()), content_type="application/json")
+            request = SiteRequest(site, method, aimed.raw_path, query, aimed.headers, aimed.body, is_addressed)
+            return await self._sender.send(request)
         except NETWORK_ERRORS as error:
-            _, status, message = describe(error, site.name)
-            raise BadCall(message, status) from None
+            raise _as_bad_call(error, site) from None
         except NoCredential as cause:
             raise BadCall(f"No credential for {site.name}: {cause}", 503) from None
-        reply, _ = await relay(inbound.request, response, their_headers(response))
-        return reply
 
     async def _holder_of(self, raw_path: str, body_to_count: bytes | None) -> Site | None:
         if body_to_count is None:
@@ -80,6 +91,22 @@ class UngatedForwarder:
         else:
             named = hashes_of_ids(body_to_count, _ID_KEYS)
         return self._catalog.site_of(await self._holders.find(named))
+
+
+async def _answer(inbound: Inbound, aimed: Aimed, response: Response) -> web.StreamResponse:
+    if not aimed.counts_as_bedrock:
+        reply, _ = await relay(inbound.request, response, their_headers(response))
+        return reply
+    try:
+        body = count_from_bedrock(response.status, await response.read())
+    except NETWORK_ERRORS as error:
+        raise _as_bad_call(error, aimed.site) from None
+    return web.Response(status=response.status, body=body, content_type="application/json")
+
+
+def _as_bad_call(error: Exception, site: Site) -> BadCall:
+    _, status, message = describe(error, site.name)
+    return BadCall(message, status)
 
 
 def _check_key_is_lent(site: Site, method: str, path: str, path_as_written: str) -> None:

@@ -31,6 +31,7 @@ from swarmgate.telemetry.deployment_use import UseByModel, total_of
 from swarmgate.telemetry.spend import known_dollars
 
 ASSUMPTIONS = (
+    "Calls are priced as plain text. What tiers, one-hour caches, searches and media added to their bills is left out.",
     "Only the limits that a config states apply: the provider never refuses, and never slows down.",
     "A conversation's next call follows its last answer, after the pause that was recorded.",
     "Thinking scales with effort: low is 17% of high, and medium 50%. The rest of an answer keeps its length.",

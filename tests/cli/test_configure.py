@@ -81,7 +81,7 @@ def test_check_warns_of_limits_and_prices_that_do_not_reach_a_pools_deployments(
     local = "{api: compatible, base_url: 'http://127.0.0.1:9/v1'}"
     file = tmp_path / "a.yaml"
     file.write_text(f"providers: {{openai: {{models: {pool}}}, local: {local}}}\nbudgets: [{{usd: 1, per: day}}]")
-    price, _about_default, limits = swarmgate("check", file).stderr.splitlines()
+    price, _about_default, _about_local, limits = swarmgate("check", file).stderr.splitlines()
     assert "local/qwen has no known `price`" in price
     assert "gpt-6-luna.limits: has no effect" in limits
 

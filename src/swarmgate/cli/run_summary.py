@@ -6,11 +6,12 @@ from typing import Any
 
 from swarmgate.cli.output import console, table_of
 from swarmgate.cli.ungated_table import ungated_table
+from swarmgate.core.prices import known_dollars
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.telemetry.deployment_rows import use_rows
 from swarmgate.telemetry.deployment_use import UseByModel
-from swarmgate.telemetry.spend import dollars_text, known_dollars, unpriced_cell, unpriced_note
+from swarmgate.telemetry.spend import dollars_text, unpriced_cell, unpriced_note
 
 
 class RunSummary:

@@ -15,8 +15,9 @@ HOUR_CACHE_WRITES = "cache_write_1h_tokens"
 SHORT_CACHE_WRITES = "cache_write_5m_tokens"
 WEB_SEARCHES = "web_searches"
 FILE_SEARCHES = "storage_searches"
-US_ONLY = "us_only"  # 1 where Anthropic kept the work in the United States. genai-prices has no such unit.
-UNCOUNTED_MEDIA = "uncounted_media"  # 1 for images, video or music that no tokens stand for. Nor has it this one.
+# These two are our own, and are 1 where they apply.
+US_ONLY = "us_only"  # Anthropic kept the work in the United States.
+UNCOUNTED_MEDIA = "uncounted_media"  # It made images, video or music, and reported no tokens for them.
 FLEX = "flex"
 
 _US_ONLY_FACTOR = 1.1
@@ -79,6 +80,11 @@ class Bill(Struct, frozen=True, gc=False):
 
 
 UNPRICED = Bill(None, is_whole=False)
+
+
+def known_dollars(dollars: float, unpriced_calls: int) -> float | None:
+    """None for a sum that has nothing in it but unpriced calls."""
+    return None if unpriced_calls and not dollars else dollars
 
 
 def factor_of_tier(tier: str, stated_factors: Mapping[str, float]) -> float:

@@ -17,14 +17,13 @@ from swarmgate.dialects.bodies import (
     token_count,
     write_if_changed,
 )
-from swarmgate.dialects.messages import AnthropicMessages, Mode, OutputConfig, write_thinking
+from swarmgate.dialects.messages import CUT_BY_CAP_REASONS, MESSAGES, Mode, OutputConfig, write_thinking
 from swarmgate.dialects.parts import Part
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
 _MAKERS_FIELDS = "additionalModelRequestFields"
 _CACHE_WRITES_BY_LIFE = {"1h": HOUR_CACHE_WRITES, "5m": SHORT_CACHE_WRITES}
-_CUT_BY_CAP_REASONS = ("max_tokens", "model_context_window_exceeded")
 
 
 class _Inference(Struct, gc=False):
@@ -119,7 +118,7 @@ class Converse(Format):
         summary.has_content = summary.has_content or bool(delta) or "output" in event
         if reason := (as_object(event.get("messageStop")) or event).get("stopReason"):
             summary.finished = True
-            summary.cut_by_cap = reason in _CUT_BY_CAP_REASONS
+            summary.cut_by_cap = reason in CUT_BY_CAP_REASONS
         totals = as_object(event.get("metadata")) or event
         summary.note_tier(as_object(totals.get("serviceTier")).get("type"))
         # A prompt router names the model that it has chosen.
@@ -132,7 +131,7 @@ class Converse(Format):
                     summary.units[unit] = token_count(detail.get("inputTokens"))
 
     def error_event(self, message: str) -> bytes:
-        return AnthropicMessages().error_event(message)  # The framing makes an exception of it.
+        return MESSAGES.error_event(message)  # The framing makes an exception of it.
 
 
 def bedrock_usage(fresh: object, output: object, read: object, written: object) -> Usage:

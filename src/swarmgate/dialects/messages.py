@@ -23,7 +23,7 @@ from swarmgate.dialects.parts import Part
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import SIDE_USAGES_MAX, Format, ModelRequest, ReplySummary, SideUsage
 
-_CUT_BY_CAP_REASONS = ("max_tokens", "model_context_window_exceeded")
+CUT_BY_CAP_REASONS = ("max_tokens", "model_context_window_exceeded")
 
 
 class Mode(Struct, gc=False):
@@ -133,7 +133,7 @@ class AnthropicMessages(Format):
         summary.text_bytes += bodies.utf8_size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
         summary.has_content = summary.has_content or kind in ("content_block_delta", "content_block_stop", "message")
         if reason := delta.get("stop_reason") or event.get("stop_reason"):
-            summary.cut_by_cap = reason in _CUT_BY_CAP_REASONS
+            summary.cut_by_cap = reason in CUT_BY_CAP_REASONS
         summary.finished = summary.finished or kind in ("message_stop", "message")
         message = as_object(event.get("message")) or event
         summary.note_model(message.get("model"))

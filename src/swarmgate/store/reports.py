@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from swarmgate.core.prices import known_dollars
 from swarmgate.store.ledger_format import FILE_NAME, LedgerError, open_ledger
 from swarmgate.store.ledger_tables import DEPLOYMENT, UNPRICED
 
@@ -143,7 +144,7 @@ def _model_lines(model: str, totals_by_deployment: dict[str, list[_Totals]]) -> 
 
 def _line(name: str, parts: list[_Totals]) -> Line:
     summed = _Totals(*map(sum, zip(*parts, strict=True)))
-    is_unknown = summed.unpriced and not summed.dollars
+    is_unknown = known_dollars(summed.dollars, summed.unpriced) is None
     return Line(
         name=name,
         calls=summed.calls,

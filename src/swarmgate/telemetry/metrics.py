@@ -12,10 +12,10 @@ from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 from swarmgate.core.cost import NO_USAGE, Usage
+from swarmgate.core.prices import known_dollars
 from swarmgate.core.priority import LABELS
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason
-from swarmgate.telemetry.spend import known_dollars
 
 T = TypeVar("T")
 

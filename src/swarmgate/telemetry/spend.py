@@ -4,11 +4,6 @@ UNKNOWN = "unknown"
 UNPRICED_HEADING = "Unpriced calls"
 
 
-def known_dollars(dollars: float, unpriced_calls: int) -> float | None:
-    """None for a sum that has nothing in it but unpriced calls."""
-    return None if unpriced_calls and not dollars else dollars
-
-
 def dollars_text(dollars: float | None) -> str:
     return UNKNOWN if dollars is None else f"{dollars:,.4f}"
 

@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from swarmgate.assembly import Node
 from swarmgate.core.budgets import Measure, PotBalance
+from swarmgate.core.prices import known_dollars
 from swarmgate.dialects.a2a import Version
 from swarmgate.mesh import registry
 from swarmgate.runtime.budget_queue import BudgetQueue
@@ -11,7 +12,6 @@ from swarmgate.server.api.gate_status import GateStatus, gates_status
 from swarmgate.server.api.model_status import ModelStatus, models_status
 from swarmgate.store.ledger import Ledger
 from swarmgate.telemetry.metrics import Metrics
-from swarmgate.telemetry.spend import known_dollars
 
 BUDGETS_SHOWN_MAX = 100
 WARM_KEYS_SHOWN_MAX = 8

@@ -6,6 +6,7 @@ from collections import deque
 from msgspec.structs import astuple
 
 from swarmgate.assembly import Node
+from swarmgate.core.prices import known_dollars
 from swarmgate.core.record import CallRecord, Kind
 from swarmgate.dialects.bodies import Json
 from swarmgate.server.api.gate_status import GateStatus
@@ -13,7 +14,6 @@ from swarmgate.server.api.model_status import ModelStatus, is_plain
 from swarmgate.server.api.status import status_of
 from swarmgate.server.dashboard.activity import ROWS_SHOWN_MAX, TOTALS, Activity, matches
 from swarmgate.server.dashboard.pools import PoolCards
-from swarmgate.telemetry.spend import known_dollars
 
 SAMPLE_SECONDS = 1.0
 SAMPLES_KEPT = 120

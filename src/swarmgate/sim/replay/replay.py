@@ -13,6 +13,7 @@ from swarmgate.assembly import Node
 from swarmgate.config import Config
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import THINKING_SHARE, Knobs
+from swarmgate.core.prices import known_dollars
 from swarmgate.core.priority import LABELS
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Refusal
@@ -28,7 +29,6 @@ from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, SimulatedReply, SizedPromp
 from swarmgate.sim.replay.prompt_caches import PromptCaches, Route
 from swarmgate.sim.replay.recordings import RecordedCall
 from swarmgate.telemetry.deployment_use import UseByModel, total_of
-from swarmgate.telemetry.spend import known_dollars
 
 ASSUMPTIONS = (
     "Calls are priced as plain text. What tiers, one-hour caches, searches and media added to their bills is left out.",

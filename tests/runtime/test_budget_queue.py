@@ -125,6 +125,10 @@ async def test_calls_that_wait_for_another_nodes_reservation_only_poll_the_store
     monkeypatch.setattr(budget_queue, "POLL_SECONDS", 3600)
     for _ in range(3):
         waiter.later(waiter.chat({"max_tokens": 60_000}))
-    await until(lambda: waiter.waiting == 3)  # If each refusal woke the others, they would never all be waiting.
+
+    async def all_wait_for_the_budget():  # The node's count includes tickets at the gate, which await the store.
+        return [pot["waiting"] for pot in (await waiter.status())["budgets"]] == [3]
+
+    await until(all_wait_for_the_budget)  # If each refusal woke the others, they would never all be waiting.
     (pot,) = (await waiter.status())["budgets"]
     assert pot["waiting"] == 3

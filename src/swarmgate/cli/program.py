@@ -1,6 +1,7 @@
 """Runs a program beside a gateway of its own."""
 
 import asyncio
+import secrets
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -28,7 +29,8 @@ async def run_program(
     observer: Callable[[CallRecord], None],
 ) -> EndedProgram:
     """`environment` gets the gateway's URL, and `observer` each call that ends."""
-    async with Node(config) as node, Gateway(node, listen("127.0.0.1", 0)) as gateway:
+    task = f"run-{secrets.token_hex(4)}"  # Runs may share a ledger or a store.
+    async with Node(config) as node, Gateway(node, listen("127.0.0.1", 0), task_of_run=task) as gateway:
         node.scheduler.observers.append(observer)
         program = await asyncio.create_subprocess_exec(*command, env=environment(gateway.url))
 

@@ -8,13 +8,14 @@ import ipaddress
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, astuple, replace
 
 from swarmgate.config import store_url
+from swarmgate.config.clients import mistakes_about_clients
 from swarmgate.config.cloud_checks import mistakes_about_cloud, understands
 from swarmgate.config.clouds import cloud_of
 from swarmgate.config.deployments import DEPLOYMENTS_MAX, SAME_NAME, Circular, Member, listed_in, members_of
@@ -64,6 +65,9 @@ def mistakes_in(config: Config) -> Iterator[str]:
         yield from _check_url("public_url", config.public_url)
     if config.store:
         yield from _check_store(config.store)
+    for name in filterfalse(NAME.fullmatch, config.clients):
+        yield f"clients.{name}: this name is its agent's too; use letters, digits, '.', '_' and '-'"
+    yield from mistakes_about_clients(config.clients)
     yield from _check_keys(config)
     yield from _check_mesh(config)
 

@@ -301,6 +301,21 @@ class Key(Section, frozen=True):
     scopes: list[Scope] = field(default_factory=lambda: ["call"])
 
 
+class Client(Section, frozen=True):
+    """A program that sends none of the gateway's headers, and what it needs. Its calls get its name as their agent."""
+
+    user_agent: list[str] | str | None = None
+    task_headers: list[str] | None = None
+    hangs_up_seconds: Positive | None = None
+    keep_alive: Literal["none", "interim", "pings"] | None = None
+    final_status: Annotated[int, Meta(ge=400, le=599)] | None = None
+    retry_status: Annotated[int, Meta(ge=400, le=599)] | None = None
+
+    @property
+    def can_be_held(self) -> bool:
+        return self.keep_alive in ("interim", "pings")
+
+
 class Config(Section, frozen=True):
     """The whole config file. Every key is optional."""
 
@@ -313,6 +328,7 @@ class Config(Section, frozen=True):
     tools: dict[str, Tool] = {}
     agents: list[Agent] = []
     mesh: Mesh = field(default_factory=Mesh)
+    clients: dict[str, Client] = {}
     rules: list[Rule] = []
     classifier: Classifier = field(default_factory=Classifier)
     embedder: Embedder = Embedder()

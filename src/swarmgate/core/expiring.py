@@ -30,5 +30,10 @@ class ExpiringMap(Generic[K, V]):
         while len(entries) > self._entries_max or next(iter(entries.values()))[0] <= now:
             entries.popitem(last=False)
 
+    def pop(self, key: K, now: float) -> V | None:
+        value = self.get(key, now)
+        self._entries.pop(key, None)
+        return value
+
     def items(self, now: float) -> Iterator[tuple[K, V]]:
         return ((key, value) for key, (expires_at, value) in self._entries.items() if expires_at > now)

@@ -26,6 +26,10 @@ class Caller:
     speculative: bool = False
     pin: bool = False
     earlier_attempts: int = 0  # Those that the caller's own SDK has made.
+    agent_is_inferred: bool = False  # It is the name of a known client, which many runs share.
+    # The task is a known client's run, or else is to be its conversation. That client has not asked for what a task
+    # otherwise brings with it: one priority for all its calls, and a limit on their failures.
+    task_is_inferred: bool = False
 
 
 @dataclass(slots=True)

@@ -16,6 +16,7 @@ from swarmgate.dialects.bodies import (
     objects_in,
     write_if_changed,
 )
+from swarmgate.dialects.framing import COMMENT
 from swarmgate.dialects.openai_usage import cache_seconds_asked, read_billing
 from swarmgate.dialects.parts import Part, one_message
 from swarmgate.dialects.prompts import MessagePrompt
@@ -64,6 +65,7 @@ class Chat(Format):
 
     errors_like = "openai"
     path = "chat/completions"
+    ping = COMMENT
     ends_with_done = True
     signature_keys: tuple[bytes, ...] = (b'signature"', b'"data"')  # Other makers' signatures, which it only carries.
     cap_name = "max_completion_tokens"

@@ -11,6 +11,7 @@ from swarmgate.dialects.bodies import decode_or_none
 
 EVENT_BYTES_MAX = 16_000_000  # a longer event is relayed in pieces, and not read
 DONE = b"[DONE]"
+COMMENT = b": waiting\n\n"
 BOUNDARY = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _BOUNDARIES = (b"\n\n", b"\r\n\r\n", b"\r\r")
 

@@ -77,6 +77,7 @@ class Gemini(Format):
 
     errors_like = "gemini"
     path = "generateContent"
+    ping = b"\n\n"  # a comment would make its SDK for Node lose the answer
     operation = "generate_content"
     signature_keys = (b'"thoughtSignature"', b'"continuationToken"')
 
@@ -140,6 +141,10 @@ class Gemini(Format):
     def error_event(self, message: str) -> bytes:
         error = {"code": 502, "message": message, "status": "UNAVAILABLE"}
         return b"data: " + bodies.encode({"error": error}) + b"\r\n\r\n"
+
+    def failure_event(self, error: Json, *, may_retry: bool) -> bytes:
+        """Its SDKs raise only for bare JSON."""
+        return bodies.encode(error)
 
 
 class GeminiEmbeddings(Gemini):

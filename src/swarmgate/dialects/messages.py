@@ -19,6 +19,7 @@ from swarmgate.dialects.bodies import (
     token_count,
     write_if_changed,
 )
+from swarmgate.dialects.errors import message_in
 from swarmgate.dialects.parts import Part
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import SIDE_USAGES_MAX, Format, ModelRequest, ReplySummary, SideUsage
@@ -77,6 +78,7 @@ class AnthropicMessages(Format):
 
     errors_like = "anthropic"
     path = "messages"
+    ping = b'event: ping\ndata: {"type": "ping"}\n\n'
     signature_keys = (b'"signature"', b'"data"', b'"id"', b'"token"', b'"file_id"')
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
@@ -152,6 +154,10 @@ class AnthropicMessages(Format):
     def error_event(self, message: str) -> bytes:
         error = {"type": "error", "error": {"type": "api_error", "message": message}}
         return b"event: error\ndata: " + bodies.encode(error) + b"\n\n"
+
+    def failure_event(self, error: Json, *, may_retry: bool) -> bytes:
+        inner = as_object(error.get("error")) or {"type": "api_error", "message": message_in(error)}
+        return b"event: error\ndata: " + bodies.encode({"type": "error", "error": inner}) + b"\n\n"
 
 
 MESSAGES = AnthropicMessages()  # every API that carries the format has this one, by which the others know it

@@ -7,6 +7,8 @@ from msgspec import Raw, Struct
 from swarmgate.core.knobs import Knobs, Needs, bounded_knobs
 from swarmgate.dialects import bodies, wire
 from swarmgate.dialects.bodies import ABSENT, Json, as_object, editable_object, has_value, objects_in, write_if_changed
+from swarmgate.dialects.errors import message_in
+from swarmgate.dialects.framing import COMMENT
 from swarmgate.dialects.openai_usage import cache_seconds_asked, read_billing, read_tool_use
 from swarmgate.dialects.parts import Part, one_message
 from swarmgate.dialects.prompts import MessagePrompt
@@ -21,6 +23,7 @@ _OPENING_EVENTS = (
     "response.content_part.added",
     "keepalive",
 )
+_FINAL_CODES = ("context_length_exceeded", "insufficient_quota")
 _CLOSING_EVENTS = ("response.completed", "response.incomplete")
 
 
@@ -62,6 +65,7 @@ class Responses(Format):
 
     errors_like = "openai"
     path = "responses"
+    ping = COMMENT
     signature_keys = (b'"id"', b'"file_id"', b'"container_id"')
     keeps_history = True
     fixed_knobs: tuple[str, ...] = ()
@@ -131,6 +135,15 @@ class Responses(Format):
         # The event has both shapes. The flat one is documented, but the SDK raises only for a nested `error`.
         error = {"code": "server_error", "message": message, "param": None}
         return b"event: error\ndata: " + bodies.encode({"type": "error", **error, "error": error}) + b"\n\n"
+
+    def failure_event(self, error: Json, *, may_retry: bool) -> bytes:
+        """Coding agents go by the code, and know only a few. The SDK raises only for an `error` at the top."""
+        own_code = as_object(error.get("error")).get("code")
+        usual_code = "rate_limit_exceeded" if may_retry else "invalid_prompt"
+        inner = {"code": own_code if own_code in _FINAL_CODES else usual_code, "message": message_in(error)}
+        response = {"id": "resp_failed", "object": "response", "status": "failed", "output": [], "error": inner}
+        event = {"type": "response.failed", "sequence_number": 0, "response": response, "error": inner}
+        return b"event: response.failed\ndata: " + bodies.encode(event) + b"\n\n"
 
 
 class Compaction(Responses):

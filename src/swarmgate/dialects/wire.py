@@ -109,6 +109,7 @@ class Format(ABC):
     keeps_history = False  # the next call may send only a reply's id in place of the conversation so far
     operation = "chat"  # OpenTelemetry's name for it
     answers_with_media = False  # a reply that is not events may be long, and is played as it arrives
+    ping = b""  # what its clients pass over in a stream, if there is such a thing
 
     def as_sent(self, body: bytes, content_type: str) -> "Format":
         """The format of this very request, where a path carries several. Raises BadCall."""
@@ -135,6 +136,10 @@ class Format(ABC):
     @abstractmethod
     def error_event(self, message: str) -> bytes:
         """An event that makes this format's SDK raise an error in the middle of a stream."""
+
+    def failure_event(self, error: Json, *, may_retry: bool) -> bytes:
+        """The body of an error reply as the only event of a stream, for a caller that already has its 200."""
+        return b"data: " + encode(error) + b"\n\n"
 
     def rewrite(self, body: bytes, asked: Knobs, sent: Knobs) -> bytes:
         """The body with the knobs `sent` in place of `asked`. Every other member keeps its bytes."""

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Literal
 
 from swarmgate.core import tuning
 from swarmgate.core.advice import LoadReport
 from swarmgate.core.clock import Clock
-from swarmgate.core.cost import Cost
+from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.expiring import ExpiringMap
@@ -177,6 +178,10 @@ class LiveGate(Queue):
 
     def retry_after_seconds(self, priority: Priority) -> float:
         return min(RETRY_AFTER_SECONDS_MAX, max(1.0, self.snapshot().expected_wait_seconds(priority)))
+
+    def least_wait_seconds(self, ticket: Ticket) -> float:
+        ahead = (each.cost for each in self.core.waiting_tickets() if not each.is_spare and each.order <= ticket.order)
+        return self.snapshot().seconds_to_refill(reduce(Cost.plus, ahead, NOTHING))
 
     # Tickets
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from swarmgate.config import schema
 from swarmgate.core.cost import NOTHING, Cost
@@ -40,6 +41,10 @@ class Queue(ABC):
     @abstractmethod
     def refuse_waiting(self, make_refusal: Callable[[], Refusal]) -> None: ...
 
+    def least_wait_seconds(self, ticket: Ticket) -> float:
+        """How much longer a waiting ticket is known to have to wait."""
+        return 0.0
+
     def describe(self, blocked_on: str) -> str:
         """What a call has waited on here, for the message of its refusal."""
         return f"{blocked_on or 'the queue'} of {self.name}"
@@ -49,6 +54,13 @@ class Queue(ABC):
         self.close(ticket, NOTHING)
         if ticket.wake:
             ticket.wake()
+
+
+class QueuedTicket(NamedTuple):
+    """A ticket, and the queue in which it stands."""
+
+    queue: Queue
+    ticket: Ticket
 
 
 class WaitingRoom:

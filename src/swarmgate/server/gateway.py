@@ -37,6 +37,7 @@ from swarmgate.server.dashboard.page import DashboardRoutes
 from swarmgate.server.dashboard.view import DashboardView
 from swarmgate.server.http.acceptor import Acceptor
 from swarmgate.server.http.body import BodyReader
+from swarmgate.server.http.clients import Clients
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, refusal_response
@@ -89,7 +90,15 @@ class Gateway:
     connections and the background work.
     """
 
-    def __init__(self, node: Node, listener: socket.socket, read_config: Callable[[], Config] | None = None) -> None:
+    def __init__(
+        self,
+        node: Node,
+        listener: socket.socket,
+        read_config: Callable[[], Config] | None = None,
+        *,
+        task_of_run: str = "",
+    ) -> None:
+        """`task_of_run` is for a gateway that serves one program. It is the task of a known client that sends no id."""
         self.after_reload: Callable[[], None] = lambda: None  # It is called after a reload through the API.
         self.host, self.port = listener.getsockname()[:2]
         self._node = node
@@ -97,6 +106,8 @@ class Gateway:
         self._read_config = read_config or self._config
         self._listener = listener
         self._access = AccessControl(node.config, on_loopback=is_loopback(self.host))
+        self._task_of_run = task_of_run
+        self._clients = Clients(node.config.clients, task_of_run)
         self._body_reader = BodyReader(self._config)
         self.descriptors = budget_of_this_process()
         self._scheduler.open_calls.set_bound(self.descriptors.calls)
@@ -159,6 +170,7 @@ class Gateway:
             raise ConfigError([f"{key}: changes only with a restart" for key in changed])
         self._node.configure(new)
         self._access = AccessControl(new, on_loopback=is_loopback(self.host))
+        self._clients = Clients(new.clients, self._task_of_run)
         self._prepare_providers()
 
     async def drain(self) -> None:
@@ -217,13 +229,13 @@ class Gateway:
         return response
 
     async def _respond(self, request: web.BaseRequest) -> web.StreamResponse:
-        inbound = Inbound(request, self._access, self._body_reader)
+        inbound = Inbound(request, self._access, self._body_reader, self._clients)
         try:
             response = await self._route(inbound)
         except BadCall as error:
             response = error_response(inbound.errors_like, error)
         except Refusal as refusal:
-            response = refusal_response(inbound.errors_like, refusal)
+            response = refusal_response(inbound, refusal)
         except RecursionError:
             # JSON that was only just shallow enough to decode may be too deep to encode further down the stack.
             response = error_response(inbound.errors_like, too_deep_error())

@@ -80,6 +80,13 @@ class GateSnapshot(Struct, frozen=True, gc=False):
     def room_left_by(self, priority: int) -> KeptRoom:
         return self.policy.room_left_by(priority, self.demand_above(priority), has_seen_critical=self.has_seen_critical)
 
+    def seconds_to_refill(self, cost: Cost) -> float:
+        """Until the buckets can have let this much through. A slot may come free at any moment."""
+        buckets = [(limit, level) for limit, level in self.levels if limit.refill_per_second]
+        # A call that is larger than a bucket goes as soon as that is full.
+        shortfalls = [(getattr(cost, limit.unit) - max(level, 0) - limit.size, limit) for limit, level in buckets]
+        return max([0.0, *(shortfall / limit.refill_per_second for shortfall, limit in shortfalls)])
+
     def seconds_to_serve(self, cost: Cost, room: KeptRoom) -> float:
         """Until the slowest of the limits has let this much through."""
         seconds = self.pause_seconds_left

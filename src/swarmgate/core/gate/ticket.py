@@ -74,6 +74,11 @@ class Ticket:
     wake: Callable[[], None] | None = None  # Called when the ticket is granted or refused.
 
     @property
+    def order(self) -> tuple[Priority, bool, float, int]:
+        """Of two waiting tickets the lower is served first, but for floors."""
+        return self.priority, self.speculative, self.position or 0.0, self.arrival
+
+    @property
     def is_urgent(self) -> bool:
         """A critical call's first attempt is never held on a guess, since with no gateway it might get through."""
         return self.priority is CRITICAL and not self.refusals

@@ -26,7 +26,8 @@ from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination, GateChoice
 from swarmgate.runtime.calls.place import Place
 from swarmgate.runtime.calls.places import Places
-from swarmgate.runtime.calls.waiting import QueuedTicket, sleep_on
+from swarmgate.runtime.calls.waiting import sleep_on
+from swarmgate.runtime.waiting_room import QueuedTicket
 
 _OUTPUT_TOKENS_OF_UNIT_WORK = 50
 _READ_TOKENS_PER_OUTPUT_TOKEN = 50  # Models read about this many times faster than they write.

@@ -5,6 +5,7 @@ manager. However its block is left, `__exit__` reports its record exactly once.
 """
 
 import asyncio
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from types import TracebackType
 from typing import NamedTuple, Self
@@ -19,6 +20,7 @@ from swarmgate.core.tasks import TaskState
 from swarmgate.runtime.budget_queue import Standing
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler, UnderPressure, highest_pressure
+from swarmgate.runtime.waiting_room import QueuedTicket
 
 # Whether an outcome counts as a success or a failure of the call's task. The others say nothing about the work.
 _TASK_SUCCEEDED = {
@@ -54,7 +56,9 @@ class Call:
         self.pots: list[Pot] = []
         self.asked: UnderPressure | None = None  # The gate or the pool whose pressure the caller is told.
         self.positions: dict[str, float] = {}  # By gate: the place that its last ticket had, which a retry keeps.
+        self.has_old_place = False  # Its positions are those of an earlier call, which its caller gave up on.
         self.failed_attempts: dict[str, int] = {}  # By gate.
+        self.waiting_at: Sequence[QueuedTicket] = ()  # While it sleeps.
         self.insists = False  # Its next attempt is sent even to a service that is down.
         self._wait_seconds_max = scheduler.wait_seconds_max(self.caller)
         self._interruption: Refusal | None = None
@@ -75,7 +79,8 @@ class Call:
             record.outcome = "rejected"
             record.status = error.status
         if self.task:
-            self.scheduler.task_tracker.leave(self.interrupt, record.started_at, _TASK_SUCCEEDED.get(record.outcome))
+            succeeded = None if self.caller.task_is_inferred else _TASK_SUCCEEDED.get(record.outcome)
+            self.scheduler.task_tracker.leave(self.interrupt, record.started_at, succeeded)
         record.duration_seconds = self.now() - self.arrived_at
         if refusal or (self.asked and not record.attempts):
             self.record_pressure()
@@ -126,7 +131,8 @@ class Call:
         self.record.priority_source = source
         self.pots = self.scheduler.spending.pots(self.record, self.task)
         if self.task:
-            self.task.note_priority(priority, declared=is_declared)
+            if not self.caller.task_is_inferred:
+                self.task.note_priority(priority, declared=is_declared)
             self.scheduler.task_tracker.share(self.task)
 
     def record_pressure(self) -> float:
@@ -148,13 +154,18 @@ class Call:
     @property
     def flow(self) -> str:
         """Calls of the same flow count as one party in a gate's fair shares."""
-        name = self.caller.agent or self.record.conversation or self.caller.task.partition("/")[0]
-        return f"{self.caller.key}/{name}"
+        caller = self.caller
+        root_task = caller.task.partition("/")[0]
+        if caller.agent_is_inferred:
+            return f"{caller.key}/{caller.agent}/{root_task or self.record.conversation}"
+        return f"{caller.key}/{caller.agent or self.record.conversation or root_task}"
 
     def origin(self, path: str) -> Origin:
         """Its names are shown in status, so they are in words."""
         caller = self.caller
         agent = f"agent {caller.agent}" if caller.agent else self.describe_unnamed()
+        if caller.agent_is_inferred and (run := self.describe_unnamed()):
+            agent += f" in {run}"
         if agent and caller.key:
             agent += f" of key {caller.key}"
         return Origin(agent, path, self.record.priority)

@@ -24,6 +24,7 @@ from swarmgate.runtime.calls.attempt import Attempt
 from swarmgate.runtime.calls.call import Call, FoundPriority
 from swarmgate.runtime.calls.choice import Destination
 from swarmgate.runtime.calls.deployment_choice import DeploymentChoice
+from swarmgate.runtime.calls.kept_places import KeptPlaces
 from swarmgate.runtime.calls.model_choice import ModelChoice, ReachableModels
 from swarmgate.runtime.calls.model_retries import Retries
 from swarmgate.runtime.calls.model_turn import CurrentTurn
@@ -64,6 +65,7 @@ class Models:
         self.refused_steps: ExpiringMap[Hashable, frozenset[Step]] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
         # By model: its flex tier has lately refused a call while others were waiting.
         self.flex_rests: ExpiringMap[str, bool] = ExpiringMap(LESSONS_MAX, FLEX_REST_SECONDS)
+        self.kept_places = KeptPlaces()
         self.ungated_posts = UngatedPosts()
         self.classify: Callable[[str], Awaitable[Priority | None]] | None = None
 
@@ -94,6 +96,12 @@ class ModelCall(Call):
 
     async def run(self, upstream: Upstream[T]) -> T:
         """Returns what the delivery of the last reply returns, which may be an error's. Raises Refusal."""
+        try:
+            return await self._run(upstream)
+        finally:
+            self._models.kept_places.keep_for(self)
+
+    async def _run(self, upstream: Upstream[T]) -> T:
         with self:
             # The choice points at this call. Were it an attribute, that cycle would keep the prompt in memory.
             choice = await self._prepare()
@@ -143,6 +151,9 @@ class ModelCall(Call):
         if last:
             self._asked.turns.note_continued(last.number)
         record.conversation = self.caller.conversation or (last.conversation if last else self._new_conversation_id())
+        if self.caller.task_is_inferred and not self.task:
+            self.caller.task = record.conversation.replace("/", "-")
+            await self.join_task()
         forecast = self._asked.tokens.forecast(request.prompt, addition, last, record.started_at)
         locator = self._models.locator
         if self._asked.may_reroute or not self._asked_entry.pool.is_plain:
@@ -154,6 +165,7 @@ class ModelCall(Call):
             conversations, holders, scope, record, request, last, forecast, whereabouts.names_files
         )
         self.set_priority(self.declared_priority() or await self._classified_priority())
+        self._models.kept_places.give_back(self)
 
         record.signed = forecast.signed
         record.asked_cap = request.knobs.max_tokens

@@ -16,7 +16,8 @@ from swarmgate.core.gate.ticket import CLOSED, FRONT, RUNNING, Ticket
 from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination
-from swarmgate.runtime.calls.waiting import QueuedTicket, check_not_pruned
+from swarmgate.runtime.calls.waiting import check_not_pruned
+from swarmgate.runtime.waiting_room import QueuedTicket
 
 
 class Place:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from swarmgate.core.advice import Advice
 from swarmgate.core.cost import NOTHING
@@ -12,18 +11,12 @@ from swarmgate.core.tasks import past_deadline
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import REVIEW_SECONDS
 from swarmgate.runtime.live_gate import LiveGate
-from swarmgate.runtime.waiting_room import Queue
+from swarmgate.runtime.waiting_room import Queue, QueuedTicket
 
 _REVIEWS_PER_SECOND_MAX = 2_000  # Over all the tickets that wait at a node.
 _FIRST_REPLY_SECONDS = 1.0
 _SLEEP_SECONDS_MIN = 0.002
-
-
-class QueuedTicket(NamedTuple):
-    """A ticket, and the queue in which it stands."""
-
-    queue: Queue
-    ticket: Ticket
+_SOON_SECONDS = 1.0
 
 
 def spaced_out(call: Call, seconds: float) -> float:
@@ -60,9 +53,11 @@ async def sleep_on(call: Call, waiting: Sequence[QueuedTicket], seconds: float) 
     for task in tasks:
         task.waiting_calls += 1
     began_at = call.now()
+    call.waiting_at = waiting
     try:
         await woken
     finally:
+        call.waiting_at = ()
         for task in tasks:
             task.waiting_calls -= 1
         timer.cancel()
@@ -86,6 +81,16 @@ async def back_off(call: Call, gate: LiveGate, seconds: float) -> None:
             queue.close(ticket, NOTHING)
     if ticket.refusal:
         raise ticket.refusal
+
+
+def foreseen_refusal(call: Call) -> Refusal | None:
+    """For a call that waits now, and whose time will run out before any of its queues can serve it."""
+    seconds = min((queue.least_wait_seconds(ticket) for queue, ticket in call.waiting_at), default=0.0)
+    if seconds <= max(0.0, call.wait_seconds_left):
+        return None
+    queue = call.waiting_at[0].queue
+    cause = f"This call would wait {seconds:.0f} s more on {queue.describe(queue.blocked_on)}, longer than it may."
+    return Refusal(Reason.WAITED_TOO_LONG, f"{cause} Retry, and it will have its place back.", _SOON_SECONDS)
 
 
 def _seconds_it_may_wait(call: Call, waiting: Sequence[QueuedTicket]) -> float:

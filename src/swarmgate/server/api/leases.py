@@ -26,7 +26,7 @@ class LeaseRoutes:
         try:
             grant = await lease.wait_for_grant()
         except Refusal as refusal:
-            return refusal_response(inbound.errors_like, refusal, lease.record)
+            return refusal_response(inbound, refusal, lease.record)
         return json_response(grant, 200, our_headers(lease.record))
 
     async def renew(self, inbound: Inbound, lease_id: str) -> web.Response:

@@ -13,7 +13,7 @@ NAME_LENGTH_MAX = 200
 TASK_LENGTH_MAX = 1_000
 _TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")
 _AWS_ATTEMPT = re.compile(r"attempt=([0-9]{1,4})")
-_SHARE_OF_TIMEOUT = 0.9
+SHARE_OF_TIMEOUT = 0.9
 _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -38,7 +38,7 @@ def read_sdk_headers(caller: Caller, headers: Mapping[str, str]) -> None:
     for name in _TIMEOUT_HEADERS:
         timeout_seconds = number(headers[name]) if name in headers else None
         if timeout_seconds:
-            seconds = timeout_seconds * _SHARE_OF_TIMEOUT
+            seconds = timeout_seconds * SHARE_OF_TIMEOUT
             if caller.max_wait_seconds is None or seconds < caller.max_wait_seconds:
                 caller.max_wait_seconds = seconds
     retries = headers.get("x-stainless-retry-count", "0")
@@ -46,6 +46,13 @@ def read_sdk_headers(caller: Caller, headers: Mapping[str, str]) -> None:
         caller.earlier_attempts = int(number(retries) or 0)
     elif attempt := _AWS_ATTEMPT.search(headers.get("amz-sdk-request", "")):
         caller.earlier_attempts = max(0, int(attempt[1]) - 1)
+
+
+def limit_wait(caller: Caller, headers: Mapping[str, str], hangs_up_seconds: float | None) -> None:
+    """For a client that does not announce when it hangs up. A caller that states its own wait knows better."""
+    if hangs_up_seconds and "x-swarmgate-max-wait" not in headers:
+        seconds = hangs_up_seconds * SHARE_OF_TIMEOUT
+        caller.max_wait_seconds = min(seconds, caller.max_wait_seconds or seconds)
 
 
 def _checked_name(value: str, length_max: int = NAME_LENGTH_MAX) -> str:

@@ -13,8 +13,17 @@ from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.core.record import Caller
 from swarmgate.dialects import bodies
 from swarmgate.server.http.body import BodyReader
-from swarmgate.server.http.caller_headers import PREFIX, read_our_header, read_sdk_headers
-from swarmgate.server.http.trust import ANYONE, CREDENTIAL_HEADERS, AccessControl, bare_key, require_name, sdk_key
+from swarmgate.server.http.caller_headers import PREFIX, limit_wait, read_our_header, read_sdk_headers
+from swarmgate.server.http.clients import UNKNOWN_CLIENT, Clients, KnownClient
+from swarmgate.server.http.trust import (
+    ANYONE,
+    CREDENTIAL_HEADERS,
+    AccessControl,
+    bare_key,
+    may_use_name,
+    require_name,
+    sdk_key,
+)
 
 T = TypeVar("T")
 
@@ -36,11 +45,13 @@ class Inbound:
     request: web.BaseRequest
     access: AccessControl
     body_reader: BodyReader
+    clients: Clients
     path: str = ""  # What follows the first segment, such as a provider's name. It has no leading slash.
     raw_path: str = ""  # The same, before it was decoded.
     url_priority: Priority | None = None
     key: schema.Key = ANYONE
     errors_like: str = "openai"  # Our own errors take the shape of this API's, so that the caller's SDK reads them.
+    client: schema.Client = UNKNOWN_CLIENT.needs
 
     def split_headers(self) -> tuple[Caller, CIMultiDict[str]]:
         """The caller as its headers describe it, and the headers that may be forwarded. Raises BadCall."""
@@ -55,6 +66,8 @@ class Inbound:
             elif lowered not in _NOT_FORWARDED:
                 forwarded.add(name, value)
         read_sdk_headers(caller, headers)
+        if (client := self.clients.recognise(headers)) is not UNKNOWN_CLIENT:
+            self._describe_as(client, caller)
         if self.access.has_keys:
             require_name(self.key, caller.agent)
             # A caller may put a gateway key where its SDK expects the provider's. That key must not leave us.
@@ -62,6 +75,16 @@ class Inbound:
                 if any(self.access.find(bare_key(value)) for value in forwarded.getall(name, ())):
                     del forwarded[name]
         return caller, forwarded
+
+    def _describe_as(self, client: KnownClient, caller: Caller) -> None:
+        """Our own headers win."""
+        self.client = client.needs
+        if client.name and not caller.agent and may_use_name(self.key, client.name):
+            caller.agent = client.name
+            caller.agent_is_inferred = True
+        self.clients.give_task(caller, client, self.request.headers)
+        if not client.needs.can_be_held:
+            limit_wait(caller, self.request.headers, client.needs.hangs_up_seconds)
 
     def provider_key(self) -> str:
         """The caller's own key for a provider, if its SDK sent one. A gateway key in that place is none."""

@@ -12,7 +12,7 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.bodies import encode
 from swarmgate.dialects.errors import error_body
 from swarmgate.server.http.caller_headers import PREFIX
-from swarmgate.server.http.inbound import HOP_BY_HOP
+from swarmgate.server.http.inbound import HOP_BY_HOP, Inbound
 from swarmgate.transport.connections import Response
 
 # Cookies and CORS grants would take effect on the gateway's own origin, and an SDK would follow a
@@ -86,9 +86,12 @@ def refusal_headers(refusal: Refusal, record: CallRecord | None) -> dict[str, st
     return headers
 
 
-def refusal_response(errors_like: str, refusal: Refusal, record: CallRecord | None = None) -> web.Response:
-    status = refusal.reason.status
-    body = error_body(errors_like, status, f"Swarmgate: {refusal}", refusal.reason.value, refusal.retry_after_seconds)
+def refusal_response(inbound: Inbound, refusal: Refusal, record: CallRecord | None = None) -> web.Response:
+    """Some clients retry, or hide a message, by the status alone. Each gets the one that it treats as we mean it."""
+    seconds = refusal.retry_after_seconds
+    clients_status = inbound.client.final_status if seconds is None else inbound.client.retry_status
+    status = clients_status or refusal.reason.status
+    body = error_body(inbound.errors_like, status, f"Swarmgate: {refusal}", refusal.reason.value, seconds)
     return json_response(body, status, refusal_headers(refusal, record))
 
 

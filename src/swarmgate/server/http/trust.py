@@ -122,8 +122,12 @@ def require_scope(key: schema.Key, scope: schema.Scope) -> None:
         raise BadCall(f"The key {key.name!r} lacks the {scope!r} scope.", 403)
 
 
+def may_use_name(key: schema.Key, agent: str) -> bool:
+    return key.agents is None or any(fnmatchcase(agent, pattern) for pattern in key.agents)
+
+
 def require_name(key: schema.Key, agent: str) -> None:
-    if key.agents is not None and not any(fnmatchcase(agent, pattern) for pattern in key.agents):
+    if key.agents is not None and not may_use_name(key, agent):
         raise BadCall(f"The key {key.name!r} may only be used under these agent names: {', '.join(key.agents)}.", 403)
 
 

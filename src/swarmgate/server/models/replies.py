@@ -24,6 +24,7 @@ from swarmgate.dialects.wire import Format, ReplySummary
 from swarmgate.runtime.calls.upstream import Reply
 from swarmgate.server.http.outbound import SANDBOX_HEADERS, our_headers, their_headers
 from swarmgate.server.http.relay import abort_response, relay
+from swarmgate.server.models import keep_alive
 from swarmgate.transport.connections import NETWORK_ERRORS, Response
 
 # A stream's opening is what comes before its first content. It is held back, so that a failure there can be retried.
@@ -108,6 +109,8 @@ class _StreamedReply(Reply[web.StreamResponse]):
         self._connection_broke = False
 
     async def _begin(self, record: CallRecord, other_headers: dict[str, str]) -> web.StreamResponse:
+        if (early := keep_alive.take_over(self._request)) is not None:
+            return early
         headers = their_headers(self._response)
         headers.update(our_headers(record) | other_headers)
         headers["x-accel-buffering"] = "no"  # Without this, an nginx in front of us would hold events back.
@@ -251,6 +254,7 @@ class MediaReply(_StreamedReply):
     async def deliver(self, record: CallRecord) -> web.StreamResponse:
         headers = their_headers(self._response)
         headers.update(our_headers(record))
+        keep_alive.take_over(self._request)
         reply, self._is_complete = await relay(self._request, self._response, headers)
         return reply
 

@@ -12,12 +12,14 @@ from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.apis import APIS, Api, Endpoint
 from swarmgate.runtime.calls.model import ModelCall, Models
+from swarmgate.server.http.caller_headers import limit_wait
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import refusal_response
 from swarmgate.server.http.trust import is_aws_signature
 from swarmgate.server.models import priority_suffix
 from swarmgate.server.models.credentials import SiteSender
 from swarmgate.server.models.incoming import IncomingCall
+from swarmgate.server.models.keep_alive import KeepAlive
 from swarmgate.server.models.ungated import UngatedForwarder
 from swarmgate.server.models.upstream import HttpUpstream
 from swarmgate.telemetry.tracing import Tracing
@@ -61,6 +63,9 @@ class ModelRoutes:
         request = incoming.request
         if "@" in request.knobs.model:
             priority_suffix.move_to_caller(request, caller)
+        keep_alive = KeepAlive.for_call(inbound, incoming.endpoint, streams=request.stream)
+        if keep_alive is None:
+            limit_wait(caller, inbound.request.headers, inbound.client.hangs_up_seconds)
         upstream = HttpUpstream(incoming, self._sender)
         record = CallRecord("model", caller, f"{provider_name}/{request.knobs.model}", self._clock.wall())
         callers_account = "" if provider.has_credential else api.account_in(path) or inbound.provider_key()
@@ -68,15 +73,23 @@ class ModelRoutes:
         call = ModelCall(self._models, record, request, provider_name, account, incoming.suits)
         if self._tracing:
             self._tracing.begin(record, headers, api=provider.api, operation=incoming.endpoint.wire.operation)
-        try:
-            return await call.run(upstream)
-        except Refusal as refusal:
-            # A call can be interrupted after its stream has begun. By then only an event can tell the caller.
-            stream = upstream.stream
-            if stream and stream.caller_response:
-                await stream.caller_response.write(stream.error_event(str(refusal)))
-                return stream.caller_response
-            return refusal_response(inbound.errors_like, refusal, record)
+        if keep_alive is None:
+            return await _answer(call, upstream)
+        with keep_alive.holding(call):
+            response = await _answer(call, upstream)
+        return await keep_alive.in_place_of(response)
+
+
+async def _answer(call: ModelCall, upstream: HttpUpstream) -> web.StreamResponse:
+    try:
+        return await call.run(upstream)
+    except Refusal as refusal:
+        # A call can be interrupted after its stream has begun. By then only an event can tell the caller.
+        stream = upstream.stream
+        if stream and stream.caller_response:
+            await stream.caller_response.write(stream.error_event(str(refusal)))
+            return stream.caller_response
+        return refusal_response(upstream.call.inbound, refusal, call.record)
 
 
 @lru_cache(maxsize=256)

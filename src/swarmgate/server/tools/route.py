@@ -37,7 +37,7 @@ class ToolRoutes:
         try:
             return await request.run_gated(call)
         except Refusal as refusal:
-            return refusal_response(inbound.errors_like, refusal, call.record)
+            return refusal_response(inbound, refusal, call.record)
         except BadCall as failure:
             return error_response(inbound.errors_like, failure, our_headers(call.record))
 

@@ -1,6 +1,6 @@
 """What is known of the programs that call through the gateway without sending any header of ours.
 
-Each figure was found by running that client against a provider on loopback. `benchmarks/coding_agents.py` tries them.
+Each figure was found by running that client against a provider on loopback. `benchmarks/patient_agents.py` tries them.
 """
 
 import re

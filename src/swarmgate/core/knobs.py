@@ -44,6 +44,9 @@ class Needs(Struct, frozen=True, gc=False):
     penalties: bool = False  # it sets a presence or frequency penalty
     prefill: bool = False  # it ends with the start of the model's own answer
     stop: bool = False  # it has stop sequences
+    system_messages: bool = False  # it has them among its other messages, where not every Claude takes them
+    effort_in_prompt: bool = False  # a message sets the effort from there on, whatever the knob says
+    fast_speed: bool = False  # few models have that, so a call that moves goes without it
 
 
 class Abilities(Struct, frozen=True):
@@ -64,6 +67,8 @@ class Abilities(Struct, frozen=True):
     penalties: bool = True
     several_answers: bool = True
     stop: bool = True
+    system_messages: bool = True
+    effort_in_prompt: bool = True
     old_cap_name: bool = True  # on Chat Completions it takes `max_tokens`
     max_output: int | None = None
     context_window: int | None = None

@@ -38,7 +38,10 @@ _CLAUDE = Abilities(
 _CLAUDE_NO_FORCED_TOOL = replace(_CLAUDE, forced_tool=False)
 # The SDK names these models, but they are not documented yet. They get only what all their predecessors accept.
 _CLAUDE_NEXT = replace(_CLAUDE_NO_FORCED_TOOL, efforts=_LOW_TO_HIGH, default_effort=None)
-_CLAUDE_4_7 = replace(_CLAUDE, thinks_by_default=False, off_mode="disabled")
+# Which models take system messages, and an effort in those, is as Claude Code 2.1 sends them.
+_CLAUDE_5 = replace(_CLAUDE, off_mode="disabled", effort_in_prompt=False)
+_CLAUDE_4_8 = replace(_CLAUDE_5, thinks_by_default=False)
+_CLAUDE_4_7 = replace(_CLAUDE_4_8, system_messages=False)
 _CLAUDE_4_6 = replace(
     _CLAUDE_4_7, efforts=(*_LOW_TO_HIGH, "max"), budget_range=(1024, 128_000), sampling="without-thinking"
 )
@@ -56,9 +59,10 @@ _ABILITIES_BY_PATTERN = {
     r"claude-(fable|mythos)-5(-1)?": _CLAUDE_NO_FORCED_TOOL,
     r"claude-sonnet-5-5": replace(_CLAUDE_NO_FORCED_TOOL, off_mode="between_tools"),
     r"claude-haiku-5-5": replace(_CLAUDE, default_effort="medium", off_mode="disabled", max_output=64_000),
-    r"claude-(opus|sonnet)-5": replace(_CLAUDE, off_mode="disabled"),
+    r"claude-(opus|sonnet)-5": _CLAUDE_5,
     r"claude-(opus|sonnet)-5-6|claude-(fable|mythos)-5-2": _CLAUDE_NEXT,
-    r"claude-opus-4-[78]": _CLAUDE_4_7,
+    r"claude-opus-4-8": _CLAUDE_4_8,
+    r"claude-opus-4-7": _CLAUDE_4_7,
     r"claude-(opus|sonnet)-4-6": _CLAUDE_4_6,
     r"claude-opus-4-5": replace(_CLAUDE_4_5, efforts=_LOW_TO_HIGH, default_effort="high"),
     r"claude-(haiku|sonnet)-4-5": _CLAUDE_4_5,
@@ -73,7 +77,7 @@ _ABILITIES_BY_PATTERN = {
     r"gemini-2\.5-flash": _GEMINI_2_5,
     r"gemini-2\.5-flash-lite": replace(_GEMINI_2_5, budget_range=(512, 24_576), thinks_by_default=False),
 }
-_SNAPSHOT_SUFFIX = r"(-preview)?(-\d{8}|-\d{4}-\d\d-\d\d|-\d\d-\d{2,4})?(-latest)?"
+_SNAPSHOT_SUFFIX = r"(-preview)?(-customtools)?(-\d{8}|-\d{4}-\d\d-\d\d|-\d\d-\d{2,4})?(-latest)?"
 # Bedrock writes `us.anthropic.NAME-v1:0`, perhaps at the end of an ARN, and Vertex `NAME@20250929` or `google/NAME`.
 _CLOUDS_ADDITIONS = re.compile(r"^(arn:.*/)?([a-z-]+\.)?(anthropic|openai)\.|^google/(?=gemini)|-v\d(:\d)?$|@\w+$")
 

@@ -20,7 +20,7 @@ from swarmgate.dialects.bodies import (
     write_if_changed,
 )
 from swarmgate.dialects.errors import message_in
-from swarmgate.dialects.parts import Part
+from swarmgate.dialects.parts import Part, last_effort_in
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import SIDE_USAGES_MAX, Format, ModelRequest, ReplySummary, SideUsage
 
@@ -84,9 +84,11 @@ class AnthropicMessages(Format):
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         call = bodies.decode_call(_body_decoder, body)
         thinking = call.thinking or _NO_MODE
+        system_messages = [message for message in call.messages if message.role == "system"]
+        effort_in_prompt = last_effort_in(message.output_config for message in system_messages)
         knobs = bounded_knobs(
             wire.model_name(call.model, model_in_path),
-            effort=call.output_config.effort if call.output_config else None,
+            effort=effort_in_prompt or (call.output_config.effort if call.output_config else None),
             thinking=thinking.type,
             thinking_budget=thinking.budget_tokens,
             max_tokens=call.max_tokens,
@@ -98,6 +100,9 @@ class AnthropicMessages(Format):
             forced_tool=(call.tool_choice or _NO_MODE).type in ("any", "tool"),
             sampling=call.top_p is not None or call.top_k is not None,
             prefill=bool(call.messages) and call.messages[-1].role == "assistant",
+            system_messages=bool(system_messages),
+            effort_in_prompt=effort_in_prompt is not None,
+            fast_speed=knobs.service_tier == "fast",
         )
         previous_message = (call.thread or _NO_CONTINUATION).previous_message_id
         resumption_token = (call.resumption or _NO_CONTINUATION).token
@@ -112,7 +117,7 @@ class AnthropicMessages(Format):
             stream_in_path or bool(call.stream),
             needs,
             resumes=bool(earlier_call),
-            fixed_knobs=("service_tier",),
+            fixed_knobs=("service_tier", "effort") if effort_in_prompt else ("service_tier",),
             units={US_ONLY: 1} if wire.tier_name(call.inference_geo) == "us" else NO_UNITS,
         )
 
@@ -123,9 +128,14 @@ class AnthropicMessages(Format):
         if sent.effort != asked.effort:
             write_if_changed(editable_object(members, "output_config"), "effort", asked.effort, sent.effort)
         write_thinking(members, asked, sent)
+        may_stop_thinking = (sent.thinking, sent.model) != (asked.thinking, asked.model)
+        if may_stop_thinking and sent.thinking in (None, *THINKING_OFF):
+            _drop_edits_of_thinking(members)
 
     def write_tier(self, members: dict[str, Any], asked: str | None, sent: str | None) -> None:
-        """No step changes its speed, which stays in the body on every cloud."""
+        """Its tier is its speed, which is only ever taken away."""
+        if sent is None:
+            members.pop("speed", None)
 
     def read(self, event: Json, summary: ReplySummary) -> None:
         kind = event.get("type")
@@ -185,6 +195,19 @@ def _read_iterations(iterations: list[Json], summary: ReplySummary) -> None:
         return has_declined and bool(iteration.get("output_tokens"))  # To decline before any output is free.
 
     summary.side_usages = [_side_usage(each) for each in islice(filter(is_billed_apart, iterations), SIDE_USAGES_MAX)]
+
+
+def _drop_edits_of_thinking(members: dict[str, Any]) -> None:
+    """A call that does not think may not say how its thinking is to be cleared."""
+    management = as_object(bodies.decode_or_none(members.get("context_management", ABSENT)))
+    edits = objects_in(management.get("edits"))
+    kept = [edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")]
+    if len(kept) == len(edits):
+        return
+    if kept or len(management) > 1:
+        members["context_management"] = management | {"edits": kept}
+    else:
+        del members["context_management"]
 
 
 def _side_usage(iteration: Json) -> SideUsage:

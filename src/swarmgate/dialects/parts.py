@@ -6,13 +6,14 @@ the call to that model.
 """
 
 import re
+from collections.abc import Iterable
 
 import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from swarmgate.core.conversations import PromptAddition
-from swarmgate.dialects.bodies import ABSENT, has_value
+from swarmgate.dialects.bodies import ABSENT, as_object, decode_or_none, has_value
 
 IMAGE_TOKENS = 1_600  # also the least that any other piece of media counts for
 _DOCUMENT_BYTES_PER_TOKEN = 40  # a PDF page is some 80 kB of base64, and 2,000 tokens
@@ -45,6 +46,9 @@ class Part(Struct, gc=False):
     content: Raw = ABSENT
     parts: Raw = ABSENT
     output: Raw = ABSENT
+    # where a message changes the effort
+    output_config: Raw = ABSENT
+    reasoning: Raw = ABSENT
     # what tells one tool call, or its result, from another
     id: Raw = ABSENT
     call_id: Raw = ABSENT
@@ -97,6 +101,12 @@ _description_decoder = msgspec.json.Decoder(_MediaDescription)
 def one_message(text: Raw) -> list[Part]:
     """A prompt that is a bare string, as a list of messages."""
     return [Part(role="user", content=text)] if text else []
+
+
+def last_effort_in(settings: Iterable[Raw]) -> str | None:
+    """Of the settings that a prompt's messages have, the last effort that any of them states."""
+    efforts = [as_object(decode_or_none(each)).get("effort") for each in settings if each]
+    return next((effort for effort in reversed(efforts) if effort and isinstance(effort, str)), None)
 
 
 def hash_of_signature(value: bytes | memoryview) -> int:

@@ -10,7 +10,7 @@ from swarmgate.dialects.bodies import ABSENT, Json, as_object, editable_object, 
 from swarmgate.dialects.errors import message_in
 from swarmgate.dialects.framing import COMMENT
 from swarmgate.dialects.openai_usage import cache_seconds_asked, read_billing, read_tool_use
-from swarmgate.dialects.parts import Part, one_message
+from swarmgate.dialects.parts import Part, last_effort_in, one_message
 from swarmgate.dialects.prompts import MessagePrompt
 from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
@@ -75,22 +75,25 @@ class Responses(Format):
         model_in_body = call.model
         if not model_in_body and has_value(call.prompt):
             model_in_body = STORED_PROMPT
+        items = one_message(Raw(bodies.encode(call.input))) if isinstance(call.input, str) else call.input or []
+        updates = [
+            item.reasoning for item in items if item.type == "configuration_update" and has_value(item.reasoning)
+        ]
         knobs = bounded_knobs(
             wire.model_name(model_in_body, model_in_path),
-            effort=call.reasoning.effort if call.reasoning else None,
+            effort=last_effort_in(updates) or (call.reasoning.effort if call.reasoning else None),
             max_tokens=call.max_output_tokens,
             temperature=call.temperature,
             service_tier=wire.tier_name(call.service_tier),
         )
-        items = one_message(Raw(bodies.encode(call.input))) if isinstance(call.input, str) else call.input or []
         history = call.previous_response_id if has_value(call.previous_response_id) else call.conversation
         history_on_server = has_value(history)
         head = (call.instructions, call.tools)
         reference = history if history_on_server else call.prompt
         prompt = MessagePrompt(len(body), head, items, reference, history_on_server=history_on_server)
-        needs = Needs(sampling=call.top_p is not None or bool(call.top_logprobs))
+        needs = Needs(sampling=call.top_p is not None or bool(call.top_logprobs), effort_in_prompt=bool(updates))
         fixed_knobs = self.fixed_knobs
-        if _sets_effort_otherwise(call.reasoning, items):
+        if updates or _is_persistent(call.reasoning):
             fixed_knobs = (*fixed_knobs, "effort")
         return ModelRequest(
             body,
@@ -159,7 +162,6 @@ def _size_of_output(response: Json) -> int:
     return bodies.utf8_size(*texts, *(item.get("arguments") for item in items))
 
 
-def _sets_effort_otherwise(reasoning: _Reasoning | None, items: list[Part]) -> bool:
-    """Whether the conversation carries its own effort, so that `reasoning.effort` is not a step's to change."""
-    persistent = bool(reasoning and reasoning.experimental and reasoning.experimental.persistent)
-    return persistent or any(item.type == "configuration_update" for item in items)
+def _is_persistent(reasoning: _Reasoning | None) -> bool:
+    """Such reasoning takes no effort."""
+    return bool(reasoning and reasoning.experimental and reasoning.experimental.persistent)

@@ -7,6 +7,8 @@ or by a mode that switches it on and off.
 A call is signed if its prompt holds thinking that the model signed in an earlier turn.
 """
 
+import math
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -22,7 +24,13 @@ _GOOGLE_BUDGET_MIN = 128
 
 
 class DoesNotFit(Exception):
-    """The other model would refuse this call, or would have to think harder than was asked."""
+    """The other model would refuse this call, or would have to think harder than was asked.
+
+    Its message follows the model's name in a sentence.
+    """
+
+
+_WOULD_THINK_MORE = "cannot think as little as this call asks"
 
 
 class StepConstraints(Struct, frozen=True):
@@ -58,6 +66,9 @@ def move(
     asked: Knobs, step: Step, source: Abilities, target: Abilities, input_tokens: int, constraints: StepConstraints
 ) -> Knobs:
     """Apply the step on another model, `target`, whose name is already in `asked`. Raises DoesNotFit."""
+    needs = constraints.needs
+    if needs.effort_in_prompt and asked.effort and target.efforts and asked.effort not in target.efforts:
+        raise DoesNotFit("does not take the effort that this prompt sets")
     knobs = _translate(asked, source, target)
     if target.max_output and knobs.max_tokens:
         knobs = _lower_cap(knobs, target.max_output, target, constraints.signed)
@@ -69,9 +80,9 @@ def move(
     margin = 1 if constraints.signed else _CONTEXT_MARGIN
     context_needed = input_tokens * margin + (knobs.max_tokens or 0)
     if target.context_window and context_needed > target.context_window:
-        raise DoesNotFit
-    if _refuses(knobs, constraints.needs, target):
-        raise DoesNotFit
+        raise DoesNotFit("has too small a context for this call")
+    if feature := _refused_feature(knobs, needs, target):
+        raise DoesNotFit(f"does not take {feature}")
     return knobs
 
 
@@ -84,6 +95,24 @@ def describe(asked: Knobs, sent: Knobs) -> str:
 def effective_effort(knobs: Knobs, model: Abilities) -> str | None:
     """How hard the model will think with these knobs, or None if that is not known."""
     return (knobs.effort or model.default_effort) if _thinks(knobs, model) else "none"
+
+
+def why_effort_stays(asked: Knobs, sent: Knobs, step: Step, model: Abilities) -> str | None:
+    """For a step with an effort. None if the call thinks less for it, or thinks as little already."""
+    current = effective_effort(sent, model)
+    is_low_enough = step.effort is None or EFFORT_RANK.get(current or "", math.inf) <= EFFORT_RANK[step.effort]
+    has_changed = (sent.effort, sent.thinking, sent.thinking_budget) != (
+        asked.effort,
+        asked.thinking,
+        asked.thinking_budget,
+    )
+    if is_low_enough or has_changed or current in model.efforts[:1]:
+        return None
+    if not model.efforts:
+        return f"{sent.model} is not known to take an effort"
+    if current is None:
+        return f"the usual effort of {sent.model} is not known, and may be lower"
+    return f"{sent.model} would refuse a lower effort for this call"
 
 
 def _shown(value: object) -> str:
@@ -107,16 +136,20 @@ def _allows(rule: str, knobs: Knobs, model: Abilities) -> bool:
     return rule == "always" or (rule == "without-thinking" and not _thinks(knobs, model))
 
 
-def _refuses(knobs: Knobs, needs: Needs, model: Abilities) -> bool:
-    return (
-        (needs.chat_tools and not _allows(model.chat_tools, knobs, model))
-        or (needs.sampling and not _allows(model.sampling, knobs, model))
-        or (needs.forced_tool and (not model.forced_tool or knobs.thinking == "enabled"))
-        or (needs.prefill and (not model.prefill or knobs.thinking == "enabled"))
-        or (needs.penalties and not model.penalties)
-        or (needs.stop and not model.stop)
-        or (needs.answers is not None and not model.several_answers)
-    )
+def _refused_feature(knobs: Knobs, needs: Needs, model: Abilities) -> str | None:
+    has_budget = knobs.thinking == "enabled"
+    is_refused = {
+        "tools on Chat Completions": needs.chat_tools and not _allows(model.chat_tools, knobs, model),
+        "this call's settings for sampling": needs.sampling and not _allows(model.sampling, knobs, model),
+        "a forced tool": needs.forced_tool and (not model.forced_tool or has_budget),
+        "the start of its own answer": needs.prefill and (not model.prefill or has_budget),
+        "penalties": needs.penalties and not model.penalties,
+        "stop sequences": needs.stop and not model.stop,
+        "a number of answers": needs.answers is not None and not model.several_answers,
+        "a system message among the others": needs.system_messages and not model.system_messages,
+        "an effort inside the prompt": needs.effort_in_prompt and not model.effort_in_prompt,
+    }
+    return next(filter(is_refused.get, is_refused), None)
 
 
 def _nearest_effort(effort: str, model: Abilities) -> str:
@@ -230,10 +263,10 @@ def _translate_effort(knobs: Knobs, source_effort: str | None, target: Abilities
     if source_effort is None:
         return knobs
     if source_effort not in EFFORT_RANK:
-        raise DoesNotFit
+        raise DoesNotFit("may not know this call's effort")
     effort = _nearest_effort(source_effort, target)
     if EFFORT_RANK[effort] > EFFORT_RANK[source_effort]:
-        raise DoesNotFit
+        raise DoesNotFit(_WOULD_THINK_MORE)
     if knobs.thinking in THINKING_OFF and EFFORT_RANK[effort] > EFFORT_RANK["high"]:
         effort = "high"  # Anthropic refuses a higher effort while thinking is off.
     default_will_do = target.default_effort and EFFORT_RANK[target.default_effort] <= EFFORT_RANK[effort]
@@ -253,7 +286,7 @@ def _translate_mode(knobs: Knobs, source: Abilities, target: Abilities) -> Knobs
     if _thinks(knobs, source) and target_takes_mode:
         return knobs
     if not target.off_mode:
-        raise DoesNotFit
+        raise DoesNotFit(_WOULD_THINK_MORE)
     return replace(knobs, thinking=target.off_mode)
 
 
@@ -273,5 +306,5 @@ def _translate_budget(knobs: Knobs, target: Abilities) -> Knobs:
 def _require_no_thinking(knobs: Knobs, target: Abilities) -> Knobs:
     switched_off = _without_thinking(knobs, target, signed=False)
     if switched_off is None:
-        raise DoesNotFit
+        raise DoesNotFit(_WOULD_THINK_MORE)
     return switched_off

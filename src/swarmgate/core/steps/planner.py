@@ -88,17 +88,17 @@ class Planner(Struct, frozen=True):
         taken = next(steps_reached(self.steps, load), NO_STEP)
         step = self._settings_of(taken)
         lacks_its_model = step.model is not None and step.model != plan.model.name
-        if taken.number == plan.step.number and step.service_tier and plan.knobs.service_tier != step.service_tier:
-            cause = "flex has lately had no room" if self.call.avoids_flex else "this kind of call has no flex tier"
-            return f"step {taken.number}, but {cause}"
-        if taken.number < plan.step.number or (taken.number == plan.step.number and not lacks_its_model):
+        if taken.number < plan.step.number or not taken.number:
             return ""
+        if taken.number == plan.step.number and not lacks_its_model:
+            left_out = self._why_part_is_left_out(plan, step)
+            return f"step {taken.number}, but {left_out}" if left_out else ""
         if step in self.call.refused_steps:
             cause = "it has made calls like this one invalid"
         elif self.call.request.resumes or (self.call.forecast.signed and lacks_its_model):
             cause = "the call is tied to the model that it began with"
         elif taken.number == plan.step.number:
-            cause = f"{step.model} cannot take this call"
+            cause = f"{step.model} {self._why_it_does_not_fit(step)}"
         elif self._last_turn_if_warm() and not self._leads_to_longer_wait(self._plan_for(taken), None):
             cause = "the conversation's prompt cache is worth more"
         else:
@@ -158,6 +158,25 @@ class Planner(Struct, frozen=True):
             return math.inf
         is_in_its_queue = current is not None and current.model.name == plan.model.name
         return model.expected_wait_seconds(self.call.priority, NOTHING if is_in_its_queue else plan.estimate.cost)
+
+    def _why_part_is_left_out(self, plan: Plan, step: Step) -> str | None:
+        request = self.call.request
+        if step.service_tier and plan.knobs.service_tier != step.service_tier:
+            return "flex has lately had no room" if self.call.avoids_flex else "this kind of call has no flex tier"
+        cause = lowering.why_effort_stays(request.knobs, plan.knobs, step, plan.model.abilities)
+        if cause and request.needs.effort_in_prompt:
+            return "its prompt sets the effort, and a step never edits a prompt"
+        if cause and "effort" in request.fixed_knobs:
+            return "this kind of call takes no effort"
+        return cause
+
+    def _why_it_does_not_fit(self, step: Step) -> str:
+        try:
+            if other := self._other_model(step):
+                self._fitted_knobs(other.profile, step)
+        except lowering.DoesNotFit as cause:
+            return str(cause)
+        return "cannot take this call"
 
     def _last_turn_if_warm(self) -> Turn | None:
         """A conversation keeps its step while its cache lasts. After that it has nothing to lose by choosing afresh."""
@@ -239,22 +258,31 @@ class Planner(Struct, frozen=True):
 
     def _knobs_on(self, model: ModelProfile, step: Step) -> Knobs | None:
         """None if that model would refuse the call."""
+        try:
+            return self._fitted_knobs(model, step)
+        except lowering.DoesNotFit:
+            return None
+
+    def _fitted_knobs(self, model: ModelProfile, step: Step) -> Knobs:
+        """Raises DoesNotFit."""
         request = self.call.request
         forecast = self.call.forecast
         knobs = replace(request.knobs, model=model.model)
         if not request.generates:
             return knobs
+        if "effort" in request.fixed_knobs:  # Other knobs must not be set as if it had been lowered.
+            step = replace(step, effort=None)
         constraints = lowering.StepConstraints(request.needs, forecast.signed, self.call.cap_floor)
-        try:
-            if model.model == request.knobs.model:
-                knobs = lowering.lower(knobs, step, model.abilities, constraints)
-            else:
-                source = self.asked.abilities
-                knobs = lowering.move(knobs, step, source, model.abilities, forecast.input_tokens, constraints)
-        except lowering.DoesNotFit:
-            return None
+        moves = model.model != request.knobs.model
+        if moves:
+            source = self.asked.abilities
+            knobs = lowering.move(knobs, step, source, model.abilities, forecast.input_tokens, constraints)
+        else:
+            knobs = lowering.lower(knobs, step, model.abilities, constraints)
         fixed_knobs = (*request.fixed_knobs, "service_tier") if self.call.avoids_flex else request.fixed_knobs
         knobs = replace(knobs, **{name: getattr(request.knobs, name) for name in fixed_knobs})
+        if moves and request.needs.fast_speed:
+            knobs = replace(knobs, service_tier=None)
         # The very same object tells the sender that the body need not be rewritten.
         return request.knobs if knobs == request.knobs else knobs
 

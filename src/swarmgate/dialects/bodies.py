@@ -4,6 +4,7 @@ A `Raw` is a piece of JSON that has been checked but not decoded. Most of a body
 time and lets it reach the provider with its bytes unchanged.
 """
 
+from codecs import BOM_UTF8
 from typing import Any, TypeVar
 
 import msgspec
@@ -87,7 +88,8 @@ def decode_or_none(data: bytes | Raw) -> Any:
     try:
         return msgspec.json.decode(data)
     except (ValueError, RecursionError):
-        return None
+        has_byte_order_mark = isinstance(data, bytes) and data.startswith(BOM_UTF8)
+        return decode_or_none(bytes(data).lstrip(BOM_UTF8)) if has_byte_order_mark else None
 
 
 def as_object(value: object) -> Json:

@@ -5,41 +5,57 @@ A chunk is whatever bytes one read returns, and a block is one or more whole eve
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 
 from swarmgate.dialects.bodies import decode_or_none
 
 EVENT_BYTES_MAX = 16_000_000  # a longer event is relayed in pieces, and not read
+_COMMENT_BYTES_MAX = 4096
 DONE = b"[DONE]"
 COMMENT = b": waiting\n\n"
-BOUNDARY = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-_BOUNDARIES = (b"\n\n", b"\r\n\r\n", b"\r\r")
+BOUNDARY = re.compile(rb"\r\n\r\n|\n\n|\r\r|\n\r\n")
+_BOUNDARIES = (b"\n\n", b"\n\r\n", b"\r\r")
+_KEEP_ALIVES = re.compile(rb"(?:[ \t\r\n]++|:[^\r\n]*+[\r\n])*+")  # padding, and comment lines
 
 
 class Framer:
     """Turns chunks into blocks, by holding back an event until its end has arrived.
 
     The caller then never has half an event, so our own error event can follow cleanly if the stream breaks.
+    Padding and comments between events are not held back, since they are sent to keep the caller waiting.
     """
 
     boundaries: tuple[bytes, ...] = _BOUNDARIES
     fault = ""  # Set once the stream is known to be corrupt. Nothing after that may be read.
+    is_in_padding = False  # The last block ended in a space, so whatever we add must begin a new line.
 
     def __init__(self) -> None:
         self._pending = bytearray()
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether part of an event is held back."""
+        return bool(self._pending)
 
     def feed(self, chunk: bytes) -> bytes:
         """The events that this chunk completes, which may be none."""
         pending = self._pending
         if not pending and chunk.endswith(self.boundaries):
+            self.is_in_padding = False
             return chunk
         search_from = max(0, len(pending) - 3)  # a boundary may have begun in the chunk before
         pending += chunk
         end = end_of_last_event(pending, search_from, len(pending), self.boundaries)
+        # What is held back begins with no keep-alive, except half a comment. A long one is not searched again.
+        if (end or search_from < _COMMENT_BYTES_MAX) and (keep_alives := _KEEP_ALIVES.match(pending, end)):
+            end = keep_alives.end()
         if not end and len(pending) > EVENT_BYTES_MAX:
             end = len(pending)
         block = bytes(pending[:end])
         del pending[:end]
+        if block:
+            self.is_in_padding = block.endswith((b" ", b"\t"))
         return block
 
     def rest(self) -> bytes:
@@ -54,9 +70,14 @@ def events(block: bytes) -> list[bytes]:
     return [event for event in BOUNDARY.split(block) if event]
 
 
+def is_keep_alive(block: bytes) -> bool:
+    """Whether it holds only padding and comments."""
+    return _KEEP_ALIVES.fullmatch(block) is not None
+
+
 def data_of(event: bytes) -> bytes:
     """An event's data. An event with no `data:` line is returned whole, as Gemini sends errors as bare JSON."""
-    lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
+    lines = [line[5:] for line in event.removeprefix(BOM_UTF8).splitlines() if line.startswith(b"data:")]
     return b"\n".join(lines).strip() if lines else event
 
 
@@ -160,6 +181,10 @@ class Reframer(Framer):
         self._target = target
         self._framer = source.framer()
 
+    @property
+    def is_holding(self) -> bool:
+        return self._framer.is_holding
+
     def feed(self, chunk: bytes) -> bytes:
         block = self._framer.feed(chunk)
         self.fault = self._framer.fault
@@ -170,4 +195,4 @@ class Reframer(Framer):
         return self._reframed(rest) if self._source.is_whole(rest) else b""
 
     def _reframed(self, block: bytes) -> bytes:
-        return self._target.from_server_sent(self._source.to_server_sent(block)) if block else b""
+        return self._target.from_server_sent(self._source.to_server_sent(block)) if block.strip() else b""

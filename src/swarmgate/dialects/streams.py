@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from swarmgate.core.cost import Usage
 from swarmgate.dialects.bodies import decode_or_none, objects_in
-from swarmgate.dialects.framing import BOUNDARY, DONE, SERVER_SENT, Framing, data_of, end_of_last_event
+from swarmgate.dialects.framing import BOUNDARY, DONE, SERVER_SENT, Framing, data_of, end_of_last_event, is_keep_alive
 from swarmgate.dialects.parts import hash_of_signature
 from swarmgate.dialects.wire import Format, ReplySummary
 
@@ -93,6 +93,8 @@ class StreamReader:
     def relay_block(self, block: bytes) -> bytes:
         """Take note of the stream's next block, and return what the caller should get of it."""
         if self._size_bytes < _HEAD_BYTES:
+            if not self._head and is_keep_alive(block):
+                return block  # Enough of these would crowd the first event out of the head.
             self._head += block[:_LARGE_BLOCK_BYTES]
         if len(block) > _LARGE_BLOCK_BYTES:
             # A tail of many large blocks would hold much memory.

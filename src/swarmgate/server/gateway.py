@@ -13,11 +13,12 @@ from aiohttp.http import HttpProcessingError
 
 from swarmgate.assembly import Node
 from swarmgate.background import keep_running
-from swarmgate.config import Config, ConfigError
+from swarmgate.config import Config, ConfigError, schema
 from swarmgate.config.checks import RESERVED_NAMES
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
+from swarmgate.dialects.apis import APIS
 from swarmgate.dialects.bodies import too_deep_error
 from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.dispatcher import Dispatcher
@@ -41,6 +42,7 @@ from swarmgate.server.http.clients import Clients
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, refusal_response
+from swarmgate.server.http.redirects import Redirects
 from swarmgate.server.http.trust import AccessControl, checked_path
 from swarmgate.server.mesh.a2a import A2aRoutes
 from swarmgate.server.mesh.mcp import MeshMcpRoutes
@@ -53,8 +55,10 @@ from swarmgate.server.tools.route import ToolRoutes
 from swarmgate.transport.addresses import is_loopback
 from swarmgate.transport.connections import Connections
 from swarmgate.transport.descriptors import budget_of_this_process
+from swarmgate.transport.downloads import Downloads
 
 BACKLOG = 4096
+HEADER_BYTES_MAX = 32_768  # For one header, or the URL. A token that lists a user's groups can pass aiohttp's 8,190.
 STALLED_CALLER_SECONDS = 300  # A caller that reads nothing for this long is dropped, since it may hold a slot.
 # This is longer than load balancers keep an idle connection, so we never close one just as they reuse it.
 IDLE_CONNECTION_SECONDS = 3630
@@ -121,6 +125,7 @@ class Gateway:
         node = self._node
         self._connections = Connections()
         self._connections.before_send = self._scheduler.open_calls.admit_ungated
+        self._downloads = Downloads(self._config, self.port)
         self._agent_client = AgentClient(self._config, self.port)
         self._dispatcher = Dispatcher(node.mesh, self._agent_client, node.tracing)
         self._dashboard = DashboardView(node)
@@ -144,6 +149,8 @@ class Gateway:
             access_log=None,
             logger=log,
             keepalive_timeout=IDLE_CONNECTION_SECONDS,
+            max_line_size=HEADER_BYTES_MAX,
+            max_field_size=HEADER_BYTES_MAX,
         )
         self._runner = web.ServerRunner(self._acceptor, shutdown_timeout=0.25)
         await self._runner.setup()
@@ -159,6 +166,7 @@ class Gateway:
         await self._runner.cleanup()
         await self._dispatcher.close()
         await self._agent_client.close()
+        await self._downloads.close()
         await self._connections.close()
 
     def reload(self) -> None:
@@ -200,9 +208,10 @@ class Gateway:
         scheduler = self._scheduler
         mesh = node.mesh
         cancellations = McpCancellations()
-        sender = SiteSender(self._connections, node.cloud_credentials)
+        redirects = Redirects(self._config, self._connections, self._downloads)
+        sender = SiteSender(self._connections, redirects, node.cloud_credentials)
         self._model_routes = ModelRoutes(self._config, node.models, sender, node.clock, node.tracing)
-        self._tool_routes = ToolRoutes(scheduler, self._connections, cancellations, node.tracing)
+        self._tool_routes = ToolRoutes(scheduler, self._connections, redirects, cancellations, node.tracing)
         self._router = Router(
             NodeRoutes(node, self._reload_from_api),
             OpenApiRoutes(ROUTES),
@@ -261,6 +270,8 @@ class Gateway:
         inbound.raw_path = rest
         inbound.path = checked_path(f"/{rest}")[1:]
 
+        if "upgrade" in request.headers and (provider or first == "tools"):
+            self._refuse_websocket(inbound, provider)
         if provider:
             return await self._model_routes.serve(inbound, first)
         if first == "tools":
@@ -271,6 +282,15 @@ class Gateway:
         if found.scope:
             inbound.key = self._access.admit(request, found.scope)
         return await found.handler(inbound, *found.path_names)
+
+    def _refuse_websocket(self, inbound: Inbound, provider: schema.Provider | None) -> None:
+        """Codex tries a WebSocket first, and only a 426 makes it turn to HTTP at once. Other upgrades are ignored."""
+        if "websocket" not in inbound.request.headers["upgrade"].lower():
+            return
+        if provider:
+            inbound.errors_like = APIS[provider.api].errors_like
+        self._access.admit(inbound.request, "call")
+        raise BadCall("WebSockets are not relayed, because a gate cannot see the calls inside one. Use HTTP.", 426)
 
     def _not_found(self, inbound: Inbound, first: str, raw_path: str) -> BadCall:
         request = inbound.request

@@ -40,16 +40,17 @@ class CheckedResolver(ThreadedResolver):
         results = await super().resolve(host, port, family)
         store_addresses = await self._store_addresses(port)
         store_is_on_loopback = any(address.is_loopback for address in store_addresses)
-        mesh = self._config().mesh
-        allowed_networks = [ipaddress.ip_network(network, strict=False) for network in mesh.allow]
         for result in results:
             address = _parse_address(result["host"])
             is_store = address in store_addresses or (address.is_loopback and store_is_on_loopback)
             if is_store or (port == self._own_port and _is_on_this_machine(address)):
                 raise PermissionError(0, f"{host}:{port} is the gateway itself, or its store")
-            if not any(address in network for network in allowed_networks):
+            if not self.allows(address):
                 raise PermissionError(0, f"{address} is outside mesh.allow")
         return results
+
+    def allows(self, address: Address) -> bool:
+        return any(address in ipaddress.ip_network(network, strict=False) for network in self._config().mesh.allow)
 
     async def check(self, url: str) -> None:
         """Check the URL with which an agent registers. Raises BadCall."""

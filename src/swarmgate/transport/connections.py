@@ -7,7 +7,9 @@ There are two senders with this one behaviour. The direct one is faster, and use
 one built on a session uses only the public API, and serves every version that the direct one was not tested on.
 """
 
+import logging
 import re
+import time
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -20,10 +22,19 @@ from swarmgate.core.endings import Ending
 from swarmgate.transport.descriptors import budget_of_this_process
 from swarmgate.transport.origins import ORIGINS_KEPT, parse_origin
 from swarmgate.transport.response import REPLY_BYTES_MAX, ReplyTooLarge, Response
-from swarmgate.transport.sender import Sender, StaleConnection
+from swarmgate.transport.sender import InterimListener, Sender, StaleConnection
 from swarmgate.transport.session_sender import SessionSender
 
-__all__ = ["NETWORK_ERRORS", "REPLY_BYTES_MAX", "Connections", "ReplyTooLarge", "Response", "describe"]
+__all__ = [
+    "NETWORK_ERRORS",
+    "REPLY_BYTES_MAX",
+    "Connections",
+    "InterimListener",
+    "RedirectRefused",
+    "ReplyTooLarge",
+    "Response",
+    "describe",
+]
 
 CONNECT_SECONDS = 10.0
 # This is below the five seconds for which uvicorn and Node keep an idle connection. A call that is written just
@@ -33,6 +44,13 @@ NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, T
 # Add a minor version of aiohttp here only once tests/transport passes on it with the direct sender.
 DIRECT_SENDER_VERSIONS = ("3.12", "3.13", "3.14")
 _SCHEME_LENGTH_MAX = len("https://")
+_LOG_EVERY_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+
+class RedirectRefused(aiohttp.ClientError):
+    """A redirect was not followed. The message completes a sentence that begins with the server's name."""
 
 
 class Connections:
@@ -59,6 +77,7 @@ class Connections:
         silence_seconds: float | None,
         *,
         may_repeat: bool = False,
+        on_interim: InterimListener | None = None,
     ) -> Response:
         """Send a request, and return once the head of its reply has arrived. Raises one of NETWORK_ERRORS.
 
@@ -83,7 +102,7 @@ class Connections:
             headers["authorization"] = origin.authorization_header
         while True:
             try:
-                return await self._sender.send(origin, method, target, headers, body, silence_seconds)
+                return await self._sender.send(origin, method, target, headers, body, silence_seconds, on_interim)
             except StaleConnection as stale:
                 if not may_repeat:
                     raise stale.network_error from stale.network_error.__cause__
@@ -107,10 +126,22 @@ def _make_sender(pool: aiohttp.TCPConnector, connect_seconds: float) -> Sender:
 
 def describe(error: Exception, name: str) -> tuple[Ending, int, str]:
     """A network error in words of our own: aiohttp's may quote a URL that has a key in it."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = getattr(error.certificate_error, "verify_message", "") or "it could not be verified"
+        message = f"{name} could not be reached, because its TLS certificate is not trusted: {cause.rstrip('.')}."
+        message += " To trust a private authority, set SSL_CERT_FILE for the gateway."
+        _warn_once(message, time.monotonic() // _LOG_EVERY_SECONDS)
+        return Ending.UNREACHED, 502, message
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError):
         return Ending.UNREACHED, 502, f"{name} could not be reached."
     if isinstance(error, TimeoutError):
         return Ending.LOST, 504, f"{name} did not answer in time."
-    if isinstance(error, ReplyTooLarge):
+    if isinstance(error, ReplyTooLarge | RedirectRefused):
         return Ending.LOST, 502, f"{name} {error}."
     return Ending.LOST, 502, f"{name} broke off its answer."
+
+
+@lru_cache(maxsize=256)
+def _warn_once(message: str, period: float) -> None:
+    """The cache keeps a message from being logged twice in one period, since every call would repeat it."""
+    log.warning("%s", message)

@@ -18,8 +18,8 @@ from aiohttp.http import RawResponseMessage, StreamWriter
 from multidict import CIMultiDict
 
 from swarmgate.transport.origins import ORIGINS_KEPT, Origin
-from swarmgate.transport.response import Response
-from swarmgate.transport.sender import StaleConnection, looks_stale
+from swarmgate.transport.response import HEADER_BYTES_MAX, Response
+from swarmgate.transport.sender import InterimListener, StaleConnection, looks_stale
 
 _LARGE_BODY_BYTES = 200_000
 
@@ -27,7 +27,7 @@ _LARGE_BODY_BYTES = 200_000
 class _DirectResponse(Response):
     """A reply that holds its connection until its body has arrived."""
 
-    __slots__ = ("_connection", "_release")
+    __slots__ = ("_connection", "_protocol", "_release")
 
     def __init__(
         self,
@@ -39,9 +39,16 @@ class _DirectResponse(Response):
         self.status = head.code
         self.headers = head.headers
         self.content = content
+        self.location = ""
         self._connection = connection
+        self._protocol = connection.protocol
         self._release = release
         content.on_eof(self._return_connection)
+
+    @property
+    def was_reset(self) -> bool:
+        error = self._protocol.exception() if self._protocol is not None else None
+        return isinstance(error, aiohttp.ClientOSError) and self.ends_by_closing
 
     def close(self) -> None:
         self._connection.close()
@@ -75,6 +82,7 @@ class DirectSender:
         headers: CIMultiDict[str],
         body: bytes,
         silence_seconds: float | None,
+        on_interim: InterimListener | None,
     ) -> Response:
         try:
             connection = await self._pool.connect(self._pool_request_for(origin), [], self._timeout)
@@ -88,7 +96,13 @@ class DirectSender:
         sent_at = self._loop.time()
         try:
             is_head = method == "HEAD"
-            protocol.set_response_params(skip_payload=is_head, read_until_eof=True, read_timeout=silence_seconds)
+            protocol.set_response_params(
+                skip_payload=is_head,
+                read_until_eof=True,
+                read_timeout=silence_seconds,
+                max_line_size=HEADER_BYTES_MAX,
+                max_field_size=HEADER_BYTES_MAX,
+            )
             writer = StreamWriter(protocol, self._loop)
             await writer.write_headers(f"{method} {target} HTTP/1.1", headers)
             if len(body) > _LARGE_BODY_BYTES:
@@ -97,6 +111,8 @@ class DirectSender:
             protocol.start_timeout()
             head, content = await protocol.read()
             while head.code < 200:
+                if on_interim:
+                    on_interim(head.code)
                 head, content = await _read_after_interim_reply(protocol, silence_seconds)
             return _DirectResponse(head, content, connection, self._release)
         except BaseException as error:

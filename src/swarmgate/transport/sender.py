@@ -1,5 +1,6 @@
 """What the two ways of sending a request have in common."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import aiohttp
@@ -10,6 +11,8 @@ from swarmgate.transport.response import Response
 
 _HANG_UPS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 _STALE_WITHIN_SECONDS = 1.0
+
+InterimListener = Callable[[int], None]  # It is given the status of each interim (1xx) reply.
 
 
 class Sender(Protocol):
@@ -23,6 +26,7 @@ class Sender(Protocol):
         headers: CIMultiDict[str],
         body: bytes,
         silence_seconds: float | None,
+        on_interim: InterimListener | None,
     ) -> Response:
         """`target` is the encoded path and query. Raises StaleConnection, or a network error."""
 

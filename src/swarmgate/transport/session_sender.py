@@ -14,8 +14,8 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from swarmgate.transport.origins import Origin
-from swarmgate.transport.response import Response
-from swarmgate.transport.sender import StaleConnection, looks_stale
+from swarmgate.transport.response import HEADER_BYTES_MAX, Response
+from swarmgate.transport.sender import InterimListener, StaleConnection, looks_stale
 
 
 class _SessionResponse(Response):
@@ -27,6 +27,7 @@ class _SessionResponse(Response):
         self.status = response.status
         self.headers = response.headers
         self.content = response.content
+        self.location = ""
         self._response = response
 
     def close(self) -> None:
@@ -101,6 +102,8 @@ class SessionSender:
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["content-type"],  # The session adds this one after the middleware has run.
             trace_configs=[tracing],
+            max_line_size=HEADER_BYTES_MAX,
+            max_field_size=HEADER_BYTES_MAX,
         )
 
     async def close(self) -> None:
@@ -114,7 +117,9 @@ class SessionSender:
         headers: CIMultiDict[str],
         body: bytes,
         silence_seconds: float | None,
+        on_interim: InterimListener | None,
     ) -> Response:
+        """A session does not report interim replies, so `on_interim` is never called."""
         if self._session.closed:
             raise aiohttp.ClientConnectionError("The pool is closed.")
         exchange = _Exchange(headers, silence_seconds)

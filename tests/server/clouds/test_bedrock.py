@@ -133,7 +133,7 @@ def corrupted(frame, at):
 @pytest.mark.parametrize(
     ("ending", "cause"),
     [
-        (b"", "broke off its answer"),
+        (fake.converse(Says())[1][2][:1], "broke off its answer"),
         (fake.converse(Says())[1][2][:-3], "broke off its answer"),
         (corrupted(fake.converse(Says())[1][2], -9), "sent a frame with a bad checksum"),
         (corrupted(fake.converse(Says())[1][2], 0), "sent a frame with a bad checksum"),

@@ -204,10 +204,10 @@ async def test_a_huge_prompt_that_is_still_arriving_holds_up_nobody(start, provi
     assert (await huge).status == 200
 
 
-async def test_a_stream_of_two_answers_that_ends_cleanly_after_one_is_broken(start, provider):
+async def test_a_stream_of_two_answers_that_its_server_ends_after_one_arrives_as_it_was_sent(start, provider):
     finished = sse({"choices": [{"index": 0, "delta": {"content": "Hi"}, "finish_reason": "stop"}]})
     provider.usually, gateway = streaming(finished), await start()
-    assert b"broke off" in (await gateway.chat({"stream": True, "n": 2})).body
+    assert (await gateway.chat({"stream": True, "n": 2})).body == finished
 
 
 async def test_a_background_stream_whose_caller_leaves_is_charged_its_cap(start, provider):

@@ -173,12 +173,13 @@ async def test_no_spelling_of_a_path_gets_past_the_gate(start, path):
     assert (await gateway.post(f"/openai/{path}", {"model": "m"}))["priority"] == "standard"
 
 
-async def test_a_redirect_is_neither_followed_nor_handed_on(start, provider):
+async def test_a_redirect_out_of_a_providers_url_is_not_followed_and_sets_no_cookie(start, provider):
     provider.script.append(error(307, {"location": f"{provider.url}/elsewhere", "set-cookie": "a=b"}))
     got = await (await start()).chat()
     assert got.status == 307
     assert len(provider.seen) == 1
-    assert not {"location", "set-cookie"} & {name.lower() for name in got.headers}
+    assert got.headers["location"] == f"{provider.url}/elsewhere"
+    assert "set-cookie" not in got.headers
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from swarmgate.config import Config
@@ -32,8 +32,10 @@ class BodyReader:
                 if len(body) > size_bytes_max:
                     raise _too_large(size_bytes_max)
                 return body
-            if request.headers.get("expect", "").lower() == "100-continue":
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            expects_continue = request.headers.get("expect", "").lower() == "100-continue"
+            if expects_continue and request.transport and request.version >= HttpVersion11:
+                # This goes past the request's writer, which would count it as the start of the reply.
+                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             async with asyncio.timeout(UPLOAD_SECONDS_MAX):
                 return await self._read_in_chunks(request, size_bytes_max)
         except TimeoutError:

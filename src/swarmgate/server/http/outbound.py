@@ -16,10 +16,9 @@ from swarmgate.server.http.inbound import HOP_BY_HOP, Inbound
 from swarmgate.transport.connections import Response
 
 # Cookies and CORS grants would take effect on the gateway's own origin, and an SDK would follow a
-# redirect to anywhere with the gateway key still on it.
+# redirect to anywhere with the gateway key still on it. `redirects.py` decides which Location a caller may have.
 _NOT_PASSED_BACK = HOP_BY_HOP | {
     "content-length",
-    "content-encoding",
     "set-cookie",
     "location",
     "alt-svc",
@@ -37,6 +36,10 @@ def their_headers(response: Response) -> CIMultiDict[str]:
     headers = response.headers.copy()
     for name in filter(_is_withheld, response.headers):
         headers.popall(name, None)
+    if "content-encoding" in headers and response.is_unpacked:
+        del headers["content-encoding"]
+    if response.location:
+        headers["location"] = response.location
     return headers
 
 

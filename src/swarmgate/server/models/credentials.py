@@ -7,9 +7,10 @@ from multidict import CIMultiDict
 from swarmgate.config.sites import Site
 from swarmgate.dialects.apis import APIS
 from swarmgate.dialects.apis.bedrock import signing_name
+from swarmgate.server.http.redirects import Redirects, SentRequest
 from swarmgate.server.http.trust import CREDENTIAL_HEADERS
 from swarmgate.transport.cloud_credentials import CloudCredentials
-from swarmgate.transport.connections import Connections, Response
+from swarmgate.transport.connections import Connections, InterimListener, Response
 from swarmgate.transport.credential_chains import Credential, Outgoing
 
 _CALLERS_CREDENTIAL = (*CREDENTIAL_HEADERS, "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
@@ -33,13 +34,15 @@ class SiteRequest(NamedTuple):
     headers: CIMultiDict[str]  # They are changed as it is sent.
     body: bytes
     is_addressed: bool  # The caller's URL names this site's provider.
+    on_interim: InterimListener | None = None
 
 
 class SiteSender:
     """A caller's key goes only to the provider that it addressed, and only if the gateway has no credential there."""
 
-    def __init__(self, connections: Connections, cloud_credentials: CloudCredentials) -> None:
+    def __init__(self, connections: Connections, redirects: Redirects, cloud_credentials: CloudCredentials) -> None:
         self._connections = connections
+        self._redirects = redirects
         self._cloud_credentials = cloud_credentials
         self._took_other_header: set[str] = set()  # The sites that last took their key in the less usual header.
 
@@ -96,8 +99,16 @@ class SiteSender:
         if credential:
             headers = headers.copy()
             headers.update(credential)
-        seconds = request.site.settings.timeout_seconds
-        return await self._connections.send(request.method, url, headers, request.body, seconds, may_repeat=may_repeat)
+        site = request.site
+        seconds = site.settings.timeout_seconds
+        response = await self._connections.send(
+            request.method, url, headers, request.body, seconds, may_repeat=may_repeat, on_interim=request.on_interim
+        )
+        if "location" not in response.headers:
+            return response
+        root_url = APIS[site.settings.api].url(site, request.raw_path).removesuffix(request.raw_path)
+        sent = SentRequest(request.method, url, headers, request.body, seconds)
+        return await self._redirects.resolve(response, sent, root_url)
 
 
 def _headers_with(credential: Credential, request: SiteRequest, url: str) -> dict[str, str]:

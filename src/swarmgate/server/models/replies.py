@@ -1,4 +1,4 @@
-"""A model's reply on its way to the caller: whole, as events, as one long JSON array, or as audio."""
+"""A model's reply on its way to the caller: whole, as events, as a body that is slow to arrive, or as audio."""
 
 import time
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from swarmgate.dialects import ratelimits
 from swarmgate.dialects.bodies import Json, decode_or_none, encode
 from swarmgate.dialects.envelopes import PLAIN, Envelope
 from swarmgate.dialects.errors import error_body, message_in
-from swarmgate.dialects.framing import Framer, Reframer
+from swarmgate.dialects.framing import SERVER_SENT, Framer, Reframer
 from swarmgate.dialects.streams import (
     SIGNATURES_MAX,
     StreamReader,
@@ -25,13 +25,25 @@ from swarmgate.runtime.calls.upstream import Reply
 from swarmgate.server.http.outbound import SANDBOX_HEADERS, our_headers, their_headers
 from swarmgate.server.http.relay import abort_response, relay
 from swarmgate.server.models import keep_alive
-from swarmgate.transport.connections import NETWORK_ERRORS, Response
+from swarmgate.server.models.openings import Shape, shape_of
+from swarmgate.transport.connections import NETWORK_ERRORS, REPLY_BYTES_MAX, Response
 
 # A stream's opening is what comes before its first content. It is held back, so that a failure there can be retried.
 OPENING_BYTES_MAX = 1_000_000
 # After this long even a ping is passed on, or the caller would mistake a model that thinks for a dead connection.
 OPENING_SECONDS_MAX = 5.0
+# With no other deployment or fallback to try, a body is waited for only this long. Then it is passed on as it comes.
+BODY_WAIT_SECONDS = 0.25
 _ARRAY_BYTES_KEPT = 16_000_000
+
+
+async def begin_reply(request: web.BaseRequest, reply: web.StreamResponse) -> web.StreamResponse:
+    """Send the status and headers of a reply that is not yet whole, and return the response for its body.
+
+    Every such reply of a model begins here. From then on, no other attempt can be made.
+    """
+    await reply.prepare(request)
+    return reply
 
 
 class WholeReply(Reply[web.StreamResponse]):
@@ -88,11 +100,12 @@ class WholeReply(Reply[web.StreamResponse]):
         return web.Response(status=self.status, headers=headers, body=self._body)
 
     def close(self) -> tuple[ReplySummary, list[int]]:
-        hashes = self._signature_hashes
-        if len(hashes) > SIGNATURES_MAX:
-            # A reply's own id comes first or last, with its signatures in between, so both ends are kept.
-            hashes = hashes[:2] + hashes[2 - SIGNATURES_MAX :]
-        return self._summary, hashes
+        return self._summary, _both_ends(self._signature_hashes)
+
+
+def _both_ends(hashes: list[int]) -> list[int]:
+    """A reply's own id comes first or last, with its signatures in between."""
+    return hashes[:2] + hashes[2 - SIGNATURES_MAX :] if len(hashes) > SIGNATURES_MAX else hashes
 
 
 class _StreamedReply(Reply[web.StreamResponse]):
@@ -100,28 +113,34 @@ class _StreamedReply(Reply[web.StreamResponse]):
 
     is_accepted = True
 
-    def __init__(self, wire: Format, request: web.BaseRequest, response: Response) -> None:
+    def __init__(self, wire: Format, request: web.BaseRequest, response: Response, start: bytes = b"") -> None:
+        """`start` is what has already been read of the body."""
         self.status = response.status
         self.readings = []
         self._wire = wire
         self._request = request
         self._response = response
+        self._start = start
         self._connection_broke = False
 
     async def _begin(self, record: CallRecord, other_headers: dict[str, str]) -> web.StreamResponse:
-        if (early := keep_alive.take_over(self._request)) is not None:
-            return early
         headers = their_headers(self._response)
         headers.update(our_headers(record) | other_headers)
         headers["x-accel-buffering"] = "no"  # Without this, an nginx in front of us would hold events back.
-        reply = web.StreamResponse(status=self.status, headers=headers)
-        await reply.prepare(self._request)
-        return reply
+        if not self._response.is_events:
+            headers.update(SANDBOX_HEADERS)
+        return await begin_reply(self._request, web.StreamResponse(status=self.status, headers=headers))
 
     async def _read(self) -> bytes:
         """The next chunk from the provider. It is empty at the end, and when the connection breaks."""
+        if start := self._start:
+            self._start = b""
+            return start
         try:
-            return await self._response.content.readany()
+            if chunk := await self._response.content.readany():
+                return chunk
+            self._connection_broke |= self._response.was_reset
+            return b""
         except NETWORK_ERRORS:
             self._connection_broke = True
             return b""
@@ -142,21 +161,24 @@ class EventReply(_StreamedReply):
         framer: Framer,
         reader: StreamReader,
         answers: int,
+        start: bytes,
     ) -> None:
-        super().__init__(wire, request, response)
+        super().__init__(wire, request, response, start)
         self.caller_response: web.StreamResponse | None = None  # It is set once the caller has been sent headers.
         self._envelope = envelope
         self._answers = answers
         self._reader = reader
         self._framer = framer
         self._opening = b""
+        self._ends_in_half_an_event = False
         self._summary: ReplySummary | None = None
 
     def watch_signatures(self, listener: Callable[[int], None]) -> None:
         self._reader.on_signature = listener
 
     def error_event(self, message: str) -> bytes:
-        return self._reader.framing.from_server_sent(self._wire.error_event(f"Swarmgate: {message}"))
+        event = self._reader.framing.from_server_sent(self._wire.error_event(f"Swarmgate: {message}"))
+        return b"\n" + event if self._framer.is_in_padding else event
 
     def describe_break(self, name: str) -> str:
         return f"{name} sent {self._framer.fault}." if self._framer.fault else f"{name} broke off its answer."
@@ -199,15 +221,33 @@ class EventReply(_StreamedReply):
             ended_well = summary.saw_done if self._wire.ends_with_done else not self._connection_broke
             summary.finished &= ended_well
         summary.finished &= not framer.fault
-        # An SDK would take a stream that merely stops for a finished answer, so we add an error event.
-        if not summary.finished and not summary.error:
+        if summary.finished or summary.error:
+            return reply
+        if self._was_ended_on_purpose():
+            # Some servers never send the format's last event. Their callers see no error, and the gate must see none.
+            summary.finished = summary.has_content
+        else:
+            # An SDK would take a stream that merely stops for a finished answer, so we add an error event.
             await reply.write(self.error_event(self.describe_break(record.served_by)))
         return reply
 
+    def _was_ended_on_purpose(self) -> bool:
+        """Whether the provider marked the end of its body, which a connection that breaks cannot do."""
+        is_damaged = self._connection_broke or self._framer.fault or self._ends_in_half_an_event
+        return not is_damaged and not self._response.ends_by_closing
+
     def _whole_rest(self) -> bytes:
-        rest = self._framer.rest()
-        is_reframed = isinstance(self._framer, Reframer)  # That has judged it already, in the provider's framing.
-        return rest if rest and (is_reframed or self._reader.framing.is_whole(rest)) else b""
+        framer = self._framer
+        has_rest = framer.is_holding
+        rest = framer.rest()
+        # A reframer has judged it already, in the provider's framing.
+        if rest and (isinstance(framer, Reframer) or self._reader.framing.is_whole(rest)):
+            return rest
+        was_taken_for_events = self._reader.framing is SERVER_SENT and not self._response.is_events
+        if was_taken_for_events and shape_of(rest) is Shape.OTHER and self._was_ended_on_purpose():
+            return rest  # The body came too late to be told from a stream, and it is none.
+        self._ends_in_half_an_event |= has_rest
+        return b""
 
     def _summarized(self) -> ReplySummary:
         summary = self._reader.summary()
@@ -221,29 +261,48 @@ class EventReply(_StreamedReply):
         return self._summary or self._summarized(), list(self._reader.signature_hashes)
 
 
-class ArrayReply(_StreamedReply):
-    """Gemini's stream without `alt=sse`: one JSON array, which is kept so that its usage can be read at the end."""
+class SlowReply(_StreamedReply):
+    """A body that is passed on as it comes, and kept so that its usage can be read at the end.
 
-    def __init__(self, wire: Format, request: web.BaseRequest, response: Response) -> None:
-        super().__init__(wire, request, response)
+    Gemini's stream without `alt=sse` is one: a long JSON array. So is an answer that is padded while the model works.
+    """
+
+    def __init__(
+        self,
+        wire: Format,
+        request: web.BaseRequest,
+        response: Response,
+        envelope: Envelope,
+        start: bytes,
+        *,
+        is_stream: bool,
+    ) -> None:
+        super().__init__(wire, request, response, start)
+        self._envelope = envelope
         self._kept = bytearray()
+        self._kept_bytes_max = _ARRAY_BYTES_KEPT if is_stream else REPLY_BYTES_MAX
+        self._is_complete = False
 
     async def deliver(self, record: CallRecord) -> web.StreamResponse:
         reply = await self._begin(record, {})
         try:
             while chunk := await self._read():
-                if len(self._kept) < _ARRAY_BYTES_KEPT:
+                if len(self._kept) < self._kept_bytes_max:
                     self._kept += chunk
                 await reply.write(chunk)
+            self._is_complete = not self._connection_broke
         finally:
-            if self._connection_broke or not self._response.content.at_eof():
+            if not self._is_complete:
                 abort_response(self._request)
         return reply
 
     def close(self) -> tuple[ReplySummary, list[int]]:
         self._response.close()
         kept = bytes(self._kept)
-        return read_reply(self._wire, kept), list(signature_hashes_in(self._wire, kept))[-SIGNATURES_MAX:]
+        summary = read_reply(self._wire, kept)
+        summary.finished |= self._is_complete
+        self._envelope.read_headers(self._response.headers, summary)
+        return summary, _both_ends(list(signature_hashes_in(self._wire, kept)))
 
 
 class MediaReply(_StreamedReply):
@@ -254,8 +313,7 @@ class MediaReply(_StreamedReply):
     async def deliver(self, record: CallRecord) -> web.StreamResponse:
         headers = their_headers(self._response)
         headers.update(our_headers(record))
-        keep_alive.take_over(self._request)
-        reply, self._is_complete = await relay(self._request, self._response, headers)
+        reply, self._is_complete = await relay(self._request, self._response, headers, begin_reply)
         return reply
 
     def close(self) -> tuple[ReplySummary, list[int]]:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -16,7 +17,7 @@ from swarmgate.dialects.stored_ids import FILE_KEYS, hashes_of_ids
 from swarmgate.runtime.calls.model import Models
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import their_headers
-from swarmgate.server.http.relay import relay
+from swarmgate.server.http.relay import pass_interim, relay
 from swarmgate.server.models import priority_suffix
 from swarmgate.server.models.credentials import SiteRequest, SiteSender
 from swarmgate.server.models.stand_ins import Aimed, StandIns, count_from_bedrock
@@ -78,7 +79,8 @@ class UngatedForwarder:
             query = "" if aimed.counts_as_bedrock else _without_api_version(query)
             _check_key_is_lent(site, method, unquote(aimed.raw_path), inbound.path)
         try:
-            request = SiteRequest(site, method, aimed.raw_path, query, aimed.headers, aimed.body, is_addressed)
+            on_interim = partial(pass_interim, inbound.request)
+            request = SiteRequest(site, method, aimed.raw_path, query, aimed.headers, aimed.body, is_addressed, on_interim)
             return await self._sender.send(request)
         except NETWORK_ERRORS as error:
             raise _as_bad_call(error, site) from None

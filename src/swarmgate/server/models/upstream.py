@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 
 from aiohttp import web
 from msgspec import Struct
@@ -14,13 +15,16 @@ from swarmgate.dialects.apis import Endpoint
 from swarmgate.dialects.bodies import Json, as_object, decode_or_none, encode
 from swarmgate.dialects.chat import Chat, Completions
 from swarmgate.dialects.errors import error_body
-from swarmgate.dialects.framing import SERVER_SENT, Reframer
+from swarmgate.dialects.framing import LINES, SERVER_SENT, Reframer
 from swarmgate.dialects.streams import StreamReader
 from swarmgate.runtime.calls.upstream import Dispatch, Reply
 from swarmgate.server.http.outbound import their_headers
+from swarmgate.server.http.relay import pass_interim
+from swarmgate.server.models import replies
 from swarmgate.server.models.credentials import SiteRequest, SiteSender
 from swarmgate.server.models.incoming import IncomingCall
-from swarmgate.server.models.replies import ArrayReply, EventReply, MediaReply, WholeReply
+from swarmgate.server.models.openings import Shape, read_start
+from swarmgate.server.models.replies import EventReply, MediaReply, SlowReply, WholeReply
 from swarmgate.transport.cloud_credentials import NoCredential
 from swarmgate.transport.connections import NETWORK_ERRORS, Response, describe
 
@@ -101,7 +105,8 @@ class HttpUpstream(Struct):
                 headers.popall(name, None)
         path = target.path(deployment.model)
         query = call.query_at(deployment, target)
-        return SiteRequest(site, "POST", path, query, headers, body, site.provider == call.provider)
+        on_interim = partial(pass_interim, call.inbound.request)
+        return SiteRequest(site, "POST", path, query, headers, body, site.provider == call.provider, on_interim)
 
     def _adds_usage(self, dispatch: Dispatch) -> bool:
         """Chat streams omit token counts unless asked. We ask, and remove the extra event before the caller sees it."""
@@ -112,17 +117,23 @@ class HttpUpstream(Struct):
     ) -> Reply[web.StreamResponse]:
         wire = self.call.endpoint.wire
         collect_signatures = dispatch.collect_signatures or wire.keeps_history
-        if response.status == 200:
-            framing = target.envelope.framing
-            content_type = response.headers.get("content-type", "")
-            if content_type.startswith(framing.content_type) or (target.stream and framing is not SERVER_SENT):
-                stream = self._event_reply(response, target, dispatch, collect_signatures=collect_signatures)
+        request = self.call.inbound.request
+        if response.status >= 300:
+            body = await response.read()
+        else:
+            body = b""
+            shape = Shape.EVENTS
+            if not self._announces_events(response, target):
+                if wire.answers_with_media and not response.content_type.startswith("application/json"):
+                    return MediaReply(wire, request, response)
+                seconds = replies.OPENING_SECONDS_MAX if wait_for_content else replies.BODY_WAIT_SECONDS
+                body, shape = await read_start(response, seconds, streams_arrays=target.stream)
+            is_whole = response.content.at_eof() and not response.content.exception()
+            if shape is Shape.EVENTS or (shape is Shape.UNKNOWN and not is_whole and self._asked_for_events()):
+                stream = self._event_reply(response, target, dispatch, body, collect_signatures=collect_signatures)
                 return await self._opened(stream, response, dispatch) if wait_for_content else stream
-            if target.stream:
-                return ArrayReply(wire, self.call.inbound.request, response)
-            if wire.answers_with_media and not content_type.startswith("application/json"):
-                return MediaReply(wire, self.call.inbound.request, response)
-        body = await response.read()
+            if not is_whole:
+                return SlowReply(wire, request, response, target.envelope, body, is_stream=target.stream)
         whole = WholeReply(
             wire, response.status, their_headers(response), body, target.envelope, collect_signatures=collect_signatures
         )
@@ -132,8 +143,21 @@ class HttpUpstream(Struct):
                 whole.reshape_error(self.call.endpoint.errors_like)
         return whole
 
+    def _announces_events(self, response: Response, target: Endpoint) -> bool:
+        """Only server-sent events can be told by their first bytes, so a stream in another framing is assumed."""
+        framing = target.envelope.framing
+        if response.content_type.startswith(framing.content_type):
+            return True
+        return self.call.request.stream if framing is LINES else target.stream and framing is not SERVER_SENT
+
+    def _asked_for_events(self) -> bool:
+        """Without `alt=sse`, Gemini streams a JSON array."""
+        call = self.call
+        is_array = call.endpoint.stream and call.endpoint.wire.errors_like == "gemini"
+        return call.inbound.request.query.get("alt") == "sse" if is_array else call.request.stream
+
     def _event_reply(
-        self, response: Response, target: Endpoint, dispatch: Dispatch, *, collect_signatures: bool
+        self, response: Response, target: Endpoint, dispatch: Dispatch, start: bytes, *, collect_signatures: bool
     ) -> EventReply:
         call = self.call
         wire = call.endpoint.wire
@@ -143,7 +167,7 @@ class HttpUpstream(Struct):
         hides_usage = self._adds_usage(dispatch)
         reader = StreamReader(wire, callers, hides_usage=hides_usage, collects_signatures=collect_signatures)
         answers = call.request.needs.answers or 1
-        self.stream = EventReply(wire, call.inbound.request, response, target.envelope, framer, reader, answers)
+        self.stream = EventReply(wire, call.inbound.request, response, target.envelope, framer, reader, answers, start)
         return self.stream
 
     async def _opened(self, stream: EventReply, response: Response, dispatch: Dispatch) -> Reply[web.StreamResponse]:

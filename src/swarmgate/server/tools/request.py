@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -17,7 +18,8 @@ from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import our_headers, their_headers
-from swarmgate.server.http.relay import relay
+from swarmgate.server.http.redirects import Redirects, SentRequest
+from swarmgate.server.http.relay import pass_interim, relay
 from swarmgate.server.tools.reports import report_in
 from swarmgate.telemetry.tracing import Tracing
 from swarmgate.transport.connections import NETWORK_ERRORS, Connections, Response, describe
@@ -32,6 +34,7 @@ class ToolRequest:
 
     inbound: Inbound
     connections: Connections
+    redirects: Redirects
     name: str
     tool: schema.Tool
     base_url: str
@@ -48,7 +51,7 @@ class ToolRequest:
             raise BadCall(message, status) from None
 
     async def relay_back(self, response: Response) -> web.StreamResponse:
-        reply, _ = await relay(self.inbound.request, response, self._reply_headers(response))
+        reply, _ = await relay(self.inbound.request, response, their_headers(response))
         return reply
 
     async def run_gated(self, call: ToolCall, pass_back: Relay = relay) -> web.StreamResponse:
@@ -70,7 +73,7 @@ class ToolRequest:
             if has_arrived:
                 _end_attempt(attempt, response, is_complete=not response.content.exception())
             call.record_pressure()
-            headers = self._reply_headers(response)
+            headers = their_headers(response)
             headers.update(our_headers(call.record))
             reply, is_complete = await pass_back(self.inbound.request, response, headers)
             if not has_arrived:
@@ -78,8 +81,12 @@ class ToolRequest:
             return reply
 
     async def _send(self, silence_seconds: float | None) -> Response:
-        method = self.inbound.request.method
-        return await self.connections.send(method, self._url(), self.headers, self.body, silence_seconds)
+        request = self.inbound.request
+        sent = SentRequest(request.method, self._url(), self.headers, self.body, silence_seconds)
+        response = await self.connections.send(*sent, on_interim=partial(pass_interim, request))
+        if "location" not in response.headers:
+            return response
+        return await self.redirects.resolve(response, sent, self.base_url, f"/tools/{self.name}")
 
     def _url(self) -> str:
         """The tool's URL from the config, with the caller's path and query added."""
@@ -91,28 +98,6 @@ class ToolRequest:
             return url
         has_path = url.count("/") > 2
         return f"{url}?{query}" if has_path else f"{url}/?{query}"
-
-    def _reply_headers(self, response: Response) -> CIMultiDict[str]:
-        headers = their_headers(response)
-        if location := self._our_location(response.headers.get("location", "")):
-            headers["location"] = location
-        return headers
-
-    def _our_location(self, their_location: str) -> str | None:
-        """A Location under the tool's own URL, as a path on the gateway. Any other location is dropped."""
-        base, _, configured_query = self.base_url.partition("?")
-        base = base.rstrip("/") + "/"
-        location, _, query = their_location.partition("?")
-        # The query in the config may hold a key, so its parameters are not shown to the caller.
-        secret_names = {pair.partition("=")[0] for pair in configured_query.split("&")}
-        query = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] not in secret_names)
-        if query:
-            location += f"?{query}"
-        base_path = base[base.index("/", len("https://")) :]
-        for prefix in (base, base_path):
-            if location.startswith(prefix) and not location.startswith("//"):
-                return f"/tools/{self.name}/{location.removeprefix(prefix)}"
-        return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from swarmgate.runtime.tools import tool_gate
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, our_headers, refusal_response
+from swarmgate.server.http.redirects import Redirects
 from swarmgate.server.tools.mcp import McpProxy
 from swarmgate.server.tools.paths import http_path
 from swarmgate.server.tools.request import ToolCallFactory, ToolRequest
@@ -19,10 +20,16 @@ class ToolRoutes:
     """Serves every path under `/tools`."""
 
     def __init__(
-        self, scheduler: Scheduler, connections: Connections, cancellations: McpCancellations, tracing: Tracing | None
+        self,
+        scheduler: Scheduler,
+        connections: Connections,
+        redirects: Redirects,
+        cancellations: McpCancellations,
+        tracing: Tracing | None,
     ) -> None:
         self._scheduler = scheduler
         self._connections = connections
+        self._redirects = redirects
         self._calls = ToolCallFactory(scheduler, scheduler.clock, tracing)
         self._mcp_proxy = McpProxy(self._calls, scheduler.store, cancellations)
 
@@ -50,7 +57,8 @@ class ToolRoutes:
             raise BadCall(f"The tool {name} has no url: it is reached through leases.", 404)
         caller, headers = inbound.split_headers()
         headers.update(tool.headers)
-        return ToolRequest(inbound, self._connections, name, tool, tool.url, caller, headers, await inbound.body())
+        body = await inbound.body()
+        return ToolRequest(inbound, self._connections, self._redirects, name, tool, tool.url, caller, headers, body)
 
 
 def _is_subscription(request: web.BaseRequest) -> bool:

@@ -34,6 +34,12 @@ async def test_a_packed_body_is_held_to_the_limit_once_unpacked(start, server, e
     assert [len(request.body) for request in server.requests] == [999_000]
 
 
+async def test_a_body_in_an_unknown_encoding_is_left_for_its_server_to_judge(start, server):
+    await (await start()).request("POST", "/tools/db", {"content-encoding": "snappy"}, data=b"\x01\x00a")
+    assert ("content-encoding", "snappy") in server.requests[0].headers
+    assert server.requests[0].body == b"\x01\x00a"
+
+
 @pytest.mark.parametrize("name", ["chat", "ungated", "tool", "mcp"])
 async def test_an_untrusted_certificate_is_named_in_the_reply_and_the_log(stack, start, tmp_path, caplog, name):
     _warn_once.cache_clear()

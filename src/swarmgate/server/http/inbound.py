@@ -24,6 +24,7 @@ from swarmgate.server.http.trust import (
     require_name,
     sdk_key,
 )
+from swarmgate.transport.response import UNPACKED_ENCODINGS
 
 T = TypeVar("T")
 
@@ -65,6 +66,9 @@ class Inbound:
                 read_our_header(caller, lowered, value)
             elif lowered not in _NOT_FORWARDED:
                 forwarded.add(name, value)
+        encoding = headers.get("content-encoding")
+        if encoding and encoding.lower() not in UNPACKED_ENCODINGS:  # This body is still as its caller packed it.
+            forwarded["content-encoding"] = encoding
         read_sdk_headers(caller, headers)
         if (client := self.clients.recognise(headers)) is not UNKNOWN_CLIENT:
             self._describe_as(client, caller)

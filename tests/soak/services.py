@@ -39,6 +39,8 @@ class Services(FakeProvider):
         response = await answer(says, hold=pause, hold_after=1, stop_after=stop_after)(request, seen)
         if not trouble:
             self.billed.setdefault(call, []).append((says.input, says.output))
+        elif request.transport:
+            request.transport.close()  # A body whose end is marked would count as an answer.
         return response
 
     async def _mcp(self, request, seen):

@@ -42,6 +42,8 @@ async def begin_reply(request: web.BaseRequest, reply: web.StreamResponse) -> we
 
     Every such reply of a model begins here. From then on, no other attempt can be made.
     """
+    if (begun_early := keep_alive.take_over(request)) is not None:
+        return begun_early
     await reply.prepare(request)
     return reply
 

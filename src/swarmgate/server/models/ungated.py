@@ -80,7 +80,9 @@ class UngatedForwarder:
             _check_key_is_lent(site, method, unquote(aimed.raw_path), inbound.path)
         try:
             on_interim = partial(pass_interim, inbound.request)
-            request = SiteRequest(site, method, aimed.raw_path, query, aimed.headers, aimed.body, is_addressed, on_interim)
+            request = SiteRequest(
+                site, method, aimed.raw_path, query, aimed.headers, aimed.body, is_addressed, on_interim
+            )
             return await self._sender.send(request)
         except NETWORK_ERRORS as error:
             raise _as_bad_call(error, site) from None

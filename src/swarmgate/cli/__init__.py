@@ -2,7 +2,7 @@
 
 import typer
 
-from swarmgate.cli import bench, check, configure, demo, init, live, replay, report, run, serve
+from swarmgate.cli import bench, check, configure, demo, env, init, live, replay, report, run, serve
 
 app = typer.Typer(
     help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
@@ -12,6 +12,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(env.env)
 app.command()(init.init)
 app.command()(check.check)
 app.command()(configure.schema)

@@ -1,6 +1,8 @@
 """`swarmgate init`."""
 
+import json
 import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from swarmgate.cli.destinations import Destination, destinations_in
 from swarmgate.cli.output import fail, printable
 from swarmgate.config import DEFAULT_FILE, ConfigError
 from swarmgate.config.schema import Api
@@ -16,6 +19,13 @@ from swarmgate.core.prices import FLEX
 
 _OWNER_ONLY = 0o600
 _USUAL_MODE = 0o666  # The umask narrows it.
+_LOCAL_GATEWAY = re.compile(r"http://(127\.0\.0\.1|localhost):4747(/|$)")
+
+# These match only large models for text. Most end without a `*`, since a longer name is another kind of model, as in
+# `gemini-3-pro-image-preview`. A step from such a model to the small one would fail its call.
+_LARGE_GPTS = ("gpt-*-astra", "gpt-*-sol", "gpt-*-terra")
+_LARGE_CLAUDES = ("claude-opus-*", "claude-sonnet-*", "claude-fable-*")
+_LARGE_GEMINIS = ("gemini-*-pro", "gemini-*-pro-preview", "gemini-*-pro-preview-customtools", "gemini-*-neon")
 
 
 @dataclass(frozen=True)
@@ -24,8 +34,9 @@ class _HostedProvider:
 
     name: Api
     key_variables: tuple[str, ...]
-    large_model: str
+    large_models: tuple[str, ...]  # Patterns.
     small_model: str
+    example_model: str  # One of the large models, which shows whether the price list knows their flex tier.
     has_flex: bool = True
     place: tuple[str, tuple[str, ...]] | None = None  # A key that it cannot do without, and variables that may hold it.
 
@@ -34,25 +45,49 @@ class _HostedProvider:
 
         if self.place and not _variable_in_use(self.place[1]):
             return False
-        return selects_vertex(os.environ) if self.name == "vertex" else bool(_variable_in_use(self.key_variables))
+        if self.name == "vertex":
+            return selects_vertex(os.environ)
+        return bool(_variable_in_use(self.key_variables) or (not self.place and self.own_host()))
+
+    def own_host(self) -> Destination | None:
+        """Where the environment sends its calls, if that is neither the vendor nor the gateway that is being set up."""
+        if self.name == "azure":
+            return None  # Its `place` is its URL.
+        stated = destinations_in(os.environ, self.name)
+        return next((each for each in stated if not each.is_usual and not _LOCAL_GATEWAY.match(each.base_url)), None)
 
 
 _PROVIDERS = (
-    _HostedProvider("openai", ("OPENAI_API_KEY",), "gpt-6.2-sol", "gpt-6-luna"),
-    _HostedProvider("anthropic", ("ANTHROPIC_API_KEY",), "claude-sonnet-5-5", "claude-haiku-5-5", has_flex=False),
-    _HostedProvider("gemini", ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "gemini-4-neon", "gemini-3.5-flash-lite"),
+    _HostedProvider("openai", ("OPENAI_API_KEY",), _LARGE_GPTS, "gpt-6-luna", "gpt-6.2-sol"),
     _HostedProvider(
-        "azure", ("AZURE_OPENAI_API_KEY",), "gpt-6.2-sol", "gpt-6-luna", place=("base_url", ("AZURE_OPENAI_ENDPOINT",))
+        "anthropic", ("ANTHROPIC_API_KEY",), _LARGE_CLAUDES, "claude-haiku-5-5", "claude-sonnet-5-5", has_flex=False
+    ),
+    _HostedProvider(
+        "gemini", ("GOOGLE_API_KEY", "GEMINI_API_KEY"), _LARGE_GEMINIS, "gemini-3.5-flash-lite", "gemini-4-neon"
+    ),
+    _HostedProvider(
+        "azure",
+        ("AZURE_OPENAI_API_KEY",),
+        _LARGE_GPTS,
+        "gpt-6-luna",
+        "gpt-6.2-sol",
+        place=("base_url", ("AZURE_OPENAI_ENDPOINT",)),
     ),
     _HostedProvider(
         "bedrock",
         ("AWS_BEARER_TOKEN_BEDROCK",),
-        "openai.gpt-6.2-sol",
+        tuple(f"openai.{pattern}" for pattern in _LARGE_GPTS),
         "openai.gpt-6-luna",
+        "openai.gpt-6.2-sol",
         place=("region", ("AWS_REGION", "AWS_DEFAULT_REGION")),
     ),
     _HostedProvider(
-        "vertex", (), "gemini-4-neon", "gemini-3.5-flash-lite", place=("project", ("GOOGLE_CLOUD_PROJECT",))
+        "vertex",
+        (),
+        _LARGE_GEMINIS,
+        "gemini-3.5-flash-lite",
+        "gemini-4-neon",
+        place=("project", ("GOOGLE_CLOUD_PROJECT",)),
     ),
 )
 _OPENING = """\
@@ -61,8 +96,8 @@ _OPENING = """\
 providers:
 """
 _MODEL = """\
-      {large}:
-        # limits: {{rpm: 5000, tpm: 600000}}
+      "{large}": &{anchor}
+        # limits: {{rpm: 5000, tpm: 600000}}  # for each model that these patterns match
 {flex_price}\
         steps:  # under pressure, less important calls think less; critical ones are never changed
           standard:
@@ -73,7 +108,7 @@ _MODEL = """\
             - {{when: {{pressure: 0.3}}, model: {small}, effort: medium}}
             - {{when: {{pressure: 0.7}}, model: {small}, effort: low}}
 """
-_FLEX_PRICE = "        price: {tiers: {flex: 0.5}}  # the price list does not say what flex costs for this model\n"
+_FLEX_PRICE = "        price: {tiers: {flex: 0.5}}  # the price list does not say what flex costs for these models\n"
 _FLEX_STEP = (
     "            - {service_tier: flex}  # slower, at about half the price; a call that flex refuses goes as usual\n"
 )
@@ -104,7 +139,7 @@ def init(
     text = _OPENING.format(file=file.name) + "".join(map(_provider_section, providers)) + _CLOSING
     _write(file, text, force=force, is_private=False)
     names = ", ".join(provider.name for provider in providers)
-    print(f"Wrote {file} for {names}. Put your own models' names in it, then run `swarmgate serve`.")
+    print(f"Wrote {file} for {names}. See that its patterns match your models, then run `swarmgate serve`.")
 
 
 def _convert_from_litellm(source: Path, file: Path, *, force: bool) -> None:
@@ -152,13 +187,28 @@ def _provider_section(provider: _HostedProvider) -> str:
     if provider.place:
         key, variables = provider.place
         lines.insert(0, f"{key}: ${{{_variable_in_use(variables)}}}")
+    if host := provider.own_host():
+        lines.insert(0, _base_url_line(host))
+    first, *others = provider.large_models
+    anchor = f"large-{provider.name}"
     models = _MODEL.format(
-        large=provider.large_model,
+        large=first,
+        anchor=anchor,
         small=provider.small_model,
         flex_price=_FLEX_PRICE if provider.has_flex and not _is_flex_listed(provider) else "",
         flex_step=_FLEX_STEP if provider.has_flex else "",
     )
+    models += "".join(f'      "{pattern}": *{anchor}\n' for pattern in others)
     return f"  {provider.name}:\n" + "".join(f"    {line}\n" for line in lines) + f"    models:\n{models}"
+
+
+def _base_url_line(host: Destination) -> str:
+    """It states the URL itself, since the variable is likely to be pointed at the gateway next."""
+    if not host.is_valid:
+        fail(f"{host.source} is not an http:// or https:// URL. Correct it or unset it.")
+    if any(character in host.base_url for character in "@?$"):  # It may hold a secret, or be read as a variable.
+        return f"base_url: ${{{host.source}}}"
+    return f"base_url: {json.dumps(host.base_url, ensure_ascii=False)}  # from {host.source}"
 
 
 def _credential_line(provider: _HostedProvider) -> str:
@@ -175,5 +225,5 @@ def _is_flex_listed(provider: _HostedProvider) -> bool:
     from swarmgate.dialects.apis import APIS
 
     price_list = APIS[provider.name].price_list
-    published = prices.published(price_list, provider.large_model) if price_list else None
+    published = prices.published(price_list, provider.example_model) if price_list else None
     return published is not None and prices.ListedPrice(published, {}).knows_tier(FLEX)

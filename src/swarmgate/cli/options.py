@@ -7,7 +7,10 @@ import typer
 
 from swarmgate.cli.output import fail
 from swarmgate.config import Config, ConfigError, data_dir, load
+from swarmgate.core.priority import Priority
 from swarmgate.store.ledger_format import FILE_NAME
+
+BAD_USAGE = 2  # The exit status that a shell's own commands give.
 
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="Default: ./swarmgate.yaml, if there is one.")
@@ -29,3 +32,13 @@ def ledger_of(config_file: Path | None) -> Path:
         return data_dir(config_file) / FILE_NAME
     except ConfigError as error:
         fail(str(error))
+
+
+def priority_path(priority: str | None) -> str:
+    """The start of a URL's path that gives its calls a priority, such as `/trivial`."""
+    if priority is None:
+        return ""
+    try:
+        return f"/{Priority.parse(priority)!s}"
+    except ValueError as error:
+        fail(f"--priority: {error}", BAD_USAGE)

@@ -24,15 +24,15 @@ class EndedProgram(NamedTuple):
 
 async def run_program(
     config: Config,
-    command: Sequence[str],
-    environment: Callable[[str], dict[str, str]],
+    prepare: Callable[[str], tuple[Sequence[str], dict[str, str]]],
     observer: Callable[[CallRecord], None],
 ) -> EndedProgram:
-    """`environment` gets the gateway's URL, and `observer` each call that ends."""
+    """`prepare` gets the gateway's URL, and gives the command and its environment. `observer` gets each ended call."""
     task = f"run-{secrets.token_hex(4)}"  # Runs may share a ledger or a store.
     async with Node(config) as node, Gateway(node, listen("127.0.0.1", 0), task_of_run=task) as gateway:
         node.scheduler.observers.append(observer)
-        program = await asyncio.create_subprocess_exec(*command, env=environment(gateway.url))
+        command, environment = prepare(gateway.url)
+        program = await asyncio.create_subprocess_exec(*command, env=environment)
 
         def pass_on(number: int) -> None:
             # A terminal sends Ctrl-C to the program too, and a second one would interrupt its cleaning up.

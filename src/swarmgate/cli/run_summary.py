@@ -21,6 +21,10 @@ class RunSummary:
         self._totals: dict[tuple[str, Priority], Counter[str]] = defaultdict(Counter)
         self._use = UseByModel()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._totals
+
     def add(self, record: CallRecord) -> None:
         self._use.add_call(record)
         self._totals[record.asked, record.priority].update(

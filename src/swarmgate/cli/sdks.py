@@ -3,17 +3,25 @@
 An SDK whose calls the gateway could not serve is left as it is, so that its program works as it would with no gateway.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
+from swarmgate.cli.destinations import (
+    CannotCapture,
+    Destination,
+    Environment,
+    destinations_in,
+    providers_for,
+    would_leak_key,
+)
 from swarmgate.config import Config, clouds
-from swarmgate.config.schema import Provider
+from swarmgate.config.schema import Api, Provider
 from swarmgate.config.sites import as_list
 from swarmgate.server.gateway import VERTEX_URL_SUFFIX
 
-Environment = Mapping[str, str]
+MADE_UP_KEY = "unused"
+# A base URL for Bedrock or Vertex says too little to make a provider of: they also need a region or a project.
+_APIS_WITH_OWN_URLS: tuple[Api, ...] = ("openai", "anthropic", "gemini", "azure")
 # It says why a provider could not serve an SDK's calls, or gives None if it could.
 _Obstacle = Callable[[Provider, Environment], str | None]
 
@@ -72,11 +80,13 @@ class _Sdk:
     """How environment variables point one vendor's SDK at a gateway."""
 
     url_variable: str
-    apis: tuple[str, ...]  # the APIs that it can call, the most suitable first
+    apis: tuple[Api, ...]  # the APIs that it can call, the most suitable first
     url_suffix: str = ""  # what follows the provider's name in its base URL
     # The clouds' SDKs are given no made-up key, since they would also present it to the cloud's other services.
     key_variables: tuple[str, ...] = ()
     obstacle: _Obstacle = lambda provider, environment: None
+    # Some variables change what a library does just by being set: with OPENAI_API_BASE, LangChain's Azure client fails.
+    only_if_set: bool = False
 
 
 _SDKS = {
@@ -88,6 +98,11 @@ _SDKS = {
     "AzureOpenAI": _Sdk(
         "AZURE_OPENAI_ENDPOINT", ("azure",), key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN")
     ),
+    "readers of OPENAI_API_BASE": _Sdk("OPENAI_API_BASE", ("openai", "compatible"), "/v1", only_if_set=True),
+    "LiteLLM for Anthropic": _Sdk("ANTHROPIC_API_BASE", ("anthropic", "compatible"), only_if_set=True),
+    "LangChain for Anthropic": _Sdk("ANTHROPIC_API_URL", ("anthropic", "compatible"), only_if_set=True),
+    "LiteLLM for Gemini": _Sdk("GEMINI_API_BASE", ("gemini",), "/v1beta"),
+    "LiteLLM for Azure": _Sdk("AZURE_API_BASE", ("azure",), only_if_set=True),
     "boto3": _Sdk("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", ("bedrock",), obstacle=_about_boto3),
     "AnthropicBedrock": _Sdk("ANTHROPIC_BEDROCK_BASE_URL", ("bedrock",), obstacle=_about_runtime),
     "AnthropicBedrockMantle": _Sdk(
@@ -117,17 +132,16 @@ class Redirections:
 def redirections_for(config: Config, environment: Environment) -> Redirections:
     redirections = Redirections()
     for sdk_name, sdk in _sdks_in(environment).items():
-        obstacles = {name: sdk.obstacle(config.providers[name], environment) for name in _providers_for(sdk, config)}
-        name = next((name for name, obstacle in obstacles.items() if obstacle is None), None)
-        if name is not None:
-            redirections.paths[sdk.url_variable] = f"/{name}{sdk.url_suffix}"
-            if _needs_made_up_key(sdk, config.providers[name], environment):
-                redirections.made_up_keys[sdk.key_variables[0]] = "unused"
-        elif obstacles:
-            name, obstacle = next(iter(obstacles.items()))
-            redirections.left_alone.setdefault(f"The provider {name} cannot serve them: {obstacle}.", []).append(
-                sdk_name
-            )
+        if not (names := providers_for(sdk.apis, config)):
+            continue
+        try:
+            name, suffix = _route(sdk, _able_to_serve(sdk, names, config, environment), config, environment)
+        except CannotCapture as reason:
+            redirections.left_alone.setdefault(str(reason), []).append(sdk_name)
+            continue
+        redirections.paths[sdk.url_variable] = f"/{name}{suffix}"
+        if _needs_made_up_key(sdk, config.providers[name], environment):
+            redirections.made_up_keys[sdk.key_variables[0]] = MADE_UP_KEY
     if selects_vertex(environment) and (path := redirections.paths.get("GOOGLE_VERTEX_BASE_URL")):
         redirections.paths["GOOGLE_GEMINI_BASE_URL"] = path
     return redirections
@@ -139,25 +153,37 @@ def selects_vertex(environment: Environment) -> bool:
     return choice.lower() in ("true", "1")
 
 
-def with_base_urls_from(environment: Environment, config: Config) -> Config:
-    """A program that already had a base URL keeps its destination, or its key would go to the wrong host."""
-    variables = {sdk.apis[0]: sdk.url_variable for sdk in _SDKS.values()}
-    providers = {}
-    for name, provider in config.providers.items():
-        own_url = environment.get(variables[name], "").rstrip("/")
-        providers[name] = replace(provider, base_url=own_url or provider.base_url)
-    return replace(config, providers=providers)
+def destinations_of_sdks(environment: Environment) -> list[Destination]:
+    return [destination for api in _APIS_WITH_OWN_URLS for destination in destinations_in(environment, api)]
 
 
 def _sdks_in(environment: Environment) -> dict[str, _Sdk]:
-    """Where the environment selects Vertex, google-genai sends Vertex's calls to the base URL that is for Gemini."""
-    return {name: sdk for name, sdk in _SDKS.items() if not (name == "google-genai" and selects_vertex(environment))}
+    sdks = {name: sdk for name, sdk in _SDKS.items() if environment.get(sdk.url_variable) or not sdk.only_if_set}
+    if selects_vertex(environment):
+        del sdks["google-genai"]  # It then sends Vertex's calls to the base URL that is for Gemini.
+    return sdks
 
 
-def _providers_for(sdk: _Sdk, config: Config) -> list[str]:
-    """Those that an SDK can call: first one that is named after the SDK's own API, and then the most suitable."""
-    names = [name for api in sdk.apis for name, provider in config.providers.items() if provider.api == api]
-    return sorted(names, key=lambda name: name != sdk.apis[0])
+def _able_to_serve(sdk: _Sdk, names: list[str], config: Config, environment: Environment) -> list[str]:
+    obstacles = {name: sdk.obstacle(config.providers[name], environment) for name in names}
+    if all(obstacles.values()):
+        raise CannotCapture(f"The provider {names[0]} cannot serve them: {obstacles[names[0]]}.")
+    return [name for name in names if obstacles[name] is None]
+
+
+def _route(sdk: _Sdk, names: list[str], config: Config, environment: Environment) -> tuple[str, str]:
+    """The provider for an SDK's calls, and what follows its name in the SDK's base URL."""
+    stated = destinations_in(environment, sdk.apis[0]) if sdk.apis[0] in _APIS_WITH_OWN_URLS else []
+    if not stated:
+        return names[0], sdk.url_suffix
+    own = next((destination for destination in stated if destination.source == sdk.url_variable), None)
+    # A variable that is not set follows one that is, since libraries read either with the same key.
+    destination = own or stated[0]
+    if name := destination.provider_among(names, config):
+        return name, own.suffix if own else sdk.url_suffix
+    if would_leak_key(config.providers[names[0]], destination):
+        raise destination.not_in_config()
+    return names[0], sdk.url_suffix
 
 
 def _needs_made_up_key(sdk: _Sdk, provider: Provider, environment: Environment) -> bool:

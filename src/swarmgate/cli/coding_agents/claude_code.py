@@ -1,0 +1,59 @@
+"""Claude Code reads ANTHROPIC_BASE_URL, but a value for it in one of its settings files wins over the environment."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from swarmgate.cli.coding_agents import shell
+from swarmgate.cli.coding_agents.agent import CodingAgent, Launch, Routes
+from swarmgate.cli.coding_agents.settings_files import folders_upwards, home, read, text_at
+from swarmgate.cli.destinations import CannotCapture, Destination, Environment
+from swarmgate.config.schema import Api
+
+_URL_VARIABLE = "ANTHROPIC_BASE_URL"
+
+
+class ClaudeCode(CodingAgent):
+    """It needs a shim only if the user's settings state a base URL, which `--settings` then replaces."""
+
+    title = "Claude Code"
+    program = "claude"
+    apis = ("anthropic",)
+    usual_bypass = (
+        "Claude Code bypasses the gateway if `--settings` or managed settings state ANTHROPIC_BASE_URL, "
+        "or if it is set to use a cloud for which the config has no provider."
+    )
+
+    def read_destinations(self) -> list[Destination]:
+        users_file = _users_file(self.environment)
+        names = ("settings.local.json", "settings.json")
+        for file in (folder / ".claude" / name for folder in folders_upwards() for name in names):
+            # Whether a project's settings are trusted is for Claude Code to decide, so they are not acted on here.
+            if file != users_file and _url_in(file):
+                raise CannotCapture(f"{file} states {_URL_VARIABLE}, which wins over the environment.")
+        url = _url_in(users_file)
+        return [Destination.of("anthropic", str(users_file), url)] if url else []
+
+    def launch(self, routes: Routes) -> Launch:
+        if self.destinations:
+            settings = {"env": {_URL_VARIABLE: routes.url_to(self.destinations[0])}}
+            return Launch(arguments=["--settings", json.dumps(settings)])
+        if routes.provider_of_sdk(_URL_VARIABLE) is None:
+            raise CannotCapture("No provider in the config serves its calls to Anthropic's API.")
+        return Launch()
+
+    @staticmethod
+    def shell_lines(urls: Mapping[Api, str], environment: Environment, *, signed_in: bool) -> Iterator[str]:
+        yield f"# An {_URL_VARIABLE} in Claude Code's settings.json wins over this one, so remove it there."
+        yield shell.export(_URL_VARIABLE, urls["anthropic"])
+        yield shell.key_header("ANTHROPIC_CUSTOM_HEADERS", "\n", environment)
+        if not signed_in:
+            yield shell.made_up_key("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+
+
+def _users_file(environment: Environment) -> Path:
+    return Path(environment.get("CLAUDE_CONFIG_DIR") or home(environment) / ".claude") / "settings.json"
+
+
+def _url_in(file: Path) -> str:
+    return text_at(read(file), "env", _URL_VARIABLE)

@@ -5,6 +5,7 @@ import pytest
 
 from swarmgate import config
 from swarmgate.config import clouds
+from swarmgate.config.deployments import UNLISTED, section_of
 from tests.support.outside import ROOT
 from tests.support.processes import swarmgate
 
@@ -41,6 +42,23 @@ def test_init_offers_flex_to_trivial_work_wherever_there_is_one(tmp_path, monkey
     assert models["openai"].price.tiers == {"flex": 0.5}
     assert models["gemini"].price is None  # The price list has its flex tier.
     assert "# default_price: " in file.read_text()
+
+
+def test_the_patterns_of_init_cover_the_coding_agents_models_and_no_other_kind(tmp_path):
+    large = {
+        "openai": {"gpt-6.3-astra", "gpt-6.2-sol", "gpt-5.6-terra"},
+        "anthropic": {"claude-opus-5-6", "claude-sonnet-4-6", "claude-sonnet-4-5-20250929"},
+        "gemini": {"gemini-3.1-pro-preview-customtools", "gemini-3.1-pro-preview", "gemini-4-neon"},
+    }
+    others = {
+        "openai": {"gpt-6-luna", "gpt-5.4-nano", "gpt-image-2.5-flare", "text-embedding-3-large", "gpt-6-astra-law"},
+        "anthropic": {"claude-haiku-5-5"},
+        "gemini": {"gemini-3.5-flash-lite", "gemini-3-pro-image-preview", "gemini-2.5-pro-tts", "gemini-embedding-2"},
+    }
+    swarmgate("init", cwd=tmp_path)
+    providers = config.load(tmp_path / "swarmgate.yaml").providers
+    for name, models in large.items():
+        assert {model for model in models | others[name] if section_of(providers[name], model) != UNLISTED} == models
 
 
 def test_check_names_mistakes_and_warns_of_a_step_that_can_do_nothing(tmp_path):

@@ -120,7 +120,7 @@ PRIVATE_URL = f"https://vpce-1.bedrock-runtime.{REGION}.vpce.amazonaws.com"
         (AWS | {"api_key": "k", "base_url": f"https://bedrock-mantle.{REGION}.api.aws"}, {}, MANTLE),
         (GCP, {}, {"ANTHROPIC_VERTEX_BASE_URL"}),
         (GCP | {"api_key": "k"}, {"GOOGLE_CLOUD_PROJECT": "p"}, {"GOOGLE_VERTEX_BASE_URL"}),
-        ({"api": "gemini", "api_key": "k"}, {"GOOGLE_GENAI_USE_VERTEXAI": "1"}, set()),
+        ({"api": "gemini", "api_key": "k"}, {"GOOGLE_GENAI_USE_VERTEXAI": "1"}, {"GEMINI_API_BASE"}),
     ],
 )
 def test_only_sdks_that_can_be_served_are_redirected(provider_settings, environment, variables):

@@ -156,6 +156,18 @@ def test_env_keeps_what_the_user_had(monkeypatch):
     assert list(json.loads(content)) == ["model", "provider"]
 
 
+def test_env_does_not_change_which_model_opencode_picks(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "mine")
+    assert "OPENAI_API_KEY" not in evaluated(swarmgate("env", "opencode").stdout, "printenv")
+
+
+def test_a_script_that_is_named_after_an_agent_gets_no_arguments(home):
+    script = write(home / "codex.sh", PRINTS_ITS_ARGUMENTS)
+    script.chmod(0o700)
+    _, command, _ = prepared(home, str(script))
+    assert command == [str(script)]
+
+
 def test_env_gives_no_made_up_key_to_a_client_that_is_signed_in():
     assert "ANTHROPIC_API_KEY" not in swarmgate("env", "claude-code", "--signed-in").stdout
 

@@ -64,8 +64,10 @@ def outcome(stage, ran, folder):
 
 async def behind_run(stage, name, command, settings):
     config = stage.config(**settings)
-    ran = await stage.run([*SWARMGATE, "run", "--config", config, "--", *command], keyless_environment(stage, name))
-    return outcome(stage, ran, config.parent)
+    environment = keyless_environment(stage, name)
+    ran = await stage.run([*SWARMGATE, "run", "--config", config, "--", *command], environment)
+    files = [Path(environment["HOME"], path) for path in CLIENTS[name].files]
+    return outcome(stage, ran, config.parent) | {"settings": "".join(file.read_text() for file in files)}
 
 
 async def behind_run_with_own_host(stage, name):
@@ -129,6 +131,8 @@ def test_run_captures_an_agent_that_a_script_starts(name):
     assert_one_run_with_a_sub_agent(result, name)
     assert all(PROVIDER_KEY in post["headers"] for post in result["sent"])
     assert "What probably happened" not in result["stderr"]
+    assert "base_url" not in result["settings"]
+    assert "selectedType" not in result["settings"]
 
 
 def test_run_with_no_config_keeps_the_host_in_an_agents_own_settings(name):

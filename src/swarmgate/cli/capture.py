@@ -33,7 +33,7 @@ class Capture:
         self._environment = environment
         self._agents: list[CodingAgent] = []
         self._left_alone: dict[type[CodingAgent], str] = {}
-        self._named = next((kind for kind in AGENTS.values() if kind.program == Path(command[0]).stem), None)
+        self._named = next((kind for kind in AGENTS.values() if kind.program == _name_of(command[0])), None)
         for kind in AGENTS.values():
             try:
                 self._agents.append(kind(environment))
@@ -105,3 +105,9 @@ class Capture:
     def _find(self, program: str) -> str | None:
         path = shutil.which(program, path=self._environment.get("PATH"))
         return str(Path(path).absolute()) if path else None
+
+
+def _name_of(program: str) -> str:
+    """Only the extensions of Windows are dropped, since `codex.sh` is a script of the user's."""
+    path = Path(program)
+    return path.stem if path.suffix.lower() in (".exe", ".cmd") else path.name

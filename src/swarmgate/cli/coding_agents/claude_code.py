@@ -48,7 +48,7 @@ class ClaudeCode(CodingAgent):
         yield shell.export(_URL_VARIABLE, urls["anthropic"])
         yield shell.key_header("ANTHROPIC_CUSTOM_HEADERS", "\n", environment)
         if not signed_in:
-            yield shell.made_up_key("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+            yield shell.made_up_keys("ANTHROPIC_API_KEY", unless_set="ANTHROPIC_AUTH_TOKEN")
 
 
 def _users_file(environment: Environment) -> Path:

@@ -75,7 +75,7 @@ class Codex(CodingAgent):
         )
         settings = ('model_provider = "swarmgate"', f"model_providers.swarmgate = {{{', '.join(fields)}}}")
         if not signed_in:
-            yield shell.made_up_key(_KEY_VARIABLE)
+            yield shell.made_up_keys(_KEY_VARIABLE)
         yield "# Scripts do not inherit a function. For them, put its two settings at the top of ~/.codex/config.toml."
         yield "codex() {"
         yield "  command codex \\"

@@ -81,4 +81,4 @@ class GeminiCli(CodingAgent):
         yield shell.export(_AUTH_VARIABLE, _BY_API_KEY)
         yield shell.key_header("GEMINI_CLI_CUSTOM_HEADERS", ", ", environment)
         if not signed_in:
-            yield shell.made_up_key(_KEY_VARIABLE)
+            yield shell.made_up_keys(_KEY_VARIABLE)

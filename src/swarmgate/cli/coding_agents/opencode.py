@@ -111,7 +111,8 @@ class Opencode(CodingAgent):
         else:
             yield shell.export(_CONTENT_VARIABLE, content)
         if not signed_in:
-            yield from (shell.made_up_key(_PROVIDERS[api].key_variable) for api in urls)
+            # It picks its default model by the keys that it finds, so a user who has one key is given no others.
+            yield shell.made_up_keys(*(_PROVIDERS[api].key_variable for api in urls))
 
 
 def print_merged() -> None:

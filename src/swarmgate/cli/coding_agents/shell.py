@@ -11,10 +11,11 @@ def export(variable: str, value: str) -> str:
     return f"export {variable}={shlex.quote(value)}"
 
 
-def made_up_key(variable: str, *others: str) -> str:
+def made_up_keys(*variables: str, unless_set: str = "") -> str:
     """A client refuses to start without a key. One that the user has is kept, since the gateway may pass it on."""
-    keys = "".join(f"${{{name}-}}" for name in (variable, *others))
-    return f'[ -n "{keys}" ] || export {variable}=unused'
+    keys = "".join(f"${{{name}-}}" for name in (*variables, unless_set) if name)
+    assignments = " ".join(f"{variable}=unused" for variable in variables)
+    return f'[ -n "{keys}" ] || export {assignments}'
 
 
 def key_header(variable: str, separator: str, environment: Environment) -> str:

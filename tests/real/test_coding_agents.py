@@ -1,5 +1,6 @@
 """The real coding agents behind `swarmgate run`, and behind `swarmgate serve` with the settings of `swarmgate env`."""
 
+import asyncio
 import json
 import shlex
 import shutil
@@ -7,6 +8,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import aiohttp
 import pytest
 import yaml
 
@@ -172,3 +174,36 @@ def test_an_agent_whose_budget_is_spent_stops_and_says_why(name, way):
     assert {call["outcome"] for call in result["ledger"]} == {"budget"}
     # Codex tries again for about 7 s whatever it is told. After a 429, others go on for over a minute.
     assert result["ledger"][-1]["started_at"] - result["ledger"][0]["started_at"] < 20
+
+
+async def behind_a_taken_slot(stage, name, seconds_held, settings):
+    """Its first call waits. The settings understate its patience, so that it is treated as if minutes had passed."""
+    urls = {"openai": f"{stage.provider.url}/v1", "anthropic": stage.provider.url, "gemini": stage.provider.url}
+    models = {"*": {"pool": "all", "limits": {"concurrency": 1}}}
+    providers = {api: {"base_url": url, "api_key": PROVIDER_KEY, "models": models} for api, url in urls.items()}
+    config = stage.config(providers=providers, **settings)
+    async with stage.gateway(config) as url, aiohttp.ClientSession(url, raise_for_status=True) as client:
+        leases = [await (await client.post("/api/leases", json={"model": f"{api}/any"})).json() for api in urls]
+        asking = asyncio.create_task(stage.ask(name, gateway_url=url))
+        while not any(gate["waiting"] for gate in (await (await client.get("/api/status")).json())["gates"]):
+            await asyncio.sleep(0.05)
+        await asyncio.wait([asking], timeout=seconds_held)
+        for lease in leases:
+            await client.post(f"/api/leases/{lease['id']}/settle")
+        ran = await asking
+    return outcome(stage, ran, config.parent)
+
+
+@pytest.mark.parametrize("client", ["claude-code", "gemini-cli", "opencode"])
+def test_an_agent_takes_the_signs_of_life_that_it_is_sent(client):
+    needs(client)
+    result = play(behind_a_taken_slot, client, 3, {"clients": {client: {"hangs_up_seconds": 1}}})
+    assert result["status"] == 0 and ANSWER in result["stdout"], result["stderr"]
+    assert {call["outcome"] for call in result["ledger"]} == {"ok"}
+
+
+def test_an_agent_that_has_waited_too_long_tries_again_and_finishes(name):
+    clients = {name: {"hangs_up_seconds": 0.5}}
+    result = play(behind_a_taken_slot, name, 1.5, {"clients": clients, "queue": {"max_wait_seconds": 1}})
+    assert result["status"] == 0 and ANSWER in result["stdout"], result["stderr"]
+    assert "waited-too-long" in {call["outcome"] for call in result["ledger"]}

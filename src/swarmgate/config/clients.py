@@ -21,6 +21,7 @@ KNOWN_CLIENTS = {
         task_headers=["x-claude-code-session-id", "x-claude-code-agent-id"],
         hangs_up_seconds=300,
         keep_alive="pings",
+        nominal_cap=True,
         final_status=402,
     ),
     "codex": Client(
@@ -41,6 +42,7 @@ KNOWN_CLIENTS = {
         task_headers=["x-parent-session-id", "x-session-id"],
         hangs_up_seconds=300,
         keep_alive="pings",
+        nominal_cap=True,
         final_status=402,
     ),
 }

@@ -308,6 +308,7 @@ class Client(Section, frozen=True):
     task_headers: list[str] | None = None
     hangs_up_seconds: Positive | None = None
     keep_alive: Literal["none", "interim", "pings"] | None = None
+    nominal_cap: bool | None = None
     final_status: Annotated[int, Meta(ge=400, le=599)] | None = None
     retry_status: Annotated[int, Meta(ge=400, le=599)] | None = None
 

@@ -30,6 +30,7 @@ class Caller:
     # The task is a known client's run, or else is to be its conversation. That client has not asked for what a task
     # otherwise brings with it: one priority for all its calls, and a limit on their failures.
     task_is_inferred: bool = False
+    has_nominal_cap: bool = False  # Its client sends a huge cap with every call, which nobody has chosen.
 
 
 @dataclass(slots=True)

@@ -55,6 +55,13 @@ async def test_a_budget_for_each_task_caps_one_run_with_its_sub_agents(start):
     assert statuses == [200, 200, 402, 402, 200]
 
 
+async def test_a_cap_that_nobody_has_chosen_does_not_keep_a_run_from_its_budget(start):
+    gateway = await start({"price": {"input": 8, "output": 40}}, budgets=[{"per": "day", "usd": 1}])
+    body = {"model": "m", "max_tokens": 128_000, "messages": HI}
+    replies = [await gateway.request("POST", "/anthropic/v1/messages", each, json=body) for each in (CLAUDE, {})]
+    assert [got.status for got in replies] == [200, 429]
+
+
 async def test_a_client_that_sends_no_id_has_its_conversation_as_its_task(start):
     gateway = await start(budgets=[{"per": "task", "calls": 2}])
     turns = [[*HI, *[{"role": "assistant", "content": "Yes."}, *saying("And?")] * number] for number in range(3)]

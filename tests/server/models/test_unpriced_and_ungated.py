@@ -89,6 +89,12 @@ async def test_an_ungated_post_is_counted_by_its_path_and_warned_about_once(star
     assert [each.split()[1] for each in warnings_in(caplog)] == ["/batches", "/batches/{id}/cancel"]
 
 
+async def test_a_gemini_path_with_no_version_is_gated_too(start, provider):
+    gateway = await start()
+    got = await gateway.post("/gemini/models/m:generateContent", {"contents": []})
+    assert (got["served-by"], provider.seen[0].path) == ("gemini/m", "/models/m:generateContent")
+
+
 async def test_made_up_paths_fill_neither_status_nor_the_log(start, caplog):
     gateway = await start()
     for length in range(1, PATHS_MAX + 11):

@@ -62,7 +62,8 @@ class Google(Api):
         rf"GET {_VERSION}(openai/)?models(/[^/:]+)?|POST {_VERSION}models/[^/:]+:countTokens|"
         rf"GET {_VERSION}models/[^/:]+/operations/[^/:]+|" + _ABOUT_AN_INTERACTION.format(_VERSION)
     )
-    _path = re.compile(rf"({_VERSION}(?:models|tunedModels)/)([^/:]+):(\w+)")
+    # LiteLLM leaves the version to its base URL, and a proxy's may have none.
+    _path = re.compile(rf"((?:{_VERSION})?(?:models|tunedModels)/)([^/:]+):(\w+)")
     _openai_path = re.compile(rf"{_VERSION}openai/(.+)")
     _interactions_path = re.compile(rf"{_VERSION}interactions")
 

@@ -9,7 +9,9 @@ A call that has passed the first waits at the second only while other keys fill 
 how many calls can stand in between with their quota paid, and one that is in the way there goes back.
 """
 
-from swarmgate.core.budgets import Claim
+from msgspec.structs import replace
+
+from swarmgate.core.budgets import UNCAPPED_OUTPUT_TOKENS, Claim
 from swarmgate.core.cost import NOTHING, Usage
 from swarmgate.core.endings import Ending
 from swarmgate.core.gate.ticket import CLOSED, FRONT, RUNNING, Ticket
@@ -61,7 +63,11 @@ class Place:
     def enter(self) -> bool:
         """Returns whether all the gates are passed at once. Raises Refusal."""
         if pots := self._call.pots:
-            self.claims = self._call.scheduler.spending.claims(pots, self.destination.estimate, self.destination.name)
+            estimate = self.destination.estimate
+            if self._call.caller.has_nominal_cap and (estimate.cap or 0) > UNCAPPED_OUTPUT_TOKENS:
+                # Such a cap alone can cost $5, so a run with a budget of that much could not even begin.
+                estimate = replace(estimate, cap=UNCAPPED_OUTPUT_TOKENS)
+            self.claims = self._call.scheduler.spending.claims(pots, estimate, self.destination.name)
         check_not_pruned(self._call)
         return self.advance()
 

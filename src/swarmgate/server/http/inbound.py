@@ -83,6 +83,7 @@ class Inbound:
     def _describe_as(self, client: KnownClient, caller: Caller) -> None:
         """Our own headers win."""
         self.client = client.needs
+        caller.has_nominal_cap = bool(client.needs.nominal_cap)
         if client.name and not caller.agent and may_use_name(self.key, client.name):
             caller.agent = client.name
             caller.agent_is_inferred = True

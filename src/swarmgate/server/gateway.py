@@ -110,7 +110,6 @@ class Gateway:
         self._read_config = read_config or self._config
         self._listener = listener
         self._access = AccessControl(node.config, on_loopback=is_loopback(self.host))
-        self._task_of_run = task_of_run
         self._clients = Clients(node.config.clients, task_of_run)
         self._body_reader = BodyReader(self._config)
         self.descriptors = budget_of_this_process()
@@ -178,7 +177,7 @@ class Gateway:
             raise ConfigError([f"{key}: changes only with a restart" for key in changed])
         self._node.configure(new)
         self._access = AccessControl(new, on_loopback=is_loopback(self.host))
-        self._clients = Clients(new.clients, self._task_of_run)
+        self._clients.configure(new.clients)
         self._prepare_providers()
 
     async def drain(self) -> None:

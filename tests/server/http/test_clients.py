@@ -1,6 +1,7 @@
 """Callers that send the coding agents' own headers. `tests/real` has the agents themselves."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 
@@ -53,6 +54,16 @@ async def test_a_budget_for_each_task_caps_one_run_with_its_sub_agents(start):
     other_run = CLAUDE | {"x-claude-code-session-id": "other"}
     statuses = [(await call(gateway, headers)).status for headers in (CLAUDE, sub_agent, sub_agent, CLAUDE, other_run)]
     assert statuses == [200, 200, 402, 402, 200]
+
+
+async def test_a_sub_agent_that_names_only_its_parent_is_part_of_its_run_at_any_depth(start):
+    gateway = await start()
+    ids = [f"{depth:050}" for depth in range(40)]
+    for parent, child in pairwise(ids):
+        await call(gateway, OPENCODE | {"x-parent-session-id": parent, "x-session-id": child})
+    tasks = [(await gateway.record(number)).caller.task for number in range(1, len(ids))]
+    assert tasks[2] == "/".join(ids[:4])
+    assert all(task.startswith(ids[0]) and len(task) <= 1000 for task in tasks)
 
 
 async def test_a_cap_that_nobody_has_chosen_does_not_keep_a_run_from_its_budget(start):
@@ -141,14 +152,15 @@ async def test_a_client_that_would_hang_up_unannounced_is_refused_before_that(st
 
 
 @pytest.mark.parametrize("gives_up", ["hangs up", "is refused"])
-async def test_a_caller_that_sends_the_same_call_again_has_its_old_place(start, provider, gives_up):
+@pytest.mark.parametrize("agents", ["aaaaaa", "abcdef"])  # The first calls of different agents have equal positions.
+async def test_a_caller_that_sends_the_same_call_again_has_its_old_place(start, provider, gives_up, agents):
     provider.hold()
     gateway = await start(ONE_SLOT)
     calls = {}
 
     async def send(text, **headers):
         waiting = gateway.waiting + provider.open
-        calls[text] = gateway.later(call(gateway, ours(agent="a", **headers), saying(text)))
+        calls[text] = gateway.later(call(gateway, ours(agent=agents[int(text)], **headers), saying(text)))
         await until(lambda: gateway.waiting + provider.open > waiting)
 
     for text in ("0", "1"):

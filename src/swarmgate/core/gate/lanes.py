@@ -52,7 +52,7 @@ class Lane:
         self._virtual_time = 0.0
         self._flow_ends: dict[str, float] = {}
         self._waiting_by_flow: dict[str, int] = {}
-        self._arrivals = count()
+        self._arrivals = count(1)
         self._slip_allowance = SlipAllowance()
 
     def add(self, ticket: Ticket) -> None:
@@ -60,7 +60,7 @@ class Lane:
         self._flow_ends[ticket.flow] = start + ticket.cost.weight
         if ticket.position is None:
             ticket.position = self._position_for(ticket, start)
-        ticket.arrival = next(self._arrivals)
+        ticket.arrival = ticket.arrival or next(self._arrivals)
         self.put_back(ticket)
         kind = _SPARE if ticket.is_spare else -ticket.speculative
         heapq.heappush(self._back_first, (kind, -ticket.position, -ticket.arrival, ticket))

@@ -54,11 +54,11 @@ class Ticket:
     insists: bool = False  # It is sent even if the service is down.
     # Its call is counted as waiting at another gate. Until it is granted, it is no part of this gate's load.
     is_spare: bool = False
+    arrival: int = 0  # It breaks ties between equal positions, and is given and brought along with the position.
 
     # The gate fills in the rest.
     state: TicketState = NEW
     goes_unheld: bool = False  # No limit that is only a guess may hold it.
-    arrival: int = 0  # It breaks ties between equal positions.
     is_in_order: bool = False  # Its lane's heap has an entry for it.
     submitted_at: float = 0.0
     granted_at: float = 0.0
@@ -72,6 +72,10 @@ class Ticket:
     was_turned_away: bool = False  # The service refused it without doing any of the work.
     refusal: Refusal | None = None  # Set if the gate closed the ticket, and not its caller.
     wake: Callable[[], None] | None = None  # Called when the ticket is granted or refused.
+
+    def __lt__(self, other: "Ticket") -> bool:
+        """A lane's heap may still hold a call's closed ticket, at the very place that its next one has."""
+        return False
 
     @property
     def order(self) -> tuple[Priority, bool, float, int]:

@@ -40,6 +40,9 @@ class FoundPriority(NamedTuple):
     source: str  # As in the ledger's `priority_source`.
 
 
+Positions = dict[str, tuple[float, int]]  # By gate: the position and the arrival of a call's last ticket there.
+
+
 class Call:
     """One request from a caller, from its arrival to its record. Each kind of call is a subclass."""
 
@@ -55,7 +58,7 @@ class Call:
         self.task: TaskState | None = None
         self.pots: list[Pot] = []
         self.asked: UnderPressure | None = None  # The gate or the pool whose pressure the caller is told.
-        self.positions: dict[str, float] = {}  # By gate: the place that its last ticket had, which a retry keeps.
+        self.positions: Positions = {}  # A retry keeps them.
         self.has_old_place = False  # Its positions are those of an earlier call, which its caller gave up on.
         self.failed_attempts: dict[str, int] = {}  # By gate.
         self.waiting_at: Sequence[QueuedTicket] = ()  # While it sleeps.

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.refusal import Reason
-from swarmgate.runtime.calls.call import Call
+from swarmgate.runtime.calls.call import Call, Positions
 
 PLACES_MAX = 10_000
 KEPT_SECONDS = 120.0  # Longer than any SDK rests between two tries.
@@ -14,7 +14,7 @@ class KeptPlaces:
     """The positions that such calls had at this node's gates. Each is given back once."""
 
     def __init__(self) -> None:
-        self._positions: ExpiringMap[Hashable, dict[str, float]] = ExpiringMap(PLACES_MAX, KEPT_SECONDS)
+        self._positions: ExpiringMap[Hashable, Positions] = ExpiringMap(PLACES_MAX, KEPT_SECONDS)
 
     def keep_for(self, ended: Call) -> None:
         record = ended.record

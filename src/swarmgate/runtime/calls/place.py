@@ -91,7 +91,7 @@ class Place:
             gate = self.gates[index]
             # The front is only lent. If the cache expires after all, the whole prompt goes back to its own turn.
             if ticket.position is not None and not self.destination.goes_first:
-                self._call.positions[gate.name] = ticket.position
+                self._call.positions[gate.name] = ticket.position, ticket.arrival
             if ticket.state is RUNNING:
                 gate.close(ticket, estimate.quota_charge(ending, ticket.cost, usage))
             elif ticket.state is not CLOSED:
@@ -106,6 +106,7 @@ class Place:
         call.scheduler.check_open()
         if self.tickets:
             self._passed_in_a_pause = self.first_gate.seconds_paused > 0
+        position, arrival = (FRONT, 0) if destination.goes_first else call.positions.get(gate.name, (None, 0))
         ticket = Ticket(
             call.record.priority,
             gate.cost_of(destination.estimate),
@@ -114,12 +115,13 @@ class Place:
             destination.future_calls,
             call.task.lineage if call.task and destination.lends_slots else (),
             call.caller.speculative,
-            FRONT if destination.goes_first else call.positions.get(gate.name),
+            position,
             call.origin(destination.path),
             call.failed_attempts.get(self.first_gate.name, 0),
             destination.has_alternative,
             call.insists,
             self.is_spare,
+            arrival,
         )
         call.scheduler.open_calls.admit(ticket, gate, gate.submit)
         self.tickets.append(ticket)

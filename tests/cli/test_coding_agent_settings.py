@@ -92,6 +92,27 @@ def test_an_agent_whose_host_cannot_be_kept_is_left_alone(home, program, path, t
         assert "openai" not in json.loads(environment["OPENCODE_CONFIG_CONTENT"])["provider"]
 
 
+@pytest.mark.parametrize(
+    ("program", "path", "text"),
+    [
+        ("opencode", "opencode.json", '{"provider": {"anthropic": {"options": {"baseURL": "http://a.test/v1"}}}}'),
+        ("gemini", ".env", "GOOGLE_GEMINI_BASE_URL=http://a.test"),
+        ("claude", ".claude/settings.json", '{"env": {"ANTHROPIC_BASE_URL": "http://a.test"}}'),
+    ],
+)
+def test_an_agent_that_a_script_starts_among_other_settings_keeps_their_host(home, monkeypatch, program, path, text):
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", """{"model": "it's $HOME"}""")
+    shows = '#!/bin/sh\necho "$1 $OPENCODE_CONFIG_CONTENT $GOOGLE_GEMINI_BASE_URL $ANTHROPIC_BASE_URL"\n'
+    write(home / "my bin" / program, shows).chmod(0o700)
+    write(home / "project" / "other" / path, text)
+    (home / "project" / "plain").mkdir()
+    ran = swarmgate("run", "--", "sh", "-c", f"cd plain; {program} first; cd ../other; {program} second")
+    first, second = ran.stdout.splitlines()
+    assert "127.0.0.1" in first
+    assert second.strip() == """second {"model": "it's $HOME"}"""
+    assert ran.stderr.count("bypass the gateway") == 1
+
+
 def test_run_merges_with_the_settings_that_opencode_had(home, monkeypatch):
     own = '{"model": "a//b", /* mine */ "provider": {"openai": {"options": {"baseURL": "{env:MINE}", "apiKey": "k",}}}}'
     monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", own)
@@ -129,7 +150,7 @@ def evaluated(lines, then):
     [
         ("claude-code", 'printf %s "$ANTHROPIC_BASE_URL"', f"{AWKWARD_URL}/critical/east"),
         ("gemini-cli", 'printf %s "$GOOGLE_GEMINI_BASE_URL"', f"{AWKWARD_URL}/critical/east"),
-        ("codex", "codex", json.dumps(f"{AWKWARD_URL}/critical/east/v1")),
+        ("codex", "timeout 9 codex", json.dumps(f"{AWKWARD_URL}/critical/east/v1")),
         ("opencode", 'printf %s "$OPENCODE_CONFIG_CONTENT"', json.dumps(f"{AWKWARD_URL}/critical/east/v1")),
     ],
 )
@@ -154,6 +175,33 @@ def test_env_keeps_what_the_user_had(monkeypatch):
     assert key == "mine"
     assert headers == ["a: b", "x-swarmgate-key: k"]
     assert list(json.loads(content)) == ["model", "provider"]
+
+
+@pytest.mark.parametrize(
+    ("client", "path", "text"),
+    [
+        ("gemini-cli", ".gemini/.env", "GEMINI_API_KEY=k"),
+        ("claude-code", ".claude/settings.json", '{"apiKeyHelper": "k"}'),
+    ],
+)
+def test_env_hides_no_key_that_is_in_a_file(home, client, path, text):
+    write(home / path, text)
+    assert "unused" not in swarmgate("env", client).stdout
+
+
+def test_env_does_not_give_the_gateways_key_to_the_host_in_claude_codes_settings(home):
+    write(home / ".claude/settings.json", '{"env": {"ANTHROPIC_BASE_URL": "http://a.test"}}')
+    ran = swarmgate("env", "claude-code")
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert "settings.json states ANTHROPIC_BASE_URL" in ran.stderr
+
+
+@pytest.mark.parametrize(("earlier", "warns"), [("http://a.test", True), ("http://gateway.test/gemini", False)])
+def test_env_says_so_when_it_replaces_another_host(monkeypatch, earlier, warns):
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", earlier)
+    ran = swarmgate("env", "gemini-cli", "--url", "http://gateway.test")
+    assert ran.returncode == 0
+    assert ("GOOGLE_GEMINI_BASE_URL" in ran.stderr) == warns
 
 
 def test_env_does_not_change_which_model_opencode_picks(monkeypatch):

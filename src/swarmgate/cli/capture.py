@@ -1,19 +1,16 @@
 """How `swarmgate run` points one program, and every SDK and coding agent that it may start, at its gateway."""
 
 import os
-import shlex
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from swarmgate.cli import sdks
+from swarmgate.cli import sdks, shims
 from swarmgate.cli.coding_agents import AGENTS
 from swarmgate.cli.coding_agents.agent import CodingAgent, Launch, Routes
 from swarmgate.cli.destinations import CannotCapture, Destination, Environment, with_destinations
 from swarmgate.config import Config
 from swarmgate.config.defaults import HOSTED_BASE_URLS
 
-_SHIM_MODE = 0o700
 _CAUSES_FOR_ANY_PROGRAM = (
     "The program states a base URL in its code or in a file, which wins over the environment. "
     "Build that URL from SWARMGATE_URL, as in $SWARMGATE_URL/openai/v1.",
@@ -50,22 +47,21 @@ class Capture:
         if self._named and self._named in self._left_alone:
             yield f"calls by {self._named.title} bypass the gateway. {self._left_alone[self._named]}"
 
-    def prepare(self, gateway_url: str, shims: Path) -> tuple[list[str], dict[str, str]]:
-        """The command to run, and its environment. Shims are written into the folder `shims`."""
+    def prepare(self, gateway_url: str, folder_of_shims: Path) -> tuple[list[str], dict[str, str]]:
+        """The command to run, and its environment."""
         command = list(self._command)
-        environment = {**self._environment, **self._redirections.variables(gateway_url)}
-        for kind, launch in self._launches(gateway_url).items():
-            environment |= launch.variables
-            if not launch.needs_shim:
-                continue
-            if kind is self._named and (program := self._find(command[0])):
+        changes = self._redirections.variables(gateway_url)
+        has_shims = False
+        for agent, launch in self._launches(gateway_url).items():
+            changes |= launch.variables
+            if type(agent) is self._named and (program := self._find(command[0])):
                 command[:1] = launch.command(program)
-            if os.name == "posix" and (program := self._find(kind.program)):
-                shim = shims / kind.program
-                shim.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(launch.command(program))} "$@"\n'))
-                shim.chmod(_SHIM_MODE)
-                environment["PATH"] = f"{shims}{os.pathsep}{self._environment.get('PATH', os.defpath)}"
-        return command, environment
+            if os.name == "posix" and (program := self._find(agent.program)):
+                shims.write_shim(folder_of_shims, agent, launch, program)
+                has_shims = True
+        if has_shims:
+            changes |= shims.variables_for_shims(folder_of_shims, changes, self._environment)
+        return command, {**self._environment, **changes}
 
     def causes_of_silence(self, status: int) -> Iterator[str]:
         """Why no call may have come through, the likeliest cause first."""
@@ -90,12 +86,12 @@ class Capture:
         usual = [Destination.of(api, "", url) for api, url in HOSTED_BASE_URLS.items() if api not in stated_apis]
         return [*of_sdks, *usual, *(destination for agent in self._agents for destination in agent.destinations)]
 
-    def _launches(self, gateway_url: str) -> dict[type[CodingAgent], Launch]:
+    def _launches(self, gateway_url: str) -> dict[CodingAgent, Launch]:
         routes = Routes(self.config, self._redirections, gateway_url)
         launches = {}
         for agent in self._agents:
             try:
-                launches[type(agent)] = launch = agent.launch(routes)
+                launches[agent] = launch = agent.launch(routes)
                 if launch.left_alone:
                     self._left_alone[type(agent)] = launch.left_alone
             except CannotCapture as reason:
@@ -103,8 +99,7 @@ class Capture:
         return launches
 
     def _find(self, program: str) -> str | None:
-        path = shutil.which(program, path=self._environment.get("PATH"))
-        return str(Path(path).absolute()) if path else None
+        return shims.find_program(program, self._environment)
 
 
 def _name_of(program: str) -> str:

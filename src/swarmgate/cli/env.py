@@ -1,17 +1,23 @@
 """`swarmgate env`."""
 
 import os
+import sys
+from collections.abc import Collection
+from contextlib import suppress
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from swarmgate.cli.live import Url
 from swarmgate.cli.options import BAD_USAGE, priority_path
-from swarmgate.cli.output import fail
+from swarmgate.cli.output import fail, printable
 from swarmgate.client.setup import DEFAULT_URL
 from swarmgate.config.checks import NAME
 from swarmgate.config.schema import Api
+
+if TYPE_CHECKING:
+    from swarmgate.cli.coding_agents.agent import CodingAgent
 
 
 class Client(StrEnum):
@@ -37,13 +43,31 @@ def env(
 ) -> None:
     """Print the lines of shell that point a coding agent at a shared gateway."""
     from swarmgate.cli.coding_agents import AGENTS
+    from swarmgate.cli.destinations import CannotCapture
 
     agent = AGENTS[client]
-    start = _checked_url(url) + priority_path(priority)
+    gateway_url = _checked_url(url)
+    start = gateway_url + priority_path(priority)
     urls = {api: f"{start}/{name}" for api, name in _provider_names(provider or [], agent.apis).items()}
+    try:
+        lines = list(agent.shell_lines(urls, os.environ, signed_in=signed_in))
+    except CannotCapture as reason:
+        fail(str(reason), BAD_USAGE)
+    for source in _sources_of_other_hosts(agent, urls, gateway_url):
+        warning = f"These lines replace the base URL in {source}. The gateway may pass the key for that host on."
+        print(f"Swarmgate: {printable(warning)}", file=sys.stderr)
     print(f"# {agent.title} through Swarmgate. If the gateway has keys, first export yours as SWARMGATE_KEY.")
-    for line in agent.shell_lines(urls, os.environ, signed_in=signed_in):
-        print(line)
+    print("\n".join(lines))
+
+
+def _sources_of_other_hosts(agent: "type[CodingAgent]", apis: Collection[Api], gateway_url: str) -> list[str]:
+    """The variables and files that now send the agent neither to its vendor nor to this gateway."""
+    from swarmgate.cli.destinations import CannotCapture, destinations_in
+
+    destinations = [destination for api in apis for destination in destinations_in(os.environ, api)]
+    with suppress(CannotCapture):
+        destinations += [destination for destination in agent(os.environ).destinations if destination.api in apis]
+    return [each.source for each in destinations if not each.is_usual and not each.base_url.startswith(gateway_url)]
 
 
 def _checked_url(url: str) -> str:

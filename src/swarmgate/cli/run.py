@@ -27,6 +27,7 @@ def run(
     """Run a program behind a gateway of its own, and exit with the program's status."""
     from swarmgate.cli.capture import Capture
     from swarmgate.cli.program import run_program
+    from swarmgate.cli.shims import FOLDER_PREFIX
     from swarmgate.server import process
 
     has_config_file = config is not None or DEFAULT_FILE.exists()
@@ -35,7 +36,7 @@ def run(
     for warning in capture.warnings():
         print(f"Swarmgate: {printable(warning)}", file=sys.stderr)
     summary = RunSummary()
-    with TemporaryDirectory(prefix="swarmgate-") as shims:
+    with TemporaryDirectory(prefix=FOLDER_PREFIX) as shims:
         program = run_program(capture.config, lambda url: capture.prepare(url + path, Path(shims)), summary.add)
         try:
             status, ungated = process.run(program)

@@ -22,10 +22,6 @@ class Launch:
     wrapper: list[str] = field(default_factory=list)  # A command that starts the agent, such as `env NAME=VALUE`.
     left_alone: str = ""  # Why some of its calls will bypass the gateway.
 
-    @property
-    def needs_shim(self) -> bool:
-        return bool(self.arguments or self.wrapper)
-
     def command(self, program: str) -> list[str]:
         return [*self.wrapper, program, *self.arguments]
 
@@ -71,6 +67,10 @@ class CodingAgent(ABC):
     def read_destinations(self) -> list[Destination]:
         """Those that the SDKs' variables do not state."""
 
+    def hosts(self) -> list[str]:
+        """Every base URL that its settings state."""
+        return [f"{destination.api} {destination.base_url}" for destination in self.destinations]
+
     @abstractmethod
     def launch(self, routes: Routes) -> Launch:
         """Raises CannotCapture."""
@@ -78,4 +78,7 @@ class CodingAgent(ABC):
     @staticmethod
     @abstractmethod
     def shell_lines(urls: Mapping[Api, str], environment: Environment, *, signed_in: bool) -> Iterator[str]:
-        """For a POSIX shell. `urls` end in a provider's name. A secret is referred to by its variable, never shown."""
+        """For a POSIX shell. `urls` end in a provider's name. A secret is referred to by its variable, never shown.
+
+        Raises CannotCapture if the agent's settings would defeat the lines.
+        """

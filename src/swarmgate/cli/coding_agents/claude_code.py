@@ -14,23 +14,22 @@ _URL_VARIABLE = "ANTHROPIC_BASE_URL"
 
 
 class ClaudeCode(CodingAgent):
-    """It needs a shim only if the user's settings state a base URL, which `--settings` then replaces."""
+    """It needs an argument only if the user's settings state a base URL, which `--settings` then replaces."""
 
     title = "Claude Code"
     program = "claude"
     apis = ("anthropic",)
     usual_bypass = (
-        "Claude Code bypasses the gateway if `--settings` or managed settings state ANTHROPIC_BASE_URL, "
-        "or if it is set to use a cloud for which the config has no provider."
+        "Claude Code bypasses the gateway if managed settings state ANTHROPIC_BASE_URL, if any settings do and you "
+        "pass `--settings`, or if it is set to use a cloud for which the config has no provider."
     )
 
     def read_destinations(self) -> list[Destination]:
-        users_file = _users_file(self.environment)
-        names = ("settings.local.json", "settings.json")
-        for file in (folder / ".claude" / name for folder in folders_upwards() for name in names):
+        for file in _projects_files(self.environment):
             # Whether a project's settings are trusted is for Claude Code to decide, so they are not acted on here.
-            if file != users_file and _url_in(file):
+            if _url_in(file):
                 raise CannotCapture(f"{file} states {_URL_VARIABLE}, which wins over the environment.")
+        users_file = _users_file(self.environment)
         url = _url_in(users_file)
         return [Destination.of("anthropic", str(users_file), url)] if url else []
 
@@ -44,11 +43,22 @@ class ClaudeCode(CodingAgent):
 
     @staticmethod
     def shell_lines(urls: Mapping[Api, str], environment: Environment, *, signed_in: bool) -> Iterator[str]:
-        yield f"# An {_URL_VARIABLE} in Claude Code's settings.json wins over this one, so remove it there."
-        yield shell.export(_URL_VARIABLE, urls["anthropic"])
+        url = urls["anthropic"]
+        files = [*_projects_files(environment), _users_file(environment)]
+        for file in files:
+            # The gateway's key would go to that other host.
+            if _url_in(file).rstrip("/") not in ("", url):
+                raise CannotCapture(f"{file} states {_URL_VARIABLE}, which wins over the environment. Remove it.")
+        yield shell.export(_URL_VARIABLE, url)
         yield shell.key_header("ANTHROPIC_CUSTOM_HEADERS", "\n", environment)
-        if not signed_in:
+        if not signed_in and not any(text_at(read(file), "apiKeyHelper") for file in files):
             yield shell.made_up_keys("ANTHROPIC_API_KEY", unless_set="ANTHROPIC_AUTH_TOKEN")
+
+
+def _projects_files(environment: Environment) -> list[Path]:
+    names = ("settings.local.json", "settings.json")
+    files = (folder / ".claude" / name for folder in folders_upwards() for name in names)
+    return [file for file in files if file != _users_file(environment)]
 
 
 def _users_file(environment: Environment) -> Path:

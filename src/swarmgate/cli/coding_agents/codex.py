@@ -76,13 +76,14 @@ class Codex(CodingAgent):
         settings = ('model_provider = "swarmgate"', f"model_providers.swarmgate = {{{', '.join(fields)}}}")
         if not signed_in:
             yield shell.made_up_keys(_KEY_VARIABLE)
-        yield "# Scripts do not inherit a function. For them, put its two settings at the top of ~/.codex/config.toml."
-        yield "codex() {"
-        yield "  command codex \\"
-        for setting in settings:
-            yield f"    -c {shlex.quote(setting)} \\"
-        yield '    "$@"'
-        yield "}"
+        arguments = shlex.join(part for setting in settings for part in ("-c", setting))
+        yield "# Codex reads no base URL from the environment, so a script at the front of PATH adds it."
+        yield "SWARMGATE_CODEX=${SWARMGATE_CODEX-$(command -v codex || :)}; export SWARMGATE_CODEX"
+        yield "swarmgate_folder=$(mktemp -d)"
+        script = shlex.join(["#!/bin/sh", f'exec "${{SWARMGATE_CODEX:?Codex is not installed}}" {arguments} "$@"'])
+        yield f"printf '%s\\n' {script} >\"$swarmgate_folder/codex\""
+        yield 'chmod +x "$swarmgate_folder/codex"'
+        yield 'export PATH="$swarmgate_folder:$PATH"'
 
 
 def _is_signed_in_with_chatgpt(folder: Path) -> bool:

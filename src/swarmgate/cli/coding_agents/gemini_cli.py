@@ -22,7 +22,7 @@ _OTHER_AUTH_VARIABLES = (_AUTH_VARIABLE, "GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_U
 
 
 class GeminiCli(CodingAgent):
-    """It needs a shim only if a `.env` file states a base URL, which the one for the SDK would hide."""
+    """It needs a wrapper only if a `.env` file states a base URL, which the one for the SDK would hide."""
 
     title = "Gemini CLI"
     program = "gemini"
@@ -34,6 +34,10 @@ class GeminiCli(CodingAgent):
             return []
         file, url = self._from_dotenv(_URL_VARIABLE)
         return [Destination.of("gemini", str(file), url)] if url and file in self._users_dotenv_files() else []
+
+    def hosts(self) -> list[str]:
+        url = self._from_dotenv(_URL_VARIABLE)[1]
+        return [url] if url and not self.environment.get(_URL_VARIABLE) else []
 
     def launch(self, routes: Routes) -> Launch:
         launch = Launch()
@@ -80,5 +84,5 @@ class GeminiCli(CodingAgent):
         yield "# A sign-in with Google would bypass the gateway."
         yield shell.export(_AUTH_VARIABLE, _BY_API_KEY)
         yield shell.key_header("GEMINI_CLI_CUSTOM_HEADERS", ", ", environment)
-        if not signed_in:
+        if not signed_in and not GeminiCli(environment)._from_dotenv(_KEY_VARIABLE)[1]:
             yield shell.made_up_keys(_KEY_VARIABLE)

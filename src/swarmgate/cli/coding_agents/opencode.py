@@ -106,7 +106,7 @@ class Opencode(CodingAgent):
         if environment.get(_CONTENT_VARIABLE):
             yield "# The settings that it already has may hold keys, so they are merged in without being shown."
             program = f"from {__name__} import print_merged; print_merged()"
-            merge = shlex.join([sys.executable, "-c", program, content])
+            merge = shlex.join([sys.executable, "-P", "-c", program, content])
             yield f'{_CONTENT_VARIABLE}="$({merge})"; export {_CONTENT_VARIABLE}'
         else:
             yield shell.export(_CONTENT_VARIABLE, content)

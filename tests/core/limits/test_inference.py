@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import statistics
 
 import pytest
 
@@ -12,20 +13,28 @@ from tests.support.scripted import OK, Plain, limited, scene
 from tests.support.virtual import CRITICAL, STANDARD, TRIVIAL, in_virtual_time, now
 
 
-def at_random(share, status=429):
-    rng = random.Random(0)
+def at_random(share, status=429, seed=0):
+    rng = random.Random(seed)
     return lambda job: Verdict(status, {}) if rng.random() < share else OK
 
 
 @pytest.mark.parametrize("nodes", [1, 3])
-@pytest.mark.parametrize(("share", "least_per_second"), [(0.05, 37), (0.2, 32), (0.5, 13), (0.7, 4)])
+@pytest.mark.parametrize(
+    ("share", "least_per_second", "seeds"), [(0.05, 37, 1), (0.2, 32, 1), (0.5, 13, 3), (0.7, 4, 3)]
+)
 @in_virtual_time
-async def test_stray_429s_slow_only_the_calls_that_draw_them(share, least_per_second, nodes):
-    """With no gateway, these 40 callers get 38, 33, 17 and 7 answers a second."""
-    async with scene(at_random(share), nodes=nodes) as at, at.flood(40):
-        await asyncio.sleep(120)
-    assert at.count(200) / 120 >= least_per_second
-    assert at.endings.keys() == {200}
+async def test_stray_429s_slow_only_the_calls_that_draw_them(share, least_per_second, seeds, nodes):
+    """With no gateway, these 40 callers get 38, 33, 17 and 7 answers a second.
+
+    Where half are refused, a few long back-offs can move one seed's figure by a quarter.
+    """
+    answers_per_second = []
+    for seed in range(seeds):
+        async with scene(at_random(share, seed=seed), nodes=nodes) as at, at.flood(40):
+            await asyncio.sleep(120)
+        assert at.endings.keys() == {200}
+        answers_per_second.append(at.count(200) / 120)
+    assert statistics.mean(answers_per_second) >= least_per_second
 
 
 def with_useless_hint(provider):

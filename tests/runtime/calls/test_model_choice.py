@@ -211,7 +211,11 @@ async def test_a_step_is_not_taken_to_a_model_that_refuses_one_of_the_calls_opti
     ("path", "members", "changed"),
     [
         ("responses", {}, "effort=default>low, max_tokens=default>500"),
-        ("responses", {"input": [{"type": "configuration_update", "reasoning": {}}]}, "max_tokens=default>500"),
+        (
+            "responses",
+            {"input": [{"type": "configuration_update", "reasoning": {"effort": "high"}}]},
+            "max_tokens=default>500",
+        ),
         ("responses", {"reasoning": {"experimental": {"persistent": True}}}, "max_tokens=default>500"),
         ("responses/compact", {}, None),
         ("completions", {"prompt": "hi"}, "max_tokens=default>500"),

@@ -87,7 +87,8 @@ MODEL = "providers.openai.models.m"
         ),
         ("providers: {mine: {api: compatible}}", "providers.mine.base_url", "expected a URL"),
         ("budgets: [{per: day}]", "budgets[0]", "needs a cap"),
-        ("rules: [{agent: a}]", "line 1: rules[0]", "needs priority"),
+        ("rules: [{agent: a}]", "rules[0]", "needs a priority"),
+        ("budgets: [{usd: 1}]", "line 1: budgets[0]", "needs per"),
     ],
     ids=lambda value: "" if len(value) > 40 else None,
 )

@@ -154,8 +154,9 @@ async def test_an_unexpected_error_is_logged_and_shown_and_the_thread_goes_on(st
 
 
 async def test_the_backlog_for_a_disk_that_refuses_it_keeps_only_the_newest(stack, tmp_path, monkeypatch):
-    for limit in ("BACKLOG_MAX", "BACKLOG_POTS_MAX", "FEEDBACK_AGENTS_MAX"):
+    for limit in ("BACKLOG_MAX", "BACKLOG_POTS_MAX"):
         monkeypatch.setattr(ledger_module, limit, 2)
+    monkeypatch.setattr(ledger_module, "FEEDBACK", ledger_module.FEEDBACK._replace(rows_max=2))
     folder = tmp_path / "data"
     folder.write_text("A file is where the folder should be.")
     ledger = Ledger(folder / FILE_NAME, schema.Ledger())

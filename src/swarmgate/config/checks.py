@@ -58,6 +58,9 @@ def mistakes_in(config: Config) -> Iterator[str]:
     for index, budget in enumerate(config.budgets):
         if budget.usd is None and budget.tokens is None and budget.calls is None:
             yield f"budgets[{index}]: needs a cap: usd, tokens or calls"
+    for index, rule in enumerate(config.rules):
+        if rule.priority is None and rule.difficulty is None:
+            yield f"rules[{index}]: needs a priority, a difficulty or both"
     thresholds = list(astuple(config.advice))
     if thresholds != sorted(thresholds):
         yield "advice: the thresholds must rise in the order yield, step_down, buffer, prune"

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.knobs import Effort
 from swarmgate.core.priority import PriorityName
 
@@ -114,6 +115,13 @@ class Steps(Section, frozen=True):
     trivial: list[Step] = []
 
 
+class Quality(Section, frozen=True):
+    """The most score that an agent may lose to a step, and the share of work that is assigned at random to learn it."""
+
+    max_loss: Share | None = None
+    control_share: Share = 0.1
+
+
 class GateSettings(Section, frozen=True):
     """The keys that models and tools have in common, since each has a gate."""
 
@@ -139,6 +147,7 @@ class Model(GateSettings, frozen=True):
     context_window: Count | None = None
     efforts: list[Effort] | None = None
     steps: Steps = field(default_factory=Steps)
+    quality: Quality | None = None
     fallbacks: list[str] = []
 
 
@@ -215,13 +224,14 @@ class Mesh(Section, frozen=True):
 
 
 class Rule(Section, frozen=True):
-    """Gives a priority to a call that declares none, if all of the rule's patterns match the call."""
+    """Gives a priority, a difficulty or both to a call that declares none, if all of the rule's patterns match it."""
 
-    priority: PriorityName
+    priority: PriorityName | None = None
     agent: str | None = None
     task: str | None = None
     model: str | None = None
     key: str | None = None
+    difficulty: Difficulty | None = None
 
 
 class Examples(Section, frozen=True):
@@ -257,6 +267,7 @@ class Budget(Section, frozen=True):
     tokens: Amount | None = None
     calls: Amount | None = None
     each: bool = False
+    enforce: bool = True
 
 
 class Queue(Section, frozen=True):
@@ -320,6 +331,7 @@ class Client(Section, frozen=True):
 class Config(Section, frozen=True):
     """The whole config file. Every key is optional."""
 
+    mode: Literal["enforce", "observe"] = "enforce"
     store: str | None = None
     data_dir: str = ".swarmgate"
     public_url: str | None = None

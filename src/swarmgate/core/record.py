@@ -5,6 +5,7 @@ from typing import Literal
 
 from swarmgate.core.advice import Advice
 from swarmgate.core.cost import NO_USAGE, Usage
+from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.priority import Priority
 
 Kind = Literal["model", "tool", "agent"]
@@ -21,6 +22,7 @@ class Caller:
     priority: Priority | None = None
     priority_source: str = "default"
     max_priority: Priority = Priority.CRITICAL
+    difficulty: Difficulty | None = None
     max_wait_seconds: float | None = None
     deadline_seconds: float | None = None  # For its task, counted from now.
     speculative: bool = False
@@ -43,6 +45,7 @@ class CallRecord:
     started_at: float  # Seconds since the epoch.
     priority: Priority = Priority.STANDARD
     priority_source: str = "default"
+    difficulty: Difficulty = "normal"
     conversation: str = ""
     gate: str = ""
     served_by: str = ""

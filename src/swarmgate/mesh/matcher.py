@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.mesh.listings import Profile
 from swarmgate.semantic.embedder import CHARACTERS_MAX, DIMENSIONS, Embedder, EmbedderUnavailable
-from swarmgate.store.ledger import FEEDBACK_AGENTS_MAX
+from swarmgate.store.ledger_tables import FEEDBACK
 
 if TYPE_CHECKING:  # The index imports numpy, which a gateway that never matches an intent need not load.
     from swarmgate.mesh.index import Index, Row, Vectors
@@ -85,7 +85,7 @@ class Matcher:
         self._feedback.pop(agent, None)  # It is put back last, so the agent with the oldest feedback comes first.
         starts = range(0, len(vectors) - _VECTOR_BYTES + 1, _VECTOR_BYTES)
         self._feedback[agent] = deque((vectors[at : at + _VECTOR_BYTES] for at in starts), FEEDBACK_PER_AGENT_MAX)
-        if len(self._feedback) > FEEDBACK_AGENTS_MAX:
+        if len(self._feedback) > FEEDBACK.rows_max:
             del self._feedback[next(iter(self._feedback))]
         if agent not in self._agents_with_new_feedback:
             self._agents_with_new_feedback.append(agent)

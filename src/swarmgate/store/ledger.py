@@ -24,12 +24,11 @@ from swarmgate.config import schema
 from swarmgate.core.budgets import Pot
 from swarmgate.core.record import CallRecord
 from swarmgate.store.ledger_format import LedgerError, open_ledger
-from swarmgate.store.ledger_tables import ADD_SPEND, INSERT_CALL, SET_FEEDBACK, Row, row_of
+from swarmgate.store.ledger_tables import ADD_SPEND, FEEDBACK, INSERT_CALL, LATEST_ROWS, LatestRows, Row, row_of
 
 FLUSH_SECONDS = 0.5
 BACKLOG_MAX = 100_000  # calls that are kept in memory while the disk refuses them
 BACKLOG_POTS_MAX = 200_000  # and budget pots
-FEEDBACK_AGENTS_MAX = 2_000
 _PRUNE_SECONDS = 60.0
 _PRUNE_ROWS_MAX = 200_000  # at a time, so that no transaction holds the file's lock for long
 _ROWS_PER_STATEMENT = 128
@@ -62,11 +61,11 @@ class Ledger:
         # The event loop appends to these queues, and the thread pops from them. A deque needs no lock for that.
         self._queued_calls: deque[CallRecord] = deque()
         self._queued_spend: deque[tuple[Pot, float]] = deque()
-        self._queued_feedback: deque[tuple[str, bytes]] = deque()
+        self._queued_rows: deque[tuple[LatestRows, Row]] = deque()
         # This is the backlog, the oldest first. Only the thread touches it.
         self._unwritten_calls: list[Row] = []
         self._unwritten_spend: dict[str, tuple[Pot, float]] = {}  # by the pot's key
-        self._unwritten_feedback: dict[str, bytes] = {}  # by agent
+        self._unwritten_rows: dict[LatestRows, dict[object, Row]] = {}  # by table, and then by key
         self._pruned_at = -_PRUNE_SECONDS
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ledger", daemon=True)
@@ -99,7 +98,11 @@ class Ledger:
 
     def keep_feedback(self, agent: str, vectors: bytes) -> None:
         """Replace all that is stored of the feedback on this agent."""
-        self._queued_feedback.append((agent, vectors))
+        self.keep(FEEDBACK, (agent, time.time(), vectors))
+
+    def keep(self, table: LatestRows, row: Row) -> None:
+        """Write a row, in place of any that has the same key."""
+        self._queued_rows.append((table, row))
 
     def _run(self) -> None:
         while not self._stopping.wait(FLUSH_SECONDS):
@@ -118,8 +121,8 @@ class Ledger:
         try:
             self._collect_calls()
             self._collect_spend()
-            self._collect_feedback()
-            has_backlog = self._unwritten_calls or self._unwritten_spend or self._unwritten_feedback
+            self._collect_rows()
+            has_backlog = self._unwritten_calls or self._unwritten_spend or self._unwritten_rows
             if has_backlog or self.error or self._prune_is_due:
                 self._write_backlog()
         except Exception as error:
@@ -143,26 +146,28 @@ class Ledger:
             self._unwritten_spend[pot.key] = (pot, earlier_amount + amount)
         self.rows_dropped += _drop_oldest(self._unwritten_spend, BACKLOG_POTS_MAX)
 
-    def _collect_feedback(self) -> None:
-        for _ in range(len(self._queued_feedback)):
-            agent, vectors = self._queued_feedback.popleft()
-            self._unwritten_feedback.pop(agent, None)
-            self._unwritten_feedback[agent] = vectors
-        # These are not counted as lost, since the file keeps no more agents than this either.
-        _drop_oldest(self._unwritten_feedback, FEEDBACK_AGENTS_MAX)
+    def _collect_rows(self) -> None:
+        for _ in range(len(self._queued_rows)):
+            table, row = self._queued_rows.popleft()
+            unwritten = self._unwritten_rows.setdefault(table, {})
+            unwritten.pop(row[0], None)
+            unwritten[row[0]] = row
+        for table, unwritten in self._unwritten_rows.items():
+            # These are not counted as lost, since the file keeps no more rows than this either.
+            _drop_oldest(unwritten, table.rows_max)
 
     def _write_backlog(self) -> None:
         spend_rows = [(*astuple(pot), amount) for pot, amount in self._unwritten_spend.values()]
-        feedback_rows = [(agent, time.time(), vectors) for agent, vectors in self._unwritten_feedback.items()]
         with self._open() as database:
             errors = _insert_calls(database, self._unwritten_calls)
             errors += _write_each(database, ADD_SPEND, spend_rows)
-            errors += _write_each(database, SET_FEEDBACK, feedback_rows)
+            for table, rows in self._unwritten_rows.items():
+                errors += _write_each(database, table.replace, rows.values())
             if self._prune_is_due:
                 self._prune(database)
         self._unwritten_calls = []
         self._unwritten_spend = {}
-        self._unwritten_feedback = {}
+        self._unwritten_rows = {}
         self.error = None
         self._note_unwritable_rows(errors)
 
@@ -171,15 +176,15 @@ class Ledger:
         return time.monotonic() - self._pruned_at > _PRUNE_SECONDS
 
     def _prune(self, database: sqlite3.Connection) -> None:
-        """Delete the calls that are too old or too many, the pots that have ended, and the oldest feedback."""
+        """Delete the calls that are too old or too many, the pots that have ended, and the oldest of other rows."""
         self._pruned_at = time.monotonic()
         now = time.time()
         too_old = "DELETE FROM calls WHERE id IN (SELECT id FROM calls WHERE started_at < ? LIMIT ?)"
         database.execute(too_old, (now - self.settings.retention_days * 86_400, _PRUNE_ROWS_MAX))
         database.execute("DELETE FROM calls WHERE id <= (SELECT max(id) FROM calls) - ?", (self.settings.max_rows,))
         database.execute("DELETE FROM pots WHERE ends_at < ?", (now,))
-        oldest = "SELECT agent FROM feedback ORDER BY at DESC LIMIT -1 OFFSET ?"
-        database.execute(f"DELETE FROM feedback WHERE agent IN ({oldest})", (FEEDBACK_AGENTS_MAX,))
+        for table in LATEST_ROWS:
+            database.execute(table.prune)
 
     def _note_failure(self, error: Exception) -> None:
         """Only the first failure in a row is logged, with a traceback if the disk does not explain it."""
@@ -228,7 +233,7 @@ def _write_each(database: sqlite3.Connection, statement: str, rows: Iterable[Row
     return errors
 
 
-def _drop_oldest(backlog: dict[str, Any], size_max: int) -> int:
+def _drop_oldest(backlog: dict[Any, Any], size_max: int) -> int:
     """Returns how many entries were dropped."""
     excess = max(0, len(backlog) - size_max)
     for key in list(islice(backlog, excess)):

@@ -62,6 +62,7 @@ CALL_COLUMNS = (
     # Since format 2:
     CallColumn("deployment", "TEXT", lambda call: call.deployment),
     CallColumn("unpriced", "INTEGER", lambda call: +call.unpriced),
+    CallColumn("difficulty", "TEXT", lambda call: call.caller.difficulty),  # As it was declared, and not by a rule.
 )
 # For each table: its columns, each with its SQL type.
 TABLES = {
@@ -75,6 +76,8 @@ TABLES = {
         "spent": "REAL NOT NULL",
     },
     "feedback": {"agent": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "vectors": "BLOB NOT NULL"},
+    # Since format 2:
+    "limits": {"gate": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "learned": "TEXT NOT NULL"},
 }
 INDEXES = {"calls_by_time": "calls (started_at)"}
 
@@ -87,7 +90,32 @@ ADD_SPEND = """
     INSERT INTO pots (key, label, measure, cap, ends_at, spent) VALUES (?, ?, ?, ?, ?, ?)
     ON CONFLICT DO UPDATE SET spent = spent + excluded.spent
 """
-SET_FEEDBACK = "REPLACE INTO feedback (agent, at, vectors) VALUES (?, ?, ?)"
+
+
+class LatestRows(NamedTuple):
+    """A table that has one row for each key, which a later row replaces. The first column is the key.
+
+    It has a column `at`, with the time of the row. Beyond `rows_max`, the oldest rows are deleted.
+    """
+
+    name: str
+    rows_max: int
+
+    @property
+    def replace(self) -> str:
+        """It takes the values in the order of `TABLES`."""
+        columns = TABLES[self.name]
+        return f"REPLACE INTO {self.name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+    @property
+    def prune(self) -> str:
+        oldest = f"SELECT rowid FROM {self.name} ORDER BY at DESC LIMIT -1 OFFSET {self.rows_max}"
+        return f"DELETE FROM {self.name} WHERE rowid IN ({oldest})"
+
+
+FEEDBACK = LatestRows("feedback", 2_000)
+LIMITS = LatestRows("limits", 10_000)
+LATEST_ROWS = (FEEDBACK, LIMITS)
 
 # A call's deployment, or an empty text if it was never sent. In format 1 every model was its own only deployment.
 DEPLOYMENT = "coalesce(deployment, served_by)"

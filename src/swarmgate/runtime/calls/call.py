@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 from swarmgate.config import schema
 from swarmgate.core.budgets import Pot
+from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.health.attempts import Origin
 from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.core.record import CallRecord
@@ -116,9 +117,18 @@ class Call:
         if inherited is not None:
             return FoundPriority(inherited, "task")
         for rule in self.scheduler.config.rules:
-            if _matches(rule, self.record):
+            if rule.priority and _matches(rule, self.record):
                 return FoundPriority(BY_LABEL[rule.priority], "rule")
         return None
+
+    def declared_difficulty(self) -> Difficulty:
+        """By the call itself, or else by a rule."""
+        if self.caller.difficulty:
+            return self.caller.difficulty
+        for rule in self.scheduler.config.rules:
+            if rule.difficulty and _matches(rule, self.record):
+                return rule.difficulty
+        return "normal"
 
     def set_priority(self, found: FoundPriority | None) -> None:
         """Apply the caps of the parent task and the key. Budgets can go by priority, so they are found here too."""

@@ -167,6 +167,7 @@ class ModelCall(Call):
         self.set_priority(self.declared_priority() or await self._classified_priority())
         self._models.kept_places.give_back(self)
 
+        record.difficulty = self.declared_difficulty()
         record.signed = forecast.signed
         record.asked_cap = request.knobs.max_tokens
         record.asked_effort = lowering.effective_effort(request.knobs, self._asked.abilities) or ""

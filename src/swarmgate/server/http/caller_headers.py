@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
+from swarmgate.core.difficulty import parse_difficulty
 from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import BadCall
@@ -84,6 +85,7 @@ def _flag(value: str) -> bool:
 # For each header: the field of Caller that it sets, and the function that reads its value.
 READERS: dict[str, tuple[str, Callable[[str], object]]] = {
     "x-swarmgate-priority": ("priority", Priority.parse),
+    "x-swarmgate-difficulty": ("difficulty", parse_difficulty),
     "x-swarmgate-agent": ("agent", _checked_name),
     "x-swarmgate-conversation": ("conversation", _checked_name),
     "x-swarmgate-task": ("task", checked_task),

@@ -2,26 +2,30 @@
 
 import asyncio
 import random
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 from swarmgate.config import Config
 from swarmgate.core.clock import Clock
+from swarmgate.core.quality import learning
 from swarmgate.dialects import prices
 from swarmgate.mesh.router import Mesh
 from swarmgate.runtime import resets
 from swarmgate.runtime.calls.leases import Leases
 from swarmgate.runtime.calls.model import Models
+from swarmgate.runtime.quality.scoring import Scoring
 from swarmgate.runtime.recent_use import RecentUse
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.runtime.tariffs import price_list_of
 from swarmgate.runtime.tools import on_report_elsewhere, tool_gate
 from swarmgate.semantic.classifier import Classifier
 from swarmgate.semantic.embedder import Embedder
+from swarmgate.store import ledger_outcomes
 from swarmgate.store.base import Store
 from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.ledger_format import FILE_NAME, LedgerError
 from swarmgate.store.memory import MemoryStore
 from swarmgate.telemetry import tracing
 from swarmgate.telemetry.metrics import Metrics
@@ -54,6 +58,9 @@ class Node:
         self.leases = Leases(self.models)
         self.store.subscribe("report", partial(on_report_elsewhere, self.scheduler))
         self.store.subscribe(resets.TOPIC, partial(resets.on_reset_elsewhere, self.scheduler, self.models.catalog))
+        self.scoring = Scoring(self.models.losses, self.store, self.clock)
+        self.scheduler.on_arrival = self.scoring.finder.note_began
+        self.scheduler.observers.append(self.scoring.finder.note_ended)
         self.metrics = Metrics()
         self.scheduler.observers.append(self.metrics.observe)
         self.recent_use = RecentUse(self.store, self.clock)
@@ -75,12 +82,14 @@ class Node:
             prices.warm_up()
         if self.ledger:
             self._resume_from(self.ledger)
+            self._resume_scoring_from(self.ledger)
         await self.store.start()
         self.configure(self.config)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.leases.close()
+        await self.scoring.close()
         for gate in list(self.scheduler.gates.values()):
             gate.retire()
         await self.store.stop()
@@ -118,3 +127,12 @@ class Node:
         matcher.on_feedback.append(ledger.keep_feedback)
         self.scheduler.observers.append(ledger.add)
         spending.observers.append(ledger.add_spend)
+
+    def _resume_scoring_from(self, ledger: Ledger) -> None:
+        """Take up the outcomes of earlier runs, and record this one's."""
+        scoring = self.scoring
+        with suppress(LedgerError):  # The ledger has reported that already.
+            since = self.clock.wall() - learning.KEPT_SECONDS
+            scoring.restore(ledger_outcomes.outcomes_in([ledger.path], since, learning.OUTCOMES_MAX))
+        scoring.observers.append(partial(ledger_outcomes.keep, ledger))
+        scoring.finder.search_ledger = partial(ledger_outcomes.find_calls, ledger.path)

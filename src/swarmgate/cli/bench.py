@@ -90,6 +90,22 @@ def _read_trace(path: Path, skip: int) -> "Trace":
 
 
 @app.command()
+def quality(
+    outcomes: Annotated[Path, typer.Option(metavar="FILE", help="Questions, in the form of docs/benchmarks.md.")],
+    seeds: Seeds = SEEDS,
+    as_json: AsJson = False,
+) -> None:
+    """Agents that score their answers, on a big model with room for half of them."""
+    from swarmgate.sim.scenarios import quality
+
+    try:
+        questions = quality.read_questions(outcomes)
+    except (OSError, ValueError) as error:
+        fail(f"{outcomes} cannot be read as outcomes: {error}")
+    _print_results(quality.bench(seeds, questions), as_json)
+
+
+@app.command()
 def vector_storm(seeds: Seeds = SEEDS, as_json: AsJson = False) -> None:
     """30 workers that branch and query in parallel, on one database."""
     from swarmgate.sim.scenarios import vector_storm

@@ -13,8 +13,10 @@ from msgspec.structs import astuple
 
 from swarmgate.cli.options import AsJson, ConfigFile, ledger_of
 from swarmgate.cli.output import console, fail, print_json, table_of
+from swarmgate.cli.quality_tables import print_quality
 from swarmgate.store import reports
 from swarmgate.store.ledger_format import LedgerError
+from swarmgate.store.quality_report import QualityLine, quality_report
 from swarmgate.telemetry.deployment_rows import HEADING, indented, percent
 from swarmgate.telemetry.spend import dollars_text, unpriced_cell, unpriced_note
 
@@ -38,19 +40,24 @@ def report(
     config: ConfigFile = None,
     by: Annotated[GroupBy, typer.Option(case_sensitive=False)] = GroupBy.AGENT,
     days: Annotated[float | None, typer.Option(min=0, help="Only the last so many days.")] = None,
+    quality: Annotated[bool, typer.Option("--quality", help="What each step lost and saved, by agent.")] = False,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Spend, waits and steps, from the ledger."""
     ledgers = ledgers or [ledger_of(config)]
     since = 0 if days is None else time.time() - days * 86_400
+    if quality and by is not GroupBy.AGENT:
+        fail("--quality is always by agent, model and step, so it takes no --by.")
     try:
         if as_json or as_csv:
-            columns, rows = _columns_and_rows(ledgers, by, since)
+            columns, rows = _quality_rows(ledgers, since) if quality else _columns_and_rows(ledgers, by, since)
             if as_json:
                 print_json([dict(zip(columns, row, strict=True)) for row in rows])
             else:
                 _print_csv(columns, rows)
+        elif quality:
+            print_quality(quality_report(ledgers, since))
         else:
             _print_tables(ledgers, by, since)
     except LedgerError as error:
@@ -67,6 +74,10 @@ def _columns_and_rows(ledgers: list[Path], by: GroupBy, since: float) -> tuple[l
         for model in reports.deployments(ledgers, since)
         for line, calls_share in model.deployments
     ]
+
+
+def _quality_rows(ledgers: list[Path], since: float) -> tuple[list[str], list[Sequence[object]]]:
+    return list(QualityLine.__struct_fields__), [astuple(line) for line in quality_report(ledgers, since)]
 
 
 def _print_csv(columns: list[str], rows: list[Sequence[object]]) -> None:

@@ -23,6 +23,9 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     config: ConfigFile = None,
     priority: Annotated[str | None, typer.Option(help="For the calls that declare none.")] = None,
+    score_exit: Annotated[
+        bool, typer.Option("--score-exit", help="Score the run's model calls: 1 if it exits with 0, and else 0.")
+    ] = False,
 ) -> None:
     """Run a program behind a gateway of its own, and exit with the program's status."""
     from swarmgate.cli.capture import Capture
@@ -37,9 +40,11 @@ def run(
         print(f"Swarmgate: {printable(warning)}", file=sys.stderr)
     summary = RunSummary()
     with TemporaryDirectory(prefix=FOLDER_PREFIX) as shims:
-        program = run_program(capture.config, lambda url: capture.prepare(url + path, Path(shims)), summary.add)
+        program = run_program(
+            capture.config, lambda url: capture.prepare(url + path, Path(shims)), summary.add, scores_exit=score_exit
+        )
         try:
-            status, ungated = process.run(program)
+            status, ungated, score = process.run(program)
         except FileNotFoundError as error:
             fail(f"Cannot run {command[0]}: {error.strerror}", _NOT_FOUND)
         except PermissionError as error:
@@ -47,6 +52,9 @@ def run(
     if status < 0:  # Python reports a death by a signal as the negative of the signal's number.
         status = _KILLED_BY_SIGNAL + abs(status)
     summary.print(ungated)
+    if score_exit:
+        not_scored = "was not scored, since it was stopped from outside or no model got a call"
+        print(f"\nThe run {not_scored if score is None else f'was scored {score:g}'}.", file=sys.stderr)
     if summary.is_empty and not ungated:
         causes = "".join(f"\n- {printable(cause)}" for cause in capture.causes_of_silence(status))
         print(f"What probably happened:{causes}", file=sys.stderr)

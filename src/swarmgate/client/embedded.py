@@ -7,6 +7,7 @@ from swarmgate.assembly import Node
 from swarmgate.client.errors import SwarmgateError, refusal_error
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
+from swarmgate.core.quality.outcomes import ScoreRequest
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.runtime.tools import task_pressure
@@ -45,6 +46,10 @@ class EmbeddedGates:
         task_tracker = self._scheduler.task_tracker
         with _as_library_errors():
             task_tracker.cancel(_NO_GATEWAY_KEY, task)
+
+    async def score(self, request: ScoreRequest) -> None:
+        with _as_library_errors():
+            await self._node.scoring.score(_NO_GATEWAY_KEY, request)
 
     async def close(self) -> None:
         await self._node.__aexit__()

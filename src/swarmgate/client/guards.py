@@ -11,6 +11,7 @@ from swarmgate.client.errors import SwarmgateError
 from swarmgate.client.held_lease import HeldLease, LeaseTerms
 from swarmgate.client.open_blocks import Block, OpenBlocks, beginning_block, exit_method
 from swarmgate.client.outcomes import ErrorClasses, checked_error_classes
+from swarmgate.core.difficulty import Difficulty, parse_difficulty
 from swarmgate.core.knobs import Effort
 from swarmgate.core.leases import LeaseRequest, Settlement
 
@@ -162,6 +163,7 @@ def lease(
     effort: Effort | None = None,
     thinking_budget: int | None = None,
     temperature: float | None = None,
+    difficulty: Difficulty | None = None,
     api_key: str | None = None,
     errors: ErrorClasses = (),
 ) -> Lease:
@@ -185,4 +187,8 @@ def lease(
     # A key that cannot go in a header would fail later as if the gateway were down, which `fail_open` would hide.
     if api_key is not None and not (isinstance(api_key, str) and api_key.isascii() and api_key.isprintable()):
         raise SwarmgateError("That is not a valid lease: `api_key` is a string of printable ASCII characters.")
-    return Lease(LeaseTerms(request, checked_error_classes(errors), api_key))
+    try:
+        difficulty = None if difficulty is None else parse_difficulty(difficulty)
+    except ValueError as error:
+        raise SwarmgateError(f"That is not a valid lease: {error}.") from None
+    return Lease(LeaseTerms(request, checked_error_classes(errors), api_key, difficulty))

@@ -20,6 +20,7 @@ def escape_context_key(key: str) -> str:
 def headers_of(caller: Caller) -> dict[str, str]:
     values = {
         "priority": caller.priority,
+        "difficulty": caller.difficulty,
         "agent": caller.agent or None,
         "task": caller.task or None,
         "conversation": caller.conversation or None,

@@ -17,6 +17,7 @@ from swarmgate.client.outcomes import outcome_of
 from swarmgate.client.task_state import caller_of, record_pressure
 from swarmgate.client.time_outs import EnclosingTimeOuts
 from swarmgate.core.advice import TaskPressure
+from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.leases import Grant, LeaseOutcome, LeaseRequest, Settlement
 
 TTL_SECONDS = 15.0  # A lease is renewed while its block runs, so this is how long a dead process keeps its slot.
@@ -31,6 +32,7 @@ class LeaseTerms:
     request: LeaseRequest
     service_errors: tuple[type[Exception], ...]
     api_key: str | None = field(default=None, repr=False)
+    difficulty: Difficulty | None = None  # In place of its task's.
 
 
 class HeldLease:
@@ -103,9 +105,11 @@ class HeldLease:
 
     async def _take(self) -> None:
         request = replace(self._terms.request, ttl_seconds=TTL_SECONDS, id=self._id)
+        caller = caller_of(self._call.task)
+        caller.difficulty = self._terms.difficulty or caller.difficulty
         self._may_be_open = True
         try:
-            self.grant, pressure = await self._gates.take(caller_of(self._call.task), request, self._terms.api_key)
+            self.grant, pressure = await self._gates.take(caller, request, self._terms.api_key)
         except GatewayUnreachable as error:
             self._may_be_open = False
             if not self._link.fail_open:

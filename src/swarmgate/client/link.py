@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 from swarmgate.client.errors import SwarmgateError
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
+from swarmgate.core.quality.outcomes import ScoreRequest
 from swarmgate.core.record import Caller
 
 T = TypeVar("T")
@@ -31,6 +32,8 @@ class Gates(Protocol):
     async def pressure(self, caller: Caller, gates: list[str]) -> TaskPressure: ...
 
     async def cancel(self, task: str) -> None: ...
+
+    async def score(self, request: ScoreRequest) -> None: ...
 
     async def close(self) -> None: ...
 

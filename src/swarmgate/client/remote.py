@@ -12,6 +12,7 @@ from swarmgate.client.errors import GatewayUnreachable, SwarmgateError, refusal_
 from swarmgate.client.headers import headers_of, pressure_in
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
+from swarmgate.core.quality.outcomes import ScoreRequest
 from swarmgate.core.record import Caller
 
 CONNECT_SECONDS = 3.0
@@ -57,6 +58,9 @@ class RemoteGates:
 
     async def cancel(self, task: str) -> None:
         await self.request("DELETE", f"/api/tasks/{quote(task)}")
+
+    async def score(self, request: ScoreRequest) -> None:
+        await self.request("POST", "/api/outcomes", request)
 
     async def close(self) -> None:
         await self._session.close()

@@ -1,16 +1,22 @@
 """`task(...)`: a name and a priority for all the calls made inside a block."""
 
+import logging
 import secrets
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self
 
+from swarmgate.client.errors import GatewayUnreachable, SwarmgateError
 from swarmgate.client.headers import escape_name
 from swarmgate.client.hooks import Hooks
 from swarmgate.client.link import current_link
 from swarmgate.client.open_blocks import Block, OpenBlocks, beginning_block, exit_method
 from swarmgate.client.task_state import Activation, TaskState, current_task, now
+from swarmgate.core.difficulty import Difficulty, parse_difficulty
 from swarmgate.core.priority import Priority, PriorityName
+from swarmgate.core.quality.outcomes import ScoreRequest
 from swarmgate.core.record import Caller
+
+log = logging.getLogger("swarmgate")
 
 
 class Task:
@@ -42,6 +48,21 @@ class Task:
         link = current_link()
         link.run_sync(link.gates.cancel(self.name))
 
+    def score(self, score: float) -> None:
+        """Say how good the work of this task and those beneath it was, from 0 (bad) to 1 (good).
+
+        It may come after the task's block has ended, and a second score replaces the first. Raises SwarmgateError.
+        """
+        if not 0 <= score <= 1:
+            raise SwarmgateError(f"A score is a number from 0 (bad) to 1 (good), not {score!r}.")
+        link = current_link()
+        try:
+            link.run_sync(link.gates.score(ScoreRequest(float(score), task=self.name)))
+        except GatewayUnreachable as error:
+            if not link.fail_open:
+                raise
+            log.warning("%s Going on without the score.", error)
+
     def __enter__(self) -> Self:
         self._blocks.add(beginning_block(), Activation(self._state))
         return self
@@ -72,6 +93,7 @@ def task(
     name: str | None = None,
     *,
     priority: PriorityName | None = None,
+    difficulty: Difficulty | None = None,
     agent: str | None = None,
     deadline_seconds: float | None = None,
     max_wait_seconds: float | None = None,
@@ -82,6 +104,8 @@ def task(
     park_after_seconds: float = 10.0,
 ) -> Task:
     """A task, or a child of the current one, whose priority and deadline it inherits and cannot raise.
+
+    It also inherits its parent's `difficulty`, unless it states any other.
 
     `on_advice(advice)` is called when the advice for the task changes. `on_park()` is called once a call of
     the task has waited at a gate for `park_after_seconds`, and `on_resume` gets what it returned before
@@ -95,6 +119,7 @@ def task(
         task=f"{inherited.task}/{own_name}" if parent else own_name,
         priority=_less_urgent(inherited.priority, priority),
         priority_source="header",
+        difficulty=inherited.difficulty if difficulty is None else parse_difficulty(difficulty),
         max_wait_seconds=inherited.max_wait_seconds if max_wait_seconds is None else max_wait_seconds,
         speculative=speculative or inherited.speculative,
     )

@@ -10,6 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from swarmgate.core.cost import Usage
+from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.priority import Priority
 
@@ -75,6 +76,7 @@ class Turn(Struct, frozen=True, gc=False, array_like=True):
     model_at_site: str = ""
     names_files: bool | None = None  # Whether its prompt names stored files. None if it was not searched.
     cache_seconds: float = CACHE_TTL_SECONDS
+    difficulty: Difficulty = "normal"
 
     @property
     def cache_expires_at(self) -> float:

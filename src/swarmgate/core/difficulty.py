@@ -6,6 +6,10 @@ Difficulty = Literal["easy", "normal", "hard"]
 DIFFICULTIES: tuple[Difficulty, ...] = ("easy", "normal", "hard")
 
 
+def is_harder(difficulty: Difficulty, other: Difficulty) -> bool:
+    return DIFFICULTIES.index(difficulty) > DIFFICULTIES.index(other)
+
+
 def parse_difficulty(text: str) -> Difficulty:
     """Raises ValueError."""
     for difficulty in DIFFICULTIES:

@@ -1,6 +1,8 @@
 """Who is calling, and what became of one call. Neither ever holds a prompt or a key."""
 
-from dataclasses import dataclass
+import re
+import secrets
+from dataclasses import dataclass, field
 from typing import Literal
 
 from swarmgate.core.advice import Advice
@@ -9,6 +11,7 @@ from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.priority import Priority
 
 Kind = Literal["model", "tool", "agent"]
+_ID = re.compile(r"[0-9a-f]{24}")
 
 
 @dataclass(slots=True)
@@ -67,8 +70,22 @@ class CallRecord:
     effort: str = ""  # As it was sent.
     signed: bool = False
     step: int = 0  # Counted from 1 in its priority's list. 0 is no step.
+    step_name: str = ""  # Empty too for a step that cannot change an answer.
     step_cause: str = ""
+    is_control: bool = False  # Chance decided its step, or that it took none.
+    wait_saved_seconds: float = 0.0  # An estimate, made as it took its step.
     changed: str = ""
     not_stepped: str = ""  # A step that its load had reached, and why it was not taken. The ledger does not keep it.
     truncated_by_step: bool = False  # A step's lower cap cut the answer short.
+    answer_is_cut: bool = False  # By any cap.
+    answer_is_empty: bool = False  # It has neither text nor a call of a tool.
     trace: object = None  # The span, which only telemetry/ reads.
+    id: str = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self.id = f"{int(self.started_at * 1000):012x}{secrets.token_hex(6)}"
+
+
+def started_at_of(call_id: str) -> float | None:
+    """A call's id begins with its millisecond, by which the ledger is already indexed. None for what is no id."""
+    return int(call_id[:12], 16) / 1000 if _ID.fullmatch(call_id) else None

@@ -24,6 +24,7 @@ from swarmgate.dialects.wire import Format, ModelRequest, ReplySummary
 
 _OPENING_WITH_USAGE_OPTION = b'{"stream_options":{"include_usage":true},'
 _TEXT_MEMBERS = ("content", "reasoning_content", "reasoning", "refusal")
+_ANSWER_MEMBERS = ("content", "refusal", "tool_calls", "function_call", "audio", "images")
 
 
 class _StreamOptions(Struct, gc=False):
@@ -184,3 +185,4 @@ def _measure_text(choice: Json, summary: ReplySummary) -> None:
     text_bytes = bodies.utf8_size(choice.get("text"), *map(message.get, _TEXT_MEMBERS), *arguments)
     summary.text_bytes += text_bytes
     summary.has_content = summary.has_content or bool(text_bytes or tool_calls or message.get("audio"))
+    summary.note_answer(choice.get("text") or any(map(message.get, _ANSWER_MEMBERS)))

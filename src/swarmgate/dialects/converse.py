@@ -116,6 +116,9 @@ class Converse(Format):
         thought, tool_use = as_object(delta.get("reasoningContent")), as_object(delta.get("toolUse"))
         summary.text_bytes += bodies.utf8_size(delta.get("text"), thought.get("text"), tool_use.get("input"))
         summary.has_content = summary.has_content or bool(delta) or "output" in event
+        message = as_object(as_object(event.get("output")).get("message"))
+        start = as_object(as_object(event.get("contentBlockStart")).get("start"))
+        summary.note_answer(any(map(_is_answer, [delta, start, *objects_in(message.get("content"))])))
         if reason := (as_object(event.get("messageStop")) or event).get("stopReason"):
             summary.finished = True
             summary.cut_by_cap = reason in CUT_BY_CAP_REASONS
@@ -147,3 +150,7 @@ def _holder_of_effort(members: dict[str, Any]) -> dict[str, Any]:
         if "output_config" in makers:
             return editable_object(makers, "output_config")
     return editable_object(members, "outputConfig")
+
+
+def _is_answer(block: Json) -> bool:
+    return any(value for name, value in block.items() if name != "reasoningContent")

@@ -125,6 +125,7 @@ class Gemini(Format):
         if event.get("error"):
             summary.error = event
         if as_object(event.get("promptFeedback")).get("blockReason"):
+            summary.note_answer(False)
             summary.finished = True
         summary.note_model(event.get("modelVersion"))
         for candidate in objects_in(event.get("candidates")):
@@ -132,6 +133,7 @@ class Gemini(Format):
             parts = objects_in(as_object(candidate.get("content")).get("parts"))
             summary.text_bytes += bodies.utf8_size(*(part.get("text") for part in parts))
             summary.has_content = summary.has_content or any(part != {"text": ""} for part in parts)
+            summary.note_answer(any(map(_is_answer, parts)))
             if reason := candidate.get("finishReason"):
                 summary.finished = True
                 summary.cut_by_cap = summary.cut_by_cap or reason in _CUT_BY_CAP
@@ -176,3 +178,7 @@ def _spelling_in(members: dict[str, Any], snake_case: str, camel_case: str) -> s
 def _thinking_level(knobs: Knobs) -> str | None:
     """Gemini calls an effort a thinking level, and writes it in capitals."""
     return None if knobs.effort is None else knobs.effort.upper()
+
+
+def _is_answer(part: Json) -> bool:
+    return not part.get("thought") and any(value for name, value in part.items() if name != "thoughtSignature")

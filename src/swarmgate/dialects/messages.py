@@ -144,6 +144,8 @@ class AnthropicMessages(Format):
             summary.error = event
         summary.text_bytes += bodies.utf8_size(delta.get("text"), delta.get("thinking"), delta.get("partial_json"))
         summary.has_content = summary.has_content or kind in ("content_block_delta", "content_block_stop", "message")
+        blocks = [delta, as_object(event.get("content_block")), *objects_in(event.get("content"))]
+        summary.note_answer(any(map(_is_answer, blocks)))
         if reason := delta.get("stop_reason") or event.get("stop_reason"):
             summary.cut_by_cap = reason in CUT_BY_CAP_REASONS
         summary.finished = summary.finished or kind in ("message_stop", "message")
@@ -241,3 +243,8 @@ def _updated_usage(before: Usage, usage: Json) -> Usage:
         cache_written=cache_written,
         reasoning=token_count(as_object(usage.get("output_tokens_details")).get("thinking_tokens")) or before.reasoning,
     )
+
+
+def _is_answer(block: Json) -> bool:
+    """`block` may also be a stream's delta. Calls of tools have an `input`, whole or in part."""
+    return bool(block.get("text")) or "input" in block or "partial_json" in block

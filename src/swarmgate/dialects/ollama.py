@@ -67,6 +67,7 @@ class Ollama(Format):
         texts = (event.get("response"), event.get("thinking"), message.get("content"), message.get("thinking"))
         summary.text_bytes += bodies.utf8_size(*texts)
         summary.has_content = summary.has_content or any(texts) or bool(message.get("tool_calls"))
+        summary.note_answer(event.get("response") or message.get("content") or message.get("tool_calls"))
         if event.get("done"):
             summary.finished = True
             summary.cut_by_cap = event.get("done_reason") == "length"

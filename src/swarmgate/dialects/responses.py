@@ -121,6 +121,8 @@ class Responses(Format):
         elif kind not in _OPENING_EVENTS:
             summary.has_content = True
         summary.text_bytes += bodies.utf8_size(event.get("delta"))
+        items = [as_object(event.get("item")), *objects_in(response.get("output"))]
+        summary.note_answer(any(map(_is_answer, items)))
         status = response.get("status")
         if status:
             # A stream's work ends with the stream, unless the caller asked for it to run in the background.
@@ -160,6 +162,12 @@ def _size_of_output(response: Json) -> int:
     items = objects_in(response.get("output"))
     texts = (part.get("text") for item in items for part in objects_in(item.get("content")))
     return bodies.utf8_size(*texts, *(item.get("arguments") for item in items))
+
+
+def _is_answer(item: Json) -> bool:
+    if item.get("type") == "message":
+        return any(part.get("text") or part.get("refusal") for part in objects_in(item.get("content")))
+    return item.get("type") not in (None, "reasoning")
 
 
 def _is_persistent(reasoning: _Reasoning | None) -> bool:

@@ -87,6 +87,10 @@ class ReplySummary:
     error: Json | None = None
     text_bytes: int = 0  # the size of the output, from which tokens are estimated if the provider reports none
     has_content: bool = False  # some of the answer has arrived, and not only the events that open a stream
+    has_answer: bool | None = None  # there is more than thinking and empty text; None if the format does not say
+
+    def note_answer(self, is_present: object) -> None:
+        self.has_answer = bool(self.has_answer or is_present)
 
     def note_model(self, model: object) -> None:
         if model:

@@ -187,6 +187,8 @@ class Catalog:
             places=tuple(dict.fromkeys(map(self._place_of, members))),
             tokens=known.profile.tokens if known else TokenEstimator(),
             turns=known.profile.turns if known else TurnForecast(),
+            max_loss=section.quality.max_loss if section.quality else None,
+            control_share=section.quality.control_share if section.quality else None,
         )
 
     def _deployments(self, member: Member, provider: str, model: str, account: str) -> list[Deployment]:

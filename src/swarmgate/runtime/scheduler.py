@@ -45,6 +45,7 @@ class Scheduler:
         self.task_tracker = TaskTracker(store, clock)
         self.spending = Spending(store, clock, self.waiting_room)
         self.observers: list[Callable[[CallRecord], None]] = []  # Each hears of every call once, as it ends.
+        self.on_arrival: Callable[[CallRecord], None] = lambda record: None  # Its record is then only begun.
         self.draining = False
         self.configure(config)
 

@@ -32,6 +32,7 @@ from swarmgate.server.api.gates import GateRoutes
 from swarmgate.server.api.leases import LeaseRoutes
 from swarmgate.server.api.node import NodeRoutes
 from swarmgate.server.api.openapi import OpenApiRoutes
+from swarmgate.server.api.outcomes import OutcomeRoutes
 from swarmgate.server.api.pressure import PressureRoutes
 from swarmgate.server.api.tasks import TaskRoutes
 from swarmgate.server.dashboard.page import DashboardRoutes
@@ -218,6 +219,7 @@ class Gateway:
             GateRoutes(scheduler, node.models.catalog),
             PressureRoutes(scheduler, node.models.catalog),
             TaskRoutes(scheduler.task_tracker),
+            OutcomeRoutes(node.scoring),
             AgentRoutes(mesh, Registrar(mesh.registry, mesh.matcher, self._agent_client), node.clock),
             A2aRoutes(self._config, mesh.registry, self._dispatcher),
             MeshMcpRoutes(mesh, self._dispatcher, cancellations),

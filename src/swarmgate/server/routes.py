@@ -13,6 +13,7 @@ from aiohttp import web
 from swarmgate.config.schema import Scope
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
+from swarmgate.core.quality.outcomes import ScoreReceipt, ScoreRequest
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration
 from swarmgate.mesh.router import Feedback, Query
@@ -21,6 +22,7 @@ from swarmgate.server.api.gates import GateRoutes, Reset
 from swarmgate.server.api.leases import LeaseRoutes
 from swarmgate.server.api.node import NodeRoutes
 from swarmgate.server.api.openapi import OpenApiRoutes
+from swarmgate.server.api.outcomes import OutcomeRoutes
 from swarmgate.server.api.pressure import GatePressure, PressureRoutes, ToolReport
 from swarmgate.server.api.status import AgentStatus, Status
 from swarmgate.server.api.tasks import Cancellation, OpenTasks, TaskRoutes
@@ -59,6 +61,9 @@ _ROUTES_BY_FAMILY: dict[type, list[Route]] = {
     TaskRoutes: [
         Route("GET", "/api/tasks", "call", TaskRoutes.list_open, reply=OpenTasks),
         Route("DELETE", "/api/tasks/{task}", "call", TaskRoutes.cancel, reply=Cancellation, query=_OWNER),
+    ],
+    OutcomeRoutes: [
+        Route("POST", "/api/outcomes", "call", OutcomeRoutes.score, ScoreRequest, ScoreReceipt),
     ],
     AgentRoutes: [
         Route("GET", "/api/agents", "read", AgentRoutes.list_all, reply=Agents),

@@ -56,7 +56,7 @@ class Ledger:
         self.settings = settings
         self.error: str | None = None
         self.rows_dropped = 0
-        self._path = path
+        self.path = path
         self._database: sqlite3.Connection | None = None
         # The event loop appends to these queues, and the thread pops from them. A deque needs no lock for that.
         self._queued_calls: deque[CallRecord] = deque()
@@ -77,7 +77,7 @@ class Ledger:
         except _DISK_ERRORS as error:
             self._note_failure(error)
             # A lock or a full disk may hold up a migration. Budgets must not begin again from nothing because of that.
-            with suppress(*_DISK_ERRORS), closing(open_ledger(self._path, write=False)) as database:
+            with suppress(*_DISK_ERRORS), closing(open_ledger(self.path, write=False)) as database:
                 return _spend_and_feedback(database)
             return [], []
         finally:
@@ -113,7 +113,7 @@ class Ledger:
 
     def _open(self) -> sqlite3.Connection:
         if self._database is None:
-            self._database = open_ledger(self._path, write=True)
+            self._database = open_ledger(self.path, write=True)
         return self._database
 
     def _flush(self) -> None:
@@ -182,6 +182,7 @@ class Ledger:
         too_old = "DELETE FROM calls WHERE id IN (SELECT id FROM calls WHERE started_at < ? LIMIT ?)"
         database.execute(too_old, (now - self.settings.retention_days * 86_400, _PRUNE_ROWS_MAX))
         database.execute("DELETE FROM calls WHERE id <= (SELECT max(id) FROM calls) - ?", (self.settings.max_rows,))
+        database.execute("DELETE FROM outcomes WHERE at < ?", (now - self.settings.retention_days * 86_400,))
         database.execute("DELETE FROM pots WHERE ends_at < ?", (now,))
         for table in LATEST_ROWS:
             database.execute(table.prune)
@@ -190,7 +191,7 @@ class Ledger:
         """Only the first failure in a row is logged, with a traceback if the disk does not explain it."""
         if self.error is None:
             traceback = None if isinstance(error, _DISK_ERRORS) else error
-            log.warning("The ledger at %s cannot be written: %s. Calls go on.", self._path, error, exc_info=traceback)
+            log.warning("The ledger at %s cannot be written: %s. Calls go on.", self.path, error, exc_info=traceback)
         self.error = str(error) or type(error).__name__
 
     def _note_unwritable_rows(self, errors: list[Exception]) -> None:

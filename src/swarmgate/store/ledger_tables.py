@@ -63,6 +63,13 @@ CALL_COLUMNS = (
     CallColumn("deployment", "TEXT", lambda call: call.deployment),
     CallColumn("unpriced", "INTEGER", lambda call: +call.unpriced),
     CallColumn("difficulty", "TEXT", lambda call: call.caller.difficulty),  # As it was declared, and not by a rule.
+    CallColumn("call_id", "TEXT", lambda call: call.id),
+    CallColumn("treated_as", "TEXT", lambda call: call.difficulty),  # The difficulty that applied.
+    CallColumn("step_name", "TEXT", lambda call: call.step_name),
+    CallColumn("control", "INTEGER", lambda call: +call.is_control),
+    CallColumn("wait_saved_ms", "REAL", lambda call: call.wait_saved_seconds * 1000),
+    CallColumn("answer_cut", "INTEGER", lambda call: +call.answer_is_cut),
+    CallColumn("answer_empty", "INTEGER", lambda call: +call.answer_is_empty),
 )
 # For each table: its columns, each with its SQL type.
 TABLES = {
@@ -78,8 +85,25 @@ TABLES = {
     "feedback": {"agent": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "vectors": "BLOB NOT NULL"},
     # Since format 2:
     "limits": {"gate": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "learned": "TEXT NOT NULL"},
+    "outcomes": {
+        "id": "INTEGER PRIMARY KEY",
+        "at": "REAL NOT NULL",
+        "score": "REAL NOT NULL",
+        "step_name": "TEXT",
+        "control": "INTEGER",
+        "cluster": "INTEGER",
+        "key_name": "TEXT",
+        "agent": "TEXT",
+        "asked": "TEXT",
+        "priority": "TEXT",
+        "treated_as": "TEXT",
+    },
 }
-INDEXES = {"calls_by_time": "calls (started_at)"}
+INDEXES = {
+    "calls_by_time": "calls (started_at)",
+    "calls_by_task": "calls (task) WHERE task != ''",
+    "outcomes_by_time": "outcomes (at)",
+}
 
 # Statements name their columns, because a migrated file has them in the order in which they were added.
 INSERT_CALL = f"""
@@ -115,12 +139,19 @@ class LatestRows(NamedTuple):
 
 FEEDBACK = LatestRows("feedback", 2_000)
 LIMITS = LatestRows("limits", 10_000)
-LATEST_ROWS = (FEEDBACK, LIMITS)
+OUTCOMES = LatestRows("outcomes", 1_000_000)
+LATEST_ROWS = (FEEDBACK, LIMITS, OUTCOMES)
 
 # A call's deployment, or an empty text if it was never sent. In format 1 every model was its own only deployment.
 DEPLOYMENT = "coalesce(deployment, served_by)"
 # Whether some or all of a call's cost is missing from `dollars`. Format 1 could only leave out all of it.
 UNPRICED = "coalesce(unpriced, kind = 'model' AND dollars IS NULL AND input_tokens + output_tokens > 0)"
+# The fields of a call's `Group`, which outcomes have too.
+GROUP_COLUMNS = "key_name, agent, asked, priority, coalesce(treated_as, 'normal')"
+# The name of a call's step, or an empty text. Format 1 has only what the step changed.
+STEP_NAME = "coalesce(step_name, CASE WHEN step > 0 THEN changed ELSE '' END)"
+# Whether a call shows what a step does, or what none does: a model got it, and that was no fallback.
+IS_COMPARABLE = "(kind = 'model' AND attempts > 0 AND (step > 0 OR changed = ''))"
 
 
 def row_of(record: CallRecord) -> Row:

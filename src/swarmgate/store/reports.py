@@ -87,10 +87,15 @@ class ModelLines(NamedTuple):
         return any(each.line.name not in ("", self.total.name) for each in self.deployments)
 
 
-def rows(ledgers: Sequence[Path], query: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
-    """The query's rows from each ledger in turn. A ledger is a file, or a data folder. Raises LedgerError."""
+def files_of(ledgers: Sequence[Path]) -> list[Path]:
+    """A ledger is a file, or a data folder. One that is named twice is given once."""
     files = (path / FILE_NAME if path.is_dir() else path for path in ledgers)
-    for path in dict.fromkeys(file.resolve() for file in files):  # A ledger that is named twice is read once.
+    return list(dict.fromkeys(file.resolve() for file in files))
+
+
+def rows(ledgers: Sequence[Path], query: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
+    """The query's rows from each ledger in turn. Raises LedgerError."""
+    for path in files_of(ledgers):
         try:
             with closing(open_ledger(path, write=False)) as database:
                 yield from database.execute(query, parameters)

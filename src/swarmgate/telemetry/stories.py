@@ -50,6 +50,8 @@ def story_of(record: CallRecord, credential_error: str | None = None) -> list[st
     lines = [_priority(record), _wait(record), _change(record)]
     if record.not_stepped:
         lines.append(f"The load called for {record.not_stepped}.")
+    elif record.is_control and not record.step:
+        lines.append("The random control had chosen it to take no step at any load.")
     if record.truncated_by_step:
         lines.append("The lower cap cut its answer short, so this agent's later calls are cut less.")
     lines.append(_outcome(record))

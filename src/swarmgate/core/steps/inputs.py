@@ -1,6 +1,6 @@
 """What the planner is told about a call and about models, and the plan that it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from swarmgate.core.conversations import Turn
 from swarmgate.core.cost import NOTHING, Accounting, Cost
+from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.forecasts import InputForecast, TokenEstimator, TurnForecast
 from swarmgate.core.gate.snapshot import GateSnapshot
@@ -15,7 +16,7 @@ from swarmgate.core.knobs import Abilities, Knobs, Needs
 from swarmgate.core.limits.limit import Limit
 from swarmgate.core.prices import Price, Units
 from swarmgate.core.priority import Priority
-from swarmgate.core.steps.step import Step, StepTaken
+from swarmgate.core.steps.step import Stance, Step, StepTaken
 
 
 class ServedAt(NamedTuple):
@@ -44,6 +45,8 @@ class ModelProfile:
     places: tuple[ServedAt, ...]
     tokens: TokenEstimator
     turns: TurnForecast
+    max_loss: float | None = None
+    control_share: float | None = None  # None if its config has no `quality`.
 
     @property
     def may_reroute(self) -> bool:
@@ -107,6 +110,8 @@ class CallFacts(Struct):
     avoids_flex: bool = False  # Flex has lately had no room, and a refused attempt would take a turn from others.
     cap_floor: int = 0  # Caps below this have truncated this agent's answers lately.
     refused_steps: frozenset[Step] = frozenset()  # These have lately made calls like this one invalid.
+    difficulty: Difficulty = "normal"
+    stances: Sequence[Stance] = ()  # One for each step that it may take. With none, all apply as configured.
 
 
 class Plan(Struct, frozen=True, eq=False):

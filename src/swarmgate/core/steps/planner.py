@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from swarmgate.core import tuning
 from swarmgate.core.conversations import Turn
 from swarmgate.core.cost import NOTHING, Usage
+from swarmgate.core.difficulty import is_harder
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.limits.limit import cost_within
@@ -51,7 +52,7 @@ class Planner(Struct, frozen=True):
         if request.resumes:
             return self._resumed_plan()
         last = self._last_turn_if_warm()
-        if last and self._settings_of(self._step_of(last)) not in self.call.refused_steps:
+        if last and self._may_keep(self._step_of(last)):
             kept = self._plan_for(self._step_of(last))
             return self.better_plan(kept, load, is_waiting=False) or kept
         return self._plan_at(load)
@@ -65,7 +66,7 @@ class Planner(Struct, frozen=True):
             return None
         if self._should_return(plan, is_waiting):
             return self._plan_at(load, before=plan.step.number)
-        if next(steps_reached(self.steps, load), NO_STEP).number <= plan.step.number:
+        if next(self._steps_reached(load), NO_STEP).number <= plan.step.number:
             return None
         other = self._plan_at(load, current=plan if is_waiting else None)
         is_later = other.step.number > plan.step.number
@@ -85,7 +86,12 @@ class Planner(Struct, frozen=True):
 
     def why_not_stepped(self, plan: Plan, load: Load) -> str:
         """Empty if the plan has all of the last step that the load has reached."""
-        taken = next(steps_reached(self.steps, load), NO_STEP)
+        configured = next(steps_reached(self.steps, load), NO_STEP)
+        taken = next(self._steps_reached(load), NO_STEP)
+        if configured.number > max(taken.number, plan.step.number):
+            return f"step {configured.number}, but {self.call.stances[configured.number - 1].reason}"
+        if not configured.number:
+            return ""
         step = self._settings_of(taken)
         lacks_its_model = step.model is not None and step.model != plan.model.name
         if taken.number < plan.step.number or not taken.number:
@@ -123,9 +129,26 @@ class Planner(Struct, frozen=True):
         """The same plan, at what it costs once that cache is gone."""
         return self._plan(plan.model, plan.knobs, plan.step, may_be_cached=False)
 
+    def seconds_saved(self, plan: Plan, *, is_waiting: bool) -> float:
+        """An estimate of the waiting that the plan's step spares the call. `is_waiting` is at the model asked for."""
+        here = self.find_model(self.asked.name)
+        there = self.find_model(plan.model.name)
+        if here is None or there is None:
+            return 0.0
+        unstepped = self._plan(self.asked, self.call.request.knobs, NO_STEP)
+        seconds = moving.seconds_saved(unstepped, here, plan, there, self.call.priority, is_waiting=is_waiting)
+        return seconds if math.isfinite(seconds) else 0.0
+
+    def _steps_reached(self, load: Load) -> Iterator[StepTaken]:
+        return steps_reached(self.steps, load, self.call.stances)
+
+    def _may_keep(self, taken: StepTaken) -> bool:
+        is_barred = bool(taken.number and self.call.stances) and self.call.stances[taken.number - 1].is_barred
+        return not is_barred and self._settings_of(taken) not in self.call.refused_steps
+
     def _plan_at(self, load: Load, *, before: float = math.inf, current: Plan | None = None) -> Plan:
         """The last step that the load has reached and that does no harm. `current` is where the call waits now."""
-        for taken in steps_reached(self.steps, load):
+        for taken in self._steps_reached(load):
             if taken.number < before and self._settings_of(taken) not in self.call.refused_steps:
                 plan = self._plan_for(taken)
                 if not self._leads_to_longer_wait(plan, current):
@@ -182,6 +205,8 @@ class Planner(Struct, frozen=True):
         """A conversation keeps its step while its cache lasts. After that it has nothing to lose by choosing afresh."""
         last = self.call.last_turn
         if last is None or last.asked != self.asked.name or last.priority != self.call.priority:
+            return None
+        if last.step and is_harder(self.call.difficulty, last.difficulty):
             return None
         return last if self.call.started_at < last.cache_expires_at else None
 

@@ -70,6 +70,7 @@ class Call:
 
     def __enter__(self) -> Self:
         self._running_in = asyncio.current_task()
+        self.scheduler.on_arrival(self.record)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:

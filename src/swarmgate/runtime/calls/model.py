@@ -12,6 +12,7 @@ from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.health.breaker import ServiceDown
 from swarmgate.core.prices import HOUR_CACHE_WRITES, SHORT_CACHE_WRITES
 from swarmgate.core.priority import Priority
+from swarmgate.core.quality.learning import LearnedLosses
 from swarmgate.core.record import CallRecord
 from swarmgate.core.steps import lowering
 from swarmgate.core.steps.inputs import CallFacts, Plan, ServedAt, any_place
@@ -27,6 +28,7 @@ from swarmgate.runtime.calls.deployment_choice import DeploymentChoice
 from swarmgate.runtime.calls.kept_places import KeptPlaces
 from swarmgate.runtime.calls.model_choice import ModelChoice, ReachableModels
 from swarmgate.runtime.calls.model_retries import Retries
+from swarmgate.runtime.calls.model_stances import StepChooser
 from swarmgate.runtime.calls.model_turn import CurrentTurn
 from swarmgate.runtime.calls.upstream import Dispatch, Reply, Upstream
 from swarmgate.runtime.calls.waiting import back_off, spaced_out
@@ -65,6 +67,8 @@ class Models:
         self.refused_steps: ExpiringMap[Hashable, frozenset[Step]] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
         # By model: its flex tier has lately refused a call while others were waiting.
         self.flex_rests: ExpiringMap[str, bool] = ExpiringMap(LESSONS_MAX, FLEX_REST_SECONDS)
+        self.losses = LearnedLosses()
+        self.step_chooser = StepChooser(self.losses)
         self.kept_places = KeptPlaces()
         self.ungated_posts = UngatedPosts()
         self.classify: Callable[[str], Awaitable[Priority | None]] | None = None
@@ -176,12 +180,14 @@ class ModelCall(Call):
             facts.needs_price = True
             facts.caches_for_an_hour = request.may_cache_for_an_hour
         if self._asked.may_reroute:
+            facts.difficulty = record.difficulty
             facts.avoids_flex = self._is_flex_resting()
             facts.cap_floor = self._models.cap_floors.get(self._cap_floor_key, self.now()) or 0
             facts.refused_steps = self._refused_steps()
         future_calls = self._asked.turns.calls_after(self._turn.number) if request.generates else 0.0
         deployments = DeploymentChoice(self, facts, whereabouts, future_calls)
-        return ModelChoice(self, facts, self._asked_entry, self._reachable, deployments, self._is_flex_resting)
+        chooser = self._models.step_chooser
+        return ModelChoice(self, facts, self._asked_entry, self._reachable, deployments, self._is_flex_resting, chooser)
 
     def _is_flex_resting(self) -> bool:
         return bool(self._models.flex_rests.get(self._asked.name, self.now()))
@@ -242,7 +248,7 @@ class ModelCall(Call):
         )
 
     async def _send(self, upstream: Upstream[T], dispatch: Dispatch, attempt: Attempt, choice: ModelChoice) -> Reply[T]:
-        self._record_changes(choice.plan)
+        self._record_changes(choice)
         self.record.deployment = dispatch.deployment.name
         self.record.not_stepped = choice.why_not_stepped
         reply = await upstream.send(dispatch)
@@ -258,13 +264,17 @@ class ModelCall(Call):
             attempt.note_readings(reply.readings, was_refused=reply.ending is Ending.THROTTLED)
         return reply
 
-    def _record_changes(self, plan: Plan) -> None:
+    def _record_changes(self, choice: ModelChoice) -> None:
         record = self.record
+        plan = choice.plan
+        record.is_control = choice.follows_control
         record.effort = record.asked_effort
         if plan.knobs is self._request.knobs and not record.changed:
             return
         record.changed = lowering.describe(self._request.knobs, plan.knobs)
         record.step = plan.step.number if record.changed else 0
+        record.step_name = choice.step_name if record.changed else ""
+        record.wait_saved_seconds = choice.seconds_saved if record.step else 0.0
         record.step_cause = plan.step.cause if record.changed else ""
         record.effort = lowering.effective_effort(plan.knobs, plan.model.abilities) or ""
 
@@ -303,6 +313,8 @@ class ModelCall(Call):
         self._learn_from_answer(dispatch, ending, usage)
         billed = reduce(Usage.plus, [side.usage for side in summary.side_usages], usage)
         attempt.end(ending, billed, bill)
+        self.record.answer_is_cut = summary.cut_by_cap
+        self.record.answer_is_empty = ending is Ending.ANSWERED and summary.has_answer is False
         if self.record.step:
             self.record.dollars_saved = self._dollars_saved(dispatch, summary, usage)
         if summary.cut_by_cap and plan.knobs.max_tokens != self._request.knobs.max_tokens:

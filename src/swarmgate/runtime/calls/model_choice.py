@@ -18,6 +18,7 @@ from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination, GateChoice
 from swarmgate.runtime.calls.deployment_choice import DeploymentChoice
 from swarmgate.runtime.calls.model_load import load_met
+from swarmgate.runtime.calls.model_stances import StepChooser
 from swarmgate.runtime.catalog import Catalog, CatalogEntry
 from swarmgate.runtime.pool import Deployment
 
@@ -54,10 +55,12 @@ class ModelChoice(GateChoice):
         models: ReachableModels,
         deployments: DeploymentChoice,
         is_flex_resting: Callable[[], bool],
+        chooser: StepChooser,
     ) -> None:
         self.planner = Planner(facts, asked.profile, partial(models.state, facts.priority))
         self.deployments = deployments
         self.fallbacks_taken = 0
+        self.seconds_saved = 0.0  # By its step.
         self.refused_step: Step | None = None  # Its model called the call invalid, which is now being sent as it came.
         self._call = call
         self._asked = asked
@@ -67,8 +70,28 @@ class ModelChoice(GateChoice):
         self._goes_first = False
         self._refused_flex_step = 0
         self._fallback_plans_left: list[Plan] | None = None
-        self._load_seen = self._load(is_waiting_there=False) if self.planner.steps else _UNREAD_LOAD
-        self._adopt(self.planner.first_plan(self._load_seen))
+        self._load_seen = _UNREAD_LOAD
+        self._step_of_control: int | None = None
+        if steps := self.planner.steps:
+            self._load_seen = self._load(is_waiting_there=False)
+            facts.stances, self._step_of_control = chooser.stances(
+                call.record, asked.profile, asked.gate.name, steps, self._load_seen
+            )
+        self._adopt_step(self.planner.first_plan(self._load_seen), is_waiting=False)
+
+    @property
+    def step_name(self) -> str:
+        """A conversation that resumes may have a step that its priority's list no longer holds."""
+        steps = self.planner.steps
+        return steps[self.plan.step.number - 1].name if 0 < self.plan.step.number <= len(steps) else ""
+
+    @property
+    def follows_control(self) -> bool:
+        """A conversation's cache, or a longer wait at the step's model, may have overruled the control."""
+        if self._step_of_control == 0:
+            return not self.step_name
+        is_changed = self.plan.knobs is not self.planner.call.request.knobs
+        return is_changed and self._step_of_control == self.plan.step.number
 
     @property
     def has_fallback(self) -> bool:
@@ -181,7 +204,7 @@ class ModelChoice(GateChoice):
 
     def _review(self) -> None:
         if self._may_step() and (better := self._better_plan()):
-            self._adopt(better)
+            self._adopt_step(better, is_waiting=not self._is_at_another_model)
             return
         cache_seconds_left = self._cache_seconds_left()
         if cache_seconds_left <= 0:
@@ -194,6 +217,11 @@ class ModelChoice(GateChoice):
         while self.has_fallback and self._pause_is_too_long():
             if not self.fall_back(may_return=True):
                 break
+
+    def _adopt_step(self, plan: Plan, *, is_waiting: bool) -> None:
+        if plan.step.number:
+            self.seconds_saved = self.planner.seconds_saved(plan, is_waiting=is_waiting)
+        self._adopt(plan)
 
     def _adopt(self, plan: Plan, *, goes_first: bool = False) -> None:
         is_asked = plan.model.name == self._asked.profile.name

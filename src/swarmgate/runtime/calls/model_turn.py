@@ -72,6 +72,7 @@ class CurrentTurn:
             model_at_site=deployment.model,
             names_files=self._names_files,
             cache_seconds=self._cache_seconds(dispatch, units),
+            difficulty=record.difficulty,
         )
         hashes = [request.prompt.prefix_hash(request.prompt.length), *signature_hashes]
         if dispatch.is_pooled and not self._is_continued:

@@ -53,6 +53,7 @@ def our_headers(record: CallRecord) -> dict[str, str]:
     # Pressure is rounded down, so that it never appears to reach a threshold that the advice has not reached.
     pressure = math.floor(record.pressure * 100 + 1e-9) / 100
     headers = {
+        "x-swarmgate-call": record.id,
         "x-swarmgate-priority": LABELS[record.priority],
         "x-swarmgate-pressure": f"{pressure:.2f}",
         "x-swarmgate-advice": record.advice.value,

@@ -99,6 +99,7 @@ class KeepAlive:
             "content-type": self._endpoint.envelope.framing.content_type,
             "cache-control": "no-store",
             "x-accel-buffering": "no",
+            "x-swarmgate-call": call.record.id,
             "x-swarmgate-priority": LABELS[call.record.priority],
         }
         early = self._early_response = web.StreamResponse(headers=headers)

@@ -1,0 +1,1 @@
+"""What steps cost in the quality of answers: outcomes, the losses that they show, and the random control."""

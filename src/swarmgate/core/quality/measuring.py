@@ -1,0 +1,69 @@
+"""The loss that is stated to people. Unlike the learned one it is pulled toward nothing, and has an interval."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from swarmgate.core.quality.losses import OUTCOMES_MIN, Comparison, Loss, Scores, weighted_loss
+from swarmgate.core.quality.outcomes import UNSTEPPED, Group, Outcome
+
+_COVERED_SHARE_MIN = 0.5  # Of the calls that a loss is stated for, those whose group has scores on both sides.
+_ScoresByStep = dict[tuple[Group, str], Scores]
+
+
+class Measured(NamedTuple):
+    """The mean loss of a stepped call. Unless it is from the control, busy times may have biased it."""
+
+    loss: Loss
+    is_from_control: bool
+
+
+class MeasuredLosses:
+    """Compares stepped work only with unstepped work of its own group."""
+
+    def __init__(self, outcomes: Iterable[tuple[Group, Outcome]]) -> None:
+        """Of several outcomes with one id, the latest counts."""
+        latest: dict[int, tuple[Group, Outcome]] = {}
+        for group, outcome in outcomes:
+            if outcome.id not in latest or outcome.at >= latest[outcome.id][1].at:
+                latest[outcome.id] = (group, outcome)
+        self._counts = Counter((group, outcome.step) for group, outcome in latest.values())
+        self._all = _scores_of_clusters(latest.values())
+        self._control = _scores_of_clusters(each for each in latest.values() if each[1].is_control)
+
+    def count(self, groups: Iterable[Group], step: str) -> int:
+        return sum(self._counts[group, step] for group in groups)
+
+    def loss(self, stepped_calls: Mapping[Group, int], step: str) -> Measured | None:
+        """Each group weighs as much as it had calls stepped. None if there are too few outcomes."""
+        if loss := _loss_among(self._control, stepped_calls, step):
+            return Measured(loss, is_from_control=True)
+        if loss := _loss_among(self._all, stepped_calls, step):
+            return Measured(loss, is_from_control=False)
+        return None
+
+
+def _scores_of_clusters(outcomes: Iterable[tuple[Group, Outcome]]) -> _ScoresByStep:
+    """Fifty scored turns of one conversation are one piece of evidence, and not fifty."""
+    clusters: dict[tuple[Group, str, int], list[float]] = defaultdict(list)
+    for group, outcome in outcomes:
+        clusters[group, outcome.step, outcome.cluster].append(outcome.score)
+    scores: _ScoresByStep = defaultdict(Scores)
+    for (group, step, _), cluster_scores in clusters.items():
+        scores[group, step].add(statistics.fmean(cluster_scores))
+    return dict(scores)
+
+
+def _loss_among(scores: _ScoresByStep, stepped_calls: Mapping[Group, int], step: str) -> Loss | None:
+    comparisons = [
+        (calls, Comparison(scores[group, UNSTEPPED], scores[group, step]))
+        for group, calls in stepped_calls.items()
+        if (group, UNSTEPPED) in scores and (group, step) in scores
+    ]
+    unstepped = sum(comparison.unstepped.count for _, comparison in comparisons)
+    stepped = sum(comparison.stepped.count for _, comparison in comparisons)
+    covered_calls = sum(calls for calls, _ in comparisons)
+    if min(unstepped, stepped) < OUTCOMES_MIN or covered_calls < _COVERED_SHARE_MIN * sum(stepped_calls.values()):
+        return None
+    return weighted_loss((calls, comparison.loss) for calls, comparison in comparisons)

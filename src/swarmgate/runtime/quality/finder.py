@@ -1,0 +1,156 @@
+"""Finds the calls that a score is for: among this node's latest, in its ledger, and on the other nodes.
+
+Nothing is stored for a call in case it is scored, since most never are. The nodes are asked when a score comes.
+"""
+
+import asyncio
+import logging
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from swarmgate.core.quality.outcomes import FoundCalls, ScoreRequest, work_of
+from swarmgate.core.record import CallRecord
+from swarmgate.store.base import Store
+from swarmgate.store.ledger_format import LedgerError
+
+ENDED_CALLS_MAX = 5_000  # The ledger is half a second behind. These cover that time, and spare it most questions.
+ANSWER_SECONDS = 3.0
+SEARCHES_FOR_OTHERS_MAX = 1_000
+_QUESTIONS = "score-question"
+_ANSWERS = "score-answer"
+
+# From a key's name and its request to what the ledger holds. It blocks, and raises LedgerError.
+LedgerSearch = Callable[[str, ScoreRequest], FoundCalls]
+
+log = logging.getLogger(__name__)
+
+
+class Search(NamedTuple):
+    """What was found, and whether every ledger and node could be asked."""
+
+    found: FoundCalls
+    is_complete: bool
+
+
+class _Question(Struct, array_like=True):
+    key: str
+    request: ScoreRequest
+
+
+@dataclass
+class _OpenQuestion:
+    """What the other nodes have answered so far."""
+
+    answers_left: int
+    is_about_one_call: bool
+    answers: list[Search] = field(default_factory=list)
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def add(self, answer: Search) -> None:
+        self.answers.append(answer)
+        self.answers_left -= 1
+        if self.answers_left <= 0 or (self.is_about_one_call and answer.found.any_call):
+            self.settled.set()
+
+
+class CallFinder:
+    """It knows a call from its start, because a caller may score a stream before we have seen it end."""
+
+    def __init__(self, store: Store) -> None:
+        self.search_ledger: LedgerSearch | None = None
+        self._store = store
+        self._open: dict[str, CallRecord] = {}  # By id.
+        self._ended: OrderedDict[str, CallRecord] = OrderedDict()
+        self._questions: dict[str, _OpenQuestion] = {}
+        self._answering: set[asyncio.Task[None]] = set()
+        store.subscribe(_QUESTIONS, self._on_question)
+        store.subscribe(_ANSWERS, self._on_answer)
+
+    def note_began(self, record: CallRecord) -> None:
+        self._open[record.id] = record
+
+    def note_ended(self, record: CallRecord) -> None:
+        self._open.pop(record.id, None)
+        self._ended[record.id] = record
+        if len(self._ended) > ENDED_CALLS_MAX:
+            self._ended.popitem(last=False)
+
+    async def find(self, key: str, request: ScoreRequest) -> Search:
+        """A call is on one node, and a task may be on them all."""
+        here = await self._search_here(key, request)
+        if not self._store.shared or (request.call and here.found.any_call):
+            return here
+        return _together([here, *await self._ask_others(key, request)])
+
+    async def close(self) -> None:
+        for task in self._answering:
+            task.cancel()
+        await asyncio.gather(*self._answering, return_exceptions=True)
+
+    async def _search_here(self, key: str, request: ScoreRequest) -> Search:
+        records = self._records_in_memory(key, request)
+        latest = Search(FoundCalls.of(bool(records), filter(None, map(work_of, records))), True)
+        if self.search_ledger is None or (request.call and records):
+            return latest
+        try:
+            return _together([latest, Search(await asyncio.to_thread(self.search_ledger, key, request), True)])
+        except LedgerError as error:
+            log.warning("A score's calls cannot be looked up: %s", error)
+            return latest._replace(is_complete=False)
+
+    def _records_in_memory(self, key: str, request: ScoreRequest) -> list[CallRecord]:
+        if request.call:
+            record = self._open.get(request.call) or self._ended.get(request.call)
+            return [record] if record and record.caller.key == key else []
+        beneath = f"{request.task}/"
+        return [
+            record
+            for record in (*self._open.values(), *self._ended.values())
+            if (record.caller.task == request.task or record.caller.task.startswith(beneath))
+            and record.caller.key == key
+        ]
+
+    async def _ask_others(self, key: str, request: ScoreRequest) -> list[Search]:
+        unanswered = Search(FoundCalls(), False)
+        if not self._store.healthy:
+            return [unanswered]
+        if self._store.nodes == 1:
+            return []
+        name = secrets.token_hex(8)
+        question = self._questions[name] = _OpenQuestion(self._store.nodes - 1, bool(request.call))
+        self._store.publish(_QUESTIONS, name, msgspec.msgpack.encode(_Question(key, request)))
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    await question.settled.wait()
+        finally:
+            del self._questions[name]
+        return question.answers if question.settled.is_set() else [*question.answers, unanswered]
+
+    def _on_question(self, name: str, value: bytes, seconds_left: float) -> None:
+        if len(self._answering) < SEARCHES_FOR_OTHERS_MAX:
+            task = asyncio.create_task(self._answer(name, msgspec.msgpack.decode(value, type=_Question)))
+            self._answering.add(task)
+            task.add_done_callback(self._answering.discard)
+
+    async def _answer(self, name: str, question: _Question) -> None:
+        search = await self._search_here(question.key, question.request)
+        self._store.publish(_ANSWERS, name, msgspec.msgpack.encode(search))
+
+    def _on_answer(self, name: str, value: bytes, seconds_left: float) -> None:
+        if question := self._questions.get(name):
+            question.add(msgspec.msgpack.decode(value, type=Search))
+
+
+def _together(searches: Iterable[Search]) -> Search:
+    searches = list(searches)
+    any_call = any(search.found.any_call for search in searches)
+    works = [work for search in searches for work in search.found.works]
+    return Search(FoundCalls.of(any_call, works), all(search.is_complete for search in searches))

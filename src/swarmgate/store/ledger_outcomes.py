@@ -1,0 +1,54 @@
+"""Outcomes as rows of the ledger, and the search of the ledger for the calls that a score judges."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import astuple
+
+from swarmgate.core.quality.outcomes import FoundCalls, Group, Outcome, ScoreRequest, Work, cluster_of
+from swarmgate.core.record import started_at_of
+from swarmgate.store.ledger import Ledger
+from swarmgate.store.ledger_tables import GROUP_COLUMNS, IS_COMPARABLE, OUTCOMES, STEP_NAME, TABLES
+from swarmgate.store.reports import rows
+
+_WORK_COLUMNS = f"{IS_COMPARABLE}, {STEP_NAME}, step, control, task, conversation, started_at, {GROUP_COLUMNS}"
+_ID_SECONDS = 0.002  # An id has its call's time to the millisecond.
+
+
+def keep(ledger: Ledger, group: Group, outcome: Outcome) -> None:
+    ledger.keep(OUTCOMES, (*astuple(outcome), *group))
+
+
+def outcomes_in(ledgers: Sequence[Path], since: float = 0.0, count_max: int = -1) -> Iterator[tuple[Group, Outcome]]:
+    """The latest of each ledger, the oldest first. Several ledgers may hold the same one. Raises LedgerError."""
+    latest = f"SELECT {', '.join(TABLES['outcomes'])} FROM outcomes WHERE at >= ? ORDER BY at DESC LIMIT ?"
+    query = f"SELECT * FROM ({latest}) ORDER BY at"
+    for outcome_id, at, score, step, is_control, cluster, *group in rows(ledgers, query, [since, count_max]):
+        yield Group(*group), Outcome(outcome_id, at, score, step, bool(is_control), cluster)
+
+
+def find_calls(ledger: Path, key: str, request: ScoreRequest) -> FoundCalls:
+    """Raises LedgerError."""
+    parameters: list[object]
+    if request.call:
+        started_at = started_at_of(request.call) or 0.0
+        condition = "started_at BETWEEN ? AND ? AND call_id = ?"
+        parameters = [started_at - _ID_SECONDS, started_at + _ID_SECONDS, request.call]
+    else:
+        # The range lets the index be used: "0" is the character after "/".
+        condition = "task != '' AND task >= ? AND task < ? AND (task = ? OR task >= ?)"
+        parameters = [request.task, f"{request.task}0", request.task, f"{request.task}/"]
+    query = f"SELECT {_WORK_COLUMNS} FROM calls WHERE {condition} AND key_name = ?"
+    any_call = False
+
+    def works() -> Iterator[Work]:
+        nonlocal any_call
+        for is_comparable, step, number, is_control, task, conversation, at, *group in rows(
+            [ledger], query, [*parameters, key]
+        ):
+            any_call = True
+            if is_comparable:
+                yield Work(Group(*group), step, number, bool(is_control), cluster_of(key, task, conversation, at))
+
+    found = FoundCalls.of(True, works())
+    return found if any_call else FoundCalls()

@@ -20,6 +20,7 @@ from swarmgate.server.http import caller_headers, outbound, trust
 from swarmgate.server.mesh import mcp
 from swarmgate.server.routes import ROUTES
 from swarmgate.server.tools import reports
+from swarmgate.store.quality_report import QualityLine
 from swarmgate.store.reports import Line
 from swarmgate.telemetry.metrics import Metrics
 
@@ -87,6 +88,7 @@ def commands(command=None, name="swarmgate"):
     for word, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{name} {word}")
     yield from (f"column of a report: {field}" for field in (*Line.__struct_fields__[1:], *_COLUMNS_BY_DEPLOYMENT))
+    yield from (f"column of a report on quality: {field}" for field in QualityLine.__struct_fields__)
 
 
 def config_keys():

@@ -99,6 +99,7 @@ async def test_every_operation_takes_and_gives_what_its_description_says(start, 
     await call("POST", "/api/leases/{id}/renew", None, lease["id"])
     await call("POST", "/api/leases/{id}/settle", {"input_tokens": 10}, lease["id"])
     await call("POST", "/api/leases/{id}/settle", None, lease["id"], status=404)
+    await call("POST", "/api/outcomes", {"task": "review", "score": 0.5})
     await call("POST", "/api/pressure/{tool}", {"pressure": 0.6}, "db")
     assert (await call("POST", "/api/route", {"capability": "read"}))["candidates"]
     await call("POST", "/api/route/feedback", {"intent": "Read this", "agent": "reader"})

@@ -123,6 +123,8 @@ class Chat(Format):
         usage = as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage"))
         read_billing(event, usage, summary, "prompt_tokens", "completion_tokens")
         for choice in objects_in(event.get("choices")):
+            message = as_object(choice.get("delta") or choice.get("message"))
+            summary.note_answer(choice.get("text") or any(map(message.get, _ANSWER_MEMBERS)))
             # The text of a whole reply is measured only if it is needed for an estimate of the usage.
             if "delta" in choice or not summary.usage:
                 _measure_text(choice, summary)
@@ -185,4 +187,3 @@ def _measure_text(choice: Json, summary: ReplySummary) -> None:
     text_bytes = bodies.utf8_size(choice.get("text"), *map(message.get, _TEXT_MEMBERS), *arguments)
     summary.text_bytes += text_bytes
     summary.has_content = summary.has_content or bool(text_bytes or tool_calls or message.get("audio"))
-    summary.note_answer(choice.get("text") or any(map(message.get, _ANSWER_MEMBERS)))

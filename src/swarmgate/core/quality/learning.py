@@ -16,7 +16,7 @@ OUTCOMES_MAX = 100_000
 OUTCOMES_OF_A_GROUP_MAX = 1_000
 KEPT_SECONDS = 14 * 86_400.0
 OUTCOMES_TO_BAR_MIN = 10  # On each side. It is fewer than a report needs, since to wait is the safe mistake.
-_VARIANCE_BETWEEN_AGENTS = 0.1**2  # An agent's own figure counts for half once its error is this small.
+_VARIANCE_BETWEEN_AGENTS = 0.07**2  # An agent's own figure counts for half once its error is this small.
 _NO_SCORES = Scores()
 
 

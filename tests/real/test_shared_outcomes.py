@@ -1,0 +1,65 @@
+"""Scores and learned losses between nodes on a real Valkey."""
+
+from contextlib import AsyncExitStack
+
+import pytest
+
+from swarmgate.core.quality.outcomes import Group
+from swarmgate.runtime.quality import finder, scoring
+from tests.support.running import Running, until
+from tests.support.valkey import valkey
+
+
+@pytest.fixture
+def node(stack, provider, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "SNAPSHOT_SECONDS", 0.05)
+    store = stack.enter_context(valkey())
+
+    def node(name, own_stack=stack):
+        providers = {"openai": {"base_url": f"{provider.url}/v1"}}
+        return Running.start(own_stack, {"providers": providers, "store": store.url, "data_dir": str(tmp_path / name)})
+
+    return node
+
+
+def scores(gateway, agent=""):
+    group = Group("", agent, "openai/m", "standard", "normal")
+    return [outcome.score for outcome in gateway.node.models.losses.outcomes_of(group)]
+
+
+async def test_any_node_takes_a_score_and_all_learn_from_it_once(node, monkeypatch):
+    monkeypatch.setattr(finder, "ENDED_CALLS_MAX", 0)  # As if days had passed.
+    three = [await node(name) for name in "abc"]
+    await until(lambda: all(each.node.store.nodes == 3 for each in three))
+    call = (await three[0].chat())["call"]
+    await three[0].chat(task="pr/tests", agent="tester")
+    await three[1].chat(task="pr/code", agent="coder")
+
+    async def has_taken(gateway, body, outcomes):
+        return (await gateway.post("/api/outcomes", body)).json == {"outcomes": outcomes}
+
+    await until(lambda: has_taken(three[2], {"task": "pr", "score": 1}, 2))
+    assert await has_taken(three[1], {"call": call, "score": 1}, 1)
+    assert await has_taken(three[2], {"call": call, "score": 0.5}, 1)
+    await until(lambda: all(scores(each) == [0.5] for each in three))
+    assert [scores(each, "tester") + scores(each, "coder") for each in three] == [[1, 1]] * 3
+    assert (await three[2].post("/api/outcomes", {"call": "0" * 24, "score": 1})).status == 404
+
+
+async def test_a_node_that_starts_later_with_no_ledger_knows_what_one_that_has_gone_had_learned(node):
+    async with AsyncExitStack() as first_run:
+        first = await node("a", first_run)
+        for score in (0.25, 0.75):
+            await first.post("/api/outcomes", {"call": (await first.chat())["call"], "score": score})
+    later = await node("b")
+    await until(lambda: scores(later) == [0.25, 0.75])
+
+
+async def test_a_node_that_does_not_answer_makes_an_unknown_call_worth_retrying(node, monkeypatch):
+    monkeypatch.setattr(finder, "ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr(finder, "SEARCHES_FOR_OTHERS_MAX", 0)
+    two = [await node(name) for name in "ab"]
+    await until(lambda: all(each.node.store.nodes == 2 for each in two))
+    got = await two[1].post("/api/outcomes", {"call": (await two[0].chat())["call"], "score": 1})
+    assert got.status == 503
+    assert got.headers["x-should-retry"] == "true"

@@ -265,7 +265,7 @@ def _check_target(config: Config, source: _Source, path: str, name: str) -> Iter
 
 
 def _check_step(config: Config, source: _Source, path: str, step: Step) -> Iterator[str]:
-    if replace(step, when=None) == Step():
+    if replace(step, when=None, agent=None) == Step():
         knobs = "model, effort, thinking_budget, max_tokens, temperature or service_tier"
         yield f"{path}: changes nothing; give it a {knobs}"
     if step.service_tier and config.providers[source.provider].api == "anthropic":

@@ -62,7 +62,9 @@ def step(section: schema.Step) -> Step:
     when = Load(*astuple(section.when)) if section.when else None
     budget = _cut(section.thinking_budget)
     cap = _cut(section.max_tokens)
-    return Step(when, section.model, section.effort, budget, cap, section.temperature, section.service_tier)
+    return Step(
+        when, section.model, section.effort, budget, cap, section.temperature, section.service_tier, section.agent
+    )
 
 
 def _cut(section: int | schema.Cut | None) -> Cut | None:

@@ -105,6 +105,7 @@ class Step(Section, frozen=True):
     max_tokens: Count | Cut | None = None
     temperature: NotNegative | None = None
     service_tier: Literal["flex"] | None = None
+    agent: str | None = None
 
 
 class Steps(Section, frozen=True):

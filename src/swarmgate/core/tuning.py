@@ -309,6 +309,19 @@ AS_GOOD_MARGIN = 0.03
 RANKING_WARMTH_WEIGHT = 0.2
 RANKING_IDLENESS_WEIGHT = 0.3
 
+# Who steps first (core/steps/order.py, core/quality/learning.py). Set on quality, with seeds from 100.
+
+# A call is ranked among this many recent ones, and the share that is stepped is a mean over as many.
+ORDER_CALLS = 200
+# A call that is spared holds out until the queue is this many times as long as the step's `when` says.
+ORDER_STRETCH = 3
+# The share that may step is this much more than has lately stepped, so that it can grow.
+ORDER_SHARE_MARGIN = 0.02
+# It is wider by this much for each call that was spared, and in whose place no other has stepped.
+ORDER_SHARE_FOR_EACH_OWED = 0.001
+# An agent's own loss counts for half, beside that of all agents, once the variance of its error is this small.
+LOSS_VARIANCE_BETWEEN_AGENTS = 0.07**2
+
 # The priority classifier (semantic/classifier.py). Checked on the model-labelled prompts in tests/semantic/prompts.tsv.
 
 # How strongly the regression is pulled towards no opinion.

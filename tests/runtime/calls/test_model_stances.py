@@ -126,6 +126,15 @@ async def test_an_agent_past_max_loss_waits_and_is_tried_again_when_the_model_ha
 
 
 @in_virtual_time
+async def test_a_step_for_one_agent_is_taken_by_no_other_whatever_the_load_or_the_control():
+    async with bench(big(TO_SMALL | {"agent": "cop*"}, quality={"control_share": 0.5})) as gates:
+        records = await crowd(gates, 400, two_agents)
+    assert stepped_share(records, agent="copes") > 0.5
+    assert not any(record.step or record.is_control for record in records if record.caller.agent == "suffers")
+    assert "The load called for step 1, but it is for other agents." in stories(records)
+
+
+@in_virtual_time
 async def test_the_control_is_off_until_an_agents_own_outcomes_arrive():
     async with bench(big()) as gates:
         before = [await gates.call(agent="scores") for _ in range(200)]

@@ -26,6 +26,13 @@ async def test_any_mcp_host_can_find_and_delegate(mesh, mode):
         assert (await host.call_tool("delegate", task("hi") | {"capability": "none"})).is_error
 
 
+async def test_a_delegation_is_answered_with_its_calls_id(mesh):
+    gateway = await mesh(RealAgent("a"))
+    params = {"name": "delegate", "arguments": task("hi")}
+    got = await gateway.post("/mesh/mcp", {"id": 1, "method": "tools/call", "params": params})
+    assert got["call"] == (await gateway.record()).id
+
+
 async def test_a_task_that_wants_input_says_in_its_text_how_to_go_on(mesh):
     async with Client(f"{(await mesh(RealAgent('a'))).url}/mesh/mcp") as host:
         asking = await host.call_tool("delegate", task("ask"))

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from swarmgate.core import tuning
 from swarmgate.core.quality.losses import OUTCOMES_MIN, Comparison, Loss, Scores, weighted_loss
 from swarmgate.core.quality.outcomes import UNSTEPPED, Group, Outcome
 
@@ -16,7 +17,6 @@ OUTCOMES_MAX = 100_000
 OUTCOMES_OF_A_GROUP_MAX = 1_000
 KEPT_SECONDS = 14 * 86_400.0
 OUTCOMES_TO_BAR_MIN = 10  # On each side. It is fewer than a report needs, since to wait is the safe mistake.
-_VARIANCE_BETWEEN_AGENTS = 0.07**2  # An agent's own figure counts for half once its error is this small.
 _NO_SCORES = Scores()
 
 
@@ -128,7 +128,7 @@ class LearnedLosses:
         own = history.loss(step) if history else None
         if history is None or own is None:
             return LearnedLoss(overall)
-        trust = _VARIANCE_BETWEEN_AGENTS / (_VARIANCE_BETWEEN_AGENTS + own.variance)
+        trust = tuning.LOSS_VARIANCE_BETWEEN_AGENTS / (tuning.LOSS_VARIANCE_BETWEEN_AGENTS + own.variance)
         is_enough = history.comparison(step).smaller_count >= OUTCOMES_TO_BAR_MIN
         return LearnedLoss(overall + trust * (own.mean - overall), own if is_enough else None)
 
@@ -139,7 +139,7 @@ class LearnedLosses:
         if (model, step) not in self._overall:
             groups = [group for group in self._histories if group.model == model]
             losses = [self._histories[group].loss(step) for group in groups if self.has_outcomes(group, now)]
-            weighted = [(1 / (_VARIANCE_BETWEEN_AGENTS + loss.variance), loss) for loss in losses if loss]
+            weighted = [(1 / (tuning.LOSS_VARIANCE_BETWEEN_AGENTS + loss.variance), loss) for loss in losses if loss]
             if len(self._overall) >= GROUPS_MAX:
                 self._overall.clear()
             self._overall[model, step] = weighted_loss(weighted).mean if weighted else 0.0

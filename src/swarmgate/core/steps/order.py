@@ -11,13 +11,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from swarmgate.core import tuning
 from swarmgate.core.steps.step import Load
-
-CALLS_REMEMBERED = 200
-STRETCH = 3  # A spared call holds out until the queue is this many times as long as the `when` says.
-_FADE = 1 - 1 / CALLS_REMEMBERED
-_SHARE_MARGIN = 0.02  # So that a handful of easy calls do not hold all the others back as the load begins.
-_SHARE_FOR_EACH_OWED = 0.001  # The share widens while fewer calls are stepped than the load asks for.
 
 
 class Timing(Enum):
@@ -50,12 +45,13 @@ class StepOrder:
         self._remember(group, stake)
         timing = self._timing(stake, when, load)
         steps = threshold(when, timing).is_reached_by(load)
-        self._share_stepped = _FADE * self._share_stepped + (1 - _FADE) * steps
-        self._steps_owed = _FADE * self._steps_owed + when.is_reached_by(load) - steps
+        fade = 1 - 1 / tuning.ORDER_CALLS
+        self._share_stepped = fade * self._share_stepped + (1 - fade) * steps
+        self._steps_owed = fade * self._steps_owed + when.is_reached_by(load) - steps
         return timing
 
     def _timing(self, stake: float, when: Load, load: Load) -> Timing:
-        share = self._share_stepped + _SHARE_MARGIN + _SHARE_FOR_EACH_OWED * self._steps_owed
+        share = self._share_stepped + tuning.ORDER_SHARE_MARGIN + tuning.ORDER_SHARE_FOR_EACH_OWED * self._steps_owed
         calls_ahead = sum([callers.calls for callers in self._by_group.values() if callers.stake < stake])
         if calls_ahead > share * len(self._recent):
             return Timing.LATE
@@ -68,7 +64,7 @@ class StepOrder:
         callers.calls += 1
         callers.stake = stake
         self._recent.append(group)
-        if len(self._recent) > CALLS_REMEMBERED:
+        if len(self._recent) > tuning.ORDER_CALLS:
             oldest = self._recent.popleft()
             self._by_group[oldest].calls -= 1
             if not self._by_group[oldest].calls:
@@ -79,19 +75,21 @@ def threshold(when: Load, timing: Timing) -> Load:
     """The load from which a call with this timing takes the step."""
     if timing is Timing.EARLY:
         # Pressure falls slowly. With no queue at all, the call would be stepped while the model has room for it.
-        queue_length = max(1, (when.queue_length or 0) // STRETCH)
+        queue_length = max(1, (when.queue_length or 0) // tuning.ORDER_STRETCH)
         return Load(_lower_share(when.pressure), queue_length, _lower_share(when.utilization))
     if timing is Timing.LATE:
         # A limit is full as soon as one call waits, so utilization alone would spare no call a step.
         queue_length = when.queue_length or int(bool(when.utilization))
-        return Load(_raise_share(when.pressure), STRETCH * queue_length or None, _raise_share(when.utilization))
+        return Load(
+            _raise_share(when.pressure), tuning.ORDER_STRETCH * queue_length or None, _raise_share(when.utilization)
+        )
     return when
 
 
 def _lower_share(share: float | None) -> float | None:
-    return None if share is None else round(share * (1 - 1 / STRETCH), 2)
+    return None if share is None else round(share * (1 - 1 / tuning.ORDER_STRETCH), 2)
 
 
 def _raise_share(share: float | None) -> float | None:
     """Pressure and utilization end at 1, so it is their distance from 1 that shrinks."""
-    return None if share is None else max(share, round(1 - (1 - share) / STRETCH, 2))
+    return None if share is None else max(share, round(1 - (1 - share) / tuning.ORDER_STRETCH, 2))

@@ -1,6 +1,7 @@
 """A step is a cheaper way to make a model call, with the load from which it applies."""
 
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -59,6 +60,10 @@ class Step(Struct, frozen=True):
     max_tokens: Cut | None = None
     temperature: float | None = None
     service_tier: str | None = None
+    agent: str | None = None  # A pattern. Other agents never take it.
+
+    def is_for(self, agent: str) -> bool:
+        return self.agent is None or fnmatchcase(agent, self.agent)
 
     @property
     def name(self) -> str:

@@ -17,6 +17,7 @@ ORDERS_MAX = 2_000
 ORDER_TTL_SECONDS = 3600.0
 CONTROL_SHARE = 0.1  # For an agent that sends outcomes about a model with no `quality` in its config.
 _STAKE_OF_A_DIFFICULTY = 10  # It is more than any two losses can differ by, so difficulty comes first.
+_FOR_OTHERS = Stance(reason="it is for other agents", is_barred=True)
 _IN_CONTROL = Stance(reason="the random control chose it, to measure what the step loses", is_forced=True)
 _KEPT_OUT_BY_CONTROL = Stance(reason="the random control kept it from that step", is_barred=True)
 
@@ -39,7 +40,9 @@ class StepChooser:
         assigned = self._assigned_step(record, group, model, steps, losses)
         stances = []
         for number, (step, loss) in enumerate(zip(steps, losses, strict=True), 1):
-            if not step.name:
+            if not step.is_for(group.agent):
+                stance = _FOR_OTHERS
+            elif not step.name:
                 stance = _KEPT_OUT_BY_CONTROL if assigned else AS_CONFIGURED
             elif assigned is not None:
                 stance = _IN_CONTROL if number == assigned else _KEPT_OUT_BY_CONTROL
@@ -60,7 +63,8 @@ class StepChooser:
         if not share or record.priority is Priority.CRITICAL:
             return None
         cluster = cluster_of(group.key, self.one_task or record.caller.task, record.conversation, record.started_at)
-        assigned = assigned_step(cluster, model.name, share, [n for n, step in enumerate(steps, 1) if step.name])
+        numbers = [number for number, step in enumerate(steps, 1) if step.name and step.is_for(group.agent)]
+        assigned = assigned_step(cluster, model.name, share, numbers)
         # There is nothing left to learn from spoiling this agent's work. As its outcomes age, there will be again.
         if assigned and model.max_loss is not None and losses[assigned - 1].surely_exceeds(model.max_loss):
             return None

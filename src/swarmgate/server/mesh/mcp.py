@@ -18,7 +18,7 @@ from swarmgate.mesh.router import Mesh, Query, query_of
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
-from swarmgate.server.http.outbound import json_response, refusal_headers
+from swarmgate.server.http.outbound import json_response, our_headers, refusal_headers
 
 PLAIN_REPLY_SECONDS = 15.0
 MODERN_VERSION = "2026-07-28"
@@ -86,14 +86,16 @@ class MeshMcpRoutes:
 
     async def _tool_reply(self, inbound: Inbound, message: mcp.Message, params: Json, size_bytes: int) -> _ToolReply:
         try:
-            return _ToolReply(mcp.result(message.id, await self._call_tool(inbound, params, size_bytes)), {})
+            result, headers = await self._call_tool(inbound, params, size_bytes)
+            return _ToolReply(mcp.result(message.id, result), headers)
         except Refusal as refusal:
             failure = mcp.failure(message, f"Swarmgate: {refusal}", refusal.details)
             return _ToolReply(failure, refusal_headers(refusal, None))
         except (BadCall, jsonrpc.RpcError) as error:
             return _ToolReply(mcp.failure(message, f"Swarmgate: {error}", {}), {})
 
-    async def _call_tool(self, inbound: Inbound, params: Json, size_bytes: int) -> Json:
+    async def _call_tool(self, inbound: Inbound, params: Json, size_bytes: int) -> _ToolReply:
+        """Its body is only the result."""
         arguments = as_object(params.get("arguments"))
         intent = arguments.get("intent")
         if not isinstance(intent, str):
@@ -101,20 +103,23 @@ class MeshMcpRoutes:
         query = query_of(intent, arguments.get("capability"), arguments.get("context"))
         if params.get("name") == "find_agent":
             found = {"candidates": msgspec.to_builtins(await self._mesh.candidates(query))}
-            return {"content": [{"type": "text", "text": encode(found).decode()}], "structuredContent": found}
+            content = [{"type": "text", "text": encode(found).decode()}]
+            return _ToolReply({"content": content, "structuredContent": found}, {})
         if params.get("name") == "delegate":
             follow_up = {"taskId": arguments["task_id"]} if arguments.get("task_id") else {}
             return await self._delegate(inbound, a2a.new_message(intent) | follow_up, query, size_bytes)
         raise BadCall("The tools are find_agent and delegate.")
 
-    async def _delegate(self, inbound: Inbound, message: Json, query: Query, size_bytes: int) -> Json:
+    async def _delegate(self, inbound: Inbound, message: Json, query: Query, size_bytes: int) -> _ToolReply:
         caller, forwarded = inbound.split_headers()
         request = MeshRequest(caller, "1.0", a2a.SEND, {"message": message}, query, forwarded, size_bytes)
         async with aclosing(self._dispatcher.dispatch(request)) as replies:
             reply: Json = await anext(replies, {})
         if "result" not in reply:
             raise BadCall(f"The agent failed: {as_object(reply.get('error')).get('message')}")
-        return _tool_result(reply["result"], request.record.served_by if request.record else None)
+        record = request.record
+        result = _tool_result(reply["result"], record.served_by if record else None)
+        return _ToolReply(result, our_headers(record) if record else {})
 
 
 def _tool_result(a2a_result: Json, agent: str | None) -> Json:

@@ -3,7 +3,6 @@ import json
 import math
 import sqlite3
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -114,7 +113,10 @@ def restored_from(path):
 )
 async def test_an_unwritable_row_is_logged_and_counted_and_loses_no_other(stack, tmp_path, caplog, fields):
     ledger = Ledger(tmp_path / FILE_NAME, schema.Ledger())
-    for record in (call("before"), replace(call("unwritable"), **fields), call("after")):
+    unwritable = call("unwritable")
+    for name, value in fields.items():
+        setattr(unwritable, name, value)
+    for record in (call("before"), unwritable, call("after")):
         ledger.add(record)
     ledger.start()
     stack.callback(ledger.stop)

@@ -35,7 +35,7 @@ def test_under_a_load_that_stays_all_step_in_the_end_and_those_that_lose_most_do
     order = StepOrder()
     for stake in (0, 1, 2) * 50:
         steps(order, stake, 0)
-    rounds = [[steps(order, stake, 6) for stake in (0, 1, 2)] for _ in range(100)]
+    rounds = [[steps(order, stake, 6) for stake in (0, 1, 2)] for _ in range(300)]
     first_stepped = [column.index(True) for column in zip(*rounds, strict=True)]
     assert first_stepped[0] == 0
     assert first_stepped[0] < first_stepped[1] < first_stepped[2]

@@ -80,6 +80,7 @@ from swarmgate.core.gate.feedback import Feedback
 from swarmgate.core.gate.lanes import Lane, Lanes
 from swarmgate.core.gate.lending import Lending
 from swarmgate.core.gate.level_tracker import LevelTracker
+from swarmgate.core.gate.own_state import state_of
 from swarmgate.core.gate.peers import Peers
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.probing import Probing
@@ -171,7 +172,10 @@ class Gate:
     def build_request(self, now: float, own_strain: Strain | None = None) -> SyncRequest:
         """Begin an exchange. `apply_reply` must follow before the next. `own_strain` is for other nodes, if any."""
         self.feedback.note_time(now)
-        own_state = self._own_state(own_strain, now) if own_strain else None
+        own_state = None
+        if own_strain:
+            demand_above = tuple([self._demand.above(each, now, self.policy.burst_seconds) for each in PRIORITIES])
+            own_state = state_of(self.lanes, self.lending, self.totals, self.feedback, demand_above, own_strain, now)
         limits = self.learner.limits
         grant_requests = self._request_tickets(limits, now) if self.lanes.waiting else []
         next_rank = None
@@ -196,29 +200,6 @@ class Gate:
             self._update_peers(reply.peers, now)
         self._plan_next_exchange(request, reply, candidates[0] if candidates else None, now)
         return granted
-
-    def _own_state(self, strain: Strain, now: float) -> PeerState:
-        refusals = self.learner.refusals
-        return PeerState(
-            waiting=self._waiting_by_priority(),
-            running=tuple(self.totals.running),
-            queued=self._queued_by_priority(),
-            demand_above=tuple([self._demand.above(each, now, self.policy.burst_seconds) for each in PRIORITIES]),
-            served=tuple(self.totals.served),
-            future_calls=self.totals.future_calls,
-            strain=strain.overall,
-            learned=tuple(self.learner.learned.values()),
-            learned_version=self.learner.version,
-            lenders=self.lending.own_lenders(),
-            tokens_in_flight=self.totals.held.footprint,
-            findings=refusals.findings.shifted(-now) if refusals.findings.version else None,
-            accepted=self.feedback.attempts.accepted,
-            refusals_lead=refusals.own_lead,
-            refused=self.feedback.attempts.refused,
-            seconds_since_critical=now - self.totals.critical_came_at,
-            future_trivial_calls=self.totals.future_trivial_calls,
-            strain_above_trivial=strain.above_trivial,
-        )
 
     # Reading, which changes nothing
 
@@ -251,7 +232,7 @@ class Gate:
 
     def open_tickets(self) -> int:
         """On all nodes, without spares."""
-        own = sum(self._waiting_by_priority()) + sum(self.totals.running)
+        own = sum(self.lanes.waiting_by_priority()) + sum(self.totals.running)
         return own + self.peers.open_tickets() if self.peers.states else own
 
     def snapshot(self, now: float) -> GateSnapshot:
@@ -263,9 +244,9 @@ class Gate:
             at=now,
             policy=self.policy,
             levels=levels,
-            waiting=self._waiting_by_priority(),
+            waiting=self.lanes.waiting_by_priority(),
             running=tuple(self.totals.running),
-            queued=self._queued_by_priority(),
+            queued=self.lanes.queued_by_priority(),
             own_demand=self._demand,
             peer_demand_above=NO_DEMAND,
             future_calls=self.totals.future_calls,
@@ -285,14 +266,6 @@ class Gate:
 
     def _has_seen_critical(self, now: float) -> bool:
         return now - max(self.totals.critical_came_at, self.peers.critical_came_at) < CRITICAL_MEMORY_SECONDS
-
-    def _waiting_by_priority(self) -> tuple[int, ...]:
-        critical, standard, trivial = self.lanes.by_priority
-        return critical.counted, standard.counted, trivial.counted
-
-    def _queued_by_priority(self) -> tuple[Cost, ...]:
-        critical, standard, trivial = self.lanes.by_priority
-        return critical.queued, standard.queued, trivial.queued
 
     def _demand_above(self, priority: int, now: float) -> Cost:
         own_demand = self._demand.above(priority, now, self.policy.burst_seconds)

@@ -10,7 +10,7 @@ import heapq
 import math
 from itertools import count
 
-from swarmgate.core.cost import NOTHING
+from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.gate.slipping import SlipAllowance
 from swarmgate.core.gate.ticket import FRONT, REQUESTED, WAITING, Ticket
 from swarmgate.core.priority import PRIORITIES, Priority
@@ -186,6 +186,14 @@ class Lanes:
 
     def tickets(self) -> list[Ticket]:
         return [ticket for lane in self.by_priority for ticket in lane.tickets()]
+
+    def waiting_by_priority(self) -> tuple[int, ...]:
+        critical, standard, trivial = self.by_priority
+        return critical.counted, standard.counted, trivial.counted
+
+    def queued_by_priority(self) -> tuple[Cost, ...]:
+        critical, standard, trivial = self.by_priority
+        return critical.queued, standard.queued, trivial.queued
 
     def next_ticket(self) -> tuple[Ticket, float] | None:
         """The ticket to serve next, and its rank."""

@@ -352,3 +352,7 @@ class Config(Section, frozen=True):
     advice: Advice = Advice()
     ledger: Ledger = Ledger()
     keys: list[Key] = []
+
+    @property
+    def enforces(self) -> bool:
+        return self.mode == "enforce"

@@ -1,5 +1,6 @@
 """What is said about pressure: the advice that callers get, and the reports that tools send."""
 
+import math
 from enum import StrEnum
 
 from msgspec import Struct
@@ -33,6 +34,9 @@ class Thresholds(Struct, frozen=True):
         if pressure < self.buffer:
             return Advice.STEP_DOWN
         return Advice.BUFFER if pressure < self.prune else Advice.PRUNE
+
+
+ALWAYS_NORMAL = Thresholds(math.inf, math.inf, math.inf, math.inf)
 
 
 class LoadReport(Struct, frozen=True):

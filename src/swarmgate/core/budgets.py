@@ -10,7 +10,7 @@ from msgspec import Struct
 from swarmgate.core.cost import Usage
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.prices import UNCOUNTED_MEDIA
-from swarmgate.core.priority import Priority
+from swarmgate.core.priority import PRIORITIES, Priority
 from swarmgate.core.refusal import Reason, Refusal
 
 Measure = Literal["usd", "tokens", "calls"]
@@ -119,6 +119,7 @@ class Budget(Struct, frozen=True):
     key: str | None = None  # A pattern.
     priority: Priority | None = None
     each: bool = False
+    enforce: bool = True
 
     def pot(self, key: str, agent: str, priority: Priority, root_task: str, now: float) -> Pot | None:
         """The pot that a call draws on, if this budget covers it."""
@@ -135,8 +136,20 @@ class Budget(Struct, frozen=True):
             period_label = self.per
         cap = f"${self.cap:,g}" if self.measure == "usd" else f"{self.cap:,.0f} {self.measure}"
         # The cap is no part of the key, so raising a budget keeps what was spent.
-        pot_key = f"{self.measure}|{self.per}|{self.agent}|{self.key}|{party}|{period}"
+        pot_key = f"{self._key_beginning}{party}|{period}"
         return Pot(pot_key, f"{cap} per {period_label} for {party}", self.measure, self.cap, ends_at)
+
+    def may_own(self, pot: Pot) -> bool:
+        """Whether its pots have keys like this one's. Pots also come from other nodes, the ledger and older configs."""
+        if not pot.key.startswith(self._key_beginning):
+            return False
+        if not self.each:
+            return pot.label.endswith(f" for {self._party('', '')}")
+        return self.priority is next((each for each in PRIORITIES if pot.label.endswith(f", priority {each!s}")), None)
+
+    @property
+    def _key_beginning(self) -> str:
+        return f"{self.measure}|{self.per}|{self.agent}|{self.key}|"
 
     def _covers(self, key: str, agent: str, priority: Priority, root_task: str) -> bool:
         return (
@@ -154,6 +167,13 @@ class Budget(Struct, frozen=True):
         if self.each and self.key is not None:
             parts["key"] = key
         return ", ".join(f"{name} {value!s}" for name, value in parts.items() if value is not None) or "all calls"
+
+
+def owners_of(pot: Pot, budgets: list[Budget]) -> list[Budget]:
+    """The budgets that a pot stands for. Its own cap may have been changed since it was made."""
+    alike = [budget for budget in budgets if budget.may_own(pot)]
+    with_same_party = [budget for budget in alike if not budget.each] or alike
+    return [budget for budget in with_same_party if budget.cap == pot.cap] or with_same_party
 
 
 def _period(per: Period, now: float) -> tuple[int, int]:
@@ -192,6 +212,21 @@ class Balances:
     def restore(self, pot: Pot, spent: float) -> None:
         balance = self.of(pot)
         balance.spent = max(balance.spent, spent)
+
+    def check_room(self, claim: Claim) -> None:
+        """Raises Refusal if what has been spent leaves no room for the claim."""
+        spent = self.spent(claim.pot)
+        if not claim.pot.has_room(spent, claim.least):
+            raise claim.pot.refusal(spent, claim.least)
+
+    def open(self, pot: Pot, pots_max: int, now: float) -> bool:
+        """Give a balance to a pot in which nothing is reserved. Returns False if too many are open."""
+        if now - self._swept_at > _SWEEP_SECONDS:
+            self.current(now)
+        if pot.key not in self._balances and len(self._balances) >= pots_max:
+            return False
+        self.of(pot).pot = pot  # Its cap may have been changed.
+        return True
 
     def reserve(self, reservation: str, claims: list[Claim], now: float) -> None:
         """Reserve all of the claims or none. Raises NoRoom, or Refusal if there are too many pots."""

@@ -4,6 +4,7 @@ The task `a/b` is a child of `a`. It inherits its parent's priority, deadline an
 """
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -26,6 +27,9 @@ class TaskLimits(Struct, frozen=True):
     max_depth: int = 8
     max_children: int = 256  # Those of one task that have calls open at the same time.
     max_retries: int = 10
+
+
+NO_TASK_LIMITS = TaskLimits(sys.maxsize, sys.maxsize, sys.maxsize)
 
 
 @dataclass(slots=True, eq=False)

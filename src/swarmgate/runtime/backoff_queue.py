@@ -30,6 +30,9 @@ class BackoffQueue(Queue):
     def is_empty(self) -> bool:
         return not any(self._tickets)
 
+    def tickets(self) -> list[Ticket]:
+        return [ticket for tickets in self._tickets for ticket in tickets]
+
     def submit(self, ticket: Ticket) -> None:
         ticket.state = WAITING
         self._tickets[ticket.priority][ticket] = None
@@ -50,7 +53,7 @@ class BackoffQueue(Queue):
         return 1.0
 
     def refuse_waiting(self, make_refusal: Callable[[], Refusal]) -> None:
-        for ticket in [ticket for tickets in self._tickets for ticket in tickets]:
+        for ticket in self.tickets():
             self.refuse(ticket, make_refusal())
 
     def describe(self, blocked_on: str) -> str:

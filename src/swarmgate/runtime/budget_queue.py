@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from swarmgate.core.budgets import Balances, Claim
+from swarmgate.core.budgets import Balances, Claim, Pot
 from swarmgate.core.cost import Cost
 from swarmgate.core.gate.ticket import CLOSED, RUNNING, WAITING, Ticket
 from swarmgate.core.priority import Priority
@@ -50,8 +50,9 @@ class BudgetQueue(Queue):
 
     name = BUDGET
 
-    def __init__(self, balances: Balances, room: WaitingRoom) -> None:
+    def __init__(self, balances: Balances, room: WaitingRoom, is_enforced: Callable[[Pot], bool]) -> None:
         self._balances = balances
+        self._is_enforced = is_enforced
         self._room = room
         self._waiters_by_pot: dict[str, list[_Waiter]] = {}
         self._waiters_by_priority: tuple[dict[Ticket, _Waiter], ...] = ({}, {}, {})
@@ -123,11 +124,15 @@ class BudgetQueue(Queue):
             first = waiters[0]
             pot = first.claim.pot
             balance = self._balances.of(pot)
-            if pot.has_room(balance.spent, first.claim.least):
+            if self._is_enforced(pot) and pot.has_room(balance.spent, first.claim.least):
                 if not pot.has_room(balance.spent + balance.reserved + room_promised, first.claim.least):
                     return
                 room_promised += first.claim.most
             self._grant(first.ticket)
+
+    def wake_all_that_fit(self) -> None:
+        for pot_key in list(self._waiters_by_pot):
+            self.wake_those_that_fit(pot_key)
 
     def _grant(self, ticket: Ticket) -> None:
         self._remove(ticket)
@@ -150,6 +155,5 @@ class BudgetQueue(Queue):
 
     def _poll(self) -> None:
         self._timer = None
-        for pot_key in list(self._waiters_by_pot):
-            self.wake_those_that_fit(pot_key)
+        self.wake_all_that_fit()
         self._poll_later()

@@ -53,6 +53,9 @@ class GateDriver:
         if self._is_held:
             return
         gate = self._gate
+        if not gate.policy.is_enforced:
+            for ticket in gate.grant_all(self._now()):
+                self._owner.on_grant(ticket)
         # A store in this process answers within the call, and that answer must not begin the next exchange itself.
         self._is_held = True
         try:

@@ -147,6 +147,10 @@ class LiveGate(Queue):
         return self._feedback.is_refused_alone(origin)
 
     @property
+    def is_enforced(self) -> bool:
+        return self.core.policy.is_enforced
+
+    @property
     def is_down(self) -> bool:
         return self._outage() is not None
 
@@ -187,7 +191,8 @@ class LiveGate(Queue):
 
     def cost_of(self, estimate: Estimate) -> Cost:
         """Raises Refusal if the call can never fit."""
-        return cost_within(self.core.limits, estimate, self.name)
+        core = self.core
+        return cost_within(core.limits, estimate, self.name) if core.policy.is_enforced else estimate.cost
 
     def submit(self, ticket: Ticket) -> None:
         """Raises Refusal if the service is down."""
@@ -290,10 +295,13 @@ class LiveGate(Queue):
     def reconfigure(self) -> None:
         """Read the policy again, after the config or an agent's listing has changed."""
         policy = self._read_policy()
+        if policy.is_enforced and not self.is_enforced:
+            self._feedback.end_observing(self._now())
         if policy != self.core.policy:
             self.core.configure(policy)
             self._driver.sync_if_needed()
-        for ticket in self.core.waiting_tickets():  # Their calls may have other places to go now.
+        # Their calls may have other places to go now, or no more reason to wait.
+        for ticket in (*self.core.waiting_tickets(), *self.backing_off.tickets()):
             if ticket.wake:
                 ticket.wake()
 
@@ -342,6 +350,8 @@ class LiveGate(Queue):
         return None if self.kind == "agent" else self._feedback.breaker.outage(self._now())
 
     def _is_turned_away(self, ticket: Ticket, now: float) -> bool:
+        if not self.is_enforced:
+            return False
         breaker = self._feedback.breaker
         insists = ticket.is_urgent or ticket.insists
         return breaker.turns_away(ticket.origin, now, has_alternative=ticket.has_alternative, insists=insists)

@@ -47,6 +47,7 @@ class OpenCalls:
     """Counts the requests that have reached a gate or another server. Calls that came by no connection are free."""
 
     def __init__(self, queues: Callable[[], list[Queue]]) -> None:
+        self.keeps_room = True  # For higher priorities. Without that, only the descriptors themselves bound a call.
         self._queues = queues
         self._counted: set[OpenRequest] = set()
         self._requests_by_ticket: dict[Ticket, OpenRequest] = {}
@@ -99,7 +100,8 @@ class OpenCalls:
         request.tickets = []
 
     def _needs_room(self, request: OpenRequest, priority: Priority) -> bool:
-        return len(self._counted) >= self._bounds[priority] and request not in self._counted
+        bound = self._bounds[priority if self.keeps_room else Priority.CRITICAL]
+        return len(self._counted) >= bound and request not in self._counted
 
     def _drop(self, queue: Queue, ticket: Ticket) -> None:
         """A call may wait at several gates, and it ends only when it has been refused at them all."""

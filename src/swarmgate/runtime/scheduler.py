@@ -2,9 +2,13 @@
 
 import logging
 from collections.abc import Callable, Container, Iterable
+from functools import partial
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from swarmgate.config import Config, policies
+from swarmgate.core.advice import ALWAYS_NORMAL
 from swarmgate.core.clock import Clock
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.ticket import CLOSED, Ticket
@@ -51,10 +55,13 @@ class Scheduler:
 
     def configure(self, config: Config) -> None:
         self.config = config
-        self.thresholds = policies.thresholds(config.advice)
+        self.enforces = config.enforces
+        # Pruning and the library act on advice alone, so they then hold and drop nothing.
+        self.thresholds = policies.thresholds(config.advice) if self.enforces else ALWAYS_NORMAL
+        self.open_calls.keeps_room = self.enforces
         self.waiting_room.bounds = config.queue
-        self.task_tracker.configure(config.tasks)
-        self.spending.budgets = policies.budgets(config.budgets)
+        self.task_tracker.configure(config.tasks, enforces=self.enforces)
+        self.spending.configure(policies.budgets(config.budgets), enforces=self.enforces)
         for gate in self.gates.values():
             gate.reconfigure()
 
@@ -63,7 +70,7 @@ class Scheduler:
         gate = self.gates.get((kind, name))
         if gate is None:
             self._make_room_for_gate()
-            gate = LiveGate(name, kind, policy, self.store, self.clock, self.waiting_room)
+            gate = LiveGate(name, kind, partial(self._in_this_mode, policy), self.store, self.clock, self.waiting_room)
             self.gates[kind, name] = gate
         return gate
 
@@ -121,6 +128,9 @@ class Scheduler:
     def queues(self) -> list[Queue]:
         gates = self.gates.values()
         return [self.spending.queue, *gates, *(gate.backing_off for gate in gates if not gate.backing_off.is_empty)]
+
+    def _in_this_mode(self, policy: Callable[[], GatePolicy]) -> GatePolicy:
+        return replace(policy(), is_enforced=self.enforces)
 
     def _retire(self, gate: LiveGate) -> None:
         del self.gates[gate.kind, gate.name]

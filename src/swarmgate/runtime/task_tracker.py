@@ -9,6 +9,7 @@ from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import Refusal
 from swarmgate.core.tasks import (
+    NO_TASK_LIMITS,
     TASK_TTL_SECONDS,
     TASKS_MAX,
     TOOL_MEMORY_SECONDS,
@@ -37,8 +38,9 @@ class TaskTracker:
         self._agents: ExpiringMap[tuple[str, str], TaskState] = ExpiringMap(TASKS_MAX, TOOL_MEMORY_SECONDS)
         store.subscribe("cancel", self._on_cancel_elsewhere)
 
-    def configure(self, section: schema.Tasks) -> None:
-        self._tasks.limits = TaskLimits(section.max_depth, section.max_children, section.max_retries)
+    def configure(self, section: schema.Tasks, *, enforces: bool) -> None:
+        stated = TaskLimits(section.max_depth, section.max_children, section.max_retries)
+        self._tasks.limits = stated if enforces else NO_TASK_LIMITS
 
     def open_tasks(self) -> list[TaskState]:
         return self._tasks.open()

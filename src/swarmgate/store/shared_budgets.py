@@ -82,6 +82,7 @@ class SharedBudgets:
         self._report_later(self.balances.settle(reservation, spent))
         for pot, amount in spent:
             self._own_spend_of(pot).total += amount
+            self._pots_to_report[pot.key] = pot  # Nothing is reserved in a budget that is not enforced.
         self._pipeline.wake()
 
     def renew(self) -> None:

@@ -28,9 +28,11 @@ _NOT_SERVED_CAUSES = {
 def explain(feedback: Feedback, outage: Outage | None, now: float) -> list[str]:
     """Empty for a gate that goes by its config alone."""
     learner = feedback.learner
-    sentences = [*_health(feedback, outage, now), *_inferred(learner.refusals, now), *_from_headers(learner, now)]
+    proviso = "" if feedback.is_enforced else "If it enforced: "
+    inferred = [proviso + sentence for sentence in _inferred(learner.refusals, now)]
+    sentences = [*_health(feedback, outage, now), *inferred, *_from_headers(learner, now)]
     if learner.slot_finder:
-        sentences.append(learner.slot_finder.describe())
+        sentences.append(proviso + learner.slot_finder.describe())
     if feedback.is_silent(now):
         sentences.append("Its latest calls are all long overdue, and nothing has been heard from it since.")
     sentences += _from_server(learner, now)

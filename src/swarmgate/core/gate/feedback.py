@@ -37,6 +37,7 @@ from swarmgate.core.limits.slot_finder import Sample
 
 _FEW_REFUSED_SHARE = 0.1
 _NEARLY_FULL_SHARE = 0.75
+_NEARLY_EMPTY_SHARE = 0.25
 _MAY_HAVE_BEEN_COUNTED = (Ending.LOST, Ending.BROKEN)
 
 
@@ -62,6 +63,25 @@ class Feedback:
         self._totals = totals
         self._levels = levels
         self._peers = peers
+        self.learner.refusals.is_enforced = policy.is_enforced
+
+    @property
+    def is_enforced(self) -> bool:
+        return self.learner.refusals.is_enforced
+
+    def configure(self, policy: GatePolicy) -> None:
+        self.learner.configure(policy.limits, from_latency=policy.learns_from_latency)
+        self.learner.refusals.is_enforced = policy.is_enforced
+
+    def end_observing(self, now: float) -> None:
+        """Keep the findings that will still be true once calls are held, and drop those that the flood itself made."""
+        refusals = self.learner.refusals
+        levels = self._levels.levels(self.learner.limits, self._totals.held, now)
+        stated = [level / limit.size for limit, level in levels if limit.name in PER_MINUTE]
+        if refusals.limits and min(stated, default=1.0) < _NEARLY_EMPTY_SHARE:
+            refusals.forget(now)  # That limit explains the 429s, and a pace beside it could only be too low.
+        else:
+            refusals.lift_pause(now)
 
     def note_time(self, now: float) -> None:
         refusals = self.learner.refusals
@@ -114,7 +134,7 @@ class Feedback:
         """A whole answer took `seconds`. `work` is its size, where an answer without tokens has 1."""
         self._totals.note_duration(seconds)
         if self.learner.slot_finder:
-            self.learner.note_answer(self._sample_of(ticket, work), now)
+            self.learner.note_answer(self._sample_of(ticket, work), now, is_enforced=self.is_enforced)
 
     def note_ending(self, ticket: Ticket, ending: Ending, status: int, now: float, *, is_own_fault: bool) -> Fate:
         """`is_own_fault` is for a refusal whose wording shows that it concerns this call alone."""
@@ -128,7 +148,8 @@ class Feedback:
                 self.silence.note_heard()
         if sent.fate is FAILED:
             self.last_failure = Failure(ending, status, now, now - ticket.granted_at)
-        if consequences.shows_overload and sent.fate is not EXCUSED:
+        # Only a trial at a lower load tells errors of overload from stray ones, and a gate that observes makes none.
+        if consequences.shows_overload and sent.fate is not EXCUSED and self.is_enforced:
             self.learner.note_overload(self._sample_of(ticket, 1.0), now)
         return sent.fate
 

@@ -33,6 +33,12 @@ and `shared_levels.py` and its twin in Lua stay short.
 A shared store answers a moment later, and anything can happen in that moment. A requested ticket may be closed:
 its grant is then refunded. A more important ticket may arrive: it goes first in the next exchange.
 
+Observing
+---------
+
+A gate whose policy is not enforced asks the store for nothing. `grant_all` lets every ticket run, and the store hears
+of its cost in the next settlement. `overdraft.py` keeps that from leaving a debt. The gate learns as it always does.
+
 Exceptions to priority order
 ----------------------------
 
@@ -74,12 +80,13 @@ An exchange under way
 
 import math
 
-from swarmgate.core.cost import ONE_SLOT, Cost
+from swarmgate.core.cost import NOTHING, ONE_SLOT, Cost
 from swarmgate.core.gate.batch import Batch, Candidate
 from swarmgate.core.gate.feedback import Feedback
 from swarmgate.core.gate.lanes import Lane, Lanes
 from swarmgate.core.gate.lending import Lending
 from swarmgate.core.gate.level_tracker import LevelTracker
+from swarmgate.core.gate.overdraft import Overdraft
 from swarmgate.core.gate.own_state import state_of
 from swarmgate.core.gate.peers import Peers
 from swarmgate.core.gate.policy import GatePolicy
@@ -105,6 +112,7 @@ class Gate:
         self.peers = Peers()
         self._demand = RecentDemand()
         self._levels = LevelTracker()
+        self._overdraft = Overdraft()
         self._probing = Probing(self.lanes)
         self._batch = Batch(self.lanes, self.lending, self._probing)
         self.feedback = Feedback(policy, self.totals, self._levels, self.peers)
@@ -118,8 +126,10 @@ class Gate:
 
     def configure(self, policy: GatePolicy) -> None:
         """Under a lower limit, running tickets go on, and new ones wait until there is room."""
+        if policy.is_enforced:
+            self._overdraft = Overdraft()
         self.policy = policy
-        self.learner.configure(policy.limits, from_latency=policy.learns_from_latency)
+        self.feedback.configure(policy)
         self.lanes.set_floors(policy.floors)
         self.needs_sync = True
 
@@ -161,6 +171,16 @@ class Gate:
             self.totals.add_future_calls(ticket, -1)
         self.needs_sync = True
 
+    def grant_all(self, now: float) -> list[Ticket]:
+        """For a gate that only observes. Tickets that are with the store are left until its reply."""
+        tickets = sorted([each for each in self.lanes.tickets() if each.state is WAITING], key=lambda each: each.order)
+        for ticket in tickets:
+            self._grant(Candidate(ticket, ticket.priority), now)
+            self._levels.settlement.add_refund(NOTHING.minus(ticket.cost))
+            self.needs_sync = True
+        self.blocked_on = ""
+        return tickets
+
     def _count_as_load(self, ticket: Ticket, now: float, *, is_new: bool) -> None:
         if is_new:  # A retry is no new demand.
             self._demand = self._demand.with_call(ticket.priority, ticket.cost, now, self.policy.burst_seconds)
@@ -187,7 +207,10 @@ class Gate:
             settlement.refund_of(each) if each.refill_per_second else getattr(held, each.unit) for each in limits
         ]
         self.needs_sync = False
-        return SyncRequest(limits, settled, settlement.ceilings, grant_requests, next_rank, own_state)
+        request = SyncRequest(limits, settled, settlement.ceilings, grant_requests, next_rank, own_state)
+        if not self.policy.is_enforced:
+            self._overdraft.keep_out_of_debt(request, self._levels.before_settlements(limits, held, now), held)
+        return request
 
     def apply_reply(self, request: SyncRequest, reply: SyncReply, now: float) -> list[Ticket]:
         """End the exchange. Returns the tickets that now run."""

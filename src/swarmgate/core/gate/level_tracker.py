@@ -31,11 +31,7 @@ class LevelTracker:
 
     def levels(self, limits: tuple[Limit, ...], held: Cost, now: float) -> tuple[tuple[Limit, float], ...]:
         """Each limit with what is left of it now. `held` is what this node holds of the stocks."""
-        reported_limits = self._last_request.limits
-        levels = self._brought_up_to_date(held, now)
-        if reported_limits is not limits:  # A limit was learned or configured since. What is in use stays in use.
-            in_use = {limit.name: limit.size - level for limit, level in zip(reported_limits, levels, strict=True)}
-            levels = [limit.size - in_use.get(limit.name, 0) for limit in limits]
+        levels = self.before_settlements(limits, held, now)
         for settlement in (self._last_sent, self.settlement):
             if settlement.state is SENT or settlement.state is OWED:
                 for index, limit in enumerate(limits):
@@ -43,7 +39,7 @@ class LevelTracker:
                         levels[index] = settlement.correct(limit, levels[index])
         return tuple(zip(limits, levels, strict=True))
 
-    def _brought_up_to_date(self, held: Cost, now: float) -> list[float]:
+    def before_settlements(self, limits: tuple[Limit, ...], held: Cost, now: float) -> list[float]:
         """The reported levels, with the buckets' refill since then, and the change in what this node holds."""
         request = self._last_request
         seconds = now - self.synced_at
@@ -55,4 +51,7 @@ class LevelTracker:
                 levels[index] += request.settled[index] - getattr(held, limit.unit)
                 for granted in request.grant_requests[: self._last_reply.granted]:
                     levels[index] += granted.charges[index]
+        if request.limits is not limits:  # A limit was learned or configured since. What is in use stays in use.
+            in_use = {limit.name: limit.size - level for limit, level in zip(request.limits, levels, strict=True)}
+            levels = [limit.size - in_use.get(limit.name, 0) for limit in limits]
         return levels

@@ -28,6 +28,7 @@ class GatePolicy(Struct, frozen=True):
     # It is one key's gate at a self-hosted server, and its calls go on to a gate that counts the slots of all keys.
     slots_are_shared: bool = False
     reserve: tuple[float, float, float] | None = None  # The share of each limit that each priority must leave.
+    is_enforced: bool = True  # If not, the gate only observes.
 
     def room_left_by(self, priority: int, demand_above: Cost, *, has_seen_critical: bool) -> KeptRoom:
         reserve = self.reserve[priority] if self.reserve else None

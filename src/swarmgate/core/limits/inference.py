@@ -56,6 +56,7 @@ class RefusalLearner:
         self.witnesses = Witnesses()  # Whose 429s the findings rest on.
         self.quick_seconds = tuning.PROBE_GAP_SECONDS_MIN  # A call that has drawn no 429 by then has been accepted.
         self.own_lead = 0  # By how many this node's latest 429s outnumber its acceptances.
+        self.is_enforced = True  # If not, its findings hold no call, and every call in a pause is a probe.
         self._peers_lead = 0
         self._has_peers = False
         self._attempts = attempts
@@ -117,7 +118,7 @@ class RefusalLearner:
         findings = self.findings
         self._pace_setter.accepted.add(1, sent.at)
         self.own_lead = max(0, self.own_lead - 1)
-        if findings.is_within_proven_rate(sent.at):
+        if self._may_show_strays(sent):
             self._strays.note_sent()
         if findings.paused_at is not None:
             unrefused = [probe for probe in self._probes if probe.fate not in REFUSED]
@@ -168,6 +169,17 @@ class RefusalLearner:
         self._trial = CapTrial()
         self._put_in_force(findings, now)
 
+    def lift_pause(self, now: float) -> None:
+        """If the provider still refuses calls, the next few bring the pause back."""
+        self.note_time(now)
+        paused_at = self.findings.paused_at
+        if paused_at is None:
+            return
+        if now - paused_at > LONGEST_WINDOW_SECONDS:  # Refusals were using up the quota, so no rate could be measured.
+            self.forget(now)
+        else:
+            self._reopen(now)
+
     def forget(self, now: float) -> None:
         self.witnesses = Witnesses()
         self._put_in_force(Findings(self.findings.version + 1, now, self.findings.cycle + 1), now)
@@ -176,7 +188,7 @@ class RefusalLearner:
 
     def _weigh(self, sent: SentAttempt, now: float) -> None:
         findings = self.findings
-        if findings.is_within_proven_rate(sent.at):
+        if self._may_show_strays(sent):
             self._strays.note_throttled()
         if findings.restraint.aside_seconds:
             if is_drowning(self._attempts, findings.reopened_at, now - sent.at, now):
@@ -185,10 +197,14 @@ class RefusalLearner:
         run = run_of_refusals(self._attempts, sent, findings.reopened_at)
         self.own_lead = run.lead
         lead = run.lead + self._peers_lead
-        counted_as_strays = sum(findings.is_within_proven_rate(each.at) for each in run.refusals)
+        counted_as_strays = sum(map(self._may_show_strays, run.refusals))
         if lead >= self._strays.lead_to_confirm(counted_as_strays, self._calls_per_second(now)):
             self._confirm(run.refusals)
             self._change(now, paused_at=now, lead=lead)
+
+    def _may_show_strays(self, sent: SentAttempt) -> bool:
+        """A pace that is not enforced keeps nobody within it, so a 429 is then no surprise."""
+        return self.is_enforced and self.findings.is_within_proven_rate(sent.at)
 
     def _confirm_latest_run(self) -> None:
         """Another node has begun a pause, so this node's latest 429s were no strays."""
@@ -202,7 +218,8 @@ class RefusalLearner:
         for sent in refusals:
             self.witnesses.add(sent.origin)
             sent.fate = LIMITED
-            if self.findings.pace_has_lapsed(sent.at):  # With no pace, nothing had kept us within the provider's rate.
+            # With no pace, nothing had kept us within the provider's rate.
+            if self.is_enforced and self.findings.pace_has_lapsed(sent.at):
                 self._strays.take_back()
 
     # From a pause to a pace and a cap
@@ -214,7 +231,8 @@ class RefusalLearner:
         if self._says_nothing(paused_at, now):
             self._reopen(now, pace=None)
             return
-        if cycle_seconds < 2 * LONGEST_WINDOW_SECONDS:
+        # Where no call is held back, refusals that go on do not show that holding back is of no use.
+        if cycle_seconds < 2 * LONGEST_WINDOW_SECONDS and self.is_enforced:
             accepted = self._pace_setter.accepted_in_cycle
             restraint = restraint.after_cycle(cycle_seconds, accepted, self._share_refused_in_cycle)
         pace = self._pace_after_pause(paused_at, now)

@@ -117,9 +117,12 @@ class LimitLearner:
         else:
             self._learn(watch.limit(reading, self.learned.get(reading.name), now))
 
-    def note_answer(self, sample: Sample, now: float) -> None:
+    def note_answer(self, sample: Sample, now: float, *, is_enforced: bool) -> None:
         if self.slot_finder:
-            self.slot_finder.note_answer(sample, now)
+            if is_enforced:
+                self.slot_finder.note_answer(sample, now)
+            else:
+                self.slot_finder.note_observed_answer(sample, now)
             self._learn(slots(self.slot_finder.slots, learned=True))
 
     def note_overload(self, sample: Sample, now: float) -> None:

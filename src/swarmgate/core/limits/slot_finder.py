@@ -12,6 +12,9 @@ the likely capacity. A queue that is always there cannot be seen, so when a much
 too, there is a trial: a round below the capacity, which shows whether latency falls with the load. A service whose
 latency is noisy has one every few rounds.
 
+A gate that only observes cannot choose the load. Its limit follows the callers' own load, unless their rises and falls
+have shown a capacity below that.
+
 Every node has a finder of its own, and the latest change to the limit holds for all. A round is judged by the load
 that its calls met, so it counts no matter who set the limit, or why.
 """
@@ -109,6 +112,16 @@ class SlotFinder:
             self._move_limit()
             self._begin_round(slots, now)
 
+    def note_observed_answer(self, sample: Sample, now: float) -> None:
+        """Take in the answer to a call that the limit did not hold."""
+        running = (sample.running_at_grant, sample.running_at_end)
+        self._meter.add(sample.path, now - sample.granted_at, sample.work, running, now)
+        self._most_running_at_grant = max(self._most_running_at_grant, sample.running_at_grant)
+        if self._meter.has_enough(tuning.ROUND_ANSWERS_MIN, self._most_running_at_grant, now):
+            self._end_round()
+            self._follow_load()
+            self._begin_round(self.slots, now)
+
     def note_overload(self, sample: Sample, now: float) -> None:
         """Take in a 503, a time-out or the like."""
         self._ceiling.note_call(sample.granted_at, sample.running_at_grant, self.slots, now, failed=True)
@@ -145,6 +158,19 @@ class SlotFinder:
         if limit >= slots:
             limit = max(limit, self._limit)  # While errors hold the load down, latency says nothing against more.
         self._limit = min(max(limit, SLOTS_MIN), SLOTS_MAX)
+
+    def _follow_load(self) -> None:
+        if self._fit.quantile(1 - tuning.UNLIKELY_QUANTILE, near=self._load) < tuning.NEARLY_FULL_SHARE * self._load:
+            self._is_starting = False
+            self._evidence = _Evidence.CAPACITY
+            self._capacity = self._fit.quantile(tuning.CAPACITY_QUANTILE, near=self._load)
+            self._limit = min(SLOTS_MAX, tuning.SLOTS_PER_CAPACITY * self._capacity + _SPARE_SLOT)
+            return
+        # Under one load the evidence for a capacity fades, so it stands until there is some against it.
+        is_disproved = self._fit.quantile(tuning.UNLIKELY_QUANTILE, near=self._load) > self._limit
+        if self._most_running_at_grant > self._limit and (self._is_starting or is_disproved):
+            self._evidence = _Evidence.NO_QUEUE
+            self._limit = min(SLOTS_MAX, self._most_running_at_grant)
 
     def _is_crowded(self) -> bool:
         """Whether the callers, though fewer than the limit, are likely far more than the service has room for."""

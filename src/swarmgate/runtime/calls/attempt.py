@@ -197,12 +197,12 @@ class Attempt:
         record.unpriced |= record.kind == "model" and not bill.is_whole
         if bill.dollars is not None:
             record.dollars = (record.dollars or 0.0) + bill.dollars
-        if self._reservation:
+        if self._call.pots:
             self._settle_budgets([pot.amount_for(estimate, usage, bill.dollars or 0.0) for pot in self._call.pots])
 
     def _settle_budgets(self, amounts: list[float]) -> None:
-        assert self._reservation is not None
-        self._spending.settle(self._reservation, list(zip(self._call.pots, amounts, strict=True)))
+        """An attempt has no reservation if none of its budgets is enforced."""
+        self._spending.settle(self._reservation or "", list(zip(self._call.pots, amounts, strict=True)))
         self._reservation = None
 
 

@@ -218,6 +218,8 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         if self._failures or self._not_before or warm.order != self._pool.first_order:
             return False
         gate = warm.gate
+        if not gate.is_enforced and self._wait_seconds(warm):  # No queue forms there to show that it is full.
+            return False
         return gate.state() == "up" and not (gate.blocked_on or gate.has_queue_from_outside or gate.is_silent())
 
     def _keeps_to_warm(self) -> bool:

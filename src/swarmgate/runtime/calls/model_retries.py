@@ -31,6 +31,8 @@ class Retries:
         self, failed: Deployment, ending: Ending, fate: Fate, retry_after_seconds: float | None
     ) -> bool:
         """Count a failure, and point the choice at what comes next. Returns False if the call has nowhere to go."""
+        if not self._call.scheduler.enforces:
+            return False
         choice = self._choice
         seconds = self._seconds_until_next(failed.gate, ending, fate, retry_after_seconds)
         has_somewhere_to_go = choice.deployments.note_failure(failed, ending, seconds)

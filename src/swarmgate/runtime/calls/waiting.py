@@ -66,8 +66,10 @@ async def sleep_on(call: Call, waiting: Sequence[QueuedTicket], seconds: float) 
 
 
 async def back_off(call: Call, gate: LiveGate, seconds: float) -> None:
-    """Wait before the next attempt at this gate. Raises Refusal."""
+    """Wait before the next attempt at this gate, unless the node only observes by now. Raises Refusal."""
     call.scheduler.check_open()
+    if not call.scheduler.enforces:
+        return
     queue = gate.backing_off
     ends_at = call.now() + seconds
     ticket = Ticket(call.record.priority, NOTHING, size_bytes=call.size_bytes)
@@ -76,6 +78,8 @@ async def back_off(call: Call, gate: LiveGate, seconds: float) -> None:
         call.scheduler.make_room(ticket, queue)
         while ticket.state is WAITING and (seconds := ends_at - call.now()) >= _SLEEP_SECONDS_MIN / 2:
             await sleep_on(call, [QueuedTicket(queue, ticket)], seconds)
+            if not call.scheduler.enforces:
+                break
     finally:
         if ticket.state is WAITING:
             queue.close(ticket, NOTHING)

@@ -54,6 +54,8 @@ class WarmFirstChoice(GateChoice, Generic[Candidate]):
     ) -> list[Destination]:
         """Where to wait. Both lists have the best first."""
         self._expects_grant = False
+        if not self._call.scheduler.enforces:
+            return [self._destination(self._soonest(warm, cold))]
         if self._call.wait_seconds_left < 2 * REVIEW_SECONDS:
             return self._not_too_many([*warm, *cold], waiting_at)
         best = warm or cold
@@ -66,6 +68,10 @@ class WarmFirstChoice(GateChoice, Generic[Candidate]):
                     return [self._destination(candidate)]
             best = sorted(best, key=waits.__getitem__)
         return self._not_too_many([*best, *self._worth_a_cold_start(warm, cold)], waiting_at)
+
+    def _soonest(self, warm: Sequence[Candidate], cold: Sequence[Candidate]) -> Candidate:
+        """Where gates only observe, any would grant at once. This one would have been the first to do so otherwise."""
+        return min([*(warm or cold), *self._worth_a_cold_start(warm, cold)], key=self._wait_seconds)
 
     def _destination(self, candidate: Candidate) -> Destination:
         destination = self._destinations.get(candidate)

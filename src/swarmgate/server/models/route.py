@@ -63,7 +63,9 @@ class ModelRoutes:
         request = incoming.request
         if "@" in request.knobs.model:
             priority_suffix.move_to_caller(request, caller)
-        keep_alive = KeepAlive.for_call(inbound, incoming.endpoint, streams=request.stream)
+        keep_alive = None
+        if self._config().enforces:
+            keep_alive = KeepAlive.for_call(inbound, incoming.endpoint, streams=request.stream)
         if keep_alive is None:
             limit_wait(caller, inbound.request.headers, inbound.client.hangs_up_seconds)
         upstream = HttpUpstream(incoming, self._sender)

@@ -44,7 +44,7 @@ class HttpUpstream(Struct):
         provider = deployment.site.settings
         if provider.server and self._may_be_batch():
             deployment.gate.note_batch()
-        number = self._priority_number(dispatch) if provider.pass_priority else None
+        number = self._priority_number(dispatch) if provider.pass_priority and deployment.gate.is_enforced else None
         reply = await self._post(dispatch, number)
         if number is None or not servers.may_refuse_priority(reply.status, self.last_error):
             return reply
@@ -77,6 +77,7 @@ class HttpUpstream(Struct):
             request = self._request_for(dispatch, target, priority)
             # A stream's refusal of its priority comes as an event, after a 200.
             wait_for_content = dispatch.wait_for_content or priority is not None or target.envelope.may_refuse_in_stream
+            wait_for_content &= deployment.gate.is_enforced  # Otherwise no other attempt would follow.
             sent_at = time.monotonic()
             response = await self.sender.send(request, may_repeat=True)
             reply = await self._reply(response, target, dispatch, wait_for_content=wait_for_content)
@@ -99,7 +100,8 @@ class HttpUpstream(Struct):
         if self._adds_usage(dispatch) and isinstance(target.wire, Chat):
             body = target.wire.with_usage(body)
         # Whatever the caller says there would get round its key's `max_priority`.
-        if site.settings.pass_priority:
+        is_capped = call.inbound.key.max_priority != "critical"
+        if site.settings.pass_priority and (deployment.gate.is_enforced or is_capped):
             body = body if forms.is_form(body) else servers.with_priority(body, priority)
             for name in servers.PRIORITY_HEADERS:
                 headers.popall(name, None)

@@ -1,0 +1,48 @@
+"""The pots of budgets that are not enforced. They count what is spent, and say when they would have refused."""
+
+import logging
+
+from swarmgate.core.budgets import POTS_MAX, Balances, Pot, claim_on
+from swarmgate.core.clock import Clock
+from swarmgate.core.estimate import Estimate
+from swarmgate.core.expiring import ExpiringMap
+from swarmgate.core.refusal import Refusal
+
+_LONGEST_PERIOD_SECONDS = 31 * 86_400.0
+_POTS_MAX = POTS_MAX // 2  # Once all pots are open, an enforced budget refuses calls. These must not bring that about.
+
+log = logging.getLogger(__name__)
+
+
+class TrialPots:
+    """Nothing is reserved in these, so a call never waits for the store on their account."""
+
+    def __init__(self, balances: Balances, clock: Clock) -> None:
+        self._balances = balances
+        self._wall = clock.wall
+        self._logged: ExpiringMap[tuple[str, float], bool] = ExpiringMap(_POTS_MAX, _LONGEST_PERIOD_SECONDS)
+        self._beside_enforced: ExpiringMap[str, Pot] = ExpiringMap(_POTS_MAX, _LONGEST_PERIOD_SECONDS)
+
+    def try_claim(self, pot: Pot, estimate: Estimate, served_by: str) -> None:
+        """Log the first refusal that the pot would have made. A pot lasts for one period."""
+        now = self._wall()
+        if self._logged.get((pot.key, pot.cap), now):
+            return
+        try:
+            self._balances.check_room(claim_on(pot, estimate, served_by))
+        except Refusal as refusal:
+            self._logged.put((pot.key, pot.cap), True, now)
+            log.warning("A budget that is not enforced would have refused a call. %s", refusal)
+
+    def add_to(self, spent: dict[str, tuple[Pot, float]], pot: Pot, amount: float) -> None:
+        """`spent` goes by pots' keys. It has the enforced pots already, and one of those may have the same balance."""
+        now = self._wall()
+        if pot.key in spent:
+            self._beside_enforced.put(pot.key, pot, now)
+        elif self._balances.open(pot, _POTS_MAX, now):
+            spent[pot.key] = pot, amount
+
+    def sharing_balance_with(self, pot: Pot) -> Pot | None:
+        """The pot of a budget that differs from this one's only in its cap."""
+        other = self._beside_enforced.get(pot.key, self._wall())
+        return other if other and other.cap != pot.cap else None

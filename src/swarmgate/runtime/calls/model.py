@@ -30,6 +30,7 @@ from swarmgate.runtime.calls.model_choice import ModelChoice, ReachableModels
 from swarmgate.runtime.calls.model_retries import Retries
 from swarmgate.runtime.calls.model_stances import StepChooser
 from swarmgate.runtime.calls.model_turn import CurrentTurn
+from swarmgate.runtime.calls.unchanged import goes_unchanged
 from swarmgate.runtime.calls.upstream import Dispatch, Reply, Upstream
 from swarmgate.runtime.calls.waiting import back_off, spaced_out
 from swarmgate.runtime.calls.whereabouts import Locator
@@ -122,7 +123,7 @@ class ModelCall(Call):
                 if ending in _ANSWERS or ending is Ending.REJECTED:
                     break
                 if not retries.prepare_another(dispatch.deployment, ending, attempt.fate, reply.retry_after_seconds):
-                    reply.suppress_sdk_retry = ending is Ending.OUT_OF_MONEY
+                    reply.suppress_sdk_retry = ending is Ending.OUT_OF_MONEY and self.scheduler.enforces
                     break
             self.record_pressure()
             return await reply.deliver(self.record)
@@ -175,7 +176,8 @@ class ModelCall(Call):
         record.signed = forecast.signed
         record.asked_cap = request.knobs.max_tokens
         record.asked_effort = lowering.effective_effort(request.knobs, self._asked.abilities) or ""
-        facts = CallFacts(request, record.priority, forecast, record.started_at, last, self.caller.pin, self._suits)
+        is_pinned = goes_unchanged(self, request, last, is_signed=forecast.signed)
+        facts = CallFacts(request, record.priority, forecast, record.started_at, last, is_pinned, self._suits)
         if any(pot.measure == "usd" for pot in self.pots):
             facts.needs_price = True
             facts.caches_for_an_hour = request.may_cache_for_an_hour

@@ -15,6 +15,7 @@ from swarmgate.config.checks import split_target
 from swarmgate.config.deployments import UNLISTED, members_of
 from swarmgate.config.schema import GateSettings, Model, Step
 from swarmgate.config.sites import as_list
+from swarmgate.telemetry.modes import NOTHING_IS_ENFORCED
 
 _SEPARATOR = re.compile(r"[,\s]")
 
@@ -27,6 +28,10 @@ def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
     for warning in (*_warnings_about_efforts(config), *warnings_about_prices(config), *_warnings_about_pools(config)):
         print(f"{file}: warning: {warning}", file=sys.stderr)
     print(f"{file} is valid.")
+    if not config.enforces:
+        print(NOTHING_IS_ENFORCED)
+    elif tried := [f"budgets[{index}]" for index, budget in enumerate(config.budgets) if not budget.enforce]:
+        print(f"Counted, but not enforced: {', '.join(tried)}.")
 
 
 def _warnings_about_efforts(config: Config) -> Iterator[str]:

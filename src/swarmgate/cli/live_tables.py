@@ -7,6 +7,7 @@ from swarmgate.cli.output import printable, table_of
 from swarmgate.cli.ungated_table import ungated_table
 from swarmgate.dialects.bodies import Json
 from swarmgate.telemetry.deployment_rows import HEADING, indented, percent
+from swarmgate.telemetry.modes import NOTHING_IS_ENFORCED
 from swarmgate.telemetry.spend import unpriced_note
 
 if TYPE_CHECKING:
@@ -20,12 +21,15 @@ def status_table(status: Json) -> "RenderableType":
     from rich.console import Group
 
     gates = sorted(status["gates"], key=lambda gate: (-gate["pressure"], gate["name"]))
-    gates_table = table_of([_gate_row(gate) for gate in gates], "No call has come through yet, so there are no gates.")
+    observes = status.get("mode") == "observe"  # A gateway of an earlier release always enforces.
+    banner = [NOTHING_IS_ENFORCED, ""] if observes else []
+    gate_rows = [_gate_row(gate, observes=observes) for gate in gates]
+    gates_table = table_of(gate_rows, "No call has come through yet, so there are no gates.")
     budgets = status["budgets"][:_BUDGETS_SHOWN_MAX]
     pool_rows = list(_pool_rows(status.get("models", [])))  # A gateway of an earlier release has none.
     pools: list[RenderableType] = ["", table_of(pool_rows)] if pool_rows else []
     lines = [*_notes(gates), *map(_budget_line, budgets), *_problems(status)]
-    return Group(gates_table, *pools, *lines, *ungated_table(status.get("ungated", [])))
+    return Group(*banner, gates_table, *pools, *lines, *ungated_table(status.get("ungated", [])))
 
 
 def _pool_rows(models: list[Json]) -> Iterator[dict[str, str]]:
@@ -61,6 +65,8 @@ def _budget_line(budget: Json) -> str:
     line = f"Budget of {budget['name']}: {budget['spent']:,g} spent"
     if waiting := budget.get("waiting"):  # A gateway of an earlier release does not say.
         line += f", {budget['reserved']:,g} reserved by running calls, and {waiting:,} waiting for room"
+    if not budget.get("enforced", True):
+        line += ", not enforced, and over its cap" if budget["spent"] > budget["cap"] else ", not enforced"
     return line
 
 
@@ -72,7 +78,7 @@ def candidates_table(candidates: list[Json]) -> "RenderableType":
     return table_of([_candidate_row(candidate) for candidate in candidates], "No agent fits.")
 
 
-def _gate_row(gate: Json) -> dict[str, str]:
+def _gate_row(gate: Json, *, observes: bool) -> dict[str, str]:
     return {
         "Gate": gate["name"],
         "Kind": gate["kind"],
@@ -80,7 +86,7 @@ def _gate_row(gate: Json) -> dict[str, str]:
         "Running (c/s/t)": _count_by_priority(gate["running"], gate["running_by_priority"]),
         "Pressure": f"{gate['pressure']:.2f}",
         "Advice": gate["advice"],
-        "Held by": _held_by(gate),
+        "Would be held by" if observes else "Held by": _held_by(gate),
         "Limits in use": ", ".join(map(_limit_in_use, gate["limits"])),
     }
 

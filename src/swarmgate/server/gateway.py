@@ -53,6 +53,7 @@ from swarmgate.server.models.route import ModelRoutes
 from swarmgate.server.routes import ROUTES, Router
 from swarmgate.server.tools.prometheus import PrometheusPoller
 from swarmgate.server.tools.route import ToolRoutes
+from swarmgate.telemetry.modes import NOTHING_IS_ENFORCED
 from swarmgate.transport.addresses import is_loopback
 from swarmgate.transport.connections import Connections
 from swarmgate.transport.descriptors import budget_of_this_process
@@ -180,6 +181,8 @@ class Gateway:
         self._access = AccessControl(new, on_loopback=is_loopback(self.host))
         self._clients.configure(new.clients)
         self._prepare_providers()
+        if new.mode != old.mode:
+            log.warning("Gates and budgets are enforced from now on." if new.enforces else NOTHING_IS_ENFORCED)
 
     async def drain(self) -> None:
         """Refuse waiting and new calls, and give running calls `drain_seconds` to finish."""

@@ -17,6 +17,7 @@ from swarmgate.config import Config, ConfigError
 from swarmgate.core.priority import Priority
 from swarmgate.server.gateway import Gateway
 from swarmgate.telemetry.logs import log_call
+from swarmgate.telemetry.modes import NOTHING_IS_ENFORCED
 
 T = TypeVar("T")
 
@@ -64,7 +65,10 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
             node.scheduler.observers.append(log_call)
         _tune_memory()
         log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(config.providers))
-        _log_descriptor_bound(node, gateway)
+        if config.enforces:
+            _log_descriptor_bound(node, gateway)
+        else:
+            log.warning(NOTHING_IS_ENFORCED)
         await signals.get()
         log.info("Draining: running calls have %g s to finish", node.config.drain_seconds)
         waits = [asyncio.create_task(gateway.drain()), asyncio.create_task(signals.get())]

@@ -1,13 +1,13 @@
 """The status of a node, as `/api/status` returns it. These types are published in the OpenAPI description."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from swarmgate.assembly import Node
 from swarmgate.core.budgets import Measure, PotBalance
 from swarmgate.core.prices import known_dollars
 from swarmgate.dialects.a2a import Version
 from swarmgate.mesh import registry
-from swarmgate.runtime.budget_queue import BudgetQueue
+from swarmgate.runtime.spending import Spending
 from swarmgate.server.api.gate_status import GateStatus, gates_status
 from swarmgate.server.api.model_status import ModelStatus, models_status
 from swarmgate.store.ledger import Ledger
@@ -31,7 +31,10 @@ class AgentStatus(TypedDict):
 
 
 class BudgetStatus(TypedDict):
-    """`waiting` counts this node's calls that wait for what is `reserved` to be settled."""
+    """`waiting` counts this node's calls that wait for what is `reserved` to be settled.
+
+    A budget that is not `enforced` holds and refuses nothing, so `spent` may be far above `cap`.
+    """
 
     name: str
     measure: Measure
@@ -39,6 +42,7 @@ class BudgetStatus(TypedDict):
     spent: float
     reserved: float
     waiting: int
+    enforced: bool
 
 
 class SpendStatus(TypedDict):
@@ -85,6 +89,7 @@ class UngatedStatus(TypedDict):
 
 
 class Status(TypedDict):
+    mode: Literal["enforce", "observe"]
     store: StoreStatus
     draining: bool
     gates: list[GateStatus]
@@ -102,18 +107,18 @@ def status_of(node: Node) -> Status:
     classifier = node.classifier
     scheduler = node.scheduler
     store = node.store
-    budget_queue = scheduler.spending.queue
     now = node.clock.now()
-    balances = store.balances.current(node.clock.wall())
+    balances = scheduler.spending.balances()
     fullest = sorted(balances, key=lambda balance: balance.spent / (balance.pot.cap or 1e-9), reverse=True)
     gates = gates_status(scheduler)
     return {
+        "mode": node.config.mode,
         "store": {"healthy": store.healthy, "shared": store.shared, "nodes": store.nodes},
         "draining": scheduler.draining,
         "gates": gates,
         "models": models_status(node.models.catalog.pools(), gates, node.recent_use.totals(), scheduler.thresholds),
         "agents": agents_status(node.mesh.registry, now),
-        "budgets": [_budget(balance, budget_queue) for balance in fullest[:BUDGETS_SHOWN_MAX]],
+        "budgets": [_budget(balance, scheduler.spending) for balance in fullest[:BUDGETS_SHOWN_MAX]],
         "spend": _spend(node.metrics),
         "ledger": _ledger(node.ledger) if node.ledger else None,
         "classifier": {
@@ -150,14 +155,16 @@ def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
     }
 
 
-def _budget(balance: PotBalance, queue: BudgetQueue) -> BudgetStatus:
+def _budget(balance: PotBalance, spending: Spending) -> BudgetStatus:
+    is_enforced = spending.is_enforced(balance.pot)
     return {
         "name": balance.pot.label,
         "measure": balance.pot.measure,
         "cap": balance.pot.cap,
         "spent": round(balance.spent, 6),
         "reserved": max(0.0, round(balance.reserved, 6)),
-        "waiting": queue.waiting_for(balance.pot.key),
+        "waiting": spending.queue.waiting_for(balance.pot.key) if is_enforced else 0,
+        "enforced": is_enforced,
     }
 
 

@@ -64,7 +64,7 @@ class DashboardView:
         totals["running"] = sum(gate["running"] for gate in status["gates"])
         return {
             **status,
-            "thresholds": astuple(self._scheduler.thresholds),
+            "thresholds": astuple(config.advice),
             "providers": {name: provider.api for name, provider in config.providers.items()},
             "totals": totals,
             "models": pools,

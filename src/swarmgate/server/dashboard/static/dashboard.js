@@ -148,12 +148,14 @@ function drawTables(view) {
     const name = path.length > 1 ? `${"\u2003".repeat(path.length - 2)}└ ${path.at(-1)}` : task.name;
     return [name, task.priority ?? "–", whole(task.waiting), whole(task.running), el("button", { ariaLabel: `Cancel ${task.name}`, onclick: () => cancel(task) }, "Cancel")];
   }), "No named task is running.");
-  fill($("budgets"), ["Budget", "Waiting", "Spent", ""], view.budgets.map((budget) => [
+  fill($("budgets"), ["Budget", "Waiting", "Spent", "", ""], view.budgets.map((budget) => [
     el("span", { title: budget.name }, budget.name), whole(budget.waiting), (budget.measure === "usd" ? dollars : whole)(budget.spent), meter(budget.spent / (budget.cap || 1)),
+    budget.enforced ? "" : el("span", { className: "warn" }, budget.spent > budget.cap ? "not enforced, over its cap" : "not enforced"),
   ]), "No budget has been drawn on.");
 }
 
 function drawNotices(view) {
+  $("observing").hidden = view.mode !== "observe";
   const lines = view.credentials.filter((each) => each.error).map((each) => `The cloud credential for ${each.provider} cannot be had: ${each.error}`);
   if (view.totals.unpriced_calls) lines.push(`${counted(view.totals.unpriced_calls, "call")} could not be priced. Give the model a price, or its provider a default_price.`);
   if (view.ungated.length) {

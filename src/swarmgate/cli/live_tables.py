@@ -86,7 +86,7 @@ def _gate_row(gate: Json, *, observes: bool) -> dict[str, str]:
         "Running (c/s/t)": _count_by_priority(gate["running"], gate["running_by_priority"]),
         "Pressure": f"{gate['pressure']:.2f}",
         "Advice": gate["advice"],
-        "Would be held by" if observes else "Held by": _held_by(gate),
+        **({"State": gate["state"]} if observes else {"Held by": _held_by(gate)}),
         "Limits in use": ", ".join(map(_limit_in_use, gate["limits"])),
     }
 

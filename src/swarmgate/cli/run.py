@@ -12,6 +12,7 @@ from swarmgate.cli.options import ConfigFile, load_config, priority_path
 from swarmgate.cli.output import fail, printable
 from swarmgate.cli.run_summary import RunSummary
 from swarmgate.config import DEFAULT_FILE
+from swarmgate.telemetry.modes import NOTHING_IS_ENFORCED
 
 # These exit statuses are the ones that a shell would give.
 _NOT_EXECUTABLE = 126
@@ -38,6 +39,8 @@ def run(
     path = priority_path(priority)
     for warning in capture.warnings():
         print(f"Swarmgate: {printable(warning)}", file=sys.stderr)
+    if not capture.config.enforces:
+        print(f"Swarmgate: {NOTHING_IS_ENFORCED}", file=sys.stderr)
     summary = RunSummary()
     with TemporaryDirectory(prefix=FOLDER_PREFIX) as shims:
         program = run_program(

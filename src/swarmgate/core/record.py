@@ -69,6 +69,9 @@ class CallRecord:
     asked_cap: int | None = None
     effort: str = ""  # As it was sent.
     signed: bool = False
+    account: str = ""  # A name for the caller's own provider key, which does not reveal it.
+    request_hash: int = 0  # The same for a call and its retries. 0 where the prompt is not seen.
+    forecast_tokens: int = 0  # The input that was expected. It is all that is known of a refused call's size.
     step: int = 0  # Counted from 1 in its priority's list. 0 is no step.
     step_name: str = ""  # Empty too for a step that cannot change an answer.
     step_cause: str = ""

@@ -8,7 +8,7 @@ A new index does read the whole of its table, once. Nothing that was released ma
 from collections.abc import Callable
 from typing import NamedTuple
 
-from swarmgate.core.priority import LABELS
+from swarmgate.core.priority import LABELS, Priority
 from swarmgate.core.record import CallRecord
 
 Row = tuple[object, ...]
@@ -20,6 +20,10 @@ class CallColumn(NamedTuple):
     name: str
     sql_type: str
     value_of: Callable[[CallRecord], object]
+
+
+def _label_of(priority: Priority | None) -> str | None:
+    return None if priority is None else LABELS[priority]
 
 
 # A unary plus turns a bool into an int, which sqlite3 binds without looking for an adapter.
@@ -70,6 +74,16 @@ CALL_COLUMNS = (
     CallColumn("wait_saved_ms", "REAL", lambda call: call.wait_saved_seconds * 1000),
     CallColumn("answer_cut", "INTEGER", lambda call: +call.answer_is_cut),
     CallColumn("answer_empty", "INTEGER", lambda call: +call.answer_is_empty),
+    CallColumn("declared_priority", "TEXT", lambda call: _label_of(call.caller.priority)),  # Before any cap.
+    CallColumn("account", "TEXT", lambda call: call.account),
+    CallColumn("request_hash", "INTEGER", lambda call: call.request_hash),
+    CallColumn("sdk_retries", "INTEGER", lambda call: call.caller.earlier_attempts),
+    CallColumn("forecast_tokens", "INTEGER", lambda call: call.forecast_tokens),
+    CallColumn("max_wait_seconds", "REAL", lambda call: call.caller.max_wait_seconds),
+    CallColumn("deadline_seconds", "REAL", lambda call: call.caller.deadline_seconds),
+    CallColumn("agent_is_inferred", "INTEGER", lambda call: +call.caller.agent_is_inferred),
+    CallColumn("task_is_inferred", "INTEGER", lambda call: +call.caller.task_is_inferred),
+    CallColumn("has_nominal_cap", "INTEGER", lambda call: +call.caller.has_nominal_cap),
 )
 # For each table: its columns, each with its SQL type.
 TABLES = {
@@ -84,7 +98,17 @@ TABLES = {
     },
     "feedback": {"agent": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "vectors": "BLOB NOT NULL"},
     # Since format 2:
-    "limits": {"gate": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "learned": "TEXT NOT NULL"},
+    "limits": {  # The columns after `key` are the fields of `LearnedLimit`.
+        "key": "TEXT PRIMARY KEY",
+        "at": "REAL NOT NULL",
+        "kind": "TEXT",
+        "gate": "TEXT",
+        "name": "TEXT",
+        "source": "TEXT",
+        "figure": "REAL",
+        "burst_seconds": "REAL",
+        "room": "INTEGER",
+    },
     "outcomes": {
         "id": "INTEGER PRIMARY KEY",
         "at": "REAL NOT NULL",

@@ -149,6 +149,8 @@ class ModelCall(Call):
         """Find its task, its conversation and its priority, and make its first plan."""
         record = self.record
         request = self._request
+        record.account = self._reachable.account
+        record.request_hash = self.fingerprint() >> 32
         await self.join_task()
         conversations = self._models.conversations
         scope = scope_of(self.caller, self._reachable.provider, self._reachable.account)
@@ -174,6 +176,7 @@ class ModelCall(Call):
 
         record.difficulty = self.declared_difficulty()
         record.signed = forecast.signed
+        record.forecast_tokens = forecast.input_tokens
         record.asked_cap = request.knobs.max_tokens
         record.asked_effort = lowering.effective_effort(request.knobs, self._asked.abilities) or ""
         is_pinned = goes_unchanged(self, request, last, is_signed=forecast.signed)

@@ -51,6 +51,8 @@ class Scheduler:
         self.observers: list[Callable[[CallRecord], None]] = []  # Each hears of every call once, as it ends.
         self.on_arrival: Callable[[CallRecord], None] = lambda record: None  # Its record is then only begun.
         self.draining = False
+        # A replay adds the limits that were learned when its calls were recorded.
+        self.amend_policy: Callable[[Kind, str, GatePolicy], GatePolicy] = lambda kind, name, policy: policy
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -70,7 +72,8 @@ class Scheduler:
         gate = self.gates.get((kind, name))
         if gate is None:
             self._make_room_for_gate()
-            gate = LiveGate(name, kind, partial(self._in_this_mode, policy), self.store, self.clock, self.waiting_room)
+            read_policy = partial(self._policy_in_force, kind, name, policy)
+            gate = LiveGate(name, kind, read_policy, self.store, self.clock, self.waiting_room)
             self.gates[kind, name] = gate
         return gate
 
@@ -129,8 +132,8 @@ class Scheduler:
         gates = self.gates.values()
         return [self.spending.queue, *gates, *(gate.backing_off for gate in gates if not gate.backing_off.is_empty)]
 
-    def _in_this_mode(self, policy: Callable[[], GatePolicy]) -> GatePolicy:
-        return replace(policy(), is_enforced=self.enforces)
+    def _policy_in_force(self, kind: Kind, name: str, policy: Callable[[], GatePolicy]) -> GatePolicy:
+        return replace(self.amend_policy(kind, name, policy()), is_enforced=self.enforces)
 
     def _retire(self, gate: LiveGate) -> None:
         del self.gates[gate.kind, gate.name]

@@ -75,6 +75,13 @@ class SlotFinder:
     def slots(self) -> int:
         return round(min(self._limit, self._ceiling.slots))
 
+    @property
+    def has_found_capacity(self) -> bool:
+        """Whether the limit rests on a queue or on errors that were seen, and is no mere stage of the search."""
+        if self.slots < int(self._limit):
+            return not self._ceiling.is_in_trial
+        return self._evidence is _Evidence.CAPACITY
+
     def describe(self) -> str:
         """The limit and the evidence for it, as a sentence for status."""
         evidence = self._evidence

@@ -1,0 +1,33 @@
+"""The limits that gates have learned, as the ledger keeps them for a replay."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from swarmgate.core.record import Kind
+from swarmgate.store import reports
+from swarmgate.store.ledger_tables import Row
+
+Source = Literal["headers", "server", "latency", "refusals"]
+
+
+class LearnedLimit(NamedTuple):
+    """The latest that one source has shown of one limit of a gate."""
+
+    at: float
+    kind: Kind
+    gate: str
+    name: str  # The key that would state it in the config, such as `tpm`.
+    source: Source
+    figure: float | None  # As the config would state it. None for a limit that has turned out to be wrong.
+    burst_seconds: float | None = None  # None for slots.
+    room: int = 0  # A value of `Room`.
+
+    @property
+    def row(self) -> Row:
+        return (f"{self.kind} {self.name} {self.source} {self.gate}", *self)
+
+
+def read_learned_limits(ledger: Path) -> list[LearnedLimit]:
+    """The oldest first. Raises LedgerError."""
+    query = f"SELECT {', '.join(LearnedLimit._fields)} FROM limits WHERE figure > 0 ORDER BY at"
+    return [LearnedLimit(*row) for row in reports.rows([ledger], query)]

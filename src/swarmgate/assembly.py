@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from swarmgate.background import keep_running
 from swarmgate.config import Config
 from swarmgate.core.clock import Clock
 from swarmgate.core.quality import learning
@@ -15,6 +16,7 @@ from swarmgate.mesh.router import Mesh
 from swarmgate.runtime import resets
 from swarmgate.runtime.calls.leases import Leases
 from swarmgate.runtime.calls.model import Models
+from swarmgate.runtime.limit_recorder import LimitRecorder
 from swarmgate.runtime.quality.scoring import Scoring
 from swarmgate.runtime.recent_use import RecentUse
 from swarmgate.runtime.scheduler import Scheduler
@@ -89,6 +91,9 @@ class Node:
 
     async def __aexit__(self, *_: object) -> None:
         await self.leases.close()
+        if self.ledger:
+            self._recording_limits.cancel()
+            self._limit_recorder.write_changes()
         await self.scoring.close()
         for gate in list(self.scheduler.gates.values()):
             gate.retire()
@@ -127,6 +132,8 @@ class Node:
         matcher.on_feedback.append(ledger.keep_feedback)
         self.scheduler.observers.append(ledger.add)
         spending.observers.append(ledger.add_spend)
+        self._limit_recorder = LimitRecorder(self.scheduler, ledger)
+        self._recording_limits = keep_running("The recording of learned limits", self._limit_recorder.run)
 
     def _resume_scoring_from(self, ledger: Ledger) -> None:
         """Take up the outcomes of earlier runs, and record this one's."""

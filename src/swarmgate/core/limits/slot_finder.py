@@ -78,7 +78,7 @@ class SlotFinder:
     @property
     def has_found_capacity(self) -> bool:
         """Whether the limit rests on a queue or on errors that were seen, and is no mere stage of the search."""
-        if self.slots < int(self._limit):
+        if self._ceiling.slots < self._limit:
             return not self._ceiling.is_in_trial
         return self._evidence is _Evidence.CAPACITY
 

@@ -13,6 +13,7 @@ from benchmarks.common import show
 from benchmarks.pr_day_http import through_swarmgate
 from swarmgate import config
 from swarmgate.sim.replay import recordings
+from swarmgate.sim.replay.recorded import RecordedCall, Recording
 from swarmgate.sim.replay.replay import replay
 from swarmgate.sim.scenarios import pr_day
 
@@ -43,11 +44,9 @@ def accuracy():
 def growth():
     rng, settings, rows = random.Random(0), config.from_mapping(pr_day.settings(steps=True)), {}
     for count in (10_000, 100_000):
-        calls = [
-            recordings.RecordedCall(n * 0.7, "sim/big", rng.randrange(8000), rng.randrange(500)) for n in range(count)
-        ]
+        calls = [RecordedCall(n * 0.7, "sim/big", rng.randrange(8000), rng.randrange(500)) for n in range(count)]
         began_at, before = time.process_time(), psutil.Process().memory_info().rss
-        replay(calls, settings)
+        replay(Recording(calls), settings)
         rows[f"{count:,}"] = {
             "CPU": f"{time.process_time() - began_at:.1f} s",
             "Memory": f"{(peak_bytes() - before) / 1e6:.0f} MB",

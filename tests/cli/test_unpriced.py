@@ -82,7 +82,7 @@ def test_a_replay_does_not_call_them_free(tmp_path):
     (tmp_path / "swarmgate.yaml").write_text("providers: {sim: {api: external, models: {m: {}}}}")
     ran = swarmgate("replay", "calls.csv", "--html", "page.html", cwd=tmp_path)
     assert row_of("This folder", ran.stdout)[-4:-2] == ["unknown", "2"]
-    assert "<td>unknown</td><td>2</td>" in (tmp_path / "page.html").read_text()
+    assert '"Dollars">unknown</td><td data-heading="Unpriced calls">2</td>' in (tmp_path / "page.html").read_text()
     (row,) = json.loads(swarmgate("replay", "calls.csv", "--json", cwd=tmp_path).stdout)["rows"].values()
     assert row["dollars"] is None
     assert row["unpriced_calls"] == 2

@@ -8,10 +8,12 @@ import msgspec
 import pytest
 import redis
 
+from swarmgate import config
 from swarmgate.core.gate.sync import PeerState
 from swarmgate.dialects import jsonrpc, mcp
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.sim.replay import recordings
+from swarmgate.sim.replay.replay import replay
 from swarmgate.store import ledger_format, pipeline, reports
 from tests.formats import scene
 from tests.support.running import Running, ours
@@ -75,7 +77,11 @@ def test_a_ledger_is_reported_and_replayed(released, tmp_path):
     (line,) = reports.report([tmp_path], "agent")
     assert (line.name, line.calls, line.failed, line.stepped_share) == ("reviewer", 5, 1, 0.6)
     assert (line.input_tokens, line.output_tokens, line.dollars) == (4000, 800, 0.016)
-    calls = recordings.read(tmp_path, None)
+    recording = recordings.read(tmp_path, None)
+    assert recording.rows == 5
+    settings = scene.settings("http://127.0.0.1:9", steps={})
+    assert replay(recording, config.from_mapping(settings)).refusals == {"budget": 1}
+    calls = [call for call in recording.calls if call.outcome == "ok"]
     assert [(call.task, call.model, call.served_by) for call in calls[:3]] == [
         (task, "anthropic/big", "anthropic/small") for task in ("spent", "spent", "review")
     ]

@@ -72,7 +72,7 @@ def test_in_the_rows_of_format_1_a_model_is_its_own_deployment(path):
         "anthropic/big": [""],
     }
     assert not reports.has_pools([path])
-    assert all(call.deployment == call.served_by for call in recordings.read(path, None))
+    assert all(call.deployment == call.served_by for call in recordings.read(path, None).calls)
 
 
 def test_the_migration_writes_a_few_pages_however_many_rows_there_are(path):

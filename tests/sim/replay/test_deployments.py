@@ -6,7 +6,7 @@ import yaml
 from swarmgate import config
 from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.prompt_caches import PromptCaches, Route
-from swarmgate.sim.replay.recordings import RecordedCall
+from swarmgate.sim.replay.recorded import RecordedCall, Recording
 from swarmgate.sim.replay.replay import replay
 from tests.support.browser import browser_page
 from tests.support.processes import swarmgate
@@ -55,7 +55,7 @@ def test_a_recorded_move_costs_nothing_if_the_replay_does_not_make_it():
 def test_the_scheduler_moves_a_conversation_that_outgrows_its_deployment_and_it_pays_for_a_cold_start():
     calls = [turn(number) for number in range(4)]
     pooled = settings("sim/east", {"model": "sim/west", "order": 2}, limits={"input_tpm": 3000})
-    moved, alone = (replay(calls, config.from_mapping(each)) for each in (pooled, settings()))
+    moved, alone = (replay(Recording(calls), config.from_mapping(each)) for each in (pooled, settings()))
     east, west = moved.use.models["sim/m"].values()
     assert (east.calls, east.input_tokens, east.cached_tokens) == (2, 3000, 1000)
     assert (west.calls, west.input_tokens, west.cached_tokens) == (2, 7000, 3000)
@@ -89,7 +89,7 @@ async def test_deployments_are_shown_in_a_table_in_json_and_on_the_page(tmp_path
 async def test_a_ledger_gives_the_deployment_of_each_call(start, stack, provider, tmp_path):
     await three_east_and_one_west(await start(providers=regions(provider)), provider)
     await stack.aclose()
-    recorded = sorted((call.deployment, call.cached_tokens) for call in recordings.read(tmp_path, None))
+    recorded = sorted((call.deployment, call.cached_tokens) for call in recordings.read(tmp_path, None).calls)
     assert recorded == [("east/m", 800)] * 3 + [("west/m", 0)]
 
 
@@ -103,5 +103,5 @@ def test_a_csv_whose_input_leaves_out_the_cached_tokens_is_refused(tmp_path):
 def test_a_cache_outlasts_a_pause_of_ten_minutes_only_if_the_model_keeps_it_that_long(model, cached_share):
     name = f"sim/{model}"
     calls = [RecordedCall(at, name, 1000, 10, conversation="c", cached_tokens=1000 if at else 0) for at in (0, 600)]
-    (row,) = replay(calls, config.from_mapping(settings())).deployments()
+    (row,) = replay(Recording(calls), config.from_mapping(settings())).deployments()
     assert row["cached_share"] == cached_share

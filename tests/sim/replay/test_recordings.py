@@ -8,7 +8,7 @@ CLEAN = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:17:03.5,4808,10\
 def read(tmp_path, content):
     path = tmp_path / "calls.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return recordings.read(path, "sim/big")
+    return recordings.read(path, "sim/big").calls
 
 
 @pytest.mark.parametrize(

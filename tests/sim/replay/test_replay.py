@@ -25,7 +25,7 @@ async def test_configs_are_compared_in_a_table_and_on_a_page(tmp_path):
         assert f"{figures['dollars']:,.2f}" in row
     async with browser_page() as page:
         await page.goto((tmp_path / "page.html").as_uri())
-        assert await page.locator("td:first-child:not(.u-value)").all_inner_texts() == ["plain", "steps"]
+        assert await page.locator("section").first.locator("td:first-child").all_inner_texts() == ["plain", "steps"]
         assert await page.locator("canvas").count() == 2
         assert page.errors == []
 

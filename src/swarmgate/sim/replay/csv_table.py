@@ -24,6 +24,9 @@ _HEADINGS = {
     "agent": ("agent", "agentname", "agentid"),
     "conversation": ("conversation", "conversationid"),
     "model": ("model", "modelname"),
+    "task": ("task", "taskid"),
+    "key": ("keyname", "key"),
+    "difficulty": ("difficulty",),
 }
 
 

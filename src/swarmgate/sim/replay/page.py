@@ -5,13 +5,32 @@ from html import escape
 
 from swarmgate.core.priority import LABELS
 from swarmgate.server.dashboard.page import static_file
-from swarmgate.sim.kit.results import Results
-from swarmgate.sim.replay.replay import ASSUMPTIONS, Replayed, pooled_models
-from swarmgate.telemetry.deployment_rows import use_rows
+from swarmgate.sim.replay.comparison import Comparison, Rows, Section
+from swarmgate.sim.replay.notes import ASSUMPTIONS
+from swarmgate.sim.replay.tally import Replayed
 
 _PLOT_INTERVALS = 100
 _AGENTS_NAMED_MAX = 20
-_KEEP_INDENTS = "td:first-child { max-width: none; white-space: pre; }"
+# Names are wrapped and never cut, since two long ones may differ anywhere. On a phone each row becomes a block, in
+# which every figure has its heading above it.
+_STYLE = """
+main { overflow-wrap: anywhere; }
+ul { margin: 0; padding-left: 20px; }
+th, td { max-width: none; white-space: normal; overflow-wrap: normal; }
+td:first-child, td[data-heading="From"] { white-space: pre-wrap; overflow-wrap: anywhere; }
+.u-legend { text-align: left; }
+.u-legend.u-inline tr { display: inline-flex; align-items: baseline; margin-right: 8px; }
+.u-legend.u-inline th { display: flex; align-items: baseline; position: static; overflow-wrap: anywhere; }
+.u-legend .u-marker, .u-legend td { flex: none; }
+.u-legend td { border: 0; }
+@media (max-width: 760px) {
+  .figures thead, .figures td:empty { display: none; }
+  .figures tr { display: flex; flex-wrap: wrap; gap: 4px 16px; padding: 8px 0; border-top: 1px solid var(--line); }
+  .figures td { padding: 0; border: 0; }
+  .figures td:first-child { flex-basis: 100%; font-weight: 600; }
+  .figures td + td::before { content: attr(data-heading); display: block; color: var(--muted); font-size: 12px; }
+}
+"""
 # It draws from the constants `names` and `plots`, which `_plot_data` defines before it.
 _DRAW_PLOTS = """
 const colours = ["#2f7fe0", "#d9730d", "#1f9d61", "#b455c9"];
@@ -20,43 +39,46 @@ for (const [priority, data] of Object.entries(plots)) {
   const holder = document.getElementById(priority), axis = {stroke: muted, grid: {stroke: "#8883"}};
   const series = names.map((label, n) =>
     ({label, stroke: colours[n % 4], width: 2, dash: n ? [9, 3 * n] : [], spanGaps: true}));
-  new uPlot({width: holder.clientWidth, height: 220, scales: {x: {time: false}}, axes: [axis, axis],
+  const size = () => ({width: holder.clientWidth, height: 220});
+  const plot = new uPlot({...size(), scales: {x: {time: false}}, axes: [axis, axis],
     series: [{label: "Seconds from the start"}, ...series]}, data, holder);
+  addEventListener("resize", () => plot.setSize(size()));
 }
 """
 
 
-def render(results: Results, runs: dict[str, Replayed]) -> str:
-    """The whole page. `runs` has one replay for each config, by the config's name."""
+def render(comparison: Comparison) -> str:
+    """The whole page."""
+    runs = comparison.runs
     priorities = [label for label in LABELS if any(run.waits[label] for run in runs.values())]
-    cards = [_card("Summary", _table(results.cells()))]
-    cards += _deployment_cards(runs)
+    cards = [_card("Summary", _table(comparison.summary()))]
+    cards += map(_section_card, comparison.caveats())
     cards += [_card(f"Longest wait of {label} calls, in seconds", f'<div id="{label}"></div>') for label in priorities]
     cards.append(_card("Whose calls would be stepped", _stepped_agents(runs)))
-    assumptions = "".join(f"<li>{escape(line)}</li>" for line in ASSUMPTIONS)
-    cards.append(_card("This is simulated, and assumes", f"<ul>{assumptions}</ul>"))
+    cards += map(_section_card, comparison.details())
+    cards.append(_section_card(Section("This is simulated, and assumes", lines=list(ASSUMPTIONS))))
     body = "".join(cards)
-    style = (static_file("uPlot.min.css") + static_file("dashboard.css")).decode() + _KEEP_INDENTS
+    style = (static_file("uPlot.min.css") + static_file("dashboard.css")).decode() + _STYLE
     plot_library = static_file("uPlot.iife.min.js").decode()
     return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Swarmgate replay</title><style>{style}</style>'
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>Swarmgate replay</title><style>{style}</style>"
         f'<header><h1>Swarmgate replay</h1></header><main class="stack">{body}</main>'
         f"<script>{plot_library}{_plot_data(priorities, runs)}{_DRAW_PLOTS}</script></html>"
     )
 
 
 def _card(title: str, content: str) -> str:
-    return f'<section class="card"><h2>{title}</h2>{content}</section>'
+    """`title` is text, and `content` is HTML."""
+    return f'<section class="card"><h2>{escape(title)}</h2>{content}</section>'
 
 
-def _deployment_cards(runs: dict[str, Replayed]) -> list[str]:
-    pooled = pooled_models(runs.values())
-    cards = []
-    for name, run in runs.items():
-        if rows := list(use_rows(run.use, pooled)):
-            cells = [list(rows[0]), *(list(row.values()) for row in rows)]
-            cards.append(_card(f"Deployments under {escape(name)}", _table(cells)))
-    return cards
+def _section_card(section: Section) -> str:
+    if section.rows:
+        return _card(section.title, _table(section.rows))
+    items = "".join(f"<li>{escape(line)}</li>" for line in section.lines)
+    return _card(section.title, f"<ul>{items}</ul>")
 
 
 def _stepped_agents(runs: dict[str, Replayed]) -> str:
@@ -89,12 +111,12 @@ def _longest_waits(waits: list[tuple[float, float]], span_seconds: float) -> lis
     return longest
 
 
-def _table(cells: list[list[str]]) -> str:
-    headings, *rows = cells
-    body = "".join(_table_row("td", row) for row in rows)
-    return f"<table>{_table_row('th', headings)}{body}</table>"
+def _table(rows: Rows) -> str:
+    headings = "".join(f"<th>{escape(heading)}</th>" for heading in rows[0])
+    body = "".join(map(_table_row, rows))
+    return f'<table class="figures"><thead><tr>{headings}</tr></thead><tbody>{body}</tbody></table>'
 
 
-def _table_row(tag: str, cells: list[str]) -> str:
-    content = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells)
-    return f"<tr>{content}</tr>"
+def _table_row(row: dict[str, str]) -> str:
+    cells = "".join(f'<td data-heading="{escape(heading)}">{escape(cell)}</td>' for heading, cell in row.items())
+    return f"<tr>{cells}</tr>"

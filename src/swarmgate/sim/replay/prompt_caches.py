@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from swarmgate.core.conversations import CACHE_TTL_SECONDS
-from swarmgate.sim.replay.recordings import RecordedCall
+from swarmgate.sim.replay.recorded import RecordedCall
 
 
 class Route(NamedTuple):

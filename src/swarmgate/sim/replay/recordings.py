@@ -1,17 +1,15 @@
 """Recorded traffic: from a ledger, or from a CSV of times and token counts as spreadsheets save it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from msgspec import Struct
-
-from swarmgate.core.priority import BY_LABEL, Priority
-from swarmgate.sim.replay import csv_cells, csv_table
-from swarmgate.store import reports
-from swarmgate.store.ledger_tables import DEPLOYMENT
+from swarmgate.core.difficulty import parse_difficulty
+from swarmgate.core.priority import Priority
+from swarmgate.sim.replay import csv_cells, csv_table, ledger_rows
+from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording, no_progress
 
 T = TypeVar("T")
 
@@ -23,76 +21,47 @@ _SPREADSHEET_DAY_MIN = 43_000
 _SPREADSHEET_DAY_MAX = 55_000
 
 
-class RecordedCall(Struct, gc=False):
-    """One model call that was answered. A CSV gives the fields up to `cached_tokens`, and a ledger gives them all."""
-
-    at: float  # when it arrived, in seconds
-    model: str  # what it asked for, as provider/model
-    input_tokens: int
-    output_tokens: int
-    priority: Priority = Priority.STANDARD
-    agent: str = ""
-    conversation: str = ""
-    cached_tokens: int = 0
-    task: str = ""
-    reasoning_tokens: int = 0
-    cap: int | None = None  # the caller's own limit on output tokens
-    asked_effort: str = ""
-    effort: str = ""  # what it was served with, after any step
-    served_by: str = ""
-    signed: bool = False
-    pinned: bool = False
-    queued_seconds: float = 0.0
-    served_seconds: float | None = None  # how long it took, apart from its wait at the gate
-    deployment: str = ""  # of the model in `served_by`
-
-
-def read(path: Path, model: str | None) -> list[RecordedCall]:
-    """Gives the calls in order of time. `model` is for a CSV that names none.
-
-    Raises OSError, ValueError or LedgerError.
-    """
+def read(path: Path, model: str | None, progress: Progress = no_progress) -> Recording:
+    """`model` is for a CSV that names none. Raises OSError, ValueError or LedgerError."""
     is_ledger = path.is_dir() or path.suffix.lower() in _LEDGER_SUFFIXES
-    calls = list(_from_ledger(path)) if is_ledger else _from_csv(path, model)
-    if not calls:
+    recording = _from_ledger(path, progress) if is_ledger else _from_csv(path, model, progress)
+    if not any(call.kind == "model" for call in recording.calls):
         raise ValueError("it holds no answered model call")
-    return sorted(calls, key=lambda call: call.at)
+    return recording
 
 
-def _from_ledger(path: Path) -> Iterator[RecordedCall]:
-    answered = "FROM calls WHERE kind = 'model' AND outcome = 'ok'"
-    (count,) = next(reports.rows([path], f"SELECT count(*) {answered}"))
-    _check_count(count)
-    # The columns are in the order of Recorded's fields.
-    query = f"""
-        SELECT started_at, asked, input_tokens, output_tokens, priority, agent, conversation, cached_tokens, task,
-            reasoning_tokens, asked_cap, asked_effort, effort, served_by, signed, pinned,
-            queued_ms / 1000, (duration_ms - queued_ms) / 1000, {DEPLOYMENT} {answered}
-    """
-    for started_at, model, input_tokens, output_tokens, priority, *other_fields in reports.rows([path], query):
-        yield RecordedCall(started_at, model, input_tokens, output_tokens, BY_LABEL[priority], *other_fields)
+def _from_ledger(path: Path, progress: Progress) -> Recording:
+    counts = ledger_rows.count_by_kind(path)
+    _check_count(counts["model"])
+    return ledger_rows.read_ledger(path, counts, progress, with_tools=counts["model"] + counts["tool"] <= CALLS_MAX)
 
 
-def _from_csv(path: Path, default_model: str | None) -> list[RecordedCall]:
+def _from_csv(path: Path, default_model: str | None, progress: Progress) -> Recording:
+    calls: list[RecordedCall] = []
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            if file.seekable():  # A pipe can be read only once, so its calls are counted as they are read.
-                _check_line_count(file)
+            # A pipe can be read only once, so its calls are counted as they are read.
+            total = _count_rows(file) if file.seekable() else None
             rows = csv_table.read_rows(file, partial(_call_in_row, default_model=default_model))
-            calls = list(islice(rows, CALLS_MAX + 1))
+            for call in islice(rows, CALLS_MAX + 1):
+                calls.append(call)
+                progress(len(calls), total)
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text: save it as CSV UTF-8") from None
     _check_count(len(calls))
+    calls.sort(key=lambda call: call.at)
     if calls:
-        _check_times(min(call.at for call in calls), max(call.at for call in calls))
-    return calls
+        _check_times(calls[0].at, calls[-1].at)
+    return Recording(calls)
 
 
-def _check_line_count(file: TextIO) -> None:
+def _count_rows(file: TextIO) -> int:
     """Refuses a file that is too long before any time or memory is spent on its rows, and rewinds it."""
     lines = sum(1 for _ in islice(csv_table.bounded_lines(file), CALLS_MAX + 2))
-    _check_count(lines - 1)  # One line is the header.
+    rows = lines - 1  # One line is the header.
+    _check_count(rows)
     file.seek(0)
+    return rows
 
 
 def _check_count(calls: int) -> None:
@@ -126,10 +95,13 @@ def _call_in_row(cells: dict[str, str], default_model: str | None) -> RecordedCa
         model=model,
         input_tokens=read_cell("input_tokens", csv_cells.tokens),
         output_tokens=read_cell("output_tokens", csv_cells.tokens),
-        priority=read_cell("priority", Priority.parse, "standard"),
+        priority=read_cell("priority", Priority.parse) if cells.get("priority") else None,
         agent=cells.get("agent", ""),
         conversation=cells.get("conversation", ""),
         cached_tokens=read_cell("cached_tokens", csv_cells.tokens, "0"),
+        task=cells.get("task", ""),
+        key=cells.get("key", ""),
+        difficulty=read_cell("difficulty", parse_difficulty) if cells.get("difficulty") else None,
     )
     if call.cached_tokens > call.input_tokens:
         raise ValueError("cached_tokens exceeds input_tokens, which must include them")

@@ -115,6 +115,16 @@ def test_a_pinned_call_takes_no_step_and_neither_does_an_embedding():
     assert run.stepped == {"free": 1}
 
 
+def test_a_steps_model_has_its_recorded_speed_or_else_a_note():
+    steps = {"steps": {"standard": [{"model": "small"}]}}
+    guessed = replayed([call()], steps)
+    assert guessed.figures()["mean_task_seconds"] == pytest.approx(1)
+    assert "as fast as the model asked for: sim/small" in guessed.notes[0]
+    known = replayed([call(), call(model="sim/small", served_by="sim/small", served_seconds=0.25)], steps)
+    assert known.figures()["mean_task_seconds"] == pytest.approx(0.25)
+    assert known.notes == []
+
+
 def test_a_callers_patience_its_deadline_and_its_speculation_are_kept():
     calls = [call(), call(max_wait_seconds=5), call(task="t", deadline_seconds=5), call(speculative=True)]
     run = replayed(calls, {"limits": {"rpm": 1}})

@@ -48,6 +48,12 @@ def on_run(config: Config, recording: Recording, run: Replayed, maker: CallMaker
     if run.refusals:
         effect = "They cost nothing and end at once, which lowers its dollars and its times."
         notes.append(f"It refuses calls: {_counted(run.refusals)}. {effect}")
+    timed = {call.served_by for call in recording.calls if call.served_seconds is not None}
+    if timed and (untimed := sorted(run.use.models.keys() - timed)):
+        cause = (
+            f"These are not in the recording, and are taken to be as fast as the model asked for: {_listed(untimed)}."
+        )
+        notes.append(f"{cause} Record a few calls to each, or the times of stepped calls are a guess.")
     unlimited = {model_of(gate) for (_, gate), limits in run.limits.items() if not limits}
     if throttled := Counter(
         {name: recording.throttled[name] for name in sorted(unlimited & recording.throttled.keys())}

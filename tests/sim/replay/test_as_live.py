@@ -62,6 +62,14 @@ def test_what_the_old_config_decided_is_decided_anew(tmp_path):
     assert calls_by_priority(replayed(recorded(tmp_path, records))) == {"critical": 1, "standard": 1}
 
 
+def test_a_note_says_when_a_tasks_priority_keeps_a_rule_from_applying():
+    rules = [{"agent": "audit", "priority": "critical"}, {"agent": "lint", "priority": "trivial"}]
+    calls = [call(2 * n, agent=agent, task="t") for n, agent in enumerate(("audit", "audit", "lint"))]
+    run = replayed(calls, rules=rules)
+    assert calls_by_priority(run) == {"critical": 3}
+    assert run.notes == ["Calls that inherit their task's priority, which comes before any rule: 1."]
+
+
 def test_a_priority_that_was_inherited_from_a_call_to_the_mesh_is_kept(tmp_path):
     delegation = {"kind": "agent", "priority_source": "header", "caller": {"task": "t", "priority": CRITICAL}}
     inherited = {"priority_source": "task", "caller": {"task": "t/child"}}

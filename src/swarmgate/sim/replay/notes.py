@@ -48,6 +48,8 @@ def on_run(config: Config, recording: Recording, run: Replayed, maker: CallMaker
     if run.refusals:
         effect = "They cost nothing and end at once, which lowers its dollars and its times."
         notes.append(f"It refuses calls: {_counted(run.refusals)}. {effect}")
+    if run.inherited and any(rule.priority for rule in config.rules):
+        notes.append(f"Calls that inherit their task's priority, which comes before any rule: {run.inherited:,}.")
     timed = {call.served_by for call in recording.calls if call.served_seconds is not None}
     if timed and (untimed := sorted(run.use.models.keys() - timed)):
         cause = (

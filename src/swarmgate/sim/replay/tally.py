@@ -95,6 +95,7 @@ class Replayed:
     tasks_by_priority: dict[str, Spans] = field(default_factory=lambda: defaultdict(Spans))
     refusals: Counter[str] = field(default_factory=Counter)  # by reason
     unpriced: Counter[str] = field(default_factory=Counter)  # calls, by the model that served them
+    priorities: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # calls, by agent, label and source
     use: UseByModel = field(default_factory=UseByModel)
     limits: dict[tuple[Kind, str], list[UsedLimit]] = field(default_factory=dict)  # by gate
     not_applied: list[NotApplied] = field(default_factory=list)
@@ -113,6 +114,7 @@ class Replayed:
         self.tasks.add(work, began_at, record.duration_seconds)
         self.tasks_by_priority[label].add(work, began_at, record.duration_seconds)
         self.use.add_call(record)
+        self.priorities[record.caller.agent, label, record.priority_source.partition(",")[0]] += 1
         if record.unpriced:
             self.unpriced[record.served_by] += 1
 
@@ -123,6 +125,15 @@ class Replayed:
         for (_, agent), tally in self.models.items():
             stepped[agent] += tally.stepped
         return +stepped
+
+    @property
+    def inherited(self) -> int:
+        """The calls that had their task's priority, unless a rule gives their agent that same priority."""
+        return sum(
+            calls
+            for (agent, label, source), calls in self.priorities.items()
+            if source == "task" and (agent, label, "rule") not in self.priorities
+        )
 
     def most_stepped(self, count: int) -> str:
         return ", ".join(f"{agent} ({calls:,})" for agent, calls in self.stepped.most_common(count))

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from swarmgate.cli.output import console, printable, table_of
-from swarmgate.core.quality.losses import OUTCOMES_MIN
+from swarmgate.core.quality.losses import OUTCOMES_MIN, TOO_FEW
 from swarmgate.store.quality_report import QualityLine
 from swarmgate.telemetry.spend import dollars_text
 
-TOO_FEW = "too few outcomes"
 _NOT_RANDOM_MARK = " *"
 
 

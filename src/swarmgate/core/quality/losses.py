@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 OUTCOMES_MIN = 20  # On each side. With fewer, an interval that assumes a normal error cannot be trusted.
+TOO_FEW = "too few outcomes"
 _STANDARD_ERRORS_IN_INTERVAL = 1.96  # It holds the truth 95% of the time.
 # A few equal scores do not show that all will be equal. This is the scatter that one 0 and one 1 would add.
 _SCATTER_ASSUMED = 0.5

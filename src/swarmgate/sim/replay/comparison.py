@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from swarmgate.core.priority import LABELS
+from swarmgate.core.quality.losses import TOO_FEW
 from swarmgate.sim.replay import notes
 from swarmgate.sim.replay.gate_limits import CONFIG, UsedLimit
 from swarmgate.sim.replay.recorded import Recording
@@ -45,6 +46,7 @@ class Comparison:
         """A row for each config."""
         calls = sum(call.kind == "model" for call in self.recording.calls)
         has_unpriced = any(run.unpriced for run in self.runs.values())
+        has_outcomes = bool(self.recording.outcomes)
         rows = []
         for name, run in self.runs.items():
             figures = run.figures()
@@ -54,7 +56,9 @@ class Comparison:
                     f"{calls:,} calls": name,
                     **{f"Wait p95, {label}": _seconds(seconds) for label, seconds in waits.items()},
                     "Mean task": _seconds(figures["mean_task_seconds"]),
-                    **_outcome_cells(Tally.total(run.models.values()), has_unpriced=has_unpriced),
+                    **_result_cells(
+                        Tally.total(run.models.values()), has_unpriced=has_unpriced, has_outcomes=has_outcomes
+                    ),
                 }
             )
         return rows
@@ -113,27 +117,35 @@ def _seconds(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds:.1f} s"
 
 
-def _outcome_cells(tally: Tally, *, has_unpriced: bool) -> dict[str, str]:
+def _result_cells(tally: Tally, *, has_unpriced: bool, has_outcomes: bool) -> dict[str, str]:
     return {
         "Dollars": UNKNOWN if tally.dollars is None else f"{tally.dollars:,.2f}",
         **({UNPRICED_HEADING: f"{tally.unpriced:,}"} if has_unpriced else {}),
         "Stepped": f"{tally.stepped / tally.calls:.0%}",
+        **({"Expected loss": _loss(tally)} if has_outcomes else {}),
         "Refused": f"{tally.refused:,}",
     }
+
+
+def _loss(tally: Tally) -> str:
+    if tally.expected_loss is not None:
+        return f"{tally.expected_loss:z.3f}"
+    return TOO_FEW if tally.stepped else ""
 
 
 def _breakdown_rows(tallies: Tallies, *, are_models: bool) -> Iterator[dict[str, str]]:
     """A row for each model or tool, followed by one for each of its busiest agents."""
     has_unpriced = any(tally.unpriced for tally in tallies.values())
+    has_outcomes = any(tally.scored for tally in tallies.values())
 
     def row(name: str, tally: Tally) -> dict[str, str]:
-        outcomes = _outcome_cells(tally, has_unpriced=has_unpriced)
+        results = _result_cells(tally, has_unpriced=has_unpriced, has_outcomes=has_outcomes)
         return {
             "": name,
             "Calls": f"{tally.calls:,}",
             "Mean wait": _seconds(tally.wait_seconds / tally.calls),
             "Longest wait": _seconds(tally.longest_wait_seconds),
-            **(outcomes if are_models else {"Refused": outcomes["Refused"]}),
+            **(results if are_models else {"Refused": results["Refused"]}),
         }
 
     agents_by_model: dict[str, dict[str, Tally]] = defaultdict(dict)

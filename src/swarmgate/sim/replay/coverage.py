@@ -5,6 +5,7 @@ stands for all the keys beneath it.
 """
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -80,7 +81,7 @@ KEYS: dict[type, dict[str, str | None]] = {
     },
     schema.Steps: _applied("critical", "standard", "trivial"),
     schema.Step: {
-        **_applied("when", "model", "effort", "max_tokens", "service_tier"),
+        **_applied("when", "model", "effort", "max_tokens", "service_tier", "agent"),
         "thinking_budget": _NOT_RECORDED,
         "temperature": _NOT_RECORDED,
     },
@@ -107,7 +108,7 @@ class NotApplied(NamedTuple):
 
 def not_applied(config: Config, recording: Recording) -> list[NotApplied]:
     """A key that has its default value counts as not set."""
-    return [*_never_applied(config, ""), *_without_data(config, recording)]
+    return [*_never_applied(config, ""), *_without_data(config, recording), *_without_outcomes(config, recording)]
 
 
 def _never_applied(value: object, path: str) -> Iterator[NotApplied]:
@@ -150,6 +151,16 @@ def _without_data(config: Config, recording: Recording) -> Iterator[NotApplied]:
     called_tools = {call.model for call in calls if call.kind == "tool"}
     for name in sorted(config.tools.keys() - called_tools):
         yield NotApplied(f"tools.{name}", "the recording has no call to it")
+
+
+def _without_outcomes(config: Config, recording: Recording) -> Iterator[NotApplied]:
+    scored_models = {group.model for group, _ in recording.outcomes}
+    for provider_name, provider in config.providers.items():
+        for name, model in provider.models.items():
+            has_outcomes = any(fnmatchcase(scored, f"{provider_name}/{name}") for scored in scored_models)
+            if model.quality and model.quality.max_loss is not None and not has_outcomes:
+                key = f"providers.{provider_name}.models.{name}.quality.max_loss"
+                yield NotApplied(key, "the recording has no outcomes for that model")
 
 
 def _needs_a_name(pattern: str | None) -> bool:

@@ -45,6 +45,8 @@ def on_run(config: Config, recording: Recording, run: Replayed, maker: CallMaker
     if run.unpriced:
         cause = f"Its dollars are unknown, because these models have no price: {_counted(run.unpriced)}."
         notes.append(f"{cause} Give each a `price`, or its provider a `default_price`.")
+    if recording.outcomes and (unscored := sum(tally.stepped for tally in run.models.values() if not tally.scored)):
+        notes.append(f"Stepped calls of agents with no outcomes, which the expected loss leaves out: {unscored:,}.")
     if run.refusals:
         effect = "They cost nothing and end at once, which lowers its dollars and its times."
         notes.append(f"It refuses calls: {_counted(run.refusals)}. {effect}")

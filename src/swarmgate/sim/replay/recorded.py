@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.priority import Priority
+from swarmgate.core.quality.outcomes import Group, Outcome
 from swarmgate.core.record import Kind
 from swarmgate.store.learned_limits import LearnedLimit
 
@@ -76,6 +77,7 @@ class Recording:
 
     calls: list[RecordedCall]
     limits: list[LearnedLimit] = field(default_factory=list)
+    outcomes: list[tuple[Group, Outcome]] = field(default_factory=list)  # The oldest first.
     folded: int = 0  # Rows that were tries of a call which was sent again.
     estimated: int = 0  # Calls that were never answered, and have the size of like calls.
     unfinished: int = 0  # Calls that did not end well, and are replayed as far as they got.

@@ -10,6 +10,7 @@ from swarmgate.core.difficulty import parse_difficulty
 from swarmgate.core.priority import Priority
 from swarmgate.sim.replay import csv_cells, csv_table, ledger_rows
 from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording, no_progress
+from swarmgate.store.ledger_outcomes import outcomes_in
 
 T = TypeVar("T")
 
@@ -33,7 +34,10 @@ def read(path: Path, model: str | None, progress: Progress = no_progress) -> Rec
 def _from_ledger(path: Path, progress: Progress) -> Recording:
     counts = ledger_rows.count_by_kind(path)
     _check_count(counts["model"])
-    return ledger_rows.read_ledger(path, counts, progress, with_tools=counts["model"] + counts["tool"] <= CALLS_MAX)
+    with_tools = counts["model"] + counts["tool"] <= CALLS_MAX
+    recording = ledger_rows.read_ledger(path, counts, progress, with_tools=with_tools)
+    recording.outcomes = list(outcomes_in([path]))
+    return recording
 
 
 def _from_csv(path: Path, default_model: str | None, progress: Progress) -> Recording:

@@ -13,6 +13,7 @@ from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.replay import coverage, notes, order
 from swarmgate.sim.replay.calls import CallMaker
 from swarmgate.sim.replay.gate_limits import GateLimits
+from swarmgate.sim.replay.losses import ExpectedLosses, teach
 from swarmgate.sim.replay.prompt_caches import PromptCaches
 from swarmgate.sim.replay.provider import ModelHabits, RecordedAnswer
 from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording, no_progress
@@ -36,7 +37,7 @@ def replay(recording: Recording, config: Config, progress: Progress = no_progres
 
 async def _replay(recording: Recording, config: Config, progress: Progress) -> Replayed:
     calls = recording.calls
-    result = Replayed(not_applied=coverage.not_applied(config, recording))
+    result = Replayed(not_applied=coverage.not_applied(config, recording), losses=ExpectedLosses(recording.outcomes))
     habits = ModelHabits(calls)
     limits = GateLimits(recording.limits)
     conversation_numbers = count()
@@ -56,6 +57,7 @@ async def _replay(recording: Recording, config: Config, progress: Progress) -> R
 
     node = Node(_as_replayed(config), clock=_clock_from(calls[0].at), seed=0, keeps_ledger=False, traces=False)
     node.scheduler.amend_policy = limits.amend_policy
+    teach(node.models.losses, recording.outcomes, until=calls[-1].at)
     async with node:
         classifier = config.classifier
         maker = CallMaker(node, BY_LABEL[classifier.max_priority] if classifier.enabled else None)

@@ -10,6 +10,7 @@ from swarmgate.core.record import CallRecord, Kind
 from swarmgate.sim.kit.results import Figures, percentile
 from swarmgate.sim.replay.coverage import NotApplied
 from swarmgate.sim.replay.gate_limits import UsedLimit
+from swarmgate.sim.replay.losses import ExpectedLosses
 from swarmgate.telemetry.deployment_use import UseByModel, total_of
 
 UNNAMED = "(unnamed)"
@@ -26,8 +27,16 @@ class Tally:
     priced_dollars: float = 0.0
     wait_seconds: float = 0.0
     longest_wait_seconds: float = 0.0
+    scored: int = 0  # Calls of agents that have outcomes.
+    known_loss: float = 0.0
+    unknown_losses: int = 0  # Those of them that took a step with too few outcomes.
 
-    def add(self, record: CallRecord) -> None:
+    def add(self, record: CallRecord, losses: ExpectedLosses) -> None:
+        if losses.is_scored(record):
+            loss = losses.loss_of(record)
+            self.scored += 1
+            self.known_loss += loss or 0.0
+            self.unknown_losses += loss is None
         self.calls += 1
         self.stepped += record.step > 0
         self.refused += record.outcome != "ok"
@@ -46,6 +55,9 @@ class Tally:
             total.unpriced += each.unpriced
             total.priced_dollars += each.priced_dollars
             total.wait_seconds += each.wait_seconds
+            total.scored += each.scored
+            total.known_loss += each.known_loss
+            total.unknown_losses += each.unknown_losses
             total.longest_wait_seconds = max(total.longest_wait_seconds, each.longest_wait_seconds)
         return total
 
@@ -53,6 +65,11 @@ class Tally:
     def dollars(self) -> float | None:
         """None if any call has no price. Beside another config's dollars, a part would look like a saving."""
         return None if self.unpriced else self.priced_dollars
+
+    @property
+    def expected_loss(self) -> float | None:
+        """The mean over the calls of agents that have outcomes, stepped or not. None unless it is known of them all."""
+        return self.known_loss / self.scored if self.scored and not self.unknown_losses else None
 
     def figures(self) -> dict[str, float | None]:
         return {
@@ -62,6 +79,7 @@ class Tally:
             "dollars": self.dollars,
             "unpriced_calls": self.unpriced,
             "stepped": self.stepped / self.calls,
+            "expected_loss": self.expected_loss,
             "refused": self.refused,
         }
 
@@ -98,13 +116,14 @@ class Replayed:
     priorities: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # calls, by agent, label and source
     use: UseByModel = field(default_factory=UseByModel)
     limits: dict[tuple[Kind, str], list[UsedLimit]] = field(default_factory=dict)  # by gate
+    losses: ExpectedLosses = field(default_factory=lambda: ExpectedLosses([]))
     not_applied: list[NotApplied] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What else a reader must know to trust these figures.
 
     def add(self, record: CallRecord, work: Hashable, began_at: float) -> None:
         """`work` names the call's task, or else its conversation."""
         tallies = self.models if record.kind == "model" else self.tools
-        tallies[record.asked, record.caller.agent or UNNAMED].add(record)
+        tallies[record.asked, record.caller.agent or UNNAMED].add(record, self.losses)
         if record.outcome != "ok":
             self.refusals[record.outcome] += 1
         if record.kind != "model":
@@ -149,7 +168,7 @@ class Replayed:
         return rows
 
     def figures(self) -> Figures:
-        """`dollars` is left out unless every call has a price."""
+        """`dollars` is left out unless every call has a price, and `expected_loss` unless it is known."""
         total = Tally.total(self.models.values())
         waits = {label: [seconds for _, seconds in each] for label, each in self.waits.items() if each}
         return {
@@ -159,6 +178,7 @@ class Replayed:
             **({} if total.dollars is None else {"dollars": total.dollars}),
             "unpriced_calls": total.unpriced,
             "stepped": total.stepped / total.calls,
+            **({} if total.expected_loss is None else {"expected_loss": total.expected_loss}),
             "refused": total.refused,
         }
 

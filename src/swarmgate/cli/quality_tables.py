@@ -30,7 +30,7 @@ def print_quality(lines: Sequence[QualityLine]) -> None:
 
 def _without_needless_total(lines: list[QualityLine]) -> list[QualityLine]:
     of_agents = [line for line in lines if line.agent is not None]
-    return lines if len({line.agent for line in of_agents}) > 1 else of_agents
+    return lines if len({line.agent for line in of_agents if line.step}) > 1 else of_agents
 
 
 def _names(line: QualityLine) -> dict[str, str]:

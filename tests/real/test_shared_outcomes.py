@@ -63,3 +63,11 @@ async def test_a_node_that_does_not_answer_makes_an_unknown_call_worth_retrying(
     got = await two[1].post("/api/outcomes", {"call": (await two[0].chat())["call"], "score": 1})
     assert got.status == 503
     assert got.headers["x-should-retry"] == "true"
+
+
+async def test_a_call_is_found_on_a_node_that_is_not_yet_counted(node, monkeypatch):
+    monkeypatch.setattr(finder, "_NEWCOMER_SECONDS", 20)
+    two = [await node(name) for name in "ab"]
+    monkeypatch.setattr(type(two[0].node.store), "nodes", 1)
+    got = await two[0].post("/api/outcomes", {"call": (await two[1].chat())["call"], "score": 1})
+    assert got.json == {"outcomes": 1}

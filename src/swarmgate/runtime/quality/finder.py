@@ -8,6 +8,7 @@ import logging
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from swarmgate.store.ledger_format import LedgerError
 ENDED_CALLS_MAX = 5_000  # The ledger is half a second behind. These cover that time, and spare it most questions.
 ANSWER_SECONDS = 3.0
 SEARCHES_FOR_OTHERS_MAX = 1_000
+_NEWCOMER_SECONDS = 0.25
+_LEDGER_THREADS = 2
 _QUESTIONS = "score-question"
 _ANSWERS = "score-answer"
 
@@ -46,18 +49,27 @@ class _Question(Struct, array_like=True):
 
 @dataclass
 class _OpenQuestion:
-    """What the other nodes have answered so far."""
+    """What this node and the others have found so far."""
 
+    searches: list[Search]
     answers_left: int
-    is_about_one_call: bool
-    answers: list[Search] = field(default_factory=list)
-    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def any_call(self) -> bool:
+        return any(search.found.any_call for search in self.searches)
 
     def add(self, answer: Search) -> None:
-        self.answers.append(answer)
+        self.searches.append(answer)
         self.answers_left -= 1
-        if self.answers_left <= 0 or (self.is_about_one_call and answer.found.any_call):
-            self.settled.set()
+        self.answered.set()
+
+    async def wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    self.answered.clear()
+                    await self.answered.wait()
 
 
 class CallFinder:
@@ -70,6 +82,9 @@ class CallFinder:
         self._ended: OrderedDict[str, CallRecord] = OrderedDict()
         self._questions: dict[str, _OpenQuestion] = {}
         self._answering: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+        # Not the loop's own threads, where a backlog of scores would hold up the lookup of providers' addresses.
+        self._threads = ThreadPoolExecutor(_LEDGER_THREADS, "ledger-search")
         store.subscribe(_QUESTIONS, self._on_question)
         store.subscribe(_ANSWERS, self._on_answer)
 
@@ -87,12 +102,16 @@ class CallFinder:
         here = await self._search_here(key, request)
         if not self._store.shared or (request.call and here.found.any_call):
             return here
-        return _together([here, *await self._ask_others(key, request)])
+        if not self._store.healthy:
+            return here._replace(is_complete=False)
+        return await self._ask_others(key, request, here)
 
     async def close(self) -> None:
+        self._is_closed = True
         for task in self._answering:
             task.cancel()
         await asyncio.gather(*self._answering, return_exceptions=True)
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _search_here(self, key: str, request: ScoreRequest) -> Search:
         records = self._records_in_memory(key, request)
@@ -100,10 +119,11 @@ class CallFinder:
         if self.search_ledger is None or (request.call and records):
             return latest
         try:
-            return _together([latest, Search(await asyncio.to_thread(self.search_ledger, key, request), True)])
+            older = await asyncio.wrap_future(self._threads.submit(self.search_ledger, key, request))
         except LedgerError as error:
             log.warning("A score's calls cannot be looked up: %s", error)
             return latest._replace(is_complete=False)
+        return _together([latest, Search(older, is_complete=True)])
 
     def _records_in_memory(self, key: str, request: ScoreRequest) -> list[CallRecord]:
         if request.call:
@@ -117,25 +137,25 @@ class CallFinder:
             and record.caller.key == key
         ]
 
-    async def _ask_others(self, key: str, request: ScoreRequest) -> list[Search]:
-        unanswered = Search(FoundCalls(), False)
-        if not self._store.healthy:
-            return [unanswered]
-        if self._store.nodes == 1:
-            return []
+    async def _ask_others(self, key: str, request: ScoreRequest, here: Search) -> Search:
         name = secrets.token_hex(8)
-        question = self._questions[name] = _OpenQuestion(self._store.nodes - 1, bool(request.call))
+        question = self._questions[name] = _OpenQuestion([here], self._store.nodes - 1)
         self._store.publish(_QUESTIONS, name, msgspec.msgpack.encode(_Question(key, request)))
+
+        def is_settled() -> bool:
+            return question.answers_left <= 0 or (bool(request.call) and question.any_call)
+
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(ANSWER_SECONDS):
-                    await question.settled.wait()
+            await question.wait_until(is_settled, ANSWER_SECONDS)
+            # A node that has only just started may have the call, and is not counted before our next heartbeat.
+            await question.wait_until(lambda: question.any_call, _NEWCOMER_SECONDS)
         finally:
             del self._questions[name]
-        return question.answers if question.settled.is_set() else [*question.answers, unanswered]
+        search = _together(question.searches)
+        return search._replace(is_complete=search.is_complete and question.answers_left <= 0)
 
     def _on_question(self, name: str, value: bytes, seconds_left: float) -> None:
-        if len(self._answering) < SEARCHES_FOR_OTHERS_MAX:
+        if len(self._answering) < SEARCHES_FOR_OTHERS_MAX and not self._is_closed:
             task = asyncio.create_task(self._answer(name, msgspec.msgpack.decode(value, type=_Question)))
             self._answering.add(task)
             task.add_done_callback(self._answering.discard)

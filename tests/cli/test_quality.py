@@ -80,6 +80,30 @@ def test_with_no_outcomes_it_shows_that_a_cheaper_model_needs_twice_the_turns_ov
     assert [lines["coder", True][name] for name in names] == [50, 0.2, 0.2, 0.2, 4, 0.04, None]
 
 
+def test_it_names_an_agent_that_max_loss_holds_back(tmp_path):
+    calls = [
+        call("coder", "small", **STEPPED),
+        *(call("coder", name, barred_step="model openai/small") for name in "ab"),
+    ]
+    report = swarmgate("report", write(tmp_path, [(record, None) for record in calls]), "--quality").stdout
+    assert "for losing more than max_loss: coder (2 calls)." in report
+
+
+@pytest.mark.parametrize(
+    ("steps", "control_share", "warns"),
+    [
+        ({"critical": [{"model": "small"}]}, 0.1, True),
+        ({"trivial": [{"model": "small"}]}, 0, True),
+        ({}, 0.1, True),
+        ({"trivial": [{"model": "small"}]}, 0.1, False),
+    ],
+)
+def test_check_warns_of_a_max_loss_that_can_never_hold(tmp_path, steps, control_share, warns):
+    model = {"steps": steps, "quality": {"max_loss": 0.05, "control_share": control_share}}
+    (tmp_path / "swarmgate.yaml").write_text(yaml.safe_dump({"providers": {"openai": {"models": {"m": model}}}}))
+    assert ("max_loss" in swarmgate("check", cwd=tmp_path).stderr) == warns
+
+
 def test_an_outcome_that_several_ledgers_hold_counts_once(tmp_path):
     first = write(tmp_path / "a", [(call("coder", "small", **STEPPED), 1.0)])
     second = shutil.copytree(first, tmp_path / "b")

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from swarmgate import config
 from swarmgate.runtime import trial_pots
 from swarmgate.server.api.status import status_of
 from tests.support.virtual import STANDARD, TRIVIAL, bench, in_virtual_time
@@ -117,3 +118,18 @@ async def test_tried_pots_are_bounded_and_refuse_nobody_for_that(monkeypatch):
     async with bench(budgets=[TRIED | {"each": True}]) as world:
         assert [(await world.call(agent=name)).outcome for name in "abcde"] == ["ok"] * 5
         assert len(shown(world.node)) == 3
+
+
+async def test_status_shows_the_budgets_of_the_config_in_force_before_any_further_call(start):
+    gateway = await start(budgets=[{"calls": 1, "per": "day"}])
+    await gateway.chat()
+
+    async def shown_under(*budgets):
+        gateway.node.configure(config.from_mapping(gateway.settings | {"budgets": list(budgets)}))
+        return [(each["name"], each["spent"], each["enforced"]) for each in (await gateway.status())["budgets"]]
+
+    assert await shown_under({"calls": 9, "per": "day"}, {"calls": 2, "per": "day", "enforce": False}) == [
+        ("2 calls per day for all calls", 1, False),
+        ("9 calls per day for all calls", 1, True),
+    ]
+    assert await shown_under() == []

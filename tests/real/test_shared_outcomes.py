@@ -36,7 +36,7 @@ async def test_any_node_takes_a_score_and_all_learn_from_it_once(node, monkeypat
     await three[1].chat(task="pr/code", agent="coder")
 
     async def has_taken(gateway, body, outcomes):
-        return (await gateway.post("/api/outcomes", body)).json == {"outcomes": outcomes}
+        return (await gateway.post("/api/outcomes", body)).json == {"outcomes": outcomes, "complete": True}
 
     await until(lambda: has_taken(three[2], {"task": "pr", "score": 1}, 2))
     assert await has_taken(three[1], {"call": call, "score": 1}, 1)
@@ -70,4 +70,17 @@ async def test_a_call_is_found_on_a_node_that_is_not_yet_counted(node, monkeypat
     two = [await node(name) for name in "ab"]
     monkeypatch.setattr(type(two[0].node.store), "nodes", 1)
     got = await two[0].post("/api/outcomes", {"call": (await two[1].chat())["call"], "score": 1})
-    assert got.json == {"outcomes": 1}
+    assert got.json == {"outcomes": 1, "complete": True}
+
+
+async def test_while_a_node_restarts_a_score_says_that_it_may_have_missed_calls(node):
+    staying = await node("a")
+    async with AsyncExitStack() as first_run:
+        restarting = await node("b", first_run)
+        await restarting.chat(task="theirs")
+        await staying.chat(task="shared")
+
+    await until(lambda: staying.node.store.nodes == 1)
+    assert (await staying.post("/api/outcomes", {"task": "theirs", "score": 1})).status == 503
+    got = await staying.post("/api/outcomes", {"task": "shared", "score": 1})
+    assert got.json == {"outcomes": 1, "complete": False}

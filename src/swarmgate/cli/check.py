@@ -10,7 +10,7 @@ import typer
 from msgspec.structs import asdict
 
 from swarmgate.cli.options import load_config
-from swarmgate.config import DEFAULT_FILE, Config
+from swarmgate.config import DEFAULT_FILE, Config, policies
 from swarmgate.config.checks import split_target
 from swarmgate.config.deployments import UNLISTED, members_of
 from swarmgate.config.schema import GateSettings, Model, Step
@@ -25,7 +25,8 @@ def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
     from swarmgate.runtime.price_warnings import warnings_about_prices
 
     config = load_config(file)
-    for warning in (*_warnings_about_efforts(config), *warnings_about_prices(config), *_warnings_about_pools(config)):
+    checks = (_warnings_about_efforts, warnings_about_prices, _warnings_about_pools, _warnings_about_quality)
+    for warning in (warning for warnings_about in checks for warning in warnings_about(config)):
         print(f"{file}: warning: {warning}", file=sys.stderr)
     print(f"{file} is valid.")
     if not config.enforces:
@@ -60,6 +61,21 @@ def _warnings_about_pools(config: Config) -> Iterator[str]:
         for key in GateSettings.__struct_fields__:
             if getattr(model, key) != getattr(UNLISTED, key):
                 yield f"{path}.{key}: has no effect. State it under each deployment, such as {names[0]}."
+
+
+def _warnings_about_quality(config: Config) -> Iterator[str]:
+    """A step with no `when` leaves no unstepped calls to compare with, but for those of the control."""
+    for path, _, _, model in _listed_models(config):
+        if model.quality is None or model.quality.max_loss is None:
+            continue
+        steps = list(_steps(path, model))
+        if not steps:
+            yield f"{path}.quality.max_loss: has no effect, since this model has no steps."
+        for step_path, step in steps:
+            has_control = model.quality.control_share and step not in model.steps.critical
+            if step.when is None and not has_control and policies.step(step).name:
+                cause = "it always applies and has no random control, so its loss is never learned"
+                yield f"{step_path}: is not held by `max_loss`, since {cause}."
 
 
 def _listed_models(config: Config) -> Iterator[tuple[str, str, str, Model]]:

@@ -1,5 +1,6 @@
 """The tables of `swarmgate report --quality`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -21,11 +22,22 @@ def print_quality(lines: Sequence[QualityLine]) -> None:
         console().print(table_of([_loss_row(line) for line in shown if line.step]), "")
         stepped_agents = {line.agent for line in shown if line.step}
         console().print(table_of([_signs_row(line) for line in shown if line.agent in stepped_agents]), "")
+        _print_barred_agents(shown)
     print("A loss is how much lower a stepped call scores, from 0 to 1, with its 95% interval. Savings are estimates.")
     if any(line.loss_from == "all outcomes" for line in lines):
         print("* The random control has too few outcomes, so this is from them all. Busy times may bias it.")
     if any(line.step and line.loss is None for line in lines):
         print(f"A loss needs scores for {OUTCOMES_MIN} stepped and {OUTCOMES_MIN} unstepped conversations or tasks.")
+
+
+def _print_barred_agents(lines: list[QualityLine]) -> None:
+    """The gateway bars an agent on fewer outcomes than a loss is stated for, and the total then leaves it out."""
+    calls: Counter[str] = Counter()
+    for line in lines:
+        if not line.is_total:
+            calls[line.agent or "(unnamed)"] += line.calls_past_max_loss
+    if barred := ", ".join(f"{printable(agent)} ({count:,} calls)" for agent, count in (+calls).most_common()):
+        print(f"Kept from a step for losing more than max_loss: {barred}.\n")
 
 
 def _without_needless_total(lines: list[QualityLine]) -> list[QualityLine]:

@@ -32,8 +32,6 @@ def replay(
     recording = recording or ledger_of(config_files[0])
     try:
         comparison = _compare(recording, model or _first_model(first_config), configs)
-        if html:
-            html.write_text(page.render(comparison), "utf-8")
     except (OSError, ValueError, LedgerError) as error:
         fail(f"{recording} cannot be replayed: {error}")
     if as_json:
@@ -41,6 +39,11 @@ def replay(
     else:
         _print_comparison(comparison)
     _warn_of_unpriced_models(comparison)
+    if html:
+        try:
+            html.write_text(page.render(comparison), "utf-8")
+        except OSError as error:
+            fail(f"{html} cannot be written: {error.strerror}")
 
 
 def _first_model(config: Config) -> str | None:

@@ -53,7 +53,7 @@ class Task:
 
         It may come after the task's block has ended, and a second score replaces the first. Raises SwarmgateError.
         """
-        if not 0 <= score <= 1:
+        if isinstance(score, str) or not 0 <= score <= 1:
             raise SwarmgateError(f"A score is a number from 0 (bad) to 1 (good), not {score!r}.")
         link = current_link()
         try:

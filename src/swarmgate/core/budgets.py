@@ -42,7 +42,8 @@ class Pot(Struct, frozen=True):
 
     def refusal(self, used: float, wanted: float) -> Refusal:
         cause = f"The budget of {self.label} has {self._shown(used)} spent or reserved"
-        remedy = "Lower the call's output cap, wait for the next period, or raise the budget."
+        first_remedy = "Lower the call's output cap, wait" if used < self.cap and self.measure != "calls" else "Wait"
+        remedy = f"{first_remedy} for the next period, or raise the budget."
         return Refusal(Reason.BUDGET, f"{cause}, and this call may take {self._shown(wanted)}. {remedy}")
 
     def _shown(self, amount: float) -> str:
@@ -134,10 +135,9 @@ class Budget(Struct, frozen=True):
             began_at, ends_at = _period(self.per, now)
             period = str(began_at)
             period_label = self.per
-        cap = f"${self.cap:,g}" if self.measure == "usd" else f"{self.cap:,.0f} {self.measure}"
         # The cap is no part of the key, so raising a budget keeps what was spent.
         pot_key = f"{self._key_beginning}{party}|{period}"
-        return Pot(pot_key, f"{cap} per {period_label} for {party}", self.measure, self.cap, ends_at)
+        return Pot(pot_key, f"{self._cap_in_words} per {period_label} for {party}", self.measure, self.cap, ends_at)
 
     def may_own(self, pot: Pot) -> bool:
         """Whether its pots have keys like this one's. Pots also come from other nodes, the ledger and older configs."""
@@ -146,6 +146,17 @@ class Budget(Struct, frozen=True):
         if not self.each:
             return pot.label.endswith(f" for {self._party('', '')}")
         return self.priority is next((each for each in PRIORITIES if pot.label.endswith(f", priority {each!s}")), None)
+
+    def with_own_cap(self, pot: Pot) -> Pot:
+        """A pot that it owns, as it would be made now."""
+        if pot.cap == self.cap:
+            return pot
+        label = f"{self._cap_in_words} per {pot.label.partition(' per ')[2]}"
+        return Pot(pot.key, label, pot.measure, self.cap, pot.ends_at)
+
+    @property
+    def _cap_in_words(self) -> str:
+        return f"${self.cap:,g}" if self.measure == "usd" else f"{self.cap:,.0f} {self.measure}"
 
     @property
     def _key_beginning(self) -> str:
@@ -169,11 +180,16 @@ class Budget(Struct, frozen=True):
         return ", ".join(f"{name} {value!s}" for name, value in parts.items() if value is not None) or "all calls"
 
 
+def sharers_of(pot: Pot, budgets: list[Budget]) -> list[Budget]:
+    """The budgets that count in a pot's balance. They differ at most in their caps, and in being enforced."""
+    alike = [budget for budget in budgets if budget.may_own(pot)]
+    return [budget for budget in alike if not budget.each] or alike
+
+
 def owners_of(pot: Pot, budgets: list[Budget]) -> list[Budget]:
     """The budgets that a pot stands for. Its own cap may have been changed since it was made."""
-    alike = [budget for budget in budgets if budget.may_own(pot)]
-    with_same_party = [budget for budget in alike if not budget.each] or alike
-    return [budget for budget in with_same_party if budget.cap == pot.cap] or with_same_party
+    sharers = sharers_of(pot, budgets)
+    return [budget for budget in sharers if budget.cap == pot.cap] or sharers
 
 
 def _period(per: Period, now: float) -> tuple[int, int]:

@@ -75,6 +75,7 @@ class CallRecord:
     step: int = 0  # Counted from 1 in its priority's list. 0 is no step.
     step_name: str = ""  # Empty too for a step that cannot change an answer.
     step_cause: str = ""
+    barred_step: str = ""  # The name of a step that `max_loss` forbade it, whatever the load.
     is_control: bool = False  # Chance decided its step, or that it took none.
     wait_saved_seconds: float = 0.0  # An estimate, made as it took its step.
     changed: str = ""

@@ -16,7 +16,7 @@ from swarmgate.runtime.tariffs import Tariff, price_list_of
 
 
 def warnings_about_prices(config: Config) -> Iterator[str]:
-    counts_dollars = any(budget.usd is not None for budget in config.budgets)
+    counts_dollars = config.enforces and any(budget.usd is not None and budget.enforce for budget in config.budgets)
     for name, provider in config.providers.items():
         path = f"providers.{name}"
         price_list = price_list_of(name, provider)

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 from itertools import count
 
-from swarmgate.core.budgets import Budget, Claim, NoRoom, Pot, PotBalance, claim_on, owners_of
+from swarmgate.core.budgets import Budget, Claim, NoRoom, Pot, PotBalance, claim_on, owners_of, sharers_of
 from swarmgate.core.clock import Clock
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.record import CallRecord
@@ -47,12 +47,14 @@ class Spending:
         return not owners or any(budget.enforce for budget in owners)
 
     def balances(self) -> list[PotBalance]:
-        """Of every open pot. A cap that is being tried beside an enforced one gets an entry of its own."""
-        balances = self._balances.current(self._clock.wall())
-        for balance in balances.copy():
-            pot = self._trials.sharing_balance_with(balance.pot)
-            if pot and any(budget.cap == pot.cap for budget in owners_of(pot, self.budgets)):
-                balances.append(PotBalance(pot, balance.spent))
+        """Of the open pots, under the config in force. A cap that is tried beside an enforced one has its own entry."""
+        balances = []
+        for balance in self._balances.current(self._clock.wall()):
+            sharers = sorted(sharers_of(balance.pot, self.budgets), key=lambda budget: budget.cap)
+            lowest_enforced = [budget for budget in sharers if budget.enforce][:1]
+            lowest_tried = [budget for budget in sharers if not budget.enforce][:1]
+            for pot in dict.fromkeys(budget.with_own_cap(balance.pot) for budget in lowest_enforced + lowest_tried):
+                balances.append(PotBalance(pot, balance.spent, balance.reserved))
         return balances
 
     def pots(self, record: CallRecord, task: TaskState | None) -> list[Pot]:

@@ -21,7 +21,6 @@ class TrialPots:
         self._balances = balances
         self._wall = clock.wall
         self._logged: ExpiringMap[tuple[str, float], bool] = ExpiringMap(_POTS_MAX, _LONGEST_PERIOD_SECONDS)
-        self._beside_enforced: ExpiringMap[str, Pot] = ExpiringMap(_POTS_MAX, _LONGEST_PERIOD_SECONDS)
 
     def try_claim(self, pot: Pot, estimate: Estimate, served_by: str) -> None:
         """Log the first refusal that the pot would have made. A pot lasts for one period."""
@@ -36,13 +35,5 @@ class TrialPots:
 
     def add_to(self, spent: dict[str, tuple[Pot, float]], pot: Pot, amount: float) -> None:
         """`spent` goes by pots' keys. It has the enforced pots already, and one of those may have the same balance."""
-        now = self._wall()
-        if pot.key in spent:
-            self._beside_enforced.put(pot.key, pot, now)
-        elif self._balances.open(pot, _POTS_MAX, now):
+        if pot.key not in spent and self._balances.open(pot, _POTS_MAX, self._wall()):
             spent[pot.key] = pot, amount
-
-    def sharing_balance_with(self, pot: Pot) -> Pot | None:
-        """The pot of a budget that differs from this one's only in its cap."""
-        other = self._beside_enforced.get(pot.key, self._wall())
-        return other if other and other.cap != pot.cap else None

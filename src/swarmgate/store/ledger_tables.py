@@ -70,6 +70,7 @@ CALL_COLUMNS = (
     CallColumn("call_id", "TEXT", lambda call: call.id),
     CallColumn("treated_as", "TEXT", lambda call: call.difficulty),  # The difficulty that applied.
     CallColumn("step_name", "TEXT", lambda call: call.step_name),
+    CallColumn("barred_step", "TEXT", lambda call: call.barred_step),
     CallColumn("control", "INTEGER", lambda call: +call.is_control),
     CallColumn("wait_saved_ms", "REAL", lambda call: call.wait_saved_seconds * 1000),
     CallColumn("answer_cut", "INTEGER", lambda call: +call.answer_is_cut),

@@ -21,6 +21,7 @@ _CALLS = f"FROM calls WHERE started_at >= ? AND {IS_COMPARABLE}"
 # A caller that left, or a refusal of ours after an attempt, is no error of the model's.
 _SUMS = {
     "calls": "count(*)",
+    "barred": "total(barred_step != '')",
     "cut": "total(coalesce(answer_cut, spoiled))",
     "empty": "total(answer_empty)",
     "errors": "total(outcome IN ('error', 'unreached', 'rejected', 'broken'))",
@@ -35,9 +36,11 @@ class QualityLine(Struct):
     """One line of `swarmgate report --quality`. Its fields are that command's columns, so their names are public."""
 
     agent: str | None  # None for all the model's agents together.
+    is_total: bool  # It says the same for a CSV, where None looks like an agent with no name.
     model: str
     step: str  # Empty for the calls that took none.
     calls: int
+    calls_past_max_loss: int  # Those that `max_loss` kept from a step.
     outcomes: int
     loss: float | None  # None with too few outcomes.
     loss_low: float | None
@@ -82,7 +85,7 @@ class _Whole(NamedTuple):
 def quality_report(ledgers: Sequence[Path], since: float = 0.0) -> list[QualityLine]:
     """For each model that some call was stepped from: all its agents, and then each. Raises LedgerError."""
     tallies = _tallies(ledgers, since)
-    stepped_models = {key.model for key in tallies if key.step}
+    stepped_models = {key.model for key, tally in tallies.items() if key.step or tally.sums["barred"]}
     if not stepped_models:
         return []
     for whole in _wholes(ledgers, since, "conversation"):
@@ -144,8 +147,12 @@ def _line(key: _Key, tally: _Tally, losses: MeasuredLosses) -> QualityLine:
         loss = measured.loss
         loss_from = "control" if measured.is_from_control else "all outcomes"
     return QualityLine(
-        *key,
+        agent=key.agent,
+        is_total=key.agent is None,
+        model=key.model,
+        step=key.step,
         calls=calls,
+        calls_past_max_loss=int(sums["barred"]),
         outcomes=losses.count(tally.calls_by_group, key.step),
         loss=round(loss.mean, 4) if loss else None,
         loss_low=round(loss.low, 4) if loss else None,

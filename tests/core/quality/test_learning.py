@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swarmgate.core.quality import learning
-from swarmgate.core.quality.learning import LearnedLosses
+from swarmgate.core.quality.learning import LearnedLoss, LearnedLosses
 from swarmgate.core.quality.outcomes import Group, Outcome
 
 STEP = "model small"
@@ -28,7 +28,7 @@ def loss_of(losses, agent, now=0.0):
 
 
 def test_with_no_outcomes_nothing_is_lost():
-    assert loss_of(LearnedLosses(), "anyone") == (0.0, None)
+    assert loss_of(LearnedLosses(), "anyone") == LearnedLoss(0.0)
 
 
 def test_a_few_outcomes_are_pulled_toward_the_overall_loss_and_many_are_not():
@@ -73,7 +73,7 @@ def test_it_follows_a_new_model_by_the_number_of_outcomes_and_forgets_by_their_a
     teach(losses, "a", 1.0, 1.0, count=250, at=1.0)
     assert loss_of(losses, "a").expected == pytest.approx(0.25, abs=0.01)
     assert loss_of(losses, "a", now=learning.KEPT_SECONDS + 0.5).own.mean == pytest.approx(0)
-    assert loss_of(losses, "a", now=learning.KEPT_SECONDS + 2) == (0.0, None)
+    assert loss_of(losses, "a", now=learning.KEPT_SECONDS + 2) == LearnedLoss(0.0)
     assert losses.count == 0
 
 
@@ -104,3 +104,19 @@ def test_nodes_that_hear_the_same_scores_in_any_order_or_twice_keep_the_latest_o
     assert told_twice.outcomes_of(group("a")) == latest
     assert told_twice.count == len(latest)
     assert loss_of(told_twice, "a").expected == pytest.approx(loss_of(told_once, "a").expected)
+
+
+def test_a_bar_holds_for_the_agents_harder_calls_and_other_priorities_until_they_have_outcomes_of_their_own():
+    losses = LearnedLosses()
+    teach(losses, "a", 1.0, 0.0)
+
+    def is_barred(**changes):
+        return bool(losses.loss_past(0.05, group("a")._replace(**changes), STEP, 0))
+
+    assert is_barred(difficulty="hard")
+    assert is_barred(priority="trivial")
+    assert not is_barred(difficulty="easy")
+    assert not is_barred(agent="b")
+    own_outcomes = [Outcome(next(ids), 0, 1.0, step, False, 0) for step in ("", STEP) * 10]
+    losses.add(group("a")._replace(priority="trivial"), own_outcomes, 0)
+    assert not is_barred(priority="trivial")

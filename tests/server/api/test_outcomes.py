@@ -42,7 +42,7 @@ async def test_every_gated_reply_has_the_id_that_the_ledger_has(start, provider,
 async def test_a_second_score_replaces_the_first(start):
     gateway = await start(SMALL_WHEN_TRIVIAL)
     call = (await gateway.chat(priority="trivial"))["call"]
-    assert (await score(gateway, call=call, score=1)).json == {"outcomes": 1}
+    assert (await score(gateway, call=call, score=1)).json == {"outcomes": 1, "complete": True}
     await score(gateway, call=call, score=0.25)
     assert learned(gateway, priority="trivial") == [("model openai/small", 0.25)]
 
@@ -65,7 +65,7 @@ async def test_a_task_is_scored_with_those_beneath_it_once_for_each_agent(start,
         await gateway.chat(task=task, agent=agent)
 
     async def is_scored():
-        return (await score(gateway, task="pr", score=1)).json == {"outcomes": 2}
+        return (await score(gateway, task="pr", score=1)).json.get("outcomes") == 2
 
     await until(is_scored)
     assert [learned(gateway, agent) for agent in ("lead", "coder", "other")] == [[("", 1)], [("", 1)], []]
@@ -74,7 +74,7 @@ async def test_a_task_is_scored_with_those_beneath_it_once_for_each_agent(start,
 async def test_a_score_for_work_that_no_model_did_is_taken_and_teaches_nothing(start, provider):
     gateway = await start(tools={"db": {"url": provider.url}}, budgets=[{"agent": "poor", "calls": 0, "per": "day"}])
     for got in (await gateway.get("/tools/db/rows"), await gateway.chat(agent="poor")):
-        assert (await score(gateway, call=got["call"], score=0)).json == {"outcomes": 0}
+        assert (await score(gateway, call=got["call"], score=0)).json["outcomes"] == 0
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from swarmgate.core import tuning
+from swarmgate.core.difficulty import DIFFICULTIES
+from swarmgate.core.priority import LABELS
 from swarmgate.core.quality.losses import OUTCOMES_MIN, Comparison, Loss, Scores, weighted_loss
 from swarmgate.core.quality.outcomes import UNSTEPPED, Group, Outcome
 
@@ -25,13 +27,15 @@ class LearnedLoss(NamedTuple):
 
     expected: float  # Its own figure, pulled toward that of all the model's groups. With no outcomes it is 0.
     own: Loss | None = None  # None with too few outcomes.
+    can_be_reported: bool = False  # It has as many outcomes as a report needs.
 
     def exceeds(self, max_loss: float) -> bool:
         """No agent is judged by the outcomes of others alone."""
         return self.own is not None and min(self.own.mean, self.expected) > max_loss
 
     def surely_exceeds(self, max_loss: float) -> bool:
-        return self.own is not None and self.own.low > max_loss and self.exceeds(max_loss)
+        """So surely that a report can show it."""
+        return self.can_be_reported and self.exceeds(max_loss) and self.own is not None and self.own.low > max_loss
 
 
 class _History:
@@ -129,8 +133,23 @@ class LearnedLosses:
         if history is None or own is None:
             return LearnedLoss(overall)
         trust = tuning.LOSS_VARIANCE_BETWEEN_AGENTS / (tuning.LOSS_VARIANCE_BETWEEN_AGENTS + own.variance)
-        is_enough = history.comparison(step).smaller_count >= OUTCOMES_TO_BAR_MIN
-        return LearnedLoss(overall + trust * (own.mean - overall), own if is_enough else None)
+        expected = overall + trust * (own.mean - overall)
+        count = history.comparison(step).smaller_count
+        return LearnedLoss(expected, own if count >= OUTCOMES_TO_BAR_MIN else None, count >= OUTCOMES_MIN)
+
+    def loss_past(self, max_loss: float, group: Group, step: str, now: float) -> LearnedLoss | None:
+        """The loss that bars a group from a step, if any does.
+
+        A group with too few outcomes goes by its agent's other calls that are no harder. Otherwise, to mark an
+        agent's calls as hard, or to change their priority, would lift its bar.
+        """
+        loss = self.loss(group, step, now)
+        if loss.own is not None:
+            return loss if loss.exceeds(max_loss) else None
+        no_harder = DIFFICULTIES[: DIFFICULTIES.index(group.difficulty) + 1]
+        others = (group._replace(priority=label, difficulty=each) for label in LABELS for each in no_harder)
+        losses = (self.loss(other, step, now) for other in others if other in self._histories)
+        return next((loss for loss in losses if loss.exceeds(max_loss)), None)
 
     def _overall_loss(self, model: str, step: str, now: float) -> float:
         """A mean of the groups' losses. Their scores are not pooled, since those who step may score unlike the rest."""

@@ -22,9 +22,13 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class ScoreReceipt(Struct):
-    """`outcomes` is how many the score became: one for each agent and model whose answers it judges."""
+    """`outcomes` is how many the score became: one for each agent and model whose answers it judges.
+
+    `complete` is false if a node that may have more of the task's calls could not be asked. Send the score again later.
+    """
 
     outcomes: int
+    complete: bool
 
 
 class Group(NamedTuple):

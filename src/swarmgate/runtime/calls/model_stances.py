@@ -36,26 +36,31 @@ class StepChooser:
     ) -> tuple[list[Stance], int | None]:
         """One for each step, and the number of the step that the control has assigned, if it has: 0 for none."""
         group = group_of(record)
-        losses = [self._losses.loss(group, step.name, record.started_at) for step in steps]
-        assigned = self._assigned_step(record, group, model, steps, losses)
+        assigned = self._assigned_step(record, group, model, steps)
         stances = []
-        for number, (step, loss) in enumerate(zip(steps, losses, strict=True), 1):
+        for number, step in enumerate(steps, 1):
             if not step.is_for(group.agent):
                 stance = _FOR_OTHERS
             elif not step.name:
                 stance = _KEPT_OUT_BY_CONTROL if assigned else AS_CONFIGURED
             elif assigned is not None:
                 stance = _IN_CONTROL if number == assigned else _KEPT_OUT_BY_CONTROL
-            elif model.max_loss is not None and loss.exceeds(model.max_loss):
+            elif loss := self._loss_past_bound(record, group, model, step):
+                record.barred_step = step.name
                 reason = f"its agent loses {loss.expected:.2f} to it, and max_loss is {model.max_loss:g}"
                 stance = Stance(reason=reason, is_barred=True)
             else:
-                stance = self._stance_by_order(record, group, gate, step, loss, load)
+                stance = self._stance_by_order(record, group, gate, step, load)
             stances.append(stance)
         return stances, assigned
 
+    def _loss_past_bound(self, record: CallRecord, group: Group, model: ModelProfile, step: Step) -> LearnedLoss | None:
+        if model.max_loss is None:
+            return None
+        return self._losses.loss_past(model.max_loss, group, step.name, record.started_at)
+
     def _assigned_step(
-        self, record: CallRecord, group: Group, model: ModelProfile, steps: Sequence[Step], losses: list[LearnedLoss]
+        self, record: CallRecord, group: Group, model: ModelProfile, steps: Sequence[Step]
     ) -> int | None:
         share = model.control_share
         if share is None:
@@ -66,18 +71,16 @@ class StepChooser:
         numbers = [number for number, step in enumerate(steps, 1) if step.name and step.is_for(group.agent)]
         assigned = assigned_step(cluster, model.name, share, numbers)
         # There is nothing left to learn from spoiling this agent's work. As its outcomes age, there will be again.
-        if assigned and model.max_loss is not None and losses[assigned - 1].surely_exceeds(model.max_loss):
-            return None
-        return assigned
+        loss = self._loss_past_bound(record, group, model, steps[assigned - 1]) if assigned else None
+        return None if loss and loss.surely_exceeds(model.max_loss or 0.0) else assigned
 
-    def _stance_by_order(
-        self, record: CallRecord, group: Group, gate: str, step: Step, loss: LearnedLoss, load: Load
-    ) -> Stance:
+    def _stance_by_order(self, record: CallRecord, group: Group, gate: str, step: Step, load: Load) -> Stance:
         if step.when is None:
             return AS_CONFIGURED
         key = (gate, record.priority, step)
         order = self._orders.get(key, record.started_at) or StepOrder()
         self._orders.put(key, order, record.started_at)
+        loss = self._losses.loss(group, step.name, record.started_at)
         stake = _STAKE_OF_A_DIFFICULTY * DIFFICULTIES.index(group.difficulty) + round(loss.expected, 3)
         timing = order.place(group, stake, step.when, load)
         if timing is Timing.AS_CONFIGURED:

@@ -5,6 +5,7 @@ Nothing is stored for a call in case it is scored, since most never are. The nod
 
 import asyncio
 import logging
+import math
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from swarmgate.core.clock import Clock
 from swarmgate.core.quality.outcomes import FoundCalls, ScoreRequest, work_of
 from swarmgate.core.record import CallRecord
 from swarmgate.store.base import Store
@@ -24,10 +26,12 @@ from swarmgate.store.ledger_format import LedgerError
 ENDED_CALLS_MAX = 5_000  # The ledger is half a second behind. These cover that time, and spare it most questions.
 ANSWER_SECONDS = 3.0
 SEARCHES_FOR_OTHERS_MAX = 1_000
+RESTART_SECONDS = 120.0  # For this long, a node that has stopped may yet come back with its ledger.
 _NEWCOMER_SECONDS = 0.25
 _LEDGER_THREADS = 2
 _QUESTIONS = "score-question"
 _ANSWERS = "score-answer"
+_LEAVING = "score-leaving"
 
 # From a key's name and its request to what the ledger holds. It blocks, and raises LedgerError.
 LedgerSearch = Callable[[str, ScoreRequest], FoundCalls]
@@ -75,9 +79,11 @@ class _OpenQuestion:
 class CallFinder:
     """It knows a call from its start, because a caller may score a stream before we have seen it end."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, clock: Clock) -> None:
         self.search_ledger: LedgerSearch | None = None
         self._store = store
+        self._now = clock.now
+        self._node_is_away_until = -math.inf
         self._open: dict[str, CallRecord] = {}  # By id.
         self._ended: OrderedDict[str, CallRecord] = OrderedDict()
         self._questions: dict[str, _OpenQuestion] = {}
@@ -87,6 +93,7 @@ class CallFinder:
         self._threads = ThreadPoolExecutor(_LEDGER_THREADS, "ledger-search")
         store.subscribe(_QUESTIONS, self._on_question)
         store.subscribe(_ANSWERS, self._on_answer)
+        store.subscribe(_LEAVING, self._on_node_left)
 
     def note_began(self, record: CallRecord) -> None:
         self._open[record.id] = record
@@ -108,6 +115,7 @@ class CallFinder:
 
     async def close(self) -> None:
         self._is_closed = True
+        self._store.publish(_LEAVING, "", b"", RESTART_SECONDS)
         for task in self._answering:
             task.cancel()
         await asyncio.gather(*self._answering, return_exceptions=True)
@@ -152,7 +160,11 @@ class CallFinder:
         finally:
             del self._questions[name]
         search = _together(question.searches)
-        return search._replace(is_complete=search.is_complete and question.answers_left <= 0)
+        all_have_answered = question.answers_left <= 0 and self._now() > self._node_is_away_until
+        return search._replace(is_complete=search.is_complete and all_have_answered)
+
+    def _on_node_left(self, name: str, value: bytes, seconds_left: float) -> None:
+        self._node_is_away_until = self._now() + seconds_left
 
     def _on_question(self, name: str, value: bytes, seconds_left: float) -> None:
         if len(self._answering) < SEARCHES_FOR_OTHERS_MAX and not self._is_closed:

@@ -30,7 +30,7 @@ class Scoring:
     """
 
     def __init__(self, losses: LearnedLosses, store: Store, clock: Clock) -> None:
-        self.finder = CallFinder(store)
+        self.finder = CallFinder(store, clock)
         self.observers: list[Callable[[Group, Outcome], None]] = []  # Each hears of every outcome that is news.
         self._losses = losses
         self._store = store
@@ -53,7 +53,7 @@ class Scoring:
         if not found.any_call:
             raise _not_found(request, is_complete)
         self.score_work(request, found.works)
-        return ScoreReceipt(len(found.works))
+        return ScoreReceipt(len(found.works), complete=is_complete or bool(request.call))
 
     def score_work(self, request: ScoreRequest, works: Iterable[Work]) -> None:
         """For whoever knows the calls already."""

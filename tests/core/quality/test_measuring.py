@@ -46,6 +46,12 @@ def test_no_loss_is_stated_for_calls_that_are_mostly_unlike_those_with_scores():
     assert losses.loss({EASY: 50, HARD: 900}, STEP) is None
 
 
+def test_a_group_that_the_control_has_missed_is_in_the_total_all_the_same():
+    in_control = scored(EASY, STEP, 1, 50, is_control=True) + scored(EASY, "", 1, 50, is_control=True)
+    losses = MeasuredLosses(in_control + scored(HARD, STEP, 0, 10) + scored(HARD, "", 1, 10))
+    assert losses.loss({EASY: 75, HARD: 25}, STEP).loss.mean == pytest.approx(0.25)
+
+
 def test_the_interval_holds_the_truth_although_busy_times_score_lower():
     held = []
     for seed in range(200):

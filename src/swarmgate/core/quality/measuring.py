@@ -37,11 +37,15 @@ class MeasuredLosses:
 
     def loss(self, stepped_calls: Mapping[Group, int], step: str) -> Measured | None:
         """Each group weighs as much as it had calls stepped. None if there are too few outcomes."""
-        if loss := _loss_among(self._control, stepped_calls, step):
-            return Measured(loss, is_from_control=True)
-        if loss := _loss_among(self._all, stepped_calls, step):
-            return Measured(loss, is_from_control=False)
-        return None
+        of_all = _comparisons(self._all, stepped_calls, step)
+        if not _are_enough(of_all, stepped_calls):
+            return None
+        of_control = _comparisons(self._control, stepped_calls, step)
+        is_from_control = _are_enough(of_control, stepped_calls)
+        # A group that the control has missed still counts. The control spares those that are known to lose most.
+        comparisons = of_all | of_control if is_from_control else of_all
+        loss = weighted_loss((stepped_calls[group], each.loss) for group, each in comparisons.items())
+        return Measured(loss, is_from_control)
 
 
 def _scores_of_clusters(outcomes: Iterable[tuple[Group, Outcome]]) -> _ScoresByStep:
@@ -55,15 +59,17 @@ def _scores_of_clusters(outcomes: Iterable[tuple[Group, Outcome]]) -> _ScoresByS
     return dict(scores)
 
 
-def _loss_among(scores: _ScoresByStep, stepped_calls: Mapping[Group, int], step: str) -> Loss | None:
-    comparisons = [
-        (calls, Comparison(scores[group, UNSTEPPED], scores[group, step]))
-        for group, calls in stepped_calls.items()
+def _comparisons(scores: _ScoresByStep, groups: Iterable[Group], step: str) -> dict[Group, Comparison]:
+    """Of the groups that have scores on both sides."""
+    return {
+        group: Comparison(scores[group, UNSTEPPED], scores[group, step])
+        for group in groups
         if (group, UNSTEPPED) in scores and (group, step) in scores
-    ]
-    unstepped = sum(comparison.unstepped.count for _, comparison in comparisons)
-    stepped = sum(comparison.stepped.count for _, comparison in comparisons)
-    covered_calls = sum(calls for calls, _ in comparisons)
-    if min(unstepped, stepped) < OUTCOMES_MIN or covered_calls < _COVERED_SHARE_MIN * sum(stepped_calls.values()):
-        return None
-    return weighted_loss((calls, comparison.loss) for calls, comparison in comparisons)
+    }
+
+
+def _are_enough(comparisons: dict[Group, Comparison], stepped_calls: Mapping[Group, int]) -> bool:
+    unstepped = sum(comparison.unstepped.count for comparison in comparisons.values())
+    stepped = sum(comparison.stepped.count for comparison in comparisons.values())
+    covered_share = sum(stepped_calls[group] for group in comparisons) / sum(stepped_calls.values())
+    return min(unstepped, stepped) >= OUTCOMES_MIN and covered_share >= _COVERED_SHARE_MIN

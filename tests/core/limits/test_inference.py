@@ -22,19 +22,21 @@ def at_random(share, status=429, seed=0):
 @pytest.mark.parametrize(
     ("share", "least_per_second", "seeds"), [(0.05, 37, 1), (0.2, 32, 1), (0.5, 13, 3), (0.7, 4, 3)]
 )
-@in_virtual_time
-async def test_stray_429s_slow_only_the_calls_that_draw_them(share, least_per_second, seeds, nodes):
+def test_stray_429s_slow_only_the_calls_that_draw_them(share, least_per_second, seeds, nodes):
     """With no gateway, these 40 callers get 38, 33, 17 and 7 answers a second.
 
-    Where half are refused, a few long back-offs can move one seed's figure by a quarter.
+    Where half are refused, a few long back-offs can halve one run's figure. Each run has a clock of its own, so that
+    the moment at which the last one ended has no say in it.
     """
-    answers_per_second = []
-    for seed in range(seeds):
+
+    @in_virtual_time
+    async def answers_per_second(seed):
         async with scene(at_random(share, seed=seed), nodes=nodes) as at, at.flood(40):
             await asyncio.sleep(120)
         assert at.endings.keys() == {200}
-        answers_per_second.append(at.count(200) / 120)
-    assert statistics.mean(answers_per_second) >= least_per_second
+        return at.count(200) / 120
+
+    assert statistics.mean(map(answers_per_second, range(seeds))) >= least_per_second
 
 
 def with_useless_hint(provider):

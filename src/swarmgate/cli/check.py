@@ -31,7 +31,7 @@ def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
     print(f"{file} is valid.")
     if not config.enforces:
         print(NOTHING_IS_ENFORCED)
-    elif tried := [f"budgets[{index}]" for index, budget in enumerate(config.budgets) if not budget.enforce]:
+    elif tried := config.unenforced_budgets:
         print(f"Counted, but not enforced: {', '.join(tried)}.")
 
 

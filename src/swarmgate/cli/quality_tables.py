@@ -31,7 +31,7 @@ def print_quality(lines: Sequence[QualityLine]) -> None:
 
 
 def _print_barred_agents(lines: list[QualityLine]) -> None:
-    """The gateway bars an agent on fewer outcomes than a loss is stated for, and the total then leaves it out."""
+    """The gateway bars an agent on fewer outcomes than a loss is stated for, so the tables may not show why."""
     calls: Counter[str] = Counter()
     for line in lines:
         if not line.is_total:
@@ -41,12 +41,12 @@ def _print_barred_agents(lines: list[QualityLine]) -> None:
 
 
 def _without_needless_total(lines: list[QualityLine]) -> list[QualityLine]:
-    of_agents = [line for line in lines if line.agent is not None]
+    of_agents = [line for line in lines if not line.is_total]
     return lines if len({line.agent for line in of_agents if line.step}) > 1 else of_agents
 
 
 def _names(line: QualityLine) -> dict[str, str]:
-    return {"Agent": "(all)" if line.agent is None else line.agent or "(unnamed)", "Step": line.step or "none"}
+    return {"Agent": "(all)" if line.is_total else line.agent or "(unnamed)", "Step": line.step or "none"}
 
 
 def _loss_row(line: QualityLine) -> dict[str, str]:

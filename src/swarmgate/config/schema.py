@@ -356,3 +356,8 @@ class Config(Section, frozen=True):
     @property
     def enforces(self) -> bool:
         return self.mode == "enforce"
+
+    @property
+    def unenforced_budgets(self) -> list[str]:
+        """The path of each budget that has `enforce: false`."""
+        return [f"budgets[{index}]" for index, budget in enumerate(self.budgets) if not budget.enforce]

@@ -237,8 +237,7 @@ class Balances:
 
     def open(self, pot: Pot, pots_max: int, now: float) -> bool:
         """Give a balance to a pot in which nothing is reserved. Returns False if too many are open."""
-        if now - self._swept_at > _SWEEP_SECONDS:
-            self.current(now)
+        self._sweep_if_due(now)
         if pot.key not in self._balances and len(self._balances) >= pots_max:
             return False
         self.of(pot).pot = pot  # Its cap may have been changed.
@@ -246,9 +245,12 @@ class Balances:
 
     def reserve(self, reservation: str, claims: list[Claim], now: float) -> None:
         """Reserve all of the claims or none. Raises NoRoom, or Refusal if there are too many pots."""
+        self._sweep_if_due(now)
+        self.hold(reservation, [(claim.pot, self.amount_to_reserve(claim)) for claim in claims])
+
+    def _sweep_if_due(self, now: float) -> None:
         if now - self._swept_at > _SWEEP_SECONDS:
             self.current(now)
-        self.hold(reservation, [(claim.pot, self.amount_to_reserve(claim)) for claim in claims])
 
     def amount_to_reserve(self, claim: Claim) -> float:
         # Forgetting a pot to make room would hand out its money again.

@@ -127,7 +127,7 @@ class Chat(Format):
             summary.note_answer(choice.get("text") or any(map(message.get, _ANSWER_MEMBERS)))
             # The text of a whole reply is measured only if it is needed for an estimate of the usage.
             if "delta" in choice or not summary.usage:
-                _measure_text(choice, summary)
+                _measure_text(choice, message, summary)
             if reason := choice.get("finish_reason"):
                 summary.finished = True
                 summary.cut_by_cap = summary.cut_by_cap or reason == "length"
@@ -180,8 +180,7 @@ def _refuses_old_cap_name(model: str) -> bool:
     return abilities is not None and not abilities.old_cap_name
 
 
-def _measure_text(choice: Json, summary: ReplySummary) -> None:
-    message = as_object(choice.get("delta") or choice.get("message"))
+def _measure_text(choice: Json, message: Json, summary: ReplySummary) -> None:
     tool_calls = objects_in(message.get("tool_calls"))
     arguments = (as_object(tool_call.get("function")).get("arguments") for tool_call in tool_calls)
     text_bytes = bodies.utf8_size(choice.get("text"), *map(message.get, _TEXT_MEMBERS), *arguments)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import astuple
 
@@ -39,16 +40,13 @@ def find_calls(ledger: Path, key: str, request: ScoreRequest) -> FoundCalls:
         condition = "task != '' AND task >= ? AND task < ? AND (task = ? OR task >= ?)"
         parameters = [request.task, f"{request.task}0", request.task, f"{request.task}/"]
     query = f"SELECT {_WORK_COLUMNS} FROM calls WHERE {condition} AND key_name = ?"
-    any_call = False
+    return FoundCalls.of(map(_work_in, rows([ledger], query, [*parameters, key])))
 
-    def works() -> Iterator[Work]:
-        nonlocal any_call
-        for is_comparable, step, number, is_control, task, conversation, at, *group in rows(
-            [ledger], query, [*parameters, key]
-        ):
-            any_call = True
-            if is_comparable:
-                yield Work(Group(*group), step, number, bool(is_control), cluster_of(key, task, conversation, at))
 
-    found = FoundCalls.of(True, works())
-    return found if any_call else FoundCalls()
+def _work_in(row: Sequence[Any]) -> Work | None:
+    """The ledger's twin of `work_of`."""
+    is_comparable, step, step_number, is_control, task, conversation, started_at, *group_fields = row
+    if not is_comparable:
+        return None
+    group = Group(*group_fields)
+    return Work(group, step, step_number, bool(is_control), cluster_of(group.key, task, conversation, started_at))

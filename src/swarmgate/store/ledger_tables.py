@@ -66,9 +66,9 @@ CALL_COLUMNS = (
     # Since format 2:
     CallColumn("deployment", "TEXT", lambda call: call.deployment),
     CallColumn("unpriced", "INTEGER", lambda call: +call.unpriced),
-    CallColumn("difficulty", "TEXT", lambda call: call.caller.difficulty),  # As it was declared, and not by a rule.
+    CallColumn("declared_difficulty", "TEXT", lambda call: call.caller.difficulty),  # By the call, and not by a rule.
     CallColumn("call_id", "TEXT", lambda call: call.id),
-    CallColumn("treated_as", "TEXT", lambda call: call.difficulty),  # The difficulty that applied.
+    CallColumn("difficulty", "TEXT", lambda call: call.difficulty),
     CallColumn("step_name", "TEXT", lambda call: call.step_name),
     CallColumn("barred_step", "TEXT", lambda call: call.barred_step),
     CallColumn("control", "INTEGER", lambda call: +call.is_control),
@@ -121,7 +121,7 @@ TABLES = {
         "agent": "TEXT",
         "asked": "TEXT",
         "priority": "TEXT",
-        "treated_as": "TEXT",
+        "difficulty": "TEXT",
     },
 }
 INDEXES = {
@@ -172,7 +172,7 @@ DEPLOYMENT = "coalesce(deployment, served_by)"
 # Whether some or all of a call's cost is missing from `dollars`. Format 1 could only leave out all of it.
 UNPRICED = "coalesce(unpriced, kind = 'model' AND dollars IS NULL AND input_tokens + output_tokens > 0)"
 # The fields of a call's `Group`, which outcomes have too.
-GROUP_COLUMNS = "key_name, agent, asked, priority, coalesce(treated_as, 'normal')"
+GROUP_COLUMNS = "key_name, agent, asked, priority, coalesce(difficulty, 'normal')"
 # The name of a call's step, or an empty text. Format 1 has only what the step changed.
 STEP_NAME = "coalesce(step_name, CASE WHEN step > 0 THEN changed ELSE '' END)"
 # Whether a call shows what a step does, or what none does: a model got it, and that was no fallback.

@@ -109,11 +109,10 @@ class SlotFinder:
     def note_answer(self, sample: Sample, now: float) -> None:
         self._ceiling.note_call(sample.granted_at, sample.running_at_grant, self.slots, now, failed=False)
         slots = self.slots
-        running = (sample.running_at_grant, sample.running_at_end)
-        self._meter.add(sample.path, now - sample.granted_at, sample.work, running, now)
-        if max(running) >= slots:  # On several nodes, a freed slot may stay empty until a node that waits asks again.
+        self._measure(sample, now)
+        # On several nodes, a freed slot may stay empty until a node that waits asks again.
+        if max(sample.running_at_grant, sample.running_at_end) >= slots:
             self._reached_limit = True
-        self._most_running_at_grant = max(self._most_running_at_grant, sample.running_at_grant)
         if self._meter.has_enough(self._answers_min(slots), slots, now):
             self._end_round()
             self._move_limit()
@@ -121,9 +120,7 @@ class SlotFinder:
 
     def note_observed_answer(self, sample: Sample, now: float) -> None:
         """Take in the answer to a call that the limit did not hold."""
-        running = (sample.running_at_grant, sample.running_at_end)
-        self._meter.add(sample.path, now - sample.granted_at, sample.work, running, now)
-        self._most_running_at_grant = max(self._most_running_at_grant, sample.running_at_grant)
+        self._measure(sample, now)
         if self._meter.has_enough(tuning.ROUND_ANSWERS_MIN, self._most_running_at_grant, now):
             self._end_round()
             self._follow_load()
@@ -165,6 +162,11 @@ class SlotFinder:
         if limit >= slots:
             limit = max(limit, self._limit)  # While errors hold the load down, latency says nothing against more.
         self._limit = min(max(limit, SLOTS_MIN), SLOTS_MAX)
+
+    def _measure(self, sample: Sample, now: float) -> None:
+        running = (sample.running_at_grant, sample.running_at_end)
+        self._meter.add(sample.path, now - sample.granted_at, sample.work, running, now)
+        self._most_running_at_grant = max(self._most_running_at_grant, sample.running_at_grant)
 
     def _follow_load(self) -> None:
         if self._fit.quantile(1 - tuning.UNLIKELY_QUANTILE, near=self._load) < tuning.NEARLY_FULL_SHARE * self._load:

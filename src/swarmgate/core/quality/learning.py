@@ -11,7 +11,7 @@ from typing import NamedTuple
 from swarmgate.core import tuning
 from swarmgate.core.difficulty import DIFFICULTIES
 from swarmgate.core.priority import LABELS
-from swarmgate.core.quality.losses import OUTCOMES_MIN, Comparison, Loss, Scores, weighted_loss
+from swarmgate.core.quality.losses import OUTCOMES_MIN, Loss, ScoreComparison, Scores, weighted_loss
 from swarmgate.core.quality.outcomes import UNSTEPPED, Group, Outcome
 
 GROUPS_MAX = 2_000
@@ -34,7 +34,7 @@ class LearnedLoss(NamedTuple):
         return self.own is not None and min(self.own.mean, self.expected) > max_loss
 
     def surely_exceeds(self, max_loss: float) -> bool:
-        """So surely that a report can show it."""
+        """Whether its whole interval is past the bound, and it has enough outcomes for a report to show that."""
         return self.can_be_reported and self.exceeds(max_loss) and self.own is not None and self.own.low > max_loss
 
 
@@ -51,7 +51,7 @@ class _History:
         return next(iter(self.outcomes.values()))
 
     def add(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
-        """Returns those that were news."""
+        """Returns those that it did not have yet."""
         news = []
         is_in_order = True
         for outcome in outcomes:
@@ -75,16 +75,16 @@ class _History:
         for scores in self._sums_of(outcome):
             scores.remove(outcome.score)
 
-    def comparison(self, step: str) -> Comparison:
-        return Comparison(self._all.get(UNSTEPPED, _NO_SCORES), self._all.get(step, _NO_SCORES))
+    def comparison(self, step: str) -> ScoreComparison:
+        return ScoreComparison(self._all.get(UNSTEPPED, _NO_SCORES), self._all.get(step, _NO_SCORES))
 
     def loss(self, step: str) -> Loss | None:
-        """From all its outcomes, which are many. The control's are few but fair, so their interval bounds it."""
+        """From all its outcomes, which are many, unless the control's few but unbiased ones rule that figure out."""
         comparison = self.comparison(step)
         if not comparison.smaller_count:
             return None
         loss = comparison.loss
-        control = Comparison(self._control.get(UNSTEPPED, _NO_SCORES), self._control.get(step, _NO_SCORES))
+        control = ScoreComparison(self._control.get(UNSTEPPED, _NO_SCORES), self._control.get(step, _NO_SCORES))
         if control.smaller_count >= OUTCOMES_MIN and not control.loss.low <= loss.mean <= control.loss.high:
             return control.loss
         return loss
@@ -106,7 +106,7 @@ class LearnedLosses:
         self._changes_since_overall = 0
 
     def add(self, group: Group, outcomes: Iterable[Outcome], now: float) -> list[Outcome]:
-        """Returns those that were news, and that it keeps."""
+        """Returns those that it did not have yet, and now keeps."""
         history = self._histories.pop(group, None) or _History()
         self._histories[group] = history
         self.count -= len(history.outcomes)

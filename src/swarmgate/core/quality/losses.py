@@ -63,7 +63,7 @@ class Scores:
         return (self.scatter + _SCATTER_ASSUMED) / (self.count + 1) / self.count
 
 
-class Comparison(NamedTuple):
+class ScoreComparison(NamedTuple):
     """The scores of one group without a step, and with it."""
 
     unstepped: Scores

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from swarmgate.core.quality.losses import OUTCOMES_MIN, Comparison, Loss, Scores, weighted_loss
+from swarmgate.core.quality.losses import OUTCOMES_MIN, Loss, ScoreComparison, Scores, weighted_loss
 from swarmgate.core.quality.outcomes import UNSTEPPED, Group, Outcome
 
 _COVERED_SHARE_MIN = 0.5  # Of the calls that a loss is stated for, those whose group has scores on both sides.
@@ -59,16 +59,16 @@ def _scores_of_clusters(outcomes: Iterable[tuple[Group, Outcome]]) -> _ScoresByS
     return dict(scores)
 
 
-def _comparisons(scores: _ScoresByStep, groups: Iterable[Group], step: str) -> dict[Group, Comparison]:
+def _comparisons(scores: _ScoresByStep, groups: Iterable[Group], step: str) -> dict[Group, ScoreComparison]:
     """Of the groups that have scores on both sides."""
     return {
-        group: Comparison(scores[group, UNSTEPPED], scores[group, step])
+        group: ScoreComparison(scores[group, UNSTEPPED], scores[group, step])
         for group in groups
         if (group, UNSTEPPED) in scores and (group, step) in scores
     }
 
 
-def _are_enough(comparisons: dict[Group, Comparison], stepped_calls: Mapping[Group, int]) -> bool:
+def _are_enough(comparisons: dict[Group, ScoreComparison], stepped_calls: Mapping[Group, int]) -> bool:
     unstepped = sum(comparison.unstepped.count for comparison in comparisons.values())
     stepped = sum(comparison.stepped.count for comparison in comparisons.values())
     covered_share = sum(stepped_calls[group] for group in comparisons) / sum(stepped_calls.values())

@@ -32,7 +32,10 @@ class ScoreReceipt(Struct):
 
 
 class Group(NamedTuple):
-    """Calls that are alike enough for their scores to be compared. Easy calls step first, and also score best."""
+    """Calls that are alike enough for their scores to be compared.
+
+    Difficulty is part of it, because easy calls both step first and score best. That would hide a step's loss.
+    """
 
     key: str
     agent: str
@@ -48,7 +51,7 @@ class Work(NamedTuple):
     step: str  # Its name.
     step_number: int
     is_control: bool  # Chance decided whether it was stepped.
-    cluster: int  # Scores of the same cluster rise and fall together, and count as one in an interval.
+    cluster: int  # See `cluster_of`.
 
     def joined_with(self, other: "Work") -> "Work":
         """Both as one, under the furthest step that either took. To join the same work twice changes nothing."""
@@ -64,11 +67,14 @@ class FoundCalls(NamedTuple):
     works: tuple[Work, ...] = ()
 
     @classmethod
-    def of(cls, any_call: bool, works: Iterable[Work]) -> "FoundCalls":
-        """Each group's calls become one work."""
+    def of(cls, works: Iterable[Work | None]) -> "FoundCalls":
+        """Takes the work of each call, or None where a call has none. Each group's calls become one work."""
+        any_call = False
         by_group: dict[Group, Work] = {}
         for work in works:
-            by_group[work.group] = work.joined_with(by_group.get(work.group, work))
+            any_call = True
+            if work:
+                by_group[work.group] = work.joined_with(by_group.get(work.group, work))
         return cls(any_call, tuple(by_group.values()))
 
 
@@ -89,7 +95,11 @@ def group_of(record: CallRecord) -> Group:
 
 
 def cluster_of(key: str, task: str, conversation: str, started_at: float) -> int:
-    """A whole tree of tasks, or else a conversation. The day is part of it, since some names are used for ever."""
+    """A cluster is the calls whose scores rise and fall together: a whole tree of tasks, or else a conversation.
+
+    The control treats them alike, and they count as one in an interval. Each day has its own clusters, since some
+    names are used for ever.
+    """
     return _hash(key, task.partition("/")[0] or conversation, int(started_at // 86_400))
 
 

@@ -34,20 +34,21 @@ class Load(Struct, frozen=True, gc=False):
     utilization: float | None = None
 
     def is_reached_by(self, load: "Load") -> bool:
-        return self.cause_in(load) is not None
+        for name in Load.__struct_fields__:
+            threshold = getattr(self, name)
+            if threshold is not None and getattr(load, name) < threshold:
+                return False
+        return True
 
     def cause_in(self, load: "Load") -> str | None:
         """How that load reaches these figures, or None if it does not."""
-        causes = []
-        for name in Load.__struct_fields__:
-            threshold = getattr(self, name)
-            value = getattr(load, name)
-            if threshold is None:
-                continue
-            if value < threshold:
-                return None
-            causes.append(f"{name} {round(value, 2):g} reached {threshold:g}")
-        return " and ".join(causes)
+        if not self.is_reached_by(load):
+            return None
+        return " and ".join(
+            f"{name} {round(getattr(load, name), 2):g} reached {threshold:g}"
+            for name in Load.__struct_fields__
+            if (threshold := getattr(self, name)) is not None
+        )
 
 
 class Step(Struct, frozen=True):

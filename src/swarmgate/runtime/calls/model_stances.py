@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from swarmgate.config import schema
 from swarmgate.core.difficulty import DIFFICULTIES
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.priority import Priority
@@ -15,7 +16,8 @@ from swarmgate.core.steps.step import AS_CONFIGURED, Load, Stance, Step
 
 ORDERS_MAX = 2_000
 ORDER_TTL_SECONDS = 3600.0
-CONTROL_SHARE = 0.1  # For an agent that sends outcomes about a model with no `quality` in its config.
+# For an agent that sends outcomes about a model with no `quality` in its config.
+_DEFAULT_CONTROL_SHARE = schema.Quality().control_share
 _STAKE_OF_A_DIFFICULTY = 10  # It is more than any two losses can differ by, so difficulty comes first.
 _FOR_OTHERS = Stance(reason="it is for other agents", is_barred=True)
 _IN_CONTROL = Stance(reason="the random control chose it, to measure what the step loses", is_forced=True)
@@ -23,7 +25,7 @@ _KEPT_OUT_BY_CONTROL = Stance(reason="the random control kept it from that step"
 
 
 class StepChooser:
-    """Gives each call its stance toward each step, once, as it arrives."""
+    """Decides, once, as a call arrives, from what load each step applies to it. Each decision is a `Stance`."""
 
     def __init__(self, losses: LearnedLosses) -> None:
         self.one_task = ""  # Set where all calls will be scored as one task, so that the control treats them alike.
@@ -64,7 +66,7 @@ class StepChooser:
     ) -> int | None:
         share = model.control_share
         if share is None:
-            share = CONTROL_SHARE if self._losses.has_outcomes(group, record.started_at) else 0.0
+            share = _DEFAULT_CONTROL_SHARE if self._losses.has_outcomes(group, record.started_at) else 0.0
         if not share or record.priority is Priority.CRITICAL:
             return None
         cluster = cluster_of(group.key, self.one_task or record.caller.task, record.conversation, record.started_at)

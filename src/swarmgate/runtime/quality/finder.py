@@ -1,6 +1,6 @@
 """Finds the calls that a score is for: among this node's latest, in its ledger, and on the other nodes.
 
-Nothing is stored for a call in case it is scored, since most never are. The nodes are asked when a score comes.
+Most calls are never scored, so nothing about them goes to the shared store. The nodes are asked when a score comes.
 """
 
 import asyncio
@@ -8,7 +8,7 @@ import logging
 import math
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -123,7 +123,7 @@ class CallFinder:
 
     async def _search_here(self, key: str, request: ScoreRequest) -> Search:
         records = self._records_in_memory(key, request)
-        latest = Search(FoundCalls.of(bool(records), filter(None, map(work_of, records))), True)
+        latest = Search(FoundCalls.of(map(work_of, records)), is_complete=True)
         if self.search_ledger is None or (request.call and records):
             return latest
         try:
@@ -181,8 +181,7 @@ class CallFinder:
             question.add(msgspec.msgpack.decode(value, type=Search))
 
 
-def _together(searches: Iterable[Search]) -> Search:
-    searches = list(searches)
+def _together(searches: list[Search]) -> Search:
     any_call = any(search.found.any_call for search in searches)
     works = [work for search in searches for work in search.found.works]
-    return Search(FoundCalls.of(any_call, works), all(search.is_complete for search in searches))
+    return Search(FoundCalls(any_call, FoundCalls.of(works).works), all(search.is_complete for search in searches))

@@ -12,7 +12,7 @@ from swarmgate.core.record import CallRecord
 
 
 class ExpectedLosses:
-    """The loss that `report --quality` would state for each agent, model and step, at whatever priority."""
+    """The loss of each agent, model and step, measured as `report --quality` does, over all priorities."""
 
     def __init__(self, outcomes: Sequence[tuple[Group, Outcome]]) -> None:
         measured = MeasuredLosses(outcomes)

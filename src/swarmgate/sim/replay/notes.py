@@ -38,9 +38,9 @@ def on_recording(recording: Recording) -> list[str]:
 
 def on_run(config: Config, recording: Recording, run: Replayed, maker: CallMaker) -> list[str]:
     notes = []
-    if config.mode == "observe":
+    if not config.enforces:
         notes.append("It has `mode: observe`, and is replayed as if it were enforced.")
-    if unenforced := [f"budgets[{index}]" for index, budget in enumerate(config.budgets) if not budget.enforce]:
+    if unenforced := config.unenforced_budgets:
         notes.append(f"These have `enforce: false`, and are replayed as if they were enforced: {_listed(unenforced)}.")
     if run.unpriced:
         cause = f"Its dollars are unknown, because these models have no price: {_counted(run.unpriced)}."

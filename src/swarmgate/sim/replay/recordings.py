@@ -8,7 +8,8 @@ from typing import TextIO, TypeVar
 
 from swarmgate.core.difficulty import parse_difficulty
 from swarmgate.core.priority import Priority
-from swarmgate.sim.replay import csv_cells, csv_table, ledger_rows
+from swarmgate.sim.kit import csv_cells
+from swarmgate.sim.replay import csv_table, ledger_rows
 from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording, no_progress
 from swarmgate.store.ledger_outcomes import outcomes_in
 
@@ -97,12 +98,12 @@ def _call_in_row(cells: dict[str, str], default_model: str | None) -> RecordedCa
     call = RecordedCall(
         at=read_cell("timestamp", csv_cells.seconds),
         model=model,
-        input_tokens=read_cell("input_tokens", csv_cells.tokens),
-        output_tokens=read_cell("output_tokens", csv_cells.tokens),
+        input_tokens=read_cell("input_tokens", csv_cells.count),
+        output_tokens=read_cell("output_tokens", csv_cells.count),
         priority=read_cell("priority", Priority.parse) if cells.get("priority") else None,
         agent=cells.get("agent", ""),
         conversation=cells.get("conversation", ""),
-        cached_tokens=read_cell("cached_tokens", csv_cells.tokens, "0"),
+        cached_tokens=read_cell("cached_tokens", csv_cells.count, "0"),
         task=cells.get("task", ""),
         key=cells.get("key", ""),
         difficulty=read_cell("difficulty", parse_difficulty) if cells.get("difficulty") else None,

@@ -23,7 +23,7 @@ from swarmgate.core.record import Caller, CallRecord
 from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.upstream import Dispatch
-from swarmgate.sim.kit import virtual_time
+from swarmgate.sim.kit import csv_cells, virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Completion
 from swarmgate.sim.kit.results import Figures, Results
@@ -87,19 +87,14 @@ def read_questions(path: Path) -> list[Question]:
                 raise ValueError(f"the header lacks {', '.join(missing)}")
             for row in islice(rows, QUESTIONS_MAX + 1):
                 subject, characters, small, big = (row[heading].strip() for heading in _HEADINGS)
-                questions.append(Question(subject, _count(characters), _flag(small), _flag(big)))
+                questions.append(
+                    Question(subject, csv_cells.count(characters, of="characters"), _flag(small), _flag(big))
+                )
         except (ValueError, csv.Error) as cause:
             raise ValueError(f"line {rows.line_num}: {cause}") from None
     if not WARM_UP_CALLS < len(questions) <= QUESTIONS_MAX:
         raise ValueError(f"it needs more than {WARM_UP_CALLS:,} rows, and at most {QUESTIONS_MAX:,}")
     return questions
-
-
-def _count(cell: str) -> int:
-    digits = cell.replace(",", "")
-    if not digits.isdecimal():
-        raise ValueError(f"expected a number of characters, not {cell[:40]!r}")
-    return int(digits)
 
 
 def _flag(cell: str) -> int:
@@ -165,7 +160,7 @@ def figures_of(answers: Sequence[Answered], ledger: Path, since: float) -> Figur
         "mean_wait_seconds": statistics.fmean(answer.queued_seconds for answer in answers),
     }
     for line in quality_report([ledger], since):
-        if line.agent is None and line.loss_low is not None and line.loss_high is not None:
+        if line.is_total and line.loss_low is not None and line.loss_high is not None:
             figures["interval_holds"] = float(line.loss_low <= statistics.fmean(losses) <= line.loss_high)
             figures["interval_width"] = line.loss_high - line.loss_low
     return figures

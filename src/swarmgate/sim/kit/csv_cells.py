@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 TIME_FORMAT_HINT = "write it as 2026-01-31 18:17:03.97"
 
-_TOKENS_WITH_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+?0?[0-8]")  # 4.808E+03
-_TOKENS = re.compile(r"(?P<whole>[1-9]\d{0,2}(?:[,.\s']\d{3}){1,2}|\d{1,9})(?:[.,]00?)?")  # 4808, 4.808 or 4,808.00
+_COUNT_WITH_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+?0?[0-8]")  # 4.808E+03
+_COUNT = re.compile(r"(?P<whole>[1-9]\d{0,2}(?:[,.\s']\d{3}){1,2}|\d{1,9})(?:[.,]00?)?")  # 4808, 4.808 or 4,808.00
 
 # 1,250 may be 1.25 or 1250 seconds, and 20260314 may be seconds or a date.
 _AMBIGUOUS_SECONDS = re.compile(r"[1-9]\d{0,2},\d{3}|20\d\d(0\d|1[012])[0-3]\d")
@@ -21,13 +21,13 @@ _YEAR_LAST_DATE = re.compile(  # 11/16/2023 6:17:04 PM or 16.11.2023 18:17
 )
 
 
-def tokens(text: str) -> int:
-    """Reads a count of tokens. Tokens are whole, so a point or a comma before three digits can only group thousands."""
-    if _TOKENS_WITH_EXPONENT.fullmatch(text):
+def count(text: str, of: str = "tokens") -> int:
+    """Reads a count. It is a whole number, so a point or a comma before three digits can only group thousands."""
+    if _COUNT_WITH_EXPONENT.fullmatch(text):
         return round(float(text))
-    match = _TOKENS.fullmatch(text)
+    match = _COUNT.fullmatch(text)
     if not match:
-        raise ValueError(f"{text[:40]!r} is not a number of tokens")
+        raise ValueError(f"{text[:40]!r} is not a number of {of}")
     return int(re.sub(r"\D", "", match["whole"]))
 
 

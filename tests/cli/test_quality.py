@@ -104,6 +104,17 @@ def test_check_warns_of_a_max_loss_that_can_never_hold(tmp_path, steps, control_
     assert ("max_loss" in swarmgate("check", cwd=tmp_path).stderr) == warns
 
 
+def test_check_warns_of_a_critical_step_and_not_of_an_equal_one_that_has_a_control(tmp_path):
+    model = {
+        "steps": {"critical": [{"model": "small"}], "trivial": [{"model": "small"}]},
+        "quality": {"max_loss": 0.05},
+    }
+    (tmp_path / "swarmgate.yaml").write_text(yaml.safe_dump({"providers": {"openai": {"models": {"m": model}}}}))
+    warnings = swarmgate("check", cwd=tmp_path).stderr
+    assert "steps.critical[0]" in warnings
+    assert "steps.trivial[0]" not in warnings
+
+
 def test_an_outcome_that_several_ledgers_hold_counts_once(tmp_path):
     first = write(tmp_path / "a", [(call("coder", "small", **STEPPED), 1.0)])
     second = shutil.copytree(first, tmp_path / "b")

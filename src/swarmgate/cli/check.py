@@ -72,7 +72,8 @@ def _warnings_about_quality(config: Config) -> Iterator[str]:
         if not steps:
             yield f"{path}.quality.max_loss: has no effect, since this model has no steps."
         for step_path, step in steps:
-            has_control = model.quality.control_share and step not in model.steps.critical
+            is_critical = step_path.startswith(f"{path}.steps.critical")
+            has_control = model.quality.control_share and not is_critical
             if step.when is None and not has_control and policies.step(step).name:
                 cause = "it always applies and has no random control, so its loss is never learned"
                 yield f"{step_path}: is not held by `max_loss`, since {cause}."

@@ -26,9 +26,10 @@ async def test_any_mcp_host_can_find_and_delegate(mesh, mode):
         assert (await host.call_tool("delegate", task("hi") | {"capability": "none"})).is_error
 
 
-async def test_a_delegation_is_answered_with_its_calls_id(mesh):
+@pytest.mark.parametrize("capability", ["echo", "one that no agent has"])
+async def test_a_delegation_is_answered_or_refused_with_its_calls_id(mesh, capability):
     gateway = await mesh(RealAgent("a"))
-    params = {"name": "delegate", "arguments": task("hi")}
+    params = {"name": "delegate", "arguments": task("hi") | {"capability": capability}}
     got = await gateway.post("/mesh/mcp", {"id": 1, "method": "tools/call", "params": params})
     assert got["call"] == (await gateway.record()).id
 

@@ -85,41 +85,44 @@ class MeshMcpRoutes:
         return json_response(mcp.result(message.id, result), 200, headers)
 
     async def _tool_reply(self, inbound: Inbound, message: mcp.Message, params: Json, size_bytes: int) -> _ToolReply:
+        request = None
         try:
-            result, headers = await self._call_tool(inbound, params, size_bytes)
-            return _ToolReply(mcp.result(message.id, result), headers)
+            arguments = as_object(params.get("arguments"))
+            intent = arguments.get("intent")
+            if not isinstance(intent, str):
+                raise BadCall("`intent` is missing: say in words what is needed.")
+            query = query_of(intent, arguments.get("capability"), arguments.get("context"))
+            if params.get("name") == "find_agent":
+                result = await self._find_agent(query)
+            elif params.get("name") == "delegate":
+                request = _delegation(inbound, intent, arguments.get("task_id"), query, size_bytes)
+                result = await self._delegate(request)
+            else:
+                raise BadCall("The tools are find_agent and delegate.")
+            body = mcp.result(message.id, result)
         except Refusal as refusal:
             failure = mcp.failure(message, f"Swarmgate: {refusal}", refusal.details)
-            return _ToolReply(failure, refusal_headers(refusal, None))
+            return _ToolReply(failure, refusal_headers(refusal, request.record if request else None))
         except (BadCall, jsonrpc.RpcError) as error:
-            return _ToolReply(mcp.failure(message, f"Swarmgate: {error}", {}), {})
+            body = mcp.failure(message, f"Swarmgate: {error}", {})
+        return _ToolReply(body, our_headers(request.record) if request and request.record else {})
 
-    async def _call_tool(self, inbound: Inbound, params: Json, size_bytes: int) -> _ToolReply:
-        """Its body is only the result."""
-        arguments = as_object(params.get("arguments"))
-        intent = arguments.get("intent")
-        if not isinstance(intent, str):
-            raise BadCall("`intent` is missing: say in words what is needed.")
-        query = query_of(intent, arguments.get("capability"), arguments.get("context"))
-        if params.get("name") == "find_agent":
-            found = {"candidates": msgspec.to_builtins(await self._mesh.candidates(query))}
-            content = [{"type": "text", "text": encode(found).decode()}]
-            return _ToolReply({"content": content, "structuredContent": found}, {})
-        if params.get("name") == "delegate":
-            follow_up = {"taskId": arguments["task_id"]} if arguments.get("task_id") else {}
-            return await self._delegate(inbound, a2a.new_message(intent) | follow_up, query, size_bytes)
-        raise BadCall("The tools are find_agent and delegate.")
+    async def _find_agent(self, query: Query) -> Json:
+        found = {"candidates": msgspec.to_builtins(await self._mesh.candidates(query))}
+        return {"content": [{"type": "text", "text": encode(found).decode()}], "structuredContent": found}
 
-    async def _delegate(self, inbound: Inbound, message: Json, query: Query, size_bytes: int) -> _ToolReply:
-        caller, forwarded = inbound.split_headers()
-        request = MeshRequest(caller, "1.0", a2a.SEND, {"message": message}, query, forwarded, size_bytes)
+    async def _delegate(self, request: MeshRequest) -> Json:
         async with aclosing(self._dispatcher.dispatch(request)) as replies:
             reply: Json = await anext(replies, {})
         if "result" not in reply:
             raise BadCall(f"The agent failed: {as_object(reply.get('error')).get('message')}")
-        record = request.record
-        result = _tool_result(reply["result"], record.served_by if record else None)
-        return _ToolReply(result, our_headers(record) if record else {})
+        return _tool_result(reply["result"], request.record.served_by if request.record else None)
+
+
+def _delegation(inbound: Inbound, intent: str, task_id: object, query: Query, size_bytes: int) -> MeshRequest:
+    caller, forwarded = inbound.split_headers()
+    message = a2a.new_message(intent) | ({"taskId": task_id} if task_id else {})
+    return MeshRequest(caller, "1.0", a2a.SEND, {"message": message}, query, forwarded, size_bytes)
 
 
 def _tool_result(a2a_result: Json, agent: str | None) -> Json:

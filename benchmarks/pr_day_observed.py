@@ -20,7 +20,7 @@ from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.replay import replay
 from swarmgate.sim.replay.tally import Replayed
 from swarmgate.sim.scenarios import pr_day
-from swarmgate.store import reports
+from swarmgate.store.ledger import reports
 from tests.support.processes import served
 
 ROUNDS_MAX = 1000

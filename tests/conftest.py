@@ -4,8 +4,11 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from swarmgate.config.ledger_url import PostgresUrl
 from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
+from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.identity import NO_CREDENTIALS
+from tests.support.postgres import new_database, postgres_server
 from tests.support.provider import FakeProvider
 from tests.support.running import Running
 
@@ -64,6 +67,26 @@ def start(stack, provider, tmp_path):
         return await Running.start(stack, settings)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    with postgres_server() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ledger_address(request, tmp_path):
+    """An empty ledger in each database. `ledger_settings` is the config that puts a gateway's ledger there."""
+    if request.param == "sqlite":
+        return tmp_path / FILE_NAME
+    return PostgresUrl(new_database(request.getfixturevalue("postgres_url")))
+
+
+@pytest.fixture
+def ledger_settings(ledger_address, tmp_path):
+    in_postgres = isinstance(ledger_address, PostgresUrl)
+    return {"data_dir": str(tmp_path), "ledger": {"url": ledger_address.url} if in_postgres else {}}
 
 
 @pytest.fixture(scope="session")

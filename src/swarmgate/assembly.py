@@ -4,7 +4,6 @@ import asyncio
 import random
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Self
 
 from swarmgate.background import keep_running
@@ -19,15 +18,17 @@ from swarmgate.runtime.calls.model import Models
 from swarmgate.runtime.limit_recorder import LimitRecorder
 from swarmgate.runtime.quality.scoring import Scoring
 from swarmgate.runtime.recent_use import RecentUse
+from swarmgate.runtime.roll_call import RollCall
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.runtime.tariffs import price_list_of
 from swarmgate.runtime.tools import on_report_elsewhere, tool_gate
 from swarmgate.semantic.classifier import Classifier
 from swarmgate.semantic.embedder import Embedder
-from swarmgate.store import ledger_outcomes
 from swarmgate.store.base import Store
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_format import FILE_NAME, LedgerError
+from swarmgate.store.ledger import outcomes as ledger_outcomes
+from swarmgate.store.ledger.connection import LedgerError
+from swarmgate.store.ledger.database import address_in
+from swarmgate.store.ledger.writer import Ledger
 from swarmgate.store.memory import MemoryStore
 from swarmgate.telemetry import tracing
 from swarmgate.telemetry.metrics import Metrics
@@ -65,6 +66,7 @@ class Node:
         self.scheduler.observers.append(self.scoring.finder.note_ended)
         self.metrics = Metrics()
         self.scheduler.observers.append(self.metrics.observe)
+        self.roll_call = RollCall(self.store, self.clock)
         self.recent_use = RecentUse(self.store, self.clock)
         self.scheduler.observers.append(self.recent_use.observe)
         self.tracing = tracing.Tracing() if traces and tracing.is_wanted() else None
@@ -73,7 +75,7 @@ class Node:
         self.embedder = Embedder(config.embedder.folder)
         self.mesh = Mesh(self.scheduler, self.embedder)
         self.classifier: Classifier | None = None
-        self.ledger = Ledger(Path(config.data_dir) / FILE_NAME, config.ledger) if keeps_ledger else None
+        self.ledger = Ledger(address_in(config), config.ledger) if keeps_ledger else None
 
     @property
     def config(self) -> Config:
@@ -108,6 +110,7 @@ class Node:
         """Open calls go on. The store, the data folder and the embedder stay as they were at the start."""
         self.scheduler.configure(config)
         self.models.catalog.configure()
+        self.roll_call.configure(config)
         for name in config.tools:
             tool_gate(self.scheduler, name)
         self.scheduler.retire_unlisted("tool", config.tools)
@@ -140,6 +143,6 @@ class Node:
         scoring = self.scoring
         with suppress(LedgerError):  # The ledger has reported that already.
             since = self.clock.wall() - learning.KEPT_SECONDS
-            scoring.restore(ledger_outcomes.outcomes_in([ledger.path], since, learning.OUTCOMES_MAX))
+            scoring.restore(ledger_outcomes.outcomes_in([ledger.address], since, learning.OUTCOMES_MAX))
         scoring.observers.append(partial(ledger_outcomes.keep, ledger))
-        scoring.finder.search_ledger = partial(ledger_outcomes.find_calls, ledger.path)
+        scoring.finder.search_ledger = partial(ledger_outcomes.find_calls, ledger.address)

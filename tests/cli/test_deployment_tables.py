@@ -6,8 +6,8 @@ from swarmgate.cli.run_summary import RunSummary
 from swarmgate.config import schema
 from swarmgate.core.cost import Usage
 from swarmgate.core.record import Caller, CallRecord
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.ledger.sqlite import FILE_NAME
+from swarmgate.store.ledger.writer import Ledger
 from tests.support.processes import swarmgate
 
 

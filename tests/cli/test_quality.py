@@ -12,9 +12,9 @@ import yaml
 from swarmgate.config import schema
 from swarmgate.core.quality.outcomes import ScoreRequest, outcome_of, work_of
 from swarmgate.core.record import Caller, CallRecord
-from swarmgate.store import ledger_outcomes
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.ledger import outcomes as ledger_outcomes
+from swarmgate.store.ledger.sqlite import FILE_NAME
+from swarmgate.store.ledger.writer import Ledger
 from tests.support.outside import ROOT
 from tests.support.processes import swarmgate
 

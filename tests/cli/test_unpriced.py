@@ -10,8 +10,8 @@ from contextlib import closing
 from swarmgate.cli.run_summary import RunSummary
 from swarmgate.core.cost import Usage
 from swarmgate.core.record import Caller, CallRecord
-from swarmgate.store import reports
-from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.ledger import reports
+from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.cli.test_deployment_tables import ledger_in
 from tests.support.processes import swarmgate
 from tests.support.running import until

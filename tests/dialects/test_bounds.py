@@ -14,7 +14,7 @@ from swarmgate.dialects.gemini import Gemini
 from swarmgate.dialects.messages import AnthropicMessages
 from swarmgate.dialects.streams import read_reply
 from swarmgate.dialects.wire import SIDE_USAGES_MAX
-from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.provider import replying
 from tests.support.running import HI, until
 from tests.support.valkey import valkey

@@ -21,7 +21,7 @@ from swarmgate.mesh import router
 from swarmgate.mesh.listings import Listing, Profile, Skill
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.runtime import catalog, task_tracker, tools
-from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.formats import scene
 from tests.support.provider import FakeProvider, Says, answer
 from tests.support.running import Running

@@ -14,7 +14,10 @@ from swarmgate.dialects import jsonrpc, mcp
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.replay import replay
-from swarmgate.store import ledger_format, pipeline, reports
+from swarmgate.store import pipeline
+from swarmgate.store.ledger import reports
+from swarmgate.store.ledger.layout import FORMAT_VERSION
+from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.formats import scene
 from tests.support.running import Running, ours
 from tests.support.valkey import valkey
@@ -40,7 +43,7 @@ def reopen(stack, provider, tmp_path):
 
 @pytest.fixture
 async def from_ledger(released, reopen, tmp_path):
-    shutil.copy(released / ledger_format.FILE_NAME, tmp_path)
+    shutil.copy(released / FILE_NAME, tmp_path)
     return await reopen()
 
 
@@ -67,13 +70,13 @@ async def best_for_what_was_taught(gateway):
 
 def test_every_released_format_has_fixtures():
     names = [folder.name for folder in VERSIONS]
-    for version in range(1, ledger_format.FORMAT_VERSION + 1):
+    for version in range(1, FORMAT_VERSION + 1):
         assert (str(version) in names) == (version != UNRELEASED_LEDGER_FORMAT)
     assert pipeline.PREFIX.split(":")[1] in names
 
 
 def test_a_ledger_is_reported_and_replayed(released, tmp_path):
-    shutil.copy(released / ledger_format.FILE_NAME, tmp_path)
+    shutil.copy(released / FILE_NAME, tmp_path)
     (line,) = reports.report([tmp_path], "agent")
     assert (line.name, line.calls, line.failed, line.stepped_share) == ("reviewer", 5, 1, 0.6)
     assert (line.input_tokens, line.output_tokens, line.dollars) == (4000, 800, 0.016)

@@ -14,9 +14,12 @@ import pytest
 from swarmgate.config import schema
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.sim.replay import recordings
-from swarmgate.store import ledger_format, ledger_tables, reports
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_format import FILE_NAME, FORMAT_VERSION, LedgerError, open_ledger
+from swarmgate.store.ledger import layout, reports, sqlite
+from swarmgate.store.ledger.connection import LedgerError
+from swarmgate.store.ledger.database import open_ledger
+from swarmgate.store.ledger.layout import FORMAT_VERSION
+from swarmgate.store.ledger.sqlite import FILE_NAME
+from swarmgate.store.ledger.writer import Ledger
 from tests.support.running import until
 
 FORMAT_1 = Path(__file__).with_name("1") / FILE_NAME
@@ -87,7 +90,7 @@ def test_the_migration_writes_a_few_pages_however_many_rows_there_are(path):
 def test_a_process_that_dies_in_the_migration_leaves_format_1(path):
     program = """
 import os, pathlib, sqlite3, sys
-from swarmgate.store.ledger_format import open_ledger
+from swarmgate.store.ledger.database import open_ledger
 
 def connect(*arguments, connect=sqlite3.connect, **options):
     database = connect(*arguments, **options)
@@ -135,9 +138,9 @@ async def test_a_lock_that_holds_up_the_migration_loses_neither_spend_nor_calls(
 
 def test_a_further_column_table_or_index_needs_only_to_be_declared(path, monkeypatch):
     migrate(path)
-    monkeypatch.setitem(ledger_tables.TABLES["calls"], "colour", "TEXT")
-    monkeypatch.setitem(ledger_tables.TABLES, "notes", {"text": "TEXT"})
-    monkeypatch.setitem(ledger_tables.INDEXES, "notes_by_text", "notes (text)")
+    monkeypatch.setitem(layout.TABLES["calls"], "colour", "TEXT")
+    monkeypatch.setitem(layout.TABLES, "notes", {"text": "TEXT"})
+    monkeypatch.setitem(layout.INDEXES, "notes_by_text", "notes (text)")
     counts = "SELECT count(*), count(colour), (SELECT count(text) FROM notes) FROM calls"
     assert list(reports.rows([path], counts)) == [(5, 0, 0)]
     migrate(path)
@@ -147,7 +150,7 @@ def test_a_further_column_table_or_index_needs_only_to_be_declared(path, monkeyp
 
 def test_the_release_before_leaves_a_migrated_ledger_alone(path, monkeypatch):
     migrate(path)
-    monkeypatch.setattr(ledger_format, "FORMAT_VERSION", FORMAT_VERSION - 1)
+    monkeypatch.setattr(sqlite, "FORMAT_VERSION", FORMAT_VERSION - 1)
     with pytest.raises(LedgerError, match="newer Swarmgate"):
         migrate(path)
 

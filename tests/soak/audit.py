@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
-from swarmgate.store import reports
+from swarmgate.store.ledger import reports
 
 _USUAL_ENDINGS = ("answered", "failed", "refused", "left")
 GROWTH_MAX = 1.05

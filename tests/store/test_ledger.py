@@ -10,10 +10,12 @@ from swarmgate.config import schema
 from swarmgate.core.budgets import Pot
 from swarmgate.core.cost import Usage
 from swarmgate.core.record import Caller, CallRecord
-from swarmgate.store import ledger as ledger_module
-from swarmgate.store import reports
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_format import FILE_NAME, LedgerError, open_ledger
+from swarmgate.store.ledger import reports
+from swarmgate.store.ledger import writer as ledger_module
+from swarmgate.store.ledger.connection import LedgerError
+from swarmgate.store.ledger.database import open_ledger
+from swarmgate.store.ledger.sqlite import FILE_NAME
+from swarmgate.store.ledger.writer import Ledger
 from tests.support.processes import swarmgate
 from tests.support.running import until
 

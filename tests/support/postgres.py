@@ -1,6 +1,7 @@
 """A real PostgreSQL with pgvector."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -28,12 +29,28 @@ def fill(address, rows):
 @contextmanager
 def postgres(rows):
     """Gives the connection string of a database whose `items` hold random vectors."""
+    with postgres_server() as address:
+        fill(address, rows)
+        yield address
+
+
+def new_database(server_url):
+    """Gives the URL of an empty database on that server."""
+    name = f"test_{secrets.token_hex(6)}"
+    with psycopg.connect(server_url, autocommit=True) as database:
+        database.execute(f"CREATE DATABASE {name}")
+    return f"{server_url.rpartition('/')[0]}/{name}"
+
+
+@contextmanager
+def postgres_server():
+    """Gives the URL of its first database."""
     initdb, server, port = program("initdb"), program("postgres"), free_port()
     user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, "nobody")
-        data, address = Path(folder, "data"), f"host=127.0.0.1 port={port} user=test dbname=postgres"
+        data, address = Path(folder, "data"), f"postgresql://test@127.0.0.1:{port}/postgres"
         subprocess.run(
             [initdb, "-D", data, "-U", "test", "-A", "trust", "--no-sync"],
             check=True,
@@ -60,7 +77,6 @@ def postgres(rows):
             [server, "-D", data, *(f"-c{option}" for option in options)], connects, cwd=folder, **user
         ) as process:
             try:
-                fill(address, rows)
                 yield address
             finally:
                 process.send_signal(3)

@@ -7,9 +7,9 @@ from swarmgate.core.record import Caller, CallRecord
 from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.recorded import RecordedCall, Recording
 from swarmgate.sim.replay.replay import replay
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_format import FILE_NAME
-from swarmgate.store.ledger_tables import LIMITS
+from swarmgate.store.ledger.sqlite import FILE_NAME
+from swarmgate.store.ledger.tables import LIMITS
+from swarmgate.store.ledger.writer import Ledger
 
 MIDNIGHT = 1_799_971_200.0
 PRICE = {"input": 2, "output": 10}

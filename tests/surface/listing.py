@@ -20,8 +20,8 @@ from swarmgate.server.http import caller_headers, outbound, trust
 from swarmgate.server.mesh import mcp
 from swarmgate.server.routes import ROUTES
 from swarmgate.server.tools import reports
-from swarmgate.store.quality_report import QualityLine
-from swarmgate.store.reports import Line
+from swarmgate.store.ledger.quality_report import QualityLine
+from swarmgate.store.ledger.reports import Line
 from swarmgate.telemetry.metrics import Metrics
 
 FILE = Path(__file__).with_name("released.txt")

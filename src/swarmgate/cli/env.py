@@ -13,7 +13,7 @@ from swarmgate.cli.live import Url
 from swarmgate.cli.options import BAD_USAGE, priority_path
 from swarmgate.cli.output import fail, printable
 from swarmgate.client.setup import DEFAULT_URL
-from swarmgate.config.checks import NAME
+from swarmgate.config.names import NAME
 from swarmgate.config.schema import Api
 
 if TYPE_CHECKING:

@@ -7,8 +7,10 @@ import typer
 
 from swarmgate.cli.output import fail
 from swarmgate.config import Config, ConfigError, data_dir, load
+from swarmgate.config.ledger_url import SCHEMES, PostgresUrl
 from swarmgate.core.priority import Priority
-from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.ledger.database import Address
+from swarmgate.store.ledger.sqlite import FILE_NAME
 
 BAD_USAGE = 2  # The exit status that a shell's own commands give.
 
@@ -42,3 +44,8 @@ def priority_path(priority: str | None) -> str:
         return f"/{Priority.parse(priority)!s}"
     except ValueError as error:
         fail(f"--priority: {error}", BAD_USAGE)
+
+
+def ledger_named(name: str) -> Address:
+    """A ledger as it is typed on the command line: a file, a data folder, or a PostgreSQL URL."""
+    return PostgresUrl(name) if name.partition("://")[0] in SCHEMES else Path(name)

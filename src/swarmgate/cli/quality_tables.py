@@ -6,7 +6,7 @@ from itertools import groupby
 
 from swarmgate.cli.output import console, printable, table_of
 from swarmgate.core.quality.losses import OUTCOMES_MIN, TOO_FEW
-from swarmgate.store.quality_report import QualityLine
+from swarmgate.store.ledger.quality_report import QualityLine
 from swarmgate.telemetry.spend import dollars_text
 
 _NOT_RANDOM_MARK = " *"

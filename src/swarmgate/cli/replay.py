@@ -24,7 +24,7 @@ def replay(
 ) -> None:
     """What one or more configs would have done with recorded traffic."""
     from swarmgate.sim.replay import page
-    from swarmgate.store.ledger_format import LedgerError
+    from swarmgate.store.ledger.connection import LedgerError
 
     config_files: list[Path | None] = [*config] if config else [None]
     configs = {str(file or "This folder's config"): load_config(file) for file in config_files}

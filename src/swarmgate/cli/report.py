@@ -14,9 +14,9 @@ from msgspec.structs import astuple
 from swarmgate.cli.options import AsJson, ConfigFile, ledger_of
 from swarmgate.cli.output import console, fail, print_json, table_of
 from swarmgate.cli.quality_tables import print_quality
-from swarmgate.store import reports
-from swarmgate.store.ledger_format import LedgerError
-from swarmgate.store.quality_report import QualityLine, quality_report
+from swarmgate.store.ledger import reports
+from swarmgate.store.ledger.connection import LedgerError
+from swarmgate.store.ledger.quality_report import QualityLine, quality_report
 from swarmgate.telemetry.deployment_rows import HEADING, indented, percent
 from swarmgate.telemetry.spend import dollars_text, unpriced_cell, unpriced_note
 

@@ -5,20 +5,22 @@ Each `_check_*` function yields one message for each mistake. `path` is the key 
 """
 
 import ipaddress
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import filterfalse, islice
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, astuple, replace
 
 from swarmgate.config import store_url
+from swarmgate.config.budget_checks import mistakes_about_budgets
 from swarmgate.config.clients import mistakes_about_clients
 from swarmgate.config.cloud_checks import mistakes_about_cloud, understands
 from swarmgate.config.clouds import cloud_of
 from swarmgate.config.deployments import DEPLOYMENTS_MAX, SAME_NAME, Circular, Member, listed_in, members_of
+from swarmgate.config.key_checks import mistakes_about_keys
+from swarmgate.config.ledger_url import mistakes_about_ledger_url
+from swarmgate.config.names import NAME, mistakes_about_url
 from swarmgate.config.schema import Config, GateSettings, Limits, Model, Price, Provider, Step, Tool, When
 from swarmgate.config.sites import as_list, sites_of
 from swarmgate.config.values import suggestion
@@ -26,8 +28,6 @@ from swarmgate.core.priority import LABELS
 
 # A provider's name is the first part of its URLs, and these first parts are taken by the gateway's own routes.
 RESERVED_NAMES = ("api", "tools", "mesh", "metrics", "healthz", *LABELS)
-# What a provider, a tool, an agent or a key may be called.
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
 class _Source(NamedTuple):
@@ -55,9 +55,7 @@ def mistakes_in(config: Config) -> Iterator[str]:
         yield from _check_provider(config, name, provider)
     for name, tool in config.tools.items():
         yield from _check_tool(name, tool)
-    for index, budget in enumerate(config.budgets):
-        if budget.usd is None and budget.tokens is None and budget.calls is None:
-            yield f"budgets[{index}]: needs a cap: usd, tokens or calls"
+    yield from mistakes_about_budgets(config)
     for index, rule in enumerate(config.rules):
         if rule.priority is None and rule.difficulty is None:
             yield f"rules[{index}]: needs a priority, a difficulty or both"
@@ -65,19 +63,21 @@ def mistakes_in(config: Config) -> Iterator[str]:
     if thresholds != sorted(thresholds):
         yield "advice: the thresholds must rise in the order yield, step_down, buffer, prune"
     if config.public_url:
-        yield from _check_url("public_url", config.public_url)
+        yield from mistakes_about_url("public_url", config.public_url)
+    if config.ledger.url:
+        yield from mistakes_about_ledger_url(config.ledger.url)
     if config.store:
         yield from _check_store(config.store)
     for name in filterfalse(NAME.fullmatch, config.clients):
         yield f"clients.{name}: this name is its agent's too; use letters, digits, '.', '_' and '-'"
     yield from mistakes_about_clients(config.clients)
-    yield from _check_keys(config)
+    yield from mistakes_about_keys(config)
     yield from _check_mesh(config)
 
 
 def _check_store(url: str) -> Iterator[str]:
     if not store_url.is_sentinel(url):
-        yield from _check_url("store", url, store_url.SCHEMES)
+        yield from mistakes_about_url("store", url, store_url.SCHEMES)
         return
     try:
         store_url.parse_sentinel_url(url)
@@ -87,7 +87,7 @@ def _check_store(url: str) -> Iterator[str]:
 
 def _check_mesh(config: Config) -> Iterator[str]:
     for index, agent in enumerate(config.agents):
-        yield from _check_url(f"agents[{index}].url", agent.url)
+        yield from mistakes_about_url(f"agents[{index}].url", agent.url)
         if agent.name is not None and not NAME.fullmatch(agent.name):
             yield f"agents[{index}].name: use letters, digits, '.', '_' and '-'"
     for index, network in enumerate(config.mesh.allow):
@@ -95,29 +95,6 @@ def _check_mesh(config: Config) -> Iterator[str]:
             ipaddress.ip_network(network, strict=False)
         except ValueError:
             yield f"mesh.allow[{index}]: expected an address or a network, such as 10.0.0.0/8"
-
-
-def _check_keys(config: Config) -> Iterator[str]:
-    names_by_secret: dict[str, str] = {}
-    for index, entry in enumerate(config.keys):
-        if not NAME.fullmatch(entry.name):
-            yield f"keys[{index}].name: use letters, digits, '.', '_' and '-'"
-        if not entry.key:
-            yield f"keys[{index}].key: is empty"
-        elif entry.key in names_by_secret:
-            yield f"keys[{index}].key: is the same as that of {names_by_secret[entry.key]!r}"
-        names_by_secret.setdefault(entry.key, entry.name)
-
-
-def _check_url(path: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> Iterator[str]:
-    try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        beginnings = " or ".join(f"{scheme}://" for scheme in schemes)
-        yield f"{path}: expected a URL that begins with {beginnings}"
 
 
 def _check_provider(config: Config, name: str, provider: Provider) -> Iterator[str]:
@@ -131,7 +108,7 @@ def _check_provider(config: Config, name: str, provider: Provider) -> Iterator[s
         yield from cloud_mistakes  # Its URL may have been made from those keys.
     elif provider.api != "external":
         for url_path, url in _items(f"{path}.base_url", provider.base_url):
-            yield from _check_url(url_path, url)
+            yield from mistakes_about_url(url_path, url)
     yield from _check_sites(path, provider)
     yield from _check_server(path, provider)
     if provider.default_price:
@@ -221,9 +198,9 @@ def _check_tool(name: str, tool: Tool) -> Iterator[str]:
     if not NAME.fullmatch(name):
         yield f"{path}: this name cannot be part of a URL; use letters, digits, '.', '_' and '-'"
     if tool.url is not None:
-        yield from _check_url(f"{path}.url", tool.url)
+        yield from mistakes_about_url(f"{path}.url", tool.url)
     if tool.prometheus:
-        yield from _check_url(f"{path}.prometheus.url", tool.prometheus.url)
+        yield from mistakes_about_url(f"{path}.prometheus.url", tool.prometheus.url)
     for limit in ("tpm", "input_tpm", "output_tpm", "concurrent_tokens"):
         if getattr(tool.limits, limit):
             yield f"{path}.limits.{limit}: a tool has no tokens; use rpm, concurrency or stagger_ms"

@@ -260,7 +260,7 @@ class Embedder(Section, frozen=True):
 class Budget(Section, frozen=True):
     """A cap on the dollars, tokens or calls that matching callers may use in each period or task."""
 
-    per: Literal["hour", "day", "month", "task"]
+    per: Literal["hour", "day", "week", "month", "task"]
     agent: str | None = None
     priority: PriorityName | None = None
     key: str | None = None
@@ -269,6 +269,15 @@ class Budget(Section, frozen=True):
     calls: Amount | None = None
     each: bool = False
     enforce: bool = True
+    team: str | None = None
+    model: str | None = None
+    warn_at: Annotated[float, Meta(gt=0, le=1)] | None = None
+
+
+class Alerts(Section, frozen=True):
+    """Where warnings about budgets are sent, beside the log."""
+
+    webhook: str | None = None
 
 
 class Queue(Section, frozen=True):
@@ -297,20 +306,33 @@ class Advice(Section, frozen=True):
 
 
 class Ledger(Section, frozen=True):
-    """How much history the ledger keeps. It has one row for each call."""
+    """Where the ledger is, and for how long it keeps the row of each call. Without a `url` it is in `data_dir`."""
 
     retention_days: Positive = 35
     max_rows: Count = 10_000_000
+    url: str | None = None
+
+
+class Team(Section, frozen=True):
+    """Keys that share a weight in each gate's fair shares, a list of models, and budgets."""
+
+    weight: Annotated[float, Meta(ge=0.01, le=999)] = 1
+    models: list[str] | None = None
+    max_priority: PriorityName = "critical"
 
 
 class Key(Section, frozen=True):
     """A gateway key, and what its holder may do. Once any key is listed, callers need one."""
 
     name: str
-    key: str
+    key: str = ""
     max_priority: PriorityName = "critical"
     agents: list[str] | None = None
     scopes: list[Scope] = field(default_factory=lambda: ["call"])
+    key_sha256: str | None = None
+    team: str | None = None
+    models: list[str] | None = None
+    expires: str | None = None
 
 
 class Client(Section, frozen=True):
@@ -352,6 +374,8 @@ class Config(Section, frozen=True):
     advice: Advice = Advice()
     ledger: Ledger = Ledger()
     keys: list[Key] = []
+    teams: dict[str, Team] = {}
+    alerts: Alerts = Alerts()
 
     @property
     def enforces(self) -> bool:

@@ -14,7 +14,7 @@ from swarmgate.core.priority import PRIORITIES, Priority
 from swarmgate.core.refusal import Reason, Refusal
 
 Measure = Literal["usd", "tokens", "calls"]
-Period = Literal["hour", "day", "month", "task"]
+Period = Literal["hour", "day", "week", "month", "task"]
 TASK_POT_SECONDS = 86_400.0
 POTS_MAX = 200_000
 UNCAPPED_OUTPUT_TOKENS = 16_384  # Reserved for a call that sets no cap, or what is left if that is less.

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -36,6 +37,8 @@ class Caller:
     # otherwise brings with it: one priority for all its calls, and a limit on their failures.
     task_is_inferred: bool = False
     has_nominal_cap: bool = False  # Its client sends a huge cap with every call, which nobody has chosen.
+    team: str = ""  # That of its key, if the key has one.
+    model_lists: tuple[Sequence[str], ...] = ()  # Its key's and its team's. A model must match a pattern of each.
 
 
 @dataclass(slots=True)
@@ -57,10 +60,12 @@ class CallRecord:
     advice: Advice = Advice.NORMAL
     queued_seconds: float = 0.0
     waited_on: str = ""
+    waited_at: str = ""  # The gate at which it waited longest, which need not be the one that served it.
     duration_seconds: float = 0.0  # From arrival to the end, the wait included.
     attempts: int = 0
     outcome: str = "left"  # A word from the table in endings.py, or the reason of a refusal.
     status: int = 0
+    cause: str = ""  # Why the gateway refused it, or could not send it, in words.
     usage: Usage = NO_USAGE  # Of all the attempts that may have been billed.
     dollars: float | None = None  # None where the price is unknown.
     unpriced: bool = False  # Some or all of what it used could not be priced, and is missing from `dollars`.
@@ -79,7 +84,7 @@ class CallRecord:
     is_control: bool = False  # Chance decided its step, or that it took none.
     wait_saved_seconds: float = 0.0  # An estimate, made as it took its step.
     changed: str = ""
-    not_stepped: str = ""  # A step that its load had reached, and why it was not taken. The ledger does not keep it.
+    not_stepped: str = ""  # A step that its load had reached, and why it was not taken.
     truncated_by_step: bool = False  # A step's lower cap cut the answer short.
     answer_is_cut: bool = False  # By any cap.
     answer_is_empty: bool = False  # It has neither text nor a call of a tool.

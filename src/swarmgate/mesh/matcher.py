@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.mesh.listings import Profile
 from swarmgate.semantic.embedder import CHARACTERS_MAX, DIMENSIONS, Embedder, EmbedderUnavailable
-from swarmgate.store.ledger_tables import FEEDBACK
+from swarmgate.store.ledger.tables import FEEDBACK
 
 if TYPE_CHECKING:  # The index imports numpy, which a gateway that never matches an intent need not load.
     from swarmgate.mesh.index import Index, Row, Vectors

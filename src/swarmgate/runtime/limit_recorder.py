@@ -12,9 +12,9 @@ from swarmgate.core import tuning
 from swarmgate.core.limits.limit import CONCURRENCY, Room
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler
-from swarmgate.store.learned_limits import LearnedLimit, Source
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_tables import LIMITS
+from swarmgate.store.ledger.learned_limits import LearnedLimit, Source
+from swarmgate.store.ledger.tables import LIMITS
+from swarmgate.store.ledger.writer import Ledger
 
 LOOK_SECONDS = 2.0
 

@@ -35,6 +35,8 @@ from swarmgate.server.api.openapi import OpenApiRoutes
 from swarmgate.server.api.outcomes import OutcomeRoutes
 from swarmgate.server.api.pressure import PressureRoutes
 from swarmgate.server.api.tasks import TaskRoutes
+from swarmgate.server.api.usage import UsageRoutes
+from swarmgate.server.dashboard.history import HistoryRoutes
 from swarmgate.server.dashboard.page import DashboardRoutes
 from swarmgate.server.dashboard.view import DashboardView
 from swarmgate.server.http.acceptor import Acceptor
@@ -139,6 +141,7 @@ class Gateway:
         self._background_tasks = [
             keep_running("Refreshing the registry", refresher.run),
             keep_running("Sampling for the dashboard", self._dashboard.keep_sampling),
+            keep_running("Answering the roll call", node.roll_call.run),
             keep_running("Polling Prometheus gauges", PrometheusPoller(self._scheduler, self._connections).run),
             keep_running("Polling self-hosted servers", FleetPoller(fleet, self._connections).run),
         ]
@@ -165,6 +168,7 @@ class Gateway:
         await asyncio.wait([self._accepting])  # The loop must have stopped watching the listener before it is closed.
         self._listener.close()
         await self._runner.cleanup()
+        await self._history_routes.close()
         await self._dispatcher.close()
         await self._agent_client.close()
         await self._downloads.close()
@@ -175,6 +179,8 @@ class Gateway:
         old = self._config()
         new = self._read_config()
         changed = [key for key in _RESTART_ONLY_SETTINGS if getattr(new, key) != getattr(old, key)]
+        if new.ledger.url != old.ledger.url:
+            changed.append("ledger.url")
         if changed:
             raise ConfigError([f"{key}: changes only with a restart" for key in changed])
         self._node.configure(new)
@@ -215,6 +221,7 @@ class Gateway:
         sender = SiteSender(self._connections, redirects, node.cloud_credentials)
         self._model_routes = ModelRoutes(self._config, node.models, sender, node.clock, node.tracing)
         self._tool_routes = ToolRoutes(scheduler, self._connections, redirects, cancellations, node.tracing)
+        self._history_routes = HistoryRoutes(node)
         self._router = Router(
             NodeRoutes(node, self._reload_from_api),
             OpenApiRoutes(ROUTES),
@@ -226,6 +233,8 @@ class Gateway:
             AgentRoutes(mesh, Registrar(mesh.registry, mesh.matcher, self._agent_client), node.clock),
             A2aRoutes(self._config, mesh.registry, self._dispatcher),
             MeshMcpRoutes(mesh, self._dispatcher, cancellations),
+            UsageRoutes(node),
+            self._history_routes,
             DashboardRoutes(self._dashboard),
         )
 

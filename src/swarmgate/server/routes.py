@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from swarmgate.config.schema import Scope
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreReceipt, ScoreRequest
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration
 from swarmgate.mesh.router import Feedback, Query
+from swarmgate.server.api import usage
 from swarmgate.server.api.agents import AgentRoutes, Agents, Ranking
 from swarmgate.server.api.gates import GateRoutes, Reset
 from swarmgate.server.api.leases import LeaseRoutes
@@ -26,8 +26,10 @@ from swarmgate.server.api.outcomes import OutcomeRoutes
 from swarmgate.server.api.pressure import GatePressure, PressureRoutes, ToolReport
 from swarmgate.server.api.status import AgentStatus, Status
 from swarmgate.server.api.tasks import Cancellation, OpenTasks, TaskRoutes
+from swarmgate.server.dashboard import history
 from swarmgate.server.dashboard.page import DashboardRoutes
 from swarmgate.server.http.route import Route
+from swarmgate.server.http.trust import NeededScope
 from swarmgate.server.mesh.a2a import A2aRoutes
 from swarmgate.server.mesh.mcp import MeshMcpRoutes
 
@@ -79,6 +81,8 @@ _ROUTES_BY_FAMILY: dict[type, list[Route]] = {
     MeshMcpRoutes: [
         Route("POST", "/mesh/mcp", "call", MeshMcpRoutes.serve),
     ],
+    usage.UsageRoutes: usage.ROUTES,
+    history.HistoryRoutes: history.ROUTES,
     DashboardRoutes: [
         Route("GET", "/", None, DashboardRoutes.file),
         Route("GET", "/_static/{file}", None, DashboardRoutes.file),
@@ -92,7 +96,7 @@ ROUTES = [route for routes in _ROUTES_BY_FAMILY.values() for route in routes]
 class FoundRoute(NamedTuple):
     """The route that a request matches, with the name in its path."""
 
-    scope: Scope | None
+    scope: NeededScope | None
     handler: Callable[..., Awaitable[web.StreamResponse]]  # It takes the Inbound, followed by the `path_names`.
     path_names: tuple[str, ...]
 

@@ -22,6 +22,7 @@ T = TypeVar("T")
 GATE_LABELS_MAX = 200  # callers can make up models' names, so any further gates are counted together as `other`
 MODEL_LABELS_MAX = 200
 DEPLOYMENT_LABELS_MAX = 500  # pairs of a model and a deployment
+BUDGET_LABELS_MAX = 2_000
 WAIT_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
 _TOKEN_TYPES = ("input", "cached", "cache_written", "output", "reasoning")
 _REFUSAL_REASONS = frozenset(reason.value for reason in Reason)
@@ -43,6 +44,7 @@ COUNTERS = {
     "deployment_calls": ("Calls whose last attempt went to the deployment", (*_BY_DEPLOYMENT, "process")),
     "deployment_tokens": ("Tokens that those calls used", (*_BY_DEPLOYMENT, "process", "type")),
     "ungated_posts": ("POSTs that went to a provider without passing a gate", ("provider", "path", "process")),
+    "budget_warnings": ("Budgets that have reached their `warn_at`, once in each period", ("budget", "process")),
 }
 GAUGES = {
     "pressure": ("From 0 to 1", _BY_GATE),
@@ -148,6 +150,8 @@ class Metrics:
         self._gate_labels = _BoundedLabels(GATE_LABELS_MAX, "other")
         self._model_labels = _BoundedLabels(MODEL_LABELS_MAX, "other")
         self._deployment_labels = _BoundedLabels(DEPLOYMENT_LABELS_MAX, ("other", "other"))
+        self._budget_labels = _BoundedLabels(BUDGET_LABELS_MAX, "other")
+        self._budget_warnings: Counter[str] = Counter()
 
     def total(self, name: str) -> float:
         """One figure, such as `calls` or `dollars`, summed over all gates and priorities."""
@@ -173,6 +177,9 @@ class Metrics:
             served.calls += 1
             served.usage = served.usage.plus(record.usage)
 
+    def count_budget_warning(self, budget: str) -> None:
+        self._budget_warnings[self._budget_labels.label_for(budget)] += 1
+
     def exposition(self, status: Mapping[str, Any], process: str) -> bytes:
         """The body of `/metrics`. The label `process` tells apart the workers that answer on one port."""
         from prometheus_client import generate_latest
@@ -187,6 +194,7 @@ class Metrics:
         samples = [*self._gauges(status), *self._model_gauges(status.get("models", ()))]
         for each in status.get("ungated", ()):  # The node bounds the number of these paths, and their length.
             samples.append(("ungated_posts", [each["provider"], each["path"], process], each["calls"]))
+        samples += [("budget_warnings", [budget, process], count) for budget, count in self._budget_warnings.items()]
         for (model, deployment), served in self._deployment_series.items():
             samples += served.samples([model, deployment, process])
         for (kind, gate, priority), series in self._series.items():

@@ -6,7 +6,7 @@ import pytest
 
 from swarmgate.core.quality.outcomes import Group
 from swarmgate.runtime.quality import finder
-from swarmgate.store.ledger_format import FILE_NAME
+from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.provider import Says, answer, error, replying
 from tests.support.running import HI, Running, ours, until
 

@@ -10,7 +10,7 @@ from swarmgate.runtime.limit_recorder import LimitRecorder
 from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.recorded import Recording
 from swarmgate.sim.replay.replay import replay
-from swarmgate.store.learned_limits import LearnedLimit
+from swarmgate.store.ledger.learned_limits import LearnedLimit
 from tests.support.provider import answer
 from tests.support.replays import answered, call, recorded, replayed, throttled
 from tests.support.running import HI

@@ -7,7 +7,7 @@ import yaml
 
 from swarmgate.cli.progress import ProgressLines
 from swarmgate.sim.replay import recordings
-from swarmgate.store.learned_limits import LearnedLimit
+from swarmgate.store.ledger.learned_limits import LearnedLimit
 from tests.support.browser import browser_page
 from tests.support.processes import swarmgate
 from tests.support.replays import answered, recorded, settings, throttled

@@ -80,9 +80,12 @@ class Call:
         if refusal:
             record.outcome = refusal.reason.value
             record.status = refusal.reason.status
+            record.cause = record.cause or str(refusal)
         elif isinstance(error, BadCall) and record.outcome == "left":
             record.outcome = "rejected"
             record.status = error.status
+            if error.status == 403:  # Other messages may quote the request.
+                record.cause = str(error)
         if self.task:
             succeeded = None if self.caller.task_is_inferred else _TASK_SUCCEEDED.get(record.outcome)
             self.scheduler.task_tracker.leave(self.interrupt, record.started_at, succeeded)
@@ -164,15 +167,6 @@ class Call:
     @property
     def standing(self) -> Standing:
         return Standing(self.record.priority, self.caller.speculative, self.arrived_at)
-
-    @property
-    def flow(self) -> str:
-        """Calls of the same flow count as one party in a gate's fair shares."""
-        caller = self.caller
-        root_task = caller.task.partition("/")[0]
-        if caller.agent_is_inferred:
-            return f"{caller.key}/{caller.agent}/{root_task or self.record.conversation}"
-        return f"{caller.key}/{caller.agent or self.record.conversation or root_task}"
 
     def origin(self, path: str) -> Origin:
         """Its names are shown in status, so they are in words."""

@@ -18,6 +18,7 @@ from swarmgate.core.gate.ticket import CLOSED, FRONT, RUNNING, Ticket
 from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination
+from swarmgate.runtime.calls.flows import flow_of
 from swarmgate.runtime.calls.waiting import check_not_pruned
 from swarmgate.runtime.waiting_room import QueuedTicket
 
@@ -110,7 +111,7 @@ class Place:
         ticket = Ticket(
             call.record.priority,
             gate.cost_of(destination.estimate),
-            call.flow,
+            flow_of(call.record, call.scheduler.config),
             call.size_bytes,
             destination.future_calls,
             call.task.lineage if call.task and destination.lends_slots else (),

@@ -21,7 +21,7 @@ from swarmgate.core.clock import Clock
 from swarmgate.core.quality.outcomes import FoundCalls, ScoreRequest, work_of
 from swarmgate.core.record import CallRecord
 from swarmgate.store.base import Store
-from swarmgate.store.ledger_format import LedgerError
+from swarmgate.store.ledger.connection import LedgerError
 
 ENDED_CALLS_MAX = 5_000  # The ledger is half a second behind. These cover that time, and spare it most questions.
 ANSWER_SECONDS = 3.0

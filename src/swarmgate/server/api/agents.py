@@ -4,7 +4,7 @@ from typing import TypedDict
 
 from aiohttp import web
 
-from swarmgate.config.checks import NAME
+from swarmgate.config.names import NAME
 from swarmgate.core.clock import Clock
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration

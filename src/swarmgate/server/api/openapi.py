@@ -68,7 +68,7 @@ def _operation(route: Route, schemas: dict[type | None, Json]) -> Json:
     reply = content(route.reply, "text/event-stream") if route.streams else content(route.reply)
     return {
         "summary": route.handler.__doc__,
-        "security": [{"key": [route.scope]}],
+        "security": [{"key": [] if route.scope == "any" else [route.scope]}],
         "parameters": in_path + in_query,
         **({"requestBody": content(route.body)} if route.body else {}),
         "responses": {

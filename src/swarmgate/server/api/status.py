@@ -3,17 +3,15 @@
 from typing import Literal, TypedDict
 
 from swarmgate.assembly import Node
-from swarmgate.core.budgets import Measure, PotBalance
 from swarmgate.core.prices import known_dollars
 from swarmgate.dialects.a2a import Version
 from swarmgate.mesh import registry
-from swarmgate.runtime.spending import Spending
+from swarmgate.server.api.budget_status import BudgetStatus, budgets_status
 from swarmgate.server.api.gate_status import GateStatus, gates_status
 from swarmgate.server.api.model_status import ModelStatus, models_status
-from swarmgate.store.ledger import Ledger
+from swarmgate.store.ledger.writer import Ledger
 from swarmgate.telemetry.metrics import Metrics
 
-BUDGETS_SHOWN_MAX = 100
 WARM_KEYS_SHOWN_MAX = 8
 
 
@@ -28,21 +26,6 @@ class AgentStatus(TypedDict):
     load: float
     context_used: float
     warm: list[str]
-
-
-class BudgetStatus(TypedDict):
-    """`waiting` counts this node's calls that wait for what is `reserved` to be settled.
-
-    A budget that is not `enforced` holds and refuses nothing, so `spent` may be far above `cap`.
-    """
-
-    name: str
-    measure: Measure
-    cap: float
-    spent: float
-    reserved: float
-    waiting: int
-    enforced: bool
 
 
 class SpendStatus(TypedDict):
@@ -108,8 +91,6 @@ def status_of(node: Node) -> Status:
     scheduler = node.scheduler
     store = node.store
     now = node.clock.now()
-    balances = scheduler.spending.balances()
-    fullest = sorted(balances, key=lambda balance: balance.spent / (balance.pot.cap or 1e-9), reverse=True)
     gates = gates_status(scheduler)
     return {
         "mode": node.config.mode,
@@ -118,7 +99,7 @@ def status_of(node: Node) -> Status:
         "gates": gates,
         "models": models_status(node.models.catalog.pools(), gates, node.recent_use.totals(), scheduler.thresholds),
         "agents": agents_status(node.mesh.registry, now),
-        "budgets": [_budget(balance, scheduler.spending) for balance in fullest[:BUDGETS_SHOWN_MAX]],
+        "budgets": budgets_status(scheduler.spending),
         "spend": _spend(node.metrics),
         "ledger": _ledger(node.ledger) if node.ledger else None,
         "classifier": {
@@ -152,19 +133,6 @@ def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
         "load": round(agent.load(), 2),
         "context_used": round(listing.context.share_used, 3),
         "warm": list(dict.fromkeys(warm))[:WARM_KEYS_SHOWN_MAX],
-    }
-
-
-def _budget(balance: PotBalance, spending: Spending) -> BudgetStatus:
-    is_enforced = spending.is_enforced(balance.pot)
-    return {
-        "name": balance.pot.label,
-        "measure": balance.pot.measure,
-        "cap": balance.pot.cap,
-        "spent": round(balance.spent, 6),
-        "reserved": max(0.0, round(balance.reserved, 6)),
-        "waiting": spending.queue.waiting_for(balance.pot.key) if is_enforced else 0,
-        "enforced": is_enforced,
     }
 
 

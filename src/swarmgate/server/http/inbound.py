@@ -56,7 +56,7 @@ class Inbound:
 
     def split_headers(self) -> tuple[Caller, CIMultiDict[str]]:
         """The caller as its headers describe it, and the headers that may be forwarded. Raises BadCall."""
-        caller = Caller(self.key.name, priority=self.url_priority, priority_source="url")
+        caller = Caller(self.key.name, priority=self.url_priority, priority_source="url", team=self.key.team or "")
         caller.max_priority = BY_LABEL[self.key.max_priority]
         headers = self.request.headers
         forwarded: CIMultiDict[str] = CIMultiDict(_UNCOMPRESSED)

@@ -8,8 +8,8 @@ from typing import Any, Concatenate
 
 from aiohttp import web
 
-from swarmgate.config.schema import Scope
 from swarmgate.server.http.inbound import Inbound
+from swarmgate.server.http.trust import NeededScope
 
 # A method of a family of routes. After the Inbound it takes the name in its path, if the path has one.
 Handler = Callable[Concatenate[Any, Inbound, ...], Awaitable[web.StreamResponse]]
@@ -21,7 +21,7 @@ class Route:
 
     method: str
     path: str  # It has at most one {name}.
-    scope: Scope | None  # With None, the route needs no key.
+    scope: NeededScope | None  # With None, the route needs no key.
     handler: Handler
     body: type | None = None
     reply: type | None = None

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 from fnmatch import fnmatchcase
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from aiohttp import web
@@ -11,6 +12,7 @@ from swarmgate.config import Config, schema
 from swarmgate.core.refusal import BadCall
 from swarmgate.transport.addresses import is_loopback
 
+NeededScope = schema.Scope | Literal["any"]  # Every valid key has the scope `any`.
 KEY_HEADER = "x-swarmgate-key"
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 ANYONE = schema.Key(name="", key="", scopes=["admin"])  # Every caller has this key when the config lists none.
@@ -90,7 +92,7 @@ class AccessControl:
         if is_foreign:
             raise BadCall("Pages of other origins may not call this gateway.", 403)
 
-    def admit(self, request: web.BaseRequest, scope: schema.Scope, *, accepts_sdk_key: bool = True) -> schema.Key:
+    def admit(self, request: web.BaseRequest, scope: NeededScope, *, accepts_sdk_key: bool = True) -> schema.Key:
         """The request's gateway key. Raises BadCall unless there is a valid one with this scope."""
         if not self.has_keys:
             return ANYONE
@@ -113,11 +115,11 @@ class AccessControl:
         return found
 
 
-def has_scope(key: schema.Key, scope: schema.Scope) -> bool:
-    return scope in key.scopes or "admin" in key.scopes
+def has_scope(key: schema.Key, scope: NeededScope) -> bool:
+    return scope in key.scopes or "admin" in key.scopes or scope == "any"
 
 
-def require_scope(key: schema.Key, scope: schema.Scope) -> None:
+def require_scope(key: schema.Key, scope: NeededScope) -> None:
     if not has_scope(key, scope):
         raise BadCall(f"The key {key.name!r} lacks the {scope!r} scope.", 403)
 

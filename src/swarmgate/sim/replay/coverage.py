@@ -36,7 +36,8 @@ KEYS: dict[type, dict[str, str | None]] = {
     Config: {
         # `data_dir` says where the ledger is. A replay enforces in either `mode`, and says so.
         **_applied("mode", "data_dir", "providers", "tools", "rules", "classifier", "budgets"),
-        **_applied("queue", "tasks", "advice", "keys"),
+        **_applied("queue", "tasks", "advice", "keys", "teams"),
+        "alerts": _NOT_SERVING,
         "store": "a replay runs on one node",
         "public_url": _NOT_SERVING,
         "max_body_megabytes": "a recording has no bodies",
@@ -90,12 +91,19 @@ KEYS: dict[type, dict[str, str | None]] = {
     schema.Quality: _applied("max_loss", "control_share"),
     schema.Rule: _applied("priority", "difficulty", "agent", "task", "model", "key"),
     schema.Classifier: {**_applied("enabled", "max_priority"), "examples": _NO_PROMPTS},
-    schema.Budget: _applied("per", "agent", "priority", "key", "usd", "tokens", "calls", "each", "enforce"),
+    schema.Budget: {
+        **_applied("per", "agent", "priority", "key", "team", "model", "usd", "tokens", "calls", "each", "enforce"),
+        "warn_at": _NOT_SERVING,
+    },
     schema.Queue: _applied("max_tickets", "max_megabytes", "max_wait_seconds"),
     schema.Tasks: _applied("max_depth", "max_children", "max_retries"),
     schema.Advice: {**_applied("prune"), **dict.fromkeys(("yield_", "step_down", "buffer"), _ONLY_ADVICE)},
     # A recording has the name of each call's key, which stands for its secret.
-    schema.Key: _applied("name", "key", "max_priority", "agents", "scopes"),
+    schema.Key: {
+        **_applied("name", "key", "key_sha256", "team", "models", "max_priority", "agents", "scopes"),
+        "expires": _NOT_SERVING,
+    },
+    schema.Team: _applied("weight", "models", "max_priority"),
 }
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.limits.limit import CONCURRENCY, PER_MINUTE, STAGGER, Limit, Room, per_minute, slots
 from swarmgate.core.record import Kind
-from swarmgate.store.learned_limits import LearnedLimit
+from swarmgate.store.ledger.learned_limits import LearnedLimit
 
 CONFIG = "config"
 _STATED_BY_THE_SERVICE = ("headers", "server")

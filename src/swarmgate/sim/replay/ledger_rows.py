@@ -9,9 +9,9 @@ from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording
 from swarmgate.sim.replay.retries import fold_retries
 from swarmgate.sim.replay.unanswered import settle_unanswered
-from swarmgate.store import reports
-from swarmgate.store.learned_limits import read_learned_limits
-from swarmgate.store.ledger_tables import DEPLOYMENT
+from swarmgate.store.ledger import database
+from swarmgate.store.ledger.learned_limits import read_learned_limits
+from swarmgate.store.ledger.tables import DEPLOYMENT
 
 TO_THE_MESH = "went to agents on the mesh, which is not replayed"
 TOO_MANY_TOOL_CALLS = "went to tools, and would make the recording too long"
@@ -41,7 +41,7 @@ _NOT_DECLARED = ("default", "rule", "task", "classifier")
 
 def count_by_kind(path: Path) -> Counter[str]:
     """Raises LedgerError."""
-    return Counter(dict(reports.rows([path], "SELECT kind, count(*) FROM calls GROUP BY kind")))
+    return Counter(dict(database.rows([path], "SELECT kind, count(*) FROM calls GROUP BY kind")))
 
 
 def read_ledger(path: Path, counts: Counter[str], progress: Progress, *, with_tools: bool) -> Recording:
@@ -54,7 +54,7 @@ def read_ledger(path: Path, counts: Counter[str], progress: Progress, *, with_to
         FROM calls WHERE kind IN ({", ".join("?" * len(kinds))})
     """
     rows: list[RecordedCall] = []
-    for label, source, declared_label, *values in reports.rows([path], query, kinds):
+    for label, source, declared_label, *values in database.rows([path], query, kinds):
         call = RecordedCall(**dict(zip(_FIELDS, map(_shared, values), strict=True)))
         source = source.partition(",")[0]
         call.priority = _declared_priority(label, source, declared_label)
@@ -93,4 +93,4 @@ def _tasks_prioritised_by_others(path: Path, kinds: tuple[str, ...]) -> set[str]
         SELECT DISTINCT task FROM calls
         WHERE kind NOT IN ({", ".join("?" * len(kinds))}) AND priority_source NOT IN ('default', 'task')
     """
-    return {task.partition("/")[0] for (task,) in reports.rows([path], query, kinds)}
+    return {task.partition("/")[0] for (task,) in database.rows([path], query, kinds)}

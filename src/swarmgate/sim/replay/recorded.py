@@ -10,7 +10,7 @@ from swarmgate.core.difficulty import Difficulty
 from swarmgate.core.priority import Priority
 from swarmgate.core.quality.outcomes import Group, Outcome
 from swarmgate.core.record import Kind
-from swarmgate.store.learned_limits import LearnedLimit
+from swarmgate.store.ledger.learned_limits import LearnedLimit
 
 Progress = Callable[[int, int | None], None]  # It is told how many calls are done, and of how many if that is known.
 

@@ -11,7 +11,7 @@ from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import csv_cells
 from swarmgate.sim.replay import csv_table, ledger_rows
 from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording, no_progress
-from swarmgate.store.ledger_outcomes import outcomes_in
+from swarmgate.store.ledger.outcomes import outcomes_in
 
 T = TypeVar("T")
 

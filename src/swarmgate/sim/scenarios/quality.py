@@ -28,10 +28,10 @@ from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.provider import Completion
 from swarmgate.sim.kit.results import Figures, Results
 from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, PROVIDER, SimulatedReply, SizedPrompt
-from swarmgate.store import ledger_outcomes
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_format import FILE_NAME
-from swarmgate.store.quality_report import quality_report
+from swarmgate.store.ledger import outcomes as ledger_outcomes
+from swarmgate.store.ledger.quality_report import quality_report
+from swarmgate.store.ledger.sqlite import FILE_NAME
+from swarmgate.store.ledger.writer import Ledger
 
 WARM_UP_CALLS = 3_000  # These are left out of the figures.
 QUESTIONS_MAX = 100_000
@@ -146,7 +146,7 @@ async def run(questions: Sequence[Question], seed: int, *, scores: bool) -> Figu
                     asked.append(group.create_task(_ask(node, number, question, rng, scores=scores)))
         finally:
             ledger.stop()
-        return figures_of([each.result() for each in asked[WARM_UP_CALLS:]], ledger.path, warm_at)
+        return figures_of([each.result() for each in asked[WARM_UP_CALLS:]], Path(folder), warm_at)
 
 
 def figures_of(answers: Sequence[Answered], ledger: Path, since: float) -> Figures:

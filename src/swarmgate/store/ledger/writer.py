@@ -15,7 +15,6 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import astuple
@@ -23,16 +22,16 @@ from msgspec.structs import astuple
 from swarmgate.config import schema
 from swarmgate.core.budgets import Pot
 from swarmgate.core.record import CallRecord
-from swarmgate.store.ledger_format import LedgerError, open_ledger
-from swarmgate.store.ledger_tables import ADD_SPEND, FEEDBACK, INSERT_CALL, LATEST_ROWS, LatestRows, Row, row_of
+from swarmgate.store.ledger import totals
+from swarmgate.store.ledger.connection import Connection, Row
+from swarmgate.store.ledger.database import DATABASE_ERRORS, Address, open_ledger
+from swarmgate.store.ledger.tables import ADD_SPEND, FEEDBACK, INSERT_CALL, LATEST_ROWS, LatestRows, row_of
 
 FLUSH_SECONDS = 0.5
 BACKLOG_MAX = 100_000  # calls that are kept in memory while the disk refuses them
 BACKLOG_POTS_MAX = 200_000  # and budget pots
 _PRUNE_SECONDS = 60.0
-_PRUNE_ROWS_MAX = 200_000  # at a time, so that no transaction holds the file's lock for long
 _ROWS_PER_STATEMENT = 128
-_DISK_ERRORS = (sqlite3.Error, OSError, LedgerError)
 # What a row's own values can cause: an integer over 64 bits, text that is not Unicode, a type that SQLite lacks.
 _ROW_ERRORS = (
     OverflowError,
@@ -52,12 +51,12 @@ class Ledger:
     `error` says why the ledger cannot be written, and is None while it can. `rows_dropped` counts what was lost.
     """
 
-    def __init__(self, path: Path, settings: schema.Ledger) -> None:
+    def __init__(self, address: Address, settings: schema.Ledger) -> None:
         self.settings = settings
         self.error: str | None = None
         self.rows_dropped = 0
-        self.path = path
-        self._database: sqlite3.Connection | None = None
+        self.address = address
+        self._database: Connection | None = None
         # The event loop appends to these queues, and the thread pops from them. A deque needs no lock for that.
         self._queued_calls: deque[CallRecord] = deque()
         self._queued_spend: deque[tuple[Pot, float]] = deque()
@@ -66,6 +65,7 @@ class Ledger:
         self._unwritten_calls: list[Row] = []
         self._unwritten_spend: dict[str, tuple[Pot, float]] = {}  # by the pot's key
         self._unwritten_rows: dict[LatestRows, dict[object, Row]] = {}  # by table, and then by key
+        self._totals_are_behind = False
         self._pruned_at = -_PRUNE_SECONDS
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ledger", daemon=True)
@@ -74,10 +74,10 @@ class Ledger:
         """Start the thread. Returns what has been spent of the pots that are still open, and each agent's feedback."""
         try:
             return _spend_and_feedback(self._open())
-        except _DISK_ERRORS as error:
+        except DATABASE_ERRORS as error:
             self._note_failure(error)
             # A lock or a full disk may hold up a migration. Budgets must not begin again from nothing because of that.
-            with suppress(*_DISK_ERRORS), closing(open_ledger(self.path, write=False)) as database:
+            with suppress(*DATABASE_ERRORS), closing(open_ledger(self.address, write=False)) as database:
                 return _spend_and_feedback(database)
             return [], []
         finally:
@@ -111,9 +111,9 @@ class Ledger:
         if self._database:
             self._database.close()
 
-    def _open(self) -> sqlite3.Connection:
+    def _open(self) -> Connection:
         if self._database is None:
-            self._database = open_ledger(self.path, write=True)
+            self._database = open_ledger(self.address, write=True)
         return self._database
 
     def _flush(self) -> None:
@@ -123,7 +123,7 @@ class Ledger:
             self._collect_spend()
             self._collect_rows()
             has_backlog = self._unwritten_calls or self._unwritten_spend or self._unwritten_rows
-            if has_backlog or self.error or self._prune_is_due:
+            if has_backlog or self.error or self._totals_are_behind or self._prune_is_due:
                 self._write_backlog()
         except Exception as error:
             self._note_failure(error)
@@ -158,11 +158,13 @@ class Ledger:
 
     def _write_backlog(self) -> None:
         spend_rows = [(*astuple(pot), amount) for pot, amount in self._unwritten_spend.values()]
-        with self._open() as database:
+        database = self._open()
+        with database.transaction():
             errors = _insert_calls(database, self._unwritten_calls)
             errors += _write_each(database, ADD_SPEND, spend_rows)
             for table, rows in self._unwritten_rows.items():
                 errors += _write_each(database, table.replace, rows.values())
+            self._totals_are_behind = totals.catch_up(database)
             if self._prune_is_due:
                 self._prune(database)
         self._unwritten_calls = []
@@ -175,13 +177,11 @@ class Ledger:
     def _prune_is_due(self) -> bool:
         return time.monotonic() - self._pruned_at > _PRUNE_SECONDS
 
-    def _prune(self, database: sqlite3.Connection) -> None:
+    def _prune(self, database: Connection) -> None:
         """Delete the calls that are too old or too many, the pots that have ended, and the oldest of other rows."""
         self._pruned_at = time.monotonic()
         now = time.time()
-        too_old = "DELETE FROM calls WHERE id IN (SELECT id FROM calls WHERE started_at < ? LIMIT ?)"
-        database.execute(too_old, (now - self.settings.retention_days * 86_400, _PRUNE_ROWS_MAX))
-        database.execute("DELETE FROM calls WHERE id <= (SELECT max(id) FROM calls) - ?", (self.settings.max_rows,))
+        totals.prune(database, self.settings, now)
         database.execute("DELETE FROM outcomes WHERE at < ?", (now - self.settings.retention_days * 86_400,))
         database.execute("DELETE FROM pots WHERE ends_at < ?", (now,))
         for table in LATEST_ROWS:
@@ -190,8 +190,8 @@ class Ledger:
     def _note_failure(self, error: Exception) -> None:
         """Only the first failure in a row is logged, with a traceback if the disk does not explain it."""
         if self.error is None:
-            traceback = None if isinstance(error, _DISK_ERRORS) else error
-            log.warning("The ledger at %s cannot be written: %s. Calls go on.", self.path, error, exc_info=traceback)
+            traceback = None if isinstance(error, DATABASE_ERRORS) else error
+            log.warning("The ledger at %s cannot be written: %s. Calls go on.", self.address, error, exc_info=traceback)
         self.error = str(error) or type(error).__name__
 
     def _note_unwritable_rows(self, errors: list[Exception]) -> None:
@@ -200,14 +200,14 @@ class Ledger:
             log.error("The ledger dropped %d of its rows as unwritable. The first error: %s", len(errors), errors[0])
 
 
-def _spend_and_feedback(database: sqlite3.Connection) -> tuple[list[tuple[Pot, float]], list[tuple[str, bytes]]]:
+def _spend_and_feedback(database: Connection) -> tuple[list[tuple[Pot, float]], list[tuple[str, bytes]]]:
     query = "SELECT key, label, measure, cap, ends_at, spent FROM pots WHERE ends_at > ?"
     pots = [(Pot(*fields), spent) for *fields, spent in database.execute(query, (time.time(),))]
     feedback = database.execute("SELECT agent, vectors FROM feedback ORDER BY at").fetchall()
     return pots, feedback
 
 
-def _insert_calls(database: sqlite3.Connection, rows: list[Row]) -> list[Exception]:
+def _insert_calls(database: Connection, rows: list[Row]) -> list[Exception]:
     """Returns the error of each row that SQLite refuses."""
     # Each statement hands the interpreter lock to the event loop and has to win it back, so one inserts many rows.
     insert, _, placeholders = INSERT_CALL.partition("VALUES")
@@ -223,7 +223,7 @@ def _insert_calls(database: sqlite3.Connection, rows: list[Row]) -> list[Excepti
     return errors
 
 
-def _write_each(database: sqlite3.Connection, statement: str, rows: Iterable[Row]) -> list[Exception]:
+def _write_each(database: Connection, statement: str, rows: Iterable[Row]) -> list[Exception]:
     """Run the statement once for each row. Returns the error of each row that SQLite refuses."""
     errors: list[Exception] = []
     for row in rows:

@@ -1,11 +1,10 @@
 """The limits that gates have learned, as the ledger keeps them for a replay."""
 
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from swarmgate.core.record import Kind
-from swarmgate.store import reports
-from swarmgate.store.ledger_tables import Row
+from swarmgate.store.ledger.connection import Row
+from swarmgate.store.ledger.database import Address, rows
 
 Source = Literal["headers", "server", "latency", "refusals"]
 
@@ -27,7 +26,7 @@ class LearnedLimit(NamedTuple):
         return (f"{self.kind} {self.name} {self.source} {self.gate}", *self)
 
 
-def read_learned_limits(ledger: Path) -> list[LearnedLimit]:
+def read_learned_limits(ledger: Address) -> list[LearnedLimit]:
     """The oldest first. Raises LedgerError."""
     query = f"SELECT {', '.join(LearnedLimit._fields)} FROM limits WHERE figure > 0 ORDER BY at"
-    return [LearnedLimit(*row) for row in reports.rows([ledger], query)]
+    return [LearnedLimit(*row) for row in rows([ledger], query)]

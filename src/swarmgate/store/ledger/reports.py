@@ -1,17 +1,14 @@
 """Adds up the calls in one ledger, or in the ledgers of several nodes together."""
 
-import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from swarmgate.core.prices import known_dollars
-from swarmgate.store.ledger_format import FILE_NAME, LedgerError, open_ledger
-from swarmgate.store.ledger_tables import DEPLOYMENT, UNPRICED
+from swarmgate.store.ledger.database import Address, rows
+from swarmgate.store.ledger.tables import DEPLOYMENT, UNPRICED
 
 # What a report can be grouped by, each with its SQL expression.
 GROUPS = {
@@ -87,23 +84,7 @@ class ModelLines(NamedTuple):
         return any(each.line.name not in ("", self.total.name) for each in self.deployments)
 
 
-def files_of(ledgers: Sequence[Path]) -> list[Path]:
-    """A ledger is a file, or a data folder. One that is named twice is given once."""
-    files = (path / FILE_NAME if path.is_dir() else path for path in ledgers)
-    return list(dict.fromkeys(file.resolve() for file in files))
-
-
-def rows(ledgers: Sequence[Path], query: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
-    """The query's rows from each ledger in turn. Raises LedgerError."""
-    for path in files_of(ledgers):
-        try:
-            with closing(open_ledger(path, write=False)) as database:
-                yield from database.execute(query, parameters)
-        except (sqlite3.Error, OSError) as error:
-            raise LedgerError(f"{path} cannot be read as a ledger: {error}") from error
-
-
-def report(ledgers: Sequence[Path], by: str, since: float = 0.0) -> list[Line]:
+def report(ledgers: Sequence[Address], by: str, since: float = 0.0) -> list[Line]:
     """One line for each group of the calls that started at `since` or later. `by` is a key of GROUPS."""
     totals_by_group: dict[str, list[_Totals]] = defaultdict(list)
     query = f"SELECT {GROUPS[by]}, {_TOTALS} FROM calls WHERE started_at >= ? GROUP BY 1"
@@ -115,7 +96,7 @@ def report(ledgers: Sequence[Path], by: str, since: float = 0.0) -> list[Line]:
     return sorted(lines, key=_dearest_first)
 
 
-def deployments(ledgers: Sequence[Path], since: float = 0.0) -> list[ModelLines]:
+def deployments(ledgers: Sequence[Address], since: float = 0.0) -> list[ModelLines]:
     """Each model with its deployments, for the model calls that started at `since` or later."""
     totals_by_model: dict[str, dict[str, list[_Totals]]] = defaultdict(lambda: defaultdict(list))
     query = f"""
@@ -128,7 +109,7 @@ def deployments(ledgers: Sequence[Path], since: float = 0.0) -> list[ModelLines]
     return sorted(models, key=lambda model: _dearest_first(model.total))
 
 
-def has_pools(ledgers: Sequence[Path], since: float = 0.0) -> bool:
+def has_pools(ledgers: Sequence[Address], since: float = 0.0) -> bool:
     """Whether some model was more than its own only deployment. This is much quicker than `deployments`."""
     query = "SELECT 1 FROM calls WHERE started_at >= ? AND deployment NOT IN ('', served_by) LIMIT 1"
     return bool(list(rows(ledgers, query, [since])))

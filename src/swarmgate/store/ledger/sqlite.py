@@ -1,31 +1,44 @@
-"""The ledger's file: SQLite, with its format version in `user_version`.
+"""A ledger in a SQLite file, with its format's version in `user_version`.
 
-A format only ever adds to the one before it. So there is one migration for all of them: a writer adds whatever the
-file lacks of `ledger_tables.py`. A reader changes nothing, and sees an older file as if it had been migrated.
-The first change to the tables after a release needs a new version, so that the earlier release leaves the file alone.
+A writer adds whatever the file lacks of `layout.py`. A reader changes nothing, and sees an older file as if it had been
+migrated.
 """
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
-from swarmgate.store.ledger_tables import INDEXES, TABLES
+from swarmgate.store.ledger.connection import LedgerError
+from swarmgate.store.ledger.layout import FORMAT_VERSION, TABLES, additions
 
-FORMAT_VERSION = 2
 FILE_NAME = "ledger.sqlite3"
 
 
-class LedgerError(Exception):
-    """A file is missing, is no ledger, or has a format that this release does not read."""
+class SqliteConnection(sqlite3.Connection):
+    """A connection whose transactions take the file's lock as they begin."""
+
+    dialect: Literal["sqlite", "postgres"] = "sqlite"
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self:
+            self.execute("BEGIN IMMEDIATE")
+            yield
 
 
-def open_ledger(path: Path, *, write: bool) -> sqlite3.Connection:
-    """Open a ledger. With `write` it is created or migrated first. Raises LedgerError, sqlite3.Error or OSError."""
+def open_file(path: Path, *, write: bool) -> SqliteConnection:
+    """With `write` it is created or migrated first. Raises LedgerError, sqlite3.Error or OSError."""
     if write:
         path.parent.mkdir(parents=True, exist_ok=True)
     elif not path.is_file():
         raise LedgerError(f"There is no ledger at {path}.")
     uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}"
-    database = sqlite3.connect(uri, uri=True, timeout=1, check_same_thread=False)
+    database = sqlite3.connect(
+        uri, uri=True, timeout=1, check_same_thread=False, isolation_level=None, factory=SqliteConnection
+    )
     try:
         if write:
             _prepare_to_write(database, path)
@@ -37,14 +50,13 @@ def open_ledger(path: Path, *, write: bool) -> sqlite3.Connection:
     return database
 
 
-def _prepare_to_write(database: sqlite3.Connection, path: Path) -> None:
+def _prepare_to_write(database: SqliteConnection, path: Path) -> None:
     version = _known_version(database, path)
     database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
     if version == FORMAT_VERSION and not _additions(database):
         return
     # This is one transaction, so a process that dies in it leaves the file as it was.
-    with database:
-        database.execute("BEGIN IMMEDIATE")
+    with database.transaction():
         # Another process may have migrated the file while this one waited for the lock, so it is examined again.
         _known_version(database, path)
         for statement in _additions(database):
@@ -53,17 +65,8 @@ def _prepare_to_write(database: sqlite3.Connection, path: Path) -> None:
 
 
 def _additions(database: sqlite3.Connection) -> list[str]:
-    """The statements that add the tables, columns and indexes which the file lacks."""
-    statements = []
-    for table, columns in TABLES.items():
-        present = _columns_in(database, table)
-        missing = [f"{name} {sql_type}" for name, sql_type in columns.items() if name not in present]
-        if present:
-            statements += [f"ALTER TABLE {table} ADD COLUMN {column}" for column in missing]
-        else:
-            statements.append(f"CREATE TABLE {table} ({', '.join(missing)})")
     indexes = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'index'")}
-    return statements + [f"CREATE INDEX {name} ON {target}" for name, target in INDEXES.items() if name not in indexes]
+    return additions(partial(_columns_in, database), indexes)
 
 
 def _prepare_to_read(database: sqlite3.Connection, path: Path) -> None:

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -13,9 +12,9 @@ from msgspec import Struct
 from swarmgate.core.quality.losses import Loss
 from swarmgate.core.quality.measuring import MeasuredLosses
 from swarmgate.core.quality.outcomes import UNSTEPPED, Group
-from swarmgate.store.ledger_outcomes import outcomes_in
-from swarmgate.store.ledger_tables import GROUP_COLUMNS, IS_COMPARABLE, STEP_NAME, UNPRICED
-from swarmgate.store.reports import files_of, rows
+from swarmgate.store.ledger.database import Address, distinct, rows
+from swarmgate.store.ledger.outcomes import outcomes_in
+from swarmgate.store.ledger.tables import GROUP_COLUMNS, IS_COMPARABLE, STEP_NAME, UNPRICED
 
 _CALLS = f"FROM calls WHERE started_at >= ? AND {IS_COMPARABLE}"
 # A caller that left, or a refusal of ours after an attempt, is no error of the model's.
@@ -82,7 +81,7 @@ class _Whole(NamedTuple):
     dollars: float | None
 
 
-def quality_report(ledgers: Sequence[Path], since: float = 0.0) -> list[QualityLine]:
+def quality_report(ledgers: Sequence[Address], since: float = 0.0) -> list[QualityLine]:
     """For each model that some call was stepped from: all its agents, and then each. Raises LedgerError."""
     tallies = _tallies(ledgers, since)
     stepped_models = {key.model for key, tally in tallies.items() if key.step or tally.sums["barred"]}
@@ -102,7 +101,7 @@ def quality_report(ledgers: Sequence[Path], since: float = 0.0) -> list[QualityL
     return [_line(key, tallies[key], losses) for key in keys if key.model in stepped_models]
 
 
-def _tallies(ledgers: Sequence[Path], since: float) -> dict[_Key, _Tally]:
+def _tallies(ledgers: Sequence[Address], since: float) -> dict[_Key, _Tally]:
     tallies: dict[_Key, _Tally] = defaultdict(_Tally)
     query = f"SELECT {GROUP_COLUMNS}, {STEP_NAME}, {', '.join(_SUMS.values())} {_CALLS} GROUP BY 1, 2, 3, 4, 5, 6"
     for row in rows(ledgers, query, [since]):
@@ -116,7 +115,7 @@ def _tallies(ledgers: Sequence[Path], since: float) -> dict[_Key, _Tally]:
     return tallies
 
 
-def _wholes(ledgers: Sequence[Path], since: float, name: str) -> Iterator[_Whole]:
+def _wholes(ledgers: Sequence[Address], since: float, name: str) -> Iterator[_Whole]:
     """`name` is the SQL for a conversation's or a task's name. One may span nodes, so their rows are merged in order.
 
     To count it as stepped for any one stepped call would put the long ones there, whatever the step did.
@@ -125,7 +124,7 @@ def _wholes(ledgers: Sequence[Path], since: float, name: str) -> Iterator[_Whole
         SELECT agent, asked, key_name, {name}, {STEP_NAME}, count(*), total(dollars), total({UNPRICED})
         {_CALLS} AND {name} != '' AND outcome = 'ok' GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4
     """
-    merged = heapq.merge(*(rows([file], query, [since]) for file in files_of(ledgers)), key=lambda row: row[:4])
+    merged = heapq.merge(*(rows([file], query, [since]) for file in distinct(ledgers)), key=lambda row: row[:4])
     for (agent, model, *_), parts in groupby(merged, key=lambda row: row[:4]):
         calls_by_step: Counter[str] = Counter()
         dollars = 0.0

@@ -1,17 +1,11 @@
-"""What a ledger holds. To add a column, a table or an index, add it here.
-
-`ledger_format.py` brings every older file into line with this module. That is quick, because no row is rewritten:
-rows that are older than a column have NULL in it. So a new column takes no constraint, and its readers expect NULL.
-A new index does read the whole of its table, once. Nothing that was released may be renamed or removed.
-"""
+"""The tables of calls, pots, feedback, limits and outcomes. `layout.py` says how they may change."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from swarmgate.core.priority import LABELS, Priority
 from swarmgate.core.record import CallRecord
-
-Row = tuple[object, ...]
+from swarmgate.store.ledger.connection import Row
 
 
 class CallColumn(NamedTuple):
@@ -85,6 +79,10 @@ CALL_COLUMNS = (
     CallColumn("agent_is_inferred", "INTEGER", lambda call: +call.caller.agent_is_inferred),
     CallColumn("task_is_inferred", "INTEGER", lambda call: +call.caller.task_is_inferred),
     CallColumn("has_nominal_cap", "INTEGER", lambda call: +call.caller.has_nominal_cap),
+    CallColumn("team", "TEXT", lambda call: call.caller.team),
+    CallColumn("waited_at", "TEXT", lambda call: call.waited_at),
+    CallColumn("not_stepped", "TEXT", lambda call: call.not_stepped),
+    CallColumn("cause", "TEXT", lambda call: call.cause),
 )
 # For each table: its columns, each with its SQL type.
 TABLES = {
@@ -137,7 +135,7 @@ INSERT_CALL = f"""
 """
 ADD_SPEND = """
     INSERT INTO pots (key, label, measure, cap, ends_at, spent) VALUES (?, ?, ?, ?, ?, ?)
-    ON CONFLICT DO UPDATE SET spent = spent + excluded.spent
+    ON CONFLICT (key) DO UPDATE SET spent = pots.spent + excluded.spent
 """
 
 
@@ -154,12 +152,15 @@ class LatestRows(NamedTuple):
     def replace(self) -> str:
         """It takes the values in the order of `TABLES`."""
         columns = TABLES[self.name]
-        return f"REPLACE INTO {self.name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        key, *others = columns
+        insert = f"INSERT INTO {self.name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        return f"{insert} ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}"
 
     @property
     def prune(self) -> str:
-        oldest = f"SELECT rowid FROM {self.name} ORDER BY at DESC LIMIT -1 OFFSET {self.rows_max}"
-        return f"DELETE FROM {self.name} WHERE rowid IN ({oldest})"
+        key = next(iter(TABLES[self.name]))
+        oldest = f"SELECT {key} FROM {self.name} ORDER BY at DESC LIMIT {self.rows_max} OFFSET {self.rows_max}"
+        return f"DELETE FROM {self.name} WHERE {key} IN ({oldest})"
 
 
 FEEDBACK = LatestRows("feedback", 2_000)
@@ -170,7 +171,7 @@ LATEST_ROWS = (FEEDBACK, LIMITS, OUTCOMES)
 # A call's deployment, or an empty text if it was never sent. In format 1 every model was its own only deployment.
 DEPLOYMENT = "coalesce(deployment, served_by)"
 # Whether some or all of a call's cost is missing from `dollars`. Format 1 could only leave out all of it.
-UNPRICED = "coalesce(unpriced, kind = 'model' AND dollars IS NULL AND input_tokens + output_tokens > 0)"
+UNPRICED = "coalesce(unpriced, CAST(kind = 'model' AND dollars IS NULL AND input_tokens + output_tokens > 0 AS INT))"
 # The fields of a call's `Group`, which outcomes have too.
 GROUP_COLUMNS = "key_name, agent, asked, priority, coalesce(difficulty, 'normal')"
 # The name of a call's step, or an empty text. Format 1 has only what the step changed.

@@ -1,16 +1,15 @@
 """Outcomes as rows of the ledger, and the search of the ledger for the calls that a score judges."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import astuple
 
 from swarmgate.core.quality.outcomes import FoundCalls, Group, Outcome, ScoreRequest, Work, cluster_of
 from swarmgate.core.record import started_at_of
-from swarmgate.store.ledger import Ledger
-from swarmgate.store.ledger_tables import GROUP_COLUMNS, IS_COMPARABLE, OUTCOMES, STEP_NAME, TABLES
-from swarmgate.store.reports import rows
+from swarmgate.store.ledger.database import Address, rows
+from swarmgate.store.ledger.tables import GROUP_COLUMNS, IS_COMPARABLE, OUTCOMES, STEP_NAME, TABLES
+from swarmgate.store.ledger.writer import Ledger
 
 _WORK_COLUMNS = f"{IS_COMPARABLE}, {STEP_NAME}, step, control, task, conversation, started_at, {GROUP_COLUMNS}"
 _ID_SECONDS = 0.002  # An id has its call's time to the millisecond.
@@ -20,7 +19,7 @@ def keep(ledger: Ledger, group: Group, outcome: Outcome) -> None:
     ledger.keep(OUTCOMES, (*astuple(outcome), *group))
 
 
-def outcomes_in(ledgers: Sequence[Path], since: float = 0.0, count_max: int = -1) -> Iterator[tuple[Group, Outcome]]:
+def outcomes_in(ledgers: Sequence[Address], since: float = 0.0, count_max: int = -1) -> Iterator[tuple[Group, Outcome]]:
     """The latest of each ledger, the oldest first. Several ledgers may hold the same one. Raises LedgerError."""
     latest = f"SELECT {', '.join(TABLES['outcomes'])} FROM outcomes WHERE at >= ? ORDER BY at DESC LIMIT ?"
     query = f"SELECT * FROM ({latest}) ORDER BY at"
@@ -28,7 +27,7 @@ def outcomes_in(ledgers: Sequence[Path], since: float = 0.0, count_max: int = -1
         yield Group(*group), Outcome(outcome_id, at, score, step, bool(is_control), cluster)
 
 
-def find_calls(ledger: Path, key: str, request: ScoreRequest) -> FoundCalls:
+def find_calls(ledger: Address, key: str, request: ScoreRequest) -> FoundCalls:
     """Raises LedgerError."""
     parameters: list[object]
     if request.call:

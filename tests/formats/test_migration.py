@@ -37,7 +37,7 @@ def query(path, sql):
         return database.execute(sql).fetchall()
 
 
-def layout(path):
+def layout_of(path):
     names = query(path, "SELECT name FROM sqlite_master")
     columns = {name: {row[1:] for row in query(path, f"PRAGMA table_info({name})")} for (name,) in names}
     return query(path, "PRAGMA user_version"), columns
@@ -53,7 +53,7 @@ def test_a_migrated_ledger_has_every_row_that_it_had_and_the_layout_of_a_new_one
     for table, rows in before.items():
         assert [row[: len(rows[0])] for row in query(path, f"SELECT * FROM {table}")] == rows
     migrate(tmp_path / "new.sqlite3")
-    assert layout(path) == layout(tmp_path / "new.sqlite3")
+    assert layout_of(path) == layout_of(tmp_path / "new.sqlite3")
     assert query(path, "PRAGMA user_version") == [(FORMAT_VERSION,)]
 
 
@@ -100,9 +100,9 @@ def connect(*arguments, connect=sqlite3.connect, **options):
 sqlite3.connect = connect
 open_ledger(pathlib.Path(sys.argv[1]), write=True)
 """
-    before = layout(path)
+    before = layout_of(path)
     assert subprocess.run([sys.executable, "-c", program, path], check=False).returncode == 9
-    assert layout(path) == before
+    assert layout_of(path) == before
     migrate(path)
     assert query(path, "SELECT count(*), count(deployment) FROM calls") == [(5, 0)]
 

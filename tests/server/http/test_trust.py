@@ -83,9 +83,8 @@ async def test_every_route_needs_its_scope(start, provider):
                 method, gateway.url + path, headers=ours(key=name and f"{name}-key")
             ) as response:
                 statuses[name] = response.status if response.status in (401, 403) else "let in"
-        expected = {None: 401, "wrong": 401} | {
-            name: "let in" if name in (scope, "admin") or scope == "any" else 403 for name in SCOPES
-        }
+        let_in = SCOPES if scope == "any" else (scope, "admin")
+        expected = {None: 401, "wrong": 401} | {name: "let in" if name in let_in else 403 for name in SCOPES}
         assert statuses == (expected if scope else dict.fromkeys(expected, "let in")), path
     assert {path for _, path, scope in EVERY_ROUTE if scope is None} <= {"/healthz", "/", "/_static/db"}
 

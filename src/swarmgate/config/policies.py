@@ -76,7 +76,17 @@ def _cut(section: int | schema.Cut | None) -> Cut | None:
 def budgets(sections: list[schema.Budget]) -> list[Budget]:
     """An entry that states several measures becomes a budget for each."""
     return [
-        Budget(measure, cap, one.per, one.agent, one.key, BY_LABEL.get(one.priority or ""), one.each, one.enforce)
+        Budget(
+            measure,
+            cap,
+            one.per,
+            one.agent,
+            one.key,
+            BY_LABEL.get(one.priority or ""),
+            one.each,
+            one.enforce,
+            one.warn_at,
+        )
         for one in sections
         for measure in _MEASURES
         if (cap := getattr(one, measure)) is not None

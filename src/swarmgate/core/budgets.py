@@ -121,6 +121,7 @@ class Budget(Struct, frozen=True):
     priority: Priority | None = None
     each: bool = False
     enforce: bool = True
+    warn_at: float | None = None
 
     def pot(self, key: str, agent: str, priority: Priority, root_task: str, now: float) -> Pot | None:
         """The pot that a call draws on, if this budget covers it."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 
+from aiohttp import web
 from msgspec.structs import astuple
 
 from swarmgate.assembly import Node
@@ -14,6 +15,9 @@ from swarmgate.server.api.model_status import ModelStatus, is_plain
 from swarmgate.server.api.status import status_of
 from swarmgate.server.dashboard.activity import ROWS_SHOWN_MAX, TOTALS, Activity, matches
 from swarmgate.server.dashboard.pools import PoolCards
+from swarmgate.server.http.inbound import Inbound
+from swarmgate.server.http.outbound import json_response
+from swarmgate.server.http.trust import has_scope
 
 SAMPLE_SECONDS = 1.0
 SAMPLES_KEPT = 120
@@ -44,6 +48,11 @@ class DashboardView:
             self._activity.publish_digest()
             self._node.recent_use.publish()
             await asyncio.sleep(SAMPLE_SECONDS)
+
+    async def respond(self, inbound: Inbound) -> web.Response:
+        """The page's data, for the key that asks."""
+        search = inbound.request.query.get("filter", "").strip().lower()
+        return json_response({**self.data(search), "viewer": _viewer(inbound)})
 
     def data(self, search: str) -> Json:
         """The page's data. A row is included only if one of its names contains `search`, which is in lower case."""
@@ -112,6 +121,11 @@ class DashboardView:
             }
             for gate in shown
         ]
+
+
+def _viewer(inbound: Inbound) -> Json:
+    key = inbound.key
+    return {"name": key.name, "is_admin": has_scope(key, "admin"), "has_keys": inbound.access.has_keys}
 
 
 def _names_in(call: Json) -> list[str]:

@@ -9,9 +9,10 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from swarmgate.config import schema
-from swarmgate.core.priority import BY_LABEL, Priority
+from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller
 from swarmgate.dialects import bodies
+from swarmgate.runtime.keys.rights import Rights
 from swarmgate.server.http.body import BodyReader
 from swarmgate.server.http.caller_headers import PREFIX, limit_wait, read_our_header, read_sdk_headers
 from swarmgate.server.http.clients import UNKNOWN_CLIENT, Clients, KnownClient
@@ -50,14 +51,14 @@ class Inbound:
     path: str = ""  # What follows the first segment, such as a provider's name. It has no leading slash.
     raw_path: str = ""  # The same, before it was decoded.
     url_priority: Priority | None = None
-    key: schema.Key = ANYONE
+    key: Rights = ANYONE
     errors_like: str = "openai"  # Our own errors take the shape of this API's, so that the caller's SDK reads them.
     client: schema.Client = UNKNOWN_CLIENT.needs
 
     def split_headers(self) -> tuple[Caller, CIMultiDict[str]]:
         """The caller as its headers describe it, and the headers that may be forwarded. Raises BadCall."""
-        caller = Caller(self.key.name, priority=self.url_priority, priority_source="url", team=self.key.team or "")
-        caller.max_priority = BY_LABEL[self.key.max_priority]
+        caller = Caller(self.key.name, priority=self.url_priority, priority_source="url")
+        self.key.apply_to(caller)
         headers = self.request.headers
         forwarded: CIMultiDict[str] = CIMultiDict(_UNCOMPRESSED)
         for name, value in headers.items():

@@ -10,12 +10,13 @@ from aiohttp import web
 
 from swarmgate.config import Config, schema
 from swarmgate.core.refusal import BadCall
+from swarmgate.runtime.keys.rights import Rights, rights_of
 from swarmgate.transport.addresses import is_loopback
 
 NeededScope = schema.Scope | Literal["any"]  # Every valid key has the scope `any`.
 KEY_HEADER = "x-swarmgate-key"
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-ANYONE = schema.Key(name="", key="", scopes=["admin"])  # Every caller has this key when the config lists none.
+ANYONE = Rights(name="", scopes=["admin"])  # Every caller has this key when the config lists none.
 
 
 def sdk_key(request: web.BaseRequest) -> str:
@@ -64,7 +65,7 @@ class AccessControl:
 
     def __init__(self, config: Config, *, on_loopback: bool) -> None:
         self.has_keys = bool(config.keys)
-        self._keys = [(digest(key.key), key) for key in config.keys]
+        self._keys = [(digest(key.key), rights_of(key, config.teams)) for key in config.keys]
         self._on_loopback = on_loopback
         self._public = urlsplit(config.public_url or "")
         self._last_good_host = ""  # Nearly all requests name the same host, and parsing it each time is slow.
@@ -92,7 +93,7 @@ class AccessControl:
         if is_foreign:
             raise BadCall("Pages of other origins may not call this gateway.", 403)
 
-    def admit(self, request: web.BaseRequest, scope: NeededScope, *, accepts_sdk_key: bool = True) -> schema.Key:
+    def admit(self, request: web.BaseRequest, scope: NeededScope, *, accepts_sdk_key: bool = True) -> Rights:
         """The request's gateway key. Raises BadCall unless there is a valid one with this scope."""
         if not self.has_keys:
             return ANYONE
@@ -105,7 +106,7 @@ class AccessControl:
         require_scope(key, scope)
         return key
 
-    def find(self, presented: str) -> schema.Key | None:
+    def find(self, presented: str) -> Rights | None:
         # Digests have one length, and every key is tried, so the time taken says nothing about any of them.
         offered = digest(presented.strip())
         found = None
@@ -115,20 +116,20 @@ class AccessControl:
         return found
 
 
-def has_scope(key: schema.Key, scope: NeededScope) -> bool:
+def has_scope(key: Rights, scope: NeededScope) -> bool:
     return scope in key.scopes or "admin" in key.scopes or scope == "any"
 
 
-def require_scope(key: schema.Key, scope: NeededScope) -> None:
+def require_scope(key: Rights, scope: NeededScope) -> None:
     if not has_scope(key, scope):
         raise BadCall(f"The key {key.name!r} lacks the {scope!r} scope.", 403)
 
 
-def may_use_name(key: schema.Key, agent: str) -> bool:
+def may_use_name(key: Rights, agent: str) -> bool:
     return key.agents is None or any(fnmatchcase(agent, pattern) for pattern in key.agents)
 
 
-def require_name(key: schema.Key, agent: str) -> None:
+def require_name(key: Rights, agent: str) -> None:
     if key.agents is not None and not may_use_name(key, agent):
         raise BadCall(f"The key {key.name!r} may only be used under these agent names: {', '.join(key.agents)}.", 403)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from swarmgate.assembly import Node
+from swarmgate.config import schema
 from swarmgate.core.endings import Ending
 from swarmgate.core.knobs import Knobs
 from swarmgate.core.priority import BY_LABEL, LABELS, Priority
@@ -14,6 +15,7 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.wire import ModelRequest
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.tool import ToolCall
+from swarmgate.runtime.keys.rights import rights_of
 from swarmgate.runtime.model_gates import has_an_account_for_each_key
 from swarmgate.server.http.trust import has_scope, may_use_name
 from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, SizedPrompt
@@ -42,7 +44,7 @@ class CallMaker:
         self.unlisted_targets: Counter[str] = Counter()  # Tools, and the providers of calls that were never answered.
         self.gates_asked: set[tuple[Kind, str]] = set()  # Those that a call asked for, or was sent through.
         self._node = node
-        self._keys = {key.name: key for key in node.config.keys}
+        self._keys = {key.name: rights_of(key, node.config.teams) for key in node.config.keys}
         if classifier_max_priority is not None:
 
             async def recorded_verdict(label: str) -> Priority:
@@ -77,8 +79,9 @@ class CallMaker:
         if key is None:
             if self._keys:
                 self.calls_of_unlisted_keys += 1
-            return True
-        caller.max_priority = BY_LABEL[key.max_priority]
+            # It may have been made at run time. Its own settings are then unknown, but those of its team apply.
+            key = rights_of(schema.Key(caller.key, team=caller.team), self._node.config.teams)
+        key.apply_to(caller)
         if caller.agent_is_inferred and not may_use_name(key, caller.agent):
             caller.agent = ""
             caller.agent_is_inferred = False
@@ -121,6 +124,7 @@ class CallMaker:
 def _caller_of(call: RecordedCall) -> Caller:
     return Caller(
         key=call.key,
+        team=call.team,
         agent=call.agent,
         task=call.task,
         priority=call.priority,

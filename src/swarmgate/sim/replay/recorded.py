@@ -36,6 +36,7 @@ class RecordedCall(Struct, gc=False):
 
     # What else it asked for
     kind: Kind = "model"
+    team: str = ""  # that of its key, at the time
     account: str = ""  # stands for the caller's own provider key
     classified_priority: Priority | None = None
     cap: int | None = None  # the caller's own limit on output tokens

@@ -30,7 +30,7 @@ _BOUNDS = {f"{end}_{sort}": f"{end}({value})" for sort, value in SORTS.items() f
 TABLES = {
     "call_blocks": {"number": "INTEGER PRIMARY KEY"} | dict.fromkeys(_BOUNDS, "REAL") | dict.fromkeys(_LISTS, "TEXT")
 }
-INDEXES = {f"call_blocks_by_{bound}": f"call_blocks ({bound}, number)" for bound in _BOUNDS}
+INDEXES: dict[str, str] = {}
 
 
 def first_id_without_summary(database: Connection) -> int:

@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from swarmgate.cli.output import fail
-from swarmgate.config import Config, ConfigError, data_dir, load
+from swarmgate.config import Config, ConfigError, load, load_for_ledger
 from swarmgate.config.ledger_url import SCHEMES, PostgresUrl
 from swarmgate.core.priority import Priority
-from swarmgate.store.ledger.database import Address
-from swarmgate.store.ledger.sqlite import FILE_NAME
+from swarmgate.store.ledger.database import Address, address_in
 
 BAD_USAGE = 2  # The exit status that a shell's own commands give.
 
@@ -28,10 +27,10 @@ def load_config(config_file: Path | None) -> Config:
         fail(str(error))
 
 
-def ledger_of(config_file: Path | None) -> Path:
-    """The ledger file of a gateway that runs with this config. Ends the command if the config cannot say where."""
+def ledger_of(config_file: Path | None) -> Address:
+    """The ledger of a gateway that runs with this config. Ends the command if the config cannot say where."""
     try:
-        return data_dir(config_file) / FILE_NAME
+        return address_in(load_for_ledger(config_file))
     except ConfigError as error:
         fail(str(error))
 

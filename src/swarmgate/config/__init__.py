@@ -4,6 +4,7 @@ A config is loaded in three stages. `reader` turns YAML into the classes of `sch
 on a provider's name, and `checks` looks for mistakes that involve more than one key.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ from msgspec.structs import replace
 
 from swarmgate.config.checks import mistakes_in
 from swarmgate.config.defaults import with_defaults
+from swarmgate.config.ledger_url import mistakes_about_ledger_url
 from swarmgate.config.reader import ConfigError, read
 from swarmgate.config.schema import Config
 
-__all__ = ["DEFAULT_FILE", "Config", "ConfigError", "data_dir", "from_mapping", "json_schema", "load", "parse"]
+__all__ = ["DEFAULT_FILE", "Config", "ConfigError", "from_mapping", "json_schema", "load", "load_for_ledger", "parse"]
 
 DEFAULT_FILE = Path("swarmgate.yaml")
 FILE_BYTES_MAX = 1_000_000
+_UNSET_ELSEWHERE = re.compile(r"line \d+: (?!data_dir:|ledger\.).*environment variable")
 
 
 def parse(source: bytes | str) -> Config:
@@ -57,20 +60,22 @@ def load(path: Path | None) -> Config:
     return replace(config, data_dir=str(_data_dir_beside(path, config)))
 
 
-def data_dir(path: Path | None) -> Path:
-    """The folder that holds the ledger.
+def load_for_ledger(path: Path | None) -> Config:
+    """Reads a config file of which only `data_dir` and `ledger` will be used.
 
     Reading a ledger needs no provider's key, so an environment variable that is not set is no mistake here, unless
-    `data_dir` itself uses it.
+    one of those two uses it.
     """
     try:
-        return Path(load(path).data_dir)
+        return load(path)
     except ConfigError as error:
-        if not all("environment variable" in mistake and "data_dir" not in mistake for mistake in error.mistakes):
-            raise
+        if mistakes := [mistake for mistake in error.mistakes if not _UNSET_ELSEWHERE.search(mistake)]:
+            raise ConfigError(mistakes) from None
     path = path or DEFAULT_FILE
-    readable_part, _mistakes = read(path.read_bytes(), Config)
-    return _data_dir_beside(path, readable_part)
+    config, _mistakes = read(path.read_bytes(), Config)
+    if config.ledger.url and (mistakes := list(mistakes_about_ledger_url(config.ledger.url))):
+        raise ConfigError([f"{path}: {mistake}" for mistake in mistakes])
+    return replace(config, data_dir=str(_data_dir_beside(path, config)))
 
 
 def _data_dir_beside(config_file: Path, config: Config) -> Path:

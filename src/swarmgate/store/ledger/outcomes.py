@@ -19,10 +19,12 @@ def keep(ledger: Ledger, group: Group, outcome: Outcome) -> None:
     ledger.keep(OUTCOMES, (*astuple(outcome), *group))
 
 
-def outcomes_in(ledgers: Sequence[Address], since: float = 0.0, count_max: int = -1) -> Iterator[tuple[Group, Outcome]]:
+def outcomes_in(
+    ledgers: Sequence[Address], since: float = 0.0, count_max: int = OUTCOMES.rows_max
+) -> Iterator[tuple[Group, Outcome]]:
     """The latest of each ledger, the oldest first. Several ledgers may hold the same one. Raises LedgerError."""
     latest = f"SELECT {', '.join(TABLES['outcomes'])} FROM outcomes WHERE at >= ? ORDER BY at DESC LIMIT ?"
-    query = f"SELECT * FROM ({latest}) ORDER BY at"
+    query = f"SELECT * FROM ({latest}) AS latest ORDER BY at"
     for outcome_id, at, score, step, is_control, cluster, *group in rows(ledgers, query, [since, count_max]):
         yield Group(*group), Outcome(outcome_id, at, score, step, bool(is_control), cluster)
 

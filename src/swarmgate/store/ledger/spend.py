@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
-from swarmgate.store.ledger.database import Address, rows
+from swarmgate.store.ledger.snapshot import Question, Source, TimeRange, snapshot_of
+from swarmgate.store.ledger.sums import Sums
+from swarmgate.store.ledger.total_tables import DETAIL
+
+_NAMES = ("kind", "team", "key", "agent", "model", "priority")
 
 
 class Spend(NamedTuple):
@@ -14,18 +18,24 @@ class Spend(NamedTuple):
     agent: str
     model: str  # The one that served them.
     priority: str
-    calls: int  # Of those that were sent.
+    calls: int  # As a budget of calls counts them.
     tokens: int
     dollars: float
 
 
-def spend_since(ledger: Address, began_at: float, team: str | None = None, key: str | None = None) -> list[Spend]:
-    """`began_at` is the start of this hour, or of a day. Raises LedgerError."""
-    wanted = {name: value for name, value in (("team", team), ("key_name", key)) if value is not None}
-    query = f"""
-        SELECT kind, coalesce(team, ''), key_name, agent, served_by, priority,
-            count(*), sum(input_tokens + output_tokens), coalesce(sum(dollars), 0)
-        FROM calls WHERE started_at >= ? AND attempts > 0 {"".join(f" AND {name} = ?" for name in wanted)}
-        GROUP BY 1, 2, 3, 4, 5, 6
+def spend_since(ledger: Source, began_at: float, team: str | None = None, key: str | None = None) -> list[Spend]:
+    """`began_at` is the start of this hour, or of a day. Raises LedgerError.
+
+    Whole days are read from the totals. Part of a day is read from the calls' own rows, of which it counts those that
+    are left.
     """
-    return [Spend(*row) for row in rows([ledger], query, [began_at, *wanted.values()])]
+    where = {name: value for name, value in (("team", team), ("key", key)) if value is not None}
+    with snapshot_of(ledger) as snapshot:
+        rows = snapshot.rows(Question(DETAIL, _NAMES, where), TimeRange.of(began_at, None))
+    spent = []
+    for row in rows:
+        sums = Sums.of_figures(row[len(_NAMES) :])
+        figures = (sums.charged_calls, sums.input_tokens + sums.output_tokens, sums.dollars)
+        if any(figures):
+            spent.append(Spend._make([*row[: len(_NAMES)], *figures]))
+    return spent

@@ -1,0 +1,246 @@
+"""The totals say what the calls said, in each database, while the calls' rows last and long after."""
+
+import random
+import time
+from collections import Counter, defaultdict
+from contextlib import closing
+
+import pytest
+
+from swarmgate.config import schema
+from swarmgate.core.cost import Usage
+from swarmgate.core.priority import PRIORITIES
+from swarmgate.core.record import Caller, CallRecord
+from swarmgate.store.ledger import totals
+from swarmgate.store.ledger.database import open_ledger
+from swarmgate.store.ledger.series import series
+from swarmgate.store.ledger.spend import spend_since
+from swarmgate.store.ledger.sums import sums
+from swarmgate.store.ledger.tables import INSERT_CALL, row_of
+from swarmgate.store.ledger.total_tables import DAY, HOUR, MINUTE, OTHER, TOTALS_TABLES
+
+NEW_YEAR = 1_767_225_600  # 2026
+DEFAULTS = schema.Ledger()
+KEEP_ALL = schema.Ledger(retention_days=10_000)
+NAME_OF = {
+    "kind": lambda call: call.kind,
+    "team": lambda call: call.caller.team,
+    "key": lambda call: call.caller.key,
+    "agent": lambda call: call.caller.agent,
+    "model": lambda call: call.served_by or call.asked,
+    "deployment": lambda call: call.deployment,
+    "priority": lambda call: str(call.priority),
+    "day": lambda call: time.strftime("%Y-%m-%d", time.gmtime(call.started_at)),
+    "month": lambda call: time.strftime("%Y-%m", time.gmtime(call.started_at)),
+}
+
+
+@pytest.fixture
+def database(ledger_address, monkeypatch):
+    monkeypatch.setattr(totals, "STEP_CALLS", 100)
+    with closing(open_ledger(ledger_address, write=True)) as database:
+        yield database
+
+
+def call_at(started_at, agent="reader", team="search", key="ci", model="p/big", kind="model", **fields):
+    sent = {"served_by": model, "deployment": model, "attempts": 1, "outcome": "ok"}
+    used = {"usage": Usage(100, 10), "dollars": 0.25}
+    return CallRecord(kind, Caller(key=key, agent=agent, team=team), model, started_at, **sent | used | fields)
+
+
+def random_call(rng, started_at):
+    names = {"agent": rng.choice(["", "a", "b'; --"]), "team": rng.choice(["", "t"]), "key": rng.choice("klm")}
+    fields = {"priority": rng.choice(PRIORITIES), "queued_seconds": rng.randrange(64) / 8, "model": rng.choice("xy")}
+    if rng.random() < 0.2:
+        fields |= {"outcome": rng.choice(["budget", "pruned"]), "attempts": 0, "served_by": "", "deployment": ""}
+        return call_at(started_at, **names, **fields, usage=Usage(0, 0), dollars=None)
+    return call_at(started_at, **names, **fields, dollars=rng.randrange(100) / 64, step=rng.randrange(2))
+
+
+def write(database, calls):
+    with database.transaction():
+        for call in calls:
+            database.execute(INSERT_CALL, row_of(call))
+        while totals.catch_up(database):
+            pass
+
+
+def prune(database, now, settings=DEFAULTS):
+    with database.transaction():
+        totals.prune(database, settings, now)
+
+
+def count(database, rows):
+    return database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
+
+
+def added_by_hand(calls, by, since, until, where):
+    groups = defaultdict(list)
+    for call in calls:
+        if since <= call.started_at < until and all(NAME_OF[name](call) == value for name, value in where.items()):
+            groups[tuple(NAME_OF[name](call) for name in by)].append(call)
+    return {
+        names: (
+            len(group),
+            sum(call.outcome != "ok" for call in group),
+            sum(call.step for call in group),
+            sum(call.usage.input for call in group),
+            sum(call.dollars or 0 for call in group),
+            max(call.queued_seconds * 1000 for call in group),
+        )
+        for names, group in groups.items()
+    }
+
+
+def figures_in(grouped):
+    return {
+        names: (each.calls, each.failed, each.stepped, each.input_tokens, each.dollars, each.max_wait_ms)
+        for names, each in grouped.groups.items()
+    }
+
+
+def random_time(rng, days):
+    """Often on, or just before, the edge of a period."""
+    span = rng.choice([1, MINUTE, HOUR, DAY])
+    return NEW_YEAR + rng.randrange(days * DAY) // span * span - rng.choice([0, 0, 0.25])
+
+
+@pytest.mark.parametrize("days", [1, 12, 150])
+@pytest.mark.parametrize("settings", [KEEP_ALL, schema.Ledger(retention_days=5), schema.Ledger(max_rows=200)])
+def test_any_sums_are_those_of_the_calls_in_the_range_that_they_state(database, ledger_address, days, settings):
+    rng = random.Random(days)
+    calls = [random_call(rng, at) for at in sorted(random_time(rng, days) for _ in range(550))]
+    write(database, calls[:480])
+    prune(database, NEW_YEAR + days * DAY, settings)
+    write(database, calls[480:])  # These are too few to be totalled yet.
+    for _ in range(30):
+        by = rng.sample(list(NAME_OF), rng.randrange(4))
+        where = rng.choice([{}, {}, {"team": "t"}, {"model": "x"}, {"key": "k", "agent": "b'; --"}])
+        since, until = sorted([random_time(rng, days), random_time(rng, days)])
+        grouped = sums([ledger_address], by, since, until, where=where)
+        assert figures_in(grouped) == added_by_hand(calls, by, *grouped.time, where)
+        assert grouped.is_widened == (grouped.time != (since, until))
+        assert since - DAY < grouped.time.since <= since
+        assert until <= grouped.time.until < until + DAY
+        assert not (grouped.is_widened and settings is KEEP_ALL)
+
+
+@pytest.mark.parametrize("length", [15 * MINUTE, HOUR, DAY, 7 * DAY, 30 * DAY, 396 * DAY])
+def test_a_series_has_each_call_in_its_bucket(database, ledger_address, length):
+    rng = random.Random(length)
+    now = NEW_YEAR + 1234.5
+    calls = [random_call(rng, at) for at in sorted(now - rng.random() * length for _ in range(250))]
+    write(database, calls[:200])
+    prune(database, now)
+    write(database, calls[200:])
+    assert 60 <= len(series(ledger_address, now - length, now).buckets) <= 201
+    for where in ({}, {"team": "t"}, {"model": "x"}):
+        seconds, buckets = series(ledger_address, now - length, now, **where)
+        wanted = [call for call in calls if all(NAME_OF[name](call) == value for name, value in where.items())]
+        assert sum(bucket.total.calls for bucket in buckets) == len(wanted)
+        for bucket in buckets:
+            inside = [call for call in wanted if 0 <= call.started_at - bucket.began_at < seconds]
+            assert bucket.refusals == Counter(call.outcome for call in inside if call.outcome != "ok")
+            waits = {name: each.wait_ms for name, each in bucket.by_priority.items()}
+            assert waits == {
+                str(one.priority): sum(call.queued_seconds * 1000 for call in inside if call.priority is one.priority)
+                for one in inside
+            }
+
+
+def test_top_gives_the_dearest_and_says_that_there_are_more(database, ledger_address):
+    write(database, [call_at(NEW_YEAR, agent=f"a{n}", dollars=n) for n in range(150)])
+    top = sums([ledger_address], ["agent"], top=2)
+    assert list(top.groups) == [("a149",), ("a148",)]
+    assert top.has_more
+    assert not sums([ledger_address], ["agent"], top=150).has_more
+
+
+def test_a_day_is_reported_thirteen_months_after_its_calls_went_and_is_deleted_in_the_end(database, ledger_address):
+    first_day = (NEW_YEAR, NEW_YEAR + DAY)
+    for day in range(0, 35 + 397 + 1, 9):
+        write(database, [call_at(NEW_YEAR + day * DAY + HOUR)])
+        prune(database, NEW_YEAR + (day + 1) * DAY)
+    assert count(database, "calls") == 4
+    assert sums([ledger_address], ["team", "key"], *first_day).groups["search", "ci"].dollars == 0.25
+    assert sums([ledger_address], ["team"]).groups["search",].calls == 49
+    assert [each.calls for each in spend_since(ledger_address, NEW_YEAR, team="search")] == [49]
+    prune(database, NEW_YEAR + 440 * DAY)
+    assert sums([ledger_address], ["team"]).groups["search",].calls == 48
+    prune(database, NEW_YEAR + 900 * DAY)
+    assert [count(database, table.name) for table in TOTALS_TABLES] == [0] * len(TOTALS_TABLES)
+
+
+def test_calls_count_once_though_the_ledger_was_emptied_between_them(database, ledger_address):
+    for day in (0, 50, 100):
+        write(database, [call_at(NEW_YEAR + day * DAY)] * 3)
+        prune(database, NEW_YEAR + (day + 40) * DAY)
+        assert count(database, "calls") == 0
+    assert sums([ledger_address], []).groups[()].calls == 9
+
+
+def test_a_gap_in_the_ids_loses_nothing(database, ledger_address):
+    write(database, [call_at(NEW_YEAR)] * 3)
+    database.execute("UPDATE calls SET id = id * 1000000")
+    prune(database, NEW_YEAR + 40 * DAY)
+    assert count(database, "calls") == 0
+    assert sums([ledger_address], []).groups[()].calls == 3
+
+
+def test_no_call_is_deleted_before_it_is_totalled(database, ledger_address):
+    with database.transaction():
+        for _ in range(250):
+            database.execute(INSERT_CALL, row_of(call_at(NEW_YEAR)))
+    for left in (150, 50, 0):
+        prune(database, NEW_YEAR + 40 * DAY, schema.Ledger(max_rows=1))
+        assert count(database, "calls") == left
+        assert sums([ledger_address], []).groups[()].calls == 250
+
+
+@pytest.mark.parametrize("invented", ["agent", "model"])
+def test_invented_names_are_bounded_and_cost_no_key_its_money(database, ledger_address, monkeypatch, invented):
+    small_tables = [table._replace(rows_max=120 if table.rows_max else 0) for table in TOTALS_TABLES]
+    monkeypatch.setattr(totals, "TOTALS_TABLES", small_tables)
+    flood = [call_at(NEW_YEAR, key="wild", **{invented: f"name-{n}"}) for n in range(799)]
+    write(database, [call_at(NEW_YEAR, dollars=5), *flood])
+    assert max(count(database, f"{table.name} WHERE span = {DAY}") for table in TOTALS_TABLES) <= 120
+    assert {names: each.dollars for names, each in sums([ledger_address], ["key"]).groups.items()} == {
+        ("wild",): 799 * 0.25,
+        ("ci",): 5,
+    }
+    for top in (None, 2):
+        by_name = sums([ledger_address], [invented], top=top).groups
+        assert list(by_name)[:2] == [(OTHER,), ({"agent": "reader", "model": "p/big"}[invented],)]
+    assert sum(each.calls for each in sums([ledger_address], [invented]).groups.values()) == 800
+
+
+def test_huge_counts_and_names_do_not_stop_the_totals(database, ledger_address):
+    rng = random.Random(0)
+    name = "".join(chr(rng.randrange(0x20000, 0x2A000)) for _ in range(3000))
+    write(database, [call_at(NEW_YEAR, agent=name, model=name, usage=Usage(2**62, 2**62))] * 100)
+    assert count(database, "totals") == 1
+    assert sums([ledger_address], []).groups[()].input_tokens == 100 * 2**62
+
+
+def test_spend_counts_the_calls_that_a_budget_is_charged(database, ledger_address):
+    free = {"usage": Usage(0, 0), "dollars": None}
+    write(
+        database,
+        [
+            call_at(NEW_YEAR - 1),
+            call_at(NEW_YEAR, attempts=2),
+            call_at(NEW_YEAR + HOUR, outcome="broken"),
+            call_at(NEW_YEAR, outcome="rejected", **free),
+            call_at(NEW_YEAR, outcome="budget", attempts=0, **free),
+            call_at(NEW_YEAR, kind="tool", model="db", outcome="rejected", **free),
+            call_at(NEW_YEAR, kind="tool", model="db", outcome="unreached", **free),
+            call_at(NEW_YEAR, key="other", team="ads"),
+        ],
+    )
+    assert [each.calls for each in spend_since(ledger_address, NEW_YEAR + HOUR)] == [1]
+    for _ in ("from the calls", "from the totals"):
+        assert sorted(spend_since(ledger_address, NEW_YEAR, key="ci")) == [
+            ("model", "search", "ci", "reader", "p/big", "standard", 2, 220, 0.5),
+            ("tool", "search", "ci", "reader", "db", "standard", 1, 0, 0),
+        ]
+        prune(database, NEW_YEAR + 40 * DAY)

@@ -110,7 +110,7 @@ def test_a_mistake_is_named_with_its_key_and_cause(source, key, cause):
         ('store: "\\UFFFFFFFF"', "the file", "no character"),
         ('store: "\\U00110000"', "the file", "no character"),
         ("queue: " + "[" * 5000, "the file", "nested too deeply"),
-        ("#" * 1_000_001, "the file", "larger than"),
+        ("#" * (config.FILE_BYTES_MAX + 1), "the file", "larger than"),
     ],
     ids=lambda value: "" if len(value) > 40 else None,
 )

@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -12,6 +11,7 @@ import typer
 from swarmgate.cli.options import AsJson, ConfigFile, load_config
 from swarmgate.cli.output import console, fail, print_json, table
 from swarmgate.config import json_schema
+from swarmgate.config.key_values import new_secret, sha256_of
 from swarmgate.core.priority import LABELS
 
 
@@ -33,10 +33,13 @@ def schema(of: Annotated[SchemaSubject, typer.Argument(case_sensitive=False)] = 
 def key(name: Annotated[str, typer.Argument()] = "my-team") -> None:
     """Make a new gateway key. It is printed, and stored nowhere."""
     variable = re.sub(r"\W", "_", name, flags=re.ASCII).upper() + "_KEY"
+    secret = new_secret()
     # Only the key goes to standard output, so that a script can capture it.
-    print(f"sg-{secrets.token_urlsafe(32)}")
+    print(secret)
     entry = f'{{name: {json.dumps(name)}, key: "${{{variable}}}", scopes: [call]}}'
     print(f"Put it in the variable {variable}, and add to the config:\n\nkeys:\n  - {entry}", file=sys.stderr)
+    hashed_entry = f'{{name: {json.dumps(name)}, key_sha256: "{sha256_of(secret)}", scopes: [call]}}'
+    print(f"\nOr add its hash, which needs no variable and so no restart:\n\n  - {hashed_entry}", file=sys.stderr)
 
 
 def classify(text: str, config: ConfigFile = None, as_json: AsJson = False) -> None:

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 # What a provider, a tool, an agent, a team or a key may be called.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+NAME_HINT = "use letters, digits, '.', '_' and '-'"
 
 
 def mistakes_about_url(path: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> Iterator[str]:

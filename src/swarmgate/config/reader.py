@@ -12,12 +12,14 @@ from msgspec import inspect
 from yaml.constructor import SafeConstructor
 
 from swarmgate.config import yaml_syntax
-from swarmgate.config.schema import When
+from swarmgate.config.schema import Config, When
 from swarmgate.config.values import UnreadableValue, read_name, read_scalar, suggestion
 
 T = TypeVar("T")
 
-VALUES_MAX = 100_000  # YAML's aliases can make a small file stand for a huge one.
+# YAML's aliases can make a small file stand for a huge one. This has room for 10,000 keys that use every setting.
+VALUES_MAX = 200_000
+_TOO_MANY_VALUES = f"the file holds more than {VALUES_MAX:,} values"
 # This message never quotes the entry's name, because in `{api_key:secret}` YAML takes the secret for part of it.
 _ENTRY_HAS_NO_VALUE = "has no value: put a space after each colon, and quotes around a value with a comma"
 # The values under these keys are free text, so they may hold what would be a slip in a name.
@@ -27,11 +29,15 @@ _NODE_DESCRIPTIONS: dict[type[yaml.Node], str] = {yaml.MappingNode: "keys with v
 
 
 class ConfigError(Exception):
-    """The config has mistakes. Each names its key and its cause."""
+    """The config has mistakes. Each names its key and its cause.
 
-    def __init__(self, mistakes: list[str]) -> None:
+    `readable` is what the file says apart from them, if that is known. It lacks each value that could not be read.
+    """
+
+    def __init__(self, mistakes: list[str], readable: Config | None = None) -> None:
         super().__init__("\n".join(mistakes))
         self.mistakes = mistakes
+        self.readable = readable
 
 
 def read(source: bytes | str, schema: type[T]) -> tuple[T, list[str]]:
@@ -49,10 +55,11 @@ def read(source: bytes | str, schema: type[T]) -> tuple[T, list[str]]:
 
 def _compose(source: bytes | str) -> yaml.Node | None:
     try:
-        root: yaml.Node | None = yaml.compose(source, Loader=yaml.SafeLoader)
+        return yaml_syntax.compose(source, nodes_max=2 * VALUES_MAX)  # A value's key is a node too.
+    except yaml_syntax.TooManyNodes:
+        raise ConfigError([_TOO_MANY_VALUES]) from None
     except (OverflowError, ValueError):
         raise ConfigError(["the file has an escape, such as \\UFFFFFFFF, that stands for no character"]) from None
-    return root
 
 
 class _Reader:
@@ -64,12 +71,13 @@ class _Reader:
     def __init__(self) -> None:
         self.mistakes: list[str] = []
         self._values_read = 0
+        self._merger = SafeConstructor()
 
     def read(self, node: yaml.Node, expected: inspect.Type, path: str) -> Any:
         """Gives None for a value that is empty or wrong, so that the caller leaves it out."""
         self._values_read += 1
         if self._values_read > VALUES_MAX:
-            raise ConfigError([f"the file holds more than {VALUES_MAX:,} values"])
+            raise ConfigError([_TOO_MANY_VALUES])
         if _is_null(node):
             if _is_blank(node) and not _may_be_blank(expected):
                 self._note_mistake(node, path, "has no value: give it one, or remove it")
@@ -159,7 +167,7 @@ class _Reader:
                 self._note_mistake(key, _child_path(path, key.value), "given twice")
             keys_seen.add(key.value)
         merged = yaml.MappingNode(node.tag, own_pairs)
-        SafeConstructor().flatten_mapping(merged)
+        self._merger.flatten_mapping(merged)
         last_pair_by_key = {key.value: (key, item) for key, item in merged.value}
         return list(last_pair_by_key.values())
 

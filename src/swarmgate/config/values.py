@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 
 from msgspec import inspect
 
@@ -15,6 +16,7 @@ _POINT_BEFORE_THREE_DIGITS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
 _WIDE_SPACE = "\u3000"  # Python calls it unprintable, but it is the ordinary space in Chinese and Japanese.
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_CHOICES_SHOWN_MAX = 40
 
 _NumberType = inspect.IntType | inspect.FloatType
 
@@ -27,7 +29,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the choice that is closest to it, or else all the choices."""
     choices = list(choices)
     closest = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"did you mean {closest[0]!r}?" if closest else f"use one of: {', '.join(choices)}"
+    if closest:
+        return f"did you mean {closest[0]!r}?"
+    unshown = len(choices) - _CHOICES_SHOWN_MAX
+    return f"use one of: {', '.join(choices[:_CHOICES_SHOWN_MAX])}" + (f" and {unshown:,} more" if unshown > 0 else "")
 
 
 def read_scalar(written: str, expected: inspect.Type, *, is_free_text: bool) -> object:
@@ -55,8 +60,8 @@ def read_name(written: str) -> str:
     text = written.strip()
     if text.startswith(_CURLY_QUOTES):
         raise UnreadableValue('has curly quotes: use straight ones, "like these"')
-    for character in text:
-        if not character.isprintable() and character != _WIDE_SPACE:
+    for character in filterfalse(str.isprintable, text):
+        if character != _WIDE_SPACE:
             # A control character usually comes from a backslash in double quotes, as in "D:\temp".
             hint = "; write a Windows path in single quotes" if character < " " else ""
             raise UnreadableValue(f"has the invisible character U+{ord(character):04X}{hint}")

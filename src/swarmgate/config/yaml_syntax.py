@@ -1,6 +1,11 @@
 """Help with the slips that people make in YAML's syntax, whatever the keys mean."""
 
+from contextlib import suppress
+from typing import Any
+
 import yaml
+from yaml.composer import Composer
+from yaml.resolver import Resolver
 
 NO_BREAK_SPACE = "\u00a0"
 NO_BREAK_SPACE_HINT = "there is a non-breaking space, which YAML takes for a letter"
@@ -11,8 +16,43 @@ _HINTS_BY_PHRASE = {
     "but got '{'": 'inside {...} or [...], put quotes around "${NAME}"',
     "alias": 'put quotes around a pattern that begins with *, as in "*-bot"',
 }
+_LARGE_FILE_BYTES = 100_000
 
 Pair = tuple[yaml.Node, yaml.Node]  # a key and its value
+
+
+class TooManyNodes(Exception):
+    """A file has more nodes than its reader will take."""
+
+
+def compose(source: bytes | str, nodes_max: int) -> yaml.Node | None:
+    """The file's tree of nodes. Raises YAMLError, TooManyNodes or RecursionError.
+
+    PyYAML's own parser takes seconds over thousands of keys, so a large file goes to libyaml where that is installed.
+    One that libyaml refuses is read again, since `describe_error` knows only PyYAML's words.
+    """
+    if len(source) > _LARGE_FILE_BYTES and yaml.__with_libyaml__:
+        with suppress(yaml.YAMLError):
+            return _BoundedComposer(yaml.CSafeLoader(source), nodes_max).get_single_node()
+    return _BoundedComposer(yaml.SafeLoader(source), nodes_max).get_single_node()
+
+
+class _BoundedComposer(Composer, Resolver):
+    """Builds the tree from a parser's events. libyaml's own code for that crashes on deep nesting."""
+
+    def __init__(self, parser: Any, nodes_max: int) -> None:
+        Composer.__init__(self)
+        Resolver.__init__(self)
+        self.check_event = parser.check_event
+        self.peek_event = parser.peek_event
+        self.get_event = parser.get_event
+        self._nodes_left = nodes_max
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        self._nodes_left -= 1
+        if self._nodes_left < 0:
+            raise TooManyNodes
+        return super().compose_node(parent, index)
 
 
 def describe_error(error: yaml.YAMLError) -> str:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Self
 
 from aiohttp import web
@@ -25,10 +26,13 @@ from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.refresher import RegistryRefresher
 from swarmgate.mesh.registrar import Registrar
 from swarmgate.runtime.fleet import Fleet
+from swarmgate.runtime.keys.registry import KeyRegistry
+from swarmgate.runtime.keys.withdrawal import withdraw_removed_keys
 from swarmgate.runtime.open_calls import OpenRequest
 from swarmgate.runtime.price_warnings import warnings_about_prices
 from swarmgate.server.api.agents import AgentRoutes
 from swarmgate.server.api.gates import GateRoutes
+from swarmgate.server.api.keys import KeyRoutes
 from swarmgate.server.api.leases import LeaseRoutes
 from swarmgate.server.api.node import NodeRoutes
 from swarmgate.server.api.openapi import OpenApiRoutes
@@ -46,7 +50,7 @@ from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, refusal_response
 from swarmgate.server.http.redirects import Redirects
-from swarmgate.server.http.trust import AccessControl, checked_path
+from swarmgate.server.http.trust import AccessControl, KeyMayBeNew, checked_path
 from swarmgate.server.mesh.a2a import A2aRoutes
 from swarmgate.server.mesh.mcp import MeshMcpRoutes
 from swarmgate.server.models.credentials import SiteSender
@@ -69,7 +73,7 @@ IDLE_CONNECTION_SECONDS = 3630
 # A Vertex provider's base URL may end in this. google-genai forgets a project that it has read from the environment,
 # and then sends no path at all, unless its base URL ends as Google's own do.
 VERTEX_URL_SUFFIX = "/aiplatform.googleapis.com"
-_RESTART_ONLY_SETTINGS = ("store", "data_dir", "embedder")
+_RESTART_ONLY_SETTINGS = ("store", "data_dir", "embedder", "ledger.url")
 _API_BY_HEADER = {"anthropic-version": "anthropic", "x-goog-api-key": "gemini", "amz-sdk-request": "bedrock"}
 
 log = logging.getLogger(__name__)
@@ -113,7 +117,8 @@ class Gateway:
         self._scheduler = node.scheduler
         self._read_config = read_config or self._config
         self._listener = listener
-        self._access = AccessControl(node.config, on_loopback=is_loopback(self.host))
+        self.keys = KeyRegistry(node.config, node.store, node.clock, keeps_ledger=node.ledger is not None)
+        self._access = AccessControl(node.config, self.keys.keyring, on_loopback=is_loopback(self.host))
         self._clients = Clients(node.config.clients, task_of_run)
         self._body_reader = BodyReader(self._config)
         self.descriptors = budget_of_this_process()
@@ -137,6 +142,7 @@ class Gateway:
 
         refresher = RegistryRefresher(node.mesh.registry, self._agent_client, self._config, node.clock)
         await refresher.refresh(0)  # The config's agents must be routable by the first request.
+        await self.keys.start()
         fleet = Fleet(self._scheduler, node.models.catalog)
         self._background_tasks = [
             keep_running("Refreshing the registry", refresher.run),
@@ -168,6 +174,7 @@ class Gateway:
         await asyncio.wait([self._accepting])  # The loop must have stopped watching the listener before it is closed.
         self._listener.close()
         await self._runner.cleanup()
+        await self.keys.stop()
         await self._history_routes.close()
         await self._dispatcher.close()
         await self._agent_client.close()
@@ -177,14 +184,15 @@ class Gateway:
     def reload(self) -> None:
         """Read the config again without dropping any call. Raises ConfigError, and the old config then stays."""
         old = self._config()
-        new = self._read_config()
-        changed = [key for key in _RESTART_ONLY_SETTINGS if getattr(new, key) != getattr(old, key)]
-        if new.ledger.url != old.ledger.url:
-            changed.append("ledger.url")
-        if changed:
-            raise ConfigError([f"{key}: changes only with a restart" for key in changed])
+        try:
+            new = self._read_config()
+            if changed := [name for name in _RESTART_ONLY_SETTINGS if attrgetter(name)(new) != attrgetter(name)(old)]:
+                raise ConfigError([f"{name}: changes only with a restart" for name in changed], new)
+        except ConfigError as error:
+            raise ConfigError([*error.mistakes, *withdraw_removed_keys(self.keys.keyring, error)]) from None
         self._node.configure(new)
-        self._access = AccessControl(new, on_loopback=is_loopback(self.host))
+        self.keys.configure(new)
+        self._access = AccessControl(new, self.keys.keyring, on_loopback=is_loopback(self.host))
         self._clients.configure(new.clients)
         self._prepare_providers()
         if new.mode != old.mode:
@@ -209,8 +217,10 @@ class Gateway:
             log.warning("%s", warning)
 
     def _reload_from_api(self) -> None:
-        self.reload()
-        self.after_reload()
+        try:
+            self.reload()
+        finally:
+            self.after_reload()  # Even a refused reload may withdraw keys, and must do so in every worker.
 
     def _build_routes(self) -> None:
         node = self._node
@@ -233,6 +243,7 @@ class Gateway:
             AgentRoutes(mesh, Registrar(mesh.registry, mesh.matcher, self._agent_client), node.clock),
             A2aRoutes(self._config, mesh.registry, self._dispatcher),
             MeshMcpRoutes(mesh, self._dispatcher, cancellations),
+            KeyRoutes(self.keys),
             UsageRoutes(node),
             self._history_routes,
             DashboardRoutes(self._dashboard),
@@ -253,7 +264,11 @@ class Gateway:
     async def _respond(self, request: web.BaseRequest) -> web.StreamResponse:
         inbound = Inbound(request, self._access, self._body_reader, self._clients)
         try:
-            response = await self._route(inbound)
+            try:
+                response = await self._route(inbound)
+            except KeyMayBeNew:  # The key is checked before anything else is done, so the request can begin again.
+                await self.keys.catch_up()
+                response = await self._route(inbound)
         except BadCall as error:
             response = error_response(inbound.errors_like, error)
         except Refusal as refusal:

@@ -16,7 +16,7 @@ from swarmgate.core.quality.outcomes import ScoreReceipt, ScoreRequest
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration
 from swarmgate.mesh.router import Feedback, Query
-from swarmgate.server.api import usage
+from swarmgate.server.api import keys, usage
 from swarmgate.server.api.agents import AgentRoutes, Agents, Ranking
 from swarmgate.server.api.gates import GateRoutes, Reset
 from swarmgate.server.api.leases import LeaseRoutes
@@ -81,6 +81,7 @@ _ROUTES_BY_FAMILY: dict[type, list[Route]] = {
     MeshMcpRoutes: [
         Route("POST", "/mesh/mcp", "call", MeshMcpRoutes.serve),
     ],
+    keys.KeyRoutes: keys.ROUTES,
     usage.UsageRoutes: usage.ROUTES,
     history.HistoryRoutes: history.ROUTES,
     DashboardRoutes: [

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from swarmgate.config import schema
 from swarmgate.core.priority import BY_LABEL, PriorityName
 from swarmgate.core.record import Caller
+from swarmgate.store.ledger.keys import KeyRecord
 
 _NO_TEAM = schema.Team()
 
@@ -27,7 +28,7 @@ class Rights:
         caller.model_lists = self.model_lists
 
 
-def rights_of(key: schema.Key, teams: Mapping[str, schema.Team]) -> Rights:
+def rights_of(key: schema.Key | KeyRecord, teams: Mapping[str, schema.Team]) -> Rights:
     team = teams.get(key.team or "", _NO_TEAM)
     return Rights(
         name=key.name,

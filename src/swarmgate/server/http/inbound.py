@@ -73,11 +73,12 @@ class Inbound:
         read_sdk_headers(caller, headers)
         if (client := self.clients.recognise(headers)) is not UNKNOWN_CLIENT:
             self._describe_as(client, caller)
-        if self.access.has_keys:
-            require_name(self.key, caller.agent)
+        require_name(self.key, caller.agent)
+        keyring = self.access.keyring
+        if not keyring.is_empty:
             # A caller may put a gateway key where its SDK expects the provider's. That key must not leave us.
             for name in CREDENTIAL_HEADERS:
-                if any(self.access.find(bare_key(value)) for value in forwarded.getall(name, ())):
+                if any(keyring.is_gateway_key(bare_key(value)) for value in forwarded.getall(name, ())):
                     del forwarded[name]
         return caller, forwarded
 
@@ -95,13 +96,13 @@ class Inbound:
     def provider_key(self) -> str:
         """The caller's own key for a provider, if its SDK sent one. A gateway key in that place is none."""
         key = sdk_key(self.request)
-        return "" if self.access.has_keys and self.access.find(key) else key
+        return "" if self.access.keyring.is_gateway_key(key) else key
 
     def query(self, *, without_key: bool = False) -> str:
         """The raw query with its `?`. Its `key` is removed if that is a gateway key, or with `without_key`."""
         request = self.request
         query = request.raw_path.partition("?")[2]
-        if "key=" in query and (without_key or self.access.find(request.query.get("key", ""))):
+        if "key=" in query and (without_key or self.access.keyring.is_gateway_key(request.query.get("key", ""))):
             query = "&".join(pair for pair in query.split("&") if not pair.startswith("key="))
         return f"?{query}" if query else ""
 

@@ -1,7 +1,6 @@
 """Who may call, from where, and which paths they may name."""
 
 import hashlib
-import hmac
 from fnmatch import fnmatchcase
 from typing import Literal
 from urllib.parse import unquote, urlsplit
@@ -9,8 +8,10 @@ from urllib.parse import unquote, urlsplit
 from aiohttp import web
 
 from swarmgate.config import Config, schema
+from swarmgate.config.key_values import GENERATED_SECRET
 from swarmgate.core.refusal import BadCall
-from swarmgate.runtime.keys.rights import Rights, rights_of
+from swarmgate.runtime.keys.keyring import Keyring
+from swarmgate.runtime.keys.rights import Rights
 from swarmgate.transport.addresses import is_loopback
 
 NeededScope = schema.Scope | Literal["any"]  # Every valid key has the scope `any`.
@@ -60,12 +61,16 @@ def checked_path(raw_path: str) -> str:
     return decoded
 
 
+class KeyMayBeNew(BadCall):
+    """This node does not know the key, but another may just have made it."""
+
+
 class AccessControl:
     """Checks a request's origin and its key against one config. A reload makes a new one."""
 
-    def __init__(self, config: Config, *, on_loopback: bool) -> None:
+    def __init__(self, config: Config, keyring: Keyring, *, on_loopback: bool) -> None:
         self.has_keys = bool(config.keys)
-        self._keys = [(digest(key.key), rights_of(key, config.teams)) for key in config.keys]
+        self.keyring = keyring
         self._on_loopback = on_loopback
         self._public = urlsplit(config.public_url or "")
         self._last_good_host = ""  # Nearly all requests name the same host, and parsing it each time is slow.
@@ -100,20 +105,19 @@ class AccessControl:
         presented = request.headers.get(KEY_HEADER, "")
         if not presented and accepts_sdk_key:
             presented = sdk_key(request)
-        key = self.find(presented)
+        key = self.keyring.admit(presented)
         if key is None:
-            raise BadCall(f"This gateway needs a valid key in the {KEY_HEADER} header.", 401)
+            raise self._unknown(presented)
         require_scope(key, scope)
         return key
 
-    def find(self, presented: str) -> Rights | None:
-        # Digests have one length, and every key is tried, so the time taken says nothing about any of them.
-        offered = digest(presented.strip())
-        found = None
-        for known, key in self._keys:
-            if hmac.compare_digest(offered, known):
-                found = key
-        return found
+    def _unknown(self, presented: str) -> BadCall:
+        message = f"This gateway needs a valid key in the {KEY_HEADER} header."
+        if not GENERATED_SECRET.fullmatch(presented.strip()):
+            return BadCall(message, 401)
+        if not self.keyring.has_read_ledger:
+            return KeyMayBeNew("This node has not yet been able to read its ledger, and cannot check this key.", 503)
+        return KeyMayBeNew(message, 401)
 
 
 def has_scope(key: Rights, scope: NeededScope) -> bool:

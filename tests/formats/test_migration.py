@@ -122,7 +122,8 @@ def test_two_writers_that_both_find_format_1_both_open_it(path, monkeypatch):
     assert query(path, "SELECT count(*), count(deployment) FROM calls") == [(5, 0)]
 
 
-async def test_a_lock_that_holds_up_the_migration_loses_neither_spend_nor_calls(path, stack):
+async def test_a_lock_that_holds_up_the_migration_loses_neither_spend_nor_calls(path, stack, monkeypatch):
+    monkeypatch.setattr(sqlite, "LOCK_SECONDS", 0.2)
     ledger = Ledger(path, KEEP_ALL)
     with closing(sqlite3.connect(path, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")

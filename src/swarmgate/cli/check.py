@@ -15,6 +15,7 @@ from swarmgate.config.checks import split_target
 from swarmgate.config.deployments import UNLISTED, members_of
 from swarmgate.config.schema import GateSettings, Model, Step
 from swarmgate.config.sites import as_list
+from swarmgate.store.ledger.database import address_in
 from swarmgate.telemetry.modes import NOTHING_IS_ENFORCED
 
 _SEPARATOR = re.compile(r"[,\s]")
@@ -29,6 +30,10 @@ def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
     for warning in (warning for warnings_about in checks for warning in warnings_about(config)):
         print(f"{file}: warning: {warning}", file=sys.stderr)
     print(f"{file} is valid.")
+    if config.ledger.url:
+        print(f"The ledger is in PostgreSQL, at {address_in(config)}. This check does not connect to it.")
+    else:
+        print(f"The ledger is in SQLite, at {address_in(config)}.")
     if not config.enforces:
         print(NOTHING_IS_ENFORCED)
     elif tried := config.unenforced_budgets:

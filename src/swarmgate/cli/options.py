@@ -7,7 +7,7 @@ import typer
 
 from swarmgate.cli.output import fail
 from swarmgate.config import Config, ConfigError, load, load_for_ledger
-from swarmgate.config.ledger_url import SCHEMES, PostgresUrl
+from swarmgate.config.ledger_url import PostgresUrl, is_meant_as_url, mistakes_about_ledger_url
 from swarmgate.core.priority import Priority
 from swarmgate.store.ledger.database import Address, address_in
 
@@ -46,5 +46,12 @@ def priority_path(priority: str | None) -> str:
 
 
 def ledger_named(name: str) -> Address:
-    """A ledger as it is typed on the command line: a file, a data folder, or a PostgreSQL URL."""
-    return PostgresUrl(name) if name.partition("://")[0] in SCHEMES else Path(name)
+    """A ledger as it is typed on the command line: a file, a data folder, or a PostgreSQL URL.
+
+    Ends the command if it is a URL that cannot be used.
+    """
+    if not is_meant_as_url(name):
+        return Path(name)
+    if mistakes := list(mistakes_about_ledger_url(name, "The ledger's URL")):
+        fail("\n".join(mistakes), BAD_USAGE)
+    return PostgresUrl(name)

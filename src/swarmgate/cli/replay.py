@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from swarmgate.cli.options import AsJson, ledger_of, load_config
+from swarmgate.cli.options import AsJson, ledger_named, ledger_of, load_config
 from swarmgate.cli.output import console, fail, print_json, printable, table_of
 from swarmgate.cli.progress import showing_progress
 from swarmgate.config import Config
+from swarmgate.store.ledger.database import Address
 
 if TYPE_CHECKING:
     from swarmgate.sim.replay.comparison import Comparison, Section
 
 
 def replay(
-    recording: Annotated[Path | None, typer.Argument(help="A ledger or a CSV. Default: the config's ledger.")] = None,
+    recording: Annotated[
+        str | None, typer.Argument(help="A ledger's file, folder or URL, or a CSV. Default: the config's ledger.")
+    ] = None,
     config: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Repeat it to compare configs.")] = None,
     model: Annotated[str | None, typer.Option(help="As provider/model, for a CSV that names none.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
@@ -29,11 +32,11 @@ def replay(
     config_files: list[Path | None] = [*config] if config else [None]
     configs = {str(file or "This folder's config"): load_config(file) for file in config_files}
     first_config = next(iter(configs.values()))
-    recording = recording or ledger_of(config_files[0])
+    source = ledger_named(recording) if recording else ledger_of(config_files[0])
     try:
-        comparison = _compare(recording, model or _first_model(first_config), configs)
+        comparison = _compare(source, model or _first_model(first_config), configs)
     except (OSError, ValueError, LedgerError) as error:
-        fail(f"{recording} cannot be replayed: {error}")
+        fail(f"{source} cannot be replayed: {error}")
     if as_json:
         print_json(comparison.as_json())
     else:
@@ -54,13 +57,13 @@ def _first_model(config: Config) -> str | None:
     return None
 
 
-def _compare(path: Path, model: str | None, configs: dict[str, Config]) -> "Comparison":
+def _compare(source: Address, model: str | None, configs: dict[str, Config]) -> "Comparison":
     from swarmgate.sim.replay import recordings
     from swarmgate.sim.replay.comparison import Comparison
     from swarmgate.sim.replay.replay import replay
 
-    with showing_progress(f"Reading {path}") as progress:
-        recording = recordings.read(path, model, progress)
+    with showing_progress(f"Reading {source}") as progress:
+        recording = recordings.read(source, model, progress)
     runs = {}
     for name, config in configs.items():
         with showing_progress(f"Replaying {name}") as progress:

@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from swarmgate.core.priority import BY_LABEL, Priority
@@ -10,6 +9,7 @@ from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording
 from swarmgate.sim.replay.retries import fold_retries
 from swarmgate.sim.replay.unanswered import settle_unanswered
 from swarmgate.store.ledger import database
+from swarmgate.store.ledger.database import Address
 from swarmgate.store.ledger.learned_limits import read_learned_limits
 from swarmgate.store.ledger.tables import DEPLOYMENT
 
@@ -21,6 +21,7 @@ _FIELDS = {
     "at": "started_at",
     "model": "asked",
     "key": "key_name",
+    "team": "coalesce(team, '')",
     "cap": "asked_cap",
     "difficulty": "declared_difficulty",
     "deployment": DEPLOYMENT,
@@ -39,22 +40,22 @@ _FIELDS = {
 _NOT_DECLARED = ("default", "rule", "task", "classifier")
 
 
-def count_by_kind(path: Path) -> Counter[str]:
+def count_by_kind(ledger: Address) -> Counter[str]:
     """Raises LedgerError."""
-    return Counter(dict(database.rows([path], "SELECT kind, count(*) FROM calls GROUP BY kind")))
+    return Counter(dict(database.rows([ledger], "SELECT kind, count(*) FROM calls GROUP BY kind")))
 
 
-def read_ledger(path: Path, counts: Counter[str], progress: Progress, *, with_tools: bool) -> Recording:
+def read_ledger(ledger: Address, counts: Counter[str], progress: Progress, *, with_tools: bool) -> Recording:
     """`counts` are those of `count_by_kind`. Raises LedgerError."""
     kinds = ("model", "tool") if with_tools else ("model",)
     total = sum(counts[kind] for kind in kinds)
-    tasks_with_unseen_priority = _tasks_prioritised_by_others(path, kinds)
+    tasks_with_unseen_priority = _tasks_prioritised_by_others(ledger, kinds)
     query = f"""
         SELECT priority, priority_source, declared_priority, {", ".join(_FIELDS.values())}
-        FROM calls WHERE kind IN ({", ".join("?" * len(kinds))})
+        FROM calls WHERE kind IN ({", ".join("?" * len(kinds))}) ORDER BY id
     """
     rows: list[RecordedCall] = []
-    for label, source, declared_label, *values in database.rows([path], query, kinds):
+    for label, source, declared_label, *values in database.rows([ledger], query, kinds):
         call = RecordedCall(**dict(zip(_FIELDS, map(_shared, values), strict=True)))
         source = source.partition(",")[0]
         call.priority = _declared_priority(label, source, declared_label)
@@ -70,14 +71,14 @@ def read_ledger(path: Path, counts: Counter[str], progress: Progress, *, with_to
     calls = fold_retries(rows)
     left_out = Counter({TO_THE_MESH: counts["agent"], TOO_MANY_TOOL_CALLS: 0 if with_tools else counts["tool"]})
     recording = Recording(
-        calls, read_learned_limits(path), folded=len(rows) - len(calls), left_out=+left_out, throttled=throttled
+        calls, read_learned_limits(ledger), folded=len(rows) - len(calls), left_out=+left_out, throttled=throttled
     )
     settle_unanswered(recording)
     return recording
 
 
 def _shared(value: Any) -> Any:
-    """Rows repeat the same few names, and SQLite makes a new string of each."""
+    """Rows repeat the same few names, and each is read as a new string."""
     return sys.intern(value) if type(value) is str else value
 
 
@@ -87,10 +88,10 @@ def _declared_priority(label: str, source: str, declared_label: str | None) -> P
     return None if source in _NOT_DECLARED else BY_LABEL[label]  # Format 1 has only the priority after its caps.
 
 
-def _tasks_prioritised_by_others(path: Path, kinds: tuple[str, ...]) -> set[str]:
+def _tasks_prioritised_by_others(ledger: Address, kinds: tuple[str, ...]) -> set[str]:
     """The root tasks in which a call that is not replayed had a priority, which other calls may have inherited."""
     query = f"""
         SELECT DISTINCT task FROM calls
         WHERE kind NOT IN ({", ".join("?" * len(kinds))}) AND priority_source NOT IN ('default', 'task')
     """
-    return {task.partition("/")[0] for (task,) in database.rows([path], query, kinds)}
+    return {task.partition("/")[0] for (task,) in database.rows([ledger], query, kinds)}

@@ -11,6 +11,7 @@ from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import csv_cells
 from swarmgate.sim.replay import csv_table, ledger_rows
 from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording, no_progress
+from swarmgate.store.ledger.database import Address
 from swarmgate.store.ledger.outcomes import outcomes_in
 
 T = TypeVar("T")
@@ -23,21 +24,23 @@ _SPREADSHEET_DAY_MIN = 43_000
 _SPREADSHEET_DAY_MAX = 55_000
 
 
-def read(path: Path, model: str | None, progress: Progress = no_progress) -> Recording:
+def read(source: Address, model: str | None, progress: Progress = no_progress) -> Recording:
     """`model` is for a CSV that names none. Raises OSError, ValueError or LedgerError."""
-    is_ledger = path.is_dir() or path.suffix.lower() in _LEDGER_SUFFIXES
-    recording = _from_ledger(path, progress) if is_ledger else _from_csv(path, model, progress)
+    if isinstance(source, Path) and not source.is_dir() and source.suffix.lower() not in _LEDGER_SUFFIXES:
+        recording = _from_csv(source, model, progress)
+    else:
+        recording = _from_ledger(source, progress)
     if not any(call.kind == "model" for call in recording.calls):
         raise ValueError("it holds no answered model call")
     return recording
 
 
-def _from_ledger(path: Path, progress: Progress) -> Recording:
-    counts = ledger_rows.count_by_kind(path)
+def _from_ledger(ledger: Address, progress: Progress) -> Recording:
+    counts = ledger_rows.count_by_kind(ledger)
     _check_count(counts["model"])
     with_tools = counts["model"] + counts["tool"] <= CALLS_MAX
-    recording = ledger_rows.read_ledger(path, counts, progress, with_tools=with_tools)
-    recording.outcomes = list(outcomes_in([path]))
+    recording = ledger_rows.read_ledger(ledger, counts, progress, with_tools=with_tools)
+    recording.outcomes = list(outcomes_in([ledger]))
     return recording
 
 

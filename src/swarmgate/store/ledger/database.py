@@ -19,13 +19,16 @@ def address_in(config: Config) -> Address:
     return PostgresUrl(config.ledger.url) if config.ledger.url else Path(config.data_dir) / FILE_NAME
 
 
-def open_ledger(address: Address, *, write: bool) -> Connection:
-    """With `write` it is created or migrated first. Raises one of DATABASE_ERRORS."""
+def open_ledger(address: Address, *, write: bool, answer_seconds: float | None = None) -> Connection:
+    """With `write` it is created or migrated first. Raises one of DATABASE_ERRORS.
+
+    `answer_seconds` replaces the usual limit on the wait for each of PostgreSQL's answers.
+    """
     if isinstance(address, Path):
         return open_file(address, write=write)
     from swarmgate.store.ledger.postgres import open_postgres  # psycopg is an extra.
 
-    return open_postgres(address, write=write)
+    return open_postgres(address, write=write, answer_seconds=answer_seconds)
 
 
 def distinct(ledgers: Sequence[Address]) -> list[Address]:
@@ -42,6 +45,6 @@ def rows(ledgers: Sequence[Address], query: str, parameters: Sequence[object] = 
     for address in distinct(ledgers):
         try:
             with closing(open_ledger(address, write=False)) as database:
-                yield from database.execute(query, parameters)
+                yield from database.stream(query, parameters)
         except (sqlite3.Error, OSError) as error:
             raise LedgerError(f"{address} cannot be read as a ledger: {error}") from error

@@ -12,7 +12,7 @@ from swarmgate.store.ledger import budget_tables, call_indexes, key_tables, tabl
 
 FORMAT_VERSION = 2
 # For each table: its columns, each with its type as SQLite names it.
-TABLES = tables.TABLES | total_tables.TABLES | key_tables.TABLES | budget_tables.TABLES
+TABLES = tables.TABLES | total_tables.TABLES | key_tables.TABLES | budget_tables.TABLES | call_indexes.TABLES
 INDEXES = tables.INDEXES | total_tables.INDEXES | key_tables.INDEXES | call_indexes.INDEXES
 UNIQUE_INDEXES = total_tables.UNIQUE_INDEXES | key_tables.UNIQUE_INDEXES
 

@@ -1,106 +1,85 @@
-"""A ledger in PostgreSQL, which several nodes share. Its format's version is in the table `ledger_format`."""
+"""A ledger in PostgreSQL, which several nodes share. Its format's version is in the table `ledger_format`.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, Literal
+It is in the first schema of the search path that exists. The tables of any later schema are none of its business.
+"""
 
-import psycopg
-from psycopg.adapt import Buffer, Loader
+from collections import defaultdict
 
 from swarmgate.config.ledger_url import PostgresUrl
-from swarmgate.store.ledger.connection import Cursor, LedgerError
-from swarmgate.store.ledger.layout import FORMAT_VERSION, additions
+from swarmgate.store.ledger.connection import LedgerError
+from swarmgate.store.ledger.layout import FORMAT_VERSION, TABLES, additions
+from swarmgate.store.ledger.postgres_connection import PostgresConnection
 
-_WRITERS_LOCK = 0x5357_4152_4D47_4154  # "SWARMGAT"
-_CONNECT_SECONDS = 3
+WRITE_ANSWER_SECONDS = 20.0
+READ_ANSWER_SECONDS = 120.0  # A report may read millions of rows.
+_MIGRATION_SECONDS = 600.0  # A new index reads the whole of its table.
 _OWN_TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "TEXT": 'TEXT COLLATE "C"', "BLOB": "BYTEA"}
+_IN_OWN_SCHEMA = "relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
+# A transaction that fails has still used up its ids. `max_rows` goes by id, so such gaps would cost older calls.
+_TAKE_BACK_UNUSED_IDS = """
+    SELECT setval(pg_get_serial_sequence('calls', 'id'), coalesce(max(id), 0) + 1, false) FROM calls
+"""
 
 
-class _NumberLoader(Loader):
-    """A sum of integers is of the type `numeric`, which would otherwise be read as a Decimal."""
-
-    def load(self, data: Buffer) -> float:
-        text = bytes(data)
-        return float(text) if b"." in text else int(text)
-
-
-class PostgresConnection:
-    """Takes statements as SQLite does, and raises LedgerError for whatever goes wrong."""
-
-    dialect: Literal["sqlite", "postgres"] = "postgres"
-
-    def __init__(self, address: PostgresUrl) -> None:
-        self._address = address
-        with self._as_ledger_error():
-            self._connection = psycopg.connect(address.url, autocommit=True, connect_timeout=_CONNECT_SECONDS)
-        self._connection.adapters.register_loader("numeric", _NumberLoader)
-
-    def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Cursor:
-        values = [int(value) if isinstance(value, bool) else value for value in parameters]
-        with self._as_ledger_error():
-            return self._connection.execute(_with_own_placeholders(statement), values)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self._as_ledger_error(), self._connection.transaction():
-            self.execute("SELECT pg_advisory_xact_lock(?)", [_WRITERS_LOCK])
-            yield
-
-    def close(self) -> None:
-        self._connection.close()
-
-    @contextmanager
-    def _as_ledger_error(self) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.Error as error:
-            raise LedgerError(f"{self._address}: {error}") from error
-
-
-def open_postgres(address: PostgresUrl, *, write: bool) -> PostgresConnection:
+def open_postgres(address: PostgresUrl, *, write: bool, answer_seconds: float | None = None) -> PostgresConnection:
     """With `write` its tables are created or migrated first. Raises LedgerError."""
-    database = PostgresConnection(address)
+    answer_seconds = answer_seconds or (WRITE_ANSWER_SECONDS if write else READ_ANSWER_SECONDS)
+    database = PostgresConnection(address, write=write, answer_seconds=min(answer_seconds, WRITE_ANSWER_SECONDS))
     try:
         version = _known_version(database, address)
         if not write and version == 0:
             raise LedgerError(f"There is no ledger at {address}.")
-        if write and (version < FORMAT_VERSION or _additions(database)):
-            _migrate(database, address)
+        if write and (version < FORMAT_VERSION or _additions(_relations(database))):
+            _migrate(database, address, _MIGRATION_SECONDS if version else database.answer_seconds)
     except BaseException:
         database.close()
         raise
+    database.answer_seconds = answer_seconds
+    database.first_statement = _TAKE_BACK_UNUSED_IDS
     return database
 
 
-def _migrate(database: PostgresConnection, address: PostgresUrl) -> None:
+def _migrate(database: PostgresConnection, address: PostgresUrl, seconds: float) -> None:
+    if database.execute("SELECT current_schema()").fetchone()[0] is None:
+        raise LedgerError(f"{address}: its search path has no schema that exists and that this user may use")
+    database.answer_seconds = seconds
     with database.transaction():
         # Another node may have migrated it while this one waited for the lock, so it is examined again.
-        _known_version(database, address)
-        for statement in _additions(database):
-            database.execute(statement)
-        database.execute("CREATE TABLE IF NOT EXISTS ledger_format (version BIGINT NOT NULL)")
-        database.execute("DELETE FROM ledger_format")
-        database.execute("INSERT INTO ledger_format VALUES (?)", [FORMAT_VERSION])
+        relations = _relations(database)
+        if _known_version(database, address) == 0 and (taken := sorted(relations.keys() & TABLES.keys())):
+            raise LedgerError(f"{address} has another program's table `{taken[0]}`. Give the ledger its own schema")
+        version = [
+            "CREATE TABLE IF NOT EXISTS ledger_format (version BIGINT PRIMARY KEY)",
+            "DELETE FROM ledger_format",
+            f"INSERT INTO ledger_format VALUES ({FORMAT_VERSION})",
+        ]
+        database.execute("; ".join([*_additions(relations), *version]))
 
 
 def _known_version(database: PostgresConnection, address: PostgresUrl) -> int:
     """It is 0 where there is no ledger yet. Raises LedgerError for a format that is newer than ours."""
-    if database.execute("SELECT to_regclass('ledger_format')").fetchone()[0] is None:
+    if not database.execute(f"SELECT 1 FROM pg_class WHERE relname = 'ledger_format' AND {_IN_OWN_SCHEMA}").fetchone():
         return 0
-    version: int = database.execute("SELECT version FROM ledger_format").fetchone()[0]
+    version: int = database.execute("SELECT coalesce(max(version), 0) FROM ledger_format").fetchone()[0]
     if version > FORMAT_VERSION:
         raise LedgerError(f"{address} has format {version}, from a newer Swarmgate; this one reads {FORMAT_VERSION}.")
     return version
 
 
-def _additions(database: PostgresConnection) -> list[str]:
-    def columns_in(table: str) -> set[str]:
-        query = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(?) AND attnum > 0"
-        return {name for (name,) in database.execute(query, [table])}
+def _relations(database: PostgresConnection) -> dict[str, set[str]]:
+    """The columns of each table and index in the ledger's schema."""
+    query = f"""
+        SELECT relname, attname FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
+        WHERE {_IN_OWN_SCHEMA} AND attnum > 0
+    """
+    relations = defaultdict(set)
+    for relation, column in database.execute(query):
+        relations[relation].add(column)
+    return dict(relations)
 
-    query = "SELECT indexname FROM pg_indexes WHERE schemaname = current_schema()"
-    return additions(columns_in, {name for (name,) in database.execute(query)}, _own_type)
+
+def _additions(relations: dict[str, set[str]]) -> list[str]:
+    return additions(lambda table: relations.get(table, set()), relations, _own_type)
 
 
 def _own_type(sqlite_type: str) -> str:
@@ -108,8 +87,3 @@ def _own_type(sqlite_type: str) -> str:
         return "BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY"
     name, _, constraints = sqlite_type.partition(" ")
     return f"{_OWN_TYPES[name]} {constraints}"
-
-
-@lru_cache(maxsize=256)
-def _with_own_placeholders(statement: str) -> bytes:
-    return statement.replace("%", "%%").replace("?", "%s").encode()

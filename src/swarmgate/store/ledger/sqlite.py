@@ -5,22 +5,27 @@ migrated.
 """
 
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from swarmgate.store.ledger.connection import LedgerError
 from swarmgate.store.ledger.layout import FORMAT_VERSION, TABLES, additions
 
 FILE_NAME = "ledger.sqlite3"
+LOCK_SECONDS = 5.0  # Workers share the file, and one of them may be deleting a day's calls.
 
 
 class SqliteConnection(sqlite3.Connection):
     """A connection whose transactions take the file's lock as they begin."""
 
     dialect: Literal["sqlite", "postgres"] = "sqlite"
+
+    def stream(self, query: str, parameters: Sequence[Any] = (), /) -> Generator[Any, None, None]:
+        yield from self.execute(query, parameters)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -37,7 +42,7 @@ def open_file(path: Path, *, write: bool) -> SqliteConnection:
         raise LedgerError(f"There is no ledger at {path}.")
     uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}"
     database = sqlite3.connect(
-        uri, uri=True, timeout=1, check_same_thread=False, isolation_level=None, factory=SqliteConnection
+        uri, uri=True, timeout=LOCK_SECONDS, check_same_thread=False, isolation_level=None, factory=SqliteConnection
     )
     try:
         if write:
@@ -52,7 +57,7 @@ def open_file(path: Path, *, write: bool) -> SqliteConnection:
 
 def _prepare_to_write(database: SqliteConnection, path: Path) -> None:
     version = _known_version(database, path)
-    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    _use_write_ahead_log(database)
     if version == FORMAT_VERSION and not _additions(database):
         return
     # This is one transaction, so a process that dies in it leaves the file as it was.
@@ -62,6 +67,19 @@ def _prepare_to_write(database: SqliteConnection, path: Path) -> None:
         for statement in _additions(database):
             database.execute(statement)
         database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _use_write_ahead_log(database: sqlite3.Connection) -> None:
+    """When workers switch a new file at the same moment, SQLite refuses all but one without waiting for the lock."""
+    give_up_at = time.monotonic() + LOCK_SECONDS
+    while True:
+        try:
+            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > give_up_at:
+                raise
+        time.sleep(0.01)
 
 
 def _additions(database: sqlite3.Connection) -> list[str]:

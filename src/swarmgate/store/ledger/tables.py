@@ -121,6 +121,7 @@ TABLES = {
         "priority": "TEXT",
         "difficulty": "TEXT",
     },
+    "writers": {"name": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "batch": "INTEGER NOT NULL"},  # See `batches.py`.
 }
 INDEXES = {
     "calls_by_time": "calls (started_at)",
@@ -128,15 +129,21 @@ INDEXES = {
     "outcomes_by_time": "outcomes (at)",
 }
 
-# Statements name their columns, because a migrated file has them in the order in which they were added.
-INSERT_CALL = f"""
-    INSERT INTO calls ({", ".join(column.name for column in CALL_COLUMNS)})
-    VALUES ({", ".join("?" * len(CALL_COLUMNS))})
-"""
-ADD_SPEND = """
-    INSERT INTO pots (key, label, measure, cap, ends_at, spent) VALUES (?, ?, ?, ?, ?, ?)
-    ON CONFLICT (key) DO UPDATE SET spent = pots.spent + excluded.spent
-"""
+
+class Insert(NamedTuple):
+    """A statement for any number of rows. It names its columns, since a migrated ledger has them in another order."""
+
+    table: str
+    columns: tuple[str, ...]
+    on_conflict: str = ""
+
+    def statement(self, rows: int = 1) -> str:
+        values = ",".join([f"({','.join('?' * len(self.columns))})"] * rows)
+        return f"INSERT INTO {self.table} ({', '.join(self.columns)}) VALUES {values} {self.on_conflict}"
+
+
+INSERT_CALL = Insert("calls", tuple(column.name for column in CALL_COLUMNS))
+ADD_SPEND = Insert("pots", tuple(TABLES["pots"]), "ON CONFLICT (key) DO UPDATE SET spent = pots.spent + excluded.spent")
 
 
 class LatestRows(NamedTuple):
@@ -149,12 +156,12 @@ class LatestRows(NamedTuple):
     rows_max: int
 
     @property
-    def replace(self) -> str:
-        """It takes the values in the order of `TABLES`."""
-        columns = TABLES[self.name]
-        key, *others = columns
-        insert = f"INSERT INTO {self.name} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
-        return f"{insert} ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}"
+    def replace(self) -> Insert:
+        """It takes the values in the order of `TABLES`. A row that was held up never replaces a later one."""
+        key, *others = columns = tuple(TABLES[self.name])
+        changes = ", ".join(f"{name} = excluded.{name}" for name in others)
+        on_conflict = f"ON CONFLICT ({key}) DO UPDATE SET {changes} WHERE excluded.at >= {self.name}.at"
+        return Insert(self.name, columns, on_conflict)
 
     @property
     def prune(self) -> str:

@@ -85,7 +85,7 @@ _ROUTES_BY_FAMILY: dict[type, list[Route]] = {
     usage.UsageRoutes: usage.ROUTES,
     history.HistoryRoutes: history.ROUTES,
     DashboardRoutes: [
-        Route("GET", "/", None, DashboardRoutes.file),
+        Route("GET", "/", None, DashboardRoutes.page),
         Route("GET", "/_static/{file}", None, DashboardRoutes.file),
         # This is not part of the API. Its shape changes along with the page.
         Route("GET", "/_dashboard", "read", DashboardRoutes.data),

@@ -1,0 +1,38 @@
+// Dialogs: a call's story, a question before an action, and the error of an action that failed.
+
+import { el } from "./dom.js";
+import { RequestFailed } from "./gateway.js";
+
+/** Resolves, once it is closed, to the `value` of the button that closed it. Nothing of it then stays on the page. */
+export function showDialog(title, content, buttons = [el("button", {}, "Close")]) {
+  const form = el("form", { method: "dialog", className: "buttons" }, buttons);
+  const dialog = el("dialog", { ariaLabel: title, opener: document.activeElement }, el("h2", {}, title), content, form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue);
+    };
+  });
+}
+
+export function tellStory(title, sentences) {
+  return showDialog(title, el("ol", {}, sentences.map((sentence) => el("li", {}, sentence))));
+}
+
+/** Resolves to whether the user agreed. `action` is the text of the button that agrees. */
+export async function confirmed(question, consequence, action) {
+  const buttons = [el("button", {}, "Keep it"), el("button", { value: "yes", className: "danger" }, action)];
+  return (await showDialog(question, el("p", {}, consequence), buttons)) === "yes";
+}
+
+/** Runs something that the user asked for. If it fails, a dialog with this title says why. */
+export async function attempt(titleOfFailure, action) {
+  try {
+    await action();
+  } catch (error) {
+    if (!(error instanceof RequestFailed)) console.error(error);
+    await showDialog(titleOfFailure, el("p", { className: "notice bad", role: "alert" }, error.message));
+  }
+}

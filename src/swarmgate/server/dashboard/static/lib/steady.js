@@ -1,0 +1,48 @@
+// While the page refreshes by itself, the table that the user aims at must not move, nor its rows within it.
+
+let isSteady = false;
+let pointedAt = null;
+
+/** Whether a table must keep its rows where they are. It never must when the user has asked for other rows. */
+export function isHeld(tableRoot) {
+  return isSteady && tableRoot === aimedAt();
+}
+
+/** Runs `draw`, and then makes up for whatever grew or shrank above the table that is aimed at. */
+export function drawSteadily(draw) {
+  const table = aimedAt();
+  if (!table) removeSlack();
+  const top = table?.getBoundingClientRect().top;
+  isSteady = true;
+  try {
+    draw();
+  } finally {
+    isSteady = false;
+  }
+  if (table?.offsetParent) scrollByForce(table.getBoundingClientRect().top - top);
+}
+
+function aimedAt() {
+  // The focus goes back to its row when a dialog closes, so that row must still be there.
+  const focused = document.querySelector("dialog[open]")?.opener ?? document.querySelector(":focus-visible");
+  return (pointedAt?.offsetParent && pointedAt) || focused?.closest(".list") || null;
+}
+
+/** Where the page has no room to scroll that far, it is given slack above or below. */
+function scrollByForce(pixels) {
+  if (Math.abs(pixels) < 1) return;
+  const { style } = document.querySelector("#views");
+  const target = scrollY + pixels;
+  if (target < 0) style.paddingTop = `${parseFloat(style.paddingTop || 0) - target}px`;
+  document.body.style.minHeight = `${target + innerHeight}px`;
+  scrollTo(scrollX, target);
+}
+
+function removeSlack() {
+  document.querySelector("#views").style.paddingTop = "";
+  document.body.style.minHeight = "";
+}
+
+// `:hover` would not do, because on a touch screen it lasts after the finger has gone.
+addEventListener("pointerover", (event) => (pointedAt = event.target.closest?.(".list")));
+addEventListener("pointerout", () => (pointedAt = null));

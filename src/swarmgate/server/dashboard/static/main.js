@@ -1,0 +1,138 @@
+// The shell: it signs in, shows the view that the address names, and keeps that view fresh.
+//
+// A view is a module in views/. It exports `refreshSeconds`, and `create(root, { viewer, refresh })`, which fills
+// `root` once and returns two functions. `load(state)` fetches the view's data, and `draw(data, state)` shows it.
+// `state` is the query in the address. The shell calls both, drops replies that were overtaken, and shows errors.
+
+import { onAddressChange, readAddress } from "./lib/address.js";
+import { el } from "./lib/dom.js";
+import { forgetKey, get, RequestFailed } from "./lib/gateway.js";
+import { drawSteadily } from "./lib/steady.js";
+import { showFailure, showFresh, showPaused, showSignedOut, showViewer } from "./header.js";
+import { askForKey, hideSignIn, onKeyGiven } from "./sign-in.js";
+import * as budgets from "./views/budgets.js";
+import * as calls from "./views/calls.js";
+import * as history from "./views/history.js";
+import * as keys from "./views/keys.js";
+import * as live from "./views/live.js";
+import * as quality from "./views/quality.js";
+import * as spend from "./views/spend.js";
+
+const VIEWS = new Map([
+  ["live", { title: "Live", module: live }],
+  ["history", { title: "History", module: history }],
+  ["spend", { title: "Spend", module: spend }],
+  ["budgets", { title: "Budgets", module: budgets }],
+  ["quality", { title: "Quality", module: quality }],
+  ["calls", { title: "Calls", module: calls }],
+  ["keys", { title: "Keys", module: keys, isForAdmins: true }],
+]);
+const RETRY_SECONDS = 2;
+
+const nav = document.querySelector("nav");
+const holder = document.querySelector("#views");
+const pauseButton = document.querySelector("#pause");
+const opened = new Map(); // The views that have been created, by name.
+let viewer = null; // Null until the gateway has accepted the key, or said that it needs none.
+let isPaused = false;
+let latestUpdate = 0;
+let timer;
+
+/** Loads and draws the view that the address names. With `steadily`, whatever the user aims at stays where it is. */
+async function update({ steadily = false } = {}) {
+  const number = ++latestUpdate;
+  const isOvertaken = () => number !== latestUpdate;
+  const apply = steadily ? drawSteadily : (draw) => draw();
+  clearTimeout(timer);
+  try {
+    if (!viewer) {
+      const reply = await get("_dashboard");
+      if (isOvertaken()) return;
+      signIn(reply.viewer);
+    }
+    const { name, state } = readAddress();
+    const view = open(VIEWS.has(name) ? name : "live");
+    const data = await view.load(state);
+    if (isOvertaken()) return;
+    apply(() => {
+      view.draw(data, state);
+      view.drawnAt = Date.now() / 1000;
+      showFresh(view, isPaused);
+    });
+    updateAfter(view.refreshSeconds);
+  } catch (error) {
+    if (!isOvertaken()) apply(() => fail(error));
+  }
+}
+
+function updateAfter(seconds) {
+  clearTimeout(timer);
+  if (!isPaused && !document.hidden) timer = setTimeout(() => update({ steadily: true }), seconds * 1000);
+}
+
+function fail(error) {
+  if (error.status === 401 || (error.status === 403 && !viewer)) return signOut(error);
+  if (!(error instanceof RequestFailed)) console.error(error);
+  const view = currentView();
+  showFailure(error, view);
+  updateAfter(error.isAway ? RETRY_SECONDS : Math.max(RETRY_SECONDS, view?.refreshSeconds ?? 0));
+}
+
+function currentView() {
+  return [...opened.values()].find((view) => !view.root.hidden);
+}
+
+function open(name) {
+  const { title, module } = VIEWS.get(name);
+  for (const [each, view] of opened) view.root.hidden = each !== name;
+  for (const link of nav.children) link.ariaCurrent = link.dataset.view === name ? "page" : null;
+  document.title = `${title} · Swarmgate`;
+  if (!opened.has(name)) {
+    const root = el("section", { id: `view-${name}`, className: "view", ariaLabel: title });
+    holder.append(root);
+    const refresh = () => update({ steadily: true });
+    opened.set(name, { root, refreshSeconds: module.refreshSeconds, ...module.create(root, { viewer, refresh }) });
+  }
+  return opened.get(name);
+}
+
+function signIn(accepted) {
+  viewer = accepted;
+  hideSignIn();
+  showViewer(viewer);
+  const offered = [...VIEWS].filter(([, view]) => viewer.is_admin || !view.isForAdmins);
+  nav.replaceChildren(...offered.map(([name, { title }]) => el("a", { href: `#${name}`, "data-view": name }, title)));
+}
+
+/** Nothing that the key could read stays on the page. `refusal` is the gateway's, if it no longer takes the key. */
+function signOut(refusal) {
+  latestUpdate += 1;
+  clearTimeout(timer);
+  viewer = null;
+  setPaused(false);
+  opened.clear();
+  holder.replaceChildren();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  showSignedOut();
+  askForKey(refusal);
+  forgetKey();
+}
+
+function setPaused(value) {
+  isPaused = value;
+  pauseButton.textContent = isPaused ? "Resume" : "Pause";
+}
+
+pauseButton.onclick = () => {
+  setPaused(!isPaused);
+  if (!isPaused) return update();
+  clearTimeout(timer);
+  showPaused(currentView());
+};
+document.querySelector("#sign-out").onclick = () => signOut();
+document.addEventListener("visibilitychange", () => {
+  if (document.querySelector("#sign-in").hidden) updateAfter(0);
+});
+onAddressChange(update);
+onKeyGiven(update);
+update();

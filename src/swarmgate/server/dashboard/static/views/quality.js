@@ -1,0 +1,5 @@
+export const refreshSeconds = 30;
+
+export function create() {
+  return { load() {}, draw() {} };
+}

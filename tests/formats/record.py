@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from aiohttp import web
 
-from swarmgate.core import budgets
+from swarmgate.core.budgets import budget
 from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.mesh import router
 from swarmgate.mesh.listings import Listing, Profile, Skill
@@ -53,7 +53,7 @@ async def make_calls(gateway, provider):
 
 
 async def record(folder):
-    budgets.TASK_POT_SECONDS = router.FEEDBACK_TTL_SECONDS = task_tracker.TASK_TTL_SECONDS = CENTURY_SECONDS
+    budget.TASK_POT_SECONDS = router.FEEDBACK_TTL_SECONDS = task_tracker.TASK_TTL_SECONDS = CENTURY_SECONDS
     tools.REPORT_TTL_SECONDS = catalog.GATE_IDLE_SECONDS = CENTURY_SECONDS
     folder.mkdir()
     with valkey() as store, TemporaryDirectory() as data_dir:

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from swarmgate import config
-from swarmgate.runtime import trial_pots
+from swarmgate.runtime.budgets import trial_pots
 from swarmgate.server.api.status import status_of
 from tests.support.virtual import STANDARD, TRIVIAL, bench, in_virtual_time
 

@@ -107,7 +107,7 @@ async def test_no_call_is_lost_or_counted_twice_while_nodes_switch_back_and_fort
         await asyncio.sleep(2)
         assert world.provider.answered == 150
         assert all(gate.is_idle for node in world.nodes for gate in node.scheduler.gates.values())
-        (balance,) = world.node.scheduler.spending.balances()
+        (balance,) = world.node.scheduler.spending.overview.all()
         assert (balance.spent, balance.reserved) == (150 * 910, 0)
 
 

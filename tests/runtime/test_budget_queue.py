@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from swarmgate.core import budgets
-from swarmgate.runtime import budget_queue
+from swarmgate.runtime.budgets import queue as budget_queue
 from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.running import until
 from tests.support.valkey import valkey

@@ -1,6 +1,8 @@
 """Mistakes in `budgets` and `alerts`."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
 from swarmgate.config.names import mistakes_about_url
 from swarmgate.config.schema import Config
@@ -10,5 +12,18 @@ def mistakes_about_budgets(config: Config) -> Iterator[str]:
     for index, budget in enumerate(config.budgets):
         if budget.usd is None and budget.tokens is None and budget.calls is None:
             yield f"budgets[{index}]: needs a cap: usd, tokens or calls"
+        if budget.team is not None:
+            yield from _mistakes_about_team(f"budgets[{index}].team", budget.team, config)
+        if budget.model == "":
+            yield f"budgets[{index}].model: is empty. Leave it out to cover every model"
     if config.alerts.webhook:
         yield from mistakes_about_url("alerts.webhook", config.alerts.webhook)
+
+
+def _mistakes_about_team(path: str, pattern: str, config: Config) -> Iterator[str]:
+    """A mistyped name would leave a team with no cap. `*` cannot be mistyped, and may come before the first team."""
+    if pattern == "*" or pattern in config.teams or any(fnmatchcase(team, pattern) for team in config.teams):
+        return
+    similar = get_close_matches(pattern, config.teams, n=1)
+    hint = f". Did you mean {similar[0]!r}?" if similar else ""
+    yield f"{path}: {pattern!r} matches no team that `teams` lists{hint}"

@@ -80,12 +80,14 @@ def budgets(sections: list[schema.Budget]) -> list[Budget]:
             measure,
             cap,
             one.per,
-            one.agent,
-            one.key,
-            BY_LABEL.get(one.priority or ""),
-            one.each,
-            one.enforce,
-            one.warn_at,
+            agent=one.agent,
+            key=one.key,
+            team=one.team,
+            model=one.model,
+            priority=BY_LABEL.get(one.priority or ""),
+            each=one.each,
+            enforce=one.enforce,
+            warn_at=one.warn_at,
         )
         for one in sections
         for measure in _MEASURES

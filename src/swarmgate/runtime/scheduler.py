@@ -15,9 +15,9 @@ from swarmgate.core.gate.ticket import CLOSED, Ticket
 from swarmgate.core.record import Caller, CallRecord, Kind
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import TaskState
+from swarmgate.runtime.budgets.spending import Spending
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.open_calls import OpenCalls
-from swarmgate.runtime.spending import Spending
 from swarmgate.runtime.task_tracker import TaskTracker
 from swarmgate.runtime.waiting_room import Queue, WaitingRoom
 from swarmgate.store.base import Store
@@ -63,7 +63,7 @@ class Scheduler:
         self.open_calls.keeps_room = self.enforces
         self.waiting_room.bounds = config.queue
         self.task_tracker.configure(config.tasks, enforces=self.enforces)
-        self.spending.configure(policies.budgets(config.budgets), enforces=self.enforces)
+        self.spending.configure(config)
         for gate in self.gates.values():
             gate.reconfigure()
 
@@ -112,10 +112,11 @@ class Scheduler:
             queue.refuse_waiting(_draining)
 
     async def catch_up(self) -> None:
-        """Hear from the other nodes about every gate, for a status that is true of them all."""
+        """Hear from the other nodes about every gate and budget, for a status that is true of them all."""
         for gate in list(self.gates.values()):
             gate.refresh(_FRESH_FOR_STATUS_SECONDS)
         if self.store.shared:
+            await self.spending.overview.catch_up()
             await self.store.get(["nothing"])  # The store answers in order, so this answer comes after all those.
 
     def retire_unlisted(self, kind: Kind, names: Container[str]) -> None:

@@ -41,6 +41,12 @@ class Store(Protocol):
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         """Give up a reservation, if it was made, and add what was spent."""
 
+    async def read_balances(self, pots: list[Pot]) -> None:
+        """Bring `balances` up to date with what other nodes have spent of these pots, if the store answers."""
+
+    async def is_first(self, key: str, ttl_seconds: float) -> bool:
+        """Whether no node has asked about this key within the time. It is True if the store does not answer."""
+
     async def get(self, keys: list[str]) -> list[bytes | None]:
         """Notes that any node has put. One that cannot be read in time is missing."""
 

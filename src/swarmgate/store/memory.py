@@ -54,6 +54,14 @@ class MemoryStore:
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         self.balances.settle(reservation, spent)
 
+    async def read_balances(self, pots: list[Pot]) -> None:
+        """They are always up to date."""
+
+    async def is_first(self, key: str, ttl_seconds: float) -> bool:
+        (earlier,) = await self.get([key])
+        self.put(key, b"", ttl_seconds)
+        return earlier is None
+
     async def get(self, keys: list[str]) -> list[bytes | None]:
         now = self._clock.now()
         notes = [self._notes.get(key, now) for key in keys]

@@ -17,11 +17,13 @@ from xxhash import xxh3_128_hexdigest
 
 from swarmgate.core.budgets import Balances, Claim, NoRoom, Pot
 from swarmgate.core.refusal import Refusal
-from swarmgate.store.pipeline import FAILED, PREFIX, Command, Pipeline, script
+from swarmgate.store.pipeline import FAILED, PREFIX, UNUSED_KEY, Command, Pipeline, script
 
-FOLLOWED_MAX = 200  # This many pots are read again every second, although this node holds nothing of them.
+FOLLOWED_MAX = 200  # The newest pots are read again every second, although this node holds nothing of them.
+_POTS_READ_AT_ONCE = 500  # The store does nothing else meanwhile.
 
 _decode = msgspec.msgpack.Decoder(tuple[list[float], list[tuple[int, list[float]]]]).decode
+_decode_totals = msgspec.msgpack.Decoder(list[float]).decode
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +87,13 @@ class SharedBudgets:
             self._pots_to_report[pot.key] = pot  # Nothing is reserved in a budget that is not enforced.
         self._pipeline.wake()
 
+    async def read(self, pots: list[Pot]) -> None:
+        """This writes nothing, so it costs far less than a report. A pot with no spend is given no balance."""
+        for start in range(0, len(pots), _POTS_READ_AT_ONCE):
+            some = pots[start : start + _POTS_READ_AT_ONCE]
+            self._pipeline.send(script("budgets", _store_keys(some)), partial(self._on_totals, some))
+        await self._pipeline.ask(("GET", UNUSED_KEY))  # The store answers in order.
+
     def renew(self) -> None:
         """A reservation lasts in the store for as long as its node keeps reporting it."""
         now = self._wall()
@@ -132,9 +141,22 @@ class SharedBudgets:
             [(pot_numbers[claim.pot.key], claim.pot.cap, claim.least, claim.most) for claim in reservation.claims]
             for reservation in pending
         ]
-        # All pots have one hash tag, since a call reserves from several at once.
-        keys = [f"{PREFIX}{{budgets}}:{xxh3_128_hexdigest(pot.key.encode())}" for pot in pots]
-        return script("budgets", keys, msgspec.msgpack.encode((self._node, reports, claims)))
+        return script("budgets", _store_keys(pots), msgspec.msgpack.encode((self._node, reports, claims)))
+
+    def _on_totals(self, pots: list[Pot], reply: Any) -> None:
+        if reply is FAILED:
+            return
+        for pot, total in zip(pots, _decode_totals(reply), strict=True):
+            known = self._known_spend(pot)
+            if total < known * (1 - 1e-9):  # The store has been emptied.
+                self._pots_to_report[pot.key] = pot
+            # The total may hold spend whose acknowledgement was lost. The reply to the next report is exact.
+            elif total > known and not self._has_unacknowledged(pot):
+                self.balances.restore(pot, total)
+
+    def _has_unacknowledged(self, pot: Pot) -> bool:
+        own = self._own_spend.get(pot.key)
+        return own is not None and own.unacknowledged > 0
 
     def _on_reply(
         self, pots: list[Pot], reports: list[_PotReport], pending: list[_PendingReservation], reply: Any
@@ -183,3 +205,8 @@ class SharedBudgets:
 
     def _other_nodes_parts(self, pot: Pot) -> float:
         return max(0.0, pot.cap - self._known_spend(pot)) * (1 - 1 / self._nodes())
+
+
+def _store_keys(pots: list[Pot]) -> list[str]:
+    """All pots have one hash tag, since a call reserves from several at once."""
+    return [f"{PREFIX}{{budgets}}:{xxh3_128_hexdigest(pot.key.encode())}" for pot in pots]

@@ -91,6 +91,16 @@ class ValkeyStore:
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         self._budgets.settle(reservation, spent)
 
+    async def read_balances(self, pots: list[Pot]) -> None:
+        await self._budgets.read(pots)
+
+    async def is_first(self, key: str, ttl_seconds: float) -> bool:
+        command = ("SET", f"{PREFIX}note:{key}", b"", "PX", max(1, round(ttl_seconds * 1000)), "NX")
+        reply = await self._pipeline.ask(command)
+        if reply is FAILED:
+            self._unsent_notes.append(command)
+        return reply is not None
+
     async def get(self, keys: list[str]) -> list[bytes | None]:
         # They are read one by one, since a cluster keeps them in different places. They still travel in one batch.
         found: list[Any] = []

@@ -43,7 +43,7 @@ Exceptions to priority order
 ----------------------------
 
 Higher priorities go first, and nothing that runs is interrupted. These are all of a gate's exceptions, each with
-the most that it can delay a critical call. Budgets have a queue of their own, in `runtime/budget_queue.py`.
+the most that it can delay a critical call. Budgets have a queue of their own, in `runtime/budgets/queue.py`.
 
 A floor (`lanes.py`)
     A lower lane that waits gets a share of the weight that is granted, 5% by default. While critical work waits,

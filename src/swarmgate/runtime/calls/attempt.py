@@ -15,13 +15,14 @@ import math
 from typing import Self
 
 from swarmgate.core import tuning
-from swarmgate.core.budgets import Claim
+from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.cost import NOTHING, Usage
 from swarmgate.core.endings import Ending, outcome_of
 from swarmgate.core.gate.ticket import CLOSED, WAITING, Ticket
 from swarmgate.core.health.attempts import OPEN, REFUSED
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.prices import FLEX, Bill
+from swarmgate.core.refusal import Refusal
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination, GateChoice
 from swarmgate.runtime.calls.place import Place
@@ -45,6 +46,7 @@ class Attempt:
         self._spending = call.scheduler.spending
         self._places = Places(call)
         self._reservation: str | None = None
+        self._pots: list[Pot] = []  # Of the place that was last granted.
         self._admitted: Place | None = None
         self._admitted_at = 0.0
         self._answer_began = False
@@ -70,6 +72,7 @@ class Attempt:
                 self._places.give_up()
                 continue
             # Budgets are reserved only now. A call that reserved while it waited would keep money from a critical one.
+            self._pots = place.pots
             crowded_claim = await self._reserve(place.claims) if place.claims else None
             if crowded_claim is None:
                 break
@@ -84,12 +87,18 @@ class Attempt:
 
     def _give_up_reservation(self) -> None:
         if self._reservation:
-            self._settle_budgets([0.0] * len(self._call.pots))
+            self._settle_budgets([0.0] * len(self._pots))
 
     async def _reserve(self, claims: list[Claim]) -> Claim | None:
         # The name is kept first. If we are cancelled while the store decides, it may hold the reservation all the same.
         self._reservation = self._spending.new_reservation()
-        crowded_claim = await self._spending.reserve(self._reservation, claims, self._call.standing)
+        call = self._call
+        try:
+            crowded_claim = await self._spending.reserve(self._reservation, claims, call.standing, call.caller)
+        except Refusal:  # The attempt may be admitted somewhere else after all.
+            self._places.give_up()
+            self._give_up_reservation()
+            raise
         if crowded_claim:
             self._reservation = None
         return crowded_claim
@@ -197,12 +206,12 @@ class Attempt:
         record.unpriced |= record.kind == "model" and not bill.is_whole
         if bill.dollars is not None:
             record.dollars = (record.dollars or 0.0) + bill.dollars
-        if self._call.pots:
-            self._settle_budgets([pot.amount_for(estimate, usage, bill.dollars or 0.0) for pot in self._call.pots])
+        if self._pots:
+            self._settle_budgets([pot.amount_for(estimate, usage, bill.dollars or 0.0) for pot in self._pots])
 
     def _settle_budgets(self, amounts: list[float]) -> None:
         """An attempt has no reservation if none of its budgets is enforced."""
-        self._spending.settle(self._reservation or "", list(zip(self._call.pots, amounts, strict=True)))
+        self._spending.settle(self._reservation or "", list(zip(self._pots, amounts, strict=True)))
         self._reservation = None
 
 

@@ -18,7 +18,7 @@ from swarmgate.core.priority import BY_LABEL, Priority
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.core.tasks import TaskState
-from swarmgate.runtime.budget_queue import Standing
+from swarmgate.runtime.budgets.queue import Standing
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler, UnderPressure, highest_pressure
 from swarmgate.runtime.waiting_room import QueuedTicket
@@ -57,7 +57,8 @@ class Call:
         self.wall = scheduler.clock.wall
         self.arrived_at = self.now()
         self.task: TaskState | None = None
-        self.pots: list[Pot] = []
+        self.pots: list[Pot] = []  # Those that it draws on wherever it goes.
+        self._pots_found_in = scheduler.spending.book
         self.asked: UnderPressure | None = None  # The gate or the pool whose pressure the caller is told.
         self.positions: Positions = {}  # A retry keeps them.
         self.has_old_place = False  # Its positions are those of an earlier call, which its caller gave up on.
@@ -146,11 +147,20 @@ class Call:
             source += ", capped by its key"
         self.record.priority = priority
         self.record.priority_source = source
-        self.pots = self.scheduler.spending.pots(self.record, self.task)
+        self._find_pots()
         if self.task:
             if not self.caller.task_is_inferred:
                 self.task.note_priority(priority, declared=is_declared)
             self.scheduler.task_tracker.share(self.task)
+
+    def pots_at(self, destination: str) -> list[Pot]:
+        """The pots that an attempt draws on if it goes there, under the config that is now in force."""
+        spending = self.scheduler.spending
+        if spending.book.goes_by_model and self.record.kind == "model":
+            return spending.pots(self.record, self.task, destination)
+        if spending.book is not self._pots_found_in:
+            self._find_pots()
+        return self.pots
 
     def record_pressure(self) -> float:
         """Note the highest pressure of what it asked for, and of the tools that its task has lately used."""
@@ -190,6 +200,11 @@ class Call:
         if self.scheduler.config.tools and (self.task or self.caller.agent):
             return self.scheduler.recent_tool_gates(self.caller, self.task)
         return []
+
+    def _find_pots(self) -> None:
+        spending = self.scheduler.spending
+        self.pots = spending.pots(self.record, self.task)
+        self._pots_found_in = spending.book
 
     def _take_interruption(self, error_kind: type[BaseException] | None) -> Refusal | None:
         """The refusal behind a cancellation of our own. If somebody else has cancelled the call too, that wins."""

@@ -14,6 +14,7 @@ from swarmgate.core.prices import HOUR_CACHE_WRITES, SHORT_CACHE_WRITES
 from swarmgate.core.priority import Priority
 from swarmgate.core.quality.learning import LearnedLosses
 from swarmgate.core.record import CallRecord
+from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.steps import lowering
 from swarmgate.core.steps.inputs import CallFacts, Plan, ServedAt, any_place
 from swarmgate.core.steps.savings import cap_floor_after_truncation, dollars_saved
@@ -21,6 +22,7 @@ from swarmgate.core.steps.step import Step
 from swarmgate.dialects.ratelimits import ending_of, status_of
 from swarmgate.dialects.streams import usage_of
 from swarmgate.dialects.wire import ModelRequest, ReplySummary
+from swarmgate.runtime.budgets.refusals import OverBudget
 from swarmgate.runtime.calls.attempt import Attempt
 from swarmgate.runtime.calls.call import Call, FoundPriority
 from swarmgate.runtime.calls.choice import Destination
@@ -98,6 +100,7 @@ class ModelCall(Call):
         self._asked_entry = models.catalog.entry(provider, request.knobs.model, account)
         self._asked = self._asked_entry.profile
         self.asked = self._asked_entry.pool
+        self._asked_is_spent = False  # A budget of the model that was asked for has refused the call.
 
     async def run(self, upstream: Upstream[T]) -> T:
         """Returns what the delivery of the last reply returns, which may be an error's. Raises Refusal."""
@@ -181,8 +184,8 @@ class ModelCall(Call):
         record.asked_effort = lowering.effective_effort(request.knobs, self._asked.abilities) or ""
         is_pinned = goes_unchanged(self, request, last, is_signed=forecast.signed)
         facts = CallFacts(request, record.priority, forecast, record.started_at, last, is_pinned, self._suits)
-        if any(pot.measure == "usd" for pot in self.pots):
-            facts.needs_price = True
+        facts.needs_price = any(pot.measure == "usd" for pot in self.pots)
+        if facts.needs_price or self.scheduler.spending.book.goes_by_model:
             facts.caches_for_an_hour = request.may_cache_for_an_hour
         if self._asked.may_reroute:
             facts.difficulty = record.difficulty
@@ -210,9 +213,9 @@ class ModelCall(Call):
         return None if turn.classified_priority is None else FoundPriority(turn.classified_priority, "classifier")
 
     async def _admit(self, attempt: Attempt, choice: ModelChoice) -> Destination:
-        """A model that is down, or goes down while the call waits for it, gives way to a fallback.
+        """A model that is down, goes down while the call waits for it, or has spent its budget gives way to a fallback.
 
-        A call that has none waits for the next probes. With no gateway, it might have found the model back.
+        A call that has none waits for a down model's next probes. With no gateway, it might have found the model back.
         If the failures may be other prompts' own, it is then sent all the same.
         """
         seconds_left = OUTAGE_WAIT_SECONDS
@@ -221,6 +224,9 @@ class ModelCall(Call):
                 destination = await attempt.admit(choice)
                 self.insists = False
                 return destination
+            except OverBudget as refusal:
+                self._leave_spent_model(choice, refusal)
+                continue
             except ServiceDown as refusal:
                 if choice.fall_back():
                     continue
@@ -235,6 +241,19 @@ class ModelCall(Call):
                     raise
             seconds_left -= seconds
             await back_off(self, choice.deployments.able[0].gate, seconds)
+
+    def _leave_spent_model(self, choice: ModelChoice, refusal: OverBudget) -> None:
+        """Raises Refusal if no other model can have the call."""
+        if not refusal.goes_by_model:
+            raise refusal
+        is_fallback = choice.fallbacks_taken > 0
+        self._asked_is_spent |= choice.plan.model.name == self._asked.name
+        if choice.fall_back():
+            return
+        if is_fallback and not self._asked_is_spent:  # A budget's refusal would tell the caller not to try again.
+            cause = f"{self._asked.name} cannot take this call now, and a budget keeps it from its fallback."
+            raise Refusal(Reason.UNAVAILABLE, f"{cause} {refusal}", 1.0) from None
+        raise refusal
 
     def _dispatch(self, choice: ModelChoice, destination: Destination) -> Dispatch:
         is_pooled = not choice.entry.pool.is_plain

@@ -11,7 +11,7 @@ how many calls can stand in between with their quota paid, and one that is in th
 
 from msgspec.structs import replace
 
-from swarmgate.core.budgets import UNCAPPED_OUTPUT_TOKENS, Claim
+from swarmgate.core.budgets import UNCAPPED_OUTPUT_TOKENS, Claim, Pot
 from swarmgate.core.cost import NOTHING, Usage
 from swarmgate.core.endings import Ending
 from swarmgate.core.gate.ticket import CLOSED, FRONT, RUNNING, Ticket
@@ -26,14 +26,25 @@ from swarmgate.runtime.waiting_room import QueuedTicket
 class Place:
     """Takes a call through the gates of one destination, one after the other."""
 
-    __slots__ = ("_call", "_passed_in_a_pause", "claims", "destination", "first_gate", "gates", "is_spare", "tickets")
+    __slots__ = (
+        "_call",
+        "_passed_in_a_pause",
+        "claims",
+        "destination",
+        "first_gate",
+        "gates",
+        "is_spare",
+        "pots",
+        "tickets",
+    )
 
     def __init__(self, call: Call, destination: Destination, *, is_spare: bool) -> None:
         self.destination = destination
         self.is_spare = is_spare  # The call is counted as waiting at another place.
         self.gates = destination.gates
         self.first_gate = destination.gates[0]  # It keeps the service's health.
-        self.claims: list[Claim] = []  # What the attempt reserves of its budgets, if it goes here.
+        self.pots: list[Pot] = []  # Those that the attempt draws on, if it goes here.
+        self.claims: list[Claim] = []  # What it then reserves of them.
         self.tickets: list[Ticket] = []  # One for each gate that it has reached.
         self._call = call
         # It was a probe, or passed unheld. Going back would only be granted again, for ever.
@@ -63,12 +74,14 @@ class Place:
 
     def enter(self) -> bool:
         """Returns whether all the gates are passed at once. Raises Refusal."""
-        if pots := self._call.pots:
+        self.pots = self._call.pots_at(self.destination.name)
+        if self.pots:
             estimate = self.destination.estimate
             if self._call.caller.has_nominal_cap and (estimate.cap or 0) > UNCAPPED_OUTPUT_TOKENS:
                 # Such a cap alone can cost $5, so a run with a budget of that much could not even begin.
                 estimate = replace(estimate, cap=UNCAPPED_OUTPUT_TOKENS)
-            self.claims = self._call.scheduler.spending.claims(pots, estimate, self.destination.name)
+            spending = self._call.scheduler.spending
+            self.claims = spending.claims(self.pots, estimate, self.destination.name, self._call.caller)
         check_not_pruned(self._call)
         return self.advance()
 

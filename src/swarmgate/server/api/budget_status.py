@@ -1,9 +1,11 @@
 """The budgets in a node's status."""
 
-from typing import Literal, TypedDict
+import heapq
+from typing import TypedDict
 
-from swarmgate.core.budgets import Measure, PotBalance, owners_of
-from swarmgate.runtime.spending import Spending
+from swarmgate.core.budgets import Measure
+from swarmgate.runtime.budgets.overview import PotView, State
+from swarmgate.runtime.budgets.spending import Spending
 
 BUDGETS_SHOWN_MAX = 100
 
@@ -27,35 +29,34 @@ class BudgetStatus(TypedDict):
     left: float
     resets_at: float | None
     warn_at: float | None
-    state: Literal["fine", "warned", "refusing"]
+    state: State
 
 
-def budgets_status(spending: Spending) -> list[BudgetStatus]:
-    """The fullest first."""
-    fullest = sorted(spending.balances(), key=lambda balance: balance.spent / (balance.pot.cap or 1e-9), reverse=True)
-    return [_budget(balance, spending) for balance in fullest[:BUDGETS_SHOWN_MAX]]
+def budgets_status(spending: Spending, count_max: int = BUDGETS_SHOWN_MAX) -> list[BudgetStatus]:
+    """Those that refuse calls, then those that have warned, and within each state the fullest first."""
+    return [_budget(view, spending) for view in heapq.nlargest(count_max, spending.overview.all(), key=_urgency)]
 
 
 def budgets_not_listed(spending: Spending) -> int:
-    return max(0, len(spending.balances()) - BUDGETS_SHOWN_MAX)
+    return max(0, len(spending.overview.all()) - BUDGETS_SHOWN_MAX)
 
 
-def _budget(balance: PotBalance, spending: Spending) -> BudgetStatus:
-    pot = balance.pot
-    is_enforced = spending.is_enforced(pot)
-    owner = owners_of(pot, spending.budgets)[0]
-    left = max(0.0, round(pot.cap - balance.spent, 6))
-    is_warned = owner.warn_at is not None and balance.spent >= owner.warn_at * pot.cap
+def _urgency(view: PotView) -> tuple[bool, bool, float]:
+    return view.state == "refusing", view.state == "warned", view.spent / (view.pot.cap or 1e-9)
+
+
+def _budget(view: PotView, spending: Spending) -> BudgetStatus:
+    pot = view.pot
     return {
         "name": pot.label,
         "measure": pot.measure,
         "cap": pot.cap,
-        "spent": round(balance.spent, 6),
-        "reserved": max(0.0, round(balance.reserved, 6)),
-        "waiting": spending.queue.waiting_for(pot.key) if is_enforced else 0,
-        "enforced": is_enforced,
-        "left": left,
-        "resets_at": None if owner.per == "task" else pot.ends_at,
-        "warn_at": owner.warn_at,
-        "state": "refusing" if is_enforced and not left else "warned" if is_warned else "fine",
+        "spent": round(view.spent, 6),
+        "reserved": round(view.reserved, 6),
+        "waiting": spending.queue.waiting_for(pot.key) if view.is_enforced else 0,
+        "enforced": view.is_enforced,
+        "left": round(view.left, 6),
+        "resets_at": pot.resets_at,
+        "warn_at": view.budget.warn_at,
+        "state": view.state,
     }

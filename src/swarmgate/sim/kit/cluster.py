@@ -99,6 +99,13 @@ class DelayedStore:
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         self._later(partial(self._memory.settle, reservation, spent))
 
+    async def read_balances(self, pots: list[Pot]) -> None:
+        """Simulated nodes have the server's own."""
+
+    async def is_first(self, key: str, ttl_seconds: float) -> bool:
+        await asyncio.sleep(2 * STORE_DELAY_SECONDS)
+        return await self._memory.is_first(key, ttl_seconds)
+
     async def get(self, keys: list[str]) -> list[bytes | None]:
         await asyncio.sleep(2 * STORE_DELAY_SECONDS)
         return await self._memory.get(keys)

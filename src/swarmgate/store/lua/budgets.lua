@@ -1,7 +1,17 @@
 -- Brings a node's pots up to date, then makes its reservations, each all or none.
 -- KEYS: the pots. ARGV[1], as MessagePack: the node, its report on each pot, and the reservations.
 -- A node states totals, not changes, so a script that runs twice, or on an emptied store, does no harm.
+-- Without ARGV, it only returns what has been spent of each pot.
 local NODE_TTL = 6
+
+if #ARGV == 0 then
+  local totals = {}
+  for index, key in ipairs(KEYS) do
+    local stored = redis.call('GET', key)
+    totals[index] = stored and cmsgpack.unpack(stored).spent or 0
+  end
+  return cmsgpack.pack(totals)
+end
 
 local node, reports, reservations = unpack(cmsgpack.unpack(ARGV[1]))
 local time = redis.call('TIME')

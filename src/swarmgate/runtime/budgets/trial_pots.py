@@ -2,11 +2,10 @@
 
 import logging
 
-from swarmgate.core.budgets import POTS_MAX, Balances, Pot, claim_on
+from swarmgate.core.budgets import POTS_MAX, Balances, NoPrice, NoRoom, Pot, claim_on
 from swarmgate.core.clock import Clock
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.expiring import ExpiringMap
-from swarmgate.core.refusal import Refusal
 
 _LONGEST_PERIOD_SECONDS = 31 * 86_400.0
 _POTS_MAX = POTS_MAX // 2  # Once all pots are open, an enforced budget refuses calls. These must not bring that about.
@@ -29,9 +28,9 @@ class TrialPots:
             return
         try:
             self._balances.check_room(claim_on(pot, estimate, served_by))
-        except Refusal as refusal:
+        except (NoPrice, NoRoom) as failure:
             self._logged.put((pot.key, pot.cap), True, now)
-            log.warning("A budget that is not enforced would have refused a call. %s", refusal)
+            log.warning("A budget that is not enforced would have refused a call. %s", failure.in_words(pot.label))
 
     def add_to(self, spent: dict[str, tuple[Pot, float]], pot: Pot, amount: float) -> None:
         """`spent` goes by pots' keys. It has the enforced pots already, and one of those may have the same balance."""

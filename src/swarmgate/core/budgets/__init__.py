@@ -1,0 +1,35 @@
+"""Caps on spend. An attempt reserves the most that it can cost, and is then charged what it did cost."""
+
+from swarmgate.core.budgets.balances import POTS_MAX, Balances, PotBalance
+from swarmgate.core.budgets.book import BudgetBook
+from swarmgate.core.budgets.budget import Budget, Spender, period_of
+from swarmgate.core.budgets.pots import (
+    DEFAULT_PRICE_EXAMPLE,
+    UNCAPPED_OUTPUT_TOKENS,
+    Claim,
+    Measure,
+    NoPrice,
+    NoRoom,
+    Period,
+    Pot,
+    claim_on,
+)
+
+__all__ = [
+    "DEFAULT_PRICE_EXAMPLE",
+    "POTS_MAX",
+    "UNCAPPED_OUTPUT_TOKENS",
+    "Balances",
+    "Budget",
+    "BudgetBook",
+    "Claim",
+    "Measure",
+    "NoPrice",
+    "NoRoom",
+    "Period",
+    "Pot",
+    "PotBalance",
+    "Spender",
+    "claim_on",
+    "period_of",
+]

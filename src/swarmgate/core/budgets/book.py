@@ -1,0 +1,80 @@
+"""All the budgets of a config, indexed so that finding those of a call or a pot does not grow with their number."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from swarmgate.core.budgets.budget import Budget, Spender, is_pattern
+from swarmgate.core.budgets.pots import Pot
+
+_REMEMBERED_MAX = 32_768  # Of each kind of look-up.
+_KEY_BEGINNING_BARS_MIN = 3
+
+
+class BudgetBook:
+    """Finds the budgets that cover a spender, and those that own a pot. It never changes."""
+
+    def __init__(self, budgets: Sequence[Budget] = ()) -> None:
+        self.budgets = tuple(budgets)
+        self.goes_by_model = any(budget.model is not None for budget in budgets)
+        self.enforces_all = all(budget.enforce for budget in budgets)
+        self.warns = any(budget.warn_at is not None for budget in budgets)
+        self._places = {budget: place for place, budget in enumerate(budgets)}
+        self._by_plain_name: dict[tuple[str, str], list[Budget]] = {}
+        self._by_key_beginning: dict[str, list[Budget]] = {}
+        for budget in budgets:
+            self._by_plain_name.setdefault(_plain_name_of(budget), []).append(budget)
+            self._by_key_beginning.setdefault(budget.key_beginning, []).append(budget)
+        self._key_beginning_bars_max = max((each.count("|") for each in self._by_key_beginning), default=0)
+        self.of_key = lru_cache(_REMEMBERED_MAX)(self._of_key)
+        self.of_spender = lru_cache(_REMEMBERED_MAX)(self._of_spender)
+
+    def sharers_of(self, pot: Pot) -> list[Budget]:
+        """The budgets that count in a pot's balance. They differ at most in their caps, marks and being enforced."""
+        alike = [budget for budget in self._beginning_like(pot.key) if budget.may_own(pot)]
+        return alike if len(alike) < 2 else [budget for budget in alike if not budget.each] or alike
+
+    def owners_of(self, pot: Pot) -> list[Budget]:
+        """The budgets that a pot stands for. Its own cap may have been changed since it was made."""
+        sharers = self.sharers_of(pot)
+        return [budget for budget in sharers if budget.cap == pot.cap] or sharers
+
+    def with_agent_by_name(self) -> list[Budget]:
+        """Those that `of_key` leaves out."""
+        return [budget for budget in self.budgets if _plain_name_of(budget)[0] == "agent"]
+
+    def _of_key(self, team: str, key: str) -> tuple[Budget, ...]:
+        """Those that cover some of a key's calls, apart from the ones that are found by an agent's name."""
+        candidates = self._named(("team", team), ("key", key), ("", ""))
+        return tuple(budget for budget in candidates if budget.covers_key(team, key))
+
+    def _of_spender(self, spender: Spender) -> tuple[Budget, ...]:
+        """Those that cover its team, key and agent, and its model if it has one yet. They are in the config's order."""
+        team, agent, key, model = spender
+        by_agent = [budget for budget in self._named(("agent", agent)) if budget.covers_key(team, key)]
+        covering = [
+            budget
+            for budget in (*self.of_key(team, key), *by_agent)
+            if budget.covers_agent(agent) and (not model or budget.covers_model(model))
+        ]
+        return tuple(sorted(covering, key=self._places.__getitem__))
+
+    def _named(self, *names: tuple[str, str]) -> list[Budget]:
+        return [budget for name in names for budget in self._by_plain_name.get(name, ())]
+
+    def _beginning_like(self, pot_key: str) -> Iterator[Budget]:
+        """A pattern may itself hold a bar, so a key's beginning may end at any of several."""
+        end = 0
+        for bars in range(1, self._key_beginning_bars_max + 1):
+            end = pot_key.find("|", end) + 1
+            if not end:
+                return
+            if bars >= _KEY_BEGINNING_BARS_MIN:
+                yield from self._by_key_beginning.get(pot_key[:end], ())
+
+
+def _plain_name_of(budget: Budget) -> tuple[str, str]:
+    """A name that every spender whom it covers must have. It is empty if the budget has only patterns."""
+    for kind, name in (("key", budget.key), ("team", budget.team), ("agent", budget.agent)):
+        if name is not None and not is_pattern(name):
+            return kind, name
+    return "", ""

@@ -1,0 +1,1 @@
+"""Warnings about budgets, and their delivery."""

@@ -1,0 +1,1 @@
+"""Budgets at work: reserving in them, counting them from the ledger, and showing them."""

@@ -13,6 +13,9 @@ from swarmgate.core.quality import learning
 from swarmgate.dialects import prices
 from swarmgate.mesh.router import Mesh
 from swarmgate.runtime import resets
+from swarmgate.runtime.alerts.warner import Warner
+from swarmgate.runtime.budgets.recount import Recount
+from swarmgate.runtime.budgets.usage import UsageReader
 from swarmgate.runtime.calls.leases import Leases
 from swarmgate.runtime.calls.model import Models
 from swarmgate.runtime.limit_recorder import LimitRecorder
@@ -26,6 +29,7 @@ from swarmgate.semantic.classifier import Classifier
 from swarmgate.semantic.embedder import Embedder
 from swarmgate.store.base import Store
 from swarmgate.store.ledger import outcomes as ledger_outcomes
+from swarmgate.store.ledger import recounts
 from swarmgate.store.ledger.connection import LedgerError
 from swarmgate.store.ledger.database import address_in
 from swarmgate.store.ledger.writer import Ledger
@@ -48,6 +52,8 @@ class Node:
         keeps_ledger: bool = True,
         traces: bool = True,
     ) -> None:
+        """A node that is given a `clock` is a simulated one. It sends no warnings about budgets."""
+        self._is_simulated = clock is not None
         if store is None and config.store:
             from swarmgate.store.valkey import ValkeyStore  # a single process need not load the client
 
@@ -76,6 +82,11 @@ class Node:
         self.mesh = Mesh(self.scheduler, self.embedder)
         self.classifier: Classifier | None = None
         self.ledger = Ledger(address_in(config), config.ledger) if keeps_ledger else None
+        address = self.ledger.address if self.ledger else None
+        self.usage = UsageReader(self.scheduler.spending, self.store, self.clock, address)
+        self.warner = Warner(self.scheduler, address, self.metrics.count_budget_warning)
+        self._recount = Recount(address, self.store, self.clock, self.warner.check_all) if address else None
+        self._following_budgets: asyncio.Task[None] | None = None
 
     @property
     def config(self) -> Config:
@@ -89,10 +100,12 @@ class Node:
             self._resume_scoring_from(self.ledger)
         await self.store.start()
         self.configure(self.config)
+        await self._start_budgets()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.leases.close()
+        await self._stop_budgets()
         if self.ledger:
             self._recording_limits.cancel()
             self._limit_recorder.write_changes()
@@ -109,6 +122,9 @@ class Node:
     def configure(self, config: Config) -> None:
         """Open calls go on. The store, the data folder and the embedder stay as they were at the start."""
         self.scheduler.configure(config)
+        self.warner.check_all()
+        if self._recount:
+            self._recount.configure(self.scheduler.spending.book)
         self.models.catalog.configure()
         self.roll_call.configure(config)
         for name in config.tools:
@@ -123,13 +139,31 @@ class Node:
             self.classifier.warm_up()
         self.models.classify = self.classifier.priority if self.classifier else None
 
+    async def _start_budgets(self) -> None:
+        if self._is_simulated:
+            return
+        self.warner.start()
+        if self.store.shared:
+            self._following_budgets = keep_running("Reading budgets", self.scheduler.spending.overview.keep_up)
+        if self._recount:
+            await self._recount.wait_for_first_count()
+
+    async def _stop_budgets(self) -> None:
+        self.usage.close()
+        if self._following_budgets:
+            self._following_budgets.cancel()
+        if self._recount:
+            await self._recount.close()
+        await self.warner.close()
+
     def _resume_from(self, ledger: Ledger) -> None:
         """Take up the spend and the feedback of earlier runs, and record this one's."""
         matcher = self.mesh.matcher
         spending = self.scheduler.spending
         pots, feedback = ledger.start()
         for pot, spent in pots:
-            self.store.balances.restore(pot, spent)
+            if not recounts.is_recount(pot):  # Those are taken up with the first count.
+                self.store.balances.restore(pot, spent)
         for agent, vectors in feedback:
             matcher.restore(agent, vectors)
         matcher.on_feedback.append(ledger.keep_feedback)

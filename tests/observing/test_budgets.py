@@ -65,7 +65,7 @@ async def test_an_unpriced_model_passes_a_budget_in_dollars(caplog):
 async def test_a_lower_cap_is_tried_beside_one_that_stays_enforced(caplog):
     async with bench(budgets=[TRIED, TOKENS | {"tokens": 4000}]) as world:
         assert await outcomes(world, 5) == ["ok"] * 4 + ["budget"]
-        assert shown(world.node) == [(2000, 4 * 910, False), (4000, 4 * 910, True)]
+        assert shown(world.node) == [(4000, 4 * 910, True), (2000, 4 * 910, False)]
     assert caplog.text.count(WOULD_REFUSE) == 1
 
 

@@ -19,6 +19,7 @@ class BudgetBook:
         self.enforces_all = all(budget.enforce for budget in budgets)
         self.warns = any(budget.warn_at is not None for budget in budgets)
         self._places = {budget: place for place, budget in enumerate(budgets)}
+        self._with_agents_name = [budget for budget in budgets if _plain_name_of(budget)[0] == "agent"]
         self._by_plain_name: dict[tuple[str, str], list[Budget]] = {}
         self._by_key_beginning: dict[str, list[Budget]] = {}
         for budget in budgets:
@@ -38,9 +39,10 @@ class BudgetBook:
         sharers = self.sharers_of(pot)
         return [budget for budget in sharers if budget.cap == pot.cap] or sharers
 
-    def with_agent_by_name(self) -> list[Budget]:
-        """Those that `of_key` leaves out."""
-        return [budget for budget in self.budgets if _plain_name_of(budget)[0] == "agent"]
+    def binding(self, team: str, key: str) -> list[Budget]:
+        """All that cover any of a key's calls, in the config's order."""
+        by_agent = [budget for budget in self._with_agents_name if budget.covers_key(team, key)]
+        return sorted([*self.of_key(team, key), *by_agent], key=self._places.__getitem__)
 
     def _of_key(self, team: str, key: str) -> tuple[Budget, ...]:
         """Those that cover some of a key's calls, apart from the ones that are found by an agent's name."""
@@ -48,13 +50,16 @@ class BudgetBook:
         return tuple(budget for budget in candidates if budget.covers_key(team, key))
 
     def _of_spender(self, spender: Spender) -> tuple[Budget, ...]:
-        """Those that cover its team, key and agent, and its model if it has one yet. They are in the config's order."""
+        """Those that cover it, in the config's order.
+
+        Before it has a model, the budgets of models are left out, apart from those that its task has to remember.
+        """
         team, agent, key, model = spender
         by_agent = [budget for budget in self._named(("agent", agent)) if budget.covers_key(team, key)]
         covering = [
             budget
             for budget in (*self.of_key(team, key), *by_agent)
-            if budget.covers_agent(agent) and (not model or budget.covers_model(model))
+            if budget.covers_agent(agent) and (budget.covers_model(model) or (not model and budget.per == "task"))
         ]
         return tuple(sorted(covering, key=self._places.__getitem__))
 

@@ -1,5 +1,6 @@
 """One budget: which calls it covers, and which of its pots each of them draws on."""
 
+import math
 import time
 from calendar import timegm
 from dataclasses import dataclass
@@ -83,7 +84,9 @@ class Budget:
 
     @cached_property
     def is_for_one_holder(self) -> bool:
-        """Whether each of its pots is drawn on by only one team, or only one key."""
+        """Whether each of its pots is drawn on by only one team, or only one key. A task belongs to its key."""
+        if self.per == "task":
+            return True
         return any(name is not None and (self.each or not is_pattern(name)) for name in (self.team, self.key))
 
     @cached_property
@@ -148,9 +151,13 @@ class Budget:
         label = f"{self.cap_in_words} per {pot.label.partition(' per ')[2]}"
         return Pot(pot.key, label, pot.measure, self.cap, pot.ends_at)
 
+    @property
+    def mark(self) -> float:
+        """The amount at which a pot warns."""
+        return math.inf if self.warn_at is None else self.warn_at * self.cap
+
     def has_reached_mark(self, spent: float) -> bool:
-        """Whether this much is at least the share `warn_at` of the cap."""
-        return self.warn_at is not None and spent > 0 and spent >= self.warn_at * self.cap * (1 - 1e-9)
+        return spent > 0 and spent >= self.mark * (1 - 1e-9)
 
     @cached_property
     def cap_in_words(self) -> str:

@@ -77,7 +77,10 @@ class Overview:
         views = [view for balance in balances.values() for view in self.views_of(balance)]
         shown = {view.budget.scope for view in views}
         unopened = [budget for budget in self._book.budgets if budget.scope not in shown]
-        return views + [self._view(budget, PotBalance(budget.unopened_pot(now))) for budget in unopened]
+        return views + [self.view_of_unopened(budget) for budget in unopened]
+
+    def view_of_unopened(self, budget: Budget) -> PotView:
+        return self._view(budget, PotBalance(budget.unopened_pot(self._clock.wall())))
 
     def views_of(self, balance: PotBalance) -> list[PotView]:
         """A cap that is tried beside an enforced one has a view of its own."""
@@ -100,9 +103,8 @@ class Overview:
         balances = self._store.balances.current(self._clock.wall())
         # Callers can open any number of these, so the turns that they take must not hold up the others'.
         others = [balance.pot for balance in balances if balance.pot.key not in foreseen]
-        await self._store.read_balances(
-            self._foreseen_turns.next(list(foreseen.values())) + self._other_turns.next(others)
-        )
+        pots = self._foreseen_turns.next(list(foreseen.values())) + self._other_turns.next(others)
+        await self._store.read_balances(pots)
 
     async def keep_up(self) -> None:
         while True:

@@ -55,7 +55,7 @@ class Refusals:
         if isinstance(failure, NoPrice):
             message = failure.in_words(label)
         else:
-            is_own = not is_guest and (pot.resets_at is None or any(budget.is_for_one_holder for budget in owners))
+            is_own = not is_guest and any(budget.is_for_one_holder for budget in owners)
             message = failure.in_words(label, shows_spend=is_own or not caller.team)
         return OverBudget(message, goes_by_model=any(budget.model is not None for budget in owners))
 

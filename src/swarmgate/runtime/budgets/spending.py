@@ -69,7 +69,7 @@ class Spending:
         for budget in book.of_spender(spender):
             if not budget.counts(record.kind, record.priority) or (budget.per == "task" and not root_task):
                 continue
-            if "model" in budget.split_by and not model:
+            if not model and "model" in budget.split_by:
                 continue
             pot = budget.pot(spender, now, root_task)
             # Two budgets that differ only in their cap share a pot, and the lower cap holds.
@@ -83,7 +83,7 @@ class Spending:
         # A cap that is only tried must not take the place of an enforced one, so there may be two pots with one key.
         beside_enforced = [pot for key, pot in tried_pots.items() if key in pots and pot.cap != pots[key].cap]
         found = [*(inherited | tried_pots | pots).values(), *beside_enforced]
-        if book.goes_by_model and (inherited or not model):
+        if book.goes_by_model and inherited:
             return [pot for pot in found if all(budget.covers_model(model) for budget in book.sharers_of(pot))]
         return found
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from swarmgate.core import budgets
+from swarmgate.core.budgets import balances
 from swarmgate.runtime.budgets import queue as budget_queue
 from swarmgate.sim.scenarios.faults.invariants import check_drained
 from tests.support.running import until
@@ -99,7 +99,7 @@ async def test_small_claims_pass_a_large_one_of_their_priority_only_within_the_r
 
 @in_virtual_time
 async def test_a_call_that_is_refused_because_too_many_pots_are_open_opens_none(monkeypatch):
-    monkeypatch.setattr(budgets, "POTS_MAX", 3)
+    monkeypatch.setattr(balances, "POTS_MAX", 3)
     async with bench(budgets=[{"tokens": 100_000, "per": "task"}]) as b:
         outcomes = [(await b.call(task=f"task-{number // 2}")).outcome for number in range(10)]
         assert outcomes == ["ok"] * 6 + ["budget"] * 4

@@ -331,7 +331,7 @@ FILES = {
     "A config whose aliases make a million values": (
         "check",
         f"mesh: {{allow: &a [{'a, ' * 1000}]}}\nkeys:\n{_BOMB}".encode(),
-        "100,000 values",
+        "200,000 values",
     ),
     "A CSV of 10 million calls": ("replay", b"time,input,output\n" + b"1,1,1\n" * 10**7, "2,000,000"),
     "A CSV with a line of 100 MB": ("replay", MEGABYTE * 100, "100,000 characters"),

@@ -62,7 +62,7 @@ async def test_keys_revocations_last_uses_and_the_audit_survive_a_restart(node, 
     live, revoked = await listed(gateway, "search=CI")
     assert live["last_used_at"] >= before_use
     assert (revoked["made_by"], revoked["revoked_by"], revoked["last_used_at"]) == ("deputy", "root", None)
-    assert [await status_with(gateway, key) for key in (first, second)] == [401, 200]
+    assert [(await gateway.get("/api/tasks", key=key)).status for key in (first, second)] == [401, 200]
     audit = (await gateway.get("/api/key-audit?name=ci", key=ADMIN)).json["changes"]
     assert [(each["action"], each["by"]) for each in audit] == [
         ("made", "root"),
@@ -166,19 +166,16 @@ async def test_a_key_of_the_config_is_neither_revoked_nor_doubled(start, stack):
     assert "also has a key named 'ci', which still works" in (await revoke(gateway)).json["note"]
 
 
-async def test_run_time_keys_never_switch_the_asking_for_keys_on_or_off(start, stack, provider):
+async def test_run_time_keys_never_switch_the_asking_for_keys_on_or_off(start, provider):
     gateway = await start(keys=[ADMIN_ENTRY])
     key = await make(gateway)
     deputy = await make(gateway, "deputy", scopes=["admin"])
-    await stack.aclose()
-    await stack.enter_async_context(provider)
-    base_url = {"base_url": f"{provider.url}/v1"}
 
-    without_admin = await start(keys=[{"name": "a", "key": "secret"}], provider_settings=base_url)
+    without_admin = await start(keys=[{"name": "a", "key": "secret"}])
     assert await status_with(without_admin, key) == 200
     assert (await order(without_admin, "more", by=deputy)).status == 403
 
-    without_keys = await start(provider_settings=base_url)
+    without_keys = await start()
     refusal = await order(without_keys, "more")
     assert refusal.status == 403
     assert "config lists a key with the admin scope" in refusal.message

@@ -48,6 +48,7 @@ def embed(config: str | os.PathLike[str] | Mapping[str, object], *, agent: str =
     from swarmgate import config as configs
     from swarmgate.assembly import Node
     from swarmgate.client.embedded import EmbeddedGates
+    from swarmgate.runtime.keys.sharing import answer_as_taking_no_keys
 
     try:
         loaded = configs.from_mapping(config) if isinstance(config, Mapping) else configs.load(Path(config))
@@ -57,6 +58,7 @@ def embed(config: str | os.PathLike[str] | Mapping[str, object], *, agent: str =
     async def open_gates() -> Gates:
         keeps_ledger = not isinstance(config, Mapping) or "data_dir" in config
         node = Node(loaded, keeps_ledger=keeps_ledger, traces=False)
+        answer_as_taking_no_keys(node.store)
         return EmbeddedGates(await node.__aenter__())
 
     current.link = replace(_open_link(open_gates), agent=escape_name(agent))

@@ -11,12 +11,12 @@ from swarmgate import config
 from swarmgate.cli.litellm.accounts import Account, accounts_of
 from swarmgate.cli.litellm.entries import EntryReader
 from swarmgate.cli.litellm.fallbacks import Fallbacks
+from swarmgate.cli.litellm.files import VALUES_MAX
 from swarmgate.cli.litellm.fronts import Front, fronts_of
 from swarmgate.cli.litellm.routes import Routes
 from swarmgate.cli.litellm.settings import Setting, is_reference
 from swarmgate.cli.litellm.variables import Variables
 from swarmgate.config.clouds import Cloud, cloud_of
-from swarmgate.config.reader import VALUES_MAX
 from swarmgate.config.schema import Provider
 
 _REFERENCE = re.compile(r"\$\{([\w.-]+)\}")

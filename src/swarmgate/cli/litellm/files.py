@@ -7,9 +7,10 @@ from pathlib import Path
 import yaml
 
 from swarmgate.cli.litellm.settings import Setting
-from swarmgate.config import FILE_BYTES_MAX, ConfigError, yaml_syntax
-from swarmgate.config.reader import VALUES_MAX
+from swarmgate.config import ConfigError, yaml_syntax
 
+FILE_BYTES_MAX = 1_000_000  # With the files that it includes.
+VALUES_MAX = 100_000
 _FILES_MAX = 200
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 

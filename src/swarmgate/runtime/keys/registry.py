@@ -23,6 +23,7 @@ from swarmgate.store.ledger.keys import KeyChange, KeyRecord
 from swarmgate.store.ledger.session import LedgerSession
 
 USES_SECONDS = 10.0  # How often a node writes the last uses of its keys.
+_READ_SECONDS = 3.0
 _LAST_WRITE_SECONDS = 2.0
 _REVOKED = "keys-revoked"
 _REVOCATION_KEPT_SECONDS = 3_600.0
@@ -46,7 +47,7 @@ class KeyRegistry:
         self._store = store
         self._keeps_ledger = keeps_ledger
         # A write may wait for the ledger's lock, and news of a revocation must not wait behind it.
-        self._reader = LedgerSession(address_in(config))
+        self._reader = LedgerSession(address_in(config), _READ_SECONDS)
         self._writer = LedgerSession(address_in(config))
         self.follower = KeyFollower(self.keyring, self._reader)
         self._sharing = SharingCheck(store, clock, self._reader, self._writer)

@@ -22,7 +22,7 @@ from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, SizedPrompt
 from swarmgate.sim.replay.provider import RecordedAnswer
 from swarmgate.sim.replay.recorded import RecordedCall
 
-FORBIDDEN = "forbidden"  # The live gateway answers such a call with 403, before it has a record.
+FORBIDDEN = "forbidden"  # The live gateway answers such a call with 403.
 
 
 @dataclass
@@ -111,7 +111,13 @@ class CallMaker:
             return
         model_call.size_bytes = size_bytes
         self._note_gates(call.model, account)
-        await model_call.run(answer)
+        try:
+            await model_call.run(answer)
+        except BadCall as cause:
+            if cause.status != 403:
+                raise
+            record.outcome = FORBIDDEN  # Its key or its team may not use the model.
+            return
         if record.served_by != call.model:
             self._note_gates(record.served_by, account if record.served_by.startswith(f"{provider}/") else "")
 

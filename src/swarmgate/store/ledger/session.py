@@ -13,14 +13,15 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 10.0
-_LOCK_WAIT_MS = 5_000
 
 
 class LedgerSession:
     """Runs one function at a time on a thread and a connection of its own. It connects when it is first needed."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, answer_seconds: float = TIMEOUT_SECONDS) -> None:
+        """A connection that is silent for `answer_seconds` is replaced."""
         self.address = address
+        self._answer_seconds = answer_seconds
         self._database: Connection | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger-session")
 
@@ -56,10 +57,9 @@ class LedgerSession:
                 self._database.execute("SELECT 1").fetchall()
                 return self._database
             self._disconnect()
-        database = self._database = open_ledger(self.address, write=True)
+        database = self._database = open_ledger(self.address, write=True, answer_seconds=self._answer_seconds)
         if database.dialect == "sqlite":
             database.execute("PRAGMA synchronous = FULL")  # A revocation must outlive a power cut.
-            database.execute(f"PRAGMA busy_timeout = {_LOCK_WAIT_MS}")
         return database
 
     def _disconnect(self) -> None:

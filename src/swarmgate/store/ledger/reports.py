@@ -7,46 +7,20 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from swarmgate.core.prices import known_dollars
-from swarmgate.store.ledger.database import Address, rows
-from swarmgate.store.ledger.tables import DEPLOYMENT, UNPRICED
+from swarmgate.store.ledger.database import Address, distinct
+from swarmgate.store.ledger.snapshot import ALL_TIME, Question, TimeRange, snapshot_of
+from swarmgate.store.ledger.sums import GroupName, Sums, sums
+from swarmgate.store.ledger.total_tables import DETAIL
 
-# What a report can be grouped by, each with its SQL expression.
-GROUPS = {
-    "agent": "agent",
-    "priority": "priority",
-    "model": "coalesce(nullif(served_by, ''), asked)",
-    "day": "date(started_at, 'unixepoch')",
-    "key": "key_name",
-}
-# These are the fields of `_Totals`, in order.
-_TOTALS = f"""
-    count(*), sum(outcome != 'ok'), sum(step > 0), sum(spoiled), sum({UNPRICED}),
-    sum(input_tokens), sum(cached_tokens), sum(output_tokens),
-    total(dollars), total(dollars_saved), total(queued_ms), max(queued_ms)
-"""
-
-
-class _Totals(NamedTuple):
-    """The sums for one group of calls."""
-
-    calls: int
-    failed: int
-    stepped: int
-    truncated_by_step: int
-    unpriced: int
-    input_tokens: int
-    cached_tokens: int
-    output_tokens: int
-    dollars: float
-    dollars_saved: float
-    wait_ms: float
-    max_wait_ms: float
+# What a report can be grouped by.
+GROUPS: tuple[GroupName, ...] = ("team", "key", "agent", "model", "deployment", "priority", "day", "month")
+_IN_ORDER_OF_NAME = ("priority", "day", "month")  # The others are listed with the dearest first.
 
 
 class Line(Struct):
     """One line of a report. Its fields are the columns of `swarmgate report`, so their names are public."""
 
-    name: str
+    names: tuple[str, ...]  # A column for each thing that the report is grouped by.
     calls: int
     failed: int
     stepped_share: float
@@ -59,6 +33,11 @@ class Line(Struct):
     estimated_dollars_saved: float | None  # None if `dollars` is, and some call was stepped.
     mean_wait_ms: float
     max_wait_ms: float
+
+    @property
+    def name(self) -> str:
+        """The last of its names, which is the only one in a report by one thing."""
+        return self.names[-1]
 
     @property
     def cached_share(self) -> float | None:
@@ -84,55 +63,69 @@ class ModelLines(NamedTuple):
         return any(each.line.name not in ("", self.total.name) for each in self.deployments)
 
 
-def report(ledgers: Sequence[Address], by: str, since: float = 0.0) -> list[Line]:
-    """One line for each group of the calls that started at `since` or later. `by` is a key of GROUPS."""
-    totals_by_group: dict[str, list[_Totals]] = defaultdict(list)
-    query = f"SELECT {GROUPS[by]}, {_TOTALS} FROM calls WHERE started_at >= ? GROUP BY 1"
-    for name, *totals in rows(ledgers, query, [since]):
-        totals_by_group[name].append(_Totals(*totals))
-    lines = [_line(name, totals) for name, totals in sorted(totals_by_group.items())]
-    if by in ("day", "priority"):
-        return lines
-    return sorted(lines, key=_dearest_first)
+def report(ledgers: Sequence[Address], *by: GroupName, time: TimeRange = ALL_TIME) -> list[Line]:
+    """One line for each group of calls. Lines that share their first names are together. Raises LedgerError."""
+    groups = sums(ledgers, by, *time).groups
+    dollars: dict[tuple[str, ...], float] = defaultdict(float)
+    calls: dict[tuple[str, ...], int] = defaultdict(int)
+    for names, each in groups.items():
+        for count in range(1, len(by) + 1):
+            dollars[names[:count]] += each.dollars
+            calls[names[:count]] += each.calls
+
+    def place(first_names: tuple[str, ...]) -> tuple[object, ...]:
+        if by[len(first_names) - 1] in _IN_ORDER_OF_NAME:
+            return first_names
+        return -round(dollars[first_names], 6), -calls[first_names], first_names
+
+    in_order = sorted(groups, key=lambda names: [place(names[:count]) for count in range(1, len(by) + 1)])
+    return [_line(names, groups[names]) for names in in_order]
 
 
-def deployments(ledgers: Sequence[Address], since: float = 0.0) -> list[ModelLines]:
-    """Each model with its deployments, for the model calls that started at `since` or later."""
-    totals_by_model: dict[str, dict[str, list[_Totals]]] = defaultdict(lambda: defaultdict(list))
-    query = f"""
-        SELECT {GROUPS["model"]}, {DEPLOYMENT}, {_TOTALS} FROM calls
-        WHERE started_at >= ? AND kind = 'model' GROUP BY 1, 2
-    """
-    for model, deployment, *totals in rows(ledgers, query, [since]):
-        totals_by_model[model][deployment].append(_Totals(*totals))
-    models = [_model_lines(model, totals) for model, totals in sorted(totals_by_model.items())]
-    return sorted(models, key=lambda model: _dearest_first(model.total))
+def deployments(ledgers: Sequence[Address], time: TimeRange = ALL_TIME) -> list[ModelLines]:
+    """Each model with its deployments, the dearest model first. Raises LedgerError."""
+    sums_by_model: dict[str, dict[str, Sums]] = defaultdict(dict)
+    groups = sums(ledgers, ["model", "deployment"], *time, where={"kind": "model"}).groups
+    for (model, deployment), each in sorted(groups.items()):
+        sums_by_model[model][deployment] = each
+    models = [_model_lines(model, by_deployment) for model, by_deployment in sums_by_model.items()]
+    return sorted(models, key=lambda model: (-(model.total.dollars or 0), -model.total.calls))
 
 
-def has_pools(ledgers: Sequence[Address], since: float = 0.0) -> bool:
-    """Whether some model was more than its own only deployment. This is much quicker than `deployments`."""
-    query = "SELECT 1 FROM calls WHERE started_at >= ? AND deployment NOT IN ('', served_by) LIMIT 1"
-    return bool(list(rows(ledgers, query, [since])))
+def has_pools(ledgers: Sequence[Address], time: TimeRange = ALL_TIME) -> bool:
+    """Whether some model was more than its own only deployment."""
+    return any(model.is_pooled for model in deployments(ledgers, time))
 
 
-def _dearest_first(line: Line) -> tuple[float, int]:
-    return -(line.dollars or 0), -line.calls
+def answerable(ledgers: Sequence[Address], time: TimeRange) -> TimeRange:
+    """The narrowest range around this one that can be reported by anything. Raises LedgerError."""
+    for ledger in distinct(ledgers):
+        with snapshot_of(ledger) as snapshot:
+            time = snapshot.answerable(Question(DETAIL, ()), time)
+    return time
 
 
-def _model_lines(model: str, totals_by_deployment: dict[str, list[_Totals]]) -> ModelLines:
-    lines = [_line(name, totals) for name, totals in sorted(totals_by_deployment.items())]
+def calls_deleted_until(ledgers: Sequence[Address]) -> float:
+    """Every call that began later than this still has its row. Raises LedgerError."""
+    times = []
+    for ledger in distinct(ledgers):
+        with snapshot_of(ledger) as snapshot:
+            times.append(snapshot.marks.calls_deleted_until)
+    return max(times)
+
+
+def _model_lines(model: str, sums_by_deployment: dict[str, Sums]) -> ModelLines:
+    lines = [_line((model, name), each) for name, each in sums_by_deployment.items()]
     calls_sent = sum(line.calls for line in lines if line.name)
     sent = [DeploymentLine(line, round(line.calls / calls_sent, 4)) for line in lines if line.name]
     unsent = [DeploymentLine(line, None) for line in lines if not line.name]
-    total = _line(model, [each for totals in totals_by_deployment.values() for each in totals])
-    return ModelLines(total, sent + unsent)
+    return ModelLines(_line((model,), Sums.together(sums_by_deployment.values())), sent + unsent)
 
 
-def _line(name: str, parts: list[_Totals]) -> Line:
-    summed = _Totals(*map(sum, zip(*parts, strict=True)))
+def _line(names: tuple[str, ...], summed: Sums) -> Line:
     is_unknown = known_dollars(summed.dollars, summed.unpriced) is None
     return Line(
-        name=name,
+        names=names,
         calls=summed.calls,
         failed=summed.failed,
         stepped_share=round(summed.stepped / summed.calls, 4),
@@ -143,6 +136,6 @@ def _line(name: str, parts: list[_Totals]) -> Line:
         output_tokens=summed.output_tokens,
         dollars=None if is_unknown else round(summed.dollars, 6),
         estimated_dollars_saved=None if is_unknown and summed.stepped else round(summed.dollars_saved, 6),
-        mean_wait_ms=round(summed.wait_ms / summed.calls, 1),
-        max_wait_ms=round(max(totals.max_wait_ms for totals in parts), 1),
+        mean_wait_ms=round(summed.mean_wait_ms, 1),
+        max_wait_ms=round(summed.max_wait_ms, 1),
     )

@@ -41,6 +41,9 @@ class TimeRange(NamedTuple):
         return cls(since, END_OF_TIME if until is None else min(max(until, since), END_OF_TIME))
 
 
+ALL_TIME = TimeRange()
+
+
 class Question(NamedTuple):
     """What is asked of a table of totals."""
 

@@ -49,19 +49,17 @@ def _count_of(condition: str) -> Figure:
     return Figure(f"CASE WHEN {condition} THEN 1 ELSE 0 END")
 
 
-# As in `Estimate.budget_charge`: a model is paid only for tokens, and a tool or an agent for each request that it got.
-_CHARGED_CALLS = """CASE
-    WHEN attempts = 0 OR outcome = 'unreached' THEN 0
-    WHEN kind != 'model' THEN attempts
-    WHEN outcome = 'ok' OR input_tokens > 0 OR output_tokens > 0 THEN 1
-    ELSE 0 END"""
+# As in `Estimate.budget_charge`: a model is paid only for tokens, and a tool or an agent for any request that it got.
+_IS_CHARGED = """attempts > 0 AND CASE
+    WHEN kind = 'model' THEN outcome = 'ok' OR input_tokens > 0 OR output_tokens > 0
+    ELSE outcome != 'unreached' END"""
 _FIGURES = {
     "calls": Figure("1"),
     "failed": _count_of("outcome != 'ok'"),
     "stepped": _count_of("step > 0"),
     "truncated_by_step": Figure("spoiled"),
     "unpriced": Figure(UNPRICED),
-    "charged_calls": Figure(_CHARGED_CALLS),
+    "charged_calls": _count_of(_IS_CHARGED),
     "input_tokens": Figure("input_tokens"),
     "cached_tokens": Figure("cached_tokens"),
     "output_tokens": Figure("output_tokens"),

@@ -10,7 +10,7 @@ from contextlib import closing
 from swarmgate.cli.run_summary import RunSummary
 from swarmgate.core.cost import Usage
 from swarmgate.core.record import Caller, CallRecord
-from swarmgate.store.ledger import reports
+from swarmgate.store.ledger import reports, total_tables
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.cli.test_deployment_tables import ledger_in
 from tests.support.processes import swarmgate
@@ -46,6 +46,8 @@ def test_a_row_of_format_1_is_unpriced_if_it_has_tokens_and_no_dollars(tmp_path)
     ledger_in(tmp_path, *CALLS, CallRecord("model", Caller(agent="refused"), "a/m", time.time(), outcome="budget"))
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as database:
         database.executescript("ALTER TABLE calls DROP COLUMN unpriced; PRAGMA user_version = 1")
+        for table in total_tables.TABLES:
+            database.execute(f"DROP TABLE {table}")
     unpriced = {line.name: line.unpriced_calls for line in reports.report([tmp_path], "agent")}
     assert unpriced == {"partly": 0, "new": 2, "free": 0, "refused": 0}
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -16,9 +17,12 @@ from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.replay import replay
 from swarmgate.store import pipeline
 from swarmgate.store.ledger import reports
+from swarmgate.store.ledger.database import open_ledger
 from swarmgate.store.ledger.layout import FORMAT_VERSION
+from swarmgate.store.ledger.spend import spend_since
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.formats import scene
+from tests.support.ledger_calls import prune
 from tests.support.running import Running, ours
 from tests.support.valkey import valkey
 
@@ -88,6 +92,24 @@ def test_a_ledger_is_reported_and_replayed(released, tmp_path):
     assert [(call.task, call.model, call.served_by) for call in calls[:3]] == [
         (task, "anthropic/big", "anthropic/small") for task in ("spent", "spent", "review")
     ]
+
+
+def test_a_ledger_says_the_same_before_its_migration_after_it_and_once_its_calls_are_gone(released, tmp_path):
+    path = Path(shutil.copy(released / FILE_NAME, tmp_path))
+
+    def said():
+        spend = [each._replace(dollars=round(each.dollars, 6)) for each in sorted(spend_since(path, 0))]
+        return reports.report([path], *reports.GROUPS), reports.deployments([path]), spend
+
+    before = said()
+    assert sum(each.dollars for each in before[2]) == pytest.approx(0.016)
+    assert sum(each.calls for each in before[2]) == 4
+    with closing(open_ledger(path, write=True)) as database:
+        assert said() == before
+        (latest,) = database.execute("SELECT max(started_at) FROM calls").fetchone()
+        prune(database, latest + 400 * 86_400)
+        assert database.execute("SELECT count(*) FROM calls").fetchone() == (0,)
+    assert said() == before
 
 
 async def test_a_ledger_keeps_its_spend_and_its_rows_and_takes_more(from_ledger, tmp_path, stack):

@@ -10,17 +10,16 @@ import pytest
 from swarmgate.config import schema
 from swarmgate.core.cost import Usage
 from swarmgate.core.priority import PRIORITIES
-from swarmgate.core.record import Caller, CallRecord
 from swarmgate.store.ledger import totals
 from swarmgate.store.ledger.database import open_ledger
 from swarmgate.store.ledger.series import series
+from swarmgate.store.ledger.snapshot import ALL_TIME, Question, snapshot_of
 from swarmgate.store.ledger.spend import spend_since
 from swarmgate.store.ledger.sums import sums
-from swarmgate.store.ledger.tables import INSERT_CALL, row_of
-from swarmgate.store.ledger.total_tables import DAY, HOUR, MINUTE, OTHER, TOTALS_TABLES
+from swarmgate.store.ledger.total_marks import Marks
+from swarmgate.store.ledger.total_tables import DAY, DETAIL, HOUR, MINUTE, OTHER, TOTALS_TABLES
+from tests.support.ledger_calls import NEW_YEAR, call_at, insert_rows, prune, write
 
-NEW_YEAR = 1_767_225_600  # 2026
-DEFAULTS = schema.Ledger()
 KEEP_ALL = schema.Ledger(retention_days=10_000)
 NAME_OF = {
     "kind": lambda call: call.kind,
@@ -42,12 +41,6 @@ def database(ledger_address, monkeypatch):
         yield database
 
 
-def call_at(started_at, agent="reader", team="search", key="ci", model="p/big", kind="model", **fields):
-    sent = {"served_by": model, "deployment": model, "attempts": 1, "outcome": "ok"}
-    used = {"usage": Usage(100, 10), "dollars": 0.25}
-    return CallRecord(kind, Caller(key=key, agent=agent, team=team), model, started_at, **sent | used | fields)
-
-
 def random_call(rng, started_at):
     names = {"agent": rng.choice(["", "a", "b'; --"]), "team": rng.choice(["", "t"]), "key": rng.choice("klm")}
     fields = {"priority": rng.choice(PRIORITIES), "queued_seconds": rng.randrange(64) / 8, "model": rng.choice("xy")}
@@ -55,19 +48,6 @@ def random_call(rng, started_at):
         fields |= {"outcome": rng.choice(["budget", "pruned"]), "attempts": 0, "served_by": "", "deployment": ""}
         return call_at(started_at, **names, **fields, usage=Usage(0, 0), dollars=None)
     return call_at(started_at, **names, **fields, dollars=rng.randrange(100) / 64, step=rng.randrange(2))
-
-
-def write(database, calls):
-    with database.transaction():
-        for call in calls:
-            database.execute(INSERT_CALL, row_of(call))
-        while totals.catch_up(database):
-            pass
-
-
-def prune(database, now, settings=DEFAULTS):
-    with database.transaction():
-        totals.prune(database, settings, now)
 
 
 def count(database, rows):
@@ -189,8 +169,7 @@ def test_a_gap_in_the_ids_loses_nothing(database, ledger_address):
 
 def test_no_call_is_deleted_before_it_is_totalled(database, ledger_address):
     with database.transaction():
-        for _ in range(250):
-            database.execute(INSERT_CALL, row_of(call_at(NEW_YEAR)))
+        insert_rows(database, [call_at(NEW_YEAR)] * 250)
     for left in (150, 50, 0):
         prune(database, NEW_YEAR + 40 * DAY, schema.Ledger(max_rows=1))
         assert count(database, "calls") == left
@@ -244,3 +223,39 @@ def test_spend_counts_the_calls_that_a_budget_is_charged(database, ledger_addres
             ("tool", "search", "ci", "reader", "db", "standard", 1, 0, 0),
         ]
         prune(database, NEW_YEAR + 40 * DAY)
+
+
+def test_another_ledgers_totals_are_carried_over_and_nothing_counts_twice(database, ledger_address, tmp_path):
+    rng = random.Random(1)
+    theirs = [random_call(rng, NEW_YEAR + number * 4 * HOUR) for number in range(360)]
+    ours = [random_call(rng, NEW_YEAR + number * DAY) for number in range(30)]
+    write(database, ours)
+    with closing(open_ledger(tmp_path / "source", write=True)) as source:
+        write(source, theirs[:340])
+        prune(source, NEW_YEAR + 60 * DAY)
+        with database.transaction():
+            with totals.already_totalled(database):
+                insert_rows(database, theirs[340 - count(source, "calls") : 340])
+            for table in TOTALS_TABLES:
+                rows = source.execute(f"SELECT {', '.join(table.columns)} FROM {table.name}").fetchall()
+                totals.add_rows(database, table, rows)
+            Marks(database).note_deletions_of(Marks(source))
+    write(database, theirs[340:])
+    for by in (["day", "key"], ["team"], ["model"]):
+        grouped = sums([ledger_address], by, NEW_YEAR + 90)
+        assert grouped.is_widened
+        assert figures_in(grouped) == added_by_hand(ours + theirs, by, *grouped.time, {})
+
+
+def test_a_reader_counts_a_call_once_though_it_is_totalled_meanwhile(database, ledger_address):
+    write(database, [call_at(NEW_YEAR)] * 3)
+    with snapshot_of(ledger_address) as snapshot:
+        prune(database, NEW_YEAR)
+        ((calls, *_),) = snapshot.rows(Question(DETAIL, ()), ALL_TIME)
+    assert calls == 3
+
+
+def test_an_open_connection_can_be_asked_again_and_sees_new_calls(database):
+    for calls in (1, 2):
+        write(database, [call_at(NEW_YEAR)])
+        assert sums([database], []).groups[()].calls == calls

@@ -1,12 +1,16 @@
-"""A real PostgreSQL with pgvector."""
+"""A real PostgreSQL with pgvector, and ways to make it fail."""
 
 import os
 import secrets
 import shutil
+import signal
+import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+import threading
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 
@@ -45,39 +49,158 @@ def new_database(server_url):
 @contextmanager
 def postgres_server():
     """Gives the URL of its first database."""
-    initdb, server, port = program("initdb"), program("postgres"), free_port()
-    user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+    with restartable_postgres() as server:
+        yield server.url
+
+
+@contextmanager
+def restartable_postgres():
+    """Gives a running `Server`."""
     with tempfile.TemporaryDirectory() as folder:
-        if user:
+        server = Server(folder)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+class Server:
+    """It keeps its data and its port from one start to the next."""
+
+    def __init__(self, folder):
+        self._port = free_port()
+        self.url = f"postgresql://test@127.0.0.1:{self._port}/postgres"
+        self._data = Path(folder, "data")
+        self._running = ExitStack()
+        self._options = {"cwd": folder}
+        if os.geteuid() == 0:  # It refuses to run as root.
+            self._options["user"] = "nobody"
             shutil.chown(folder, "nobody")
-        data, address = Path(folder, "data"), f"postgresql://test@127.0.0.1:{port}/postgres"
-        subprocess.run(
-            [initdb, "-D", data, "-U", "test", "-A", "trust", "--no-sync"],
-            check=True,
-            capture_output=True,
-            cwd=folder,
-            **user,
-        )
-        options = [
+        initdb = [program("initdb"), "-D", self._data, "-U", "test", "-A", "trust", "--no-sync"]
+        subprocess.run(initdb, check=True, capture_output=True, **self._options)
+
+    def start(self):
+        settings = [
             "listen_addresses=127.0.0.1",
-            f"port={port}",
+            f"port={self._port}",
             "max_connections=300",
             "unix_socket_directories=",
             "fsync=off",
             "max_parallel_workers_per_gather=0",
         ]
+        command = [program("postgres"), "-D", self._data, *(f"-c{setting}" for setting in settings)]
+        process = self._running.enter_context(started(command, self._connects, **self._options))
+        self._running.callback(process.wait)
+        self._running.callback(process.send_signal, signal.SIGQUIT)
 
-        def connects():
-            try:
-                psycopg.connect(address).close()
-            except psycopg.OperationalError as error:
-                raise OSError from error
+    def stop(self):
+        """It stops as in a crash."""
+        self._running.close()
 
-        with started(
-            [server, "-D", data, *(f"-c{option}" for option in options)], connects, cwd=folder, **user
-        ) as process:
-            try:
-                yield address
-            finally:
-                process.send_signal(3)
-                process.wait()
+    def _connects(self):
+        try:
+            psycopg.connect(self.url).close()
+        except psycopg.OperationalError as error:
+            raise OSError from error
+
+
+class Cable:
+    """A proxy on the way to a database, whose faults a test chooses. Enter it, and then use its `url`."""
+
+    def __init__(self, database_url):
+        self.answers_lost = 0
+        self._target_port = urlsplit(database_url).port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = database_url.replace(f":{self._target_port}/", f":{self._listener.getsockname()[1]}/")
+        self._sockets = []
+        self._is_cut = False
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._last_words = None
+        self._unanswered = None
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.cut()
+        self._flowing.set()
+        _hang_up(self._listener)
+        for each in (self._listener, *self._sockets):
+            each.close()
+
+    def cut(self):
+        """Ends every connection, and each new one at once."""
+        self._is_cut = True
+        _hang_up(*self._sockets)
+
+    def freeze(self):
+        """Connections stay open, and new ones are accepted, but nothing gets through."""
+        self._flowing.clear()
+
+    def freeze_after(self, words):
+        """The first request with these bytes in it is the last that gets through."""
+        self._last_words = words
+
+    def lose_answer_to(self, words):
+        """The next request with these bytes in it is carried out, and its connection ends in place of the answer."""
+        self._unanswered = words
+
+    def mend(self):
+        self._is_cut = False
+        self._flowing.set()
+
+    @property
+    def is_frozen(self):
+        return not self._flowing.is_set()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                if self._is_cut:
+                    client.close()
+                    continue
+                server = socket.create_connection(("127.0.0.1", self._target_port))
+                self._sockets += [client, server]
+                doomed = threading.Event()
+                for carry in (self._carry_requests, self._carry_answers):
+                    threading.Thread(target=carry, args=(client, server, doomed), daemon=True).start()
+
+    def _carry_requests(self, client, server, doomed):
+        with suppress(OSError):
+            for data in self._received(client):
+                if self._unanswered and self._unanswered in data:
+                    self._unanswered = None
+                    doomed.set()
+                if self._last_words and self._last_words in data:
+                    self._last_words = None
+                    self.freeze()
+                server.sendall(data)
+        _hang_up(client, server)
+
+    def _carry_answers(self, client, server, doomed):
+        with suppress(OSError):
+            for data in self._received(server):
+                if doomed.is_set():
+                    self.answers_lost += 1
+                    break
+                client.sendall(data)
+        _hang_up(client, server)
+
+    def _received(self, source):
+        """A frozen cable does not pass on the end of a connection either."""
+        while True:
+            data = source.recv(1 << 20)
+            self._flowing.wait()
+            if not data:
+                return
+            yield data
+
+
+def _hang_up(*sockets):
+    for each in sockets:
+        with suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)

@@ -22,7 +22,7 @@ from swarmgate.config.schema import Config
 __all__ = ["DEFAULT_FILE", "Config", "ConfigError", "from_mapping", "json_schema", "load", "load_for_ledger", "parse"]
 
 DEFAULT_FILE = Path("swarmgate.yaml")
-FILE_BYTES_MAX = 1_000_000
+FILE_BYTES_MAX = 5_000_000
 _UNSET_ELSEWHERE = re.compile(r"line \d+: (?!data_dir:|ledger\.).*environment variable")
 
 
@@ -33,10 +33,10 @@ def parse(source: bytes | str) -> Config:
     config, mistakes = read(source, Config)
     if mistakes:
         # A value that could not be read is missing from the config, so the checks would report it a second time.
-        raise ConfigError(mistakes)
+        raise ConfigError(mistakes, config)
     config = with_defaults(config)
     if mistakes := list(mistakes_in(config)):
-        raise ConfigError(mistakes)
+        raise ConfigError(mistakes, config)
     return config
 
 
@@ -56,7 +56,7 @@ def load(path: Path | None) -> Config:
     except OSError as error:
         raise ConfigError([f"{path}: {error.strerror}"]) from error
     except ConfigError as error:
-        raise ConfigError([f"{path}: {mistake}" for mistake in error.mistakes]) from None
+        raise ConfigError([f"{path}: {mistake}" for mistake in error.mistakes], error.readable) from None
     return replace(config, data_dir=str(_data_dir_beside(path, config)))
 
 

@@ -25,6 +25,7 @@ from swarmgate.store.ledger.connection import LedgerError
 
 ENDED_CALLS_MAX = 5_000  # The ledger is half a second behind. These cover that time, and spare it most questions.
 ANSWER_SECONDS = 3.0
+LEDGER_SECONDS = 15.0  # While the ledger is away, each search takes seconds to fail, and the others queue behind it.
 SEARCHES_FOR_OTHERS_MAX = 1_000
 RESTART_SECONDS = 120.0  # For this long, a node that has stopped may yet come back with its ledger.
 _NEWCOMER_SECONDS = 0.25
@@ -127,9 +128,10 @@ class CallFinder:
         if self.search_ledger is None or (request.call and records):
             return latest
         try:
-            older = await asyncio.wrap_future(self._threads.submit(self.search_ledger, key, request))
-        except LedgerError as error:
-            log.warning("A score's calls cannot be looked up: %s", error)
+            async with asyncio.timeout(LEDGER_SECONDS):
+                older = await asyncio.wrap_future(self._threads.submit(self.search_ledger, key, request))
+        except (LedgerError, TimeoutError) as error:
+            log.warning("A score's calls cannot be looked up: %s", str(error) or "the ledger is too slow")
             return latest._replace(is_complete=False)
         return _together([latest, Search(older, is_complete=True)])
 

@@ -98,9 +98,12 @@ class Backlog:
     def next_batch(self) -> Batch | None:
         """It is the same one until `note_written`."""
         if self._batch is None and self:
+            spend = _pop_oldest(self._spend, BATCH_ROWS)
+            # No call is written before its spend. A budget would take the difference for spend that it has missed.
+            calls = 0 if self._spend else min(len(self._calls), BATCH_ROWS)
             rows = {
-                INSERT_CALL: [self._calls.popleft() for _ in range(min(len(self._calls), BATCH_ROWS))],
-                ADD_SPEND: [(*astuple(pot), amount) for pot, amount in _pop_oldest(self._spend, BATCH_ROWS)],
+                ADD_SPEND: [(*astuple(pot), amount) for pot, amount in spend],
+                INSERT_CALL: [self._calls.popleft() for _ in range(calls)],
                 **{table.replace: _pop_oldest(unwritten, BATCH_ROWS) for table, unwritten in self._latest.items()},
             }
             filled = {insert: some for insert, some in rows.items() if some}

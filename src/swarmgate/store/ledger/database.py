@@ -40,11 +40,13 @@ def _file_of(path: Path) -> Path:
     return (path / FILE_NAME if path.is_dir() else path).resolve()
 
 
-def rows(ledgers: Sequence[Address], query: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
+def rows(
+    ledgers: Sequence[Address], query: str, parameters: Sequence[object] = (), answer_seconds: float | None = None
+) -> Iterator[Any]:
     """The query's rows from each ledger in turn. Raises LedgerError."""
     for address in distinct(ledgers):
         try:
-            with closing(open_ledger(address, write=False)) as database:
+            with closing(open_ledger(address, write=False, answer_seconds=answer_seconds)) as database:
                 yield from database.stream(query, parameters)
         except (sqlite3.Error, OSError) as error:
             raise LedgerError(f"{address} cannot be read as a ledger: {error}") from error

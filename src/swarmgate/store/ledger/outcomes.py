@@ -12,6 +12,7 @@ from swarmgate.store.ledger.tables import GROUP_COLUMNS, IS_COMPARABLE, OUTCOMES
 from swarmgate.store.ledger.writer import Ledger
 
 _WORK_COLUMNS = f"{IS_COMPARABLE}, {STEP_NAME}, step, control, task, conversation, started_at, {GROUP_COLUMNS}"
+_ANSWER_SECONDS = 15.0  # A node that starts or stops waits for these queries.
 _ID_SECONDS = 0.002  # An id has its call's time to the millisecond.
 
 
@@ -25,7 +26,9 @@ def outcomes_in(
     """The latest of each ledger, the oldest first. Several ledgers may hold the same one. Raises LedgerError."""
     latest = f"SELECT {', '.join(TABLES['outcomes'])} FROM outcomes WHERE at >= ? ORDER BY at DESC LIMIT ?"
     query = f"SELECT * FROM ({latest}) AS latest ORDER BY at"
-    for outcome_id, at, score, step, is_control, cluster, *group in rows(ledgers, query, [since, count_max]):
+    for outcome_id, at, score, step, is_control, cluster, *group in rows(
+        ledgers, query, [since, count_max], _ANSWER_SECONDS
+    ):
         yield Group(*group), Outcome(outcome_id, at, score, step, bool(is_control), cluster)
 
 
@@ -41,7 +44,7 @@ def find_calls(ledger: Address, key: str, request: ScoreRequest) -> FoundCalls:
         condition = "task != '' AND task >= ? AND task < ? AND (task = ? OR task >= ?)"
         parameters = [request.task, f"{request.task}0", request.task, f"{request.task}/"]
     query = f"SELECT {_WORK_COLUMNS} FROM calls WHERE {condition} AND key_name = ?"
-    return FoundCalls.of(map(_work_in, rows([ledger], query, [*parameters, key])))
+    return FoundCalls.of(map(_work_in, rows([ledger], query, [*parameters, key], _ANSWER_SECONDS)))
 
 
 def _work_in(row: Sequence[Any]) -> Work | None:

@@ -183,6 +183,7 @@ class Ledger:
                 self._close()  # Its server may be gone, or be no longer the one that takes writes.
 
     def _collect(self) -> None:
+        """Calls come first, so that the spend of each is collected with it."""
         errors = []
         for record in _popped(self._queued_calls):
             try:

@@ -27,12 +27,17 @@ def load_config(config_file: Path | None) -> Config:
         fail(str(error))
 
 
-def ledger_of(config_file: Path | None) -> Address:
-    """The ledger of a gateway that runs with this config. Ends the command if the config cannot say where."""
+def load_ledger_config(config_file: Path | None) -> Config:
+    """Loads a config for its `data_dir` and `ledger` alone. Ends the command if it cannot say where those are."""
     try:
-        return address_in(load_for_ledger(config_file))
+        return load_for_ledger(config_file)
     except ConfigError as error:
         fail(str(error))
+
+
+def ledger_of(config_file: Path | None) -> Address:
+    """The ledger of a gateway that runs with this config."""
+    return address_in(load_ledger_config(config_file))
 
 
 def priority_path(priority: str | None) -> str:

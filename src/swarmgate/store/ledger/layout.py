@@ -8,13 +8,20 @@ The first change after a release needs a new version, so that the earlier releas
 
 from collections.abc import Callable, Container
 
-from swarmgate.store.ledger import budget_tables, call_indexes, key_tables, tables, total_tables
+from swarmgate.store.ledger import budget_tables, call_indexes, copy_tables, key_tables, tables, total_tables
 
 FORMAT_VERSION = 2
 # For each table: its columns, each with its type as SQLite names it.
-TABLES = tables.TABLES | total_tables.TABLES | key_tables.TABLES | budget_tables.TABLES | call_indexes.TABLES
+TABLES = (
+    tables.TABLES
+    | total_tables.TABLES
+    | key_tables.TABLES
+    | budget_tables.TABLES
+    | call_indexes.TABLES
+    | copy_tables.TABLES
+)
 INDEXES = tables.INDEXES | total_tables.INDEXES | key_tables.INDEXES | call_indexes.INDEXES
-UNIQUE_INDEXES = total_tables.UNIQUE_INDEXES | key_tables.UNIQUE_INDEXES
+UNIQUE_INDEXES = total_tables.UNIQUE_INDEXES | key_tables.UNIQUE_INDEXES | copy_tables.UNIQUE_INDEXES
 
 
 def additions(

@@ -24,6 +24,7 @@ async def test_every_metric_that_the_dashboard_and_the_alerts_name_exists(start,
     await gateway.chat(priority="trivial")
     await gateway.chat(agent="broke")
     await gateway.post("/mesh", {"method": "SendMessage", "params": {"message": {"parts": []}}}, capability="none")
+    gateway.node.metrics.count_budget_warning("$1 per day")
     samples = await samples_of(gateway)
     named = {
         name

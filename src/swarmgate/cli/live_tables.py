@@ -1,6 +1,7 @@
 """A running gateway's replies, as tables for a terminal."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from swarmgate.cli.output import printable, table_of
@@ -25,10 +26,9 @@ def status_table(status: Json) -> "RenderableType":
     banner = [NOTHING_IS_ENFORCED, ""] if observes else []
     gate_rows = [_gate_row(gate, observes=observes) for gate in gates]
     gates_table = table_of(gate_rows, "No call has come through yet, so there are no gates.")
-    budgets = status["budgets"][:_BUDGETS_SHOWN_MAX]
     pool_rows = list(_pool_rows(status.get("models", [])))  # A gateway of an earlier release has none.
     pools: list[RenderableType] = ["", table_of(pool_rows)] if pool_rows else []
-    lines = [*_notes(gates), *map(_budget_line, budgets), *_problems(status)]
+    lines = [*_notes(gates), *_budget_lines(status), *_problems(status)]
     return Group(*banner, gates_table, *pools, *lines, *ungated_table(status.get("ungated", [])))
 
 
@@ -52,6 +52,7 @@ def _pool_row(name: str, part: Json) -> dict[str, str]:
         "Calls in 5 min": f"{part['recent_calls']:,}",
         "Share of calls": percent(part.get("calls_share")),
         "Input cached": percent(part["cached_share"]),
+        **_longest_wait(part),
     }
 
 
@@ -61,13 +62,34 @@ def _notes(gates: list[Json]) -> Iterator[str]:
             yield printable(f"{gate['name']}: {note}")
 
 
+def _budget_lines(status: Json) -> Iterator[str]:
+    shown = status["budgets"][:_BUDGETS_SHOWN_MAX]
+    yield from (printable(_budget_line(budget)) for budget in shown)
+    if others := len(status["budgets"]) - len(shown) + status.get("budgets_not_listed", 0):
+        yield f"Budgets that are less full, and not shown: {others:,}."
+
+
 def _budget_line(budget: Json) -> str:
-    line = f"Budget of {budget['name']}: {budget['spent']:,g} spent"
-    if waiting := budget.get("waiting"):  # A gateway of an earlier release does not say.
-        line += f", {budget['reserved']:,g} reserved by running calls, and {waiting:,} waiting for room"
+    """A gateway of an earlier release tells only what is spent."""
+    line = f"Budget of {budget['name']}: {_amount(budget['spent'])} spent"
+    if waiting := budget.get("waiting"):
+        line += f", {_amount(budget['reserved'])} reserved by running calls, and {waiting:,} waiting for room"
     if not budget.get("enforced", True):
         line += ", not enforced, and over its cap" if budget["spent"] > budget["cap"] else ", not enforced"
-    return line
+    if "left" in budget:
+        line += f". {_amount(budget['left'])} left"
+    if resets_at := budget.get("resets_at"):
+        line += f" until {datetime.fromtimestamp(resets_at, UTC):%Y-%m-%d %H:%M} UTC"
+    if budget.get("state") == "refusing":
+        line += ". It is refusing calls"
+    elif budget.get("state") == "warned":
+        line += f". It is past its warning at {budget['warn_at']:.0%}"
+    return line + "."
+
+
+def _amount(number: float) -> str:
+    """Millions of tokens are written out, and so are fractions of a cent."""
+    return f"{number:,.6f}".rstrip("0").removesuffix(".")
 
 
 def agents_table(agents: list[Json]) -> "RenderableType":
@@ -88,6 +110,7 @@ def _gate_row(gate: Json, *, observes: bool) -> dict[str, str]:
         "Advice": gate["advice"],
         **({"State": gate["state"]} if observes else {"Held by": _held_by(gate)}),
         "Limits in use": ", ".join(map(_limit_in_use, gate["limits"])),
+        **_longest_wait(gate),
     }
 
 
@@ -119,14 +142,21 @@ def _held_by(gate: Json) -> str:
     return gate["bound_by"] or ""
 
 
+def _longest_wait(part: Json) -> dict[str, str]:
+    """For the end of a row. A table in which nothing waits has no such column."""
+    seconds = part.get("longest_wait_seconds")  # A gateway of an earlier release does not say.
+    return {"Longest wait": f"{seconds:,.1f} s"} if seconds else {}
+
+
 def _limit_in_use(limit: Json) -> str:
-    share = min(1, limit["in_use"] / limit["size"])
+    # A gateway of an earlier release knows only its buckets' levels.
+    share = limit["share"] if "share" in limit else min(1, limit["in_use"] / limit["size"])
     origin = " (learned)" if limit["learned"] else ""
     return f"{limit['name']} {share:.0%} of {limit['limit']:,.0f}{origin}"
 
 
 def _problems(status: Json) -> Iterator[str]:
-    # A gateway of an earlier release has neither `spend` nor `credentials`.
+    # A gateway of an earlier release has no `spend`, `credentials` or `config`.
     if unpriced_calls := status.get("spend", {}).get("unpriced_calls"):
         yield unpriced_note(unpriced_calls)
     for credential in status.get("credentials", ()):
@@ -135,6 +165,7 @@ def _problems(status: Json) -> Iterator[str]:
     for part in ("ledger", "classifier"):
         if status[part] and status[part]["error"]:
             yield f"The {part} has a problem: {status[part]['error']}"
+    yield from map(printable, status.get("config", {}).get("notes", ()))
     if not status["store"]["healthy"]:
         yield "The store does not answer: this node works within its share of each limit."
     if status["draining"]:

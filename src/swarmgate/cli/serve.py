@@ -1,6 +1,5 @@
 """`swarmgate serve`."""
 
-from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
 
@@ -32,6 +31,7 @@ def serve(
     from swarmgate.server.gateway import listen
     from swarmgate.server.supervisor import supervise
     from swarmgate.telemetry import logs
+    from swarmgate.telemetry.workers import Seat, Worker
     from swarmgate.transport.addresses import is_loopback
 
     def read_config() -> Config:
@@ -53,17 +53,19 @@ def serve(
     except OSError as error:
         fail(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --host or --port.")
     logs.set_up(as_json=log_format is LogFormat.JSON)
-    options = process.Options(read_config, log_calls, is_worker=workers > 1)
+    if workers == 1:
+        process.run(process.serve(settings_at_start, listener, process.Options(read_config, log_calls)))
+        return
+    seats = [Seat() for _ in range(workers)]
 
-    def run_worker() -> None:
-        settings = settings_at_start
-        if workers > 1:
+    def run_worker(number: int) -> None:
+        options = process.Options(read_config, log_calls, Worker(seats, number))
+        try:
             # This worker may replace one that died after a reload, and must not bring back the older config.
-            with suppress(ConfigError):
-                settings = read_config()
+            settings = read_config()
+        except ConfigError as error:
+            settings = settings_at_start
+            options.refused_config = error
         process.run(process.serve(settings, listener, options))
 
-    if workers == 1:
-        run_worker()
-    else:
-        supervise(workers, run_worker)
+    supervise(workers, run_worker)

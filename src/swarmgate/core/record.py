@@ -42,6 +42,14 @@ class Caller:
 
 
 @dataclass(slots=True)
+class Wait:
+    """A call's time in one queue, over all its attempts."""
+
+    seconds: float = 0.0
+    blocked_on: str = ""  # What it last waited for there.
+
+
+@dataclass(slots=True)
 class CallRecord:
     """One call over all its attempts. It is filled in as the call goes, and then given to the ledger and metrics."""
 
@@ -59,12 +67,14 @@ class CallRecord:
     pressure: float = 0.0
     advice: Advice = Advice.NORMAL
     queued_seconds: float = 0.0
-    waited_on: str = ""
+    waits: dict[tuple[type, str], Wait] = field(default_factory=dict, compare=False)  # By a queue's class and name.
+    waited_on: str = ""  # What it waited for at `waited_at`.
     waited_at: str = ""  # The gate at which it waited longest, which need not be the one that served it.
     duration_seconds: float = 0.0  # From arrival to the end, the wait included.
     attempts: int = 0
     outcome: str = "left"  # A word from the table in endings.py, or the reason of a refusal.
     status: int = 0
+    key_was_refused: bool = False  # The provider said so in its last reply. Some say it with a status of 400.
     cause: str = ""  # Why the gateway refused it, or could not send it, in words.
     usage: Usage = NO_USAGE  # Of all the attempts that may have been billed.
     dollars: float | None = None  # None where the price is unknown.

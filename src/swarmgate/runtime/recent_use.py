@@ -7,6 +7,7 @@ import msgspec
 
 from swarmgate.core.clock import Clock
 from swarmgate.core.record import CallRecord
+from swarmgate.runtime.gate_use import GateUse
 from swarmgate.store.base import Store
 from swarmgate.telemetry.deployment_use import UseByModel
 
@@ -20,6 +21,7 @@ class RecentUse:
     """Counts this node's calls by the minute, and exchanges those counts with the other nodes."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
+        self.of_gates = GateUse(store, clock)
         self._store = store
         self._clock = clock
         self._node = secrets.token_hex(4)

@@ -95,7 +95,7 @@ class TaskTracker:
         if key is None or key == caller.key or guest in self._owners_for_guests:
             yield
             return
-        self._owners_for_guests[guest] = self._owner(caller)
+        self._owners_for_guests[guest] = self.owner_of(caller)
         try:
             yield
         finally:
@@ -116,10 +116,7 @@ class TaskTracker:
         user = task or self._agents.get((caller.key, caller.agent), now)
         return user.recent_tools(now) if user else set()
 
-    def _task_of(self, caller: Caller, now: float) -> TaskState:
-        return self._tasks.find_or_add(self._owner(caller), caller.task, now)
-
-    def _owner(self, caller: Caller) -> str:
+    def owner_of(self, caller: Caller) -> str:
         """The key under which the caller's task is kept: its own, unless an ancestor has been opened to it."""
         ancestor = caller.task.rpartition("/")[0] if self._owners_for_guests else ""
         while ancestor:
@@ -127,6 +124,9 @@ class TaskTracker:
                 return self._owners_for_guests[caller.key, ancestor]
             ancestor = ancestor.rpartition("/")[0]
         return caller.key
+
+    def _task_of(self, caller: Caller, now: float) -> TaskState:
+        return self._tasks.find_or_add(self.owner_of(caller), caller.task, now)
 
     def _stand_in_for_agent(self, caller: Caller, now: float) -> TaskState:
         # No task's name begins with a slash.

@@ -1,7 +1,7 @@
 """The one bound on all that waits at a node, in tickets and in bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from swarmgate.config import schema
@@ -63,11 +63,19 @@ class QueuedTicket(NamedTuple):
     ticket: Ticket
 
 
+class Sleeper(NamedTuple):
+    """A call that sleeps on its tickets."""
+
+    tickets: Sequence[QueuedTicket]
+    waiting_since: float  # As if it had done all its waiting, in any queue, at one stretch.
+
+
 class WaitingRoom:
     """Counts the waiting tickets of all queues, and drops the least important when there are too many."""
 
     def __init__(self, bounds: schema.Queue) -> None:
         self.bounds = bounds
+        self.sleepers: dict[object, Sleeper] = {}  # By call.
         self._tickets = [0, 0, 0]  # By priority.
         self._bytes = [0, 0, 0]
 
@@ -82,6 +90,15 @@ class WaitingRoom:
     @property
     def is_over_bound(self) -> bool:
         return not self._fits(sum(self._tickets), sum(self._bytes))
+
+    def longest_waits(self, now: float) -> dict[Queue, float]:
+        """For each queue in which calls are counted as waiting, the most seconds that one of them has waited."""
+        longest: dict[Queue, float] = {}
+        for tickets, waiting_since in self.sleepers.values():
+            for queue, ticket in tickets:
+                if not ticket.is_spare:
+                    longest[queue] = max(longest.get(queue, 0.0), now - waiting_since)
+        return longest
 
     def add(self, ticket: Ticket) -> None:
         """A call counts once, at however many gates it waits."""

@@ -116,6 +116,7 @@ class Gateway:
         self._node = node
         self._scheduler = node.scheduler
         self._read_config = read_config or self._config
+        self._reloading = asyncio.Lock()  # An earlier reading of the file must not be applied after a later one.
         self._listener = listener
         self.keys = KeyRegistry(node.config, node.store, node.clock, keeps_ledger=node.ledger is not None)
         self._access = AccessControl(node.config, self.keys.keyring, on_loopback=is_loopback(self.host))
@@ -181,22 +182,25 @@ class Gateway:
         await self._downloads.close()
         await self._connections.close()
 
-    def reload(self) -> None:
+    async def reload(self) -> None:
         """Read the config again without dropping any call. Raises ConfigError, and the old config then stays."""
-        old = self._config()
-        try:
-            new = self._read_config()
-            if changed := [name for name in _RESTART_ONLY_SETTINGS if attrgetter(name)(new) != attrgetter(name)(old)]:
-                raise ConfigError([f"{name}: changes only with a restart" for name in changed], new)
-        except ConfigError as error:
-            raise ConfigError([*error.mistakes, *withdraw_removed_keys(self.keys.keyring, error)]) from None
-        self._node.configure(new)
-        self.keys.configure(new)
-        self._access = AccessControl(new, self.keys.keyring, on_loopback=is_loopback(self.host))
-        self._clients.configure(new.clients)
-        self._prepare_providers()
-        if new.mode != old.mode:
-            log.warning("Gates and budgets are enforced from now on." if new.enforces else NOTHING_IS_ENFORCED)
+        async with self._reloading:
+            old = self._config()
+            try:
+                new = await asyncio.to_thread(self._read_config)
+                if changed := [
+                    name for name in _RESTART_ONLY_SETTINGS if attrgetter(name)(new) != attrgetter(name)(old)
+                ]:
+                    raise ConfigError([f"{name}: changes only with a restart" for name in changed], new)
+            except ConfigError as error:
+                raise ConfigError([*error.mistakes, *withdraw_removed_keys(self.keys.keyring, error)]) from None
+            self._node.configure(new)
+            self.keys.configure(new)
+            self._access = AccessControl(new, self.keys.keyring, on_loopback=is_loopback(self.host))
+            self._clients.configure(new.clients)
+            self._prepare_providers()
+            if new.mode != old.mode:
+                log.warning("Gates and budgets are enforced from now on." if new.enforces else NOTHING_IS_ENFORCED)
 
     async def drain(self) -> None:
         """Refuse waiting and new calls, and give running calls `drain_seconds` to finish."""
@@ -216,9 +220,9 @@ class Gateway:
         for warning in warnings_about_prices(self._config()):
             log.warning("%s", warning)
 
-    def _reload_from_api(self) -> None:
+    async def _reload_from_api(self) -> None:
         try:
-            self.reload()
+            await self.reload()
         finally:
             self.after_reload()  # Even a refused reload may withdraw keys, and must do so in every worker.
 

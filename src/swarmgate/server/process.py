@@ -7,20 +7,27 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from swarmgate.assembly import Node
+from swarmgate.background import keep_running
 from swarmgate.config import Config, ConfigError
 from swarmgate.core.priority import Priority
+from swarmgate.runtime.keys.withdrawal import withdraw_removed_keys
+from swarmgate.server.api.node import note_refused_reload
+from swarmgate.server.api.status import status_of
 from swarmgate.server.gateway import Gateway
 from swarmgate.telemetry.logs import log_call
 from swarmgate.telemetry.modes import NOTHING_IS_ENFORCED
+from swarmgate.telemetry.workers import Worker
 
 T = TypeVar("T")
 
+_SHARE_METRICS_SECONDS = 1.0
 _LARGEST_BLOCK_BYTES = 30_000_000
 
 log = logging.getLogger(__name__)
@@ -32,7 +39,8 @@ class Options:
 
     read_config: Callable[[], Config]
     log_calls: bool = False
-    is_worker: bool = False  # It is one of several processes under a supervisor.
+    worker: Worker | None = None  # Set if it is one of several processes under a supervisor.
+    refused_config: ConfigError | None = None  # Why a worker that replaces another could not use the file as it is now.
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -56,11 +64,18 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         _on_signal(number, signals.put_nowait)
-    async with Node(config) as node, Gateway(node, listener, options.read_config) as gateway:
+    async with (
+        Node(config) as node,
+        _sharing_metrics(node, options.worker),
+        Gateway(node, listener, options.read_config) as gateway,
+    ):
         if hasattr(signal, "SIGHUP"):
-            _on_signal(signal.SIGHUP, lambda _: _reload(gateway))
-        if options.is_worker:  # The supervisor passes the signal on, so that the other workers reload too.
+            _on_signal(signal.SIGHUP, lambda _: keep_running("Reloading", partial(_reload, node, gateway)))
+        if options.worker:  # The supervisor passes the signal on, so that the other workers reload too.
             gateway.after_reload = lambda: os.kill(os.getppid(), signal.SIGHUP)
+        if options.refused_config:
+            withdraw_removed_keys(gateway.keys.keyring, options.refused_config)  # As the other workers have.
+            note_refused_reload(node, options.refused_config)
         if options.log_calls:
             node.scheduler.observers.append(log_call)
         _tune_memory()
@@ -75,6 +90,27 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
         _, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for wait in pending:
             wait.cancel()
+
+
+@asynccontextmanager
+async def _sharing_metrics(node: Node, worker: Worker | None) -> AsyncIterator[None]:
+    """A scrape reaches one worker, which finds the others' samples where they have last left them."""
+    if worker is None:
+        yield
+        return
+
+    async def keep_sharing() -> None:
+        while True:
+            node.metrics.share_with_other_workers(status_of(node))
+            await asyncio.sleep(_SHARE_METRICS_SECONDS)
+
+    node.metrics.worker = worker
+    sharing = keep_running("Sharing metrics with the other workers", keep_sharing)
+    try:
+        yield
+    finally:
+        sharing.cancel()
+        node.metrics.share_with_other_workers(status_of(node))
 
 
 def _log_descriptor_bound(node: Node, gateway: Gateway) -> None:
@@ -97,12 +133,12 @@ def _tune_memory() -> None:
     bytes(_LARGEST_BLOCK_BYTES)
 
 
-def _reload(gateway: Gateway) -> None:
+async def _reload(node: Node, gateway: Gateway) -> None:
     try:
-        gateway.reload()
+        await gateway.reload()
         log.info("The config was reloaded.")
     except ConfigError as error:
-        log.error("The config was refused, and the old one stays. %s", error)
+        note_refused_reload(node, error)
 
 
 def _on_signal(number: int, action: Callable[[int], object]) -> None:

@@ -7,15 +7,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 _RESTART_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
 
-def supervise(count: int, work: Callable[[], None]) -> None:
-    """Run `work` in `count` processes. Pass signals on to them, and replace any that dies, until told to stop."""
-    workers: set[int] = set()
+def supervise(count: int, work: Callable[[int], None]) -> None:
+    """Run `work` in `count` processes. Pass signals on to them, and replace any that dies, until told to stop.
+
+    `work` is given the worker's number, from 0. A replacement gets that of the worker which it replaces.
+    """
+    workers: dict[int, int] = {}  # From a process's id to its worker's number.
     stopping = False
 
     def pass_on(number: int, _: object) -> None:
@@ -27,15 +31,18 @@ def supervise(count: int, work: Callable[[], None]) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, pass_on)
-    workers.update(_start_worker(work) for _ in range(count))
+    for number_of_worker in range(count):
+        workers[_start_worker(partial(work, number_of_worker))] = number_of_worker
     while workers:
         pid, status = os.wait()
-        workers.discard(pid)
+        if pid not in workers:  # As a container's first process, we also inherit orphans.
+            continue
+        number_of_worker = workers.pop(pid)
         if not stopping:
             log.warning("A worker ended with status %d, and is replaced.", os.waitstatus_to_exitcode(status))
             time.sleep(_RESTART_SECONDS)
         if not stopping:  # A signal may have arrived during the sleep.
-            workers.add(_start_worker(work))
+            workers[_start_worker(partial(work, number_of_worker))] = number_of_worker
 
 
 def _start_worker(work: Callable[[], None]) -> int:

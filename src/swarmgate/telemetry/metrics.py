@@ -16,6 +16,7 @@ from swarmgate.core.prices import known_dollars
 from swarmgate.core.priority import LABELS
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason
+from swarmgate.telemetry.workers import Sample, Worker
 
 T = TypeVar("T")
 
@@ -57,7 +58,10 @@ GAUGES = {
     "credential_healthy": ("0 while the provider's cloud credential cannot be fetched", ("provider",)),
     "store_healthy": ("1 or 0", ()),
     "ledger_healthy": ("1 or 0", ()),
+    "config_differs": ("1 while another node's config differs from this one's", ()),
+    "refused_reloads": ("Nodes whose last reload was refused", ()),
 }
+_OF_ONE_NODE = frozenset(name for name in GAUGES if name.endswith("_healthy"))
 
 _Sample = tuple[str, Sequence[str], float]  # a metric's name, the values of its labels, and its value
 
@@ -97,10 +101,11 @@ class _Series:
         yield "steps", labels, self.steps
         yield "spoiled_answers", labels, self.truncated_by_step
         yield "retries", labels, self.retries
-
-    def buckets(self) -> list[tuple[str, int]]:
-        """The histogram of waits. In Prometheus each bucket also counts the calls of the buckets below it."""
-        return list(zip([*map(str, WAIT_BUCKETS), "+Inf"], accumulate(self.calls_by_wait), strict=True))
+        # In Prometheus each bucket also counts the calls of the buckets below it.
+        for bound, calls in zip([*map(str, WAIT_BUCKETS), "+Inf"], accumulate(self.calls_by_wait), strict=True):
+            yield "wait_seconds_bucket", [*labels, bound], calls
+        yield "wait_seconds_sum", labels, self.wait_seconds
+        yield "wait_seconds_count", labels, self.calls
 
 
 @dataclass(slots=True)
@@ -145,6 +150,7 @@ class Metrics:
     """This process's totals of the calls that have ended, by kind of call, gate and priority, and by deployment."""
 
     def __init__(self) -> None:
+        self.worker: Worker | None = None  # Set if this process is one of several on a port.
         self._series: dict[tuple[str, str, int], _Series] = defaultdict(_Series)
         self._deployment_series: dict[tuple[str, str], _DeploymentSeries] = defaultdict(_DeploymentSeries)
         self._gate_labels = _BoundedLabels(GATE_LABELS_MAX, "other")
@@ -181,29 +187,29 @@ class Metrics:
         self._budget_warnings[self._budget_labels.label_for(budget)] += 1
 
     def exposition(self, status: Mapping[str, Any], process: str) -> bytes:
-        """The body of `/metrics`. The label `process` tells apart the workers that answer on one port."""
-        from prometheus_client import generate_latest
-        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+        """The body of `/metrics`. A worker gives the series of all workers, and has its own label `process`."""
+        if self.worker is None:
+            return _formatted([*self._counts(status, process), *self._all_gauges(status)])
+        counts = self._counts(status, self.worker.process)
+        return _formatted(self.worker.with_other_workers(counts, self._all_gauges(status), _OF_ONE_NODE))
 
-        families: dict[str, Any] = {}
-        for name, (help_text, label_names) in COUNTERS.items():
-            families[name] = CounterMetricFamily(f"swarmgate_{name}", help_text, labels=label_names)
-        for name, (help_text, label_names) in GAUGES.items():
-            families[name] = GaugeMetricFamily(f"swarmgate_{name}", help_text, labels=label_names)
-        waits = HistogramMetricFamily("swarmgate_wait_seconds", "Time spent at the gate", labels=_BY_SERIES)
-        samples = [*self._gauges(status), *self._model_gauges(status.get("models", ()))]
+    def share_with_other_workers(self, status: Mapping[str, Any]) -> None:
+        if self.worker:
+            self.worker.share(self._counts(status, self.worker.process), self._all_gauges(status))
+
+    def _counts(self, status: Mapping[str, Any], process: str) -> list[Sample]:
+        samples: list[_Sample] = []
         for each in status.get("ungated", ()):  # The node bounds the number of these paths, and their length.
             samples.append(("ungated_posts", [each["provider"], each["path"], process], each["calls"]))
         samples += [("budget_warnings", [budget, process], count) for budget, count in self._budget_warnings.items()]
         for (model, deployment), served in self._deployment_series.items():
             samples += served.samples([model, deployment, process])
         for (kind, gate, priority), series in self._series.items():
-            labels = [kind, gate, LABELS[priority], process]
-            samples += series.samples(kind, labels)
-            waits.add_metric(labels, series.buckets(), series.wait_seconds)
-        for name, label_values, value in samples:
-            families[name].add_metric(label_values, value)
-        return generate_latest(_FixedCollector([*families.values(), waits]))
+            samples += series.samples(kind, [kind, gate, LABELS[priority], process])
+        return _plain(samples)
+
+    def _all_gauges(self, status: Mapping[str, Any]) -> list[Sample]:
+        return _plain([*self._gauges(status), *self._model_gauges(status.get("models", ()))])
 
     def _gate_label(self, gate: str) -> str:
         """A gate's name without its `#account`, so that the gates of callers' own keys are counted together."""
@@ -233,3 +239,28 @@ class Metrics:
             yield "credential_healthy", [credential["provider"]], credential["healthy"]
         yield "store_healthy", (), status["store"]["healthy"]
         yield "ledger_healthy", (), not status["ledger"] or status["ledger"]["healthy"]
+        config = status.get("config", {})
+        yield "config_differs", (), bool(config.get("nodes_differing"))
+        yield "refused_reloads", (), len(config.get("refused_reloads", ()))
+
+
+def _plain(samples: list[_Sample]) -> list[Sample]:
+    return [(name, tuple(labels), float(value)) for name, labels, value in samples]
+
+
+def _formatted(samples: list[Sample]) -> bytes:
+    from prometheus_client import generate_latest
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+    families: dict[str, Any] = {}
+    for name, (help_text, label_names) in COUNTERS.items():
+        families[name] = CounterMetricFamily(f"swarmgate_{name}", help_text, labels=label_names)
+    for name, (help_text, label_names) in GAUGES.items():
+        families[name] = GaugeMetricFamily(f"swarmgate_{name}", help_text, labels=label_names)
+    waits = HistogramMetricFamily("swarmgate_wait_seconds", "Time spent at the gate")
+    for name, label_values, value in samples:
+        if name in families:
+            families[name].add_metric(label_values, value)
+        else:  # Of the histogram's parts, only a bucket has the last label.
+            waits.add_sample(f"swarmgate_{name}", dict(zip((*_BY_SERIES, "le"), label_values, strict=False)), value)
+    return generate_latest(_FixedCollector([*families.values(), waits]))

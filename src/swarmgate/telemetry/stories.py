@@ -1,5 +1,7 @@
 """A call's story, in plain words."""
 
+from http.client import responses
+
 from swarmgate.core.record import CallRecord
 
 _SOURCES = {
@@ -12,7 +14,7 @@ _SOURCES = {
     "classifier": "the classifier read its prompt that way",
     "default": "nothing said otherwise",
 }
-_LIMITS = {
+LIMITS_IN_WORDS = {
     "rpm": "the limit on requests a minute",
     "tpm": "the limit on tokens a minute",
     "input_tpm": "the limit on input tokens a minute",
@@ -31,22 +33,22 @@ _OUTCOMES = {
     "ok": "{who} answered",
     "error": "{who} failed",
     "unreached": "{who} could not be reached",
-    "rejected": "{who} rejected it as a bad request",
+    "rejected": "{who} rejected it",
     "broken": "{who} broke off its answer",
     "left": "Its caller left",
     "waited-too-long": "It was refused, having waited as long as it may",
     "queue-full": "It was dropped as the least important call in a full queue",
     "unavailable": "It was refused, since nothing that could serve it was up",
     "pruned": "It was pruned as speculative work",
-    "budget": "It was refused by a budget or a task's cap",
+    "budget": "It was refused for passing a cap",
     "cancelled": "Its task was cancelled or ran out of time",
     "too-large": "It was refused as too large ever to run",
     "no-agent": "No agent fitted it",
 }
 
 
-def story_of(record: CallRecord, credential_error: str | None = None) -> list[str]:
-    """`credential_error` is why its provider's cloud credential could not be had when the call ended."""
+def story_of(record: CallRecord) -> list[str]:
+    """It reads only what the ledger keeps of a record."""
     lines = [_priority(record), _wait(record), _change(record)]
     if record.not_stepped:
         lines.append(f"The load called for {record.not_stepped}.")
@@ -54,10 +56,7 @@ def story_of(record: CallRecord, credential_error: str | None = None) -> list[st
         lines.append("The random control had chosen it to take no step at any load.")
     if record.truncated_by_step:
         lines.append("The lower cap cut its answer short, so this agent's later calls are cut less.")
-    lines.append(_outcome(record))
-    if credential_error:
-        lines.append(f"The gateway could get no credential from that provider's cloud: {credential_error}")
-    return list(filter(None, [*lines, _usage(record), _missing_price(record)]))
+    return list(filter(None, [*lines, _outcome(record), _cause(record), _usage(record), _missing_price(record)]))
 
 
 def _priority(record: CallRecord) -> str:
@@ -70,8 +69,12 @@ def _priority(record: CallRecord) -> str:
 def _wait(record: CallRecord) -> str:
     if record.queued_seconds < 0.005 or not record.waited_on:
         return "It did not wait."
-    limit = _LIMITS.get(record.waited_on, record.waited_on)
-    return f"It waited {record.queued_seconds:.2f} s at {record.gate}, for {limit}."
+    limit = LIMITS_IN_WORDS.get(record.waited_on, record.waited_on)
+    # A budget is no gate, and the ledger's older rows do not name the gate.
+    place = f" at {record.waited_at}" if record.waited_at and record.waited_on != "budget" else ""
+    if record.attempts > 1:
+        return f"It waited {record.queued_seconds:.2f} s in all, and longest{place} for {limit}."
+    return f"It waited {record.queued_seconds:.2f} s{place}, for {limit}."
 
 
 def _change(record: CallRecord) -> str:
@@ -86,11 +89,21 @@ def _change(record: CallRecord) -> str:
 
 def _outcome(record: CallRecord) -> str:
     attempts = f", on attempt {record.attempts}" if record.attempts > 1 else ""
-    who = record.served_by
+    who = record.served_by if record.attempts else "The gateway"
     if record.deployment not in ("", who):
         who += f", at its deployment {record.deployment},"
     outcome = _OUTCOMES.get(record.outcome, record.outcome).format(who=who)
+    if record.outcome in ("error", "rejected") and record.status >= 400:
+        outcome += f" with status {record.status}"
+        if record.status in responses:
+            outcome += f" ({responses[record.status]})"
     return f"{outcome} after {record.duration_seconds:.2f} s{attempts}. Pressure was {record.pressure:.2f}."
+
+
+def _cause(record: CallRecord) -> str:
+    if not record.cause and record.attempts and record.status in (401, 403):
+        return "That status means that the credential which came with the call was refused."
+    return record.cause
 
 
 def _usage(record: CallRecord) -> str:

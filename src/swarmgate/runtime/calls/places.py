@@ -33,10 +33,6 @@ class Places:
             for destination in list(self._places):
                 if destination is not granted.destination:
                     self._places.pop(destination).close(went_elsewhere=True)
-        record = self._call.record
-        if record.queued_seconds:
-            for ticket in granted.tickets:
-                record.waited_on = ticket.waited_on or record.waited_on
         return granted
 
     def give_up(self, except_for: Sequence[Destination] = ()) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from swarmgate.core.advice import Advice
 from swarmgate.core.cost import NOTHING
-from swarmgate.core.gate.ticket import WAITING, Ticket
+from swarmgate.core.gate.ticket import RUNNING, WAITING, Ticket
+from swarmgate.core.record import CallRecord, Wait
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import past_deadline
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import REVIEW_SECONDS
 from swarmgate.runtime.live_gate import LiveGate
-from swarmgate.runtime.waiting_room import Queue, QueuedTicket
+from swarmgate.runtime.waiting_room import Queue, QueuedTicket, Sleeper
 
 _REVIEWS_PER_SECOND_MAX = 2_000  # Over all the tickets that wait at a node.
 _FIRST_REPLY_SECONDS = 1.0
@@ -36,6 +37,7 @@ def check_not_pruned(call: Call) -> None:
 
 async def sleep_on(call: Call, waiting: Sequence[QueuedTicket], seconds: float) -> None:
     """Return when one of the tickets is granted or refused, or after `seconds` at the latest. Raises Refusal."""
+    _note_wait(call.record, waiting, 0.0)  # By the time that it wakes, what blocks it may be gone.
     seconds = min(seconds, _seconds_it_may_wait(call, waiting))
     if call.caller.speculative:
         seconds = min(seconds, spaced_out(call, REVIEW_SECONDS))
@@ -54,14 +56,16 @@ async def sleep_on(call: Call, waiting: Sequence[QueuedTicket], seconds: float) 
         task.waiting_calls += 1
     began_at = call.now()
     call.waiting_at = waiting
+    call.waiting_room.sleepers[call] = Sleeper(waiting, began_at - call.record.queued_seconds)
     try:
         await woken
     finally:
         call.waiting_at = ()
+        del call.waiting_room.sleepers[call]
         for task in tasks:
             task.waiting_calls -= 1
         timer.cancel()
-        call.record.queued_seconds += call.now() - began_at
+        _note_wait(call.record, waiting, call.now() - began_at)
     check_not_pruned(call)
 
 
@@ -97,10 +101,26 @@ def foreseen_refusal(call: Call) -> Refusal | None:
     return Refusal(Reason.WAITED_TOO_LONG, f"{cause} Retry, and it will have its place back.", _SOON_SECONDS)
 
 
+def _note_wait(record: CallRecord, waiting: Sequence[QueuedTicket], seconds: float) -> None:
+    """The record names the queue in which the call has waited longest, and among equals the one that granted it."""
+    record.queued_seconds += seconds
+    for queue, ticket in sorted(waiting, key=lambda queued: queued.ticket.state is RUNNING):
+        wait = _wait_in(record, queue)
+        wait.seconds += seconds
+        wait.blocked_on = ticket.waited_on or queue.blocked_on or wait.blocked_on
+        if wait.blocked_on and all(wait.seconds >= each.seconds for each in record.waits.values() if each.blocked_on):
+            record.waited_at = queue.name
+            record.waited_on = wait.blocked_on
+
+
+def _wait_in(record: CallRecord, queue: Queue) -> Wait:
+    """A gate and its queue for retries have one name."""
+    return record.waits.setdefault((type(queue), queue.name), Wait())
+
+
 def _seconds_it_may_wait(call: Call, waiting: Sequence[QueuedTicket]) -> float:
     """Raises Refusal if there are none left."""
     queue = waiting[0].queue
-    call.record.waited_on = queue.blocked_on or call.record.waited_on
     seconds = call.wait_seconds_left
     if call.task:
         seconds_to_deadline = call.task.ends_at - call.wall()
@@ -120,5 +140,5 @@ def _awaits_first_reply(queued: QueuedTicket, now: float) -> bool:
 def _waited_too_long(call: Call, queue: Queue) -> Refusal:
     record = call.record
     seconds = queue.retry_after_seconds(record.priority)
-    cause = f"This call waited {record.queued_seconds:.1f} s on {queue.describe(record.waited_on)}"
+    cause = f"This call waited {record.queued_seconds:.1f} s on {queue.describe(_wait_in(record, queue).blocked_on)}"
     return Refusal(Reason.WAITED_TOO_LONG, f"{cause}, as long as it may. Retry in {seconds:.0f} s.", seconds)

@@ -17,7 +17,7 @@ _BEST_STATE_FIRST = get_args(live_gate.State)
 class DeploymentStatus(TypedDict):
     """One place that serves a model. `gates` names its entries in the status's own `gates`.
 
-    `waiting` and `running` are those gates' counts, which cover every model that they serve.
+    `waiting`, `running` and `longest_wait_seconds` are those gates' figures, which cover every model that they serve.
     `recent_calls` counts this model's calls of the last five minutes, and `calls_share` is their share of the model's.
     `cached_share` is the share of their input tokens that were read from the prompt cache.
     """
@@ -30,6 +30,7 @@ class DeploymentStatus(TypedDict):
     advice: Advice
     waiting: int
     running: int
+    longest_wait_seconds: float
     recent_calls: int
     calls_share: float | None
     cached_share: float | None
@@ -43,6 +44,7 @@ class ModelStatus(TypedDict):
     advice: Advice
     waiting: int
     running: int
+    longest_wait_seconds: float
     recent_calls: int
     cached_share: float | None
     deployments: list[DeploymentStatus]
@@ -88,6 +90,7 @@ def _model(
         "advice": thresholds.advice(pressure),
         "waiting": sum(gate["waiting"] for gate in gates),
         "running": sum(gate["running"] for gate in gates),
+        "longest_wait_seconds": max((gate["longest_wait_seconds"] for gate in gates), default=0.0),
         "recent_calls": total.calls,
         "cached_share": total.cached_share,
         "deployments": [
@@ -111,6 +114,7 @@ def _deployment(
         "advice": thresholds.advice(pressure),
         "waiting": sum(gate["waiting"] for gate in gates),
         "running": sum(gate["running"] for gate in gates),
+        "longest_wait_seconds": max((gate["longest_wait_seconds"] for gate in gates), default=0.0),
         "recent_calls": use.calls,
         "calls_share": use.calls_share_of(models_use),
         "cached_share": use.cached_share,

@@ -1,7 +1,9 @@
 """Routes about the gateway itself: its health, status, metrics and config."""
 
+import asyncio
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
@@ -12,11 +14,21 @@ from swarmgate.server.api.status import status_of
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response
 
+log = logging.getLogger(__name__)
+
+
+def note_refused_reload(node: Node, error: ConfigError) -> str:
+    """Returns what it has logged. The status says only that it happened, since the error may quote the file."""
+    message = f"The config was refused, and the old one stays. {error}"
+    log.error("%s", message)
+    node.roll_call.note_reload_refused()
+    return message
+
 
 class NodeRoutes:
     """Reports on the node and reloads its config. It is given the whole node, because the status covers all of it."""
 
-    def __init__(self, node: Node, reload_config: Callable[[], None]) -> None:
+    def __init__(self, node: Node, reload_config: Callable[[], Awaitable[None]]) -> None:
         self._node = node
         self._scheduler = node.scheduler
         self._reload_config = reload_config
@@ -33,15 +45,17 @@ class NodeRoutes:
 
     async def metrics(self, inbound: Inbound) -> web.Response:
         node = self._node
-        # Workers that share a store may also share a port, and a scrape reaches only one of them.
         process_label = str(os.getpid()) if node.store.shared else ""
         body = node.metrics.exposition(status_of(node), process_label)
         return web.Response(body=body, headers={"content-type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def reload(self, inbound: Inbound) -> web.Response:
         """Read the config file again. A bad one is refused with 422, and the old one stays."""
-        try:
-            self._reload_config()
-        except ConfigError as error:
-            raise BadCall(f"The config was refused, and the old one stays. {error}", 422) from None
+        await asyncio.shield(self._reload())  # It goes on if its caller leaves.
         return json_response({})
+
+    async def _reload(self) -> None:
+        try:
+            await self._reload_config()
+        except ConfigError as error:
+            raise BadCall(note_refused_reload(self._node, error), 422) from None

@@ -6,7 +6,8 @@ from swarmgate.assembly import Node
 from swarmgate.core.prices import known_dollars
 from swarmgate.dialects.a2a import Version
 from swarmgate.mesh import registry
-from swarmgate.server.api.budget_status import BudgetStatus, budgets_status
+from swarmgate.runtime.roll_call import Agreement
+from swarmgate.server.api.budget_status import BudgetStatus, budgets_not_listed, budgets_status
 from swarmgate.server.api.gate_status import GateStatus, gates_status
 from swarmgate.server.api.model_status import ModelStatus, models_status
 from swarmgate.store.ledger.writer import Ledger
@@ -71,6 +72,21 @@ class UngatedStatus(TypedDict):
     calls: int
 
 
+class RefusedReload(TypedDict):
+    """A node, by its host and process, that kept its old config at its last reload. Its log says why."""
+
+    node: str
+
+
+class ConfigStatus(TypedDict):
+    """How many other nodes have another config than this one, and in which sections. `notes` says it all in words."""
+
+    differing_sections: list[str]
+    nodes_differing: int
+    refused_reloads: list[RefusedReload]
+    notes: list[str]
+
+
 class Status(TypedDict):
     mode: Literal["enforce", "observe"]
     store: StoreStatus
@@ -79,11 +95,13 @@ class Status(TypedDict):
     models: list[ModelStatus]
     agents: list[AgentStatus]
     budgets: list[BudgetStatus]
+    budgets_not_listed: int
     spend: SpendStatus
     ledger: LedgerStatus | None
     classifier: ClassifierStatus
     credentials: list[CredentialStatus]
     ungated: list[UngatedStatus]
+    config: ConfigStatus
 
 
 def status_of(node: Node) -> Status:
@@ -91,7 +109,7 @@ def status_of(node: Node) -> Status:
     scheduler = node.scheduler
     store = node.store
     now = node.clock.now()
-    gates = gates_status(scheduler)
+    gates = gates_status(scheduler, node.recent_use.of_gates.figures(scheduler))
     return {
         "mode": node.config.mode,
         "store": {"healthy": store.healthy, "shared": store.shared, "nodes": store.nodes},
@@ -100,6 +118,7 @@ def status_of(node: Node) -> Status:
         "models": models_status(node.models.catalog.pools(), gates, node.recent_use.totals(), scheduler.thresholds),
         "agents": agents_status(node.mesh.registry, now),
         "budgets": budgets_status(scheduler.spending),
+        "budgets_not_listed": budgets_not_listed(scheduler.spending),
         "spend": _spend(node.metrics),
         "ledger": _ledger(node.ledger) if node.ledger else None,
         "classifier": {
@@ -108,6 +127,7 @@ def status_of(node: Node) -> Status:
         },
         "credentials": _credentials(node),
         "ungated": ungated_status(node),
+        "config": _config(node.roll_call.agreement()),
     }
 
 
@@ -133,6 +153,15 @@ def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
         "load": round(agent.load(), 2),
         "context_used": round(listing.context.share_used, 3),
         "warm": list(dict.fromkeys(warm))[:WARM_KEYS_SHOWN_MAX],
+    }
+
+
+def _config(agreement: Agreement) -> ConfigStatus:
+    return {
+        "differing_sections": agreement.differing_sections,
+        "nodes_differing": len(agreement.differing_nodes),
+        "refused_reloads": [{"node": name} for name in agreement.refused_reloads],
+        "notes": agreement.notes(),
     }
 
 

@@ -1,5 +1,6 @@
 """`/api/tasks`: lists the tasks that have open calls, and cancels them."""
 
+import heapq
 from typing import TypedDict
 
 from aiohttp import web
@@ -26,7 +27,10 @@ class TaskStatus(TypedDict):
 
 
 class OpenTasks(TypedDict):
+    """`not_listed` counts the smallest tasks, for which there was no room."""
+
     tasks: list[TaskStatus]
+    not_listed: int
 
 
 class Cancellation(TypedDict):
@@ -46,6 +50,10 @@ def task_status(task: TaskState) -> TaskStatus:
     }
 
 
+def biggest_first(tasks: list[TaskState], count: int) -> list[TaskState]:
+    return heapq.nsmallest(count, tasks, key=lambda task: (-task.open_calls, task.name))
+
+
 class TaskRoutes:
     """Lets a key list and cancel its own tasks, and an admin key those of any key."""
 
@@ -57,8 +65,8 @@ class TaskRoutes:
         key = inbound.key
         sees_all = has_scope(key, "admin")
         tasks = [task for task in self._tracker.open_tasks() if sees_all or task.key == key.name]
-        shown = sorted(tasks, key=lambda task: task.name)[:TASKS_SHOWN_MAX]
-        return json_response(OpenTasks(tasks=[task_status(task) for task in shown]))
+        shown = sorted(biggest_first(tasks, TASKS_SHOWN_MAX), key=lambda task: task.name)
+        return json_response(OpenTasks(tasks=list(map(task_status, shown)), not_listed=len(tasks) - len(shown)))
 
     async def cancel(self, inbound: Inbound, name: str) -> web.Response:
         """Cancel a task and all the tasks beneath it."""

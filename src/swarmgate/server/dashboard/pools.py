@@ -10,7 +10,8 @@ from swarmgate.runtime.pool import Pool
 from swarmgate.server.api.gate_status import GateStatus
 from swarmgate.server.api.model_status import MODELS_SHOWN_MAX, DeploymentStatus, ModelStatus, is_plain
 from swarmgate.server.api.status import Status
-from swarmgate.server.dashboard.activity import matches
+from swarmgate.server.dashboard.rows import matches
+from swarmgate.server.dashboard.verdicts import verdict_of_gates, verdict_of_pool
 
 POOLS_SHOWN_MAX = 6
 _NOTES_SHOWN_MAX = 3  # Of one deployment, which has a gate for each key that callers bring.
@@ -51,6 +52,7 @@ class PoolCards:
         its_gates = [gates[name] for name in {name for each in pool["deployments"] for name in each["gates"]}]
         return {
             **pool,
+            "verdict": verdict_of_pool(pool, its_gates),
             "history": list(self._pressure_history.get(pool["name"], ())),
             "waiting_by_priority": _summed([gate["waiting_by_priority"] for gate in its_gates]),
             "running_by_priority": _summed([gate["running_by_priority"] for gate in its_gates]),
@@ -66,8 +68,12 @@ def _row(deployment: DeploymentStatus, gates: list[GateStatus]) -> Json:
     """A row has room for one limit: the one that binds, or else the fullest."""
     bound_by = next((gate["bound_by"] for gate in gates if gate["bound_by"]), None)
     limits = [limit for gate in gates for limit in gate["limits"]]
-    tightest = max(
-        limits, key=lambda limit: (limit["name"] == bound_by, limit["in_use"] / (limit["size"] or 1)), default=None
-    )
+    tightest = max(limits, key=lambda limit: (limit["name"] == bound_by, limit["share"]), default=None)
     notes = [note for gate in gates for note in gate["notes"]]
-    return {**deployment, "bound_by": bound_by, "limit": tightest, "notes": notes[:_NOTES_SHOWN_MAX]}
+    return {
+        **deployment,
+        "bound_by": bound_by,
+        "limit": tightest,
+        "notes": notes[:_NOTES_SHOWN_MAX],
+        "verdict": verdict_of_gates(gates),
+    }

@@ -1,6 +1,7 @@
 """What the dashboard shows: the status, the recent pressure at each gate and pool, and the activity of all nodes."""
 
 import asyncio
+import re
 from collections import deque
 
 from aiohttp import web
@@ -9,19 +10,27 @@ from msgspec.structs import astuple
 from swarmgate.assembly import Node
 from swarmgate.core.prices import known_dollars
 from swarmgate.core.record import CallRecord, Kind
+from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.bodies import Json
+from swarmgate.runtime.keys.rights import Rights
 from swarmgate.server.api.gate_status import GateStatus
 from swarmgate.server.api.model_status import ModelStatus, is_plain
-from swarmgate.server.api.status import status_of
-from swarmgate.server.dashboard.activity import ROWS_SHOWN_MAX, TOTALS, Activity, matches
+from swarmgate.server.api.status import Status, status_of
+from swarmgate.server.dashboard.activity import Activity
+from swarmgate.server.dashboard.first_call import base_urls, first_call
 from swarmgate.server.dashboard.pools import PoolCards
+from swarmgate.server.dashboard.rows import ROWS_SHOWN_MAX, matches
+from swarmgate.server.dashboard.verdicts import verdict_of_gates
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response
 from swarmgate.server.http.trust import has_scope
+from swarmgate.server.models.credentials import note_credential_failure
 
 SAMPLE_SECONDS = 1.0
 SAMPLES_KEPT = 120
 GATES_SHOWN_MAX = 12
+SEARCH_LENGTH_MAX = 500
+_BASE_URL = re.compile(r"https?://[!-~]{1,500}")
 
 
 class DashboardView:
@@ -38,7 +47,10 @@ class DashboardView:
         self._pressure_history: dict[tuple[Kind, str], deque[float]] = {}
         self._pool_cards = PoolCards(node.models.catalog, SAMPLES_KEPT)
         self._activity = Activity(node.store, scheduler.task_tracker, node.metrics, node.clock)
-        scheduler.observers.append(self._add_call)
+        scheduler.observers.insert(0, self._note_credential_failure)  # The ledger keeps what it adds.
+        scheduler.observers.append(self._activity.note_ended)
+        self._tell_others_of_arrival = scheduler.on_arrival
+        scheduler.on_arrival = self._note_arrival
 
     async def keep_sampling(self) -> None:
         """This runs even while nobody looks, so that someone who opens the page in an incident sees how it began."""
@@ -46,53 +58,61 @@ class DashboardView:
             self._sample_pressure()
             self._pool_cards.sample_pressure()
             self._activity.publish_digest()
+            self._activity.keep_open_tasks()
             self._node.recent_use.publish()
+            self._node.recent_use.of_gates.sample(self._scheduler)
             await asyncio.sleep(SAMPLE_SECONDS)
 
     async def respond(self, inbound: Inbound) -> web.Response:
-        """The page's data, for the key that asks."""
+        """The page's data, for the key that asks. A row is included only if one of its names contains the `filter`."""
         search = inbound.request.query.get("filter", "").strip().lower()
-        return json_response({**self.data(search), "viewer": _viewer(inbound)})
-
-    def data(self, search: str) -> Json:
-        """The page's data. A row is included only if one of its names contains `search`, which is in lower case."""
+        if len(search) > SEARCH_LENGTH_MAX:
+            raise BadCall(f"A filter may have at most {SEARCH_LENGTH_MAX} characters.")
+        gateway_url = _gateway_url(inbound.request)
+        activity = await self._activity.find(search)
         status = status_of(self._node)
         config = self._node.config
-        digests = self._activity.digests(search)
+        key = inbound.key
+        has_keys = inbound.access.has_keys
+        return json_response(
+            {
+                **status,
+                **activity,
+                **self._lists(status, search),
+                "totals": _totals(activity["totals"], status["gates"]),
+                "tasks": [task | {"can_cancel": _can_cancel(key, task["owner"])} for task in activity["tasks"]],
+                "thresholds": astuple(config.advice),
+                "providers": {name: provider.api for name, provider in config.providers.items()},
+                "viewer": {"name": key.name, "is_admin": has_scope(key, "admin"), "has_keys": has_keys},
+                "first_call": first_call(config, gateway_url, has_keys=has_keys),
+                "base_urls": base_urls(config, gateway_url),
+            }
+        )
+
+    def _lists(self, status: Status, search: str) -> Json:
+        """The status's own lists, cut to what matches and fits, each with the number of rows that did not fit."""
         gates = [gate for gate in status["gates"] if matches(search, gate["name"]) and gate["kind"] != "agent"]
         pools, pools_hidden = self._pool_cards.busiest(status, search)
         if not search:  # A search also gives the card of a deployment's own gate, which has its history.
             in_pools = {("model", name) for pool in pools for each in pool["deployments"] for name in each["gates"]}
             gates = [gate for gate in gates if (gate["kind"], gate["name"]) not in in_pools]
-        calls = [call for digest in digests for call in digest["calls"]]
-        calls = [call for call in calls if matches(search, *_names_in(call))]
-        # A node of an earlier release does not count unpriced calls.
-        totals = {name: sum(digest["totals"].get(name, 0) for digest in digests) for name in TOTALS}
-        totals["dollars"] = known_dollars(totals["dollars"], totals["unpriced_calls"])
-        totals["waiting"] = sum(gate["waiting"] for gate in status["gates"])
-        totals["running"] = sum(gate["running"] for gate in status["gates"])
+        agents = [agent for agent in status["agents"] if matches(search, agent["name"])]
         return {
-            **status,
-            "thresholds": astuple(config.advice),
-            "providers": {name: provider.api for name, provider in config.providers.items()},
-            "totals": totals,
             "models": pools,
             "models_hidden": pools_hidden,
             "gates": self._busiest(gates, status["models"]),
             "gates_hidden": max(0, len(gates) - GATES_SHOWN_MAX),
-            "agents": [agent for agent in status["agents"] if matches(search, agent["name"])][:ROWS_SHOWN_MAX],
-            "tasks": _merge_tasks([task for digest in digests for task in digest["tasks"]]),
-            "calls": sorted(calls, key=lambda call: -call["ended_at"])[:ROWS_SHOWN_MAX],
+            "agents": agents[:ROWS_SHOWN_MAX],
+            "agents_hidden": max(0, len(agents) - ROWS_SHOWN_MAX),
+            "budgets_hidden": status["budgets_not_listed"],
         }
 
-    def _add_call(self, record: CallRecord) -> None:
-        has_failed = record.kind == "model" and record.outcome in ("error", "unavailable")
-        self._activity.add_call(record, self._credential_error(record) if has_failed else None)
+    def _note_arrival(self, record: CallRecord) -> None:
+        self._tell_others_of_arrival(record)
+        self._activity.note_began(record)
 
-    def _credential_error(self, record: CallRecord) -> str | None:
-        """It is read as the call ends, since the credential may be back by the time that somebody asks why."""
-        provider = self._node.config.providers.get((record.deployment or record.asked).partition("/")[0])
-        return self._node.cloud_credentials.of(provider).error if provider and provider.auth else None
+    def _note_credential_failure(self, record: CallRecord) -> None:
+        note_credential_failure(record, self._node.config, self._node.cloud_credentials)
 
     def _sample_pressure(self) -> None:
         history = {}  # Building it afresh forgets the gates that have been retired.
@@ -117,31 +137,29 @@ class DashboardView:
             {
                 **gate,
                 "history": list(history(gate)),
+                "verdict": verdict_of_gates([gate]),
                 "cached_share": cached_shares.get((gate["kind"], gate["name"].partition("#")[0])),
             }
             for gate in shown
         ]
 
 
-def _viewer(inbound: Inbound) -> Json:
-    key = inbound.key
-    return {"name": key.name, "is_admin": has_scope(key, "admin"), "has_keys": inbound.access.has_keys}
+def _gateway_url(request: web.BaseRequest) -> str:
+    """Only the page knows the scheme and the prefix that a proxy has put before the gateway."""
+    url = request.query.get("base_url") or f"{request.scheme}://{request.host}"
+    if not _BASE_URL.fullmatch(url):
+        raise BadCall("base_url: expected a URL that begins with http:// or https://")
+    return url.rstrip("/")
 
 
-def _names_in(call: Json) -> list[str]:
-    return [
-        call["agent"],
-        call["asked"],
-        call["task"],
-        call.get("deployment", ""),
-    ]  # An older node sends no deployment.
+def _totals(of_ended_calls: Json, gates: list[GateStatus]) -> Json:
+    return {
+        **of_ended_calls,
+        "dollars": known_dollars(of_ended_calls["dollars"], of_ended_calls["unpriced_calls"]),
+        "waiting": sum(gate["waiting"] for gate in gates),
+        "running": sum(gate["running"] for gate in gates),
+    }
 
 
-def _merge_tasks(tasks: list[Json]) -> list[Json]:
-    """A task may have calls open on several nodes, so its counts are added up. Children follow their parents."""
-    merged: dict[tuple[str, tuple[str, ...]], Json] = {}
-    for task in tasks:
-        key = (task["owner"], tuple(task["name"].split("/")))
-        known = merged.get(key, {"waiting": 0, "running": 0})
-        merged[key] = task | {name: task[name] + known[name] for name in ("waiting", "running")}
-    return [merged[key] for key in sorted(merged)[:ROWS_SHOWN_MAX]]
+def _can_cancel(key: Rights, owner: str) -> bool:
+    return has_scope(key, "call" if owner == key.name else "admin")

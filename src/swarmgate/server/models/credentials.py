@@ -1,10 +1,12 @@
-"""Sends requests to a provider's sites, each with the credential that is due to it."""
+"""Sends requests to a provider's sites, each with the credential that is due to it, and names one that fails."""
 
 from typing import NamedTuple
 
 from multidict import CIMultiDict
 
+from swarmgate.config import Config, schema
 from swarmgate.config.sites import Site
+from swarmgate.core.record import CallRecord
 from swarmgate.dialects.apis import APIS
 from swarmgate.dialects.apis.bedrock import signing_name
 from swarmgate.server.http.redirects import Redirects, SentRequest
@@ -109,6 +111,29 @@ class SiteSender:
         root_url = APIS[site.settings.api].url(site, request.raw_path).removesuffix(request.raw_path)
         sent = SentRequest(request.method, url, headers, request.body, seconds)
         return await self._redirects.resolve(response, sent, root_url)
+
+
+def note_credential_failure(record: CallRecord, config: Config, cloud_credentials: CloudCredentials) -> None:
+    """Add to the `cause` of a call that has just ended. The credential may be back by the time that somebody asks."""
+    if record.kind != "model" or record.outcome not in ("rejected", "error", "unavailable"):
+        return
+    place = record.deployment or record.asked
+    name = place.partition("/")[0]
+    provider = config.providers.get(name)
+    if provider is None:
+        return
+    if record.key_was_refused:
+        record.cause = f"{_whose_credential(name, provider)} was refused by {place}."
+    elif provider.auth and record.outcome != "rejected" and (error := cloud_credentials.of(provider).error):
+        record.cause = f"{record.cause} The gateway could get no credential from the cloud of {name}: {error}".lstrip()
+
+
+def _whose_credential(name: str, provider: schema.Provider) -> str:
+    if provider.auth:
+        return f"The gateway's cloud credential (providers.{name}.auth)"
+    if provider.has_credential:
+        return f"The gateway's key (providers.{name}.api_key)"
+    return "The caller's own key"
 
 
 def _headers_with(credential: Credential, request: SiteRequest, url: str) -> dict[str, str]:

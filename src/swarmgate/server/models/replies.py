@@ -93,6 +93,8 @@ class WholeReply(Reply[web.StreamResponse]):
         self._headers["content-type"] = "application/json"
 
     async def deliver(self, record: CallRecord) -> web.StreamResponse:
+        if self.ending is not Ending.ANSWERED:
+            record.key_was_refused = ratelimits.refuses_the_key(self.status_meant, self._error)
         headers = self._headers
         headers.update(our_headers(record))
         if self.suppress_sdk_retry:

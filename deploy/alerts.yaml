@@ -31,3 +31,20 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} cannot get a cloud credential for {{ $labels.provider }}"
+      - alert: SwarmgateBudgetWarning
+        # A budget's series begins at 1, with its first warning, which `increase` alone would miss.
+        expr: >-
+          sum by (budget) (increase(swarmgate_budget_warnings_total[1h]) > 0
+          or (swarmgate_budget_warnings_total unless last_over_time(swarmgate_budget_warnings_total[1h] offset 1h)))
+        annotations:
+          summary: "The budget of {{ $labels.budget }} has reached its warn_at"
+      - alert: SwarmgateConfigsDiffer
+        expr: max(swarmgate_config_differs) == 1
+        for: 10m
+        annotations:
+          summary: "Nodes run with different configs: `swarmgate status` names the sections"
+      - alert: SwarmgateReloadRefused
+        expr: max(swarmgate_refused_reloads) > 0
+        for: 5m
+        annotations:
+          summary: "A node refused its last reload, and still runs with an older config"

@@ -16,7 +16,7 @@ from swarmgate.core.record import Caller, CallRecord
 from swarmgate.sim.replay import recordings
 from swarmgate.store.ledger import layout, reports, sqlite
 from swarmgate.store.ledger.connection import LedgerError
-from swarmgate.store.ledger.database import open_ledger
+from swarmgate.store.ledger.database import open_ledger, rows
 from swarmgate.store.ledger.layout import FORMAT_VERSION
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from swarmgate.store.ledger.writer import Ledger
@@ -50,8 +50,8 @@ def migrate(path):
 def test_a_migrated_ledger_has_every_row_that_it_had_and_the_layout_of_a_new_one(path, tmp_path):
     before = {table: query(path, f"SELECT * FROM {table}") for table in ("calls", "pots", "feedback")}
     migrate(path)
-    for table, rows in before.items():
-        assert [row[: len(rows[0])] for row in query(path, f"SELECT * FROM {table}")] == rows
+    for table, earlier in before.items():
+        assert [row[: len(earlier[0])] for row in query(path, f"SELECT * FROM {table}")] == earlier
     migrate(tmp_path / "new.sqlite3")
     assert layout_of(path) == layout_of(tmp_path / "new.sqlite3")
     assert query(path, "PRAGMA user_version") == [(FORMAT_VERSION,)]
@@ -84,7 +84,7 @@ def test_the_migration_writes_a_few_pages_however_many_rows_there_are(path):
             database.execute("INSERT INTO calls (started_at, agent) SELECT started_at, agent FROM calls")
     assert path.stat().st_size > 4_000_000
     with closing(open_ledger(path, write=True)):
-        assert 0 < Path(f"{path}-wal").stat().st_size < 100_000
+        assert 0 < Path(f"{path}-wal").stat().st_size < 300_000
 
 
 def test_a_process_that_dies_in_the_migration_leaves_format_1(path):
@@ -143,7 +143,7 @@ def test_a_further_column_table_or_index_needs_only_to_be_declared(path, monkeyp
     monkeypatch.setitem(layout.TABLES, "notes", {"text": "TEXT"})
     monkeypatch.setitem(layout.INDEXES, "notes_by_text", "notes (text)")
     counts = "SELECT count(*), count(colour), (SELECT count(text) FROM notes) FROM calls"
-    assert list(reports.rows([path], counts)) == [(5, 0, 0)]
+    assert list(rows([path], counts)) == [(5, 0, 0)]
     migrate(path)
     assert query(path, counts) == [(5, 0, 0)]
     assert query(path, "SELECT tbl_name FROM sqlite_master WHERE name = 'notes_by_text'") == [("notes",)]

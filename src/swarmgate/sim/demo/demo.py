@@ -6,6 +6,7 @@ The models and the database are simulated. This module starts the servers and or
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from tempfile import TemporaryDirectory
 
 import aiohttp
 
@@ -35,7 +36,8 @@ async def run(port: int, announce: Callable[[str], None]) -> tuple[Measurements,
         ungated_provider_url = await enter(serving(provider_app(ungated_provider)))
         gated_provider_url = await enter(serving(provider_app(gated_provider)))
         database_url = await enter(serving(searchers.database_app()))
-        node = await enter(Node(_gateway_config(gated_provider_url, database_url), keeps_ledger=False, traces=False))
+        data_dir = stack.enter_context(TemporaryDirectory())  # The dashboard's history needs a ledger.
+        node = await enter(Node(_gateway_config(gated_provider_url, database_url, data_dir), traces=False))
         gateway = await enter(Gateway(node, listen("127.0.0.1", port)))
         await enter(_readers_on_mesh(readers, session, gateway.url))
         announce(gateway.url)
@@ -59,8 +61,9 @@ async def run(port: int, announce: Callable[[str], None]) -> tuple[Measurements,
     return _merged(ungated), _merged(gated)
 
 
-def _gateway_config(provider_url: str, database_url: str) -> config.Config:
+def _gateway_config(provider_url: str, database_url: str, data_dir: str) -> config.Config:
     settings = pr_day.settings(steps=True, speed=SPEED, base_url=f"{provider_url}/v1")
+    settings["data_dir"] = data_dir
     settings["tools"] = {"vectors": {"url": database_url}}
     settings["budgets"] = [{"usd": 10, "per": "day"}]
     return config.from_mapping(settings)

@@ -27,10 +27,13 @@ SEARCHED_COLUMNS = ("agent", "task", "asked", "served_by", "deployment", "key_na
 _LISTS = {"priorities": ("priority",), "outcomes": ("outcome",), "names": SEARCHED_COLUMNS}
 _BOUNDS = {f"{end}_{sort}": f"{end}({value})" for sort, value in SORTS.items() for end in ("min", "max")}
 
+# SQLite makes an INTEGER PRIMARY KEY the row's id, and cannot then seek among the ties of an index that ends with it.
 TABLES = {
-    "call_blocks": {"number": "INTEGER PRIMARY KEY"} | dict.fromkeys(_BOUNDS, "REAL") | dict.fromkeys(_LISTS, "TEXT")
+    "call_blocks": {"number": "INTEGER NOT NULL UNIQUE"}
+    | dict.fromkeys(_BOUNDS, "REAL")
+    | dict.fromkeys(_LISTS, "TEXT")
 }
-INDEXES: dict[str, str] = {}
+INDEXES = {f"call_blocks_by_{bound}": f"call_blocks ({bound}, number)" for bound in _BOUNDS}
 
 
 def first_id_without_summary(database: Connection) -> int:

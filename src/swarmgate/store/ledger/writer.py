@@ -15,7 +15,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -94,7 +93,7 @@ class Ledger:
         self.was_read = earlier is not None
         if on_late_read and not self.was_read:
             loop = asyncio.get_running_loop()
-            self._hand_over_late = partial(loop.call_soon_threadsafe, self._hand_over, on_late_read)
+            self._hand_over_late = lambda late: loop.call_soon_threadsafe(self._hand_over, on_late_read, late)
         return earlier or Earlier([], [])
 
     def stop(self) -> None:

@@ -73,6 +73,20 @@ async def test_a_short_queue_that_does_not_move_looks_wrong_from_any_node(start,
     assert (await a.gate("openai/m"))["longest_wait_seconds"] == 0
 
 
+async def test_a_gate_that_only_another_node_has_is_shown(start, stack, provider):
+    store = stack.enter_context(valkey())
+    a, b = [await start(models={"*": {"limits": {"concurrency": 1}}}, store=store.url) for _ in range(2)]
+    provider.hold()
+    for _ in range(3):
+        a.later(a.chat({"model": "unlisted"}))
+
+    async def is_shown():
+        shown = (await b.get("/_dashboard?filter=unlisted")).json
+        return shown["totals"]["waiting"] == 2 and shown["gates"][0]["verdict"]["text"].startswith("2 calls")
+
+    await until(is_shown)
+
+
 async def test_a_pool_has_the_longest_wait_of_its_deployments(start, provider, monkeypatch):
     monkeypatch.setattr(verdicts, "BAD_WAIT_SECONDS", 0.1)
     models = {"m": {"deployments": ["openai/a", "openai/b"]}, "*": {"limits": {"concurrency": 1}}}

@@ -67,10 +67,14 @@ class Activity:
             digest["calls"] = self._own_calls("", _DIGEST_ROWS_MAX)["rows"]
         self._store.publish("digest", self._node_id, msgspec.json.encode(digest))
 
+    def answering_peers(self) -> int:
+        """How many other nodes should answer a question."""
+        return self._store.nodes - 1 - len(self._digests_of_older_nodes())
+
     async def find(self, search: str) -> Json:
         """The totals, and the tasks and calls in one of whose names `search` occurs."""
         older = self._digests_of_older_nodes()
-        peers = self._store.nodes - 1 - len(older)
+        peers = self.answering_peers()
         tasks, answers = await asyncio.gather(
             self._tasks.find(search, peers, [task for digest in older for task in digest["tasks"]]),
             self._peers.ask(search.encode(), peers),

@@ -18,6 +18,7 @@ from swarmgate.server.api.model_status import ModelStatus, is_plain
 from swarmgate.server.api.status import Status, status_of
 from swarmgate.server.dashboard.activity import Activity
 from swarmgate.server.dashboard.first_call import base_urls, first_call
+from swarmgate.server.dashboard.gates_elsewhere import GatesElsewhere
 from swarmgate.server.dashboard.pools import PoolCards
 from swarmgate.server.dashboard.rows import ROWS_SHOWN_MAX, matches
 from swarmgate.server.dashboard.verdicts import verdict_of_gates
@@ -46,6 +47,7 @@ class DashboardView:
         self._clock = node.clock
         self._pressure_history: dict[tuple[Kind, str], deque[float]] = {}
         self._pool_cards = PoolCards(node.models.catalog, SAMPLES_KEPT)
+        self._gates_elsewhere = GatesElsewhere(node)
         self._activity = Activity(node.store, scheduler.task_tracker, node.metrics, node.clock)
         scheduler.observers.insert(0, self._note_credential_failure)  # The ledger keeps what it adds.
         scheduler.observers.append(self._activity.note_ended)
@@ -69,8 +71,12 @@ class DashboardView:
         if len(search) > SEARCH_LENGTH_MAX:
             raise BadCall(f"A filter may have at most {SEARCH_LENGTH_MAX} characters.")
         gateway_url = _gateway_url(inbound.request)
-        activity = await self._activity.find(search)
+        activity, gates_elsewhere = await asyncio.gather(
+            self._activity.find(search), self._gates_elsewhere.find(self._activity.answering_peers())
+        )
         status = status_of(self._node)
+        own_gates = {(gate["kind"], gate["name"]) for gate in status["gates"]}
+        status["gates"] += [gate for gate in gates_elsewhere if (gate["kind"], gate["name"]) not in own_gates]
         config = self._node.config
         key = inbound.key
         has_keys = inbound.access.has_keys

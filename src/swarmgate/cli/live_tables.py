@@ -66,7 +66,7 @@ def _budget_lines(status: Json) -> Iterator[str]:
     shown = status["budgets"][:_BUDGETS_SHOWN_MAX]
     yield from (printable(_budget_line(budget)) for budget in shown)
     if others := len(status["budgets"]) - len(shown) + status.get("budgets_not_listed", 0):
-        yield f"Budgets that are less full, and not shown: {others:,}."
+        yield f"Budgets that are not shown: {others:,}."
 
 
 def _budget_line(budget: Json) -> str:

@@ -1,6 +1,5 @@
 """`/api/tasks`: lists the tasks that have open calls, and cancels them."""
 
-import heapq
 from typing import TypedDict
 
 from aiohttp import web
@@ -51,7 +50,7 @@ def task_status(task: TaskState) -> TaskStatus:
 
 
 def biggest_first(tasks: list[TaskState], count: int) -> list[TaskState]:
-    return heapq.nsmallest(count, tasks, key=lambda task: (-task.open_calls, task.name))
+    return sorted(tasks, key=lambda task: (-task.open_calls, task.name))[:count]
 
 
 class TaskRoutes:

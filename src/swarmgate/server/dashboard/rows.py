@@ -5,4 +5,4 @@ ROWS_SHOWN_MAX = 60
 
 def matches(search: str, *names: str) -> bool:
     """Whether one of the names contains `search`, which must be in lower case."""
-    return not search or any(search in name.lower() for name in names)
+    return not search or search in "\n".join(names).lower()

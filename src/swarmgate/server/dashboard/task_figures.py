@@ -1,6 +1,5 @@
 """What each task has done on this node, for as long as the node remembers the task."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct, field
@@ -10,6 +9,7 @@ from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.record import CallRecord
 from swarmgate.core.tasks import TASK_TTL_SECONDS
 from swarmgate.runtime.task_tracker import TaskTracker
+from swarmgate.server.dashboard.rows import matches
 
 TASKS_KEPT_MAX = 10_000
 NAMES_KEPT_MAX = 16  # Of a task's agents, and of its gates.
@@ -78,12 +78,23 @@ class TaskLog:
             if figures := self._ended.get((task.key, task.name), now):
                 self._ended.put((task.key, task.name), figures, now)
 
-    def open_calls(self) -> dict[TaskKey, list[CallRecord]]:
-        calls: dict[TaskKey, list[CallRecord]] = defaultdict(list)
+    def open_calls_of(self, keys: list[TaskKey]) -> dict[TaskKey, list[CallRecord]]:
+        calls: dict[TaskKey, list[CallRecord]] = {key: [] for key in keys}
+        roots = {name.partition("/")[0] for _, name in keys}
         for record in self._open_calls.values():
-            for key in self._tasks_of(record):
-                calls[key].append(record)
+            if record.caller.task.partition("/")[0] in roots:
+                for key in calls.keys() & self._tasks_of(record):
+                    calls[key].append(record)
         return calls
+
+    def tasks_with_open_call(self, search: str) -> set[TaskKey]:
+        """Those with an open call whose agent, team or gate matches."""
+        return {
+            key
+            for record in self._open_calls.values()
+            if matches(search, record.caller.agent, record.caller.team, record.asked, record.gate)
+            for key in self._tasks_of(record)
+        }
 
     def ended(self, key: TaskKey) -> TaskFigures | None:
         return self._ended.get(key, self._now())

@@ -13,15 +13,16 @@ from msgspec import Struct
 
 from swarmgate.core.clock import Clock
 from swarmgate.core.prices import known_dollars
+from swarmgate.core.tasks import TaskState
 from swarmgate.dialects.bodies import Json
 from swarmgate.runtime.task_tracker import TaskTracker
-from swarmgate.server.api.tasks import TaskStatus, task_status
+from swarmgate.server.api.tasks import TaskStatus, biggest_first, task_status
 from swarmgate.server.dashboard.peers import Peers
 from swarmgate.server.dashboard.rows import ROWS_SHOWN_MAX, matches
 from swarmgate.server.dashboard.task_figures import TaskFigures, TaskKey, TaskLog, and_ancestors
 from swarmgate.store.base import Store
 
-CANDIDATES_MAX = 2_000  # From one node. Its further tasks are only counted.
+CANDIDATES_MAX = 1_000  # From one node. Its further tasks are only counted.
 
 
 class _Candidate(NamedTuple):
@@ -86,28 +87,31 @@ class OpenTasks:
         return msgspec.json.encode(self._parts(msgspec.json.decode(keys, type=list[TaskKey])))
 
     def _candidates(self, search: str) -> _Candidates:
-        open_calls = self.log.open_calls() if search else {}
-        found = []
-        for task in self._tracker.open_tasks():
-            key = task.key, task.name
-            ended = self.log.ended(key)
-            names = {*key, ended.team, *ended.agents, *ended.gates} if ended else {*key}
-            for call in open_calls.get(key, ()):
-                names.update((call.caller.agent, call.caller.team, call.asked, call.gate))
-            if matches(search, *names):
-                found.append(_Candidate(key, task.open_calls, ended.calls if ended else 0))
-        biggest = heapq.nsmallest(CANDIDATES_MAX, found, key=_rank)
-        return _Candidates(biggest, len(found) - len(biggest))
+        tasks = self._tracker.open_tasks()
+        if search:
+            found_by_call = self.log.tasks_with_open_call(search)
+            tasks = [task for task in tasks if (task.key, task.name) in found_by_call or self._is_found(task, search)]
+        biggest = biggest_first(tasks, CANDIDATES_MAX)
+        return _Candidates([self._candidate(task) for task in biggest], len(tasks) - len(biggest))
+
+    def _is_found(self, task: TaskState, search: str) -> bool:
+        ended = self.log.ended((task.key, task.name))
+        earlier_names = (ended.team, *ended.agents, *ended.gates) if ended else ()
+        return matches(search, task.key, task.name, *earlier_names)
+
+    def _candidate(self, task: TaskState) -> _Candidate:
+        ended = self.log.ended((task.key, task.name))
+        return _Candidate((task.key, task.name), task.open_calls, ended.calls if ended else 0)
 
     def _parts(self, keys: list[TaskKey]) -> list[_Part]:
         open_tasks = {(task.key, task.name): task for task in self._tracker.open_tasks()}
-        open_calls = self.log.open_calls()
+        open_calls = self.log.open_calls_of(keys)
         parts = []
         for key in keys:
             figures = TaskFigures(self._wall())
             if ended := self.log.ended(key):
                 figures.add(ended)
-            for record in open_calls.get(key, ()):
+            for record in open_calls[key]:
                 figures.add_call(record)
             parts.append(_Part(key, task_status(open_tasks[key]) if key in open_tasks else None, figures))
         return parts

@@ -13,6 +13,7 @@ from swarmgate.core.record import CallRecord, Kind
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.bodies import Json
 from swarmgate.runtime.keys.rights import Rights
+from swarmgate.server.api.budget_status import BUDGETS_SHOWN_MAX, budgets_status
 from swarmgate.server.api.gate_status import GateStatus
 from swarmgate.server.api.model_status import ModelStatus, is_plain
 from swarmgate.server.api.status import Status, status_of
@@ -67,9 +68,8 @@ class DashboardView:
 
     async def respond(self, inbound: Inbound) -> web.Response:
         """The page's data, for the key that asks. A row is included only if one of its names contains the `filter`."""
-        search = inbound.request.query.get("filter", "").strip().lower()
-        if len(search) > SEARCH_LENGTH_MAX:
-            raise BadCall(f"A filter may have at most {SEARCH_LENGTH_MAX} characters.")
+        search = _search_in(inbound.request, "filter")
+        budget_search = _search_in(inbound.request, "budget_filter")
         gateway_url = _gateway_url(inbound.request)
         activity, gates_elsewhere = await asyncio.gather(
             self._activity.find(search), self._gates_elsewhere.find(self._activity.answering_peers())
@@ -85,6 +85,7 @@ class DashboardView:
                 **status,
                 **activity,
                 **self._lists(status, search),
+                **self._budgets(status, budget_search),
                 "totals": _totals(activity["totals"], status["gates"]),
                 "tasks": [task | {"can_cancel": _can_cancel(key, task["owner"])} for task in activity["tasks"]],
                 "thresholds": astuple(config.advice),
@@ -110,8 +111,15 @@ class DashboardView:
             "gates_hidden": max(0, len(gates) - GATES_SHOWN_MAX),
             "agents": agents[:ROWS_SHOWN_MAX],
             "agents_hidden": max(0, len(agents) - ROWS_SHOWN_MAX),
-            "budgets_hidden": status["budgets_not_listed"],
         }
+
+    def _budgets(self, status: Status, search: str) -> Json:
+        """A search also reaches the pots for which the status has no room."""
+        if not search:
+            return {"budgets_hidden": status["budgets_not_listed"]}
+        every_pot = budgets_status(self._scheduler.spending, len(status["budgets"]) + status["budgets_not_listed"])
+        found = [pot for pot in every_pot if matches(search, pot["name"])]
+        return {"budgets": found[:BUDGETS_SHOWN_MAX], "budgets_hidden": max(0, len(found) - BUDGETS_SHOWN_MAX)}
 
     def _note_arrival(self, record: CallRecord) -> None:
         self._tell_others_of_arrival(record)
@@ -148,6 +156,13 @@ class DashboardView:
             }
             for gate in shown
         ]
+
+
+def _search_in(request: web.BaseRequest, parameter: str) -> str:
+    search = request.query.get(parameter, "").strip().lower()
+    if len(search) > SEARCH_LENGTH_MAX:
+        raise BadCall(f"{parameter}: may have at most {SEARCH_LENGTH_MAX} characters.")
+    return search
 
 
 def _gateway_url(request: web.BaseRequest) -> str:

@@ -17,6 +17,10 @@ export function showSignedOut() {
   say("out", "Signed out");
 }
 
+export function showLoading() {
+  say("loading", "Loading…");
+}
+
 export function showFresh(view, isPaused) {
   problem.hidden = true;
   view.root.classList.remove("stale");

@@ -1,15 +1,15 @@
 // The shell: it signs in, shows the view that the address names, and keeps that view fresh.
 //
 // A view is a module in views/. It exports `refreshSeconds`, and `create(root, { viewer, refresh })`, which fills
-// `root` once and returns two functions. `load(state)` fetches the view's data, and `draw(data, state)` shows it.
-// `state` is the query in the address. The shell calls both, drops replies that were overtaken, and shows errors.
+// `root` once and returns two functions. `load(state, signal)` fetches its data, and `draw(data, state)` shows it.
+// `state` is the query in the address. The shell calls both, aborts a load that is overtaken, and shows errors.
 
 import { onAddressChange, readAddress } from "./lib/address.js";
 import { el } from "./lib/dom.js";
 import { forgetKey, get, RequestFailed } from "./lib/gateway.js";
 import { drawSteadily } from "./lib/steady.js";
-import { showFailure, showFresh, showPaused, showSignedOut, showViewer } from "./header.js";
-import { askForKey, hideSignIn, onKeyGiven } from "./sign-in.js";
+import { showFailure, showFresh, showLoading, showPaused, showSignedOut, showViewer } from "./header.js";
+import { askForKey, hideSignIn, isAskingForKey, onKeyGiven } from "./sign-in.js";
 import * as budgets from "./views/budgets.js";
 import * as calls from "./views/calls.js";
 import * as history from "./views/history.js";
@@ -35,25 +35,25 @@ const pauseButton = document.querySelector("#pause");
 const opened = new Map(); // The views that have been created, by name.
 let viewer = null; // Null until the gateway has accepted the key, or said that it needs none.
 let isPaused = false;
-let latestUpdate = 0;
+let loading = new AbortController();
 let timer;
 
 /** Loads and draws the view that the address names. With `steadily`, whatever the user aims at stays where it is. */
 async function update({ steadily = false } = {}) {
-  const number = ++latestUpdate;
-  const isOvertaken = () => number !== latestUpdate;
+  stopUpdating();
+  const { signal } = loading;
   const apply = steadily ? drawSteadily : (draw) => draw();
-  clearTimeout(timer);
   try {
     if (!viewer) {
-      const reply = await get("_dashboard");
-      if (isOvertaken()) return;
+      const reply = await get("_dashboard", {}, signal);
+      if (signal.aborted) return;
       signIn(reply.viewer);
     }
     const { name, state } = readAddress();
     const view = open(VIEWS.has(name) ? name : "live");
-    const data = await view.load(state);
-    if (isOvertaken()) return;
+    if (!steadily) showLoading();
+    const data = await view.load(state, signal);
+    if (signal.aborted) return;
     apply(() => {
       view.draw(data, state);
       view.drawnAt = Date.now() / 1000;
@@ -61,8 +61,14 @@ async function update({ steadily = false } = {}) {
     });
     updateAfter(view.refreshSeconds);
   } catch (error) {
-    if (!isOvertaken()) apply(() => fail(error));
+    if (!signal.aborted) apply(() => fail(error));
   }
+}
+
+function stopUpdating() {
+  clearTimeout(timer);
+  loading.abort();
+  loading = new AbortController();
 }
 
 function updateAfter(seconds) {
@@ -75,7 +81,7 @@ function fail(error) {
   if (!(error instanceof RequestFailed)) console.error(error);
   const view = currentView();
   showFailure(error, view);
-  updateAfter(error.isAway ? RETRY_SECONDS : Math.max(RETRY_SECONDS, view?.refreshSeconds ?? 0));
+  updateAfter(error.isAway || !view ? RETRY_SECONDS : view.refreshSeconds);
 }
 
 function currentView() {
@@ -106,8 +112,7 @@ function signIn(accepted) {
 
 /** Nothing that the key could read stays on the page. `refusal` is the gateway's, if it no longer takes the key. */
 function signOut(refusal) {
-  latestUpdate += 1;
-  clearTimeout(timer);
+  stopUpdating();
   viewer = null;
   setPaused(false);
   opened.clear();
@@ -126,12 +131,12 @@ function setPaused(value) {
 pauseButton.onclick = () => {
   setPaused(!isPaused);
   if (!isPaused) return update();
-  clearTimeout(timer);
+  stopUpdating();
   showPaused(currentView());
 };
 document.querySelector("#sign-out").onclick = () => signOut();
 document.addEventListener("visibilitychange", () => {
-  if (document.querySelector("#sign-in").hidden) updateAfter(0);
+  if (!isAskingForKey()) updateAfter(0);
 });
 onAddressChange(update);
 onKeyGiven(update);

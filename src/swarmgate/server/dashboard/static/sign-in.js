@@ -16,6 +16,8 @@ export function askForKey(refusal) {
   field.select();
 }
 
+export const isAskingForKey = () => !form.hidden;
+
 export function hideSignIn() {
   form.hidden = true;
   form.reset();

@@ -2,6 +2,7 @@
 
 import { el } from "./dom.js";
 import { RequestFailed } from "./gateway.js";
+import { notice } from "./marks.js";
 
 /** Resolves, once it is closed, to the `value` of the button that closed it. Nothing of it then stays on the page. */
 export function showDialog(title, content, buttons = [el("button", {}, "Close")]) {
@@ -33,6 +34,6 @@ export async function attempt(titleOfFailure, action) {
     await action();
   } catch (error) {
     if (!(error instanceof RequestFailed)) console.error(error);
-    await showDialog(titleOfFailure, el("p", { className: "notice bad", role: "alert" }, error.message));
+    await showDialog(titleOfFailure, notice("bad", error.message));
   }
 }

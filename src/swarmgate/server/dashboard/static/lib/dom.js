@@ -1,5 +1,7 @@
 // Building and changing elements. Names come from callers, so they reach the page only as text nodes, through here.
 
+import { NONE } from "./format.js";
+
 /** A property with a hyphen in its name is an attribute. Children that are null, undefined or false are left out. */
 export function el(tag, properties = {}, ...children) {
   const element = document.createElement(tag);
@@ -29,6 +31,9 @@ export function setText(element, text) {
 export const card = (title, ...children) => el("section", { className: "card" }, el("h2", {}, title), ...children);
 
 export const muted = (text) => el("span", { className: "muted" }, text);
+
+/** A name in a table's cell, which may cut it short. Its tooltip has it whole. */
+export const named = (text) => el("span", { title: text }, text || NONE);
 
 function present(children) {
   return children.flat().filter((child) => child !== null && child !== undefined && child !== false);

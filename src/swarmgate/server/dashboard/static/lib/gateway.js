@@ -2,7 +2,7 @@
 
 import { queryOf } from "./address.js";
 
-const TIMEOUT_SECONDS = 10;
+const USUAL_TIMEOUT_SECONDS = 10;
 // Gateways behind one proxy share an origin, and so their storage. None may be sent another's key.
 const STORED_AS = `swarmgate-key ${location.pathname}`;
 
@@ -29,10 +29,11 @@ export function forgetKey() {
   withStorage((storage) => storage.removeItem(STORED_AS));
 }
 
-export const get = (path, query) => request("GET", path, { query });
+export const get = (path, query, signal) => request("GET", path, { query, signal });
 
-/** Resolves to the reply's JSON, or rejects with a RequestFailed. */
-export async function request(method, path, { query = {}, body } = {}) {
+/** Resolves to the reply's JSON, or rejects with a RequestFailed. `signal` may abort it. */
+export async function request(method, path, { query = {}, body, signal, timeoutSeconds = USUAL_TIMEOUT_SECONDS } = {}) {
+  const timeout = AbortSignal.timeout(timeoutSeconds * 1000);
   const search = queryOf(query);
   let response, text;
   try {
@@ -41,11 +42,11 @@ export async function request(method, path, { query = {}, body } = {}) {
       headers: { "x-swarmgate-key": asHeader(key), ...(body && { "content-type": "application/json" }) },
       body: body && JSON.stringify(body),
       cache: "no-store",
-      signal: AbortSignal.timeout(TIMEOUT_SECONDS * 1000),
+      signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
     });
     text = await response.text();
   } catch {
-    throw new RequestFailed("The gateway does not answer.");
+    throw new RequestFailed(`The gateway does not answer${timeout.aborted ? ` within ${timeoutSeconds} s` : ""}.`);
   }
   const reply = parsed(text || "{}");
   if (response.ok && reply) return reply;

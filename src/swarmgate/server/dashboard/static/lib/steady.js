@@ -1,31 +1,33 @@
-// While the page refreshes by itself, the table that the user aims at must not move, nor its rows within it.
+// While the page refreshes by itself, the row that the user points at or has tabbed to must not move.
+
+const ROW = ".list tr";
 
 let isSteady = false;
 let pointedAt = null;
 
 /** Whether a table must keep its rows where they are. It never must when the user has asked for other rows. */
 export function isHeld(tableRoot) {
-  return isSteady && tableRoot === aimedAt();
+  return isSteady && tableRoot.contains(aimedAt());
 }
 
-/** Runs `draw`, and then makes up for whatever grew or shrank above the table that is aimed at. */
+/** Runs `draw`, and then makes up for whatever grew or shrank above the row that is aimed at. */
 export function drawSteadily(draw) {
-  const table = aimedAt();
-  if (!table) removeSlack();
-  const top = table?.getBoundingClientRect().top;
+  const row = aimedAt();
+  if (!row) removeSlack();
+  const top = row?.getBoundingClientRect().top;
   isSteady = true;
   try {
     draw();
   } finally {
     isSteady = false;
   }
-  if (table?.offsetParent) scrollByForce(table.getBoundingClientRect().top - top);
+  if (row?.offsetParent) scrollByForce(row.getBoundingClientRect().top - top);
 }
 
 function aimedAt() {
   // The focus goes back to its row when a dialog closes, so that row must still be there.
   const focused = document.querySelector("dialog[open]")?.opener ?? document.querySelector(":focus-visible");
-  return (pointedAt?.offsetParent && pointedAt) || focused?.closest(".list") || null;
+  return (pointedAt?.offsetParent && pointedAt) || focused?.closest(ROW) || null;
 }
 
 /** Where the page has no room to scroll that far, it is given slack above or below. */
@@ -44,5 +46,5 @@ function removeSlack() {
 }
 
 // `:hover` would not do, because on a touch screen it lasts after the finger has gone.
-addEventListener("pointerover", (event) => (pointedAt = event.target.closest?.(".list")));
+addEventListener("pointerover", (event) => (pointedAt = event.target.closest?.(ROW)));
 addEventListener("pointerout", () => (pointedAt = null));

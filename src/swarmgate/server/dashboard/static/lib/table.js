@@ -34,7 +34,7 @@ export class Table {
   /** `hidden` is the number of rows that were left out, and `hint` says how to find them. */
   show(rows, { hidden = 0, hint = "", empty = this.#empty } = {}) {
     const byKey = new Map(rows.map((row) => [this.#key(row), row]));
-    const isHolding = this.#elements.size > 0 && isHeld(this.root);
+    const isHolding = isHeld(this.root);
     this.#columns.forEach((column, index) => {
       setChildren(this.#headings.children[index], column.heading?.() ?? column.title);
     });
@@ -55,17 +55,13 @@ export class Table {
     [...byKey].forEach(([key, row], index) => {
       if (!this.#elements.has(key)) this.#elements.set(key, this.#newRow());
       const element = this.#elements.get(key);
-      element.style.height = "";
       this.#fill(element, row);
       if (this.#body.children[index] !== element) this.#body.insertBefore(element, this.#body.children[index] ?? null);
     });
   }
 
-  /** Figures stay live, but no row comes, goes, changes its place or shrinks. One that would have gone is dimmed. */
+  /** Figures stay live, but no row comes, goes or changes its place. One that would have gone is dimmed. */
   #refreshInPlace(byKey) {
-    const elements = [...this.#elements.values()];
-    const heights = elements.map((element) => element.getBoundingClientRect().height);
-    elements.forEach((element, index) => (element.style.height = `${heights[index]}px`));
     for (const [key, element] of this.#elements) {
       if (byKey.has(key)) this.#fill(element, byKey.get(key));
       else element.classList.add("gone");

@@ -1,5 +1,81 @@
-export const refreshSeconds = 30;
+// The Budgets view: what is left of each budget, when it resets, and whether it refuses calls.
 
-export function create() {
-  return { load() {}, draw() {} };
+import { searchBox } from "../lib/controls.js";
+import { card, el, muted, setChildren } from "../lib/dom.js";
+import { counted, dateTime, dollars, duration, whole } from "../lib/format.js";
+import { get } from "../lib/gateway.js";
+import { badge, meter, tiles } from "../lib/marks.js";
+import { Table } from "../lib/table.js";
+
+export const refreshSeconds = 2;
+
+const STATES = {
+  fine: { tone: "good", text: "fine" },
+  warned: { tone: "warn", text: "nearly spent", meaning: "It has passed its warn_at." },
+  refusing: { tone: "bad", text: "refusing calls", meaning: "What is left is less than a call may cost." },
+};
+
+export function create(root) {
+  const search = searchBox("search", "Search by team, key, agent or model");
+  const counts = el("dl", { id: "budget-counts", className: "tiles" });
+  const table = new Table({
+    id: "budgets",
+    key: (budget) => `${budget.name} ${budget.measure} ${budget.enforced}`,
+    rowClass: (budget) => (budget.state === "refusing" ? "in-trouble" : ""),
+    columns: [
+      { title: "Budget", className: "wide", cell: (budget) => budget.name },
+      { title: "State", cell: stateOf },
+      { title: "Used", cell: (budget) => meter(budget.cap ? budget.spent / budget.cap : 1, STATES[budget.state].tone) },
+      { title: "Spent", className: "number", cell: (budget) => amount(budget, budget.spent) },
+      { title: "Reserved", className: "number", cell: (budget) => amount(budget, budget.reserved) },
+      { title: "Left", className: "number", cell: (budget) => el("strong", {}, amount(budget, budget.left)) },
+      { title: "Waiting", className: "number", cell: (budget) => whole(budget.waiting) },
+      { title: "Resets", cell: resetOf },
+    ],
+  });
+  const explanation = "A call reserves the most that it may cost, so a budget can refuse calls before all of it is spent.";
+  root.append(
+    el("div", { className: "toolbar" }, search.root),
+    counts,
+    card("Budgets in this period", table.root, el("p", { className: "footnote muted" }, explanation)),
+  );
+
+  function load(state, signal) {
+    return get("_dashboard", { budget_filter: state.search }, signal);
+  }
+
+  function draw({ budgets, budgets_hidden: hidden }, state) {
+    search.show(state);
+    setChildren(counts, budgets.length ? tiles(countsOf(budgets, hidden)) : []);
+    const empty = state.search?.trim() ? "No budget matches the search." : "No budget has been drawn on in this period.";
+    table.show(budgets, { hidden, hint: "Search to find one.", empty });
+  }
+
+  return { load, draw };
+}
+
+/** The most urgent come first, so a state's count is complete unless that state goes on to the last row. */
+function countsOf(budgets, hidden) {
+  function tile(title, state) {
+    const count = budgets.filter((budget) => budget.state === state).length;
+    const mayBeMore = hidden > 0 && budgets.at(-1).state === state;
+    return [title, `${whole(count)}${mayBeMore ? " or more" : ""}`, count ? STATES[state].tone : ""];
+  }
+  return [["Budgets", whole(budgets.length + hidden)], tile("Refusing calls", "refusing"), tile("Nearly spent", "warned")];
+}
+
+function stateOf(budget) {
+  if (!budget.enforced && budget.spent > budget.cap) return badge("warn", "not enforced, over its cap");
+  const { tone, text, meaning } = STATES[budget.state];
+  return [badge(tone, text, meaning), !budget.enforced && muted(" · not enforced")];
+}
+
+function amount({ measure }, figure) {
+  if (measure === "usd") return dollars(figure);
+  return counted(figure, measure === "tokens" ? "token" : "call");
+}
+
+function resetOf({ resets_at: at }) {
+  if (at === null) return muted("never: it is a task's");
+  return [`in ${duration(Math.max(0, at - Date.now() / 1000))} `, muted(dateTime(at))];
 }

@@ -1,14 +1,14 @@
 // A card for each gate, and for each pool. A pool's card is a gate's card with a table of deployments beside it.
 
 import { axis, colour, newChart } from "../../lib/chart.js";
-import { el, muted, setChildren, setText } from "../../lib/dom.js";
-import { counted, NONE, percent, whole } from "../../lib/format.js";
+import { el, muted, named, setChildren, setText } from "../../lib/dom.js";
+import { counted, duration, NONE, percent, whole } from "../../lib/format.js";
 import { badge, meter, notice } from "../../lib/marks.js";
 import { Table } from "../../lib/table.js";
 import { ADVICE, adviceBadge, AdviceLegend } from "./advice.js";
 
 const PRIORITIES = ["critical", "standard", "trivial"];
-const NEARLY_FULL = 0.85;
+const NEARLY_FULL = 0.9;
 
 /** All the cards. Put `parts` in the page. */
 export class GateCards {
@@ -58,7 +58,7 @@ class GateCard {
 
   show(part, order) {
     this.root.style.order = order;
-    this.root.dataset.level = part.verdict?.level;
+    this.root.dataset.level = part.verdict.level;
     const samples = [...part.history, part.pressure];
     this.#chart.setData([samples.map((_, index) => index + 1 - samples.length), samples]);
     this.#plot.ariaLabel = `Pressure over two minutes: now ${part.pressure.toFixed(2)}, at most ${Math.max(...samples).toFixed(2)}`;
@@ -70,7 +70,7 @@ class GateCard {
   notes(gate) {
     const isHeldByOther = gate.bound_by && !gate.limits.some((limit) => limit.name === gate.bound_by);
     const facts = [
-      isHeldByOther && `Held by: ${gate.bound_by}`,
+      isHeldByOther && gate.verdict.level === "ok" && `Held by: ${gate.bound_by}`,
       gate.kind === "model" && `${whole(gate.tokens_in_flight)} tokens in flight`,
       gate.cached_share !== null && `${percent(gate.cached_share)} of the model's input cached`,
     ];
@@ -92,7 +92,7 @@ class PoolCard extends GateCard {
   #deployments = new Table({
     key: (each) => each.name,
     columns: [
-      { title: "Deployment", cell: (each) => el("span", { title: each.name }, each.name) },
+      { title: "Deployment", cell: (each) => named(each.name) },
       { title: "Share of calls", className: "number", cell: (each) => percent(each.calls_share) },
       { title: "Input cached", className: "number", cell: (each) => percent(each.cached_share) },
       { title: "Order", className: "number", cell: (each) => String(each.order) },
@@ -142,12 +142,12 @@ function pressureChart(holder, thresholds) {
 /** Pressure measures how full a gate is, and can be low while calls wait long. The verdict then takes its place. */
 function reading(part) {
   if ((part.state ?? "up") !== "up") return badge("bad", part.state);
-  const { level, text } = part.verdict ?? { level: "ok" };
+  const { level, text } = part.verdict;
   if (level === "ok" || part.advice !== "normal") return adviceBadge(part.advice, part.pressure, level);
-  return badge(level, part.waiting ? "long waits" : "in trouble", text);
+  return badge(level, part.waiting ? `waits of ${duration(part.longest_wait_seconds)}` : "needs a look", text);
 }
 
-function verdict({ verdict: { level, text } = { level: "ok" } }) {
+function verdict({ verdict: { level, text } }) {
   return level !== "ok" && notice(level, text);
 }
 
@@ -161,7 +161,7 @@ function countsByPriority(part) {
 }
 
 function limitInUse(limit, boundBy) {
-  const bar = meter(limit.share ?? limit.in_use / limit.size, limit.share >= NEARLY_FULL ? "warn" : "plain");
+  const bar = meter(limit.share, limit.share >= NEARLY_FULL ? "warn" : "plain");
   const name = ` of ${limit.name} ${whole(limit.limit)}${limit.learned ? " (learned)" : ""} `;
   return [bar, name, limit.name === boundBy && badge("warn", "binds now")];
 }

@@ -1,15 +1,19 @@
 // The top of the Live view: the totals, and everything that needs somebody's attention.
 
+import { linkTo } from "../../lib/address.js";
 import { el } from "../../lib/dom.js";
 import { counted, dollars, whole } from "../../lib/format.js";
 import { notice } from "../../lib/marks.js";
 
-const UNGATED_PATHS_SHOWN_MAX = 5;
+const NAMES_SHOWN_MAX = 3;
 
-export function totalsOf({ totals }) {
+export function totalsOf(data) {
+  const { totals } = data;
+  const queues = [...data.models, ...data.gates].filter((part) => part.waiting);
+  const waitingTone = ["bad", "warn"].find((level) => queues.some((part) => part.verdict.level === level));
   const saved = totals.dollars === null && totals.steps ? null : totals.dollars_saved;
   const figures = [
-    ["Waiting", whole(totals.waiting)],
+    ["Waiting", whole(totals.waiting), waitingTone],
     ["Running", whole(totals.running)],
     ["Calls since start", whole(totals.calls)],
     ["Stepped down", whole(totals.steps)],
@@ -27,7 +31,11 @@ export function noticesOf(data) {
 
 function failures(data) {
   const failing = data.credentials.filter((each) => each.error);
+  const inTrouble = [...data.models, ...data.gates].filter((part) => part.verdict.level === "bad");
   return [
+    budgetsIn("refusing", data.budgets, "Refusing calls"),
+    ...inTrouble.slice(0, NAMES_SHOWN_MAX).map((part) => `${part.name}: ${part.verdict.text}`),
+    inTrouble.length > NAMES_SHOWN_MAX && `More gates below are in trouble: ${inTrouble.length - NAMES_SHOWN_MAX}.`,
     !data.store.healthy && "The store does not answer.",
     data.ledger?.error,
     data.classifier.error,
@@ -40,9 +48,19 @@ function warnings(data) {
   return [
     data.mode === "observe" && observing(),
     data.draining && "This node is draining.",
+    ...data.config.notes,
+    budgetsIn("warned", data.budgets, "Nearly spent"),
+    data.nodes_silent && `${counted(data.nodes_silent, "node")} did not answer this search, so rows may be missing.`,
     unpriced && `${counted(unpriced, "call")} could not be priced. Give the model a price, or its provider a default_price.`,
     data.ungated.length && ungatedPosts(data.ungated),
   ].filter(Boolean);
+}
+
+function budgetsIn(state, budgets, heading) {
+  const names = budgets.filter((budget) => budget.state === state).map((budget) => `the budget of ${budget.name}`);
+  if (!names.length) return null;
+  const link = el("a", { href: linkTo("budgets") }, "See the budgets");
+  return el("span", {}, el("strong", {}, `${heading}: `), `${someOf(names, "; ")}. `, link);
 }
 
 function observing() {
@@ -52,7 +70,11 @@ function observing() {
 
 function ungatedPosts(ungated) {
   const posts = ungated.reduce((sum, each) => sum + each.calls, 0);
-  const paths = ungated.slice(0, UNGATED_PATHS_SHOWN_MAX).map((each) => `${each.provider} ${each.path} (${whole(each.calls)})`);
-  if (ungated.length > paths.length) paths.push(`and ${ungated.length - paths.length} more`);
-  return `${counted(posts, "POST")} passed no gate on this node: ${paths.join(", ")}. No limit, budget or ledger counts these.`;
+  const paths = someOf(ungated.map((each) => `${each.provider} ${each.path} (${whole(each.calls)})`), ", ");
+  return `${counted(posts, "POST")} passed no gate on this node: ${paths}. No limit, budget or ledger counts these.`;
+}
+
+function someOf(names, separator) {
+  const more = names.length > NAMES_SHOWN_MAX ? [`and ${names.length - NAMES_SHOWN_MAX} more`] : [];
+  return [...names.slice(0, NAMES_SHOWN_MAX), ...more].join(separator);
 }

@@ -246,7 +246,6 @@ async def test_the_dashboard_has_a_banner_for_as_long_as_nothing_is_enforced(sta
     async with browser_page() as page:
         await page.goto(gateway.url)
         await expect(page.get_by_text(BANNER)).to_be_visible(timeout=20_000)
-        await expect(page.locator("#budgets")).to_contain_text("not enforced, over its cap")
         gateway.node.configure(config.from_mapping(gateway.settings | {"mode": "enforce"}))
         await expect(page.get_by_text(BANNER)).to_be_hidden(timeout=20_000)
         assert page.errors == []

@@ -23,6 +23,7 @@ WAIT_SECONDS = 30  # It only turns a hang into a failure.
 BACKSPACE = "\ue003"
 TAB = "\ue004"
 ENTER = "\ue007"
+CONTROL = "\ue009"
 ESCAPE = "\ue00c"
 _FIREFOX_FOLDER = ROOT / ".servers" / "firefox" / "bin"
 _VISIBLE = "[...document.querySelectorAll(arguments[0])].filter((each) => each.checkVisibility())"
@@ -207,7 +208,8 @@ class Page:
         await self._act_on(selector, "", "value", {"text": text or BACKSPACE})
 
     async def press(self, *keys):
-        actions = [{"type": move, "value": key} for key in keys for move in ("keyDown", "keyUp")]
+        """Presses these keys together."""
+        actions = [{"type": move, "value": key} for move in ("keyDown", "keyUp") for key in keys]
         await self.command("POST", "actions", {"actions": [{"type": "key", "id": "keyboard", "actions": actions}]})
 
     async def point_at(self, selector, text=""):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.prefix_proxy import PrefixProxy
-from tests.support.webdriver import BROWSERS, new_tab, running_browser
+from tests.support.webdriver import BROWSERS, ENTER, new_tab, running_browser
 
 
 @pytest.fixture(scope="session", params=BROWSERS)
@@ -22,3 +22,14 @@ async def page(browser, stack):
 def behind_prefix(stack):
     """Puts a gateway behind a PrefixProxy."""
     return lambda gateway: stack.enter_async_context(PrefixProxy(gateway.url))
+
+
+@pytest.fixture
+def sign_in(page):
+    """Opens a URL, and gives the key that it asks for."""
+
+    async def sign_in(url, key):
+        await page.open(url)
+        await page.fill("#key", f"{key}{ENTER}")
+
+    return sign_in

@@ -1,0 +1,54 @@
+"""The Budgets view, in each browser."""
+
+import pytest
+
+from swarmgate.server.api.budget_status import BUDGETS_SHOWN_MAX
+from tests.support.dashboard import MARKUP, assert_fits_a_phone_and_ran_no_markup
+from tests.support.provider import Says, answer
+
+
+async def column(page, title):
+    return await page.texts(f"#budgets [data-title={title}]")
+
+
+async def test_each_budget_has_its_state_what_is_left_and_when_it_resets(start, provider, page):
+    budgets = [
+        {"agent": "calm", "calls": 10, "per": "day"},
+        {"agent": "<img*", "each": True, "calls": 2, "per": "week", "warn_at": 0.5},
+        {"agent": "spender", "tokens": 1000, "per": "month"},
+    ]
+    gateway = await start(budgets=budgets)
+    provider.usually = answer(Says(input=800, output=40))
+    for agent in ("calm", MARKUP, "spender"):
+        await gateway.chat({"max_tokens": 500}, agent=agent)
+    assert (await gateway.chat({"max_tokens": 500}, agent="spender"))["reason"] == "budget"
+    await page.open(f"{gateway.url}/#budgets")
+    await page.sees_exactly("#budgets [data-title=State]", ["refusing calls", "nearly spent", "fine"])
+    await page.sees("#budgets .in-trouble:has(.meter-bad)", "spender", "84%")
+    assert await column(page, "Left") == ["160 tokens", "1 call", "9 calls"]
+    assert all(text.startswith("in ") for text in await column(page, "Resets"))
+    assert MARKUP in (await column(page, "Budget"))[1]
+    await page.sees("#budget-counts", "Budgets 3", "Refusing calls 1", "Nearly spent 1")
+    await assert_fits_a_phone_and_ran_no_markup(page)
+
+
+async def test_a_budget_that_is_not_listed_is_counted_and_can_be_found(start, page):
+    gateway = await start(budgets=[{"agent": "*", "each": True, "calls": 10, "per": "month"}])
+    for number in range(BUDGETS_SHOWN_MAX):
+        for _ in range(2):
+            await gateway.chat(agent=f"busy-{number}")
+    await gateway.chat(agent="quiet")
+    await page.open(f"{gateway.url}/#budgets")
+    await page.sees("#budgets", "1 more row is not shown")
+    await page.sees_no("#budgets", "quiet")
+    await page.fill("[type=search]", "Quiet")
+    await page.sees_exactly("#budgets [data-title=Left]", ["9 calls"])
+
+
+@pytest.mark.parametrize(("settings", "enforce"), [({"mode": "observe"}, True), ({}, False)], ids=["mode", "budget"])
+async def test_a_budget_that_only_counts_says_so(start, page, settings, enforce):
+    gateway = await start(budgets=[{"calls": 1, "per": "month", "enforce": enforce}], **settings)
+    for _ in range(2):
+        await gateway.chat()
+    await page.open(f"{gateway.url}/#budgets")
+    await page.sees("#budgets tr", "not enforced, over its cap", "200%")

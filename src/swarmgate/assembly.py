@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Self
@@ -10,6 +11,7 @@ from swarmgate.background import keep_running
 from swarmgate.config import Config
 from swarmgate.core.clock import Clock
 from swarmgate.core.quality import learning
+from swarmgate.core.quality.outcomes import Group, Outcome
 from swarmgate.dialects import prices
 from swarmgate.mesh.router import Mesh
 from swarmgate.runtime import resets
@@ -32,7 +34,7 @@ from swarmgate.store.ledger import outcomes as ledger_outcomes
 from swarmgate.store.ledger import recounts
 from swarmgate.store.ledger.connection import LedgerError
 from swarmgate.store.ledger.database import address_in
-from swarmgate.store.ledger.writer import Ledger
+from swarmgate.store.ledger.writer import Earlier, Ledger
 from swarmgate.store.memory import MemoryStore
 from swarmgate.telemetry import tracing
 from swarmgate.telemetry.metrics import Metrics
@@ -86,7 +88,7 @@ class Node:
         self.usage = UsageReader(self.scheduler.spending, self.store, self.clock, address)
         self.warner = Warner(self.scheduler, address, self.metrics.count_budget_warning)
         self._recount = Recount(address, self.store, self.clock, self.warner.check_all) if address else None
-        self._following_budgets: asyncio.Task[None] | None = None
+        self._background_tasks: list[asyncio.Task[None]] = []
 
     @property
     def config(self) -> Config:
@@ -97,7 +99,6 @@ class Node:
             prices.warm_up()
         if self.ledger:
             self._resume_from(self.ledger)
-            self._resume_scoring_from(self.ledger)
         await self.store.start()
         self.configure(self.config)
         await self._start_budgets()
@@ -106,8 +107,9 @@ class Node:
     async def __aexit__(self, *_: object) -> None:
         await self.leases.close()
         await self._stop_budgets()
+        for task in self._background_tasks:
+            task.cancel()
         if self.ledger:
-            self._recording_limits.cancel()
             self._limit_recorder.write_changes()
         await self.scoring.close()
         for gate in list(self.scheduler.gates.values()):
@@ -144,39 +146,47 @@ class Node:
             return
         self.warner.start()
         if self.store.shared:
-            self._following_budgets = keep_running("Reading budgets", self.scheduler.spending.overview.keep_up)
-        if self._recount:
+            self._background_tasks.append(keep_running("Reading budgets", self.scheduler.spending.overview.keep_up))
+        if self._recount and self.ledger and self.ledger.was_read:
             await self._recount.wait_for_first_count()
 
     async def _stop_budgets(self) -> None:
         self.usage.close()
-        if self._following_budgets:
-            self._following_budgets.cancel()
         if self._recount:
             await self._recount.close()
         await self.warner.close()
 
     def _resume_from(self, ledger: Ledger) -> None:
-        """Take up the spend and the feedback of earlier runs, and record this one's."""
-        matcher = self.mesh.matcher
-        spending = self.scheduler.spending
-        pots, feedback = ledger.start()
-        for pot, spent in pots:
+        """Take up the spend, the feedback and the outcomes of earlier runs, and record this one's."""
+        self._take_up(ledger.start(partial(self._take_up_late, ledger)))
+        if ledger.was_read:
+            self.scoring.restore(self._earlier_outcomes(ledger))
+        self.mesh.matcher.on_feedback.append(ledger.keep_feedback)
+        self.scheduler.observers.append(ledger.add)
+        self.scheduler.spending.observers.append(ledger.add_spend)
+        self.scoring.observers.append(partial(ledger_outcomes.keep, ledger))
+        self.scoring.finder.search_ledger = partial(ledger_outcomes.find_calls, ledger.address)
+        self._limit_recorder = LimitRecorder(self.scheduler, ledger)
+        self._background_tasks.append(keep_running("The recording of learned limits", self._limit_recorder.run))
+
+    def _take_up(self, earlier: Earlier) -> None:
+        for pot, spent in earlier.pots:
             if not recounts.is_recount(pot):  # Those are taken up with the first count.
                 self.store.balances.restore(pot, spent)
-        for agent, vectors in feedback:
-            matcher.restore(agent, vectors)
-        matcher.on_feedback.append(ledger.keep_feedback)
-        self.scheduler.observers.append(ledger.add)
-        spending.observers.append(ledger.add_spend)
-        self._limit_recorder = LimitRecorder(self.scheduler, ledger)
-        self._recording_limits = keep_running("The recording of learned limits", self._limit_recorder.run)
+        for agent, vectors in earlier.feedback:
+            self.mesh.matcher.restore(agent, vectors)
 
-    def _resume_scoring_from(self, ledger: Ledger) -> None:
-        """Take up the outcomes of earlier runs, and record this one's."""
-        scoring = self.scoring
-        with suppress(LedgerError):  # The ledger has reported that already.
-            since = self.clock.wall() - learning.KEPT_SECONDS
-            scoring.restore(ledger_outcomes.outcomes_in([ledger.address], since, learning.OUTCOMES_MAX))
-        scoring.observers.append(partial(ledger_outcomes.keep, ledger))
-        scoring.finder.search_ledger = partial(ledger_outcomes.find_calls, ledger.address)
+    def _take_up_late(self, ledger: Ledger, earlier: Earlier) -> None:
+        """The ledger was away at the start, and calls are being served by now."""
+
+        async def restore_outcomes() -> None:
+            self.scoring.restore(await asyncio.to_thread(list, self._earlier_outcomes(ledger)))
+
+        self._take_up(earlier)
+        self.warner.check_all()
+        self._background_tasks.append(keep_running("Reading earlier outcomes", restore_outcomes))
+
+    def _earlier_outcomes(self, ledger: Ledger) -> Iterator[tuple[Group, Outcome]]:
+        since = self.clock.wall() - learning.KEPT_SECONDS
+        with suppress(LedgerError):  # The ledger reports its own faults.
+            yield from ledger_outcomes.outcomes_in([ledger.address], since, learning.OUTCOMES_MAX)

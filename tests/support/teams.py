@@ -1,5 +1,7 @@
 """Two teams, a key with no team and an operator, for tests of budgets."""
 
+from contextlib import suppress
+
 from swarmgate import config
 from tests.support.running import until
 
@@ -30,15 +32,13 @@ async def spent_in(gateway):
 
 
 async def until_spent(gateway, wanted):
-    """A failure shows the figures."""
-
     async def is_shown():
         return await spent_in(gateway) == wanted
 
-    try:
+    with suppress(TimeoutError):
         await until(is_shown)
-    except TimeoutError:
-        assert await spent_in(gateway) == wanted
+    shown = await spent_in(gateway)
+    assert shown == wanted, shown
 
 
 def reload(gateway, **changes):

@@ -170,7 +170,7 @@ class SharedBudgets:
             for pot, report, total in zip(pots, reports, totals, strict=True):
                 own = self._own_spend_of(pot)
                 own.acknowledged = report.own_spend
-                self.balances.of(pot).spent = total + own.unacknowledged
+                self.balances.restore(pot, total + own.unacknowledged)  # The ledger may have raised it meanwhile.
             for reservation, (failed_claim_number, amounts) in zip(pending, decisions, strict=True):
                 self._apply_decision(reservation, failed_claim_number, amounts)
         except Exception:

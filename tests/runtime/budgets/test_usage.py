@@ -15,7 +15,7 @@ async def usage_of(gateway, key="ci"):
 
 async def once_counted(gateway, key, holder, calls):
     async def is_counted():
-        return (await usage_of(gateway, key)).json[holder]["month"]["calls"] == calls
+        return (await usage_of(gateway, key)).json[holder]["today"]["calls"] == calls
 
     await until(is_counted)
     return await usage_of(gateway, key)

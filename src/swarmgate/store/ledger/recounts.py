@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import astuple, replace
 
 from swarmgate.core.budgets import Pot
+from swarmgate.store.ledger.batches import write_rows
 from swarmgate.store.ledger.database import Address, open_ledger, rows
 from swarmgate.store.ledger.tables import ADD_SPEND
 
@@ -44,8 +45,8 @@ def charge_missing(ledger: Address, counted: Amounts, now: float) -> list[tuple[
     """
     with closing(open_ledger(ledger, write=True)) as database, database.transaction():
         added = missing(counted, _with_recounts(database.execute(_OPEN_POTS, (now,))))
-        for pot, amount in added:
-            database.execute(ADD_SPEND, (*astuple(replace(pot, key=_PREFIX + pot.key)), amount))
+        new_rows = [(*astuple(replace(pot, key=_PREFIX + pot.key)), amount) for pot, amount in added]
+        write_rows(database, ADD_SPEND, new_rows)
     return added
 
 

@@ -187,10 +187,22 @@ def test_invented_names_are_bounded_and_cost_no_key_its_money(database, ledger_a
         ("wild",): 799 * 0.25,
         ("ci",): 5,
     }
-    for top in (None, 2):
-        by_name = sums([ledger_address], [invented], top=top).groups
-        assert list(by_name)[:2] == [(OTHER,), ({"agent": "reader", "model": "p/big"}[invented],)]
-    assert sum(each.calls for each in sums([ledger_address], [invented]).groups.values()) == 800
+    dearest = [(OTHER,), ({"agent": "reader", "model": "p/big"}[invented],)]
+    assert list(sums([ledger_address], [invented], top=2).groups) == dearest
+    assert len(sums([ledger_address], [invented]).groups) == 800
+    prune(database, NEW_YEAR + 40 * DAY)
+    write(database, [call_at(NEW_YEAR + DAY, **{invented: "next day"})])
+    by_name = sums([ledger_address], [invented]).groups
+    assert list(by_name)[:2] == dearest
+    assert sum(each.calls for each in by_name.values()) == 801
+
+
+def test_the_totals_go_on_after_the_calls_were_deleted_by_hand(database, ledger_address):
+    write(database, [call_at(NEW_YEAR)] * 100)
+    database.execute("DELETE FROM calls")
+    write(database, [])
+    write(database, [call_at(NEW_YEAR)] * 3)
+    assert sums([ledger_address], []).groups[()].calls == 103
 
 
 def test_huge_counts_and_names_do_not_stop_the_totals(database, ledger_address):

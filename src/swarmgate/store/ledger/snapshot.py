@@ -50,6 +50,7 @@ class Question(NamedTuple):
     table: TotalsTable
     by: Sequence[str | int]  # Names, "day", "month", or the seconds of a bucket, which is given by its beginning.
     where: Mapping[str, str] = {}  # The value that each of some names must have.
+    prefers_calls: bool = False  # It is slow, but their own rows have the names that a crowded period has lost.
 
     @property
     def spans(self) -> list[int]:
@@ -82,7 +83,7 @@ class Snapshot:
 
     def rows(self, question: Question, time: TimeRange, top: int | None = None) -> list[Any]:
         """For each group: its values of `by`, and the table's figures. With `top`, only that many of the dearest."""
-        pieces = self._pieces(time, question.spans)
+        pieces = self._pieces_for(question, time)
         parts = [self._from_totals(question, *each) for each in pieces if each.span]
         parts += [
             self._from_calls(question, "started_at >= ? AND started_at < ?", *at) for span, at in pieces if not span
@@ -115,6 +116,14 @@ class Snapshot:
         if span == DAY:
             return 0
         return max(0, self.marks.kept_since(span), self.marks.kept_since(DAY))
+
+    def _pieces_for(self, question: Question, time: TimeRange) -> list[_Piece]:
+        if not question.prefers_calls:
+            return self._pieces(time, question.spans)
+        first_whole_day = _floor(max(self.marks.calls_deleted_until, -1), DAY) + DAY
+        border = min(max(time.since, first_whole_day), time.until)
+        older = self._pieces(TimeRange(time.since, border), question.spans)
+        return older + self._pieces(TimeRange(border, time.until), ())
 
     def _pieces(self, time: TimeRange, spans: Sequence[int]) -> list[_Piece]:
         if time.since >= time.until:

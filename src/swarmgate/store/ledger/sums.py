@@ -72,13 +72,18 @@ def sums(
 
     `where` gives the value that some names must have, which cannot be a day or a month. With no `by` there is one
     group, `()`, unless there are no calls. A range that begins and ends on the hour is the quickest to read.
+
+    With `top`, the cheapest agents and models of a crowded period are named OTHER. Without it, they are only where the
+    ledger no longer has their names at all.
     """
     wanted: dict[str, str] = {str(name): value for name, value in (where or {}).items()}
     time = TimeRange.of(since, until)
     question = Question(table_with([*by, *wanted]), by, wanted)
     grouped = _grouped(each_once(ledgers), question, time, top)
-    if top is None and question.table is not DETAIL and any(OTHER in names for names in grouped.groups):
-        return _grouped(each_once(ledgers), question._replace(table=DETAIL), time, top)  # It has room for more names.
+    if top is None and _has_lost_names(grouped) and question.table is not DETAIL:
+        grouped = _grouped(each_once(ledgers), question._replace(table=DETAIL), time, top)
+    if top is None and _has_lost_names(grouped):
+        grouped = _grouped(each_once(ledgers), question._replace(table=DETAIL, prefers_calls=True), time, top)
     return grouped
 
 
@@ -86,6 +91,10 @@ def table_with(names: Iterable[str]) -> TotalsTable:
     """The table that is the quickest to read, of those that have all these names."""
     needed = NAMES.keys() & names
     return next(table for table in OF_ALL_CALLS if needed.issubset(table.names))
+
+
+def _has_lost_names(grouped: Grouped) -> bool:
+    return any(OTHER in names for names in grouped.groups)
 
 
 def _grouped(ledgers: Sequence[Source], question: Question, time: TimeRange, top: int | None) -> Grouped:

@@ -36,6 +36,8 @@ def catch_up(database: Connection) -> bool:
     """Call this in the transaction that has written calls. Returns whether it should soon be called again."""
     marks = Marks(database)
     latest_id = _latest_id(database)
+    if latest_id < marks.totalled_id:  # Somebody has deleted the latest calls by hand, and their ids are in use again.
+        marks.note_totalled(latest_id)
     if latest_id - marks.totalled_id >= STEP_CALLS:
         _total_next_calls(database, marks)
     return latest_id - marks.totalled_id >= STEP_CALLS
@@ -49,7 +51,7 @@ def prune(database: Connection, settings: schema.Ledger, now: float) -> None:
     _delete_calls(database, marks, too_old, [now - settings.retention_days * DAY, marks.totalled_id])
     last_surplus_id = min(_latest_id(database) - settings.max_rows, marks.totalled_id)
     _delete_calls(database, marks, "id <= ? ORDER BY id", [last_surplus_id])
-    # If the latest calls were deleted, SQLite gives their ids to the next ones.
+    # If the latest calls were deleted, the next ones are given their ids.
     marks.note_totalled(min(marks.totalled_id, _latest_id(database)))
     for table in TOTALS_TABLES:
         for span in table.spans:

@@ -6,7 +6,6 @@ Every gateway lists its teams and gives each a monthly budget. Calls take the ke
 import argparse
 import asyncio
 import itertools
-import time
 from collections import Counter
 from contextlib import ExitStack
 
@@ -41,12 +40,16 @@ def root_of(gateway):
 
 
 async def make_keys(client, gateway, count, teams):
-    secrets, began_at = [], time.perf_counter()
-    for number in range(count):
-        order = {"name": f"key-{number}", "team": f"team-{number % teams}"}
-        async with client.post(f"{root_of(gateway)}/api/keys", json=order, headers=AS_ADMIN) as response:
-            secrets.append((await response.json())["key"])
-    print(f"Making {count:,} keys took {(time.perf_counter() - began_at) / count * 1000:.1f} ms each.")
+    secrets, numbers = [], iter(range(count))
+
+    async def admin():
+        for number in numbers:
+            order = {"name": f"key-{number}", "team": f"team-{number % teams}"}
+            async with client.post(f"{root_of(gateway)}/api/keys", json=order, headers=AS_ADMIN) as response:
+                secrets.append((await response.json())["key"])
+
+    seconds = await timed(asyncio.gather(*(admin() for _ in range(CALLERS))))
+    print(f"Making {count:,} keys took {seconds:.0f} s.")
     return secrets
 
 
@@ -76,8 +79,8 @@ async def compare(gateways, secrets, options):
         for name, gateway in gateways.items():
             secrets[name] = secrets[name] or await make_keys(client, gateway, options.keys, options.teams)
         turns = {name: itertools.cycle(secrets[name]) for name in gateways}
-        for name, gateway in gateways.items():  # Each key's first call is not measured.
-            await make_calls(client, gateway, turns[name], options.keys)
+        for name, gateway in gateways.items():  # One round warms up.
+            await make_calls(client, gateway, turns[name], options.calls)
         # Turn and turn about, so that a slow spell of the machine falls on all alike. CPU is counted over the whole
         # time, and so includes what a gateway does between its turns, such as writing its keys' last uses.
         before = {name: gateway.cpu_seconds() for name, gateway in gateways.items()}

@@ -35,6 +35,7 @@ def mistakes(*keys, **settings):
         ([{"key": "secret", "team": "serach"}], "did you mean 'search'?"),
         ([{"key": "secret", "team": "a b"}], "keys[0].team: use letters"),
         ([{"key": "secret", "expires": "30/06/2027"}], "such as 2027-06-30"),
+        ([{"key": "secret", "expires": "2027-06-30+02:00"}], "such as 2027-06-30"),
         ([{"key": "secret", "expires": "30d"}], "such as 2027-06-30"),
         ([{"key": "secret", "expires": "2027-02-30"}], "no such day"),
         ([{"key": "secret", "expires": "9999-12-31T23:00-05:00"}], "no such day"),

@@ -10,6 +10,7 @@ from swarmgate.config import schema
 SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 GENERATED_SECRET = re.compile(r"sg-[A-Za-z0-9_-]{43}")  # What `new_secret` gives.
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE_AND_TIME = re.compile(rf"{_DATE.pattern}[T ].+")
 _END_OF_DAY = time(23, 59, 59, 999_000, UTC)
 _DURATION = re.compile(r"(\d{1,6}) ?(s|seconds?|min|minutes?|h|hours?|d|days?|w|weeks?)", re.ASCII)
 _SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}  # by the unit's first letter
@@ -36,7 +37,7 @@ def read_expiry(written: str) -> float:
     A date holds through the end of that day in UTC. A time that names no zone is in UTC too.
     """
     text = written.upper().strip().removesuffix("UTC").strip()
-    if not _DATE.match(text):
+    if not (_DATE.fullmatch(text) or _DATE_AND_TIME.fullmatch(text)):
         raise ValueError(_EXPECTED)
     try:
         if _DATE.fullmatch(text):

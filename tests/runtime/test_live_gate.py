@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from swarmgate.core.gate import lanes
+from swarmgate.core.gate import key_queue
 from swarmgate.runtime import conversations, scheduler
 from tests.support.virtual import CRITICAL, STANDARD, TRIVIAL, bench, in_virtual_time, now
 
@@ -173,7 +173,7 @@ async def test_a_wait_ends_at_the_callers_limit_and_names_what_held_it():
 @in_virtual_time
 async def test_memory_levels_off_under_endless_new_names(monkeypatch):
     monkeypatch.setattr(conversations, "TURNS_MAX", 1000)
-    monkeypatch.setattr(lanes, "FLOWS_MAX", 1000)
+    monkeypatch.setattr(key_queue, "FLOWS_MAX", 1000)
     async with bench() as b:
         blocks = []
         for batch in range(20):

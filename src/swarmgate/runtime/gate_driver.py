@@ -17,6 +17,9 @@ POLL_SECONDS_WAITING = 0.1
 POLL_SECONDS_RUNNING = 1.0
 SETTLE_SECONDS = 0.02  # When nobody waits, a settlement is given this long to ride on the next call's exchange.
 _TIMER_SECONDS_MIN = 0.001
+# A slot that passes to another node is idle until that node asks, so a gate of short calls asks more often.
+_POLL_SHARE_OF_CALL = 0.25
+_POLL_SECONDS_MIN = 0.005
 
 
 class GateOwner(Protocol):
@@ -118,7 +121,9 @@ class GateDriver:
             return None
         seconds = POLL_SECONDS_RUNNING
         if gate.lanes.waiting:
-            seconds = POLL_SECONDS_FOR_SLOTS if gate.waits_for_other_nodes else POLL_SECONDS_WAITING
+            seconds = POLL_SECONDS_WAITING
+            if gate.waits_for_other_nodes:
+                seconds = min(POLL_SECONDS_FOR_SLOTS, max(_POLL_SECONDS_MIN, gate.call_seconds * _POLL_SHARE_OF_CALL))
         if gate.retry_at is not None:
             seconds = min(seconds, gate.retry_at - now)
         if has_granted:  # The other nodes last heard that these tickets were waiting.

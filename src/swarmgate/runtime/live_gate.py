@@ -184,7 +184,8 @@ class LiveGate(Queue):
         return min(RETRY_AFTER_SECONDS_MAX, max(1.0, self.snapshot().expected_wait_seconds(priority)))
 
     def least_wait_seconds(self, ticket: Ticket) -> float:
-        ahead = (each.cost for each in self.core.waiting_tickets() if not each.is_spare and each.order <= ticket.order)
+        counted = (each for each in self.core.waiting_tickets() if not each.is_spare)
+        ahead = (each.cost for each in counted if ticket.is_sure_to_follow(each))
         return self.snapshot().seconds_to_refill(reduce(Cost.plus, ahead, NOTHING))
 
     # Tickets

@@ -6,7 +6,7 @@ from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.settlement import QuotaSettlement, SettlementState
 from swarmgate.core.gate.shared_levels import NODE_TTL_SECONDS, SharedLevels
-from swarmgate.core.gate.ticket import CLOSED, REQUESTED, RUNNING, WAITING
+from swarmgate.core.gate.ticket import CLOSED, REQUESTED, RUNNING, WAITING, Flow, Payer
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.limit import per_minute, slots
 from swarmgate.core.priority import PRIORITIES
@@ -165,7 +165,8 @@ def test_without_floors_no_ticket_ever_runs_before_a_more_important_one(moves):
         already_granted = len(hand.granted)
         if move == "submit":
             priority, count, speculative = arguments
-            open_tickets.append(hand.submit(priority, tokens(count), flow=str(count % 3), speculative=speculative))
+            flow = Flow(str(count % 3), Payer(str(count % 2), str(count % 5)))
+            open_tickets.append(hand.submit(priority, tokens(count), flow=flow, speculative=speculative))
         elif move == "wait":
             hand.wait(*arguments)
         elif open_tickets:

@@ -1,15 +1,16 @@
+import gc
 from collections import Counter
 
 import pytest
 
 from swarmgate.core import tuning
 from swarmgate.core.gate.lanes import Lanes
-from swarmgate.core.gate.ticket import CLOSED, FRONT, RUNNING, WAITING, Ticket
+from swarmgate.core.gate.ticket import CLOSED, FRONT, RUNNING, WAITING, Flow, Ticket
 from tests.support.by_hand import CRITICAL, NO_FLOORS, STANDARD, TRIVIAL, tokens
 
 
 def add(lanes, priority=STANDARD, weight=100, flow="", **more):
-    ticket = Ticket(priority, tokens(weight), flow, state=WAITING, **more)
+    ticket = Ticket(priority, tokens(weight), Flow(flow), state=WAITING, **more)
     lanes.add(ticket)
     return ticket
 
@@ -21,8 +22,19 @@ def serve(lanes):
     lanes.by_priority[ticket.priority].note_grant(ticket)
     if rank >= ticket.priority:
         lanes.earn_floors(ticket.priority, ticket.cost.weight)
-    lanes.remove(ticket)
+    lanes.remove(ticket, is_served=True)
     return ticket
+
+
+def reachable_from(root):
+    found = {id(root): root}
+    unseen = [root]
+    while unseen:
+        for each in gc.get_referents(unseen.pop()):
+            if id(each) not in found and not isinstance(each, type):
+                found[id(each)] = each
+                unseen.append(each)
+    return list(found.values())
 
 
 def serve_all(lanes):
@@ -55,7 +67,7 @@ def test_flows_share_by_weight_however_many_tickets_they_queue():
     weights = Counter()
     for _ in range(100):
         ticket = serve(lanes)
-        weights[ticket.flow] += ticket.cost.weight
+        weights[ticket.flow.name] += ticket.cost.weight
     assert weights["heavy"] == pytest.approx(weights["light"], abs=400)
 
 
@@ -67,7 +79,7 @@ def test_an_idle_flow_saves_up_nothing():
         serve(lanes)
     for _ in range(10):
         add(lanes, flow="returning")
-    assert Counter(serve(lanes).flow for _ in range(10)) == {"busy": 5, "returning": 5}
+    assert Counter(serve(lanes).flow.name for _ in range(10)) == {"busy": 5, "returning": 5}
 
 
 def test_lower_lanes_get_one_token_for_every_nine_of_critical_work():
@@ -125,7 +137,7 @@ def test_tickets_that_leave_do_not_pile_up_behind_one_that_stays():
     for _ in range(1000):
         leaving = add(lanes)
         leaving.state = CLOSED
-        lanes.remove(leaving)
+        lanes.remove(leaving, is_served=False)
         lane.put_back(staying)
     assert lane.tickets() == [staying]
-    assert len(lane._front_first) < 100
+    assert sum(each is not staying and isinstance(each, Ticket) for each in reachable_from(lanes)) < 100

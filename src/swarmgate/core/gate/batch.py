@@ -115,6 +115,7 @@ class Batch:
 
     def _add(self, candidate: Candidate) -> None:
         candidate.ticket.state = REQUESTED
+        self._lanes.by_priority[candidate.ticket.priority].request(candidate.ticket)
         self.candidates.append(candidate)
 
 

@@ -58,12 +58,12 @@ A loan (`lending.py`)
     that is at most one more call for each level of the task tree.
 
 Slipping ahead (`slipping.py`)
-    Light tickets pass heavy ones only within their own lane, so lower priorities delay no critical call this way.
-    A heavy critical call whose turn has come can be passed by light critical calls that weigh up to eight times
-    the heaviest call in the lane.
+    Light tickets pass heavy ones only of their own key and lane, so lower priorities delay no critical call this
+    way. A heavy critical call whose turn has come can be passed by light critical calls that weigh up to eight times
+    the heaviest call of its key.
 
 Cache rescue (`runtime/calls/model_choice.py`)
-    A ticket whose prompt cache is about to expire goes to the front of its own lane, once. A critical call is
+    A ticket whose prompt cache is about to expire goes to the front of its key's tickets, once. A critical call is
     passed only by other critical calls, and waits for the part of their prompts that is not cached.
 
 A guess that does not apply (`probing.py`)
@@ -162,9 +162,7 @@ class Gate:
         if was_running:
             self._settle(ticket, used)
         else:
-            self._leave_lane(ticket)
-            if used is not ticket.cost:
-                self.lane(ticket.priority).correct_flow(ticket.flow, -ticket.cost.weight)
+            self._leave_lane(ticket, is_served=used is ticket.cost)
         if self.is_idle:
             self.totals.note_idle()
         elif ticket.future_calls and (was_running or not ticket.is_spare):
@@ -338,7 +336,7 @@ class Gate:
         totals.note_grant(now)
         totals.charged = totals.charged.plus(ticket.cost)
         ticket.charged_at_grant = totals.charged
-        self._leave_lane(ticket)
+        self._leave_lane(ticket, is_served=True)
         if not candidate.by_floor:
             weight = ticket.cost.weight
             totals.served[ticket.priority] += weight
@@ -353,8 +351,8 @@ class Gate:
             ticket.state = WAITING
             self.lane(ticket.priority).put_back(ticket)
 
-    def _leave_lane(self, ticket: Ticket) -> None:
-        self.lanes.remove(ticket)
+    def _leave_lane(self, ticket: Ticket, *, is_served: bool) -> None:
+        self.lanes.remove(ticket, is_served=is_served)
         self._probing.note_no_longer_waiting(ticket)
         if ticket.lineage:
             self.lending.note_no_longer_waiting(ticket)
@@ -371,7 +369,7 @@ class Gate:
             unused = ticket.cost.minus(used)
             totals.charged = totals.charged.minus(unused)
             self._levels.settlement.add_refund(unused)
-            self.lane(ticket.priority).correct_flow(ticket.flow, -unused.tokens)
+            self.lanes.correct(ticket, -unused.tokens)
 
     def _update_peers(self, states: dict[str, PeerState], now: float) -> None:
         progress = self.peers.update(states, now)
@@ -380,11 +378,14 @@ class Gate:
                 self.lanes.earn_floors(priority, weight)
         slots_inherited = self.lending.set_other_nodes_lenders(self.peers.lenders())
         self.totals.held = self.totals.held.plus(ONE_SLOT, slots_inherited)
+        self.lanes.news.take_in({node: state.shares for node, state in states.items() if state.shares}, now)
         self.feedback.note_peers(progress, now)
 
     def _plan_next_exchange(self, request: SyncRequest, reply: SyncReply, first: Candidate | None, now: float) -> None:
         self.retry_at = self.learner.refusals.review_at(now, is_waited_for=bool(self.lanes.waiting))
         self.waits_for_other_nodes = bool(reply.peers) and reply.retry_in_seconds is None
+        if reply.blocked_on:
+            self.lanes.news.blocked_at = now
         if self._batch.plan_next(request, reply, first):
             self.needs_sync = True
             return

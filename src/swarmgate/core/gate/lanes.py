@@ -1,29 +1,23 @@
 """Who goes next: higher priorities first, a floor for the lower ones, and fair shares within each.
 
-Each priority has a lane. In a lane, required tickets go before speculative ones, and among those the order is
-start-time fair queuing. A ticket's position is where the last ticket of its flow ended, or the lane's virtual time
-if that is later, so an idle flow saves up nothing. Weights are estimates. The difference is settled on the flow's
-later tickets, and those that are already queued keep their positions.
+Each priority has a lane. In a lane, required tickets go before speculative ones, and `fair_queue.py` orders each kind.
 """
 
-import heapq
 import math
 from itertools import count
 
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.gate.slipping import SlipAllowance
-from swarmgate.core.gate.ticket import FRONT, REQUESTED, WAITING, Ticket
+from swarmgate.core.gate.fair_queue import FairQueue
+from swarmgate.core.gate.share_news import ShareNews
+from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.priority import PRIORITIES, Priority
 
-FLOWS_MAX = 10_000
 OVERRUN_TOKENS_MAX = 1_000_000  # One absurd report of usage must not send its flow to the back for good.
 
 # A rank orders the first tickets of all lanes, on all nodes. It is the ticket's priority, with these changes.
 _BY_FLOOR = -0.5  # Added to the highest priority that the lane's floor lets it overtake.
 _SPECULATIVE = 0.25
-
-_SPARE = 1  # Seen from the back of a lane, spares come after all other tickets.
-_HeapEntry = tuple[int, float, int, Ticket]
+_OUT_OF_TURN = 0.125  # A team or a key that waits on another node is owed more.
 
 
 def priority_at(rank: float) -> int:
@@ -32,11 +26,7 @@ def priority_at(rank: float) -> int:
 
 
 class Lane:
-    """The waiting tickets of one priority.
-
-    Two heaps give the first and the last of them. A ticket that leaves stays in the heaps until it comes to the
-    top or is swept out, so that leaving takes constant time.
-    """
+    """The waiting tickets of one priority."""
 
     def __init__(self, priority: Priority, floor: float) -> None:
         self.priority = priority
@@ -44,120 +34,67 @@ class Lane:
         self.waiting = 0
         self.counted = 0  # Of those, the ones that are not spares.
         self.queued = NOTHING  # The cost of the counted ones together.
-        self._queued_tokens = 0.0  # Of all.
         self.credits = [0.0] * priority  # For each higher priority, the weight with which this lane may overtake it.
         self.requested_weight = 0.0  # Of its tickets that are with the store, and so have a claim on those credits.
-        self._front_first: list[_HeapEntry] = []
-        self._back_first: list[_HeapEntry] = []
-        self._virtual_time = 0.0
-        self._flow_ends: dict[str, float] = {}
-        self._waiting_by_flow: dict[str, int] = {}
+        self.required = FairQueue()
+        self._speculative = FairQueue()
         self._arrivals = count(1)
-        self._slip_allowance = SlipAllowance()
+
+    def queue_of(self, ticket: Ticket) -> FairQueue:
+        return self._speculative if ticket.speculative else self.required
 
     def add(self, ticket: Ticket) -> None:
-        start = max(self._virtual_time, self._flow_ends.pop(ticket.flow, 0.0))
-        self._flow_ends[ticket.flow] = start + ticket.cost.weight
-        if ticket.position is None:
-            ticket.position = self._position_for(ticket, start)
         ticket.arrival = ticket.arrival or next(self._arrivals)
-        self.put_back(ticket)
-        kind = _SPARE if ticket.is_spare else -ticket.speculative
-        heapq.heappush(self._back_first, (kind, -ticket.position, -ticket.arrival, ticket))
-        self._waiting_by_flow[ticket.flow] = self._waiting_by_flow.get(ticket.flow, 0) + 1
+        self.queue_of(ticket).add(ticket)
         self.waiting += 1
-        self._queued_tokens += ticket.cost.tokens
         if not ticket.is_spare:
             self.counted += 1
             self.queued = self.queued.plus(ticket.cost) if self.counted > 1 else ticket.cost
-        if len(self._flow_ends) > FLOWS_MAX:
-            self._flow_ends = dict(list(self._flow_ends.items())[FLOWS_MAX // 2 :])
-
-    def _position_for(self, ticket: Ticket, start: float) -> float:
-        weight = ticket.cost.weight
-        if not self.waiting:
-            self._slip_allowance.begin(weight)
-            return start
-        lead = math.inf if ticket.flow in self._waiting_by_flow else start - self._virtual_time
-        if self._slip_allowance.admits(weight, lead, self.waiting, self._queued_tokens):
-            return FRONT / weight  # Between the front and zero, lightest first.
-        return start
 
     def first(self) -> Ticket | None:
         """The next ticket to be served, of those that are not with the store."""
-        heap = self._front_first
-        while heap and heap[0][-1].state is not WAITING:
-            heapq.heappop(heap)[-1].is_in_order = False
-        return heap[0][-1] if heap else None
+        return self.required.first() or self._speculative.first()
 
     def last(self) -> Ticket | None:
-        """The counted ticket that would be served last: the newest one of the flow that is furthest ahead."""
-        heap = self._back_first
-        while heap and not _is_in_lane(heap[0]):
-            heapq.heappop(heap)
-        return heap[0][-1] if self.counted else None
+        """The counted ticket that should be dropped first."""
+        return self._speculative.last() or self.required.last()
 
     def tickets(self) -> list[Ticket]:
         """All of its tickets, in no order."""
-        return [entry[-1] for entry in self._back_first if _is_in_lane(entry)]
+        return self.required.tickets() + self._speculative.tickets()
+
+    def request(self, ticket: Ticket) -> None:
+        self.queue_of(ticket).request(ticket)
 
     def put_back(self, ticket: Ticket) -> None:
-        """`first` drops the entry of a requested ticket when it comes to the top, so it may have to be made again."""
-        if not ticket.is_in_order:
-            ticket.is_in_order = True
-            heapq.heappush(self._front_first, (ticket.speculative, ticket.position or 0.0, ticket.arrival, ticket))
+        self.queue_of(ticket).put_back(ticket)
 
     def rank(self, first: Ticket) -> float:
         """The rank of the lane's first ticket. A smaller rank goes first."""
         for higher, credit in enumerate(self.credits):
             if credit - self.requested_weight >= first.cost.weight:
                 return higher + _BY_FLOOR
-        return self.priority + _SPECULATIVE if first.speculative else self.priority
+        if first.speculative:
+            return self.priority + _SPECULATIVE
+        if self.required.is_ahead_of_other_nodes(first):
+            return self.priority + _OUT_OF_TURN
+        return self.priority
 
     def note_grant(self, ticket: Ticket) -> None:
         """Call this before the granted ticket is removed."""
-        weight = ticket.cost.weight
-        position = ticket.position or 0.0
         if self.waiting > 1:
             # A floor is a least share and not an extra one, so what a lane gets in its own right counts towards it.
-            self.credits = [max(credit, 0.0) - weight for credit in self.credits]
-        if position >= 0:
-            self._slip_allowance.note_served_in_turn()
-        # Virtual time must move on with every grant. New flows all start at the present, so a stream of
-        # them would otherwise keep a returning flow waiting for ever.
-        self._virtual_time = max(self._virtual_time + weight / len(self._waiting_by_flow), position)
+            self.credits = [max(credit, 0.0) - ticket.cost.weight for credit in self.credits]
+        self.queue_of(ticket).note_grant(ticket)
 
-    def remove(self, ticket: Ticket) -> None:
+    def remove(self, ticket: Ticket, *, is_served: bool) -> None:
+        self.queue_of(ticket).remove(ticket, is_served=is_served)
         self.waiting -= 1
-        self._queued_tokens = self._queued_tokens - ticket.cost.tokens if self.waiting else 0.0
         if not ticket.is_spare:
             self.counted -= 1
             self.queued = self.queued.minus(ticket.cost) if self.counted else NOTHING
-        others_of_flow = self._waiting_by_flow.pop(ticket.flow) - 1
-        if others_of_flow:
-            self._waiting_by_flow[ticket.flow] = others_of_flow
         if not self.waiting:
-            self._front_first.clear()
-            self._back_first.clear()
             self.credits = [0.0] * self.priority
-        elif max(len(self._front_first), len(self._back_first)) > 2 * self.waiting + 64:
-            self._front_first = _swept(self._front_first)
-            self._back_first = _swept(self._back_first)
-
-    def correct_flow(self, flow: str, overrun: float) -> None:
-        """A flow has used this much more weight than its ticket was estimated at; or less, if it is negative."""
-        if flow in self._flow_ends:
-            self._flow_ends[flow] += min(overrun, OVERRUN_TOKENS_MAX)
-
-
-def _is_in_lane(entry: _HeapEntry) -> bool:
-    return entry[-1].state in (WAITING, REQUESTED)
-
-
-def _swept(heap: list[_HeapEntry]) -> list[_HeapEntry]:
-    live = [entry for entry in heap if _is_in_lane(entry)]
-    heapq.heapify(live)
-    return live
 
 
 class Lanes:
@@ -171,6 +108,7 @@ class Lanes:
     def __init__(self, floors: tuple[float, float, float]) -> None:
         self.by_priority = tuple(Lane(priority, floors[priority]) for priority in PRIORITIES)
         self.waiting = 0
+        self.news = ShareNews([lane.required for lane in self.by_priority])
 
     def set_floors(self, floors: tuple[float, float, float]) -> None:
         for lane in self.by_priority:
@@ -180,9 +118,18 @@ class Lanes:
         self.by_priority[ticket.priority].add(ticket)
         self.waiting += 1
 
-    def remove(self, ticket: Ticket) -> None:
-        self.by_priority[ticket.priority].remove(ticket)
+    def remove(self, ticket: Ticket, *, is_served: bool) -> None:
+        """A ticket that is served counts against the shares of its team, its key and its flow."""
+        self.by_priority[ticket.priority].remove(ticket, is_served=is_served)
         self.waiting -= 1
+        if is_served:
+            self.news.note_served(ticket, ticket.cost.weight)
+
+    def correct(self, ticket: Ticket, overrun: float) -> None:
+        """A ticket has used this much more weight than it was estimated at; or less, if it is negative."""
+        overrun = min(overrun, OVERRUN_TOKENS_MAX)
+        self.by_priority[ticket.priority].queue_of(ticket).correct(ticket, overrun)
+        self.news.note_served(ticket, overrun)
 
     def tickets(self) -> list[Ticket]:
         return [ticket for lane in self.by_priority for ticket in lane.tickets()]

@@ -38,4 +38,5 @@ def state_of(
         seconds_since_critical=now - totals.critical_came_at,
         future_trivial_calls=totals.future_trivial_calls,
         strain_above_trivial=strain.above_trivial,
+        shares=lanes.news.own(now),
     )

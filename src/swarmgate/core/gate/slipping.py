@@ -1,4 +1,4 @@
-"""When a light call may pass heavy calls of its own priority.
+"""When a light call may pass heavy calls of its own key and priority.
 
 The next turn of a cached conversation takes almost no quota. In strict fair order it would still wait behind the
 first calls of new conversations, each of which takes a hundred times as much. So light calls may slip ahead,
@@ -10,7 +10,7 @@ from swarmgate.core import tuning
 
 
 class SlipAllowance:
-    """The weight that may still slip ahead in one lane."""
+    """The weight that may still slip ahead among one key's tickets."""
 
     def __init__(self) -> None:
         self._left = 0.0
@@ -18,7 +18,7 @@ class SlipAllowance:
         self._heaviest = 0.0
 
     def begin(self, weight: float) -> None:
-        """Take in the first ticket of an empty lane. Nothing carries over from the lane's last queue."""
+        """Take in the first ticket of an empty queue. Nothing carries over from the last time."""
         self._left = 0.0
         self._given = 0.0
         self._heaviest = weight
@@ -27,7 +27,7 @@ class SlipAllowance:
         """Take in a ticket that joins others, and say whether it slips ahead.
 
         `lead` is how far its flow already is ahead of its fair share, and is infinite if the flow has a ticket
-        waiting. `waiting` and `waiting_tokens` describe the lane without the new ticket.
+        waiting. `waiting` and `waiting_tokens` describe the queue without the new ticket.
         """
         self._heaviest = max(self._heaviest, weight)
         is_light = weight < self._heaviest * tuning.LIGHT_CALL_SHARE

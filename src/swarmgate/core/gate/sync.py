@@ -9,6 +9,7 @@ import math
 from msgspec import Struct
 
 from swarmgate.core.cost import NOTHING, Cost
+from swarmgate.core.gate.ticket import Payer
 from swarmgate.core.limits.findings import Findings
 from swarmgate.core.limits.limit import Limit
 
@@ -29,6 +30,24 @@ class Strain(Struct, frozen=True, gc=False):
 
     overall: float = 0.0
     above_trivial: float = 0.0
+
+
+class Served(Struct, frozen=True, gc=False, array_like=True):
+    """What one node has served one key at one priority. The node numbers each change to any such total."""
+
+    priority: int
+    payer: Payer
+    since: int  # The change with which this total began.
+    number: int  # Its latest.
+    tokens: float
+
+
+class Shares(Struct, frozen=True, array_like=True):
+    """One node's part in the fair shares of a gate. See `share_news.py`."""
+
+    is_blocked: bool
+    in_turn: tuple[Payer | None, ...]  # By priority.
+    served: tuple[Served, ...]  # The least lately changed first.
 
 
 class PeerState(Struct, frozen=True, array_like=True):
@@ -53,6 +72,7 @@ class PeerState(Struct, frozen=True, array_like=True):
     seconds_since_critical: float = math.inf
     future_trivial_calls: Cost = NOTHING
     strain_above_trivial: float = 0.0
+    shares: Shares | None = None
 
     @property
     def open_tickets(self) -> int:

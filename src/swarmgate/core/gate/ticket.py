@@ -12,6 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from msgspec import Struct
+
 from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.health.attempts import UNKNOWN, Origin, SentAttempt
 from swarmgate.core.priority import CRITICAL, Priority
@@ -34,18 +36,36 @@ NO_ORIGIN = Origin()
 _NOT_SENT = SentAttempt(0.0, NO_ORIGIN, 0, UNKNOWN)
 
 
+class Payer(Struct, frozen=True, gc=False, array_like=True):
+    """The team and the key whose shares a ticket counts against, with the team's weight. Other nodes read these."""
+
+    team: str = ""
+    key: str = ""
+    weight: float = 1.0
+
+
+class Flow(Struct, frozen=True, gc=False):
+    """Tickets that count as one party in their key's share: those of an agent, or else of a conversation."""
+
+    name: str = ""
+    payer: Payer = Payer()
+
+
+NO_FLOW = Flow()
+
+
 @dataclass(slots=True, eq=False)
 class Ticket:
     """What a call asks of a gate, and how far it has got there."""
 
     priority: Priority
     cost: Cost
-    flow: str = ""  # Tickets of one flow count as one party in the fair shares of their priority.
+    flow: Flow = NO_FLOW
     size_bytes: int = 0
     future_calls: float = 0.0  # How many more calls like this one its conversation is likely to make.
     lineage: tuple[str, ...] = ()  # Its task's ancestors and then its task, where slots may be lent.
     speculative: bool = False
-    # Its place in its lane, where lower goes first. It is negative for a ticket that goes ahead of fair order.
+    # Its place among its key's, where lower goes first. It is negative for a ticket that goes ahead of fair order.
     # The lane gives one to a call's first ticket, and the call's later tickets bring it along.
     position: float | None = None
     origin: Origin = NO_ORIGIN
@@ -59,7 +79,8 @@ class Ticket:
     # The gate fills in the rest.
     state: TicketState = NEW
     goes_unheld: bool = False  # No limit that is only a guess may hold it.
-    is_in_order: bool = False  # Its lane's heap has an entry for it.
+    is_in_order: bool = False  # Its key's heap has an entry for it.
+    is_requested: bool = False  # Its lane counts it as with the store. That outlasts the state, until it leaves.
     submitted_at: float = 0.0
     granted_at: float = 0.0
     running_at_grant: int = 0  # On all nodes, itself included.
@@ -74,13 +95,19 @@ class Ticket:
     wake: Callable[[], None] | None = None  # Called when the ticket is granted or refused.
 
     def __lt__(self, other: "Ticket") -> bool:
-        """A lane's heap may still hold a call's closed ticket, at the very place that its next one has."""
+        """A key's heap may still hold a call's closed ticket, at the very place that its next one has."""
         return False
 
     @property
     def order(self) -> tuple[Priority, bool, float, int]:
-        """Of two waiting tickets the lower is served first, but for floors."""
+        """Of two waiting tickets of one key the lower is served first, but for floors."""
         return self.priority, self.speculative, self.position or 0.0, self.arrival
+
+    def is_sure_to_follow(self, other: "Ticket") -> bool:
+        """But for floors. Between keys, the order depends on what is used meanwhile."""
+        if other.flow.payer == self.flow.payer:
+            return other.order <= self.order
+        return (other.priority, other.speculative) < (self.priority, self.speculative)
 
     @property
     def is_urgent(self) -> bool:

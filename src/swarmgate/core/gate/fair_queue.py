@@ -3,15 +3,19 @@
 A caller can invent agents, conversations and tasks, but not keys or teams. Invented names only divide its key's share.
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from swarmgate.core.gate.key_queue import FlowEnds, KeyQueue
-from swarmgate.core.gate.ticket import Payer, Ticket
+from swarmgate.core.gate.shared_levels import NODE_TURN_SECONDS
+from swarmgate.core.gate.sync import Waiter
+from swarmgate.core.gate.ticket import RUNNING, Payer, Ticket
 from swarmgate.core.gate.turns import Party, Turns
 
 IDLE_KEYS_MAX = 256  # Beyond these, keys that have nothing waiting are forgotten, with what they had used.
+_WAITERS_TOLD_MAX = 16
 
 _Team = Party[Turns[KeyQueue]]
 
@@ -22,6 +26,10 @@ class _Member(NamedTuple):
     team: _Team
     key: Party[KeyQueue]
 
+    @property
+    def payer(self) -> Payer:
+        return Payer(self.team.name, self.key.name, self.team.weight)
+
 
 class FairQueue:
     """Waiting tickets that are all equally important."""
@@ -30,8 +38,8 @@ class FairQueue:
         self._turns: Turns[Turns[KeyQueue]] = Turns()
         self._teams: dict[str, _Team] = {}
         self._members: dict[tuple[str, str], _Member] = {}  # By team and key, the least lately seen first.
-        self._waiting: dict[_Member, None] = {}  # A set that keeps its order.
-        self._elsewhere: list[_Member] = []
+        self._waiting: dict[_Member, float] = {}  # Since when each has gone unserved, the longest first.
+        self._elsewhere: dict[_Member, float] = {}  # The same, on other nodes.
         self._flow_ends = FlowEnds()
 
     # Tickets
@@ -41,7 +49,7 @@ class FairQueue:
         key.inside.add(ticket)
         team.waiting += 1
         key.waiting += 1
-        self._waiting[member] = None
+        self._waiting.setdefault(member, ticket.submitted_at)
         self._add_ready(member, 1, 0.0)
 
     def request(self, ticket: Ticket) -> None:
@@ -58,7 +66,10 @@ class FairQueue:
 
     def note_grant(self, ticket: Ticket) -> None:
         """Call this before the granted ticket is removed."""
-        self._member_of(ticket).key.inside.note_grant(ticket)
+        member = self._member_of(ticket)
+        member.key.inside.note_grant(ticket)
+        del self._waiting[member]
+        self._waiting[member] = ticket.granted_at
 
     def remove(self, ticket: Ticket, *, is_served: bool) -> None:
         team, key = member = self._member_of(ticket)
@@ -76,11 +87,18 @@ class FairQueue:
             self._charge(member, weight)
         else:
             self._flow_ends.correct(ticket.flow, -weight)
+        if ticket.state is RUNNING:
+            team.unsettled += weight
+            key.unsettled += weight
 
-    def correct(self, ticket: Ticket, overrun: float) -> None:
+    def settle(self, ticket: Ticket, overrun: float) -> None:
         """A ticket has used this much more weight than it was estimated at; or less, if it is negative."""
-        self._flow_ends.correct(ticket.flow, overrun)
-        self._correct(ticket.flow.payer, overrun)
+        payer = ticket.flow.payer
+        for party in self._members.get((payer.team, payer.key), ()):
+            party.note_settled(ticket.cost.weight, overrun)
+        if overrun:
+            self._flow_ends.correct(ticket.flow, overrun)
+            self._correct(payer, overrun)
 
     # Reading
 
@@ -105,11 +123,26 @@ class FairQueue:
 
     # Other nodes
 
+    def waiters(self, now: float) -> list[Waiter]:
+        """The key that is in turn, and those that have gone unserved for longest."""
+        first = self.first()
+        if first is None:
+            return []
+        members = [self._member_of(first)]
+        for member, unserved_since in islice(self._waiting.items(), _WAITERS_TOLD_MAX):
+            if now - unserved_since > NODE_TURN_SECONDS and member != members[0]:
+                members.append(member)
+        return [Waiter(member.payer, now - self._waiting[member]) for member in members]
+
     def is_ahead_of_other_nodes(self, ticket: Ticket) -> bool:
-        """Whether a team or a key that waits on another node should go before this ticket's."""
+        """Whether a ticket that waits on another node should go before this one."""
         if not self._elsewhere:
             return False
-        team, key = self._member_of(ticket)
+        member = self._member_of(ticket)
+        # A key's calls on one node would starve if another node always took the key's turn a moment sooner.
+        if self._elsewhere.get(member, math.inf) + NODE_TURN_SECONDS < self._waiting[member]:
+            return True
+        team, key = member
         return self._turns.is_ahead_of_other_nodes(team) or team.inside.is_ahead_of_other_nodes(key)
 
     def note_served_elsewhere(self, payer: Payer, tokens: float) -> None:
@@ -119,17 +152,19 @@ class FairQueue:
         else:
             self._correct(payer, tokens)
 
-    def set_next_elsewhere(self, payers: Iterable[Payer]) -> None:
-        """Who is in turn on each of the other nodes."""
-        before = self._elsewhere
-        self._elsewhere = list(before)  # None of either may be forgotten meanwhile.
-        for payer in payers:
-            self._elsewhere.append(self._arrive(payer))
-        del self._elsewhere[: len(before)]
-        for team, _ in before:
+    def set_waiters_elsewhere(self, waiters: list[Waiter], now: float) -> None:
+        if not waiters and not self._elsewhere:
+            return
+        elsewhere: dict[_Member, float] = {}
+        for waiter in waiters:
+            member = self._arrive(waiter.payer)
+            elsewhere[member] = min(now - waiter.unserved_seconds, elsewhere.get(member, math.inf))
+            self._elsewhere.setdefault(member, now)  # It must not be forgotten to make room for the next.
+        for team, _ in self._elsewhere:
             team.inside.elsewhere = []
-        self._turns.elsewhere = [team for team, _ in self._elsewhere]
-        for team, key in self._elsewhere:
+        self._elsewhere = elsewhere
+        self._turns.elsewhere = list(dict.fromkeys(team for team, _ in elsewhere))
+        for team, key in elsewhere:
             team.inside.elsewhere.append(key)
 
     def _arrive(self, payer: Payer) -> _Member:
@@ -146,8 +181,8 @@ class FairQueue:
         if len(self._members) >= 2 * (len(self._waiting) + len(self._elsewhere) + IDLE_KEYS_MAX):
             self._forget_idle_keys()
         if payer.team not in self._teams:
-            self._teams[payer.team] = Party(Turns())
-        return _Member(self._teams[payer.team], Party(KeyQueue(self._flow_ends)))
+            self._teams[payer.team] = Party(payer.team, Turns())
+        return _Member(self._teams[payer.team], Party(payer.key, KeyQueue(self._flow_ends)))
 
     def _forget_idle_keys(self) -> None:
         for name, member in list(self._members.items())[:-IDLE_KEYS_MAX]:

@@ -369,7 +369,7 @@ class Gate:
             unused = ticket.cost.minus(used)
             totals.charged = totals.charged.minus(unused)
             self._levels.settlement.add_refund(unused)
-            self.lanes.correct(ticket, -unused.tokens)
+        self.lanes.settle(ticket, used.tokens - ticket.cost.tokens)
 
     def _update_peers(self, states: dict[str, PeerState], now: float) -> None:
         progress = self.peers.update(states, now)

@@ -125,11 +125,12 @@ class Lanes:
         if is_served:
             self.news.note_served(ticket, ticket.cost.weight)
 
-    def correct(self, ticket: Ticket, overrun: float) -> None:
+    def settle(self, ticket: Ticket, overrun: float) -> None:
         """A ticket has used this much more weight than it was estimated at; or less, if it is negative."""
         overrun = min(overrun, OVERRUN_TOKENS_MAX)
-        self.by_priority[ticket.priority].queue_of(ticket).correct(ticket, overrun)
-        self.news.note_served(ticket, overrun)
+        self.by_priority[ticket.priority].queue_of(ticket).settle(ticket, overrun)
+        if overrun:
+            self.news.note_served(ticket, overrun)
 
     def tickets(self) -> list[Ticket]:
         return [ticket for lane in self.by_priority for ticket in lane.tickets()]

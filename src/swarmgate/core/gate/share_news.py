@@ -1,7 +1,7 @@
 """Fair shares over several nodes.
 
-While calls have to wait at a gate, each node tells the others what its keys have been served, and whose turn it is
-there. So all nodes count nearly the same use for each team and key. A node whose next ticket is not in turn gives it a
+While calls have to wait at a gate, each node tells the others what its keys have been served, and which of them
+wait. So all nodes count nearly the same use for each team and key. A node whose next ticket is not in turn gives it a
 slightly worse rank, and the store then lets the other nodes go first. If all nodes do so, they take turns as equals,
 so no disagreement can leave the gate idle.
 """
@@ -61,8 +61,8 @@ class ShareNews:
         if not self._is_wanted:
             self._served.clear()
             return None
-        in_turn = [ticket.flow.payer if (ticket := queue.first()) else None for queue in self._queues]
-        return Shares(is_blocked, tuple(in_turn), tuple(self._served.values()))
+        waiters = tuple([queue.waiters(now) for queue in self._queues])
+        return Shares(is_blocked, waiters, tuple(self._served.values()))
 
     def take_in(self, news: dict[str, Shares], now: float) -> None:
         """`news` goes by node."""
@@ -76,7 +76,7 @@ class ShareNews:
             if shares.is_blocked:
                 self._blocked_elsewhere_at = now
         for priority, queue in enumerate(self._queues):
-            queue.set_next_elsewhere([payer for shares in news.values() if (payer := shares.in_turn[priority])])
+            queue.set_waiters_elsewhere([each for shares in news.values() for each in shares.waiters[priority]], now)
 
     def _count(self, all_served: tuple[Served, ...], heard: _Heard, *, is_fresh: bool) -> None:
         for served in reversed(all_served):

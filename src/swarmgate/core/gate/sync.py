@@ -42,11 +42,18 @@ class Served(Struct, frozen=True, gc=False, array_like=True):
     tokens: float
 
 
+class Waiter(Struct, frozen=True, gc=False, array_like=True):
+    """A key that has tickets waiting on one node, and for how long that node has served none of them."""
+
+    payer: Payer
+    unserved_seconds: float
+
+
 class Shares(Struct, frozen=True, array_like=True):
     """One node's part in the fair shares of a gate. See `share_news.py`."""
 
     is_blocked: bool
-    in_turn: tuple[Payer | None, ...]  # By priority.
+    waiters: tuple[list[Waiter], ...]  # By priority.
     served: tuple[Served, ...]  # The least lately changed first.
 
 

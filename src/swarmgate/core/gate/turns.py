@@ -20,10 +20,13 @@ _LARGE_CHARGE_FADING = 0.8  # With each call.
 class Party(Generic[T]):
     """A team or a key. `inside` decides which of its own tickets goes when its turn comes."""
 
+    name: str
     inside: T
     weight: float = 1.0
     used: float | None = None  # Tokens divided by its weight, on all nodes. None until it first waits.
     large_charge: float = 0.0  # About the largest of its recent calls, in the same unit.
+    unsettled: float = 0.0  # The estimates of its tickets that run on this node.
+    refund_share: float = 1.0  # How much of an estimate it has lately got back.
     requested: float = 0.0  # The tokens of its tickets that are with the store.
     waiting: int = 0  # On this node, with those tickets.
     ready: int = 0  # Without them.
@@ -35,9 +38,18 @@ class Party(Generic[T]):
         """A lower one goes first."""
         return (self.used or 0.0) + self.requested / self.weight
 
+    @property
+    def likely_used(self) -> float:
+        """Once its running tickets are settled. A party that began from `used` would pay for these estimates."""
+        return (self.used or 0.0) - self.unsettled * self.refund_share / self.weight
+
+    def note_settled(self, estimate: float, overrun: float) -> None:
+        self.unsettled = max(0.0, self.unsettled - estimate)
+        self.refund_share += (min(1.0, max(0.0, -overrun / estimate)) - self.refund_share) / 2
+
 
 class Turns(Generic[T]):
-    """Orders the parties that have a ticket ready, and knows of those that are next on other nodes."""
+    """Orders the parties that have a ticket ready, and knows of those that wait on other nodes."""
 
     __slots__ = ("_heap", "_latest_start", "_numbers", "_ready_parties", "elsewhere")
 
@@ -70,13 +82,13 @@ class Turns(Generic[T]):
         if in_turn is None:
             party.used = max(party.used or 0.0, self._latest_start)
         elif party.used is None:
-            party.used = in_turn.used
+            party.used = in_turn.likely_used
         else:
-            party.used = max(party.used, (in_turn.used or 0.0) - _CALLS_OWED_MAX * in_turn.large_charge)
+            party.used = max(party.used, in_turn.likely_used - _CALLS_OWED_MAX * in_turn.large_charge)
 
     def charge(self, party: Party[T], tokens: float) -> None:
         """For a call that was served."""
-        self._latest_start = max(self._latest_start, party.used or 0.0)
+        self._latest_start = max(self._latest_start, party.likely_used)
         party.large_charge = max(tokens / party.weight, party.large_charge * _LARGE_CHARGE_FADING)
         party.arrival = next(self._numbers)
         self.correct(party, tokens)

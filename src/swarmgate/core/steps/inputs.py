@@ -95,6 +95,10 @@ class Request(Protocol):
     def names_stored_files(self) -> bool: ...
 
 
+def any_model(name: str) -> bool:
+    return True
+
+
 class CallFacts(Struct):
     """All that the planner knows of a call."""
 
@@ -112,6 +116,7 @@ class CallFacts(Struct):
     refused_steps: frozenset[Step] = frozenset()  # These have lately made calls like this one invalid.
     difficulty: Difficulty = "normal"
     stances: Sequence[Stance] = ()  # One for each step that it may take. With none, all apply as configured.
+    may_use: Callable[[str], bool] = any_model  # False for a provider/model that its key or its team does not list.
 
 
 class Plan(Struct, frozen=True, eq=False):

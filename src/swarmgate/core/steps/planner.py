@@ -89,7 +89,7 @@ class Planner(Struct, frozen=True):
         configured = next(steps_reached(self.steps, load), NO_STEP)
         taken = next(self._steps_reached(load), NO_STEP)
         if configured.number > max(taken.number, plan.step.number):
-            return f"step {configured.number}, but {self.call.stances[configured.number - 1].reason}"
+            return f"step {configured.number}, but {self._why_it_is_passed_over(configured)}"
         if not configured.number:
             return ""
         step = self._settings_of(taken)
@@ -114,7 +114,7 @@ class Planner(Struct, frozen=True):
     def fallback_plans(self, plan: Plan) -> Iterator[Plan]:
         """A step's model falls back on its own list, then on the model that was asked for, then on that one's list."""
         for name in dict.fromkeys([*plan.model.fallbacks, self.asked.name, *self.asked.fallbacks]):
-            model = None if name == plan.model.name else self.find_model(name)
+            model = self.find_model(name) if name != plan.model.name and self.call.may_use(name) else None
             if model and (other := self._plan_elsewhere(model, plan.step)):
                 yield other
 
@@ -140,11 +140,20 @@ class Planner(Struct, frozen=True):
         return seconds if math.isfinite(seconds) else 0.0
 
     def _steps_reached(self, load: Load) -> Iterator[StepTaken]:
-        return steps_reached(self.steps, load, self.call.stances)
+        return filter(self._is_allowed, steps_reached(self.steps, load, self.call.stances))
+
+    def _is_allowed(self, taken: StepTaken) -> bool:
+        model = self._settings_of(taken).model
+        return model is None or self.call.may_use(model)
+
+    def _why_it_is_passed_over(self, taken: StepTaken) -> str:
+        if not self._is_allowed(taken):
+            return f"its key may not use {self._settings_of(taken).model}"
+        return self.call.stances[taken.number - 1].reason
 
     def _may_keep(self, taken: StepTaken) -> bool:
         is_barred = bool(taken.number and self.call.stances) and self.call.stances[taken.number - 1].is_barred
-        return not is_barred and self._settings_of(taken) not in self.call.refused_steps
+        return not is_barred and self._is_allowed(taken) and self._settings_of(taken) not in self.call.refused_steps
 
     def _plan_at(self, load: Load, *, before: float = math.inf, current: Plan | None = None) -> Plan:
         """The last step that the load has reached and that does no harm. `current` is where the call waits now."""
@@ -249,7 +258,7 @@ class Planner(Struct, frozen=True):
         if self.call.forecast.signed:
             # Only the model that made a signature can read it, although the caller still names the first one.
             name = last.served_by if last and last.asked == self.asked.name else None
-        if self.call.pinned or not name or name == self.asked.name:
+        if self.call.pinned or not name or name == self.asked.name or not self.call.may_use(name):
             return None
         return self.find_model(name)
 

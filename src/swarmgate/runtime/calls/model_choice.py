@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from swarmgate.core import tuning
 from swarmgate.core.health.attempts import Origin
+from swarmgate.core.model_lists import may_use, require_model
 from swarmgate.core.prices import FLEX
 from swarmgate.core.priority import Priority
 from swarmgate.core.refusal import BadCall, Refusal
@@ -57,6 +58,10 @@ class ModelChoice(GateChoice):
         is_flex_resting: Callable[[], bool],
         chooser: StepChooser,
     ) -> None:
+        """Raises BadCall if the caller's key may not use the model that it has asked for."""
+        if call.caller.model_lists:
+            require_model(call.caller, asked.profile.name)
+            facts.may_use = partial(may_use, call.caller)
         self.planner = Planner(facts, asked.profile, partial(models.state, facts.priority))
         self.deployments = deployments
         self.fallbacks_taken = 0
@@ -102,7 +107,9 @@ class ModelChoice(GateChoice):
 
     @property
     def lists_fallbacks(self) -> bool:
-        return self.planner.may_fall_back and bool(self.plan.model.fallbacks or self._asked.profile.fallbacks)
+        if not self.planner.may_fall_back:
+            return False
+        return any(map(self.planner.call.may_use, self.plan.model.fallbacks + self._asked.profile.fallbacks))
 
     @property
     def tries_flex(self) -> bool:

@@ -57,7 +57,7 @@ class ModelRoutes:
         if not provider.has_credential:
             _check_credential_can_pass(provider_name, provider, headers.get("authorization", ""))
         if endpoint is None:
-            return await self._ungated.forward(inbound, provider_name, path, headers)
+            return await self._ungated.forward(inbound, caller, provider_name, path, headers)
 
         incoming = IncomingCall.read(inbound, provider_name, provider.api, endpoint, headers, await inbound.body())
         request = incoming.request

@@ -20,7 +20,7 @@ from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.replay import replay
 from swarmgate.sim.replay.tally import Replayed
 from swarmgate.sim.scenarios import pr_day
-from swarmgate.store.ledger import reports
+from swarmgate.store.ledger import database
 from tests.support.processes import served
 
 ROUNDS_MAX = 1000
@@ -84,7 +84,7 @@ def figures_in(ledger):
     """What really happened, added up as a replay adds up its calls."""
     result = Replayed()
     query = "SELECT started_at, task, priority, outcome, step, dollars, queued_ms, duration_ms FROM calls"
-    for started_at, task, priority, outcome, step, dollars, queued_ms, duration_ms in reports.rows([ledger], query):
+    for started_at, task, priority, outcome, step, dollars, queued_ms, duration_ms in database.rows([ledger], query):
         record = CallRecord("model", Caller(), "", started_at, BY_LABEL[priority], outcome=outcome, step=step)
         record.dollars = dollars
         record.queued_seconds = queued_ms / 1000

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
-from swarmgate.store.ledger import reports
+from swarmgate.store.ledger import database
 
 _USUAL_ENDINGS = ("answered", "failed", "refused", "left")
 GROWTH_MAX = 1.05
@@ -25,7 +25,7 @@ class Row(NamedTuple):
 def ledger_rows(folder):
     rows = defaultdict(list)
     query = "SELECT task, outcome, input_tokens, output_tokens, estimated, attempts FROM calls"
-    for task, *columns in reports.rows([folder], query):
+    for task, *columns in database.rows([folder], query):
         rows[task].append(Row(*columns))
     return rows
 

@@ -21,7 +21,7 @@ from swarmgate.server.mesh import mcp
 from swarmgate.server.routes import ROUTES
 from swarmgate.server.tools import reports
 from swarmgate.store.ledger.quality_report import QualityLine
-from swarmgate.store.ledger.reports import Line
+from swarmgate.store.ledger.reports import GROUPS, Line
 from swarmgate.telemetry.metrics import Metrics
 
 FILE = Path(__file__).with_name("released.txt")
@@ -80,6 +80,8 @@ def commands(command=None, name="swarmgate"):
     for parameter in command.params:
         kind = parameter.type_descriptor.annotation
         choices = [each.value for each in kind] if isinstance(kind, enum.EnumType) else ()
+        if (name, parameter.name) == ("swarmgate report", "by"):  # It takes several, so it is no enum.
+            choices = GROUPS
         for spelling in parameter.opts:
             yield f"flag {name} {spelling}"
             yield from (f"flag {name} {spelling} {choice}" for choice in choices)

@@ -21,7 +21,7 @@ from swarmgate.store.ledger.connection import LedgerError
 from swarmgate.store.ledger.database import DATABASE_ERRORS, open_ledger, rows
 from swarmgate.store.ledger.learned_limits import LearnedLimit
 from swarmgate.store.ledger.sqlite import FILE_NAME
-from swarmgate.store.ledger.tables import FEEDBACK, LIMITS
+from swarmgate.store.ledger.tables import FEEDBACK, INSERT_CALL, LIMITS, row_of
 from swarmgate.store.ledger.writer import Ledger
 from tests.support.ledgers import agents_in, call, pot, restored_from, running, write
 from tests.support.processes import swarmgate
@@ -112,6 +112,15 @@ def test_a_nul_or_a_nan_costs_no_row_and_spoils_no_sum(ledger_address):
     assert list(rows([ledger_address], "SELECT count(*), sum(dollars) FROM calls")) == [(2, 1.0)]
     query = "SELECT count(*), '100%?' FROM calls WHERE agent IN (?, ?)"
     assert list(rows([ledger_address], query, ["a\0b", "100%s ?"])) == [(2, "100%?")]
+
+
+def test_awkward_values_are_read_as_they_were_written(ledger_address):
+    record = call(
+        '"\\u0000\\\n\N{HONEYBEE}', dollars=0.1 + 0.2, pressure=1e-300, request_hash=2**63 - 1, asked_cap=100.0
+    )
+    write(ledger_address, record, call("\\\0"))
+    first, _ = rows([ledger_address], f"SELECT {', '.join(INSERT_CALL.columns)} FROM calls ORDER BY id")
+    assert first == row_of(record)
 
 
 def test_a_name_that_is_too_long_for_an_index_loses_no_other_row(ledger_address):

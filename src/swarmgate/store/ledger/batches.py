@@ -18,6 +18,7 @@ from msgspec.structs import astuple
 
 from swarmgate.core.budgets import Pot
 from swarmgate.store.ledger.connection import Connection, RefusedValue, Row
+from swarmgate.store.ledger.packed_calls import insert_packed_calls
 from swarmgate.store.ledger.tables import ADD_SPEND, INSERT_CALL, Insert, LatestRows
 
 BACKLOG_MAX = 100_000  # calls that are kept in memory while the ledger cannot be written
@@ -117,6 +118,9 @@ class Backlog:
 
 def write_rows(database: Connection, insert: Insert, rows: Sequence[Row]) -> None:
     """A statement takes many rows. Each is a round trip, and has to win the interpreter lock back from the loop."""
+    if insert is INSERT_CALL and database.dialect == "postgres":
+        insert_packed_calls(database, rows)
+        return
     rows_per_statement = _VALUES_PER_STATEMENT // len(insert.columns)
     for start in range(0, len(rows), rows_per_statement):
         some = rows[start : start + rows_per_statement]

@@ -7,13 +7,14 @@ from contextlib import closing, contextmanager
 import psycopg
 import pytest
 import redis
+import yaml
 
 from swarmgate import config
 from swarmgate.assembly import Node
 from swarmgate.runtime.keys import registry, sharing
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.keys import ADMIN, ADMIN_ENTRY, listed, make, order, revoke, status_with, until_refused
-from tests.support.postgres import new_database
+from tests.support.postgres import Cable, new_database
 from tests.support.processes import served
 from tests.support.running import Caller, ours, until
 
@@ -152,3 +153,39 @@ async def test_while_the_ledger_is_away_known_keys_work_and_a_new_node_asks_call
     assert await status_with(late, key) == 200
     assert (await revoke(running)).status == 200
     await until_refused(late, key)
+
+
+async def test_a_node_whose_way_to_the_ledger_freezes_serves_on_and_hears_of_revocations(start, store, postgres_url):
+    url = new_database(postgres_url)
+    settings = {"keys": [ADMIN_ENTRY], "store": store.url}
+    with Cable(url) as cable:
+        first = await start(ledger={"url": url}, **settings)
+        cut_off = await start(ledger={"url": cable.url}, **settings)
+        key = await make(first)
+        assert await status_with(cut_off, key) == 200
+        cable.freeze()
+        assert [await status_with(cut_off, each) for each in (key, f"sg-{'a' * 43}")] == [200, 401]
+        await revoke(first)
+        await until_refused(cut_off, key)
+        cable.mend()
+
+
+async def test_every_worker_takes_a_new_key_and_drops_one_that_a_refused_reload_withdraws(stack, store, tmp_path):
+    settings = {"keys": [ADMIN_ENTRY, {"name": "old", "key": "old"}], "store": store.url, "data_dir": str(tmp_path)}
+    process = stack.enter_context(served(settings, "--workers", 2))
+    await until(lambda: process.log.read_text().count("is listening") == 2, 90)
+    gateway = Caller(stack, process.url)
+
+    async def statuses(key):
+        headers = ours(key=key) | {"connection": "close"}
+        replies = await asyncio.gather(*(gateway.request("GET", "/api/tasks", headers) for _ in range(20)))
+        return {reply.status for reply in replies}
+
+    assert await statuses(await make(gateway)) == {200}
+    process.config.write_text(yaml.safe_dump(settings | {"keys": [ADMIN_ENTRY], "mode": "none"}))
+    assert (await gateway.post("/api/reload", key=ADMIN)).status == 422
+    # One worker logs it for the request, and then both do for the supervisor's signal.
+    await until(lambda: process.log.read_text().count("have stopped working: old.") == 3)
+    assert await statuses("old") == {401}
+    process.terminate()
+    await asyncio.to_thread(process.wait)

@@ -87,6 +87,11 @@ def _is_safe_to_log(entry: logging.LogRecord) -> bool:
 log.addFilter(_is_safe_to_log)
 
 
+def _require_no_restart(old: Config, new: Config) -> None:
+    if changed := [name for name in _RESTART_ONLY_SETTINGS if attrgetter(name)(new) != attrgetter(name)(old)]:
+        raise ConfigError([f"{name}: changes only with a restart" for name in changed], new)
+
+
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
@@ -188,10 +193,7 @@ class Gateway:
             old = self._config()
             try:
                 new = await asyncio.to_thread(self._read_config)
-                if changed := [
-                    name for name in _RESTART_ONLY_SETTINGS if attrgetter(name)(new) != attrgetter(name)(old)
-                ]:
-                    raise ConfigError([f"{name}: changes only with a restart" for name in changed], new)
+                _require_no_restart(old, new)
             except ConfigError as error:
                 raise ConfigError([*error.mistakes, *withdraw_removed_keys(self.keys.keyring, error)]) from None
             self._node.configure(new)

@@ -42,7 +42,8 @@ def connect(url: str | None = None, *, key: str | None = None, agent: str = "", 
 def embed(config: str | os.PathLike[str] | Mapping[str, object], *, agent: str = "") -> None:
     """Run the gates in this process, with no server, for guards, leases and fan-outs.
 
-    `config` is a file, or a mapping with the same keys. A mapping without `data_dir` keeps no ledger.
+    `config` is a file, or a mapping with the same keys. A mapping with neither `data_dir` nor `ledger.url` keeps no
+    ledger.
     """
     # These imports are here so that `import swarmgate` does not load the runtime.
     from swarmgate import config as configs
@@ -56,7 +57,7 @@ def embed(config: str | os.PathLike[str] | Mapping[str, object], *, agent: str =
         raise SwarmgateError(str(error)) from None
 
     async def open_gates() -> Gates:
-        keeps_ledger = not isinstance(config, Mapping) or "data_dir" in config
+        keeps_ledger = not isinstance(config, Mapping) or "data_dir" in config or bool(loaded.ledger.url)
         node = Node(loaded, keeps_ledger=keeps_ledger, traces=False)
         answer_as_taking_no_keys(node.store)
         return EmbeddedGates(await node.__aenter__())

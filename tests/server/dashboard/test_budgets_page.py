@@ -23,12 +23,12 @@ async def test_each_budget_has_its_state_what_is_left_and_when_it_resets(start, 
         await gateway.chat({"max_tokens": 500}, agent=agent)
     assert (await gateway.chat({"max_tokens": 500}, agent="spender"))["reason"] == "budget"
     await page.open(f"{gateway.url}/#budgets")
-    await page.sees_exactly("#budgets [data-title=State]", ["refusing calls", "nearly spent", "fine"])
+    await page.sees_exactly("#budgets [data-title=State]", ["refusing calls", "past its warning", "fine"])
     await page.sees("#budgets .in-trouble:has(.meter-bad)", "spender", "84%")
     assert await column(page, "Left") == ["160 tokens", "1 call", "9 calls"]
     assert all(text.startswith("in ") for text in await column(page, "Resets"))
     assert MARKUP in (await column(page, "Budget"))[1]
-    await page.sees("#budget-counts", "Budgets 3", "Refusing calls 1", "Nearly spent 1")
+    await page.sees("#budget-counts", "Budgets 3", "Refusing calls 1", "Past their warning 1")
     await assert_fits_a_phone_and_ran_no_markup(page)
 
 

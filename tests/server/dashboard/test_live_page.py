@@ -7,7 +7,7 @@ from swarmgate import config
 from swarmgate.server.dashboard import verdicts
 from tests.support.dashboard import KEYS, MARKUP, assert_fits_a_phone_and_ran_no_markup, copied_text
 from tests.support.outside import program
-from tests.support.provider import answer, error
+from tests.support.provider import answer, error, hang
 from tests.support.running import until
 from tests.support.two_regions import regions, three_east_and_one_west
 from tests.support.webdriver import ENTER, ESCAPE, TAB
@@ -50,8 +50,8 @@ async def test_the_biggest_task_comes_first_and_hidden_rows_are_counted(start, p
         gateway.later(gateway.chat(task="the-big-one", agent="crawler"))
     await until(lambda: gateway.waiting + gateway.running == 105)
     await page.open(gateway.url)
-    await page.sees("#tasks tbody tr:first-child", "the-big-one", "crawler", "openai/m")
     first_row = "#tasks tbody tr:first-child"
+    await page.sees(first_row, "the-big-one", "crawler", "openai/m")
     assert await page.texts(f"{first_row} [data-title=Calls]") == ["40"]
     await page.sees(f"{first_row} [data-title=Age]", " s")
     await page.sees(f"{first_row} [data-title=Spent]", "$")
@@ -126,12 +126,14 @@ async def test_the_row_under_the_pointer_stays_there_while_the_page_changes_arou
     await page.sees_no(".held")
 
 
-async def test_a_table_with_the_focus_keeps_it_and_says_that_its_rows_are_paused(start, page):
+async def test_a_table_with_the_focus_is_paused_and_says_so_even_with_the_pointer_on_another(start, provider, page):
     gateway = await start()
     await gateway.chat(agent="focused")
+    provider.script.append(hang)
+    gateway.later(gateway.chat(task="job"))
     await page.open(gateway.url)
-    await page.sees("#recent-calls", "focused")
-    await page.run("document.querySelector('#advice summary').focus()")
+    await page.point_at("#tasks td")
+    await page.run("document.querySelector('#tasks button').focus()")
     await page.press(TAB)
     await gateway.chat(agent="newer")
     await page.sees("#recent-calls", "Rows paused while you are here · 1 new")

@@ -31,6 +31,8 @@ export function duration(seconds) {
   return `${seconds < 10 ? seconds.toFixed(1) : whole(seconds)} s`;
 }
 
+export const secondsUntil = (at) => Math.max(0, at - Date.now() / 1000);
+
 export const clockTime = (at) => new Date(at * 1000).toLocaleTimeString("en-GB");
 
 export function dateTime(at) {

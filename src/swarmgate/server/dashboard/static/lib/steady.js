@@ -7,12 +7,12 @@ let pointedAt = null;
 
 /** Whether a table must keep its rows where they are. It never must when the user has asked for other rows. */
 export function isHeld(tableRoot) {
-  return isSteady && tableRoot.contains(aimedAt());
+  return isSteady && rowsAimedAt().some((row) => tableRoot.contains(row));
 }
 
 /** Runs `draw`, and then makes up for whatever grew or shrank above the row that is aimed at. */
 export function drawSteadily(draw) {
-  const row = aimedAt();
+  const [row] = rowsAimedAt();
   if (!row) removeSlack();
   const top = row?.getBoundingClientRect().top;
   isSteady = true;
@@ -24,10 +24,11 @@ export function drawSteadily(draw) {
   if (row?.offsetParent) scrollByForce(row.getBoundingClientRect().top - top);
 }
 
-function aimedAt() {
+/** The row under the pointer, and then the one with the focus, as far as there are such rows. */
+function rowsAimedAt() {
   // The focus goes back to its row when a dialog closes, so that row must still be there.
   const focused = document.querySelector("dialog[open]")?.opener ?? document.querySelector(":focus-visible");
-  return (pointedAt?.offsetParent && pointedAt) || focused?.closest(ROW) || null;
+  return [pointedAt, focused?.closest(ROW)].filter((row) => row?.offsetParent);
 }
 
 /** Where the page has no room to scroll that far, it is given slack above or below. */

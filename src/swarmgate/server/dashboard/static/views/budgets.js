@@ -2,7 +2,7 @@
 
 import { searchBox } from "../lib/controls.js";
 import { card, el, muted, setChildren } from "../lib/dom.js";
-import { counted, dateTime, dollars, duration, whole } from "../lib/format.js";
+import { counted, dateTime, dollars, duration, secondsUntil, whole } from "../lib/format.js";
 import { get } from "../lib/gateway.js";
 import { badge, meter, tiles } from "../lib/marks.js";
 import { Table } from "../lib/table.js";
@@ -11,7 +11,7 @@ export const refreshSeconds = 2;
 
 const STATES = {
   fine: { tone: "good", text: "fine" },
-  warned: { tone: "warn", text: "nearly spent", meaning: "It has passed its warn_at." },
+  warned: { tone: "warn", text: "past its warning", meaning: "The share that warn_at names has been spent." },
   refusing: { tone: "bad", text: "refusing calls", meaning: "What is left is less than a call may cost." },
 };
 
@@ -61,7 +61,8 @@ function countsOf(budgets, hidden) {
     const mayBeMore = hidden > 0 && budgets.at(-1).state === state;
     return [title, `${whole(count)}${mayBeMore ? " or more" : ""}`, count ? STATES[state].tone : ""];
   }
-  return [["Budgets", whole(budgets.length + hidden)], tile("Refusing calls", "refusing"), tile("Nearly spent", "warned")];
+  const total = ["Budgets", whole(budgets.length + hidden)];
+  return [total, tile("Refusing calls", "refusing"), tile("Past their warning", "warned")];
 }
 
 function stateOf(budget) {
@@ -77,5 +78,5 @@ function amount({ measure }, figure) {
 
 function resetOf({ resets_at: at }) {
   if (at === null) return muted("never: it is a task's");
-  return [`in ${duration(Math.max(0, at - Date.now() / 1000))} `, muted(dateTime(at))];
+  return [`in ${duration(secondsUntil(at))}`, muted(` · ${dateTime(at)}`)];
 }

@@ -3,7 +3,7 @@
 import { linkTo } from "../../lib/address.js";
 import { attempt, confirmed, showDialog } from "../../lib/dialogs.js";
 import { el, muted, named } from "../../lib/dom.js";
-import { dateTime, duration } from "../../lib/format.js";
+import { dateTime, duration, secondsUntil } from "../../lib/format.js";
 import { request } from "../../lib/gateway.js";
 import { badge, notice } from "../../lib/marks.js";
 import { Table } from "../../lib/table.js";
@@ -43,7 +43,7 @@ function modelsOf({ models, team }) {
 
 function expiryOf({ expires_at: at, state }) {
   if (at === null) return muted("never");
-  const secondsLeft = Math.max(0, at - Date.now() / 1000);
+  const secondsLeft = secondsUntil(at);
   const isSoon = state === "live" && secondsLeft < EXPIRES_SOON_SECONDS;
   return isSoon ? badge("warn", `in ${duration(secondsLeft)}`, dateTime(at)) : dateTime(at);
 }

@@ -49,7 +49,7 @@ function warnings(data) {
     data.mode === "observe" && observing(),
     data.draining && "This node is draining.",
     ...data.config.notes,
-    budgetsIn("warned", data.budgets, "Nearly spent"),
+    budgetsIn("warned", data.budgets, "Past the warning"),
     data.nodes_silent && `${counted(data.nodes_silent, "node")} did not answer this search, so rows may be missing.`,
     unpriced && `${counted(unpriced, "call")} could not be priced. Give the model a price, or its provider a default_price.`,
     data.ungated.length && ungatedPosts(data.ungated),

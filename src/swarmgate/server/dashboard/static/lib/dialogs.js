@@ -19,7 +19,14 @@ export function showDialog(title, content, buttons = [el("button", {}, "Close")]
 }
 
 export function tellStory(title, sentences) {
-  return showDialog(title, el("ol", {}, sentences.map((sentence) => el("li", {}, sentence))));
+  return showDialog(
+    title,
+    el(
+      "ol",
+      {},
+      sentences.map((sentence) => el("li", {}, sentence)),
+    ),
+  );
 }
 
 /** Resolves to whether the user agreed. `action` is the text of the button that agrees. */

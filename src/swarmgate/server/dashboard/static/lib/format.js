@@ -21,7 +21,11 @@ export const percent = (share) => (share === null ? NONE : `${whole(share * 100)
 export function dollars(amount) {
   if (amount === null) return "unknown";
   const isSmall = amount !== 0 && Math.abs(amount) < 0.01;
-  return amount.toLocaleString(LOCALE, { style: "currency", currency: "USD", ...(isSmall && { maximumSignificantDigits: 2 }) });
+  return amount.toLocaleString(LOCALE, {
+    style: "currency",
+    currency: "USD",
+    ...(isSmall && { maximumSignificantDigits: 2 }),
+  });
 }
 
 /** Such as "0.4 s", "12 s", "5 min" or "3 d". It stays with a unit until there are two of the next. */

@@ -19,5 +19,7 @@ export function meter(share, tone = "plain") {
 
 /** The children of a `<dl class="tiles">`, from `[name, value, tone]` for each tile. The tone may be left out. */
 export function tiles(figures) {
-  return figures.map(([name, value, tone = ""]) => el("div", {}, el("dt", {}, name), el("dd", { className: tone }, value)));
+  return figures.map(([name, value, tone = ""]) =>
+    el("div", {}, el("dt", {}, name), el("dd", { className: tone }, value)),
+  );
 }

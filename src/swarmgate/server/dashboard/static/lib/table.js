@@ -71,7 +71,11 @@ export class Table {
   }
 
   #newRow() {
-    return el("tr", {}, this.#columns.map(({ title, className = "" }) => el("td", { className, "data-title": title })));
+    return el(
+      "tr",
+      {},
+      this.#columns.map(({ title, className = "" }) => el("td", { className, "data-title": title })),
+    );
   }
 
   #fill(element, row) {

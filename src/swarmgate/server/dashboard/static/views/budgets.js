@@ -33,7 +33,8 @@ export function create(root) {
       { title: "Resets", cell: resetOf },
     ],
   });
-  const explanation = "A call reserves the most that it may cost, so a budget can refuse calls before all of it is spent.";
+  const explanation =
+    "A call reserves the most that it may cost, so a budget can refuse calls before all of it is spent.";
   root.append(
     el("div", { className: "toolbar" }, search.root),
     counts,
@@ -47,7 +48,9 @@ export function create(root) {
   function draw({ budgets, budgets_hidden: hidden }, state) {
     search.show(state);
     setChildren(counts, budgets.length ? tiles(countsOf(budgets, hidden)) : []);
-    const empty = state.search?.trim() ? "No budget matches the search." : "No budget has been drawn on in this period.";
+    const empty = state.search?.trim()
+      ? "No budget matches the search."
+      : "No budget has been drawn on in this period.";
     table.show(budgets, { hidden, hint: "Search to find one.", empty });
   }
 

@@ -12,7 +12,11 @@ export const refreshSeconds = 5;
 export function create(root, { viewer, refresh }) {
   const search = searchBox("search", "Search by name, team or maker");
   const form = new NewKeyForm(refresh);
-  const makeButton = el("button", { id: "make-key", className: "primary", hidden: true, onclick: () => form.open() }, "Make a key");
+  const makeButton = el(
+    "button",
+    { id: "make-key", className: "primary", hidden: true, onclick: () => form.open() },
+    "Make a key",
+  );
   const notices = el("div", { className: "notices" });
   const keys = keysTable(viewer, refresh);
   const audit = auditTable();
@@ -39,9 +43,12 @@ export function create(root, { viewer, refresh }) {
       list.ledger_error && notice("bad", `The ledger cannot be read, so this list may be old: ${list.ledger_error}`),
       list.cannot_make && notice("warn", list.cannot_make),
     );
-    const empty = state.search?.trim() ? "No key matches the search." : "This gateway has no keys, so anybody who reaches it may call.";
+    const empty = state.search?.trim()
+      ? "No key matches the search."
+      : "This gateway has no keys, so anybody who reaches it may call.";
     keys.show(withIds(list.keys), { hidden: list.total - list.keys.length, hint: "Search to find one.", empty });
-    if (changes) audit.show(changes.changes, { hidden: changes.total - changes.changes.length, hint: "They are older." });
+    if (changes)
+      audit.show(changes.changes, { hidden: changes.total - changes.changes.length, hint: "They are older." });
   }
 
   return { load, draw };

@@ -17,7 +17,10 @@ export function keysTable(viewer, refresh) {
     key: (key) => key.id,
     rowClass: (key) => (key.state === "live" ? "" : "muted"),
     columns: [
-      { title: "Name", cell: (key) => el("a", { href: linkTo("calls", { key: key.name }), title: key.name }, key.name) },
+      {
+        title: "Name",
+        cell: (key) => el("a", { href: linkTo("calls", { key: key.name }), title: key.name }, key.name),
+      },
       { title: "Team", cell: (key) => named(key.team) },
       { title: "State", className: "wide", cell: stateOf },
       { title: "Scopes", cell: (key) => key.scopes.join(", ") },

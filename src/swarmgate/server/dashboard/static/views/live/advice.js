@@ -7,7 +7,10 @@ import { badge } from "../../lib/marks.js";
 export const ADVICE = new Map([
   ["normal", { tone: "good", meaning: "There is room. Callers go on as they are." }],
   ["yield", { tone: "warn", meaning: "It is getting busy. Callers should run their branches one at a time." }],
-  ["step-down", { tone: "warn", meaning: "Model calls take the cheaper steps that the config sets for this pressure." }],
+  [
+    "step-down",
+    { tone: "warn", meaning: "Model calls take the cheaper steps that the config sets for this pressure." },
+  ],
   ["buffer", { tone: "bad", meaning: "Calls wait at the gate by priority, and speculative branches do not start." }],
   ["prune", { tone: "bad", meaning: "Speculative work is dropped, even if it is waiting. Required work never is." }],
 ]);
@@ -25,7 +28,11 @@ export class AdviceLegend {
     "details",
     { id: "advice" },
     el("summary", {}, "What do pressure, yield, step-down, buffer and prune mean?"),
-    el("p", {}, "Pressure runs from 0 (idle) to 1 (saturated). Each reply gives it to the caller, with one of these words of advice."),
+    el(
+      "p",
+      {},
+      "Pressure runs from 0 (idle) to 1 (saturated). Each reply gives it to the caller, with one of these words of advice.",
+    ),
     this.#words,
   );
 

@@ -38,7 +38,9 @@ export class GateCards {
   }
 
   #newCard(part, thresholds) {
-    return part.kind === "pool" ? new PoolCard(this.#pools, part, thresholds) : new GateCard(this.#gates, part, thresholds);
+    return part.kind === "pool"
+      ? new PoolCard(this.#pools, part, thresholds)
+      : new GateCard(this.#gates, part, thresholds);
   }
 }
 
@@ -113,7 +115,10 @@ class PoolCard extends GateCard {
     super.show(pool, order);
     this.#deployments.show(pool.deployments);
     const lessons = pool.deployments.flatMap((each) => each.notes.map((note) => `${each.name}: ${note}`));
-    setChildren(this.#lessons, lessons.map((lesson) => el("p", {}, lesson)));
+    setChildren(
+      this.#lessons,
+      lessons.map((lesson) => el("p", {}, lesson)),
+    );
   }
 
   notes(pool) {
@@ -152,9 +157,19 @@ function verdict({ verdict: { level, text } }) {
 }
 
 function countsByPriority(part) {
-  const row = (title, counts) => el("tr", {}, el("td", {}, title), PRIORITIES.map((each) => el("td", {}, whole(counts[each]))));
+  const row = (title, counts) =>
+    el(
+      "tr",
+      {},
+      el("td", {}, title),
+      PRIORITIES.map((each) => el("td", {}, whole(counts[each]))),
+    );
   return [
-    el("tr", {}, ["", ...PRIORITIES].map((title) => el("th", {}, title))),
+    el(
+      "tr",
+      {},
+      ["", ...PRIORITIES].map((title) => el("th", {}, title)),
+    ),
     row("Waiting", part.waiting_by_priority),
     row("Running", part.running_by_priority),
   ];

@@ -51,7 +51,8 @@ function warnings(data) {
     ...data.config.notes,
     budgetsIn("warned", data.budgets, "Past the warning"),
     data.nodes_silent && `${counted(data.nodes_silent, "node")} did not answer this search, so rows may be missing.`,
-    unpriced && `${counted(unpriced, "call")} could not be priced. Give the model a price, or its provider a default_price.`,
+    unpriced &&
+      `${counted(unpriced, "call")} could not be priced. Give the model a price, or its provider a default_price.`,
     data.ungated.length && ungatedPosts(data.ungated),
   ].filter(Boolean);
 }
@@ -70,7 +71,10 @@ function observing() {
 
 function ungatedPosts(ungated) {
   const posts = ungated.reduce((sum, each) => sum + each.calls, 0);
-  const paths = someOf(ungated.map((each) => `${each.provider} ${each.path} (${whole(each.calls)})`), ", ");
+  const paths = someOf(
+    ungated.map((each) => `${each.provider} ${each.path} (${whole(each.calls)})`),
+    ", ",
+  );
   return `${counted(posts, "POST")} passed no gate on this node: ${paths}. No limit, budget or ledger counts these.`;
 }
 

@@ -70,7 +70,11 @@ function servedBy(call) {
 }
 
 function storyButton(call) {
-  return el("button", { onclick: () => tellStory(`${call.agent || "A caller"} asked for ${call.asked}`, call.story) }, "Why?");
+  return el(
+    "button",
+    { onclick: () => tellStory(`${call.agent || "A caller"} asked for ${call.asked}`, call.story) },
+    "Why?",
+  );
 }
 
 export function agentsTable() {

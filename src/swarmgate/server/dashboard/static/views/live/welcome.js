@@ -23,7 +23,13 @@ export class Welcome {
     this.#firstCall,
     el("h3", {}, "An agent needs only a new base URL"),
     this.#baseUrls.root,
-    el("p", { className: "muted" }, "To watch a simulated swarm, with no key, run ", el("code", {}, "swarmgate demo"), "."),
+    el(
+      "p",
+      { className: "muted" },
+      "To watch a simulated swarm, with no key, run ",
+      el("code", {}, "swarmgate demo"),
+      ".",
+    ),
   );
 
   show({ totals, first_call: call, base_urls: baseUrls }) {

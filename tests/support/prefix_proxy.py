@@ -13,6 +13,7 @@ class PrefixProxy:
     def __init__(self, target_url):
         self.target_url = target_url
         self.is_away = False
+        self.hangs_up = False  # Whether it then closes the connection instead.
         self.paths = []  # Of all requests, with their queries.
 
     async def __aenter__(self):
@@ -32,6 +33,8 @@ class PrefixProxy:
         if not f"{request.path}/".startswith(f"{PREFIX}/"):
             return web.Response(status=404, text="Nothing is here.")
         if self.is_away:
+            if self.hangs_up:
+                request.transport.abort()
             return web.Response(status=502, text="<h1>Bad Gateway</h1>", content_type="text/html")
         path = request.raw_path.removeprefix(PREFIX).removeprefix("/")
         url = aiohttp.client.URL(f"{self.target_url}/{path}", encoded=True)

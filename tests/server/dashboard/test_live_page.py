@@ -10,6 +10,7 @@ from tests.support.outside import program
 from tests.support.provider import answer, error, hang
 from tests.support.running import until
 from tests.support.two_regions import regions, three_east_and_one_west
+from tests.support.valkey import valkey
 from tests.support.webdriver import ENTER, ESCAPE, TAB
 
 SYMBOL_OF = "return getComputedStyle(document.querySelector(arguments[0]), '::before').content"
@@ -191,6 +192,30 @@ async def test_a_story_names_the_budget_or_the_key_that_was_refused(start, provi
     await page.press(ESCAPE)
     await page.click("#recent-calls tr:nth-child(2) button")
     await page.sees("dialog li", "budget of", "spender")
+
+
+async def test_a_story_names_the_model_at_which_a_stepped_call_waited(start, provider, page):
+    steps = {"trivial": [{"when": {"queue_length": 3}, "model": "small"}]}
+    gateway = await start({"limits": {"concurrency": 1}, "steps": steps})
+    provider.script.append(hang)
+    gateway.later(gateway.chat())
+    await until(lambda: provider.open)
+    stepped = gateway.later(gateway.chat(priority="trivial", agent="patient"))
+    await page.open(gateway.url)
+    await page.sees(".gate .notice", "1 call has waited")
+    for _ in range(3):
+        gateway.later(gateway.chat())
+    assert (await stepped)["served-by"] == "openai/small"
+    await page.click("button", "Why?")
+    await page.sees("dialog li", "It waited", "at openai/m")
+
+
+async def test_nodes_whose_configs_differ_are_pointed_out(start, stack, page):
+    store = stack.enter_context(valkey())
+    gateway, _ = [await start({"limits": {"rpm": rpm}}, store=store.url) for rpm in (100, 200)]
+    await page.open(gateway.url)
+    await page.sees("#nodes", "2 nodes")
+    await page.sees("#notices .warn", "config", "providers")
 
 
 async def test_deployments_are_grouped_under_their_model(start, provider, page):

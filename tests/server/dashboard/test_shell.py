@@ -84,7 +84,7 @@ async def test_a_read_key_is_offered_nothing_that_it_may_not_do_and_can_sign_out
     gateway.later(gateway.chat(key="only-calls", task="nightly"))
     await sign_in(gateway.url, "only-reads")
     await page.sees("#tasks", "nightly")
-    await page.sees("#viewer", "viewer · read only")
+    await page.sees("#viewer", "viewer")
     assert await page.texts("#tasks button") == []
     assert "Keys" not in await page.texts("nav a")
     await page.open(f"{gateway.url}/#keys")
@@ -114,9 +114,10 @@ async def test_a_gateway_without_keys_asks_for_none(start, page):
     assert await page.texts("#sign-in, #sign-out") == []
 
 
-async def test_old_figures_are_marked_while_the_gateway_is_away(start, page, behind_prefix):
-    gateway = await start()
-    proxy = await behind_prefix(gateway)
+@pytest.mark.parametrize("hangs_up", [False, True], ids=["502", "no reply"])
+async def test_old_figures_are_marked_while_the_gateway_is_away(start, page, behind_prefix, hangs_up):
+    proxy = await behind_prefix(await start())
+    proxy.hangs_up = hangs_up
     await page.open(f"{proxy.url}/")
     await page.sees("#health", "Live")
     proxy.is_away = True

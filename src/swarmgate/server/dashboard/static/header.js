@@ -9,7 +9,7 @@ const problem = document.querySelector("#problem");
 export function showViewer(viewer) {
   for (const part of document.querySelectorAll("nav, #pause")) part.hidden = false;
   document.querySelector("#viewer").hidden = !viewer.has_keys;
-  setText(document.querySelector("#viewer-name"), `${viewer.name} · ${viewer.is_admin ? "admin" : "read only"}`);
+  setText(document.querySelector("#viewer-name"), viewer.is_admin ? `${viewer.name} · admin` : viewer.name);
 }
 
 export function showSignedOut() {

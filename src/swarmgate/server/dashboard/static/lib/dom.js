@@ -13,7 +13,7 @@ export function el(tag, properties = {}, ...children) {
   return element;
 }
 
-/** Leaves alone each child that would look the same, so that it keeps its focus, its selection and a click under way. */
+/** A child that would look the same is left alone, and so keeps its focus, its selection and a click under way. */
 export function setChildren(parent, ...children) {
   const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
   const shown = [...parent.childNodes];

@@ -54,7 +54,7 @@ export function create(root, { viewer, refresh }) {
   return { load, draw };
 }
 
-/** A name is not enough to tell keys apart: the config may list it twice, and a revoked key's name may be used again. */
+/** A name does not tell keys apart: the config may list it twice, and a revoked key's name may be used again. */
 function withIds(keys) {
   return keys.map((key, index) => ({ ...key, id: `${key.name} ${key.made_at ?? index}` }));
 }

@@ -31,7 +31,7 @@ export class AdviceLegend {
     el(
       "p",
       {},
-      "Pressure runs from 0 (idle) to 1 (saturated). Each reply gives it to the caller, with one of these words of advice.",
+      "Pressure runs from 0 (idle) to 1 (saturated). Each reply tells the caller that, and one word of advice.",
     ),
     this.#words,
   );

@@ -63,7 +63,8 @@ class GateCard {
     this.root.dataset.level = part.verdict.level;
     const samples = [...part.history, part.pressure];
     this.#chart.setData([samples.map((_, index) => index + 1 - samples.length), samples]);
-    this.#plot.ariaLabel = `Pressure over two minutes: now ${part.pressure.toFixed(2)}, at most ${Math.max(...samples).toFixed(2)}`;
+    const peak = Math.max(...samples);
+    this.#plot.ariaLabel = `Pressure over two minutes: now ${part.pressure.toFixed(2)}, at most ${peak.toFixed(2)}`;
     setChildren(this.#reading, reading(part));
     setChildren(this.#counts, countsByPriority(part));
     setChildren(this.#notes, verdict(part), this.notes(part));

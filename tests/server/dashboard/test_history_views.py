@@ -1,5 +1,7 @@
 """The History, Spend, Quality and Calls views, in each browser."""
 
+from urllib.parse import unquote
+
 import pytest
 
 from swarmgate.server.dashboard.history import calls
@@ -44,7 +46,8 @@ async def test_history_follows_its_range_and_team_and_leads_to_the_calls(page, u
     await page.sees("#chart-refusals", "refused 1 call", "budget")
     await page.click(".segments button", "7 days")
     await page.sees(".tiles div", "Calls 63")
-    await page.fill("select[name=team]", "ads")
+    await page.run("document.querySelector('select[name=team]').focus()")
+    await page.press("a")
     await page.sees(".tiles div", "Calls 2")
 
     await share(page)
@@ -63,11 +66,18 @@ async def test_a_drag_over_a_chart_narrows_the_range_and_back_undoes_it(page, ga
     await page.command("POST", "actions", {"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]})
     await page.sees_exactly(PRESSED, ["From and to…"])
     await page.sees(".tiles div", "Calls 60")
-    await page.click(".custom-range button")  # The fields hold that range, in the browser's time zone.
-    await page.reload()
-    await page.sees(".tiles div", "Calls 60")
-    await page.until(page.back, lambda _: True)
+    await page.back()
     await page.sees(".tiles div", "Calls 63")
+
+
+async def test_from_and_to_are_shown_and_entered_in_the_browsers_time_zone(page, gateway):
+    await page.open(f"{gateway.url}/#spend?from=2026-01-01&to=2026-01-31")
+    await page.sees("#spend-groups", "No call began")
+    await page.click(".custom-range button")
+    await page.until(page.url, lambda url: unquote(url).endswith("from=2026-01-01T00:00Z&to=2026-02-01T00:00Z"))
+    await page.run("document.querySelector('[name=to]').value = ''")
+    await page.click(".custom-range button")
+    await page.sees(".tiles div", "Spend $184.50")
 
 
 async def test_spend_is_grouped_sorted_and_narrowed(page, url):
@@ -125,7 +135,7 @@ async def test_calls_are_searched_sorted_and_paged_and_an_open_story_is_in_the_u
     await page.back()
     await page.click("dialog a", "coder")
     await page.sees_no("dialog")
-    await page.sees(".chips", "agent: coder")
+    await page.sees(".chips button", "agent: coder")
     await has_rows(page, 50)
 
 

@@ -51,6 +51,8 @@ export class TimeChart {
     const { tick, top, isWhole, onRange } = this.#options;
     const isDaily = seconds >= DAY;
     const when = (_, __, ___, at) => (at === null ? "" : (isDaily ? utcDay : dateTime)(times[at]));
+    // Charts of the same times share the pointer. They do not share its clicks, or each would report the same drag.
+    const sync = { key: `${times[0]} ${seconds}`, filters: { pub: (event) => event === "mousemove" } };
     function zoom(chart) {
       const { left, width } = chart.select;
       const [since, until] = [left, left + width].map((x) => (chart.posToVal(x, "x") - times[0]) / seconds);
@@ -60,8 +62,8 @@ export class TimeChart {
       height: HEIGHT,
       padding: [8, 18, 0, 0],
       ...(isDaily && { tzDate: (at) => uPlot.tzDate(new Date(at * 1000), "UTC") }),
-      cursor: { y: false, points: { show: false }, sync: { key: `${times[0]} ${seconds}` }, drag: { setScale: false, dist: 6 } },
-      hooks: { setSelect: [(chart) => chart.cursor.event && zoom(chart)] },
+      cursor: { y: false, points: { show: false }, sync, drag: { setScale: false, dist: 6 } },
+      hooks: { setSelect: [zoom] },
       scales: {
         x: { range: [times[0], times.at(-1) + seconds] },
         y: { range: (_, __, highest) => [0, Math.max(top, highest * 1.08) || 1] },

@@ -1,7 +1,7 @@
 """Fills a ledger, in SQL, with 35 days of the calls of 40 teams. The same size always gives the same calls.
 
 There are 400 agents, of which a few make most calls, a dozen models and a tool. Eight tasks of 20 calls run at a time.
-Traffic and pressure peak once a day, when calls wait, step and are refused. One call in a hundred has a score.
+Traffic and pressure peak once a day, when calls wait, step and are refused. About one call in a hundred has a score.
 """
 
 DAYS = 35
@@ -119,9 +119,9 @@ def _insert(dialect, first, end, calls, began_ms):
 
 _SCORE = """
     INSERT INTO outcomes (id, at, score, step_name, control, cluster, key_name, agent, asked, priority, difficulty)
-    SELECT id, started_at, CASE WHEN request_hash % 101 < 85 - 4 * step THEN 1 ELSE 0 END, step_name, control, id / 20,
+    SELECT id, started_at, CASE WHEN request_hash % 97 < 85 - 4 * step THEN 1 ELSE 0 END, step_name, control, id / 20,
         key_name, agent, asked, priority, difficulty
-    FROM calls WHERE id % 100 = 0 AND kind = 'model' AND outcome = 'ok'
+    FROM calls WHERE id % 101 = 0 AND kind = 'model' AND outcome = 'ok'
 """
 
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import uvloop
 
 from benchmarks import big_ledger
@@ -73,7 +74,10 @@ def prepare(address, calls):
         return database.execute("SELECT call_id FROM calls WHERE id = ?", [calls // 10]).fetchone()[0]
 
 
-async def measure(client, url, view):
+async def measure(client, gateway, view):
+    url = gateway.url
+    process = psutil.Process(gateway.pid)
+    cpu_before = sum(process.cpu_times()[:2])
     waits = []
 
     async def poll():
@@ -94,13 +98,14 @@ async def measure(client, url, view):
         "median ms": round(statistics.median(seconds) * 1000),
         "worst ms": round(max(seconds) * 1000),
         "worst /healthz ms": round(max(waits, default=0) * 1000),
+        "gateway CPU ms": round((sum(process.cpu_times()[:2]) - cpu_before) / ROUNDS * 1000),
         "complete": "no" if answer.get("unsearched") else "yes",
     }
 
 
-async def measure_all(url, named_views):
+async def measure_all(gateway, named_views):
     async with session() as client:
-        return {name: await measure(client, url, view) for name, view in named_views.items()}
+        return {name: await measure(client, gateway, view) for name, view in named_views.items()}
 
 
 def main():
@@ -120,7 +125,7 @@ def main():
                 PostgresUrl(ledger["url"]) if "url" in ledger else folder / FILE_NAME, arguments.calls
             )
             gateway = stack.enter_context(served({"data_dir": str(folder), "ledger": ledger}))
-            show(dialect, uvloop.run(measure_all(gateway.url, views(old_call_id))))
+            show(dialect, uvloop.run(measure_all(gateway, views(old_call_id))))
 
 
 if __name__ == "__main__":

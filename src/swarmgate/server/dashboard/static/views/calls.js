@@ -25,17 +25,33 @@ const BEYOND = {
   tokens: (tokens) => ["used more", "used fewer"].map((words) => `${words} than ${whole(tokens)} tokens`),
 };
 
-const began = (at) => `${new Date(at * 1000).toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${clockTime(at)}`;
+const began = (at) =>
+  `${new Date(at * 1000).toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${clockTime(at)}`;
 const linkWith = (changes) => linkTo("calls", { ...readAddress().state, ...changes });
 
 /** A name that narrows the list to its calls. It takes no stop of the Tab key, since the story has the same link. */
 function name(kind, text) {
-  return text ? el("a", { className: "name", title: text, tabIndex: -1, href: linkWith({ [kind]: text, after: "", search: "", call: "" }) }, text) : muted(NONE);
+  return text
+    ? el(
+        "a",
+        {
+          className: "name",
+          title: text,
+          tabIndex: -1,
+          href: linkWith({ [kind]: text, after: "", search: "", call: "" }),
+        },
+        text,
+      )
+    : muted(NONE);
 }
 
 function model(call) {
   const served = call.served_by || call.asked;
-  return [name("model", served), (call.stepped || served !== call.asked) && el("span", { className: "muted", title: `It asked for ${call.asked}` }, call.stepped ? " ↓ step" : " ↪")];
+  return [
+    name("model", served),
+    (call.stepped || served !== call.asked) &&
+      el("span", { className: "muted", title: `It asked for ${call.asked}` }, call.stepped ? " ↓ step" : " ↪"),
+  ];
 }
 
 const COLUMNS = [
@@ -48,9 +64,18 @@ const COLUMNS = [
   { title: "Wait", sort: "wait", className: "number", cell: (call) => duration(call.queued_seconds) },
   { title: "Duration", sort: "duration", className: "number", cell: (call) => duration(call.duration_seconds) },
   { title: "Tokens", sort: "tokens", className: "number", cell: (call) => whole(call.tokens) },
-  { title: "Cost", sort: "dollars", className: "number", cell: (call) => (call.dollars === null && !call.unpriced ? NONE : dollars(call.dollars)) },
+  {
+    title: "Cost",
+    sort: "dollars",
+    className: "number",
+    cell: (call) => (call.dollars === null && !call.unpriced ? NONE : dollars(call.dollars)),
+  },
   { title: "Outcome", cell: (call) => outcomeBadge(call.outcome) },
-  { title: "", className: "action", cell: (call) => el("button", { value: call.id, onclick: () => setState({ call: call.id }) }, "Story") },
+  {
+    title: "",
+    className: "action",
+    cell: (call) => el("button", { value: call.id, onclick: () => setState({ call: call.id }) }, "Story"),
+  },
 ];
 
 /** Says what a search that ran out of time did search, and offers to go on. */
@@ -59,7 +84,11 @@ function unfinished({ beyond_value: value, before_latest_calls: latest }, { sort
     latest === null
       ? `It covered every call that ${BEYOND[sort](value)[order === "asc" ? 1 : 0]}, and only some of the others.`
       : `It covered only the latest ${counted(latest, "call")}, since the ledger is still being indexed.`;
-  const goOn = el("button", { className: "primary", onclick: () => setState({ search: "thorough" }) }, "Search the rest");
+  const goOn = el(
+    "button",
+    { className: "primary", onclick: () => setState({ search: "thorough" }) },
+    "Search the rest",
+  );
   const next = state.search === "thorough" ? "Choose a shorter range to search them all." : goOn;
   return notice("warn", `This search is not finished, so calls may be missing. ${searched} `, next);
 }
@@ -78,7 +107,11 @@ export function create(root) {
     if (state.after || state.search) ask({}, { replace: true });
   });
   const outcome = menu("outcome", "Any outcome");
-  const priority = menu("priority", "Any priority", ["critical", "standard", "trivial"].map((each) => [each, each]));
+  const priority = menu(
+    "priority",
+    "Any priority",
+    ["critical", "standard", "trivial"].map((each) => [each, each]),
+  );
   const chips = nameChips(NAMES);
   const sorting = new Sorting(COLUMNS);
   const table = new Table({ columns: sorting.columns, key: (call) => call.id, id: "call-list" });
@@ -102,11 +135,16 @@ export function create(root) {
   }
 
   function draw(data, state) {
-    outcome.show(state, data.outcomes.map((each) => [each, OUTCOME_GROUPS[each] ?? each]));
+    outcome.show(
+      state,
+      data.outcomes.map((each) => [each, OUTCOME_GROUPS[each] ?? each]),
+    );
     sorting.show(state, "time");
     setChildren(notices, ledgerNotice(data), data.unsearched && unfinished(data.unsearched, sorting, state));
     setText(extent, extentOf(data));
-    table.show(data.calls, { empty: data.unsearched ? "No call has matched so far." : "No call in this time matches." });
+    table.show(data.calls, {
+      empty: data.unsearched ? "No call has matched so far." : "No call in this time matches.",
+    });
     first.disabled = !state.after;
     next.disabled = !data.next_after;
     next.value = data.next_after ?? "";

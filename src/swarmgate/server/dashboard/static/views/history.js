@@ -22,13 +22,21 @@ const shareOf = (part, total) => percent(total.calls ? part / total.calls : null
 const ifCalls = (buckets, field) => buckets.map((bucket) => (bucket.calls ? bucket[field] : null));
 
 function byPriority(buckets, field, missing) {
-  return Object.entries(PRIORITY_COLOURS).map(([label, colour]) => ({ label, colour, values: buckets.map((each) => each[field][label] ?? missing) }));
+  return Object.entries(PRIORITY_COLOURS).map(([label, colour]) => ({
+    label,
+    colour,
+    values: buckets.map((each) => each[field][label] ?? missing),
+  }));
 }
 
 function byReason(buckets) {
   const reasons = [...new Set(buckets.flatMap((bucket) => Object.keys(bucket.refusals)))].sort();
   const colours = ["bad", ...SERIES_COLOURS, "muted", "text"];
-  const series = reasons.map((label, index) => ({ label, colour: colours[index % colours.length], values: buckets.map((each) => each.refusals[label] ?? 0) }));
+  const series = reasons.map((label, index) => ({
+    label,
+    colour: colours[index % colours.length],
+    values: buckets.map((each) => each.refusals[label] ?? 0),
+  }));
   return series.length ? series : [{ label: "refused", colour: "bad", values: buckets.map(refused) }];
 }
 
@@ -37,19 +45,22 @@ const CHARTS = [
   {
     options: { id: "chart-calls", ...COUNTS },
     title: "Calls",
-    summary: ({ buckets, bucket_seconds }) => `At most ${whole(Math.max(...buckets.map((each) => each.calls)))} in ${duration(bucket_seconds)}.`,
+    summary: ({ buckets, bucket_seconds }) =>
+      `At most ${whole(Math.max(...buckets.map((each) => each.calls)))} in ${duration(bucket_seconds)}.`,
     series: (buckets) => byPriority(buckets, "calls_by_priority", 0),
   },
   {
     options: { id: "chart-waits", format: duration, top: 0.5 },
     title: "Mean wait",
-    summary: ({ total }) => `The time in a queue before a call is sent. The longest was ${duration(total.max_wait_seconds)}.`,
+    summary: ({ total }) =>
+      `The time in a queue before a call is sent. The longest was ${duration(total.max_wait_seconds)}.`,
     series: (buckets) => byPriority(buckets, "wait_seconds_by_priority", null),
   },
   {
     options: { id: "chart-pressure", format: twoPlaces, top: 1 },
     title: "Pressure",
-    summary: ({ total }) => `What calls met at their gates, from 0 (idle) to 1 (saturated). The highest was ${twoPlaces(total.max_pressure)}.`,
+    summary: ({ total }) =>
+      `What calls met at their gates, from 0 (idle) to 1 (saturated). The highest was ${twoPlaces(total.max_pressure)}.`,
     series: (buckets) => [
       { label: "highest", colour: "series-3", values: ifCalls(buckets, "max_pressure") },
       { label: "mean", colour: "series-1", values: ifCalls(buckets, "mean_pressure") },
@@ -58,7 +69,8 @@ const CHARTS = [
   {
     options: { id: "chart-steps", ...COUNTS },
     title: "Steps",
-    summary: ({ total }) => `${counted(total.stepped, "call was", "calls were")} made in a cheaper way, which saved about ${dollars(total.dollars_saved)}.`,
+    summary: ({ total }) =>
+      `${counted(total.stepped, "call was", "calls were")} made in a cheaper way, which saved about ${dollars(total.dollars_saved)}.`,
     series: (buckets) => [{ label: "stepped", colour: "series-5", values: buckets.map((each) => each.stepped) }],
   },
   {
@@ -70,8 +82,11 @@ const CHARTS = [
   {
     options: { id: "chart-failures", ...COUNTS },
     title: "Failures",
-    summary: ({ total, buckets }) => `${counted(total.failed - sum(buckets.map(refused)), "other call")} ended in an error, or lost the caller.`,
-    series: (buckets) => [{ label: "failed", colour: "series-3", values: buckets.map((each) => each.failed - refused(each)) }],
+    summary: ({ total, buckets }) =>
+      `${counted(total.failed - sum(buckets.map(refused)), "other call")} ended in an error, or lost the caller.`,
+    series: (buckets) => [
+      { label: "failed", colour: "series-3", values: buckets.map((each) => each.failed - refused(each)) },
+    ],
   },
 ];
 
@@ -102,7 +117,9 @@ function totals({ total, buckets }, callsLink) {
 export function create(root) {
   const range = rangePicker("24h");
   const menus = { team: menu("team", "All teams"), model: menu("model", "All models and tools") };
-  const charts = CHARTS.map(({ options }) => new TimeChart({ ...options, onRange: (since, until) => ask(rangeOf(since, until)) }));
+  const charts = CHARTS.map(
+    ({ options }) => new TimeChart({ ...options, onRange: (since, until) => ask(rangeOf(since, until)) }),
+  );
   const table = new Table({ columns: COLUMNS, key: (bucket) => bucket.began_at, id: "buckets" });
   const notices = el("div", { className: "stack" });
   const figures = el("dl", { className: "tiles" });
@@ -110,7 +127,11 @@ export function create(root) {
   const body = el(
     "div",
     { className: "stack" },
-    el("div", { className: "charts" }, charts.map((chart) => chart.root)),
+    el(
+      "div",
+      { className: "charts" },
+      charts.map((chart) => chart.root),
+    ),
     el("details", { className: "card" }, el("summary", {}, "The same figures as a table"), table.root),
   );
   const results = new Results("timeline", [...RANGE, ...NAMES], notices, figures, extent, body);
@@ -123,18 +144,29 @@ export function create(root) {
 
   function draw(data, state) {
     const { buckets, bucket_seconds: seconds } = data;
-    const callsLink = (more) => linkTo("calls", { ...picked(state, NAMES), ...rangeOf(data.since, data.until), ...more });
-    for (const kind of NAMES) menus[kind].show(state, data.choices[kind].map((name) => [name || NO_NAME, name || NO_NAME]));
+    const callsLink = (more) =>
+      linkTo("calls", { ...picked(state, NAMES), ...rangeOf(data.since, data.until), ...more });
+    for (const kind of NAMES)
+      menus[kind].show(
+        state,
+        data.choices[kind].map((name) => [name || NO_NAME, name || NO_NAME]),
+      );
     setChildren(notices, ledgerNotice(data));
     setChildren(figures, totals(data, callsLink));
     body.hidden = data.total.calls === 0;
-    const hint = body.hidden ? "No call began in this time." : `Each point is ${duration(seconds)}. Drag over a chart to look closer.`;
+    const hint = body.hidden
+      ? "No call began in this time."
+      : `Each point is ${duration(seconds)}. Drag over a chart to look closer.`;
     setText(extent, `${covered(data)}. ${hint}`);
     if (body.hidden) return;
     const times = buckets.map((bucket) => bucket.began_at);
-    CHARTS.forEach(({ title, summary, series }, index) => charts[index].show({ title, summary: summary(data), times, seconds, series: series(buckets) }));
+    CHARTS.forEach(({ title, summary, series }, index) =>
+      charts[index].show({ title, summary: summary(data), times, seconds, series: series(buckets) }),
+    );
     const busy = buckets.filter((bucket) => bucket.calls).reverse();
-    table.show(busy.map((bucket) => ({ ...bucket, link: callsLink(rangeOf(bucket.began_at, bucket.began_at + seconds)) })));
+    table.show(
+      busy.map((bucket) => ({ ...bucket, link: callsLink(rangeOf(bucket.began_at, bucket.began_at + seconds)) })),
+    );
   }
 
   return { load, draw };

@@ -13,7 +13,8 @@ export const refreshSeconds = 60;
 
 const ROWS_MAX = 50;
 const NAMED_AGENTS_MAX = 5;
-const FROM_TOTALS = "For a range this large, losses rest on its latest scores, and turns and dollars a task may be left out. swarmgate report --quality has them all.";
+const FROM_TOTALS =
+  "For a range this large, losses rest on its latest scores, and turns and dollars a task may be left out. swarmgate report --quality has them all.";
 const EXPLANATIONS = [
   "A step is a cheaper way to make a call. Its loss is how much lower its calls score, from 0 to 1, with a 95% interval. It is marked where the whole interval is above 0.",
   "A loss needs scores, from POST /api/outcomes, for 20 stepped and 20 unstepped conversations or tasks. With a * it is from all scores, since the random control has too few, and busy times may bias it.",
@@ -25,16 +26,28 @@ const share = (value) => `${(value * 100).toFixed(1)}%`;
 const known = (value, format) => ((value ?? null) === null ? NONE : format(value));
 const identity = (line, step = line.step) => JSON.stringify([line.agent, line.model, step]);
 const twoLines = (first, second) => [el("div", {}, first), el("div", { className: "muted second" }, second)];
-const figure = (title, sort, field, format) => ({ title, sort, className: "number", value: (line) => line[field], cell: (line) => known(line[field], format) });
+const figure = (title, sort, field, format) => ({
+  title,
+  sort,
+  className: "number",
+  value: (line) => line[field],
+  cell: (line) => known(line[field], format),
+});
 
 function compared(title, sort, field, format) {
-  return { ...figure(title, sort, field, format), cell: (line) => twoLines(known(line[field], format), known(line.unstepped?.[field], format)) };
+  return {
+    ...figure(title, sort, field, format),
+    cell: (line) => twoLines(known(line[field], format), known(line.unstepped?.[field], format)),
+  };
 }
 
 function loss(line) {
   if (line.loss === null) return muted("too few scores");
   const mean = line.loss.toFixed(2) + (line.loss_from === "control" ? "" : " *");
-  return twoLines(line.loss_low > 0 ? badge("warn", mean) : mean, `${line.loss_low.toFixed(2)} to ${line.loss_high.toFixed(2)}`);
+  return twoLines(
+    line.loss_low > 0 ? badge("warn", mean) : mean,
+    `${line.loss_low.toFixed(2)} to ${line.loss_high.toFixed(2)}`,
+  );
 }
 
 const STEP_COLUMNS = [
@@ -50,7 +63,13 @@ const STEP_COLUMNS = [
   compared("Turns a conversation", "turns", "turns_per_conversation", (turns) => turns.toFixed(1)),
   compared("Dollars a task", "task", "dollars_per_task", dollars),
 ];
-const AGENT_COLUMN = { title: "Agent", sort: "agent", firstOrder: "asc", value: (line) => line.agent, cell: (line) => line.agent || NO_NAME };
+const AGENT_COLUMN = {
+  title: "Agent",
+  sort: "agent",
+  firstOrder: "asc",
+  value: (line) => line.agent,
+  cell: (line) => line.agent || NO_NAME,
+};
 
 /** The lines of steps, each with the line of the same agent's calls that took none. */
 function steppedLines(lines) {
@@ -59,9 +78,17 @@ function steppedLines(lines) {
 }
 
 function keptBack(lines) {
-  const agents = [...new Set(lines.filter((line) => !line.is_total && line.calls_past_max_loss).map((line) => line.agent || NO_NAME))];
+  const agents = [
+    ...new Set(lines.filter((line) => !line.is_total && line.calls_past_max_loss).map((line) => line.agent || NO_NAME)),
+  ];
   const more = agents.length > NAMED_AGENTS_MAX ? ` and ${whole(agents.length - NAMED_AGENTS_MAX)} more` : "";
-  return agents.length > 0 && notice("warn", `Kept from a step for losing more than max_loss: ${agents.slice(0, NAMED_AGENTS_MAX).join(", ")}${more}.`);
+  return (
+    agents.length > 0 &&
+    notice(
+      "warn",
+      `Kept from a step for losing more than max_loss: ${agents.slice(0, NAMED_AGENTS_MAX).join(", ")}${more}.`,
+    )
+  );
 }
 
 function totals(lines) {
@@ -82,13 +109,35 @@ export function create(root) {
   const search = searchBox("q", "Find an agent, a model or a step");
   const sorting = new Sorting([AGENT_COLUMN, ...STEP_COLUMNS]);
   const steps = new Table({ columns: STEP_COLUMNS, key: identity, id: "quality-steps", empty: "No call took a step." });
-  const agents = new Table({ columns: sorting.columns, key: identity, id: "quality-agents", empty: "Nothing matches." });
+  const agents = new Table({
+    columns: sorting.columns,
+    key: identity,
+    id: "quality-agents",
+    empty: "Nothing matches.",
+  });
   const notices = el("div", { className: "stack" });
   const figures = el("dl", { className: "tiles" });
   const extent = el("p", { className: "muted extent" });
-  const byAgent = el("section", { className: "card" }, el("div", { className: "toolbar card-head" }, el("h2", {}, "By agent"), search.root), agents.root);
-  const explanations = el("div", { className: "muted explanations" }, EXPLANATIONS.map((text) => el("p", {}, text)));
-  const results = new Results("quality", RANGE, notices, figures, extent, card("Each step, over all agents", steps.root, explanations), byAgent);
+  const byAgent = el(
+    "section",
+    { className: "card" },
+    el("div", { className: "toolbar card-head" }, el("h2", {}, "By agent"), search.root),
+    agents.root,
+  );
+  const explanations = el(
+    "div",
+    { className: "muted explanations" },
+    EXPLANATIONS.map((text) => el("p", {}, text)),
+  );
+  const results = new Results(
+    "quality",
+    RANGE,
+    notices,
+    figures,
+    extent,
+    card("Each step, over all agents", steps.root, explanations),
+    byAgent,
+  );
   root.append(el("div", { className: "toolbar" }, range.root), results.root);
 
   function load(state, signal) {
@@ -97,7 +146,12 @@ export function create(root) {
   }
 
   function draw(data, state) {
-    const leftOut = data.lines_left_out > 0 && notice("warn", `${counted(data.lines_left_out, "line")} with few calls are left out. swarmgate report --quality has them.`);
+    const leftOut =
+      data.lines_left_out > 0 &&
+      notice(
+        "warn",
+        `${counted(data.lines_left_out, "line")} with few calls are left out. swarmgate report --quality has them.`,
+      );
     setChildren(notices, ledgerNotice(data), keptBack(data.lines), leftOut);
     setChildren(figures, totals(data.lines));
     setText(extent, `${covered(data)}.${data.is_exact ? "" : ` ${FROM_TOTALS}`}`);
@@ -106,8 +160,14 @@ export function create(root) {
     byAgent.hidden = stepped.length === 0;
     sorting.show(state, "calls");
     const wanted = (state.q ?? "").trim().toLowerCase();
-    const rows = stepped.filter((line) => !line.is_total && [line.agent, line.model, line.step].some((name) => name.toLowerCase().includes(wanted)));
-    agents.show(sorting.sorted(rows).slice(0, ROWS_MAX), { hidden: Math.max(0, rows.length - ROWS_MAX), hint: "Find them by name, or sort another way." });
+    const rows = stepped.filter(
+      (line) =>
+        !line.is_total && [line.agent, line.model, line.step].some((name) => name.toLowerCase().includes(wanted)),
+    );
+    agents.show(sorting.sorted(rows).slice(0, ROWS_MAX), {
+      hidden: Math.max(0, rows.length - ROWS_MAX),
+      hint: "Find them by name, or sort another way.",
+    });
   }
 
   return { load, draw };

@@ -23,13 +23,35 @@ const POOLED = "(other)"; // The totals' name for the cheapest of a period that 
 const cachedShare = (group) => (group.input_tokens ? group.cached_tokens / group.input_tokens : null);
 const spent = (group) => dollars(group.dollars) + (group.unpriced_calls && group.dollars !== null ? "+" : "");
 const link = (href, text) => (href ? el("a", { href, title: text }, text) : text);
-const figure = (title, sort, value, format) => ({ title, sort, value, className: "number", cell: (group) => format(value(group), group) });
+const figure = (title, sort, value, format) => ({
+  title,
+  sort,
+  value,
+  className: "number",
+  cell: (group) => format(value(group), group),
+});
 
 const COLUMNS = [
-  { title: "Name", sort: "name", firstOrder: "asc", value: (group) => group.name, cell: (group) => link(group.narrowed, group.name) },
-  figure("Spend", "dollars", (group) => group.dollars, (_, group) => spent(group)),
+  {
+    title: "Name",
+    sort: "name",
+    firstOrder: "asc",
+    value: (group) => group.name,
+    cell: (group) => link(group.narrowed, group.name),
+  },
+  figure(
+    "Spend",
+    "dollars",
+    (group) => group.dollars,
+    (_, group) => spent(group),
+  ),
   { title: "Share", cell: (group) => (group.share === null ? NONE : meter(group.share)) },
-  figure("Calls", "calls", (group) => group.calls, (calls, group) => link(group.callsLink, whole(calls))),
+  figure(
+    "Calls",
+    "calls",
+    (group) => group.calls,
+    (calls, group) => link(group.callsLink, whole(calls)),
+  ),
   figure("Tokens in", "input", (group) => group.input_tokens, compact),
   figure("Cached", "cached", cachedShare, percent),
   figure("Tokens out", "output", (group) => group.output_tokens, compact),
@@ -45,7 +67,9 @@ function rowOf(group, by, total, state) {
   const only = by === "day" ? { range: "", from: name, to: name } : { [by]: name };
   const within = { ...picked(state, [...RANGE, ...NAMES]), ...only };
   if (!within.from && !within.to) within.range ??= DEFAULT_RANGE;
-  const next = (by === "model" || by === "day" ? ["team", "agent", "model"] : ["agent", "model"]).find((kind) => !within[kind]);
+  const next = (by === "model" || by === "day" ? ["team", "agent", "model"] : ["agent", "model"]).find(
+    (kind) => !within[kind],
+  );
   const narrowed = linkTo("spend", { ...within, by: next ?? "day" });
   return { ...group, name, share, narrowed, callsLink: linkTo("calls", { ...within, sort: "dollars" }) };
 }
@@ -55,8 +79,17 @@ function dailyBars({ days, dearest }) {
   const [first, last] = [0, -1].map((end) => Date.parse(Object.keys(days).at(end)) / 1000);
   const times = Array.from({ length: (last - first) / DAY + 1 }, (_, index) => first + index * DAY);
   const valuesOf = (byDay) => times.map((time) => byDay[new Date(time * 1000).toISOString().slice(0, 10)] ?? 0);
-  const series = dearest.map((group, index) => ({ label: group.name || NO_NAME, colour: SERIES_COLOURS[index], values: valuesOf(group.days) }));
-  const rest = valuesOf(days).map((all, at) => Math.max(0, series.reduce((left, each) => left - each.values[at], all)));
+  const series = dearest.map((group, index) => ({
+    label: group.name || NO_NAME,
+    colour: SERIES_COLOURS[index],
+    values: valuesOf(group.days),
+  }));
+  const rest = valuesOf(days).map((all, at) =>
+    Math.max(
+      0,
+      series.reduce((left, each) => left - each.values[at], all),
+    ),
+  );
   if (!series.length) series.push({ label: "spend", colour: SERIES_COLOURS[0], values: rest });
   else if (rest.some((each) => each > 1e-9)) series.push({ label: "all others", colour: "series-rest", values: rest });
   return { times, seconds: DAY, series };
@@ -66,9 +99,18 @@ function notices(data) {
   const unpriced = data.total.unpriced_calls;
   return [
     ledgerNotice(data),
-    data.is_widened && notice("warn", "Only daily totals are left of some of this time, so the range was widened to whole days."),
-    unpriced > 0 && notice("warn", `${counted(unpriced, "call")} could not be priced in full. A sum with a + lacks some of their cost.`),
-    data.has_more && notice("warn", `Only the ${whole(data.groups.length)} dearest are listed and searched. The totals have all, and so has swarmgate report.`),
+    data.is_widened &&
+      notice("warn", "Only daily totals are left of some of this time, so the range was widened to whole days."),
+    unpriced > 0 &&
+      notice(
+        "warn",
+        `${counted(unpriced, "call")} could not be priced in full. A sum with a + lacks some of their cost.`,
+      ),
+    data.has_more &&
+      notice(
+        "warn",
+        `Only the ${whole(data.groups.length)} dearest are listed and searched. The totals have all, and so has swarmgate report.`,
+      ),
   ];
 }
 
@@ -89,14 +131,25 @@ export function create(root) {
   const chips = nameChips(NAMES, (kind) => (kind === "team" && readAddress().state.by === "key" ? { by: "" } : {}));
   const search = searchBox("q", "Find a name");
   const tick = (amount) => (amount >= 1 || amount === 0 ? `$${compact(amount)}` : dollars(amount));
-  const chart = new TimeChart({ id: "chart-spend", stacked: true, format: dollars, tick, onRange: (since, until) => ask(rangeOf(since, until)) });
+  const chart = new TimeChart({
+    id: "chart-spend",
+    stacked: true,
+    format: dollars,
+    tick,
+    onRange: (since, until) => ask(rangeOf(since, until)),
+  });
   const sorting = new Sorting(COLUMNS);
   const table = new Table({ columns: sorting.columns, key: (group) => group.name, id: "spend-groups" });
   const title = el("h2");
   const warnings = el("div", { className: "stack" });
   const figures = el("dl", { className: "tiles" });
   const extent = el("p", { className: "muted extent" });
-  const list = el("section", { className: "card" }, el("div", { className: "toolbar card-head" }, title, search.root), table.root);
+  const list = el(
+    "section",
+    { className: "card" },
+    el("div", { className: "toolbar card-head" }, title, search.root),
+    table.root,
+  );
   const results = new Results("spend", [...RANGE, ...NAMES, "by"], warnings, figures, extent, chart.root, list);
   root.append(el("div", { className: "toolbar" }, range.root, grouping.root, chips.root), results.root);
 
@@ -118,7 +171,9 @@ export function create(root) {
     setText(title, GROUPS[by]);
     sorting.show(state, by === "day" ? "name" : "dollars");
     const wanted = (state.q ?? "").trim().toLowerCase();
-    const rows = data.groups.map((group) => rowOf(group, by, data.total, state)).filter((row) => row.name.toLowerCase().includes(wanted));
+    const rows = data.groups
+      .map((group) => rowOf(group, by, data.total, state))
+      .filter((row) => row.name.toLowerCase().includes(wanted));
     const shown = sorting.sorted(rows).slice(0, by === "day" ? Infinity : ROWS_MAX);
     const empty = data.groups.length ? "No name matches." : "No call began in this time.";
     table.show(shown, { hidden: rows.length - shown.length, hint: "Find them by name, or sort the other way.", empty });

@@ -26,7 +26,9 @@ export function rangeOf(since, until) {
 
 /** Buttons of which one is pressed. `options` has each value's text. */
 export function segments(label, options, choose) {
-  const buttons = Object.entries(options).map(([value, text]) => el("button", { type: "button", value, onclick: () => choose(value) }, text));
+  const buttons = Object.entries(options).map(([value, text]) =>
+    el("button", { type: "button", value, onclick: () => choose(value) }, text),
+  );
   const root = el("div", { className: "segments", role: "group", ariaLabel: label }, buttons);
   const press = (value) => buttons.forEach((button) => (button.ariaPressed = String(button.value === value)));
   return { root, press, button: (value) => buttons.find((button) => button.value === value) };
@@ -35,7 +37,11 @@ export function segments(label, options, choose) {
 export function rangePicker(defaultRange) {
   const from = el("input", { type: "datetime-local", name: "from", required: true });
   const to = el("input", { type: "datetime-local", name: "to" });
-  const fields = [el("label", {}, "From", from), el("label", {}, "To (empty for now)", to), el("button", { className: "primary" }, "Show")];
+  const fields = [
+    el("label", {}, "From", from),
+    el("label", {}, "To (empty for now)", to),
+    el("button", { className: "primary" }, "Show"),
+  ];
   const form = el("form", { className: "custom-range", hidden: true }, fields);
   const presets = segments("Range of time", { ...PRESETS, custom: "From and to…" }, (range) => {
     form.hidden = range !== "custom";
@@ -78,7 +84,10 @@ export function menu(name, label, options = []) {
     const value = state[name] ?? "";
     const all = new Map([["", label], ...options]);
     if (!all.has(value)) all.set(value, value);
-    setChildren(root, [...all].map(([each, text]) => el("option", { value: each }, text)));
+    setChildren(
+      root,
+      [...all].map(([each, text]) => el("option", { value: each }, text)),
+    );
     root.value = value;
   }
   return { root, show };
@@ -87,11 +96,21 @@ export function menu(name, label, options = []) {
 /** A button for each whole name that the view is narrowed to, which lifts it. */
 export function nameChips(kinds, alsoChanged = () => ({})) {
   const root = el("div", { className: "chips" });
-  const chip = (kind, name) => el("button", { value: kind, ariaLabel: `Stop narrowing to ${kind} ${name}` }, el("span", {}, `${kind}: ${name}`), "✕");
+  const chip = (kind, name) =>
+    el(
+      "button",
+      { value: kind, ariaLabel: `Stop narrowing to ${kind} ${name}` },
+      el("span", {}, `${kind}: ${name}`),
+      "✕",
+    );
   root.onclick = (event) => {
     const kind = event.target.closest("button")?.value;
     if (kind) ask({ [kind]: "", ...alsoChanged(kind) });
   };
-  const show = (state) => setChildren(root, kinds.filter((kind) => state[kind]).map((kind) => chip(kind, state[kind])));
+  const show = (state) =>
+    setChildren(
+      root,
+      kinds.filter((kind) => state[kind]).map((kind) => chip(kind, state[kind])),
+    );
   return { root, show };
 }

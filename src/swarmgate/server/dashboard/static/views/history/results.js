@@ -9,6 +9,7 @@ import { notice } from "../../lib/marks.js";
 export const RANGE = ["range", "from", "to"];
 export const NO_NAME = "(none)";
 const TIMEOUT_SECONDS = 35; // The gateway gives up sooner, and says why.
+const REUSED_MS = 60_000;
 
 export const picked = (state, names) => Object.fromEntries(names.map((name) => [name, state[name]]));
 
@@ -27,7 +28,7 @@ export class Results {
   #state = null;
   #query = null; // What #data is the answer to.
   #data;
-  #loads = 0;
+  #fetchedAt = 0;
 
   constructor(view, asked, ...children) {
     this.#view = view;
@@ -37,21 +38,20 @@ export class Results {
 
   /** A change to the rest of the state, such as a sort, fetches nothing. With `refreshes` false, nor does time. */
   async load(state, signal, { refreshes = true } = {}) {
-    const number = ++this.#loads;
     const asked = picked(state, this.#asked);
     const isSameQuery = queryOf(asked) === this.#query;
-    const isRefresh = refreshes && queryOf(state) === this.#state;
+    const isRefresh = refreshes && (queryOf(state) === this.#state || Date.now() - this.#fetchedAt > REUSED_MS);
     this.#state = queryOf(state);
     this.root.ariaBusy = String(!isSameQuery);
     if (isSameQuery && !isRefresh) return this.#shown(this.#data);
     try {
       const data = await fetchView(this.#view, asked, signal);
-      if (number !== this.#loads) return data;
+      this.#fetchedAt = Date.now();
       this.#query = queryOf(asked);
       this.#data = data;
       return this.#shown(data);
     } catch (error) {
-      if (number === this.#loads && !isSameQuery) this.root.hidden = true;
+      if (!signal.aborted && !isSameQuery) this.root.hidden = true;
       throw error;
     }
   }
@@ -66,5 +66,8 @@ export class Results {
 export const covered = ({ since, until }) => `${since > 0 ? dateTime(since) : "The beginning"} to ${dateTime(until)}`;
 
 export function ledgerNotice(data) {
-  return data.write_error && notice("warn", `The latest calls are missing, since the ledger cannot be written: ${data.write_error}`);
+  return (
+    data.write_error &&
+    notice("warn", `The latest calls are missing, since the ledger cannot be written: ${data.write_error}`)
+  );
 }

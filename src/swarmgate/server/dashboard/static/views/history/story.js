@@ -12,7 +12,8 @@ let open = null; // The id of the call whose story is open, and the dialog's con
 const addressedCall = () => (readAddress().name === "calls" && readAddress().state.call) || null;
 
 function facts(call) {
-  const link = (kind, name) => name && el("a", { href: linkTo("calls", { ...picked(readAddress().state, RANGE), [kind]: name }) }, name);
+  const link = (kind, name) =>
+    name && el("a", { href: linkTo("calls", { ...picked(readAddress().state, RANGE), [kind]: name }) }, name);
   const all = {
     Began: dateTime(call.started_at),
     Team: link("team", call.team),
@@ -23,13 +24,24 @@ function facts(call) {
     Id: call.id,
   };
   const given = Object.entries(all).filter(([, value]) => value);
-  return el("dl", { className: "facts" }, given.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
+  return el(
+    "dl",
+    { className: "facts" },
+    given.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
 }
 
 async function fill(content, id) {
   try {
     const call = await fetchView("call", { call: id });
-    content.replaceChildren(el("ol", {}, call.story.map((sentence) => el("li", {}, sentence))), facts(call));
+    content.replaceChildren(
+      el(
+        "ol",
+        {},
+        call.story.map((sentence) => el("li", {}, sentence)),
+      ),
+      facts(call),
+    );
   } catch (error) {
     content.replaceChildren(notice("bad", error.message));
   }

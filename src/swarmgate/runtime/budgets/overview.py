@@ -58,6 +58,7 @@ class Overview:
         self._holders: list[Spender] = []
         self._foreseen: dict[str, Pot] = {}
         self._foreseen_until = 0.0
+        self._count = 0
         self._read_at = -_FRESH_SECONDS
         self._foreseen_turns = _Turns(FORESEEN_READ_MAX)
         self._other_turns = _Turns(OTHERS_READ_MAX)
@@ -77,7 +78,13 @@ class Overview:
         views = [view for balance in balances.values() for view in self.views_of(balance)]
         shown = {view.budget.scope for view in views}
         unopened = [budget for budget in self._book.budgets if budget.scope not in shown]
-        return views + [self.view_of_unopened(budget) for budget in unopened]
+        views += [self.view_of_unopened(budget) for budget in unopened]
+        self._count = len(views)
+        return views
+
+    def count(self) -> int:
+        """How many entries `all` last gave. There can be 200,000, which are too many to list twice for one status."""
+        return self._count
 
     def view_of_unopened(self, budget: Budget) -> PotView:
         return self._view(budget, PotBalance(budget.unopened_pot(self._clock.wall())))

@@ -38,7 +38,8 @@ def budgets_status(spending: Spending, count_max: int = BUDGETS_SHOWN_MAX) -> li
 
 
 def budgets_not_listed(spending: Spending) -> int:
-    return max(0, len(spending.overview.all()) - BUDGETS_SHOWN_MAX)
+    """By the latest `budgets_status`."""
+    return max(0, spending.overview.count() - BUDGETS_SHOWN_MAX)
 
 
 def _urgency(view: PotView) -> tuple[bool, bool, float]:

@@ -180,9 +180,10 @@ def test_no_call_is_deleted_before_it_is_totalled(database, ledger_address):
 def test_invented_names_are_bounded_and_cost_no_key_its_money(database, ledger_address, monkeypatch, invented):
     small_tables = [table._replace(rows_max=120 if table.rows_max else 0) for table in TOTALS_TABLES]
     monkeypatch.setattr(totals, "TOTALS_TABLES", small_tables)
+    monkeypatch.setitem(totals.NAMES_KEPT, "agent", 50)
     flood = [call_at(NEW_YEAR, key="wild", **{invented: f"name-{n}"}) for n in range(799)]
     write(database, [call_at(NEW_YEAR, dollars=5), *flood])
-    assert max(count(database, f"{table.name} WHERE span = {DAY}") for table in TOTALS_TABLES) <= 120
+    assert max(count(database, f"{table.name} WHERE span = {DAY}") for table in TOTALS_TABLES) <= 2 * 120
     assert {names: each.dollars for names, each in sums([ledger_address], ["key"]).groups.items()} == {
         ("wild",): 799 * 0.25,
         ("ci",): 5,

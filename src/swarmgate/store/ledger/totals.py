@@ -27,9 +27,9 @@ _DAYS_KEPT = {MINUTE: 8, HOUR: 100}
 # These two are for one transaction, so that none holds the ledger's lock for long.
 STEP_CALLS = 5_000
 _PRUNE_ROWS_MAX = 200_000
-# The names that callers can invent, each with the columns that follow from it.
-_INVENTED = {"agent": ("agent",), "model": ("model", "deployment"), "asked": ("asked",)}
-_NAMES_KEPT_MIN = 50  # Many keys make many rows too, and that is no reason to forget the few names that they share.
+# The names that callers can invent, each with how many of the dearest are always kept. Many keys make many rows too,
+# and that is no reason to forget the few names that they share.
+NAMES_KEPT = {"agent": 500, "model": 50, "asked": 50}
 
 
 def catch_up(database: Connection) -> bool:
@@ -94,8 +94,10 @@ def _total_next_calls(database: Connection, marks: Marks) -> bool:
         return False
     for table in TOTALS_TABLES:
         database.execute(_adding_calls(table, database.dialect), [marks.totalled_id, last_id])
-        for span, began_at in _crowded_periods(database, table, earliest, latest):
-            _fold_cheapest_names(database, table, span, began_at)
+        # A call adds at most one row to a period, so to look this seldom keeps it within about twice its limit.
+        if table.rows_max and last_id // table.rows_max > marks.totalled_id // table.rows_max:
+            for span, began_at in _crowded_periods(database, table, earliest, latest):
+                _fold_cheapest_names(database, table, span, began_at)
     marks.note_totalled(last_id)
     return True
 
@@ -117,8 +119,6 @@ def _adding_calls(table: TotalsTable, dialect: str) -> str:
 
 def _crowded_periods(database: Connection, table: TotalsTable, earliest: float, latest: float) -> list[tuple[int, int]]:
     """The span and the beginning of each period between these times that has too many rows."""
-    if not table.rows_max:
-        return []
     query = f"""
         SELECT span, began_at FROM {table.name} WHERE span = ? AND began_at > ? AND began_at <= ?
         GROUP BY 1, 2 HAVING count(*) > {table.rows_max}
@@ -133,20 +133,20 @@ def _fold_cheapest_names(database: Connection, table: TotalsTable, span: int, be
     def count(what: str) -> int:
         return int(database.execute(f"SELECT count({what}) {of_period}").fetchone()[0])
 
-    counts = {name: count(f"DISTINCT {name}") for name in table.names if name in _INVENTED}
+    counts = {name: count(f"DISTINCT {name}") for name in table.names if name in NAMES_KEPT}
     for name in sorted(counts, key=counts.__getitem__, reverse=True):
-        if counts[name] <= 2 * _NAMES_KEPT_MIN or count("*") <= table.rows_max:
-            return
+        if counts[name] <= 2 * NAMES_KEPT[name] or count("*") <= table.rows_max:
+            continue
         ranked = f"""
             SELECT {name}, row_number() OVER dearest AS place, sum(count(*)) OVER dearest AS rows_so_far
             {of_period} AND {name} != '{OTHER}' GROUP BY 1
             WINDOW dearest AS (ORDER BY sum(dollars) DESC, sum(calls) DESC, {name})
         """
-        is_cheap = f"place > {_NAMES_KEPT_MIN} AND rows_so_far > {table.rows_max // 2}"
+        is_cheap = f"place > {NAMES_KEPT[name]} AND rows_so_far > {table.rows_max // 2}"
         cheapest = f"{of_period} AND {name} IN (SELECT {name} FROM ({ranked}) AS ranked WHERE {is_cheap})"
-        # A call that was never sent keeps its empty deployment.
-        renamed = {column: f"CASE WHEN {column} = '' THEN '' ELSE '{OTHER}' END" for column in _INVENTED[name][1:]}
-        renamed[name] = f"CAST('{OTHER}' AS TEXT)"
+        renamed = {name: f"CAST('{OTHER}' AS TEXT)"}
+        if name == "model":  # An invented model is its own deployment, unless it was never sent.
+            renamed["deployment"] = f"CASE WHEN deployment = '' THEN '' ELSE '{OTHER}' END"
         columns = ", ".join(renamed.get(column, column) for column in table.key_columns)
         groups = positions(len(table.key_columns))
         database.execute(table.adding(f"SELECT {columns}, {table.figures_of_totals} {cheapest} GROUP BY {groups}"))

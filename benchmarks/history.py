@@ -58,7 +58,7 @@ def views(old_call_id):
 
 def prepare(address, calls):
     """Fills the ledger unless it has calls, and catches up as its writer would. Gives the id of an old call."""
-    with closing(open_ledger(address, write=True)) as database:
+    with closing(open_ledger(address, write=True, answer_seconds=1_800)) as database:
         if not database.execute("SELECT 1 FROM calls LIMIT 1").fetchone():
             big_ledger.fill(database, calls, time.time())
         for name, catch_up in (("Totals", totals.catch_up), ("Summaries of blocks", call_indexes.catch_up)):

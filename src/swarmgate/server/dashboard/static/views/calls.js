@@ -1,4 +1,4 @@
-// The Calls view: the ledger's calls, searched, sorted and a page at a time. `state.call` is the one whose story is open.
+// The Calls view: the ledger's calls, a page at a time. `state.call` is the one whose story is open.
 
 import { linkTo, readAddress, setState } from "../lib/address.js";
 import { searchBox } from "../lib/controls.js";

@@ -70,7 +70,7 @@ const CHARTS = [
     options: { id: "chart-steps", ...COUNTS },
     title: "Steps",
     summary: ({ total }) =>
-      `${counted(total.stepped, "call was", "calls were")} made in a cheaper way, which saved about ${dollars(total.dollars_saved)}.`,
+      `${counted(total.stepped, "call was", "calls were")} made cheaper, saving about ${dollars(total.dollars_saved)}.`,
     series: (buckets) => [{ label: "stepped", colour: "series-5", values: buckets.map((each) => each.stepped) }],
   },
   {

@@ -14,11 +14,15 @@ export const refreshSeconds = 60;
 const ROWS_MAX = 50;
 const NAMED_AGENTS_MAX = 5;
 const FROM_TOTALS =
-  "For a range this large, losses rest on its latest scores, and turns and dollars a task may be left out. swarmgate report --quality has them all.";
+  "For a range this large, losses rest on its latest scores, and turns and dollars a task may be left out. " +
+  "swarmgate report --quality has them all.";
 const EXPLANATIONS = [
-  "A step is a cheaper way to make a call. Its loss is how much lower its calls score, from 0 to 1, with a 95% interval. It is marked where the whole interval is above 0.",
-  "A loss needs scores, from POST /api/outcomes, for 20 stepped and 20 unstepped conversations or tasks. With a * it is from all scores, since the random control has too few, and busy times may bias it.",
-  "The grey figures are those of calls that took no step. Easy calls and busy times are on the stepped side, so take a difference as a warning and not as proof. Savings are estimates.",
+  "A step is a cheaper way to make a call. Its loss is how much lower its calls score, from 0 to 1, with a 95% " +
+    "interval. It is marked where the whole interval is above 0.",
+  "A loss needs scores, from POST /api/outcomes, for 20 stepped and 20 unstepped conversations or tasks. With a" +
+    " * it is from all scores, since the random control has too few, and busy times may bias it.",
+  "The grey figures are those of calls that took no step. Easy calls and busy times are on the stepped side, so" +
+    " take a difference as a warning and not as proof. Savings are estimates.",
 ];
 
 const sum = (lines, field) => lines.reduce((total, line) => total + line[field], 0);

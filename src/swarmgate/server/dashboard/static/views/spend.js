@@ -109,7 +109,7 @@ function notices(data) {
     data.has_more &&
       notice(
         "warn",
-        `Only the ${whole(data.groups.length)} dearest are listed and searched. The totals have all, and so has swarmgate report.`,
+        `Only the ${whole(data.groups.length)} dearest are listed and searched. swarmgate report has all.`,
       ),
   ];
 }

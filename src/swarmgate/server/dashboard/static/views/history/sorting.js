@@ -5,7 +5,7 @@ import { ask } from "./controls.js";
 
 const ARROWS = { desc: " ▾", asc: " ▴" };
 
-/** Columns that have a `sort`, which is their name in the address, can be sorted by. `value(row)` is what is compared. */
+/** A column can be sorted by if it has a `sort`, its name in the address. `value(row)` is what is compared. */
 export class Sorting {
   #byName = new Map();
   #buttons = new Map(); // Each keeps its element, and so the focus, when its arrow changes.

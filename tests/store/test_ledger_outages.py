@@ -1,7 +1,7 @@
 """What PostgreSQL and the way to it can do wrong. None of it fails a call, loses a row or counts one twice."""
 
 import asyncio
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 
 import psycopg
 import pytest
@@ -11,10 +11,11 @@ from swarmgate.config.ledger_url import PostgresUrl
 from swarmgate.store.ledger import batches, postgres, postgres_connection, writer
 from swarmgate.store.ledger.connection import LedgerError
 from swarmgate.store.ledger.database import open_ledger, rows
+from swarmgate.store.ledger.outcomes import outcomes_in
 from swarmgate.store.ledger.writer import Ledger
 from tests.support.ledgers import agents_in, call, pot, running, write
 from tests.support.postgres import Cable, new_database, restartable_postgres
-from tests.support.running import until
+from tests.support.running import Running, until
 
 
 @pytest.fixture
@@ -42,10 +43,6 @@ def administer(address, statement):
 
 def spent_in(address):
     return sum(spent for (spent,) in rows([address], "SELECT spent FROM pots"))
-
-
-async def settled(ledger):
-    await until(lambda: ledger._transactions or ledger._pruned_at > 0)
 
 
 async def calls_go_on_and_are_written_later(gateway, address, begin_outage, end_outage):
@@ -106,13 +103,14 @@ def test_of_several_servers_the_one_that_takes_writes_is_used(direct):
 
 async def test_a_commit_whose_answer_is_lost_writes_nothing_twice(direct, cable):
     with running(PostgresUrl(cable.url)) as ledger:
-        await settled(ledger)
+        ledger.add(call("0"))
+        await until(lambda: agents_in(direct))
         for number in range(1, 4):
             cable.lose_answer_to(b"COMMIT\0")
             ledger.add_spend([(pot("shared"), 1.0)])
             ledger.add(call(str(number)))
             await until(lambda number=number: cable.answers_lost == number)
-    assert agents_in(direct) == ["1", "2", "3"]
+    assert agents_in(direct) == ["0", "1", "2", "3"]
     assert spent_in(direct) == 3
 
 
@@ -150,6 +148,25 @@ async def test_a_ledger_that_is_away_at_the_start_is_read_once_it_is_back(stack,
     assert feedback == [("reader", b"vectors")]
 
 
+async def test_a_gateway_that_starts_in_an_outage_serves_and_later_takes_up_spend_and_outcomes(stack, provider, direct):
+    settings = {"providers": {"openai": {"base_url": f"{provider.url}/v1"}}, "budgets": BUDGETS}
+    async with AsyncExitStack() as earlier_run:
+        earlier = await Running.start(earlier_run, settings | {"ledger": {"url": direct.url}})
+        replies = [await earlier.chat() for _ in range(3)]
+        await earlier.post("/api/outcomes", {"call": replies[0]["call"], "score": 1})
+    [(group, outcome)] = outcomes_in([direct])
+
+    cable = stack.enter_context(Cable(direct.url))
+    cable.cut()
+    gateway = await Running.start(stack, settings | {"ledger": {"url": cable.url}})
+    assert {(await gateway.chat()).status for _ in range(2)} == {200}
+    assert (await gateway.post("/api/outcomes", {"call": replies[1]["call"], "score": 1})).status == 503
+    cable.mend()
+    await until(lambda: gateway.node.models.losses.outcomes_of(group) == [outcome])
+    assert [budget["spent"] for budget in (await gateway.status())["budgets"]] == [5]
+    assert spent_in(direct) == 5
+
+
 @pytest.mark.parametrize("fault", [Cable.cut, Cable.freeze])
 async def test_a_node_that_stops_in_an_outage_does_stop_and_says_what_is_lost(cable, caplog, monkeypatch, fault):
     monkeypatch.setattr(writer, "STOP_SECONDS", 0.5)
@@ -158,7 +175,7 @@ async def test_a_node_that_stops_in_an_outage_does_stop_and_says_what_is_lost(ca
         ledger.add_spend([(pot("shared"), 1.0)])
         for _ in range(3):
             ledger.add(call())
-    assert "Up to 3 calls and the latest spend of 1 pots are lost" in caplog.text
+    assert "Calls lost: 3. Pots that lose spend: 1." in caplog.text
 
 
 async def test_past_its_bound_the_backlog_drops_the_oldest_and_counts_them(direct, cable, monkeypatch):

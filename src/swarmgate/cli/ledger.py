@@ -10,7 +10,7 @@ from swarmgate.cli.output import fail
 from swarmgate.cli.progress import showing_progress
 from swarmgate.config.ledger_url import PostgresUrl, is_meant_as_url
 from swarmgate.store.ledger.connection import LedgerError
-from swarmgate.store.ledger.database import DATABASE_ERRORS, distinct, open_ledger
+from swarmgate.store.ledger.database import DATABASE_ERRORS, open_ledger
 from swarmgate.store.ledger.sqlite import FILE_NAME
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def _readable(names: list[str]) -> list[Path]:
     """Ends the command before anything is copied, if one of them is no ledger."""
     if any(map(is_meant_as_url, names)):
         fail("A source is a SQLite file or a data folder. Give the URL of PostgreSQL with --to.", BAD_USAGE)
-    sources = [each for each in distinct([Path(name) for name in names]) if isinstance(each, Path)]
+    sources = [Path(name, FILE_NAME) if Path(name).is_dir() else Path(name) for name in names]
     for source in sources:
         try:
             open_ledger(source, write=False).close()

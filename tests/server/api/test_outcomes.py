@@ -1,12 +1,11 @@
 import asyncio
-import sqlite3
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 
 import pytest
 
 from swarmgate.core.quality.outcomes import Group
 from swarmgate.runtime.quality import finder
-from swarmgate.store.ledger.sqlite import FILE_NAME
+from swarmgate.store.ledger.database import rows
 from tests.support.provider import Says, answer, error, replying
 from tests.support.running import HI, Running, ours, until
 
@@ -23,8 +22,9 @@ def score(gateway, key=None, **body):
     return gateway.post("/api/outcomes", body, key=key)
 
 
-async def test_every_gated_reply_has_the_id_that_the_ledger_has(start, provider, tmp_path):
-    gateway = await start(tools={"db": {"url": provider.url}}, budgets=[{"agent": "poor", "calls": 0, "per": "day"}])
+async def test_every_gated_reply_has_the_id_that_the_ledger_has(start, provider, ledger_address, ledger_settings):
+    budgets = [{"agent": "poor", "calls": 0, "per": "day"}]
+    gateway = await start(tools={"db": {"url": provider.url}}, budgets=budgets, **ledger_settings)
     whole = await gateway.openai().chat.completions.with_raw_response.create(model="m", messages=HI)
     async with gateway.anthropic().messages.stream(model="m", max_tokens=9, messages=HI) as stream:
         await stream.until_done()
@@ -35,8 +35,7 @@ async def test_every_gated_reply_has_the_id_that_the_ledger_has(start, provider,
     headers = [whole.headers, stream.response.headers, gemini.sdk_http_response.headers, *(o.headers for o in others)]
     ids = {each["x-swarmgate-call"] for each in headers}
     assert len(ids) == 6
-    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as ledger:
-        await until(lambda: {call_id for (call_id,) in ledger.execute("SELECT call_id FROM calls")} == ids)
+    await until(lambda: {call_id for (call_id,) in rows([ledger_address], "SELECT call_id FROM calls")} == ids)
 
 
 async def test_a_second_score_replaces_the_first(start):
@@ -57,9 +56,11 @@ async def test_a_stream_can_be_scored_before_it_has_ended(start, provider):
 
 
 @pytest.mark.parametrize("calls_in_memory", [5_000, 0])
-async def test_a_task_is_scored_with_those_beneath_it_once_for_each_agent(start, monkeypatch, calls_in_memory):
+async def test_a_task_is_scored_with_those_beneath_it_once_for_each_agent(
+    start, monkeypatch, ledger_settings, calls_in_memory
+):
     monkeypatch.setattr(finder, "ENDED_CALLS_MAX", calls_in_memory)
-    gateway = await start()
+    gateway = await start(**ledger_settings)
     calls = [("pr", "lead"), ("pr/a", "coder"), ("pr/a/b", "coder"), ("pr-2", "other"), ("pr0", "other")]
     for task, agent in reversed(calls):
         await gateway.chat(task=task, agent=agent)
@@ -103,9 +104,9 @@ async def test_a_mistaken_score_gets_its_cause(start, body, status, cause):
     assert learned(gateway) == []
 
 
-async def test_a_key_scores_only_its_own_work_now_and_after_a_restart(stack, provider, tmp_path):
+async def test_a_key_scores_only_its_own_work_now_and_after_a_restart(stack, provider, tmp_path, ledger_settings):
     providers = {"openai": {"base_url": f"{provider.url}/v1"}}
-    settings = {"providers": providers, "keys": KEYS, "data_dir": str(tmp_path)}
+    settings = {"providers": providers, "keys": KEYS, **ledger_settings}
 
     async def refuse_theirs(gateway):
         for subject in ({"call": calls[0]}, {"task": "t"}):

@@ -107,7 +107,7 @@ class Ledger:
         calls += len(self._queued_calls)
         pots += len({pot.key for pot, _ in self._queued_spend.copy()})
         if calls or pots:
-            message = "Stopping without the ledger at %s. Up to %d calls and the latest spend of %d pots are lost."
+            message = "Stopping while the ledger at %s cannot be written. Calls lost: %d. Pots that lose spend: %d."
             log.error(message, self.address, calls, pots)
 
     def add(self, record: CallRecord) -> None:

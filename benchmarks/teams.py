@@ -1,6 +1,7 @@
 """What 10,000 keys in 1,000 teams cost a call, beside one key in one team in the same run.
 
 Every gateway lists its teams and gives each a monthly budget. Calls take the keys in turn, so all of them are in use.
+Each call begins a conversation: one cannot go on under another key, and all the gateways must have the same work.
 """
 
 import argparse
@@ -56,12 +57,13 @@ async def make_keys(client, gateway, count, teams):
 async def make_calls(client, gateway, secrets, calls):
     statuses, numbers = Counter(), iter(range(calls))
 
-    async def caller(bodies):
+    async def caller():
         for _ in numbers:
             headers = HEADERS | {"authorization": f"Bearer {next(secrets)}"}
-            statuses[await status_of(client.post(gateway.url, data=next(bodies), headers=headers))] += 1
+            body = next(KINDS["2 KB"]())
+            statuses[await status_of(client.post(gateway.url, data=body, headers=headers))] += 1
 
-    await asyncio.gather(*(caller(KINDS["2 KB"]()) for _ in range(CALLERS)))
+    await asyncio.gather(*(caller() for _ in range(CALLERS)))
     assert set(statuses) == {200}, statuses
 
 
@@ -79,8 +81,8 @@ async def compare(gateways, secrets, options):
         for name, gateway in gateways.items():
             secrets[name] = secrets[name] or await make_keys(client, gateway, options.keys, options.teams)
         turns = {name: itertools.cycle(secrets[name]) for name in gateways}
-        for name, gateway in gateways.items():  # One round warms up.
-            await make_calls(client, gateway, turns[name], options.calls)
+        for name, gateway in gateways.items():  # Each key's first call is not measured.
+            await make_calls(client, gateway, turns[name], options.keys)
         # Turn and turn about, so that a slow spell of the machine falls on all alike. CPU is counted over the whole
         # time, and so includes what a gateway does between its turns, such as writing its keys' last uses.
         before = {name: gateway.cpu_seconds() for name, gateway in gateways.items()}

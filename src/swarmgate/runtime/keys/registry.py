@@ -24,7 +24,7 @@ from swarmgate.store.ledger.session import LedgerSession
 
 USES_SECONDS = 10.0  # How often a node writes the last uses of its keys.
 _READ_SECONDS = 3.0
-_LAST_WRITE_SECONDS = 2.0
+_STOP_SECONDS = 2.0
 _REVOKED = "keys-revoked"
 _REVOCATION_KEPT_SECONDS = 3_600.0
 _NO_ADMIN_KEY = (
@@ -74,9 +74,10 @@ class KeyRegistry:
         for task in self._background_tasks:
             task.cancel()
         if self._background_tasks:
-            await asyncio.wait(self._background_tasks)
+            await asyncio.wait(self._background_tasks, timeout=_STOP_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._write_uses(), _LAST_WRITE_SECONDS)
+                async with asyncio.timeout(_STOP_SECONDS):
+                    await self._write_uses()
         await asyncio.gather(self._reader.close(), self._writer.close())
 
     def configure(self, config: Config) -> None:

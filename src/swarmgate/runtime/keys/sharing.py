@@ -109,7 +109,8 @@ class SharingCheck:
                     f"A node of an earlier release cannot, and would not take the key: upgrade or stop it. {_REMEDY}"
                 )
             try:
-                answer = await asyncio.wait_for(self._answers[probe].get(), _ASK_AGAIN_SECONDS)
+                async with asyncio.timeout(_ASK_AGAIN_SECONDS):
+                    answer = await self._answers[probe].get()
             except TimeoutError:
                 self._store.publish(_QUESTION, probe, b"")  # A node that was still starting did not hear it.
                 continue

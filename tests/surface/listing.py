@@ -110,7 +110,7 @@ def routes():
 
 
 def _operation(operation, definitions):
-    yield f"needs {operation['security'][0]['key'][0]}"
+    yield f"needs {next(iter(operation['security'][0]['key']), 'any key')}"
     yield from (f"?{each['name']}" for each in operation["parameters"] if each["in"] == "query")
     for part, holder in (("body", operation.get("requestBody", {})), ("reply", operation["responses"]["200"])):
         for content in holder.get("content", {}).values():

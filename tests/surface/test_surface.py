@@ -77,7 +77,10 @@ def check(value, content):
 
 
 async def test_every_operation_takes_and_gives_what_its_description_says(start, embedder):
-    gateway = await start({"limits": {"tpm": 100_000}}, tools={"db": {}}, budgets=[{"calls": 100, "per": "day"}])
+    keys = [{"name": "root", "key": "root", "scopes": ["admin"], "team": "platform"}]
+    budgets = [{"calls": 100, "per": "day"}]
+    gateway = await start({"limits": {"tpm": 100_000}}, tools={"db": {}}, budgets=budgets, keys=keys)
+    gateway.session.headers["x-swarmgate-key"] = "root"
     agent, tried = {"url": "http://127.0.0.1:9/", "skills": [{"id": "read"}]}, set()
 
     async def call(method, path, body=None, name="", status=200):
@@ -108,6 +111,10 @@ async def test_every_operation_takes_and_gives_what_its_description_says(start, 
     await call("POST", "/api/leases", {"tool": "db"}, status=429)
     await call("POST", "/api/gates/{name}/reset", None, "db")
     await call("POST", "/api/reload")
+    await call("POST", "/api/keys", {"name": "ci", "team": "search", "models": ["openai/*"], "expires": "30d"})
+    await call("DELETE", "/api/keys/{name}", None, "ci")
+    for path in ("/api/keys", "/api/key-audit", "/api/usage"):
+        await call("GET", path)
 
     async with gateway.session.get(f"{gateway.url}/api/pressure/events") as events:
         data = (await events.content.readuntil(b"\n\n")).partition(b"data:")[2]

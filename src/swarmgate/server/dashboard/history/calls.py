@@ -18,7 +18,7 @@ from swarmgate.store.ledger.call_search import CallOrder, FoundPage, Place, find
 from swarmgate.store.ledger.connection import Connection
 from swarmgate.telemetry.stories import story_of
 
-SEARCH_SECONDS = {"quick": 0.6, "thorough": 20.0}
+SEARCH_SECONDS = {"quick": 0.7, "thorough": 20.0}
 WORDS_MAX = 8
 _ENDINGS = tuple(dict.fromkeys(each.outcome for each in CONSEQUENCES.values()))
 _REFUSALS = tuple(reason.value for reason in Reason)

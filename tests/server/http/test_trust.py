@@ -121,7 +121,7 @@ async def test_one_key_cannot_read_cancel_or_join_anothers_work(start, provider,
     assert gateway.records[0].conversation != gateway.records[1].conversation
 
     lease = (await gateway.post("/api/leases", {"model": "openai/m"}, key="call-key", task="job")).json
-    assert (await gateway.get("/api/tasks", key="other-key")).json == {"tasks": []}
+    assert (await gateway.get("/api/tasks", key="other-key")).json == {"tasks": [], "not_listed": 0}
     assert (await gateway.post(f"/api/leases/{lease['id']}/settle", key="other-key")).status == 404
     assert (await gateway.request("DELETE", "/api/tasks/job", theirs)).json == {"calls_ended": 0}
     assert (await gateway.request("DELETE", "/api/tasks/job?owner=call", theirs)).status == 403

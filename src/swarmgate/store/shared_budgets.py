@@ -89,9 +89,7 @@ class SharedBudgets:
 
     async def read(self, pots: list[Pot]) -> None:
         """This writes nothing, so it costs far less than a report. A pot with no spend is given no balance."""
-        for start in range(0, len(pots), _POTS_READ_AT_ONCE):
-            some = pots[start : start + _POTS_READ_AT_ONCE]
-            self._pipeline.send(script("budgets", _store_keys(some)), partial(self._on_totals, some))
+        self._send_reads(pots)
         await self._pipeline.ask(("GET", UNUSED_KEY))  # The store answers in order.
 
     def renew(self) -> None:
@@ -99,8 +97,8 @@ class SharedBudgets:
         now = self._wall()
         balances = self.balances.current(now)
         self._own_spend = {key: own for key, own in self._own_spend.items() if own.pot.ends_at > now}
-        reserved = [balance for balance in balances if balance.reserved > 1e-12]
-        self._report_later([balance.pot for balance in balances[-FOLLOWED_MAX:] + reserved])
+        self._report_later([balance.pot for balance in balances if balance.reserved > 1e-12])
+        self._send_reads([balance.pot for balance in balances[-FOLLOWED_MAX:]])
 
     def add_to_batch(self) -> None:
         pending = self._pending
@@ -118,6 +116,11 @@ class SharedBudgets:
                 self._decide_within_share(pending)
                 return
             self._pipeline.send(command, partial(self._on_reply, pots, reports, pending))
+
+    def _send_reads(self, pots: list[Pot]) -> None:
+        for start in range(0, len(pots), _POTS_READ_AT_ONCE):
+            some = pots[start : start + _POTS_READ_AT_ONCE]
+            self._pipeline.send(script("budgets", _store_keys(some)), partial(self._on_totals, some))
 
     def _report_later(self, pots: list[Pot]) -> None:
         self._pots_to_report |= {pot.key: pot for pot in pots}

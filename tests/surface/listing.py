@@ -150,6 +150,7 @@ def metrics():
     counted, record = Metrics(), CallRecord("model", Caller(), "a/b", 0, served_by="a/b", deployment="a/b")
     for kind, outcome in itertools.product(("model", "agent"), ("ok", "budget")):
         counted.observe(dataclasses.replace(record, kind=kind, outcome=outcome))
+    counted.count_budget_warning("a")
     by_priority = dict.fromkeys(("critical", "standard", "trivial"), 0)
     gate = {"kind": "model", "name": "a/b", "pressure": 0, "state": "up"}
     gate |= {"waiting_by_priority": by_priority, "running_by_priority": by_priority}

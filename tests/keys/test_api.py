@@ -10,8 +10,9 @@ from swarmgate import config
 from swarmgate.store.ledger import keys as ledger_keys
 from swarmgate.store.ledger.database import rows
 from swarmgate.store.ledger.layout import TABLES
+from tests.support.agents import register
 from tests.support.keys import ADMIN, ADMIN_ENTRY, listed, make, order, revoke, status_with, until_refused
-from tests.support.running import ours
+from tests.support.running import ours, until
 
 
 async def test_a_key_works_at_once_with_its_settings_until_it_is_revoked(node, provider):
@@ -118,7 +119,7 @@ async def test_the_list_is_searched_and_paged(start):
 async def test_an_order_as_people_type_it_gives_the_same_key(start):
     gateway = await start(keys=[ADMIN_ENTRY])
     got = await order(
-        gateway, " ci ", team="", scopes="Call, READ", max_priority="Trivial ", models="a/*, b/*", expires="30 Days"
+        gateway, " ci ", scopes="Call, READ", max_priority="Trivial ", models="a/*, b/*", expires="30 Days"
     )
     key = got.json
     assert (key["name"], key["team"], key["scopes"], key["max_priority"]) == ("ci", "", ["call", "read"], "trivial")
@@ -134,6 +135,8 @@ async def test_a_bad_order_is_told_its_mistake_and_makes_nothing(start):
         ({"name": "a" * 101}, "up to 100"),
         ({"team": "serach"}, "did you mean 'search'?"),
         ({"scopes": ["amdin"]}, "did you mean 'admin'?"),
+        ({"team": ""}, "team: is blank"),
+        ({"expires": " "}, "expires: is blank"),
         ({"scopes": []}, "scopes: is empty"),
         ({"max_priority": "high"}, "use one of: critical, standard, trivial"),
         ({"model": "openai/m"}, "unknown field `model`"),
@@ -197,4 +200,27 @@ async def test_a_key_follows_its_team_through_reloads(start):
     assert refusal.status == 403
     assert "team 'search', which the config no longer lists" in refusal.message
     assert (await listed(gateway, "team=search"))[0]["problem"] in refusal.message
-    assert (await call_with_teams({})).status == 200
+    assert (await call_with_teams({})).status == 403
+    assert (await call_with_teams({"search": {}})).status == 200
+
+
+async def test_a_reload_cannot_stop_the_asking_for_keys_once_some_were_made(start):
+    gateway = await start(keys=[ADMIN_ENTRY])
+    key = await make(gateway)
+    await revoke(gateway)
+    gateway.gateway._read_config = lambda: config.from_mapping(gateway.settings | {"keys": []})
+    got = await gateway.post("/api/reload", key=ADMIN)
+    assert got.status == 422
+    assert "only a restart stops the asking for keys" in got.message
+    assert await status_with(gateway, key) == 401
+
+
+async def test_the_agents_of_a_revoked_key_leave_the_mesh(start, embedder):
+    gateway = await start(keys=[ADMIN_ENTRY])
+    for name in ("leaked", "sound"):
+        key = await make(gateway, name, scopes=["register"])
+        listing = {"url": "http://127.0.0.1:9/", "skills": [{"id": "read"}], "ttl_seconds": 3600}
+        assert (await register(gateway, f"of-{name}", ours(key=key), **listing)).status == 200
+    await revoke(gateway, "leaked")
+    await until(lambda: "of-leaked" not in gateway.node.mesh.registry.agents)
+    assert list(gateway.node.mesh.registry.agents) == ["of-sound"]

@@ -24,14 +24,14 @@ class Crowd:
         self._tokens = Counter()
         self._tasks = []
 
-    def add(self, callers, key, *, team="", agents=("agent",), nodes=(0,), tokens=900):
+    def add(self, callers, key, *, team="", agents=("agent",), nodes=(0,), tokens=900, cap=10):
         names = itertools.cycle(agents) if isinstance(agents, tuple) else agents
 
         async def caller():
             while True:
                 size = round(tokens * self._rng.uniform(0.5, 1.5))
                 node = self._rng.choice(nodes)
-                record = await self._world.call(tokens=size, cap=10, key=key, team=team, agent=next(names), node=node)
+                record = await self._world.call(tokens=size, cap=cap, key=key, team=team, agent=next(names), node=node)
                 self._tokens[key] += record.usage.input + record.usage.output
                 await asyncio.sleep(0.001)
 
@@ -81,6 +81,16 @@ async def test_a_key_gains_nothing_by_inventing_names(tokens):
         crowd.add(10, "plain")
         shares = await crowd.shares_over(150 if tokens > 900 else 40)
     assert shares["plain"] == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize(("limit", "share"), [("slots", 1 / 2), ("tokens", 1 / 5)])
+@in_virtual_time
+async def test_a_large_cap_counts_only_where_the_quota_that_it_takes_is_short(limit, share):
+    async with bench({"limits": LIMITS[limit]}) as world, Crowd(world) as crowd:
+        crowd.add(10, "large cap", cap=2740)
+        crowd.add(10, "small cap")
+        shares = await crowd.shares_over(60)
+    assert shares["large cap"] == pytest.approx(share, abs=0.04)
 
 
 @in_virtual_time

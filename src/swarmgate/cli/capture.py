@@ -65,6 +65,8 @@ class Capture:
 
     def causes_of_silence(self, status: int) -> Iterator[str]:
         """Why no call may have come through, the likeliest cause first."""
+        if self.config.keys:
+            yield "The config lists `keys`, so calls without one get 401. Give the program one as its API key."
         if status:
             yield f"The program ended with status {status}, perhaps before its first call."
         proxies = (self._environment.get(name) for name in ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"))

@@ -56,7 +56,8 @@ def make(
         return
     print(made["key"])  # Only the key goes to standard output, so that a script can capture it.
     expiry = f"expires at {_moment(made['expires_at'])}" if made["expires_at"] else "never expires"
-    print(f"Made the key {made['name']}, which {expiry}. It cannot be shown again.", file=sys.stderr)
+    of_team = f"of the team {made['team']}" if made["team"] else "with no team"
+    print(f"Made the key {made['name']} {of_team}, which {expiry}. It cannot be shown again.", file=sys.stderr)
 
 
 @app.command("list")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import filterfalse, islice
 
 from swarmgate.config.key_values import SHA256, hash_in, read_expiry, sha256_of
-from swarmgate.config.names import NAME, NAME_HINT
+from swarmgate.config.names import NAME, NAME_HINT, mistakes_about_model_pattern
 from swarmgate.config.schema import Config, Key, Team
 from swarmgate.config.values import suggestion
 
@@ -30,6 +30,8 @@ def mistakes_about_team(path: str, team: str, teams: Mapping[str, Team]) -> Iter
 def _all_mistakes(config: Config) -> Iterator[str]:
     for name in filterfalse(NAME.fullmatch, config.teams):
         yield f"teams.{name}: {NAME_HINT}"
+    for name, team in config.teams.items():
+        yield from _mistakes_about_models(f"teams.{name}.models", team.models, config)
     names_by_hash: dict[str, str] = {}
     for index, entry in enumerate(config.keys):
         path = f"keys[{index}]"
@@ -43,11 +45,17 @@ def _all_mistakes(config: Config) -> Iterator[str]:
             names_by_hash[sha256] = entry.name
         if entry.team is not None:
             yield from mistakes_about_team(f"{path}.team", entry.team, config.teams)
+        yield from _mistakes_about_models(f"{path}.models", entry.models, config)
         if entry.expires is not None:
             try:
                 read_expiry(entry.expires)
             except ValueError as cause:
                 yield f"{path}.expires: {cause}"
+
+
+def _mistakes_about_models(path: str, patterns: list[str] | None, config: Config) -> Iterator[str]:
+    for pattern in patterns or ():
+        yield from mistakes_about_model_pattern(path, pattern, config.providers)
 
 
 def _mistake_about_secret(path: str, entry: Key) -> str | None:

@@ -15,6 +15,7 @@ _GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([,\s_']\d{3})+(\.\d+)?")
 _POINT_BEFORE_THREE_DIGITS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
 _WIDE_SPACE = "\u3000"  # Python calls it unprintable, but it is the ordinary space in Chinese and Japanese.
+_SHARE_HINT = "; write 80% as 0.8"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _CHOICES_SHOWN_MAX = 40
 
@@ -89,6 +90,8 @@ def _read_number(text: str, expected: _NumberType) -> float:
         number = float(ungrouped)
     except ValueError:
         hint = "; write decimals with a point" if re.fullmatch(r"\d+,\d+", text) else ""
+        if expected.le == 1 and text.endswith("%"):
+            hint = _SHARE_HINT
         raise UnreadableValue(f"expected a plain number, not {text!r}{hint}") from None
     if not math.isfinite(number) or abs(number) > 1e15 or (must_be_whole and not number.is_integer()):
         adjective = "whole" if must_be_whole else "finite"
@@ -112,4 +115,4 @@ def _check_bounds(number: float, text: str, expected: _NumberType) -> None:
     if expected.ge is not None and number < expected.ge:
         raise UnreadableValue(f"must be at least {expected.ge}, not {text}")
     if expected.le is not None and number > expected.le:
-        raise UnreadableValue(f"must be at most {expected.le}, not {text}")
+        raise UnreadableValue(f"must be at most {expected.le}, not {text}{_SHARE_HINT if expected.le == 1 else ''}")

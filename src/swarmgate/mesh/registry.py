@@ -1,7 +1,7 @@
 """The agents that are on the mesh. Each has a gate of its own, at which its tasks wait for a slot."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -120,6 +120,12 @@ class Registry:
         if agent and agent.listing.ttl_seconds:
             self._store.publish("agent", name, b"", 1)
         self._remove_locally(name)
+
+    def remove_those_of(self, is_owner: Callable[[str], bool]) -> None:
+        """Remove the agents that have registered themselves with one of these keys."""
+        for agent in list(self.agents.values()):
+            if not agent.listing.is_configured and is_owner(agent.listing.owner):
+                self.remove(agent.name)
 
     def remove_expired(self) -> None:
         """Forget the agents that have stopped renewing. An agent's gate stays until its last task has ended."""

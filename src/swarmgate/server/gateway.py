@@ -152,6 +152,7 @@ class Gateway:
         fleet = Fleet(self._scheduler, node.models.catalog)
         self._background_tasks = [
             keep_running("Refreshing the registry", refresher.run),
+            keep_running("Removing the agents of ended keys", self._remove_agents_of_ended_keys),
             keep_running("Sampling for the dashboard", self._dashboard.keep_sampling),
             keep_running("Answering the roll call", node.roll_call.run),
             keep_running("Polling Prometheus gauges", PrometheusPoller(self._scheduler, self._connections).run),
@@ -194,6 +195,7 @@ class Gateway:
             try:
                 new = await asyncio.to_thread(self._read_config)
                 _require_no_restart(old, new)
+                self.keys.require_keys_in(new)
             except ConfigError as error:
                 raise ConfigError([*error.mistakes, *withdraw_removed_keys(self.keys.keyring, error)]) from None
             self._node.configure(new)
@@ -201,6 +203,8 @@ class Gateway:
             self._access = AccessControl(new, self.keys.keyring, on_loopback=is_loopback(self.host))
             self._clients.configure(new.clients)
             self._prepare_providers()
+            if old.keys and not new.keys:
+                log.warning("The config no longer lists any key, so ANYONE who reaches this gateway may use it.")
             if new.mode != old.mode:
                 log.warning("Gates and budgets are enforced from now on." if new.enforces else NOTHING_IS_ENFORCED)
 
@@ -216,6 +220,13 @@ class Gateway:
     def _config(self) -> Config:
         """A reload replaces the config, so whoever needs it is handed this method."""
         return self._scheduler.config
+
+    async def _remove_agents_of_ended_keys(self) -> None:
+        """They would go on being sent other teams' tasks."""
+        while True:
+            await asyncio.sleep(1)
+            if self.keys.keyring.asks_for_keys:
+                self._node.mesh.registry.remove_those_of(self.keys.keyring.has_ended)
 
     def _prepare_providers(self) -> None:
         self._node.cloud_credentials.warm_up(self._config())

@@ -4,6 +4,7 @@ from collections import Counter
 import openai
 import pytest
 
+from swarmgate import config
 from tests.support.provider import error
 from tests.support.running import HI, until
 
@@ -66,6 +67,25 @@ async def test_a_model_in_the_path_and_a_lease_are_checked_too(listed):
     assert (await gateway.post(azure, {"model": "gemini-4", "messages": HI}, key="wide")).status == 403
     assert (await gateway.post("/api/leases", {"model": "openai/secret"}, key="wide")).status == 403
     assert (await gateway.post("/api/leases", {"model": "openai/big"}, key="wide")).status == 200
+
+
+@pytest.mark.parametrize(
+    "more", [{"Model": "secret"}, {"models": ["small", "secret"]}, {"fallbacks": [{"model": "secret"}]}], ids=str
+)
+async def test_a_second_model_in_the_body_is_checked_too(listed, more):
+    gateway = await listed()
+    assert (await gateway.chat({"model": "big", **more}, key="wide")).status == 403
+    assert (await gateway.chat({"model": "big", "models": ["small"], "fallbacks": "auto"}, key="wide")).status == 200
+
+
+@pytest.mark.parametrize(
+    ("models", "words"),
+    [("big, small", "as a list"), (["OpenAI/big"], "did you mean 'openai'"), ("all", "leave the key out")],
+)
+def test_a_list_that_could_match_nothing_is_a_mistake(models, words):
+    for settings in ({"teams": {"a": {"models": models}}}, {"keys": [{"name": "a", "key": "a", "models": models}]}):
+        with pytest.raises(config.ConfigError, match=words):
+            config.from_mapping(settings)
 
 
 async def test_a_path_that_passes_no_gate_is_no_way_round_the_list(listed, provider):

@@ -8,6 +8,7 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
+from swarmgate.core.cost import Cost
 from swarmgate.core.gate.key_queue import FlowEnds, KeyQueue
 from swarmgate.core.gate.shared_levels import NODE_TURN_SECONDS
 from swarmgate.core.gate.sync import Waiter
@@ -15,6 +16,7 @@ from swarmgate.core.gate.ticket import RUNNING, Payer, Ticket
 from swarmgate.core.gate.turns import Party, Turns
 
 IDLE_KEYS_MAX = 256  # Beyond these, keys that have nothing waiting are forgotten, with what they had used.
+OVERRUN_TOKENS_MAX = 1_000_000  # One absurd report of usage must not send its flow to the back for good.
 _WAITERS_TOLD_MAX = 16
 
 _Team = Party[Turns[KeyQueue]]
@@ -55,14 +57,14 @@ class FairQueue:
     def request(self, ticket: Ticket) -> None:
         """While it is with the store it counts as served, so that one batch is shared out too."""
         ticket.is_requested = True
-        self._add_ready(self._member_of(ticket), -1, ticket.cost.weight)
+        self._add_ready(self._member_of(ticket), -1, ticket.share_of(ticket.cost))
 
     def put_back(self, ticket: Ticket) -> None:
         member = self._member_of(ticket)
         member.key.inside.put_back(ticket)
         if ticket.is_requested:
             ticket.is_requested = False
-            self._add_ready(member, 1, -ticket.cost.weight)
+            self._add_ready(member, 1, -ticket.share_of(ticket.cost))
 
     def note_grant(self, ticket: Ticket) -> None:
         """Call this before the granted ticket is removed."""
@@ -73,7 +75,7 @@ class FairQueue:
 
     def remove(self, ticket: Ticket, *, is_served: bool) -> None:
         team, key = member = self._member_of(ticket)
-        weight = ticket.cost.weight
+        weight = ticket.share_of(ticket.cost)
         key.inside.remove(ticket)
         team.waiting -= 1
         key.waiting -= 1
@@ -86,19 +88,21 @@ class FairQueue:
         if is_served:
             self._charge(member, weight)
         else:
-            self._flow_ends.correct(ticket.flow, -weight)
+            self._flow_ends.correct(ticket.flow, -ticket.cost.weight)
         if ticket.state is RUNNING:
             team.unsettled += weight
             key.unsettled += weight
 
-    def settle(self, ticket: Ticket, overrun: float) -> None:
-        """A ticket has used this much more weight than it was estimated at; or less, if it is negative."""
+    def settle(self, ticket: Ticket, used: Cost) -> float:
+        """Returns by how much its key's share was overrun. That is negative if it used less than its estimate."""
+        self._flow_ends.correct(ticket.flow, min(used.tokens - ticket.cost.tokens, OVERRUN_TOKENS_MAX))
         payer = ticket.flow.payer
+        estimate = ticket.share_of(ticket.cost)
+        overrun = min(ticket.share_of(used) - estimate, OVERRUN_TOKENS_MAX)
         for party in self._members.get((payer.team, payer.key), ()):
-            party.note_settled(ticket.cost.weight, overrun)
-        if overrun:
-            self._flow_ends.correct(ticket.flow, overrun)
-            self._correct(payer, overrun)
+            party.note_settled(estimate, overrun)
+        self._correct(payer, overrun)
+        return overrun
 
     # Reading
 

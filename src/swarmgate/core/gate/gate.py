@@ -369,7 +369,7 @@ class Gate:
             unused = ticket.cost.minus(used)
             totals.charged = totals.charged.minus(unused)
             self._levels.settlement.add_refund(unused)
-        self.lanes.settle(ticket, used.tokens - ticket.cost.tokens)
+        self.lanes.settle(ticket, used)
 
     def _update_peers(self, states: dict[str, PeerState], now: float) -> None:
         progress = self.peers.update(states, now)
@@ -385,7 +385,7 @@ class Gate:
         self.retry_at = self.learner.refusals.review_at(now, is_waited_for=bool(self.lanes.waiting))
         self.waits_for_other_nodes = bool(reply.peers) and reply.retry_in_seconds is None
         if reply.blocked_on:
-            self.lanes.news.blocked_at = now
+            self.lanes.note_blocked(reply.blocked_on, now)
         if self._batch.plan_next(request, reply, first):
             self.needs_sync = True
             return

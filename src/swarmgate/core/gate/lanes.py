@@ -9,10 +9,10 @@ from itertools import count
 from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.gate.fair_queue import FairQueue
 from swarmgate.core.gate.share_news import ShareNews
+from swarmgate.core.gate.sync import OTHER_NODES
 from swarmgate.core.gate.ticket import Ticket
+from swarmgate.core.limits.limit import PAUSE
 from swarmgate.core.priority import PRIORITIES, Priority
-
-OVERRUN_TOKENS_MAX = 1_000_000  # One absurd report of usage must not send its flow to the back for good.
 
 # A rank orders the first tickets of all lanes, on all nodes. It is the ticket's priority, with these changes.
 _BY_FLOOR = -0.5  # Added to the highest priority that the lane's floor lets it overtake.
@@ -109,12 +109,14 @@ class Lanes:
         self.by_priority = tuple(Lane(priority, floors[priority]) for priority in PRIORITIES)
         self.waiting = 0
         self.news = ShareNews([lane.required for lane in self.by_priority])
+        self._is_short_of_quota = False
 
     def set_floors(self, floors: tuple[float, float, float]) -> None:
         for lane in self.by_priority:
             lane.floor = floors[lane.priority]
 
     def add(self, ticket: Ticket) -> None:
+        ticket.shares_quota = self._is_short_of_quota
         self.by_priority[ticket.priority].add(ticket)
         self.waiting += 1
 
@@ -123,14 +125,16 @@ class Lanes:
         self.by_priority[ticket.priority].remove(ticket, is_served=is_served)
         self.waiting -= 1
         if is_served:
-            self.news.note_served(ticket, ticket.cost.weight)
+            self.news.note_served(ticket, ticket.share_of(ticket.cost))
 
-    def settle(self, ticket: Ticket, overrun: float) -> None:
-        """A ticket has used this much more weight than it was estimated at; or less, if it is negative."""
-        overrun = min(overrun, OVERRUN_TOKENS_MAX)
-        self.by_priority[ticket.priority].queue_of(ticket).settle(ticket, overrun)
-        if overrun:
+    def settle(self, ticket: Ticket, used: Cost) -> None:
+        if overrun := self.by_priority[ticket.priority].queue_of(ticket).settle(ticket, used):
             self.news.note_served(ticket, overrun)
+
+    def note_blocked(self, blocked_on: str, now: float) -> None:
+        self.news.blocked_at = now
+        if blocked_on not in (OTHER_NODES, PAUSE):  # Neither says what is short.
+            self._is_short_of_quota = blocked_on == "tpm"
 
     def tickets(self) -> list[Ticket]:
         return [ticket for lane in self.by_priority for ticket in lane.tickets()]

@@ -79,6 +79,7 @@ class Ticket:
     # The gate fills in the rest.
     state: TicketState = NEW
     goes_unheld: bool = False  # No limit that is only a guess may hold it.
+    shares_quota: bool = False  # Its gate was short of `tpm` when it came.
     is_in_order: bool = False  # Its key's heap has an entry for it.
     is_requested: bool = False  # Its lane counts it as with the store. That outlasts the state, until it leaves.
     submitted_at: float = 0.0
@@ -102,6 +103,14 @@ class Ticket:
     def order(self) -> tuple[Priority, bool, float, int]:
         """Of two waiting tickets of one key the lower is served first, but for floors."""
         return self.priority, self.speculative, self.position or 0.0, self.arrival
+
+    def share_of(self, cost: Cost) -> float:
+        """What this cost of its own counts for, between teams and between keys.
+
+        A provider may count a call's whole cap against its quota. That takes something from others only if the quota
+        is what they wait for.
+        """
+        return cost.weight if self.shares_quota else cost.input + cost.output or cost.weight
 
     def is_sure_to_follow(self, other: "Ticket") -> bool:
         """But for floors. Between keys, the order depends on what is used meanwhile."""

@@ -23,12 +23,18 @@ class Keyring:
         self.has_read_ledger = False
         self._wall = clock.wall
         self._of_ledger: dict[str, KeyRecord] = {}
+        self._of_config: dict[str, KeyRecord] = {}
+        self._names_removed: set[str] = set()  # From the config, by reloads.
+        self._by_name: dict[str, list[str]] | None = None  # The hashes of each name. It is made when it is needed.
         self._used_at: dict[str, float] = {}  # by hash, since `take_uses` was last called
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self.asks_for_keys = bool(config.keys)  # Only the config decides this.
         self._teams = config.teams
+        self._names_removed |= {record.name for record in self._of_config.values()}
+        self._names_removed -= {key.name for key in config.keys}
+        self._by_name = None
         self._of_config = {record.sha256: record for record in map(_record_of, config.keys)}
         self._rights: dict[str, Rights] = {}  # by hash, for the keys that have been used
 
@@ -72,9 +78,21 @@ class Keyring:
             return True
         return self._find(sha256_of(secret)) is not None
 
+    def has_ended(self, name: str) -> bool:
+        """Whether there was a key of this name, and none is live. A name that is not known may be another node's."""
+        if self._by_name is None:
+            self._by_name = {}
+            for record in self.all():
+                self._by_name.setdefault(record.name, []).append(record.sha256)
+        records = [record for sha256 in self._by_name.get(name, ()) if (record := self._find(sha256))]
+        if not records:
+            return name in self._names_removed
+        now = self._wall()
+        return all(record.state(now) != "live" for record in records)
+
     def problem_of(self, record: KeyRecord) -> str | None:
         """Without its team, a key would be free of that team's list of models and highest priority."""
-        if record.team and self._teams and record.team not in self._teams:
+        if record.team and (self._teams or record.team_was_listed) and record.team not in self._teams:
             return f"The key {record.name!r} belongs to the team {record.team!r}, which the config no longer lists."
         return None
 
@@ -86,11 +104,13 @@ class Keyring:
             self._rights = {}
             self.has_read_ledger = True
         for record in changes.keys:
+            self._by_name = None
             earlier = known.get(record.sha256)
             self._of_ledger[record.sha256] = earlier if earlier and earlier.revoked_at is not None else record
 
     def add(self, record: KeyRecord) -> None:
         self._of_ledger.setdefault(record.sha256, record)
+        self._by_name = None
 
     def note_revoked(self, sha256: str, at: float | None, by: str | None) -> None:
         if record := self._of_ledger.get(sha256):

@@ -38,6 +38,9 @@ def record_for(order: KeyOrder, sha256: str, by: str, teams: Mapping[str, schema
     name = order.name.strip()
     if not NAME.fullmatch(name):
         raise BadCall(f"name: {NAME_HINT}, up to 100 of them, and begin with a letter or a digit.")
+    for field, written in (("team", order.team), ("expires", order.expires), ("max_priority", order.max_priority)):
+        if written is not None and not written.strip():  # A script's unset variable must not give a key more rights.
+            raise BadCall(f"{field}: is blank; give a value, or leave it out.")
     team = (order.team or "").strip()
     if team and (mistake := next(mistakes_about_team("team", team, teams), None)):
         raise BadCall(mistake)
@@ -52,6 +55,7 @@ def record_for(order: KeyOrder, sha256: str, by: str, teams: Mapping[str, schema
         expires_at=_expiry(order.expires or "", now),
         made_at=now,
         made_by=by,
+        team_was_listed=team in teams,
         scopes=list(dict.fromkeys(_choice("scopes", scope, get_args(schema.Scope)) for scope in scopes)),
         models=_patterns("models", order.models),
         agents=_patterns("agents", order.agents),
@@ -86,7 +90,7 @@ def _patterns(field: str, written: list[str] | str | None) -> list[str] | None:
 
 
 def _expiry(written: str, now: float) -> float | None:
-    if not written.strip():
+    if not written:
         return None
     try:
         expires_at = read_expiry_or_duration(written, now)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from swarmgate.background import keep_running
-from swarmgate.config import Config
+from swarmgate.config import Config, ConfigError
 from swarmgate.config.key_values import new_secret, sha256_of
 from swarmgate.core.clock import Clock
 from swarmgate.core.refusal import BadCall
@@ -79,6 +79,12 @@ class KeyRegistry:
                 async with asyncio.timeout(_STOP_SECONDS):
                     await self._write_uses()
         await asyncio.gather(self._reader.close(), self._writer.close())
+
+    def require_keys_in(self, config: Config) -> None:
+        """Raises ConfigError. A file that was saved only in part must not let in those whose keys were revoked."""
+        if self.keyring.asks_for_keys and self.keyring.ledger_keys and not config.keys:
+            cause = "none is listed, but keys were made at run time; only a restart stops the asking for keys"
+            raise ConfigError([f"keys: {cause}"], config)
 
     def configure(self, config: Config) -> None:
         self._collect_uses()

@@ -8,9 +8,11 @@ from aiohttp import web
 from swarmgate.config import Config, schema
 from swarmgate.config.clouds import cloud_of
 from swarmgate.core.clock import Clock
+from swarmgate.core.model_lists import require_model
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.apis import APIS, Api, Endpoint
+from swarmgate.dialects.named_models import models_in_body
 from swarmgate.runtime.calls.model import ModelCall, Models
 from swarmgate.server.http.caller_headers import limit_wait
 from swarmgate.server.http.inbound import Inbound
@@ -63,6 +65,9 @@ class ModelRoutes:
         request = incoming.request
         if "@" in request.knobs.model:
             priority_suffix.move_to_caller(request, caller)
+        if caller.model_lists:  # The call's own model is checked as it is planned.
+            for model in models_in_body(request.body, but_for="model"):
+                require_model(caller, f"{provider_name}/{model}")
         keep_alive = None
         if self._config().enforces:
             keep_alive = KeepAlive.for_call(inbound, incoming.endpoint, streams=request.stream)

@@ -1,6 +1,5 @@
 """A provider's paths that wait at no gate, such as its list of models, its files and its stored responses."""
 
-import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
@@ -14,7 +13,8 @@ from swarmgate.core.model_lists import require_model
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.apis import APIS
-from swarmgate.dialects.bodies import ABSENT, decode_or_none, encode, members_of
+from swarmgate.dialects.bodies import encode
+from swarmgate.dialects.named_models import models_in_body, models_in_path
 from swarmgate.dialects.parts import hash_of_signature
 from swarmgate.dialects.stored_ids import FILE_KEYS, hashes_of_ids
 from swarmgate.runtime.calls.model import Models
@@ -31,7 +31,6 @@ _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-overri
 _COUNTING_PATHS = ("/count_tokens", "/input_tokens", ":countTokens")
 _ID_KEYS = (b'"previous_response_id"', b'"signature"', b'"thoughtSignature"', *FILE_KEYS)
 _SEGMENTS_READ_MAX = 8
-_MODEL_IN_PATH = re.compile(r"(?:^|/)(?:models?|deployments)/([^/:]+)", re.IGNORECASE)
 
 
 class UngatedForwarder:
@@ -56,7 +55,7 @@ class UngatedForwarder:
         body = await inbound.body()
         is_harmless = bool(api.harmless.fullmatch(f"{method} {path}"))
         if caller.model_lists and not is_harmless:
-            for model in _models_named(path, body):
+            for model in models_in_path(path) + models_in_body(body):
                 require_model(caller, f"{provider}/{model}")
         wanted = await self._holder_of(raw_path, body if path.endswith(_COUNTING_PATHS) else None) or addressed
         for override in _METHOD_OVERRIDES:  # These could turn a method that was just allowed into another.
@@ -113,14 +112,6 @@ async def _answer(inbound: Inbound, aimed: Aimed, response: Response) -> web.Str
     except NETWORK_ERRORS as error:
         raise _as_bad_call(error, aimed.site) from None
     return web.Response(status=response.status, body=body, content_type="application/json")
-
-
-def _models_named(path: str, body: bytes) -> list[str]:
-    """Those in a stored file, such as a batch's, cannot be seen."""
-    models: list[str] = _MODEL_IN_PATH.findall(path)
-    if body.lstrip().startswith(b"{") and (in_body := decode_or_none(members_of(body).get("model", ABSENT))):
-        models.append(str(in_body)[:200].removeprefix("models/"))
-    return models
 
 
 def _as_bad_call(error: Exception, site: Site) -> BadCall:

@@ -59,7 +59,7 @@ KEYS: dict[type, dict[str, str | None]] = {
     schema.Model: {
         **_GATE,
         **_applied("deployments", "pool", "price", "context_window", "efforts", "steps", "quality"),
-        "fallbacks": "the provider never fails in a replay",
+        "fallbacks": "the provider never fails in a replay, so only a model's budget leads to one",
     },
     schema.Tool: {
         **_GATE,

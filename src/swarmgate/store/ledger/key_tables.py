@@ -12,6 +12,7 @@ TABLES: dict[str, dict[str, str]] = {
         "made_by": "TEXT",
         "revoked_at": "REAL",
         "revoked_by": "TEXT",
+        "team_was_listed": "INTEGER",
         "scopes": "TEXT",  # This and the next two are JSON.
         "models": "TEXT",
         "agents": "TEXT",

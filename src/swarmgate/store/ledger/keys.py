@@ -32,6 +32,7 @@ class KeyRecord(Struct, frozen=True, gc=False):
     made_by: str | None = None
     revoked_at: float | None = None
     revoked_by: str | None = None
+    team_was_listed: bool = False  # Under `teams`, when the key was made.
     scopes: Sequence[Scope] = ("call",)
     models: Sequence[str] | None = None
     agents: Sequence[str] | None = None

@@ -5,8 +5,7 @@ import re
 from swarmgate.dialects.bodies import decode_or_none, members_of
 
 _IN_PATH = re.compile(r"(?:^|/)(?:models?|deployments)/([^/:]+)", re.IGNORECASE)
-# Some servers read names in any letter case. `models` and `fallbacks` are for a provider's own fallbacks.
-_MEMBERS = ("model", "models", "fallbacks")
+_LISTS = ("models", "fallbacks")  # Of a provider's own fallbacks.
 _NAME_LENGTH_MAX = 200
 
 
@@ -18,12 +17,10 @@ def models_in_body(body: bytes, *, but_for: str = "") -> list[str]:
     """`but_for` is a member to leave out. Raises BadCall for a JSON object that is malformed."""
     if not re.match(rb"\s*{", body):
         return []
-    models = []
+    named: list[object] = []
     for name, raw in members_of(body).items():
-        if name != but_for and name.lower() in _MEMBERS:
-            value = decode_or_none(raw)
-            for item in value if isinstance(value, list) else [value]:
-                model = item.get("model") if isinstance(item, dict) else item
-                if model and isinstance(model, str):
-                    models.append(model[:_NAME_LENGTH_MAX].removeprefix("models/"))
-    return models
+        if name != but_for and name.lower() == "model":  # Some servers read names in any letter case.
+            named.append(decode_or_none(raw))
+        elif name.lower() in _LISTS and isinstance(items := decode_or_none(raw), list):
+            named += [item.get("model") if isinstance(item, dict) else item for item in items]
+    return [model[:_NAME_LENGTH_MAX].removeprefix("models/") for model in named if model and isinstance(model, str)]

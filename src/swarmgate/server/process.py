@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 _SHARE_METRICS_SECONDS = 1.0
 _LARGEST_BLOCK_BYTES = 30_000_000
+# While a thread works on a report, the event loop waits this long after each system call. The default is 5 ms.
+_THREAD_SWITCH_SECONDS = 0.001
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,7 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
         if options.log_calls:
             node.scheduler.observers.append(log_call)
         _tune_memory()
+        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
         log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(config.providers))
         if config.enforces:
             _log_descriptor_bound(node, gateway)

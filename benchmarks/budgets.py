@@ -4,15 +4,13 @@ Every gateway has the same teams, each with one key. Calls take the keys in turn
 """
 
 import argparse
-import asyncio
-import itertools
 from contextlib import ExitStack
 
 import uvloop
 
 from benchmarks.common import session, show
 from benchmarks.overhead import Contender, peer
-from benchmarks.teams import longest_stall, make_calls, settings
+from benchmarks.teams import cpu_seconds_a_call, longest_stall, settings
 from swarmgate.config.key_values import new_secret
 from tests.support.processes import served
 from tests.support.valkey import valkey
@@ -23,15 +21,7 @@ MONTHLY = {"usd": 100_000, "per": "month", "warn_at": 0.8}
 
 async def compare(gateways, secrets, options):
     async with session() as client:
-        turns = {name: itertools.cycle(secrets) for name in gateways}
-        for name, gateway in gateways.items():  # Each team's first call is not measured.
-            await make_calls(client, gateway, turns[name], options.teams)
-        before = {name: gateway.cpu_seconds() for name, gateway in gateways.items()}
-        for _, name in itertools.product(range(options.rounds), gateways):
-            await make_calls(client, gateways[name], turns[name], options.calls)
-        await asyncio.sleep(1)
-        calls = options.rounds * options.calls
-        costs = {name: (gateway.cpu_seconds() - before[name]) / calls for name, gateway in gateways.items()}
+        costs = await cpu_seconds_a_call(client, gateways, dict.fromkeys(gateways, secrets), options)
         rows = {
             name: {
                 "CPU a call": f"{costs[name] * 1e6:,.0f} µs",

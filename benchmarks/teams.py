@@ -76,21 +76,26 @@ async def longest_stall(client, gateway, method, path):
     return f"{work.result() * 1000:,.0f} ms ({max(taken) * 1000:,.0f} ms)"
 
 
+async def cpu_seconds_a_call(client, gateways, secrets, options):
+    """`gateways`, `secrets` and the result all go by the gateway's name."""
+    turns = {name: itertools.cycle(secrets[name]) for name in gateways}
+    for name, gateway in gateways.items():  # Each key's first call is not measured.
+        await make_calls(client, gateway, turns[name], max(map(len, secrets.values())))
+    # Turn and turn about, so that a slow spell of the machine falls on all alike. CPU is counted over the whole
+    # time, and so includes what a gateway does between its turns, such as writing its keys' last uses.
+    before = {name: gateway.cpu_seconds() for name, gateway in gateways.items()}
+    for _, name in itertools.product(range(options.rounds), gateways):
+        await make_calls(client, gateways[name], turns[name], options.calls)
+    await asyncio.sleep(1)
+    calls = options.rounds * options.calls
+    return {name: (gateway.cpu_seconds() - before[name]) / calls for name, gateway in gateways.items()}
+
+
 async def compare(gateways, secrets, options):
     async with session() as client:
         for name, gateway in gateways.items():
             secrets[name] = secrets[name] or await make_keys(client, gateway, options.keys, options.teams)
-        turns = {name: itertools.cycle(secrets[name]) for name in gateways}
-        for name, gateway in gateways.items():  # Each key's first call is not measured.
-            await make_calls(client, gateway, turns[name], options.keys)
-        # Turn and turn about, so that a slow spell of the machine falls on all alike. CPU is counted over the whole
-        # time, and so includes what a gateway does between its turns, such as writing its keys' last uses.
-        before = {name: gateway.cpu_seconds() for name, gateway in gateways.items()}
-        for _, name in itertools.product(range(options.rounds), gateways):
-            await make_calls(client, gateways[name], turns[name], options.calls)
-        await asyncio.sleep(1)
-        calls = options.rounds * options.calls
-        costs = {name: (gateway.cpu_seconds() - before[name]) / calls for name, gateway in gateways.items()}
+        costs = await cpu_seconds_a_call(client, gateways, secrets, options)
         rows = {
             name: {
                 "CPU a call": f"{costs[name] * 1e6:,.0f} µs",

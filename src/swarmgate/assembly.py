@@ -19,7 +19,7 @@ from swarmgate.runtime.alerts.warner import Warner
 from swarmgate.runtime.budgets.recount import Recount
 from swarmgate.runtime.budgets.usage import UsageReader
 from swarmgate.runtime.calls.leases import Leases
-from swarmgate.runtime.calls.model import Models
+from swarmgate.runtime.calls.models import Models
 from swarmgate.runtime.limit_recorder import LimitRecorder
 from swarmgate.runtime.quality.scoring import Scoring
 from swarmgate.runtime.recent_use import RecentUse

@@ -18,7 +18,8 @@ from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.dialects.wire import ModelRequest, ReplySummary
-from swarmgate.runtime.calls.model import ModelCall, Models
+from swarmgate.runtime.calls.model import ModelCall
+from swarmgate.runtime.calls.models import Models
 from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.runtime.calls.upstream import Dispatch, Reply
 

@@ -11,7 +11,7 @@ from swarmgate.core.priority import Priority
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.runtime.calls.lease import OpenLease
-from swarmgate.runtime.calls.model import Models
+from swarmgate.runtime.calls.models import Models
 
 LEASES_MAX = 50_000
 

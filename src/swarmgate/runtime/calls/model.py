@@ -1,18 +1,14 @@
 """A call to a model: find its conversation, plan it, make attempts until one is delivered, and learn from that one."""
 
-import random
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from functools import reduce
 from typing import TypeVar
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.endings import MAY_BE_A_PROMPTS_OWN, Ending
 from swarmgate.core.estimate import Estimate
-from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.health.breaker import ServiceDown
 from swarmgate.core.prices import HOUR_CACHE_WRITES, SHORT_CACHE_WRITES
-from swarmgate.core.priority import Priority
-from swarmgate.core.quality.learning import LearnedLosses
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.steps import lowering
@@ -27,54 +23,22 @@ from swarmgate.runtime.calls.attempt import Attempt
 from swarmgate.runtime.calls.call import Call, FoundPriority
 from swarmgate.runtime.calls.choice import Destination
 from swarmgate.runtime.calls.deployment_choice import DeploymentChoice
-from swarmgate.runtime.calls.kept_places import KeptPlaces
 from swarmgate.runtime.calls.model_choice import ModelChoice, ReachableModels
 from swarmgate.runtime.calls.model_retries import Retries
-from swarmgate.runtime.calls.model_stances import StepChooser
 from swarmgate.runtime.calls.model_turn import CurrentTurn
+from swarmgate.runtime.calls.models import Models
 from swarmgate.runtime.calls.unchanged import goes_unchanged
 from swarmgate.runtime.calls.upstream import Dispatch, Reply, Upstream
 from swarmgate.runtime.calls.waiting import back_off, spaced_out
-from swarmgate.runtime.calls.whereabouts import Locator
-from swarmgate.runtime.catalog import Catalog
-from swarmgate.runtime.conversations import Conversations, scope_of
-from swarmgate.runtime.holders import Holders
-from swarmgate.runtime.scheduler import Scheduler
-from swarmgate.runtime.ungated_posts import UngatedPosts
+from swarmgate.runtime.conversations import scope_of
 
 T = TypeVar("T")
 
-LESSONS_MAX = 10_000
-LESSON_TTL_SECONDS = 3600.0
-FLEX_REST_SECONDS = 10.0
 OUTAGE_WAIT_SECONDS = 3.0  # Longer than the gap between two probes, with the time for one to be accepted.
 _OUTAGE_REVIEW_SECONDS = 0.1
 _ANSWERS = (Ending.ANSWERED, Ending.IN_BACKGROUND)
 # From an attempt in the flex tier, none of these says anything about the other tiers.
 _REFUSALS = (Ending.THROTTLED, Ending.OVERLOADED, Ending.FAILED, Ending.OUT_OF_MONEY, Ending.NOT_SERVED)
-
-
-class Models:
-    """What all the model calls of a node share."""
-
-    def __init__(self, scheduler: Scheduler, rng: random.Random) -> None:
-        self.scheduler = scheduler
-        self.rng = rng
-        self.catalog = Catalog(scheduler)
-        self.conversations = Conversations(scheduler.store, scheduler.clock)
-        self.holders = Holders(scheduler.store, scheduler.clock)
-        self.locator = Locator(self.catalog, self.conversations, self.holders)
-        # By agent and model: the least cap that a step may set, since a lower one has truncated an answer.
-        self.cap_floors: ExpiringMap[str, int] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
-        # By kind of call: the steps after which it was called invalid, although it was answered as it came.
-        self.refused_steps: ExpiringMap[Hashable, frozenset[Step]] = ExpiringMap(LESSONS_MAX, LESSON_TTL_SECONDS)
-        # By model: its flex tier has lately refused a call while others were waiting.
-        self.flex_rests: ExpiringMap[str, bool] = ExpiringMap(LESSONS_MAX, FLEX_REST_SECONDS)
-        self.losses = LearnedLosses()
-        self.step_chooser = StepChooser(self.losses)
-        self.kept_places = KeptPlaces()
-        self.ungated_posts = UngatedPosts()
-        self.classify: Callable[[str], Awaitable[Priority | None]] | None = None
 
 
 class ModelCall(Call):

@@ -13,7 +13,8 @@ from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.apis import APIS, Api, Endpoint
 from swarmgate.dialects.named_models import models_in_body
-from swarmgate.runtime.calls.model import ModelCall, Models
+from swarmgate.runtime.calls.model import ModelCall
+from swarmgate.runtime.calls.models import Models
 from swarmgate.server.http.caller_headers import limit_wait
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import refusal_response

@@ -17,7 +17,7 @@ from swarmgate.dialects.bodies import encode
 from swarmgate.dialects.named_models import models_in_body, models_in_path
 from swarmgate.dialects.parts import hash_of_signature
 from swarmgate.dialects.stored_ids import FILE_KEYS, hashes_of_ids
-from swarmgate.runtime.calls.model import Models
+from swarmgate.runtime.calls.models import Models
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import their_headers
 from swarmgate.server.http.relay import pass_interim, relay

@@ -124,7 +124,7 @@ class Registry:
     def remove_those_of(self, is_owner: Callable[[str], bool]) -> None:
         """Remove the agents that have registered themselves with one of these keys."""
         for agent in list(self.agents.values()):
-            if not agent.listing.is_configured and is_owner(agent.listing.owner):
+            if agent.listing.owner is not None and is_owner(agent.listing.owner):
                 self.remove(agent.name)
 
     def remove_expired(self) -> None:

@@ -84,7 +84,7 @@ class Keyring:
             self._by_name = {}
             for record in self.all():
                 self._by_name.setdefault(record.name, []).append(record.sha256)
-        records = [record for sha256 in self._by_name.get(name, ()) if (record := self._find(sha256))]
+        records = list(filter(None, map(self._find, self._by_name.get(name, ()))))
         if not records:
             return name in self._names_removed
         now = self._wall()

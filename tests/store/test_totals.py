@@ -115,7 +115,7 @@ def test_a_series_has_each_call_in_its_bucket(database, ledger_address, length):
     write(database, calls[200:])
     assert 60 <= len(series(ledger_address, now - length, now).buckets) <= 201
     for where in ({}, {"team": "t"}, {"model": "x"}):
-        seconds, buckets = series(ledger_address, now - length, now, **where)
+        seconds, buckets, *_ = series(ledger_address, now - length, now, **where)
         wanted = [call for call in calls if all(NAME_OF[name](call) == value for name, value in where.items())]
         assert sum(bucket.total.calls for bucket in buckets) == len(wanted)
         for bucket in buckets:
@@ -126,6 +126,26 @@ def test_a_series_has_each_call_in_its_bucket(database, ledger_address, length):
                 str(one.priority): sum(call.queued_seconds * 1000 for call in inside if call.priority is one.priority)
                 for one in inside
             }
+
+
+@pytest.mark.parametrize("settings", [KEEP_ALL, schema.Ledger(retention_days=3)])
+def test_a_series_adds_up_to_the_sums_of_its_range(database, ledger_address, settings):
+    rng = random.Random(0)
+    times = sorted(NEW_YEAR - 12 * DAY * rng.random() ** 2 for _ in range(400))
+    write(database, [random_call(rng, at) for at in times])
+    prune(database, NEW_YEAR, settings)
+    for _ in range(40):
+        grain = rng.choice([1, MINUTE, HOUR, DAY])
+        until = rng.choice(times) // grain * grain
+        since = rng.choice([0, *(until - length for length in (10 * MINUTE, 5 * HOUR, DAY, 9 * DAY, 362 * DAY))])
+        where = rng.choice([{}, {"team": "t"}, {"model": "x"}])
+        ends_now = rng.random() < 0.3
+        found = series(ledger_address, since, NEW_YEAR if ends_now else until, ends_now=ends_now, **where)
+        days = sums([ledger_address], ["day"], since, None if ends_now else until, where=where)
+        assert sum(each.total.calls for each in found.buckets) == sum(each.calls for each in days.groups.values())
+        assert (found.time.since, found.is_widened) == (days.time.since, days.is_widened)
+        assert found.time.until == (NEW_YEAR if ends_now else days.time.until)
+        assert since or found.bucket_seconds < DAY
 
 
 def test_top_gives_the_dearest_and_says_that_there_are_more(database, ledger_address):

@@ -23,22 +23,39 @@ class Bucket(NamedTuple):
 
 
 class Series(NamedTuple):
-    """Every bucket that the range touches, the oldest first. Each is whole, so they may cover a little more."""
+    """Every bucket that the range touches, the oldest first. The outer two have only the calls within `time`."""
 
     bucket_seconds: int
     buckets: list[Bucket]
+    time: TimeRange
+    is_widened: bool  # An edge needed calls whose rows are gone, so `time` takes in the whole of that day.
 
 
-def series(ledger: Source, since: float, until: float, *, model: str | None = None, team: str | None = None) -> Series:
-    """About 60 to 200 buckets, or fewer where only hourly or daily totals can be had. Raises LedgerError."""
+def series(
+    ledger: Source,
+    since: float,
+    until: float,
+    *,
+    ends_now: bool = False,
+    model: str | None = None,
+    team: str | None = None,
+) -> Series:
+    """About 60 to 200 buckets, or fewer where only hourly or daily totals can be had. Raises LedgerError.
+
+    They add up to what `sums` gives. With `ends_now` the last is read whole, which needs no call's own row.
+    """
     where = {name: value for name, value in (("model", model), ("team", team)) if value is not None}
     table = table_with(["priority", "refusal", *where])
-    time = TimeRange.of(since, until)
+    asked = TimeRange.of(since, until)
     with snapshot_of(ledger) as snapshot:
-        seconds = _bucket_seconds(snapshot, table, time)
-        beginnings = range(int(time.since // seconds) * seconds, math.ceil(time.until / seconds) * seconds, seconds)
+        time = snapshot.answerable(Question(table, ["day"]), TimeRange(asked.since) if ends_now else asked)
+        if ends_now:
+            time = time._replace(until=asked.until)
+        charted = time if time.since else _from_first_day(snapshot, table, time.until)
+        seconds = _bucket_seconds(snapshot, table, charted)
+        beginnings = range(int(charted.since // seconds) * seconds, math.ceil(time.until / seconds) * seconds, seconds)
         question = Question(table, [seconds, "priority", "refusal"], where)
-        rows = snapshot.rows(question, TimeRange(beginnings.start, beginnings.stop))
+        rows = snapshot.rows(question, TimeRange(charted.since, beginnings.stop if ends_now else time.until))
     parts: dict[int, dict[str, list[Sums]]] = defaultdict(lambda: defaultdict(list))
     refusals: dict[int, Counter[str]] = defaultdict(Counter)
     for began_at, priority, refusal, *figures in rows:
@@ -50,7 +67,15 @@ def series(ledger: Source, since: float, until: float, *, model: str | None = No
     for began_at in beginnings:
         by_priority = {priority: Sums.together(each) for priority, each in parts[began_at].items()}
         buckets.append(Bucket(began_at, Sums.together(by_priority.values()), by_priority, dict(refusals[began_at])))
-    return Series(seconds, buckets)
+    return Series(seconds, buckets, time, time != asked)
+
+
+def _from_first_day(snapshot: Snapshot, table: TotalsTable, until: float) -> TimeRange:
+    """A range with no beginning is charted from the first day that had calls, and not from 1970."""
+    (of_totals,) = snapshot.database.execute(f"SELECT min(began_at) FROM {table.name} WHERE span = {DAY}").fetchone()
+    (of_calls,) = snapshot.database.execute("SELECT min(started_at) FROM calls").fetchone()
+    first = min(at for at in (of_totals, of_calls, until) if at is not None)
+    return TimeRange.of(first // DAY * DAY, until)
 
 
 def _bucket_seconds(snapshot: Snapshot, table: TotalsTable, time: TimeRange) -> int:

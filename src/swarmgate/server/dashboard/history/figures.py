@@ -32,10 +32,13 @@ def timeline_view(parameters: Parameters) -> Callable[[Connection], Json]:
     names = parameters.names(["team", "model"])
 
     def read(database: Connection) -> Json:
-        seconds, buckets = series(database, time_range.since, time_range.until, **names)
+        seconds, buckets, covered, is_widened = series(
+            database, time_range.since, time_range.until, ends_now=time_range.is_open, **names
+        )
         return {
-            "since": buckets[0].began_at if buckets else time_range.since,
-            "until": buckets[-1].began_at + seconds if buckets else time_range.until,
+            "since": covered.since,
+            "until": covered.until,
+            "is_widened": is_widened,
             "bucket_seconds": seconds,
             "total": _figures(Sums.together(bucket.total for bucket in buckets)),
             "buckets": [_bucket(bucket) for bucket in buckets],

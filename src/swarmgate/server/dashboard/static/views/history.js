@@ -6,7 +6,7 @@ import { compact, counted, dateTime, dollars, duration, percent, whole } from ".
 import { tiles } from "../lib/marks.js";
 import { Table } from "../lib/table.js";
 import { ask, menu, rangeOf, rangePicker } from "./history/controls.js";
-import { covered, ledgerNotice, NO_NAME, picked, RANGE, Results } from "./history/results.js";
+import { covered, ledgerNotice, NO_NAME, picked, RANGE, Results, widenedNotice } from "./history/results.js";
 import { SERIES_COLOURS, TimeChart } from "./history/time-chart.js";
 
 export const refreshSeconds = 30;
@@ -91,7 +91,7 @@ const CHARTS = [
 ];
 
 const COLUMNS = [
-  { title: "From", cell: (bucket) => el("a", { href: bucket.link }, dateTime(bucket.began_at)) },
+  { title: "From", cell: (bucket) => el("a", { href: bucket.link }, dateTime(bucket.since)) },
   { title: "Calls", className: "number", cell: (bucket) => whole(bucket.calls) },
   { title: "Mean wait", className: "number", cell: (bucket) => duration(bucket.mean_wait_seconds) },
   { title: "Longest wait", className: "number", cell: (bucket) => duration(bucket.max_wait_seconds) },
@@ -151,7 +151,7 @@ export function create(root) {
         state,
         data.choices[kind].map((name) => [name || NO_NAME, name || NO_NAME]),
       );
-    setChildren(notices, ledgerNotice(data));
+    setChildren(notices, ledgerNotice(data), widenedNotice(data));
     setChildren(figures, totals(data, callsLink));
     body.hidden = data.total.calls === 0;
     const hint = body.hidden
@@ -165,7 +165,10 @@ export function create(root) {
     );
     const busy = buckets.filter((bucket) => bucket.calls).reverse();
     table.show(
-      busy.map((bucket) => ({ ...bucket, link: callsLink(rangeOf(bucket.began_at, bucket.began_at + seconds)) })),
+      busy.map((bucket) => {
+        const since = Math.max(bucket.began_at, data.since);
+        return { ...bucket, since, link: callsLink(rangeOf(since, Math.min(bucket.began_at + seconds, data.until))) };
+      }),
     );
   }
 

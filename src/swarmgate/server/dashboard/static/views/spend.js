@@ -7,7 +7,7 @@ import { compact, counted, dollars, NONE, percent, whole } from "../lib/format.j
 import { meter, notice, tiles } from "../lib/marks.js";
 import { Table } from "../lib/table.js";
 import { ask, nameChips, rangeOf, rangePicker, segments } from "./history/controls.js";
-import { covered, ledgerNotice, NO_NAME, picked, RANGE, Results } from "./history/results.js";
+import { covered, ledgerNotice, NO_NAME, picked, RANGE, Results, widenedNotice } from "./history/results.js";
 import { Sorting } from "./history/sorting.js";
 import { SERIES_COLOURS, TimeChart } from "./history/time-chart.js";
 
@@ -99,8 +99,7 @@ function notices(data) {
   const unpriced = data.total.unpriced_calls;
   return [
     ledgerNotice(data),
-    data.is_widened &&
-      notice("warn", "Only daily totals are left of some of this time, so the range was widened to whole days."),
+    widenedNotice(data),
     unpriced > 0 &&
       notice(
         "warn",

@@ -65,6 +65,10 @@ export class Results {
 
 export const covered = ({ since, until }) => `${since > 0 ? dateTime(since) : "The beginning"} to ${dateTime(until)}`;
 
+export const widenedNotice = (data) =>
+  data.is_widened &&
+  notice("warn", "Only daily totals are left of some of this time, so the range was widened to whole days.");
+
 export function ledgerNotice(data) {
   return (
     data.write_error &&

@@ -82,6 +82,8 @@ def _budget_line(budget: Json) -> str:
         line += f" until {datetime.fromtimestamp(resets_at, UTC):%Y-%m-%d %H:%M} UTC"
     if budget.get("state") == "refusing":
         line += ". It is refusing calls"
+        if model := budget.get("unpriced_model"):
+            line += f", because the price of {model} is not known"
     elif budget.get("state") == "warned":
         line += f". It is past its warning at {budget['warn_at']:.0%}"
     return line + "."

@@ -2,6 +2,7 @@
 
 from http.client import responses
 
+from swarmgate.core.budgets.pots import count_in_words
 from swarmgate.core.record import CallRecord
 
 _SOURCES = {
@@ -110,9 +111,10 @@ def _usage(record: CallRecord) -> str:
     usage = record.usage
     if not (usage.input or usage.output):
         return ""
+    tokens = count_in_words(usage.input, "tokens")
     about = "about " if usage.estimated else ""
     price = "" if record.dollars is None else f", for ${record.dollars:.4f}"
-    return f"It used {about}{usage.input:,} tokens in ({usage.cached:,} cached) and {usage.output:,} out{price}."
+    return f"It used {about}{tokens} in ({usage.cached:,} cached) and {usage.output:,} out{price}."
 
 
 def _missing_price(record: CallRecord) -> str:

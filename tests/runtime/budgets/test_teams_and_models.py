@@ -43,7 +43,7 @@ async def test_a_fallback_serves_once_a_models_budget_is_spent_and_draws_on_its_
     replies = [await call(gateway) for _ in range(3)]
     assert [got["served-by"] for got in replies[:2]] == ["openai/m", "openai/small"]
     assert (replies[2].status, replies[2]["reason"]) == (429, "budget")
-    assert await spent_in(gateway) == {f"1 calls per day for model openai/{name}": 1 for name in ("m", "small")}
+    assert await spent_in(gateway) == {f"1 call per day for model openai/{name}": 1 for name in ("m", "small")}
 
 
 async def test_calls_that_race_for_a_models_last_room_fall_back_and_leave_nothing_held(node, store, provider):
@@ -89,7 +89,7 @@ async def test_a_refusal_says_when_the_budget_resets_and_nothing_of_other_teams(
     message = (await call(gateway)).message
     monday = time.strftime("%Y-%m-%d", time.gmtime(period_of("week", time.time())[1]))
     assert f"It resets on {monday} at 00:00 UTC." in message
-    assert "The budget of 1 calls per week for team * has too little left" in message
+    assert "The budget of 1 call per week for team * has too little left" in message
 
 
 @in_virtual_time
@@ -149,7 +149,7 @@ async def test_the_balances_of_a_thousand_teams_are_true_on_a_node_that_serves_n
 async def test_status_has_every_budget_before_any_call(node):
     gateway = await node(EACH_TEAM, ONE_CALL | {"each": True}, {"usd": 5, "per": "task"})
     names = ["2 calls per month for team search", "2 calls per month for team ads"]
-    names += ["1 calls per day for each agent *", "$5 per task for all calls"]
+    names += ["1 call per day for each agent *", "$5 per task for all calls"]
     await until_spent(gateway, dict.fromkeys(names, 0))
 
 
@@ -159,3 +159,35 @@ def test_a_budget_for_a_team_that_is_not_listed_is_a_mistake(team, words):
         config.from_mapping(TEAMS | {"budgets": [ONE_CALL | {"team": team}]})
     assert "budgets[0].team" in str(raised.value)
     assert words in str(raised.value)
+
+
+@in_virtual_time
+async def test_a_spent_pot_is_refusing_only_while_it_refuses_somebody():
+    async with bench(budgets=[{"calls": 1, "per": "task"}, {"key": "ci", "calls": 1, "per": "month"}]) as world:
+
+        def states():
+            return [each["state"] for each in budgets_status(world.node.scheduler.spending)]
+
+        await world.call(key="ci", task="job")
+        assert states() == ["spent", "spent"]
+        for task in ("job", "next"):
+            assert (await world.call(key="ci", task=task)).outcome == "budget"
+        assert states() == ["refusing", "refusing"]
+        await asyncio.sleep(refusals.RECENT_SECONDS + 1)
+        assert states() == ["refusing", "spent"]
+        await asyncio.sleep(refusals.LASTING_SECONDS)
+        assert "refusing" not in states()
+
+
+@in_virtual_time
+async def test_the_pots_of_tasks_do_not_crowd_out_those_of_keys(monkeypatch):
+    monkeypatch.setattr(refusals, "_POTS_REMEMBERED_MAX", 105)
+    of_keys = [{"key": "ci", "tokens": 5000, "per": "month"}, {"key": "idle", "calls": 5, "per": "month"}]
+    async with bench(budgets=[{"calls": 1, "per": "task"}, *of_keys]) as world:
+        assert (await world.call(key="ci", cap=9000)).outcome == "budget"
+        await asyncio.gather(*(world.call(task=f"job-{number}") for number in range(110)))
+        await asyncio.gather(*(world.call(task=f"job-{number}") for number in range(110)))
+        shown = budgets_status(world.node.scheduler.spending)
+        assert [each["state"] for each in shown] == ["refusing"] * 99 + ["fine"]
+        assert shown[0]["name"].endswith("key ci")
+        assert shown[-1]["name"].endswith("key idle")

@@ -54,8 +54,9 @@ async def test_it_shows_no_other_team_or_key_not_even_through_a_shared_budget(no
 
 async def test_a_shared_budget_shows_that_it_is_refusing(node):
     gateway = await node({"calls": 1, "per": "day"})
-    await call(gateway, "crawler")
-    assert [each["state"] for each in (await usage_of(gateway)).json["budgets"]] == ["refusing"]
+    for state in ("spent", "refusing"):
+        await call(gateway, "crawler")
+        assert [each["state"] for each in (await usage_of(gateway)).json["budgets"]] == [state]
 
 
 async def test_keys_with_no_team_are_no_team_of_each_other(node):

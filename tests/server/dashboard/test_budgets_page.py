@@ -5,6 +5,7 @@ import pytest
 from swarmgate.server.api.budget_status import BUDGETS_SHOWN_MAX
 from tests.support.dashboard import MARKUP, assert_fits_a_phone_and_ran_no_markup
 from tests.support.provider import Says, answer
+from tests.support.valkey import valkey
 
 
 async def column(page, title):
@@ -52,3 +53,24 @@ async def test_a_budget_that_only_counts_says_so(start, page, settings, enforce)
         await gateway.chat()
     await page.open(f"{gateway.url}/#budgets")
     await page.sees("#budgets tr", "not enforced, over its cap", "200%")
+
+
+async def test_a_refusal_for_want_of_a_price_names_the_model(start, page):
+    gateway = await start(budgets=[{"usd": 500, "per": "month"}])
+    assert (await gateway.chat())["reason"] == "budget"
+    await page.open(f"{gateway.url}/#budgets")
+    await page.sees("#budgets tr", "refusing calls", "openai/m has no price")
+    await assert_fits_a_phone_and_ran_no_markup(page)
+    await page.click("nav a", "Live")
+    await page.sees("#notices", "because openai/m has no price")
+
+
+async def test_a_budget_that_refuses_is_also_past_its_warning_and_an_absent_store_is_named(start, page):
+    with valkey() as store:
+        gateway = await start(budgets=[{"calls": 1, "per": "month", "warn_at": 0.5}], store=store.url)
+        await gateway.chat()
+        await page.open(f"{gateway.url}/#budgets")
+        await page.sees("#budgets tr", "1 call per month", "used up")
+        assert (await gateway.chat())["reason"] == "budget"
+        await page.sees("#budget-counts", "Refusing calls 1", "Past their warning 1")
+    await page.sees("#budget-notices", "The store does not answer")

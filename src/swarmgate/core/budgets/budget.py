@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from swarmgate.core.budgets.pots import Measure, Period, Pot
+from swarmgate.core.budgets.pots import Measure, Period, Pot, count_in_words
 from swarmgate.core.priority import PRIORITIES, Priority
 
 Name = Literal["team", "agent", "key", "model"]
@@ -161,7 +161,7 @@ class Budget:
 
     @cached_property
     def cap_in_words(self) -> str:
-        return f"${self.cap:,g}" if self.measure == "usd" else f"{self.cap:,.0f} {self.measure}"
+        return f"${self.cap:,g}" if self.measure == "usd" else count_in_words(self.cap, self.measure)
 
     @property
     def _has_keys_of_format_1(self) -> bool:

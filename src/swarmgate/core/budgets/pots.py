@@ -15,6 +15,12 @@ UNCAPPED_OUTPUT_TOKENS = 16_384  # Reserved for a call that sets no cap, or what
 DEFAULT_PRICE_EXAMPLE = "default_price: {input: 8, output: 40}"
 
 
+def count_in_words(count: float, measure: Measure) -> str:
+    """Such as "1 call" or "2,000 tokens"."""
+    figure = f"{count:,.0f}"
+    return f"{figure} {measure.removesuffix('s') if figure == '1' else measure}"
+
+
 class Pot(Struct, frozen=True):
     """The money, tokens or calls that one budget allows one party in one period. Its key names all three.
 
@@ -42,7 +48,7 @@ class Pot(Struct, frozen=True):
         return usage.input + usage.output if self.measure == "tokens" else estimate.cost.calls
 
     def in_words(self, amount: float) -> str:
-        return f"${amount:,.4f}" if self.measure == "usd" else f"{amount:,.0f} {self.measure}"
+        return f"${amount:,.4f}" if self.measure == "usd" else count_in_words(amount, self.measure)
 
     def reset_in_words(self) -> str:
         """A sentence, or nothing for a task's pot."""
@@ -121,9 +127,9 @@ class NoPrice(Exception):
     def __init__(self, pot: Pot, served_by: str, remedy: str) -> None:
         super().__init__(pot.label)
         self.pot = pot
-        self._served_by = served_by
+        self.served_by = served_by
         self._remedy = remedy
 
     def in_words(self, label: str) -> str:
-        cause = f"The budget of {label} covers this call, but the price of {self._served_by} is not known."
+        cause = f"The budget of {label} covers this call, but the price of {self.served_by} is not known."
         return f"{cause} {self._remedy}"

@@ -10,7 +10,7 @@ from swarmgate.core.clock import Clock
 from swarmgate.runtime.budgets.refusals import Refusals
 from swarmgate.store.base import Store
 
-State = Literal["fine", "warned", "refusing"]
+State = Literal["fine", "warned", "spent", "refusing"]
 READ_SECONDS = 1.0
 # This many pots are read from a shared store in one go. Any more take turns.
 FORESEEN_READ_MAX = 2_000
@@ -27,10 +27,24 @@ class PotView(NamedTuple):
     reserved: float
     is_enforced: bool
     state: State
+    unpriced_model: str | None  # If it is refusing calls for want of this model's price.
 
     @property
     def left(self) -> float:
         return max(0.0, self.pot.cap - self.spent)
+
+
+class Tally(NamedTuple):
+    """How many pots there are. One that is past its warning counts as such whatever its state."""
+
+    total: int = 0
+    refusing: int = 0
+    past_warning: int = 0
+
+
+def tally_of(views: list[PotView]) -> Tally:
+    refusing = sum(view.state == "refusing" for view in views)
+    return Tally(len(views), refusing, sum(view.budget.has_reached_mark(view.spent) for view in views))
 
 
 class _Turns:
@@ -58,7 +72,7 @@ class Overview:
         self._holders: list[Spender] = []
         self._foreseen: dict[str, Pot] = {}
         self._foreseen_until = 0.0
-        self._count = 0
+        self._tally = Tally()
         self._read_at = -_FRESH_SECONDS
         self._foreseen_turns = _Turns(FORESEEN_READ_MAX)
         self._other_turns = _Turns(OTHERS_READ_MAX)
@@ -79,12 +93,12 @@ class Overview:
         shown = {view.budget.scope for view in views}
         unopened = [budget for budget in self._book.budgets if budget.scope not in shown]
         views += [self.view_of_unopened(budget) for budget in unopened]
-        self._count = len(views)
+        self._tally = tally_of(views)
         return views
 
-    def count(self) -> int:
-        """How many entries `all` last gave. There can be 200,000, which are too many to list twice for one status."""
-        return self._count
+    def tally(self) -> Tally:
+        """Of the entries that `all` last gave. There can be 200,000: too many to list twice for one status."""
+        return self._tally
 
     def view_of_unopened(self, budget: Budget) -> PotView:
         return self._view(budget, PotBalance(budget.unopened_pot(self._clock.wall())))
@@ -122,11 +136,15 @@ class Overview:
         pot = budget.with_own_cap(balance.pot)
         is_enforced = self._enforces and budget.enforce
         state: State = "fine"
-        if is_enforced and self._refusals.is_refusing(pot, balance.spent):
+        refusal = self._refusals.in_force(pot, balance.spent) if is_enforced else None
+        if refusal:
             state = "refusing"
+        elif is_enforced and balance.spent >= pot.cap * (1 - 1e-9):
+            state = "spent"
         elif budget.has_reached_mark(balance.spent):
             state = "warned"
-        return PotView(pot, budget, balance.spent, max(0.0, balance.reserved), is_enforced, state)
+        unpriced_model = refusal.unpriced_model if refusal else None
+        return PotView(pot, budget, balance.spent, max(0.0, balance.reserved), is_enforced, state, unpriced_model)
 
     def _foreseen_pots(self) -> dict[str, Pot]:
         now = self._clock.wall()

@@ -13,9 +13,10 @@ from swarmgate.store.base import Store
 
 TOPIC = "budget-refusal"
 RECENT_SECONDS = 60.0
+LASTING_SECONDS = 3600.0  # For the pot of a team or a key, whose callers may pause between their tries.
 _TELL_AGAIN_SECONDS = RECENT_SECONDS / 4
 _POTS_REMEMBERED_MAX = 20_000
-_LONGEST_PERIOD_SECONDS = 31 * 86_400.0
+_MODEL_LENGTH_MAX = 200
 
 
 class OverBudget(Refusal):
@@ -26,13 +27,14 @@ class OverBudget(Refusal):
         self.goes_by_model = goes_by_model
 
 
-class _LatestRefusal(Struct, frozen=True):
+class LatestRefusal(Struct, frozen=True):
     """Nodes send this to each other."""
 
     pot: Pot
     at: float
     spent: float
     cap_needed: float | None  # None if the call had no price.
+    unpriced_model: str | None = None
 
 
 class Refusals:
@@ -41,7 +43,9 @@ class Refusals:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._wall = clock.wall
-        self._latest: ExpiringMap[str, _LatestRefusal] = ExpiringMap(_POTS_REMEMBERED_MAX, _LONGEST_PERIOD_SECONDS)
+        # Callers can make pots of agents and tasks without limit, and those must not push out the others.
+        self._of_few: ExpiringMap[str, LatestRefusal] = ExpiringMap(_POTS_REMEMBERED_MAX, LASTING_SECONDS)
+        self._of_many: ExpiringMap[str, LatestRefusal] = ExpiringMap(_POTS_REMEMBERED_MAX, RECENT_SECONDS)
         store.subscribe(TOPIC, self._on_refusal_elsewhere)
 
     def refuse(self, failure: NoRoom | NoPrice, caller: Caller, book: BudgetBook) -> OverBudget:
@@ -59,40 +63,43 @@ class Refusals:
             message = failure.in_words(label, shows_spend=is_own or not caller.team)
         return OverBudget(message, goes_by_model=any(budget.model is not None for budget in owners))
 
-    def is_refusing(self, pot: Pot, spent: float) -> bool:
-        """Whether the pot is used up, or would still refuse the last call that it refused.
+    def in_force(self, pot: Pot, spent: float) -> LatestRefusal | None:
+        """The pot's latest refusal, if that is still news and the pot would refuse the same call again.
 
-        A refusal is no longer news once it is a minute old and smaller calls have got through since.
+        It is news for a minute. That of a team or a key is news for an hour, unless smaller calls get through.
         """
-        if spent >= pot.cap * (1 - 1e-9):
-            return True
         now = self._wall()
-        latest = self._latest.get(pot.key, now)
+        latest = self._latest_of(pot, now)
         if latest is None:
-            return False
-        is_recent = now - latest.at < RECENT_SECONDS
+            return None
+        age = now - latest.at
         if latest.cap_needed is None:
-            return is_recent
-        return not pot.has_room(latest.cap_needed, 0.0) and (is_recent or spent <= latest.spent * (1 + 1e-9))
+            return latest if age < RECENT_SECONDS else None
+        is_news = age < RECENT_SECONDS or (age < LASTING_SECONDS and spent <= latest.spent * (1 + 1e-9))
+        return latest if is_news and not pot.has_room(latest.cap_needed, 0.0) else None
+
+    def _latest_of(self, pot: Pot, now: float) -> LatestRefusal | None:
+        return self._of_few.get(pot.key, now) or self._of_many.get(pot.key, now)
 
     def _note(self, failure: NoRoom | NoPrice, *, has_few_pots: bool) -> None:
         pot = failure.pot
         now = self._wall()
         spent = self._store.balances.spent(pot)
-        earlier = self._latest.get(pot.key, now)
+        earlier = self._latest_of(pot, now)
         if earlier and earlier.pot.cap == pot.cap and earlier.spent >= spent and now - earlier.at < _TELL_AGAIN_SECONDS:
             return
-        cap_needed = failure.spent + failure.reserved + failure.claim.least if isinstance(failure, NoRoom) else None
-        latest = _LatestRefusal(pot, now, spent, cap_needed)
-        self._remember(latest)
-        # Callers can make pots of agents and tasks without limit, and those must not crowd out other kept messages.
-        keep_seconds = max(0.0, pot.ends_at - now) if has_few_pots else 0
+        if isinstance(failure, NoRoom):
+            latest = LatestRefusal(pot, now, spent, failure.spent + failure.reserved + failure.claim.least)
+        else:
+            latest = LatestRefusal(pot, now, spent, None, failure.served_by[:_MODEL_LENGTH_MAX])
+        self._remember(latest, has_few_pots=has_few_pots)
+        keep_seconds = LASTING_SECONDS if has_few_pots else 0  # The store keeps a bounded number of messages.
         self._store.publish(TOPIC, xxh3_128_hexdigest(pot.key.encode()), msgspec.msgpack.encode(latest), keep_seconds)
 
     def _on_refusal_elsewhere(self, name: str, value: bytes, seconds_left: float) -> None:
-        self._remember(msgspec.msgpack.decode(value, type=_LatestRefusal))
+        self._remember(msgspec.msgpack.decode(value, type=LatestRefusal), has_few_pots=seconds_left > 0)
 
-    def _remember(self, latest: _LatestRefusal) -> None:
+    def _remember(self, latest: LatestRefusal, *, has_few_pots: bool) -> None:
         now = self._wall()
-        self._latest.put(latest.pot.key, latest, now)
+        (self._of_few if has_few_pots else self._of_many).put(latest.pot.key, latest, now)
         self._store.balances.open(latest.pot, POTS_MAX // 2, now)  # So that status lists it.

@@ -84,7 +84,8 @@ class UsageRoutes:
         key = inbound.key.name
         team = inbound.key.team or ""
         of_key, of_team = await asyncio.gather(reader.of_key(team, key), reader.of_team(team))
-        views = sorted(await reader.budgets(team, key, of_key), key=lambda view: view.state != "refusing")
+        views = await reader.budgets(team, key, of_key)
+        views.sort(key=lambda view: (not view.budget.has_few_pots, view.state != "refusing"))
         usage: Usage = {
             "key": key,
             "team": team or None,

@@ -12,8 +12,9 @@ from swarmgate.core.prices import known_dollars
 from swarmgate.core.record import CallRecord, Kind
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.bodies import Json
+from swarmgate.runtime.budgets.overview import tally_of
 from swarmgate.runtime.keys.rights import Rights
-from swarmgate.server.api.budget_status import BUDGETS_SHOWN_MAX, budgets_status
+from swarmgate.server.api.budget_status import budgets_status
 from swarmgate.server.api.gate_status import GateStatus
 from swarmgate.server.api.model_status import ModelStatus, is_plain
 from swarmgate.server.api.status import Status, status_of
@@ -115,11 +116,13 @@ class DashboardView:
 
     def _budgets(self, status: Status, search: str) -> Json:
         """A search also reaches the pots for which the status has no room."""
-        if not search:
-            return {"budgets_hidden": status["budgets_not_listed"]}
-        every_pot = budgets_status(self._scheduler.spending, len(status["budgets"]) + status["budgets_not_listed"])
-        found = [pot for pot in every_pot if matches(search, pot["name"])]
-        return {"budgets": found[:BUDGETS_SHOWN_MAX], "budgets_hidden": max(0, len(found) - BUDGETS_SHOWN_MAX)}
+        spending = self._scheduler.spending
+        if search:
+            found = [view for view in spending.overview.all() if matches(search, view.pot.label)]
+            budgets, tally = budgets_status(spending, found), tally_of(found)
+        else:
+            budgets, tally = status["budgets"], spending.overview.tally()
+        return {"budgets": budgets, "budgets_hidden": tally.total - len(budgets), "budget_counts": tally._asdict()}
 
     def _note_arrival(self, record: CallRecord) -> None:
         self._tell_others_of_arrival(record)

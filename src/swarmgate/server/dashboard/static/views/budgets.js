@@ -4,7 +4,7 @@ import { searchBox } from "../lib/controls.js";
 import { card, el, muted, setChildren } from "../lib/dom.js";
 import { counted, dateTime, dollars, duration, secondsUntil, whole } from "../lib/format.js";
 import { get } from "../lib/gateway.js";
-import { badge, meter, tiles } from "../lib/marks.js";
+import { badge, meter, notice, tiles } from "../lib/marks.js";
 import { Table } from "../lib/table.js";
 
 export const refreshSeconds = 2;
@@ -12,12 +12,15 @@ export const refreshSeconds = 2;
 const STATES = {
   fine: { tone: "good", text: "fine" },
   warned: { tone: "warn", text: "past its warning", meaning: "The share that warn_at names has been spent." },
+  spent: { tone: "warn", text: "used up", meaning: "Nothing is left. No call has been refused lately." },
   refusing: { tone: "bad", text: "refusing calls", meaning: "What is left is less than a call may cost." },
 };
+const STORE_IS_AWAY = "The store does not answer, so these figures lack what other nodes have spent since it last did.";
 
 export function create(root) {
   const search = searchBox("search", "Search by team, key, agent or model");
   const counts = el("dl", { id: "budget-counts", className: "tiles" });
+  const notices = el("div", { id: "budget-notices", className: "notices" });
   const table = new Table({
     id: "budgets",
     key: (budget) => `${budget.name} ${budget.measure} ${budget.enforced}`,
@@ -38,6 +41,7 @@ export function create(root) {
   root.append(
     el("div", { className: "toolbar" }, search.root),
     counts,
+    notices,
     card("Budgets in this period", table.root, el("p", { className: "footnote muted" }, explanation)),
   );
 
@@ -45,32 +49,32 @@ export function create(root) {
     return get("_dashboard", { budget_filter: state.search }, signal);
   }
 
-  function draw({ budgets, budgets_hidden: hidden }, state) {
+  function draw({ budgets, budgets_hidden: hidden, budget_counts: tally, store }, state) {
     search.show(state);
-    setChildren(counts, budgets.length ? tiles(countsOf(budgets, hidden)) : []);
-    const empty = state.search?.trim()
-      ? "No budget matches the search."
-      : "No budget has been drawn on in this period.";
+    setChildren(counts, budgets.length ? tiles(countsOf(tally)) : []);
+    setChildren(notices, !store.healthy && notice("bad", STORE_IS_AWAY));
+    const empty = state.search?.trim() ? "No budget matches the search." : "The config has no budgets.";
     table.show(budgets, { hidden, hint: "Search to find one.", empty });
   }
 
   return { load, draw };
 }
 
-/** The most urgent come first, so a state's count is complete unless that state goes on to the last row. */
-function countsOf(budgets, hidden) {
-  function tile(title, state) {
-    const count = budgets.filter((budget) => budget.state === state).length;
-    const mayBeMore = hidden > 0 && budgets.at(-1).state === state;
-    return [title, `${whole(count)}${mayBeMore ? " or more" : ""}`, count ? STATES[state].tone : ""];
-  }
-  const total = ["Budgets", whole(budgets.length + hidden)];
-  return [total, tile("Refusing calls", "refusing"), tile("Past their warning", "warned")];
+function countsOf({ total, refusing, past_warning: pastWarning }) {
+  return [
+    ["Budgets", whole(total)],
+    ["Refusing calls", whole(refusing), refusing ? "bad" : ""],
+    ["Past their warning", whole(pastWarning), pastWarning ? "warn" : ""],
+  ];
 }
 
 function stateOf(budget) {
   if (!budget.enforced && budget.spent > budget.cap) return badge("warn", "not enforced, over its cap");
   const { tone, text, meaning } = STATES[budget.state];
+  if (budget.unpriced_model) {
+    const remedy = "Give the model a price, or its provider a default_price.";
+    return [badge(tone, text, remedy), el("div", {}, muted(`${budget.unpriced_model} has no price`))];
+  }
   return [badge(tone, text, meaning), !budget.enforced && muted(" · not enforced")];
 }
 

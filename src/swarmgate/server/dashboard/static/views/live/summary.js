@@ -58,10 +58,14 @@ function warnings(data) {
 }
 
 function budgetsIn(state, budgets, heading) {
-  const names = budgets.filter((budget) => budget.state === state).map((budget) => `the budget of ${budget.name}`);
+  const names = budgets.filter((budget) => budget.state === state).map(budgetInWords);
   if (!names.length) return null;
   const link = el("a", { href: linkTo("budgets") }, "See the budgets");
   return el("span", {}, el("strong", {}, `${heading}: `), `${someOf(names, "; ")}. `, link);
+}
+
+function budgetInWords({ name, unpriced_model: model }) {
+  return `the budget of ${name}${model ? `, because ${model} has no price` : ""}`;
 }
 
 function observing() {

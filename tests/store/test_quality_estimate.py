@@ -45,7 +45,7 @@ def test_a_range_with_few_calls_is_exact(database, ledger_address):
     assert stepped["coder"].calls == 40
     assert stepped["coder"].dollars_per_task == 0.25
     assert stepped["coder"].turns_per_conversation == 1
-    assert quality.quality_estimate(database, *FIRST_DAY) == (lines, True)
+    assert quality.quality_estimate(database, *FIRST_DAY) == (lines, True, False)
 
 
 @pytest.mark.parametrize("calls_are", ["many", "gone"])
@@ -56,4 +56,4 @@ def test_the_totals_give_all_but_the_figures_of_conversations_and_tasks(database
     else:
         prune(database, NEW_YEAR + 40 * DAY)
     expected = [replace(line, turns_per_conversation=None, dollars_per_task=None) for line in exact]
-    assert quality.quality_estimate(database, *FIRST_DAY) == (expected, False)
+    assert quality.quality_estimate(database, *FIRST_DAY) == (expected, False, calls_are == "gone")

@@ -1,14 +1,21 @@
 """The History, Spend, Quality and Calls views, in each browser."""
 
+import time
+from contextlib import closing
 from urllib.parse import unquote
 
 import pytest
 
+from swarmgate.config import schema
 from swarmgate.server.dashboard.history import calls
 from swarmgate.store.ledger import call_search
+from swarmgate.store.ledger.database import open_ledger
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.history import MARKUP, fill_past
+from tests.support.ledger_calls import call_at, prune, write
 from tests.support.outside import free_port
+from tests.support.running import until
+from tests.support.valkey import valkey
 from tests.support.webdriver import ENTER, ESCAPE
 
 ROWS = "#call-list tbody tr"
@@ -157,6 +164,7 @@ async def test_a_bad_link_says_what_is_wrong_and_shows_no_figures_until_it_is_me
     await page.open(f"{gateway.url}/#spend?from=yesterday")
     await page.sees("#problem", "`from` must be like")
     await page.sees_no(".tiles")
+    await page.sees_no("#problem", "figures below")
     await page.click(".segments button", "24 hours")
     await page.sees(".tiles div", "Spend $1.50")
     await page.open(f"{gateway.url}/#calls?call={'0' * 24}")
@@ -175,3 +183,96 @@ async def test_each_view_fits_a_phone(page, gateway):
         await page.open(f"{gateway.url}/#{view}?from=2020-01-01&agent=linter")
         await page.sees(f"#view-{view} .results .card")
         assert await page.overflowing() == []
+
+
+async def test_each_view_says_that_a_sqlite_ledger_may_lack_other_nodes(page, start, stack, tmp_path):
+    store = stack.enter_context(valkey())
+    gateway = await start(store=store.url)
+    assert not (await gateway.get("/_dashboard/history/spend")).json["may_lack_nodes"]
+    await start(store=store.url, data_dir=str(tmp_path / "other"))
+    await until(lambda: gateway.node.store.nodes == 2)
+    for view in ("history", "spend", "quality", "calls"):
+        await page.open(f"{gateway.url}/#{view}")
+        await page.sees(f"#view-{view} .notice", "only a part of the calls")
+
+
+async def test_a_model_that_calls_were_stepped_from_leads_to_its_steps(page, gateway):
+    await page.open(f"{gateway.url}/#history?model=p/big")
+    await page.sees(".extent", "counts at the model that served it")
+    await page.click("a", "Quality has the steps from p/big")
+    await page.sees("#quality-agents tr", "linter", "from p/big")
+    await page.sees_exactly(PRESSED, ["24 hours"])
+
+
+async def test_a_call_that_its_key_may_not_make_is_where_the_page_says(page, start, tmp_path):
+    with closing(open_ledger(tmp_path / FILE_NAME, write=True)) as database:
+        write(database, [call_at(time.time() - 60, outcome="rejected", status=403, attempts=0)])
+    await page.open(f"{(await start()).url}/#history")
+    await page.sees("#chart-refusals", "refused 0 calls", "(403) is under Failures")
+    await page.sees("#chart-failures", "1 other call")
+    await page.click("a[href*=not-ok]")
+    await page.sees(ROWS, "rejected")
+
+
+async def test_a_sort_of_the_same_figures_does_not_make_them_newer(page, gateway):
+    await page.open(f"{gateway.url}/#spend")
+    await page.sees("#health", "Updated")
+    updated = await page.texts("#health")
+    await page.run("const now = Date.now; Date.now = () => now() + 5000")
+    await page.click("#spend-groups th button", "Calls")
+    await page.sees("#spend-groups th", "Calls ▾")
+    assert await page.texts("#health") == updated
+
+
+async def test_the_line_of_dates_names_its_zone(page, gateway):
+    await page.bidi("emulation.setTimezoneOverride", timezone="America/Los_Angeles", contexts=[page.tab])
+    await page.open(f"{gateway.url}/#spend?from=2026-01-01&to=2026-01-31")
+    await page.sees(".extent", "31 Jan 2026, 16:00 (America/Los_Angeles)", "midnight UTC, which is 16:00 here")
+
+
+async def test_the_focus_stays_in_the_list_when_a_name_is_followed(page, gateway):
+    await page.open(f"{gateway.url}/#spend")
+    await page.sees("#spend-groups a", "search")
+    await page.run("document.querySelector('#spend-groups td a').focus()")
+    await page.press(ENTER)
+    await page.sees(".card:focus-within", "By agent", "coder")
+
+
+async def test_the_tabs_carry_the_range_and_an_ignored_filter_is_named(page, gateway):
+    await page.open(f"{gateway.url}/#quality?range=7d&team=ads")
+    await page.sees(".notice", "cannot be narrowed by team")
+    await page.click("nav a", "Live")
+    await page.click("nav a", "History")
+    await page.sees(".tiles div", "Calls 63")
+    await page.sees_no(".notice")
+
+
+async def test_small_and_partly_priced_sums_are_not_misstated(page, start, tmp_path):
+    with closing(open_ledger(tmp_path / FILE_NAME, write=True)) as database:
+        write(
+            database, [call_at(time.time() - 60, dollars=3.66), call_at(time.time() - 60, dollars=None, unpriced=True)]
+        )
+    await page.open(f"{(await start()).url}/#history")
+    await page.sees(".tiles div", "Spend $3.66+")
+    ticks = "return import('./_static/lib/format.js').then((format) => arguments[0].map(format.exactDollars))"
+    assert await page.run(ticks, [0, 0.015, 0.1, 1.25, 2500]) == ["$0", "$0.015", "$0.10", "$1.25", "$2.5K"]
+
+
+async def test_quality_names_deleted_rows_as_the_cause_of_what_it_leaves_out(page, start, tmp_path):
+    fill_past(tmp_path / FILE_NAME)
+    with closing(open_ledger(tmp_path / FILE_NAME, write=True)) as database:
+        prune(database, time.time(), schema.Ledger(retention_days=1))
+    await page.open(f"{(await start()).url}/#quality")
+    await page.sees(".extent", "have been deleted")
+
+
+async def test_the_tabs_stay_where_they_are_on_a_phone(page, start, sign_in):
+    gateway = await start(keys=[{"name": "viewer", "key": "reads", "scopes": ["read"]}])
+    top_of_tabs = "return document.querySelector('nav').getBoundingClientRect().top"
+    await page.resize(390)
+    await sign_in(gateway.url, "reads")
+    await page.sees("#health", "Live")
+    top = await page.run(top_of_tabs)
+    await page.click("nav a", "Spend")
+    await page.sees("#health", "Updated")
+    assert await page.run(top_of_tabs) == top

@@ -56,6 +56,7 @@ class QualityEstimate(NamedTuple):
 
     lines: list[QualityLine]
     is_exact: bool
+    lacks_rows: bool = False  # Some calls of the range have been deleted, so only their totals could be read.
 
 
 class _Key(NamedTuple):
@@ -109,12 +110,13 @@ def quality_estimate(ledger: Source, since: float, until: float | None = None) -
     with snapshot_of(ledger) as snapshot:
         outcomes = _latest_outcomes(snapshot.database, time, ESTIMATE_OUTCOMES_MAX)
         too_many = f"SELECT 1 FROM calls WHERE started_at >= ? AND started_at < ? LIMIT 1 OFFSET {ESTIMATE_CALLS_MAX}"
-        if time.since > snapshot.marks.calls_deleted_until and not snapshot.database.execute(too_many, time).fetchone():
+        lacks_rows = time.since <= snapshot.marks.calls_deleted_until
+        if not lacks_rows and not snapshot.database.execute(too_many, time).fetchone():
             lines = _lines(_tallies_of_calls([snapshot.database], time), outcomes)
             return QualityEstimate(lines, is_exact=len(outcomes) < ESTIMATE_OUTCOMES_MAX)
         question = Question(BY_STEP, BY_STEP.names)
         rows = snapshot.rows(question, snapshot.answerable(question, time))
-    return QualityEstimate(_lines(_tallies_of_totals(rows, outcomes), outcomes), is_exact=False)
+    return QualityEstimate(_lines(_tallies_of_totals(rows, outcomes), outcomes), is_exact=False, lacks_rows=lacks_rows)
 
 
 def _latest_outcomes(database: Connection, time: TimeRange, count_max: int) -> list[tuple[Group, Outcome]]:

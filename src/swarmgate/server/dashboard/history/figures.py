@@ -83,7 +83,7 @@ def quality_view(parameters: Parameters) -> Callable[[Connection], Json]:
     time_range = parameters.range("7d")
 
     def read(database: Connection) -> Json:
-        lines, is_exact = quality_estimate(database, time_range.since, time_range.end)
+        lines, is_exact, lacks_rows = quality_estimate(database, time_range.since, time_range.end)
         busiest = sorted(lines, key=lambda line: (not line.is_total, -line.calls))[:QUALITY_LINES_MAX]
         return {
             "since": time_range.since,
@@ -91,6 +91,7 @@ def quality_view(parameters: Parameters) -> Callable[[Connection], Json]:
             "lines": busiest,
             "lines_left_out": len(lines) - len(busiest),
             "is_exact": is_exact,
+            "lacks_rows": lacks_rows,
         }
 
     return read

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from aiohttp import web
 
@@ -32,6 +33,7 @@ class HistoryRoutes:
 
     def __init__(self, node: Node) -> None:
         self._ledger = node.ledger
+        self._store = node.store
         self._reader = LedgerReader(node.ledger.address) if node.ledger else None
 
     async def close(self) -> None:
@@ -45,7 +47,9 @@ class HistoryRoutes:
         if self._ledger is None or self._reader is None:
             raise BadCall("This gateway keeps no ledger, so it has no history.", 404)
         answer = await self._reader.read(question)
-        return json_response(answer | {"write_error": self._ledger.error}, headers={"cache-control": "no-store"})
+        may_lack_nodes = self._store.nodes > 1 and isinstance(self._ledger.address, Path)
+        caveats = {"write_error": self._ledger.error, "may_lack_nodes": may_lack_nodes}
+        return json_response(answer | caveats, headers={"cache-control": "no-store"})
 
 
 ROUTES = [Route("GET", "/_dashboard/history/{view}", "read", HistoryRoutes.read)]

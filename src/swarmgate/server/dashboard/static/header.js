@@ -25,16 +25,18 @@ export function showFresh(view, isPaused) {
   problem.hidden = true;
   view.root.classList.remove("stale");
   if (isPaused) showPaused(view);
-  else say("live", view.refreshSeconds > 5 ? `Updated ${clockTime(view.drawnAt)}` : "Live");
+  else say("live", view.refreshSeconds > 5 ? `Updated ${clockTime(view.fetchedAt())}` : "Live");
 }
 
 export function showPaused(view) {
-  say("paused", view?.drawnAt ? `Paused at ${clockTime(view.drawnAt)}` : "Paused");
+  const fetchedAt = view?.fetchedAt();
+  say("paused", fetchedAt ? `Paused at ${clockTime(fetchedAt)}` : "Paused");
 }
 
-/** `view` is the one that is shown, if there is one. What it drew last stays, and is marked as old. */
+/** `view` is the one that is shown, if there is one. Any figures that it still shows are marked as old. */
 export function showFailure(error, view) {
-  const age = view?.drawnAt ? ` The figures below are old: they are from ${clockTime(view.drawnAt)}.` : "";
+  const fetchedAt = view?.fetchedAt();
+  const age = fetchedAt ? ` The figures below are old: they are from ${clockTime(fetchedAt)}.` : "";
   setText(problem, error.message + age);
   problem.hidden = false;
   view?.root.classList.add("stale");

@@ -3,8 +3,9 @@
 // A view is a module in views/. It exports `refreshSeconds`, and `create(root, { viewer, refresh })`, which fills
 // `root` once and returns two functions. `load(state, signal)` fetches its data, and `draw(data, state)` shows it.
 // `state` is the query in the address. The shell calls both, aborts a load that is overtaken, and shows errors.
+// A view that may reuse or hide its data also returns `fetchedAt()`: the time of what it shows, or null for nothing.
 
-import { onAddressChange, readAddress } from "./lib/address.js";
+import { linkTo, onAddressChange, readAddress } from "./lib/address.js";
 import { el } from "./lib/dom.js";
 import { forgetKey, get, RequestFailed } from "./lib/gateway.js";
 import { drawSteadily } from "./lib/steady.js";
@@ -13,6 +14,7 @@ import { askForKey, hideSignIn, isAskingForKey, onKeyGiven } from "./sign-in.js"
 import * as budgets from "./views/budgets.js";
 import * as calls from "./views/calls.js";
 import * as history from "./views/history.js";
+import { picked, RANGE } from "./views/history/results.js";
 import * as keys from "./views/keys.js";
 import * as live from "./views/live.js";
 import * as quality from "./views/quality.js";
@@ -20,11 +22,11 @@ import * as spend from "./views/spend.js";
 
 const VIEWS = new Map([
   ["live", { title: "Live", module: live }],
-  ["history", { title: "History", module: history }],
-  ["spend", { title: "Spend", module: spend }],
+  ["history", { title: "History", module: history, hasRange: true }],
+  ["spend", { title: "Spend", module: spend, hasRange: true }],
   ["budgets", { title: "Budgets", module: budgets }],
-  ["quality", { title: "Quality", module: quality }],
-  ["calls", { title: "Calls", module: calls }],
+  ["quality", { title: "Quality", module: quality, hasRange: true }],
+  ["calls", { title: "Calls", module: calls, hasRange: true }],
   ["keys", { title: "Keys", module: keys, isForAdmins: true }],
 ]);
 const RETRY_SECONDS = 2;
@@ -50,7 +52,11 @@ async function update({ steadily = false } = {}) {
       signIn(reply.viewer);
     }
     const { name, state } = readAddress();
+    const focused = document.activeElement;
+    const focusedCard = focused.closest(".card");
+    const hadFocus = holder.contains(focused);
     const view = open(VIEWS.has(name) ? name : "live");
+    if (VIEWS.get(name)?.hasRange) carryRange(state);
     if (!steadily) showLoading();
     const data = await view.load(state, signal);
     if (signal.aborted) return;
@@ -59,10 +65,25 @@ async function update({ steadily = false } = {}) {
       view.drawnAt = Date.now() / 1000;
       showFresh(view, isPaused);
     });
+    if (hadFocus && !steadily) restoreFocus(focusedCard?.checkVisibility() ? focusedCard : view.root);
     updateAfter(view.refreshSeconds);
   } catch (error) {
     if (!signal.aborted) apply(() => fail(error));
   }
+}
+
+/** The range that is chosen in one view goes along to the others that have one. */
+function carryRange(state) {
+  for (const link of nav.children) {
+    if (VIEWS.get(link.dataset.view).hasRange) link.href = linkTo(link.dataset.view, picked(state, RANGE));
+  }
+}
+
+/** If the link or button that had the focus is gone, the Tab key goes on from `part`, and not from the page's top. */
+function restoreFocus(part) {
+  if (document.activeElement !== document.body && document.activeElement.checkVisibility()) return;
+  part.tabIndex = -1;
+  part.focus({ preventScroll: true });
 }
 
 function stopUpdating() {
@@ -97,7 +118,8 @@ function open(name) {
     const root = el("section", { id: `view-${name}`, className: "view", ariaLabel: title });
     holder.append(root);
     const refresh = () => update({ steadily: true });
-    opened.set(name, { root, refreshSeconds: module.refreshSeconds, ...module.create(root, { viewer, refresh }) });
+    const view = { root, refreshSeconds: module.refreshSeconds, fetchedAt: () => view.drawnAt };
+    opened.set(name, Object.assign(view, module.create(root, { viewer, refresh })));
   }
   return opened.get(name);
 }

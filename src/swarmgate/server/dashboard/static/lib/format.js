@@ -28,6 +28,15 @@ export function dollars(amount) {
   });
 }
 
+/** For the tick of an axis, which must say just where its line is. */
+export const exact = (number) => number.toLocaleString(LOCALE, { notation: "compact", maximumSignificantDigits: 4 });
+
+export function exactDollars(amount) {
+  const isFraction = amount > 0 && amount < 1;
+  const digits = { minimumFractionDigits: 2, maximumFractionDigits: 10 };
+  return `$${isFraction ? amount.toLocaleString(LOCALE, digits) : exact(amount)}`;
+}
+
 /** Such as "0.4 s", "12 s", "5 min" or "3 d". It stays with a unit until there are two of the next. */
 export function duration(seconds) {
   const unit = UNITS.find((each) => seconds >= 2 * each.seconds);
@@ -36,6 +45,8 @@ export function duration(seconds) {
 }
 
 export const secondsUntil = (at) => Math.max(0, at - Date.now() / 1000);
+
+export const timeZone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 export const clockTime = (at) => new Date(at * 1000).toLocaleTimeString("en-GB");
 

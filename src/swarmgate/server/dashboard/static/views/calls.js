@@ -7,7 +7,7 @@ import { clockTime, counted, dateTime, dollars, duration, NONE, whole } from "..
 import { notice, outcomeBadge } from "../lib/marks.js";
 import { Table } from "../lib/table.js";
 import { ask, menu, nameChips, rangePicker } from "./history/controls.js";
-import { covered, ledgerNotice, RANGE, Results } from "./history/results.js";
+import { covered, ledgerNotices, RANGE, Results } from "./history/results.js";
 import { Sorting } from "./history/sorting.js";
 import { showAddressedStory } from "./history/story.js";
 
@@ -15,7 +15,11 @@ export const refreshSeconds = 30;
 
 const NAMES = ["team", "key", "agent", "model", "task"];
 const ASKED = [...RANGE, ...NAMES, "q", "outcome", "priority", "sort", "order", "after", "search"];
-const OUTCOME_GROUPS = { "not-ok": "all but ok", refused: "refused by the gateway" };
+const OUTCOME_GROUPS = {
+  "not-ok": "all but ok",
+  refused: "refused by a queue, budget or limit",
+  rejected: "rejected, or not allowed for its key",
+};
 // For each sort: the calls that come before a value in descending order, and those in ascending order.
 const BEYOND = {
   time: (at) => ["began after", "began before"].map((words) => `${words} ${dateTime(at)}`),
@@ -140,7 +144,7 @@ export function create(root) {
       data.outcomes.map((each) => [each, OUTCOME_GROUPS[each] ?? each]),
     );
     sorting.show(state, "time");
-    setChildren(notices, ledgerNotice(data), data.unsearched && unfinished(data.unsearched, sorting, state));
+    setChildren(notices, ledgerNotices(data), data.unsearched && unfinished(data.unsearched, sorting, state));
     setText(extent, extentOf(data));
     table.show(data.calls, {
       empty: data.unsearched ? "No call has matched so far." : "No call in this time matches.",
@@ -151,5 +155,5 @@ export function create(root) {
     pager.hidden = first.disabled && next.disabled;
   }
 
-  return { load, draw };
+  return { load, draw, fetchedAt: results.fetchedAt };
 }

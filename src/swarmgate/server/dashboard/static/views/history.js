@@ -2,15 +2,16 @@
 
 import { linkTo } from "../lib/address.js";
 import { el, setChildren, setText } from "../lib/dom.js";
-import { compact, counted, dateTime, dollars, duration, percent, whole } from "../lib/format.js";
+import { compact, counted, dateTime, dollars, duration, exact, percent, whole } from "../lib/format.js";
 import { tiles } from "../lib/marks.js";
 import { Table } from "../lib/table.js";
 import { ask, menu, rangeOf, rangePicker } from "./history/controls.js";
-import { covered, ledgerNotice, NO_NAME, picked, RANGE, Results, widenedNotice } from "./history/results.js";
+import { covered, ledgerNotices, NO_NAME, picked, RANGE, Results, servedModelNote, spent } from "./history/results.js";
 import { SERIES_COLOURS, TimeChart } from "./history/time-chart.js";
 
 export const refreshSeconds = 30;
 
+const DEFAULT_RANGE = "24h";
 const NAMES = ["team", "model"];
 const PRIORITY_COLOURS = { critical: "series-4", standard: "series-1", trivial: "series-2" };
 const COUNTS = { stacked: true, isWhole: true, format: whole, tick: compact };
@@ -50,7 +51,7 @@ const CHARTS = [
     series: (buckets) => byPriority(buckets, "calls_by_priority", 0),
   },
   {
-    options: { id: "chart-waits", format: duration, top: 0.5 },
+    options: { id: "chart-waits", format: duration, tick: (seconds) => `${exact(seconds)} s`, top: 0.5 },
     title: "Mean wait",
     summary: ({ total }) =>
       `The time in a queue before a call is sent. The longest was ${duration(total.max_wait_seconds)}.`,
@@ -76,14 +77,17 @@ const CHARTS = [
   {
     options: { id: "chart-refusals", ...COUNTS },
     title: "Refusals",
-    summary: ({ buckets }) => `The gateway itself refused ${counted(sum(buckets.map(refused)), "call")}.`,
+    summary: ({ buckets }) =>
+      `Queues, budgets and limits refused ${counted(sum(buckets.map(refused)), "call")}. ` +
+      "A call that its key may not make (403) is under Failures.",
     series: byReason,
   },
   {
     options: { id: "chart-failures", ...COUNTS },
     title: "Failures",
     summary: ({ total, buckets }) =>
-      `${counted(total.failed - sum(buckets.map(refused)), "other call")} ended in an error, or lost the caller.`,
+      `${counted(total.failed - sum(buckets.map(refused)), "other call")} failed: rejected by a provider or for a ` +
+      "key's rights, ended in an error, or left by the caller.",
     series: (buckets) => [
       { label: "failed", colour: "series-3", values: buckets.map((each) => each.failed - refused(each)) },
     ],
@@ -110,12 +114,13 @@ function totals({ total, buckets }, callsLink) {
     ["Longest wait", link({ sort: "wait" }, duration(total.max_wait_seconds))],
     ["Stepped", shareOf(total.stepped, total)],
     ["Refused", link({ outcome: "refused" }, whole(refusals))],
-    ["Spend", link({ sort: "dollars" }, dollars(total.dollars))],
+    ["Refused or failed", link({ outcome: "not-ok" }, whole(total.failed))],
+    ["Spend", link({ sort: "dollars" }, spent(total))],
   ]);
 }
 
 export function create(root) {
-  const range = rangePicker("24h");
+  const range = rangePicker(DEFAULT_RANGE);
   const menus = { team: menu("team", "All teams"), model: menu("model", "All models and tools") };
   const charts = CHARTS.map(
     ({ options }) => new TimeChart({ ...options, onRange: (since, until) => ask(rangeOf(since, until)) }),
@@ -151,7 +156,7 @@ export function create(root) {
         state,
         data.choices[kind].map((name) => [name || NO_NAME, name || NO_NAME]),
       );
-    setChildren(notices, ledgerNotice(data), widenedNotice(data));
+    setChildren(notices, ledgerNotices(data), state.model ? servedModelNote(state, DEFAULT_RANGE) : null);
     setChildren(figures, totals(data, callsLink));
     body.hidden = data.total.calls === 0;
     const hint = body.hidden
@@ -172,5 +177,5 @@ export function create(root) {
     );
   }
 
-  return { load, draw };
+  return { load, draw, fetchedAt: results.fetchedAt };
 }

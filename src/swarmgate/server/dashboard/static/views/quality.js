@@ -6,7 +6,7 @@ import { counted, dollars, duration, NONE, whole } from "../lib/format.js";
 import { badge, notice, tiles } from "../lib/marks.js";
 import { Table } from "../lib/table.js";
 import { rangePicker } from "./history/controls.js";
-import { covered, ledgerNotice, NO_NAME, RANGE, Results } from "./history/results.js";
+import { covered, ledgerNotices, NO_NAME, RANGE, Results } from "./history/results.js";
 import { Sorting } from "./history/sorting.js";
 
 export const refreshSeconds = 60;
@@ -16,6 +16,9 @@ const NAMED_AGENTS_MAX = 5;
 const FROM_TOTALS =
   "For a range this large, losses rest on its latest scores, and turns and dollars a task may be left out. " +
   "swarmgate report --quality has them all.";
+const ROWS_DELETED =
+  "The rows of some of these calls have been deleted, so this is from totals, which may take in the whole of the " +
+  "first and the last day. Turns and dollars a task are left out.";
 const EXPLANATIONS = [
   "A step is a cheaper way to make a call. Its loss is how much lower its calls score, from 0 to 1, with a 95% " +
     "interval. It is marked where the whole interval is above 0.",
@@ -156,9 +159,10 @@ export function create(root) {
         "warn",
         `${counted(data.lines_left_out, "line")} with few calls are left out. swarmgate report --quality has them.`,
       );
-    setChildren(notices, ledgerNotice(data), keptBack(data.lines), leftOut);
+    setChildren(notices, ledgerNotices(data), keptBack(data.lines), leftOut);
     setChildren(figures, totals(data.lines));
-    setText(extent, `${covered(data)}.${data.is_exact ? "" : ` ${FROM_TOTALS}`}`);
+    const whyInexact = data.lacks_rows ? ROWS_DELETED : FROM_TOTALS;
+    setText(extent, `${covered(data)}.${data.is_exact ? "" : ` ${whyInexact}`}`);
     const stepped = steppedLines(data.lines);
     steps.show(stepped.filter((line) => line.is_total));
     byAgent.hidden = stepped.length === 0;
@@ -174,5 +178,5 @@ export function create(root) {
     });
   }
 
-  return { load, draw };
+  return { load, draw, fetchedAt: results.fetchedAt };
 }

@@ -3,11 +3,21 @@
 import { linkTo, readAddress } from "../lib/address.js";
 import { searchBox } from "../lib/controls.js";
 import { el, setChildren, setText } from "../lib/dom.js";
-import { compact, counted, dollars, NONE, percent, whole } from "../lib/format.js";
+import { compact, dollars, exactDollars, NONE, percent, whole } from "../lib/format.js";
 import { meter, notice, tiles } from "../lib/marks.js";
 import { Table } from "../lib/table.js";
 import { ask, nameChips, rangeOf, rangePicker, segments } from "./history/controls.js";
-import { covered, ledgerNotice, NO_NAME, picked, RANGE, Results, widenedNotice } from "./history/results.js";
+import {
+  covered,
+  ledgerNotices,
+  NO_NAME,
+  picked,
+  RANGE,
+  Results,
+  servedModelNote,
+  spent,
+  whenDaysBegin,
+} from "./history/results.js";
 import { Sorting } from "./history/sorting.js";
 import { SERIES_COLOURS, TimeChart } from "./history/time-chart.js";
 
@@ -21,7 +31,6 @@ const GROUPS = { team: "By team", key: "By key", agent: "By agent", model: "By m
 const POOLED = "(other)"; // The totals' name for the cheapest of a period that had too many.
 
 const cachedShare = (group) => (group.input_tokens ? group.cached_tokens / group.input_tokens : null);
-const spent = (group) => dollars(group.dollars) + (group.unpriced_calls && group.dollars !== null ? "+" : "");
 const link = (href, text) => (href ? el("a", { href, title: text }, text) : text);
 const figure = (title, sort, value, format) => ({
   title,
@@ -95,16 +104,10 @@ function dailyBars({ days, dearest }) {
   return { times, seconds: DAY, series };
 }
 
-function notices(data) {
-  const unpriced = data.total.unpriced_calls;
+function notices(data, state) {
   return [
-    ledgerNotice(data),
-    widenedNotice(data),
-    unpriced > 0 &&
-      notice(
-        "warn",
-        `${counted(unpriced, "call")} could not be priced in full. A sum with a + lacks some of their cost.`,
-      ),
+    ...ledgerNotices(data),
+    Boolean(state.model || data.by === "model") && servedModelNote(state, DEFAULT_RANGE),
     data.has_more &&
       notice(
         "warn",
@@ -129,12 +132,11 @@ export function create(root) {
   const grouping = segments("Grouping", GROUPS, (by) => ask({ by, sort: "", order: "", q: "" }));
   const chips = nameChips(NAMES, (kind) => (kind === "team" && readAddress().state.by === "key" ? { by: "" } : {}));
   const search = searchBox("q", "Find a name");
-  const tick = (amount) => (amount >= 1 || amount === 0 ? `$${compact(amount)}` : dollars(amount));
   const chart = new TimeChart({
     id: "chart-spend",
     stacked: true,
     format: dollars,
-    tick,
+    tick: exactDollars,
     onRange: (since, until) => ask(rangeOf(since, until)),
   });
   const sorting = new Sorting(COLUMNS);
@@ -161,9 +163,9 @@ export function create(root) {
 
   function draw(data, state) {
     const { by } = data;
-    setChildren(warnings, notices(data));
+    setChildren(warnings, notices(data, state));
     setChildren(figures, totals(data));
-    setText(extent, `${covered(data)}. Days and months are those of UTC.`);
+    setText(extent, `${covered(data)}. ${whenDaysBegin(data)}`);
     chart.root.hidden = Object.keys(data.days).length < 2;
     const summary = `The dearest day cost ${dollars(Math.max(...Object.values(data.days)))}.`;
     if (!chart.root.hidden) chart.show({ title: "Spend each day", summary, ...dailyBars(data) });
@@ -178,5 +180,5 @@ export function create(root) {
     table.show(shown, { hidden: rows.length - shown.length, hint: "Find them by name, or sort the other way.", empty });
   }
 
-  return { load, draw };
+  return { load, draw, fetchedAt: results.fetchedAt };
 }

@@ -1,13 +1,15 @@
 // Fetching a view of the history, and what every such view says about its data.
 
-import { queryOf } from "../../lib/address.js";
-import { el } from "../../lib/dom.js";
-import { dateTime } from "../../lib/format.js";
+import { linkTo, queryOf } from "../../lib/address.js";
+import { el, setChildren } from "../../lib/dom.js";
+import { clockTime, counted, dateTime, dollars, timeZone } from "../../lib/format.js";
 import { request } from "../../lib/gateway.js";
 import { notice } from "../../lib/marks.js";
 
 export const RANGE = ["range", "from", "to"];
 export const NO_NAME = "(none)";
+const FILTERS = ["team", "key", "agent", "model", "task", "outcome", "priority"];
+const DAY = 86400;
 const TIMEOUT_SECONDS = 35; // The gateway gives up sooner, and says why.
 const REUSED_MS = 60_000;
 
@@ -29,12 +31,16 @@ export class Results {
   #query = null; // What #data is the answer to.
   #data;
   #fetchedAt = 0;
+  #unusedFilters = el("div", { hidden: true });
 
   constructor(view, asked, ...children) {
     this.#view = view;
     this.#asked = asked;
-    this.root = el("div", { className: "results stack", hidden: true }, ...children);
+    this.root = el("div", { className: "results stack", hidden: true }, this.#unusedFilters, ...children);
   }
+
+  /** When the figures that are shown were fetched, in seconds since the epoch. Null if none are shown. */
+  fetchedAt = () => (this.root.hidden ? null : this.#fetchedAt / 1000);
 
   /** A change to the rest of the state, such as a sort, fetches nothing. With `refreshes` false, nor does time. */
   async load(state, signal, { refreshes = true } = {}) {
@@ -42,6 +48,8 @@ export class Results {
     const isSameQuery = queryOf(asked) === this.#query;
     const isRefresh = refreshes && (queryOf(state) === this.#state || Date.now() - this.#fetchedAt > REUSED_MS);
     this.#state = queryOf(state);
+    setChildren(this.#unusedFilters, unusedFiltersNotice(state, this.#asked));
+    this.#unusedFilters.hidden = !this.#unusedFilters.hasChildNodes();
     this.root.ariaBusy = String(!isSameQuery);
     if (isSameQuery && !isRefresh) return this.#shown(this.#data);
     try {
@@ -63,15 +71,52 @@ export class Results {
   }
 }
 
-export const covered = ({ since, until }) => `${since > 0 ? dateTime(since) : "The beginning"} to ${dateTime(until)}`;
+export const covered = ({ since, until }) =>
+  `${since > 0 ? dateTime(since) : "The beginning"} to ${dateTime(until)} (${timeZone()})`;
 
-export const widenedNotice = (data) =>
-  data.is_widened &&
-  notice("warn", "Only daily totals are left of some of this time, so the range was widened to whole days.");
+/** Days are those of UTC, though times are shown in the browser's zone. */
+export function whenDaysBegin({ until }) {
+  const here = clockTime(Math.floor(until / DAY) * DAY).slice(0, 5);
+  return `Days and months begin at midnight UTC${here === "00:00" ? "" : `, which is ${here} here`}.`;
+}
 
-export function ledgerNotice(data) {
-  return (
-    data.write_error &&
-    notice("warn", `The latest calls are missing, since the ledger cannot be written: ${data.write_error}`)
+/** A sum with a + lacks the cost of some calls. */
+export const spent = (sums) => dollars(sums.dollars) + (sums.unpriced_calls && sums.dollars !== null ? "+" : "");
+
+/** What the reader must know of any view's figures. */
+export function ledgerNotices(data) {
+  const unpriced = data.total?.unpriced_calls;
+  const warnings = [
+    data.write_error && `The latest calls are missing, since the ledger cannot be written: ${data.write_error}`,
+    data.may_lack_nodes &&
+      "This may be only a part of the calls. There are several nodes, and this SQLite ledger has only those that " +
+        "share its data_dir, as the workers of one serve do. A ledger in PostgreSQL can have them all.",
+    data.is_widened && "Only daily totals are left of some of this time, so the range was widened to whole days.",
+    unpriced && `${counted(unpriced, "call")} could not be priced in full. A sum with a + lacks some of their cost.`,
+  ];
+  return warnings.filter(Boolean).map((text) => notice("warn", text));
+}
+
+/** For figures of one model, where a step to another model would otherwise seem never to have been taken. */
+export function servedModelNote(state, defaultRange) {
+  const href = linkTo("quality", { ...rangeIn(state, defaultRange), q: state.model });
+  return el(
+    "p",
+    { className: "muted extent" },
+    "A call counts at the model that served it, so one that was stepped to another model counts there. ",
+    el("a", { href }, `Quality has the steps from ${state.model || "each model"}`),
+    ".",
   );
+}
+
+function rangeIn(state, defaultRange) {
+  return state.from || state.to ? picked(state, RANGE) : { range: state.range || defaultRange };
+}
+
+/** An address may hold a filter that only other views have. */
+function unusedFiltersNotice(state, asked) {
+  const unused = FILTERS.filter((name) => state[name] && !asked.includes(name));
+  const href = linkTo("calls", picked(state, [...RANGE, ...FILTERS]));
+  const text = `This view cannot be narrowed by ${unused.join(" or ")}, so that part of the address is ignored. `;
+  return unused.length > 0 && notice("warn", text, el("a", { href }, "List those calls"), ".");
 }

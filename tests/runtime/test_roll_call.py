@@ -100,3 +100,22 @@ async def test_a_difference_is_logged_once_and_only_after_the_grace(start, stack
 def test_only_what_changes_how_calls_are_served_counts(one, other, sections):
     first, second = (fingerprints_of(config.parse(text)) for text in (one, other))
     assert [name for name in first if first[name] != second[name]] == sections
+
+
+async def test_a_node_that_is_killed_is_missed_and_one_that_shuts_down_is_not(start, stack, tmp_path, monkeypatch):
+    store = stack.enter_context(valkey())
+    watcher = await start(store=store.url, mode="observe")
+    stopped, killed = (
+        stack.enter_context(served({"store": store.url, "data_dir": str(tmp_path / name)})) for name in "ab"
+    )
+    await until_status(watcher, nodes_differing=2)
+    stopped.terminate()
+    await asyncio.to_thread(stopped.wait)
+    killed.kill()
+    monkeypatch.setattr(roll_call, "SILENT_SECONDS", 0)
+
+    async def only_the_killed_one_is_missed():
+        lost = (await watcher.get("/_dashboard")).json["nodes_lost"]
+        return [each["name"].rpartition(":")[2] for each in lost] == [str(killed.pid)]
+
+    await until(only_the_killed_one_is_missed)

@@ -108,6 +108,7 @@ async def test_every_operation_takes_and_gives_what_its_description_says(start, 
     await call("POST", "/api/route/feedback", {"intent": "Read this", "agent": "reader"})
     await call("DELETE", "/api/agents/{name}", None, "reader")
     await call("DELETE", "/api/tasks/{task}", None, "review")
+    await call("DELETE", "/api/tasks", None, "?task=..")
     await call("POST", "/api/leases", {"tool": "db"}, status=429)
     await call("POST", "/api/gates/{name}/reset", None, "db")
     await call("POST", "/api/reload")

@@ -11,6 +11,7 @@ from swarmgate.cli.live_tables import agents_table, candidates_table, status_tab
 from swarmgate.cli.options import AsJson
 from swarmgate.cli.output import console, fail, print_json
 from swarmgate.client.setup import DEFAULT_URL
+from swarmgate.client.task_path import task_path
 
 _TIMEOUT_SECONDS = 120
 
@@ -77,8 +78,7 @@ def cancel(
     owner: Annotated[str | None, typer.Option(help="The name of the key that made it. Needs an admin key.")] = None,
 ) -> None:
     """Cancel a task: all that waits or runs in it and beneath it ends."""
-    query = f"?owner={quote(owner)}" if owner else ""
-    reply = _request(url, key, "DELETE", f"/api/tasks/{quote(task)}{query}")
+    reply = _request(url, key, "DELETE", task_path(task, owner))
     print(f"Cancelled {task}. Calls ended on this node: {reply['calls_ended']}.")
 
 

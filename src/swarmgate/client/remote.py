@@ -10,6 +10,7 @@ import msgspec
 
 from swarmgate.client.errors import GatewayUnreachable, SwarmgateError, refusal_error
 from swarmgate.client.headers import headers_of, pressure_in
+from swarmgate.client.task_path import task_path
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreRequest
@@ -57,7 +58,7 @@ class RemoteGates:
         return msgspec.convert(reply, TaskPressure)
 
     async def cancel(self, task: str) -> None:
-        await self.request("DELETE", f"/api/tasks/{quote(task)}")
+        await self.request("DELETE", task_path(task))
 
     async def score(self, request: ScoreRequest) -> None:
         await self.request("POST", "/api/outcomes", request)

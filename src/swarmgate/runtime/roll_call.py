@@ -1,4 +1,4 @@
-"""Which nodes there are, and whether they run with the same config."""
+"""Which nodes there are, which have fallen silent, and whether they run with the same config."""
 
 import asyncio
 import hashlib
@@ -20,9 +20,12 @@ from swarmgate.store.base import Store
 CALL_SECONDS = 1.0
 GRACE_SECONDS = 60.0  # Nodes are reloaded one after the other, so a shorter difference is not logged.
 NAMES_SHOWN_MAX = 5
+SILENT_SECONDS = 5.0  # It is less than the store takes to stop counting a node.
+MISSED_SECONDS = 600.0
 _ANSWER_TTL_SECONDS = 6
 _PEERS_MAX = 1_000
 _TOPIC = "roll-call"
+_LEAVING_TOPIC = "roll-call-leaving"
 _OF_ONE_MACHINE = ("store", "data_dir", "public_url", "embedder")
 
 log = logging.getLogger(__name__)
@@ -71,12 +74,15 @@ class RollCall:
         self._id = secrets.token_hex(4)  # Containers may share both a host name and a process id.
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._peers: ExpiringMap[str, _Answer] = ExpiringMap(_PEERS_MAX, _ANSWER_TTL_SECONDS)
+        self._last_heard: ExpiringMap[str, tuple[str, float]] = ExpiringMap(_PEERS_MAX, MISSED_SECONDS)  # Name, time.
+        self._store_was_away_at = clock.now()
         self._fingerprints: dict[str, str] = {}
         self._new_config: Config | None = None  # Until its fingerprints have been taken.
         self._reload_was_refused = False
         self._differs_since: float | None = None
         self._logged_sections: list[str] = []
         store.subscribe(_TOPIC, self._on_answer)
+        store.subscribe(_LEAVING_TOPIC, self._on_leaving)
 
     def configure(self, config: Config) -> None:
         self._reload_was_refused = False
@@ -94,7 +100,23 @@ class RollCall:
             sorted(node.name for node in (self._own_answer(), *peers) if node.reload_was_refused),
         )
 
+    def silent_nodes(self) -> list[tuple[str, float]]:
+        """The nodes that have lately stopped answering without saying that they leave, with the seconds since."""
+        now = self._now()
+        if not self._store.healthy or now - self._store_was_away_at < SILENT_SECONDS:
+            return []
+        ages = [(name, now - heard_at) for _, (name, heard_at) in self._last_heard.items(now)]
+        return [(name, age) for name, age in ages if age >= SILENT_SECONDS]
+
     async def run(self) -> None:
+        """When it is cancelled, it tells the other nodes that this one leaves in good order."""
+        try:
+            await self._keep_answering()
+        except asyncio.CancelledError:
+            self._store.publish(_LEAVING_TOPIC, self._id, b"")
+            raise
+
+    async def _keep_answering(self) -> None:
         while self._store.shared:
             if config := self._new_config:
                 self._new_config = None
@@ -103,6 +125,8 @@ class RollCall:
                 self._store.publish(_TOPIC, self._id, msgspec.json.encode(self._own_answer()))
             if self._store.healthy:  # In an outage the others fall silent, which is no sign that they agree.
                 self._log_changes()
+            else:
+                self._store_was_away_at = self._now()
             await asyncio.sleep(CALL_SECONDS)
 
     def _own_answer(self) -> _Answer:
@@ -127,7 +151,13 @@ class RollCall:
             log.warning("%s", agreement.difference_in_words())
 
     def _on_answer(self, node_id: str, value: bytes, seconds_left: float) -> None:
-        self._peers.put(node_id, msgspec.json.decode(value, type=_Answer), self._now())
+        now = self._now()
+        answer = msgspec.json.decode(value, type=_Answer)
+        self._peers.put(node_id, answer, now)
+        self._last_heard.put(node_id, (answer.name, now), now)
+
+    def _on_leaving(self, node_id: str, value: bytes, seconds_left: float) -> None:
+        self._last_heard.pop(node_id, self._now())
 
 
 def fingerprints_of(config: Config) -> dict[str, str]:

@@ -35,6 +35,7 @@ from swarmgate.server.mesh.mcp import MeshMcpRoutes
 
 _GATE = {"gate": "A gate's name. It may be repeated."}
 _OWNER = {"owner": "The name of the key that made the task. Cancelling another key's task needs the admin scope."}
+_TASK = {"task": "The task's name. It is required."}
 _ROUTES_BY_FAMILY: dict[type, list[Route]] = {
     NodeRoutes: [
         Route("GET", "/healthz", None, NodeRoutes.healthz),
@@ -62,6 +63,7 @@ _ROUTES_BY_FAMILY: dict[type, list[Route]] = {
     ],
     TaskRoutes: [
         Route("GET", "/api/tasks", "call", TaskRoutes.list_open, reply=OpenTasks),
+        Route("DELETE", "/api/tasks", "call", TaskRoutes.cancel_by_query, reply=Cancellation, query=_TASK | _OWNER),
         Route("DELETE", "/api/tasks/{task}", "call", TaskRoutes.cancel, reply=Cancellation, query=_OWNER),
     ],
     OutcomeRoutes: [

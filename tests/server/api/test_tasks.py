@@ -88,3 +88,17 @@ async def test_parents_that_wait_for_their_children_at_the_same_gate_all_finish(
     assert len(provider.seen) == 15
     assert peak <= 2
     check_drained(gateway.node)
+
+
+@pytest.mark.parametrize("task", ["x/../y", "..", ".", "a\\..;b&c+d"])
+async def test_a_task_whose_name_a_path_cannot_hold_is_cancelled(start, provider, task):
+    gateway = await start()
+    provider.hold()
+    call, other = (gateway.later(gateway.chat(task=name)) for name in (task, "y"))
+    await until(lambda: gateway.running == 2)
+    printed = await asyncio.to_thread(swarmgate, "cancel", task, "--url", gateway.url)
+    assert "Calls ended on this node: 1." in printed.stdout
+    assert (await call)["reason"] == "cancelled"
+    assert (await gateway.request("DELETE", "/api/tasks")).status == 400
+    provider.release()
+    assert (await other).status == 200

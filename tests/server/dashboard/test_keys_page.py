@@ -25,6 +25,7 @@ async def test_an_admin_makes_a_key_sees_it_once_and_revokes_it(start, page, sig
     await page.sees("dialog", "Copied")
     secret = await copied_text(page)
     await page.click("dialog button", "Done")
+    await page.sees("#make-key:focus")
     await page.sees("#keys-list tr", "nightly", "search", "live", "call", MARKUP, "never", "in 3 d", "by ops")
     assert secret not in await page.run("return document.documentElement.outerHTML + JSON.stringify(sessionStorage)")
 
@@ -72,3 +73,14 @@ async def test_a_gateway_without_an_admin_key_says_why_it_can_make_none(start, p
     await page.open(f"{gateway.url}/#keys")
     await page.sees("#view-keys .notice", "admin")
     assert await page.texts("#make-key") == []
+
+
+async def test_a_new_secret_stays_when_the_address_changes_view(start, page, sign_in):
+    gateway = await start(keys=KEYS)
+    await sign_in(f"{gateway.url}/#keys", "secret")
+    await page.click("button", "Make a key")
+    await page.fill("[name=name]", f"nightly{ENTER}")
+    await page.sees("dialog", "Copy it now")
+    await page.run("location.hash = 'budgets'")
+    await page.sees("#budgets")
+    await page.sees("dialog", "Copy it now")

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from swarmgate import config
+from swarmgate.runtime import roll_call
 from swarmgate.server.dashboard import verdicts
 from tests.support.dashboard import KEYS, MARKUP, assert_fits_a_phone_and_ran_no_markup, copied_text
 from tests.support.outside import program
@@ -250,3 +251,30 @@ async def test_unpriced_calls_ungated_posts_and_a_failing_credential_are_shown_a
     await assert_fits_a_phone_and_ran_no_markup(page)
     await page.click("button", "Why?")
     await page.sees("dialog", "could get no credential from the cloud of aws")
+
+
+async def test_a_task_named_with_dots_is_cancelled_and_its_story_closes_with_the_view(start, provider, page):
+    gateway = await start()
+    provider.hold()
+    call = gateway.later(gateway.chat(task=".."))
+    await page.open(gateway.url)
+    await page.click("#tasks button", "Cancel")
+    await page.click("dialog button", "Cancel the task")
+    assert (await call)["reason"] == "cancelled"
+    await page.click("button", "Why?")
+    await page.sees("dialog", "cancelled")
+    await page.run("location.hash = 'budgets'")
+    await page.sees_no("dialog")
+
+
+async def test_a_node_that_falls_silent_is_named_until_it_answers_again(start, stack, page, monkeypatch):
+    monkeypatch.setattr(roll_call, "CALL_SECONDS", 0.02)
+    monkeypatch.setattr(roll_call, "SILENT_SECONDS", 0.3)
+    store = stack.enter_context(valkey())
+    a, b = [await start(store=store.url, mode=mode) for mode in ("enforce", "observe")]
+    await page.open(a.url)
+    await page.sees("#notices", "config differs")
+    with monkeypatch.context() as patch:
+        patch.setattr(b.node.store, "publish", lambda *message: None)
+        await page.sees("#notices", "1 node fell silent without shutting down", "last heard")
+    await page.sees_no("#notices", "fell silent")

@@ -125,6 +125,7 @@ async def test_one_key_cannot_read_cancel_or_join_anothers_work(start, provider,
     assert (await gateway.post(f"/api/leases/{lease['id']}/settle", key="other-key")).status == 404
     assert (await gateway.request("DELETE", "/api/tasks/job", theirs)).json == {"calls_ended": 0}
     assert (await gateway.request("DELETE", "/api/tasks/job?owner=call", theirs)).status == 403
+    assert (await gateway.request("DELETE", "/api/tasks?task=job&owner=call", theirs)).status == 403
     await gateway.request("DELETE", "/api/tasks/job?owner=call", ours(key="admin-key"))
     await until(lambda: not gateway.running)
 

@@ -67,12 +67,18 @@ class TaskRoutes:
         shown = sorted(biggest_first(tasks, TASKS_SHOWN_MAX), key=lambda task: task.name)
         return json_response(OpenTasks(tasks=list(map(task_status, shown)), not_listed=len(tasks) - len(shown)))
 
+    async def cancel_by_query(self, inbound: Inbound) -> web.Response:
+        """Cancel a task whose name a path cannot hold, such as `..`, and all the tasks beneath it."""
+        return await self.cancel(inbound, inbound.request.query.get("task", ""))
+
     async def cancel(self, inbound: Inbound, name: str) -> web.Response:
         """Cancel a task and all the tasks beneath it."""
         try:
             name = checked_task(name.removesuffix("/"))
         except ValueError as cause:
             raise BadCall(f"That is no task's name: {cause}.") from None
+        if not name:
+            raise BadCall("Name the task to cancel, as in /api/tasks/job or /api/tasks?task=job.")
         key = inbound.key
         owner = inbound.request.query.get("owner", key.name)
         if owner != key.name:

@@ -89,6 +89,7 @@ class DashboardView:
                 **self._budgets(status, budget_search),
                 "totals": _totals(activity["totals"], status["gates"]),
                 "tasks": [task | {"can_cancel": _can_cancel(key, task["owner"])} for task in activity["tasks"]],
+                "nodes_lost": [{"name": name, "seconds": age} for name, age in self._node.roll_call.silent_nodes()],
                 "thresholds": astuple(config.advice),
                 "providers": {name: provider.api for name, provider in config.providers.items()},
                 "viewer": {"name": key.name, "is_admin": has_scope(key, "admin"), "has_keys": has_keys},

@@ -1,17 +1,27 @@
 // Dialogs: a call's story, a question before an action, and the error of an action that failed.
 
+import { readAddress } from "./address.js";
 import { el } from "./dom.js";
 import { RequestFailed } from "./gateway.js";
 import { notice } from "./marks.js";
 
-/** Resolves, once it is closed, to the `value` of the button that closed it. Nothing of it then stays on the page. */
-export function showDialog(title, content, buttons = [el("button", {}, "Close")]) {
+/**
+ * Resolves, once it is closed, to the `value` of the button that closed it. Nothing of it then stays on the page.
+ * It closes when the address names another view, unless it `outlastsView`, as what cannot be shown again must.
+ */
+export function showDialog(title, content, buttons = [el("button", {}, "Close")], { outlastsView = false } = {}) {
   const form = el("form", { method: "dialog", className: "buttons" }, buttons);
   const dialog = el("dialog", { ariaLabel: title, opener: document.activeElement }, el("h2", {}, title), content, form);
   document.body.append(dialog);
   dialog.showModal();
+  const view = readAddress().name;
+  function closeInAnotherView() {
+    if (readAddress().name !== view) dialog.close();
+  }
+  if (!outlastsView) addEventListener("hashchange", closeInAnotherView);
   return new Promise((resolve) => {
     dialog.onclose = () => {
+      removeEventListener("hashchange", closeInAnotherView);
       dialog.remove();
       resolve(dialog.returnValue);
     };

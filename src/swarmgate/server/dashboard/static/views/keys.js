@@ -14,7 +14,7 @@ export function create(root, { viewer, refresh }) {
   const form = new NewKeyForm(refresh);
   const makeButton = el(
     "button",
-    { id: "make-key", className: "primary", hidden: true, onclick: () => form.open() },
+    { id: "make-key", className: "primary", hidden: true, onclick: () => form.open(makeButton) },
     "Make a key",
   );
   const notices = el("div", { className: "notices" });

@@ -17,6 +17,7 @@ export class NewKeyForm {
   #submit = el("button", { className: "primary" }, "Make the key");
   #form;
   #refresh;
+  #opener;
 
   constructor(refresh) {
     this.#refresh = refresh;
@@ -37,7 +38,9 @@ export class NewKeyForm {
     this.root.hidden = true;
   }
 
-  open() {
+  /** The focus goes back to `opener` when the form closes. */
+  open(opener) {
+    this.#opener = opener;
     this.root.hidden = false;
     this.#form.elements.name.focus();
   }
@@ -45,6 +48,7 @@ export class NewKeyForm {
   #close() {
     this.root.hidden = true;
     this.#form.reset();
+    this.#opener.focus();
   }
 
   async #make(event) {
@@ -57,6 +61,7 @@ export class NewKeyForm {
       await showSecret(made);
     });
     this.#submit.disabled = false;
+    if (!this.root.hidden && document.activeElement === document.body) this.#submit.focus(); // Disabling it lost that.
   }
 }
 
@@ -78,5 +83,5 @@ function orderIn(form) {
 
 function showSecret({ name, key }) {
   const warning = el("p", {}, "Copy it now. Only its hash is kept, so it cannot be shown again.");
-  return showDialog(`The key ${name}`, [warning, copyable(key)], [el("button", {}, "Done")]);
+  return showDialog(`The key ${name}`, [warning, copyable(key)], [el("button", {}, "Done")], { outlastsView: true });
 }

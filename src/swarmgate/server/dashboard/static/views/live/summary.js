@@ -2,7 +2,7 @@
 
 import { linkTo } from "../../lib/address.js";
 import { el } from "../../lib/dom.js";
-import { counted, dollars, whole } from "../../lib/format.js";
+import { counted, dollars, duration, whole } from "../../lib/format.js";
 import { notice } from "../../lib/marks.js";
 
 const NAMES_SHOWN_MAX = 3;
@@ -37,6 +37,7 @@ function failures(data) {
     ...inTrouble.slice(0, NAMES_SHOWN_MAX).map((part) => `${part.name}: ${part.verdict.text}`),
     inTrouble.length > NAMES_SHOWN_MAX && `More gates below are in trouble: ${inTrouble.length - NAMES_SHOWN_MAX}.`,
     !data.store.healthy && "The store does not answer.",
+    data.nodes_lost.length && lostNodes(data.nodes_lost),
     data.ledger?.error,
     data.classifier.error,
     ...failing.map((each) => `The cloud credential for ${each.provider} cannot be had: ${each.error}`),
@@ -50,7 +51,7 @@ function warnings(data) {
     data.draining && "This node is draining.",
     ...data.config.notes,
     budgetsIn("warned", data.budgets, "Past the warning"),
-    data.nodes_silent && `${counted(data.nodes_silent, "node")} did not answer this search, so rows may be missing.`,
+    data.nodes_silent && `${counted(data.nodes_silent, "node")} did not answer in time, so rows may be missing.`,
     unpriced &&
       `${counted(unpriced, "call")} could not be priced. Give the model a price, or its provider a default_price.`,
     data.ungated.length && ungatedPosts(data.ungated),
@@ -66,6 +67,12 @@ function budgetsIn(state, budgets, heading) {
 
 function budgetInWords({ name, unpriced_model: model }) {
   return `the budget of ${name}${model ? `, because ${model} has no price` : ""}`;
+}
+
+function lostNodes(nodes) {
+  const names = nodes.map(({ name, seconds }) => `${name}, last heard ${duration(seconds)} ago`);
+  const heading = `${counted(nodes.length, "node")} fell silent without shutting down`;
+  return `${heading}: ${someOf(names, "; ")}. Calls that waited or ran there are no longer counted here.`;
 }
 
 function observing() {

@@ -41,7 +41,7 @@ function cancelButton(task, refresh) {
     const consequence = "Its calls end, and so do those of every task beneath it.";
     if (!(await confirmed(`Cancel ${task.name}?`, consequence, "Cancel the task"))) return;
     await attempt(`Cancelling ${task.name} failed`, async () => {
-      await request("DELETE", `api/tasks/${encodeURIComponent(task.name)}?owner=${encodeURIComponent(task.owner)}`);
+      await request("DELETE", `api/tasks?${new URLSearchParams({ task: task.name, owner: task.owner })}`);
       refresh();
     });
   }

@@ -117,6 +117,6 @@ def test_schema_prints_the_configs_or_the_apis():
     assert "/api/status" in json.loads(swarmgate("schema", "api").stdout)["paths"]
 
 
-def test_the_image_installs_every_clouds_library():
+def test_the_image_installs_every_extra():
     (extras,) = re.findall(r"pip install .*'\.\[(.+)\]'", (ROOT / "Dockerfile").read_text())
-    assert set(extras.split(",")) == set(clouds.LIBRARIES)
+    assert set(extras.split(",")) == {*clouds.LIBRARIES, "postgres"}

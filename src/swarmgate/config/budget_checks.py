@@ -22,8 +22,11 @@ def mistakes_about_budgets(config: Config) -> Iterator[str]:
 
 def _mistakes_about_team(path: str, pattern: str, config: Config) -> Iterator[str]:
     """A mistyped name would leave a team with no cap. `*` cannot be mistyped, and may come before the first team."""
-    if pattern == "*" or pattern in config.teams or any(fnmatchcase(team, pattern) for team in config.teams):
+    if not config.teams and any("admin" in key.scopes for key in config.keys):
+        return  # A key that is made at run time may then name any team.
+    teams = config.teams or {key.team for key in config.keys if key.team}
+    if pattern == "*" or pattern in teams or any(fnmatchcase(team, pattern) for team in teams):
         return
-    similar = get_close_matches(pattern, config.teams, n=1)
+    similar = get_close_matches(pattern, teams, n=1)
     hint = f". Did you mean {similar[0]!r}?" if similar else ""
-    yield f"{path}: {pattern!r} matches no team that `teams` lists{hint}"
+    yield f"{path}: {pattern!r} matches no team that the config names{hint}"

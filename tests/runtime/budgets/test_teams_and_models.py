@@ -161,6 +161,12 @@ def test_a_budget_for_a_team_that_is_not_listed_is_a_mistake(team, words):
     assert words in str(raised.value)
 
 
+@pytest.mark.parametrize("key", [{"team": "search"}, {"scopes": ["admin"]}], ids=["in the config", "at run time"])
+def test_a_budget_needs_no_section_of_teams_if_a_key_can_name_its_team(key):
+    settings = {"keys": [{"name": "a", "key": "a", **key}], "budgets": [ONE_CALL | {"team": "search"}]}
+    assert config.from_mapping(settings).budgets[0].team == "search"
+
+
 @in_virtual_time
 async def test_a_spent_pot_is_refusing_only_while_it_refuses_somebody():
     async with bench(budgets=[{"calls": 1, "per": "task"}, {"key": "ci", "calls": 1, "per": "month"}]) as world:

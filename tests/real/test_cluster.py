@@ -137,7 +137,7 @@ async def test_conversations_tasks_leases_and_reports_go_on_through_another_node
     child = await b.post("/api/leases", {"tool": "db"}, task="job/child", priority="critical")
     assert child["priority"] == "standard"
     await b.post(f"/api/leases/{parent['id']}/settle")
-    await until(lambda: not a.running)
+    await until(lambda: a.node.scheduler.gates["tool", "db"].is_idle)  # The child still runs, on the other node.
     await a.post("/api/pressure/db", {"pressure": 0.8})
     await until(lambda: b.node.scheduler.gates["tool", "db"].pressure() >= 0.8)
     assert (await b.chat(task="job/other"))["served-by"] == "openai/small"

@@ -114,7 +114,7 @@ async def test_a_reload_releases_the_calls_that_wait_for_a_budget(changes):
 
 @in_virtual_time
 async def test_tried_pots_are_bounded_and_refuse_nobody_for_that(monkeypatch):
-    monkeypatch.setattr(trial_pots, "_POTS_MAX", 3)
+    monkeypatch.setattr(trial_pots, "UNRESERVED_POTS_MAX", 3)
     async with bench(budgets=[TRIED | {"each": True}]) as world:
         assert [(await world.call(agent=name)).outcome for name in "abcde"] == ["ok"] * 5
         assert len(shown(world.node)) == 3

@@ -1,9 +1,8 @@
 """The sites of a provider: one for each key or URL that it lists."""
 
-import hashlib
-
 from msgspec import Struct
 
+from swarmgate.config.key_values import sha256_of
 from swarmgate.config.schema import Provider
 
 _ONLY = " alone"
@@ -75,7 +74,7 @@ def as_list(one_or_more: str | list[str]) -> list[str]:
 
 
 def _mark_of_key(key: str) -> str:
-    return _digest(key)[:8]
+    return sha256_of(key)[:8]
 
 
 def _mark_of_url(url: str) -> str:
@@ -83,8 +82,4 @@ def _mark_of_url(url: str) -> str:
     netloc, _, path = url.partition("://")[2].replace("?", "/?").partition("/")
     host = netloc.rpartition("@")[2].encode("ascii", "backslashreplace").decode()
     has_usual_path = path in ("", "v1", "openai", "openai/v1")
-    return host if has_usual_path else f"{host}-{_digest(path)[:6]}"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    return host if has_usual_path else f"{host}-{sha256_of(path)[:6]}"

@@ -3,7 +3,6 @@
 An account is a name for the caller's own provider key. It is empty where the gateway holds the key.
 """
 
-import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -13,6 +12,7 @@ from msgspec.structs import astuple, replace
 from swarmgate.config import Config, policies, schema
 from swarmgate.config.checks import split_target
 from swarmgate.config.deployments import DEPLOYMENTS_MAX, Circular, Member, members_of, section_of
+from swarmgate.config.key_values import sha256_of
 from swarmgate.config.sites import Site, site_among, sites_of
 from swarmgate.core.forecasts import TokenEstimator, TurnForecast
 from swarmgate.core.priority import Priority
@@ -128,7 +128,7 @@ class Catalog:
         settings = self._config.providers.get(provider)
         if not callers_key or settings is None or not has_an_account_for_each_key(settings):
             return ""
-        return hashlib.sha256(callers_key.encode(errors="replace")).hexdigest()[:12]
+        return sha256_of(callers_key)[:12]
 
     def _on_entry_elsewhere(self, name: str, value: bytes, seconds_left: float) -> None:
         provider, account, model = name.split("/", 2)

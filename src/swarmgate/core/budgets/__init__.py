@@ -1,8 +1,8 @@
 """Caps on spend. An attempt reserves the most that it can cost, and is then charged what it did cost."""
 
-from swarmgate.core.budgets.balances import POTS_MAX, Balances, PotBalance
+from swarmgate.core.budgets.balances import POTS_MAX, UNRESERVED_POTS_MAX, Balances, PotBalance
 from swarmgate.core.budgets.book import BudgetBook
-from swarmgate.core.budgets.budget import Budget, Spender, period_of
+from swarmgate.core.budgets.budget import LONGEST_PERIOD_SECONDS, Budget, Spender, period_of
 from swarmgate.core.budgets.pots import (
     DEFAULT_PRICE_EXAMPLE,
     UNCAPPED_OUTPUT_TOKENS,
@@ -17,8 +17,10 @@ from swarmgate.core.budgets.pots import (
 
 __all__ = [
     "DEFAULT_PRICE_EXAMPLE",
+    "LONGEST_PERIOD_SECONDS",
     "POTS_MAX",
     "UNCAPPED_OUTPUT_TOKENS",
+    "UNRESERVED_POTS_MAX",
     "Balances",
     "Budget",
     "BudgetBook",

@@ -6,6 +6,8 @@ from swarmgate.core.budgets.pots import Claim, NoRoom, Pot
 from swarmgate.core.refusal import Reason, Refusal
 
 POTS_MAX = 200_000
+# Once all pots are open, calls are refused. Pots that are only counted or listed must not bring that about.
+UNRESERVED_POTS_MAX = POTS_MAX // 2
 _SWEEP_SECONDS = 60.0
 
 

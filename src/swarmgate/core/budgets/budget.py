@@ -16,6 +16,7 @@ from swarmgate.core.priority import PRIORITIES, Priority
 Name = Literal["team", "agent", "key", "model"]
 NAMES: tuple[Name, ...] = ("team", "agent", "key", "model")  # In the order in which a label has them.
 TASK_POT_SECONDS = 86_400.0
+LONGEST_PERIOD_SECONDS = 31 * 86_400.0
 _PERIOD_SECONDS = {"hour": 3600, "day": 86_400, "week": 7 * 86_400}
 _A_MONDAY = 4 * 86_400  # The epoch began on a Thursday.
 

@@ -101,7 +101,8 @@ class FairQueue:
         overrun = min(ticket.share_of(used) - estimate, OVERRUN_TOKENS_MAX)
         for party in self._members.get((payer.team, payer.key), ()):
             party.note_settled(estimate, overrun)
-        self._correct(payer, overrun)
+        if overrun:
+            self._correct(payer, overrun)
         return overrun
 
     # Reading
@@ -150,7 +151,7 @@ class FairQueue:
         return self._turns.is_ahead_of_other_nodes(team) or team.inside.is_ahead_of_other_nodes(key)
 
     def note_served_elsewhere(self, payer: Payer, tokens: float) -> None:
-        """It is negative if the key's calls have used less than they were estimated at."""
+        """`tokens` is negative if the key's calls have used less than they were estimated at."""
         if tokens > 0:
             self._charge(self._arrive(payer), tokens)
         else:

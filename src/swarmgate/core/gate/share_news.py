@@ -43,7 +43,7 @@ class ShareNews:
         self._heard_at = -math.inf
 
     def note_served(self, ticket: Ticket, tokens: float) -> None:
-        """It is negative for a ticket that has used less than it was estimated at."""
+        """`tokens` is negative for a ticket that has used less than it was estimated at."""
         if not self._is_wanted or ticket.speculative:
             return
         account = ticket.priority, ticket.flow.payer

@@ -66,7 +66,7 @@ class Ticket:
     lineage: tuple[str, ...] = ()  # Its task's ancestors and then its task, where slots may be lent.
     speculative: bool = False
     # Its place among its key's, where lower goes first. It is negative for a ticket that goes ahead of fair order.
-    # The lane gives one to a call's first ticket, and the call's later tickets bring it along.
+    # Its key's queue gives one to a call's first ticket, and the call's later tickets bring it along.
     position: float | None = None
     origin: Origin = NO_ORIGIN
     refusals: int = 0  # How many attempts of its call have failed.
@@ -113,7 +113,7 @@ class Ticket:
         return cost.weight if self.shares_quota else cost.input + cost.output or cost.weight
 
     def is_sure_to_follow(self, other: "Ticket") -> bool:
-        """But for floors. Between keys, the order depends on what is used meanwhile."""
+        """Whether `other` is served first, floors apart. Between keys that depends on what is used meanwhile."""
         if other.flow.payer == self.flow.payer:
             return other.order <= self.order
         return (other.priority, other.speculative) < (self.priority, self.speculative)

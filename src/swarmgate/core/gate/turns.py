@@ -40,7 +40,7 @@ class Party(Generic[T]):
 
     @property
     def likely_used(self) -> float:
-        """Once its running tickets are settled. A party that began from `used` would pay for these estimates."""
+        """What `used` will be once its running tickets are settled. A newcomer must not inherit their estimates."""
         return (self.used or 0.0) - self.unsettled * self.refund_share / self.weight
 
     def note_settled(self, estimate: float, overrun: float) -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from xxhash import xxh3_128_hexdigest
 
 from swarmgate.background import keep_running
-from swarmgate.core.budgets import POTS_MAX, Budget, Pot
+from swarmgate.core.budgets import LONGEST_PERIOD_SECONDS, POTS_MAX, Budget, Pot
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.runtime.alerts.webhook import Webhook, quoted
 from swarmgate.runtime.scheduler import Scheduler
@@ -26,7 +26,6 @@ CHECK_SECONDS = 0.25
 RETRY_SECONDS = 5.0  # After the ledger has failed.
 CLOSE_SECONDS = 2.0
 _UNRECORDED_MAX = 10_000
-_LONGEST_PERIOD_SECONDS = 31 * 86_400.0
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ class Warner:
         self._webhook = Webhook(lambda: scheduler.config.alerts.webhook)
         self._to_check: dict[str, Pot] = {}
         self._checks_all = False
-        self._marks_passed: ExpiringMap[str, float] = ExpiringMap(POTS_MAX, _LONGEST_PERIOD_SECONDS)  # By pot's key.
+        self._marks_passed: ExpiringMap[str, float] = ExpiringMap(POTS_MAX, LONGEST_PERIOD_SECONDS)  # By pot's key.
         self._unrecorded: list[Mark] = []  # Given while the ledger was away.
         self._ledger_failed_at = -RETRY_SECONDS
         self._stopping = asyncio.Event()

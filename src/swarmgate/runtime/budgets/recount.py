@@ -10,7 +10,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from swarmgate.background import keep_running
-from swarmgate.core.budgets import POTS_MAX, Budget, BudgetBook, Pot, Spender, period_of
+from swarmgate.core.budgets import (
+    UNRESERVED_POTS_MAX,
+    Budget,
+    BudgetBook,
+    Pot,
+    Spender,
+    period_of,
+)
 from swarmgate.core.clock import Clock
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.store.base import Store
@@ -27,7 +34,6 @@ WAIT_SECONDS_MAX = 2.0  # For a count, at a start or a stop.
 _REST_FACTOR = 10  # A ledger that takes long to count is counted less often.
 _COUNTS_THAT_RESTORE = 3  # A ledger that has been away takes a moment to write its backlog.
 _ARRIVAL_SECONDS = 1.0  # By then, what another node has just added to the ledger is in the store too.
-_POTS_MAX = POTS_MAX // 2  # Once all pots are open, calls are refused. A recount must not bring that about.
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +116,7 @@ class Recount:
         if self._counts < _COUNTS_THAT_RESTORE or not store.shared:
             await self._raise_balances_to(charged)
         self._counts += 1
-        counted = {key: each for key, each in counted.items() if store.balances.open(each[0], _POTS_MAX, now)}
+        counted = {key: each for key, each in counted.items() if store.balances.open(each[0], UNRESERVED_POTS_MAX, now)}
         if not recounts.missing(counted, charged):
             return True
         # Another node that starts meanwhile would find the amount in the ledger, and then be told it again.

@@ -4,7 +4,13 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from swarmgate.core.budgets import POTS_MAX, BudgetBook, NoPrice, NoRoom, Pot
+from swarmgate.core.budgets import (
+    UNRESERVED_POTS_MAX,
+    BudgetBook,
+    NoPrice,
+    NoRoom,
+    Pot,
+)
 from swarmgate.core.clock import Clock
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.record import Caller
@@ -102,4 +108,4 @@ class Refusals:
     def _remember(self, latest: LatestRefusal, *, has_few_pots: bool) -> None:
         now = self._wall()
         (self._of_few if has_few_pots else self._of_many).put(latest.pot.key, latest, now)
-        self._store.balances.open(latest.pot, POTS_MAX // 2, now)  # So that status lists it.
+        self._store.balances.open(latest.pot, UNRESERVED_POTS_MAX, now)  # So that status lists it.

@@ -2,13 +2,18 @@
 
 import logging
 
-from swarmgate.core.budgets import POTS_MAX, Balances, NoPrice, NoRoom, Pot, claim_on
+from swarmgate.core.budgets import (
+    LONGEST_PERIOD_SECONDS,
+    UNRESERVED_POTS_MAX,
+    Balances,
+    NoPrice,
+    NoRoom,
+    Pot,
+    claim_on,
+)
 from swarmgate.core.clock import Clock
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.expiring import ExpiringMap
-
-_LONGEST_PERIOD_SECONDS = 31 * 86_400.0
-_POTS_MAX = POTS_MAX // 2  # Once all pots are open, an enforced budget refuses calls. These must not bring that about.
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +24,7 @@ class TrialPots:
     def __init__(self, balances: Balances, clock: Clock) -> None:
         self._balances = balances
         self._wall = clock.wall
-        self._logged: ExpiringMap[tuple[str, float], bool] = ExpiringMap(_POTS_MAX, _LONGEST_PERIOD_SECONDS)
+        self._logged: ExpiringMap[tuple[str, float], bool] = ExpiringMap(UNRESERVED_POTS_MAX, LONGEST_PERIOD_SECONDS)
 
     def try_claim(self, pot: Pot, estimate: Estimate, served_by: str) -> None:
         """Log the first refusal that the pot would have made. A pot lasts for one period."""
@@ -34,5 +39,5 @@ class TrialPots:
 
     def add_to(self, spent: dict[str, tuple[Pot, float]], pot: Pot, amount: float) -> None:
         """`spent` goes by pots' keys. It has the enforced pots already, and one of those may have the same balance."""
-        if pot.key not in spent and self._balances.open(pot, _POTS_MAX, self._wall()):
+        if pot.key not in spent and self._balances.open(pot, UNRESERVED_POTS_MAX, self._wall()):
             spent[pot.key] = pot, amount

@@ -1,6 +1,5 @@
 """Who may call, from where, and which paths they may name."""
 
-import hashlib
 from fnmatch import fnmatchcase
 from typing import Literal
 from urllib.parse import unquote, urlsplit
@@ -38,10 +37,6 @@ def bare_key(value: str) -> str:
 
 def is_aws_signature(authorization: str) -> bool:
     return authorization.startswith("AWS4-")
-
-
-def digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode(errors="replace")).digest()
 
 
 def checked_path(raw_path: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from aiohttp import web
 from multidict import CIMultiDict
 
+from swarmgate.config.key_values import sha256_of
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.dialects import jsonrpc, mcp
 from swarmgate.dialects.bodies import Json, encode
@@ -16,7 +17,6 @@ from swarmgate.server.http.events import event
 from swarmgate.server.http.mcp_cancellations import McpCancellations, session_of
 from swarmgate.server.http.outbound import SANDBOX_HEADERS, json_response, our_headers, refusal_headers
 from swarmgate.server.http.relay import relay
-from swarmgate.server.http.trust import digest
 from swarmgate.server.tools.paths import mcp_path
 from swarmgate.server.tools.request import ToolCallFactory, ToolRequest
 from swarmgate.store.base import Store
@@ -178,4 +178,4 @@ class _GatedExchange:
 
 
 def _session_store_key(tool: str, session: str) -> str:
-    return f"mcp:{tool}:{digest(session).hex()[:32]}"
+    return f"mcp:{tool}:{sha256_of(session)[:32]}"

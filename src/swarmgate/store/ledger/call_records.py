@@ -7,9 +7,8 @@ from swarmgate.core.cost import Usage
 from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.record import Caller, CallRecord, started_at_of
 from swarmgate.store.ledger.connection import Connection
-from swarmgate.store.ledger.tables import DEPLOYMENT, TABLES, UNPRICED
+from swarmgate.store.ledger.tables import DEPLOYMENT, TABLES, UNPRICED, call_with_id
 
-_ID_SECONDS = 0.002  # An id has its call's time to the millisecond.
 # Rows of format 1 have NULL in the later columns.
 _COLUMNS = {name: f"coalesce({name}, '')" if kind == "TEXT" else name for name, kind in TABLES["calls"].items()}
 _COLUMNS |= {"deployment": DEPLOYMENT, "unpriced": UNPRICED}
@@ -27,11 +26,10 @@ def records_at(database: Connection, row_ids: Sequence[int]) -> dict[int, CallRe
 
 def row_ids_of(database: Connection, call_id: str) -> list[int]:
     """The row of the call with this id, if there is one. Any text may be given."""
-    started_at = started_at_of(call_id)
-    if started_at is None:
+    if started_at_of(call_id) is None:
         return []
-    query = "SELECT id FROM calls WHERE started_at BETWEEN ? AND ? AND call_id = ? LIMIT 1"
-    rows = database.execute(query, [started_at - _ID_SECONDS, started_at + _ID_SECONDS, call_id])
+    condition, parameters = call_with_id(call_id)
+    rows = database.execute(f"SELECT id FROM calls WHERE {condition} LIMIT 1", parameters)
     return [row_id for (row_id,) in rows.fetchall()]
 
 

@@ -6,14 +6,12 @@ from typing import Any
 from msgspec.structs import astuple
 
 from swarmgate.core.quality.outcomes import FoundCalls, Group, Outcome, ScoreRequest, Work, cluster_of
-from swarmgate.core.record import started_at_of
 from swarmgate.store.ledger.database import Address, rows
-from swarmgate.store.ledger.tables import GROUP_COLUMNS, IS_COMPARABLE, OUTCOMES, STEP_NAME, TABLES
+from swarmgate.store.ledger.tables import GROUP_COLUMNS, IS_COMPARABLE, OUTCOMES, STEP_NAME, TABLES, call_with_id
 from swarmgate.store.ledger.writer import Ledger
 
 _WORK_COLUMNS = f"{IS_COMPARABLE}, {STEP_NAME}, step, control, task, conversation, started_at, {GROUP_COLUMNS}"
 _ANSWER_SECONDS = 15.0  # A node that starts or stops waits for these queries.
-_ID_SECONDS = 0.002  # An id has its call's time to the millisecond.
 
 
 def keep(ledger: Ledger, group: Group, outcome: Outcome) -> None:
@@ -36,9 +34,7 @@ def find_calls(ledger: Address, key: str, request: ScoreRequest) -> FoundCalls:
     """Raises LedgerError."""
     parameters: list[object]
     if request.call:
-        started_at = started_at_of(request.call) or 0.0
-        condition = "started_at BETWEEN ? AND ? AND call_id = ?"
-        parameters = [started_at - _ID_SECONDS, started_at + _ID_SECONDS, request.call]
+        condition, parameters = call_with_id(request.call)
     else:
         # The range lets the index be used: "0" is the character after "/".
         condition = "task != '' AND task >= ? AND task < ? AND (task = ? OR task >= ?)"

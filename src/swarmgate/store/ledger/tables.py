@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from swarmgate.core.priority import LABELS, Priority
-from swarmgate.core.record import CallRecord
+from swarmgate.core.record import CallRecord, started_at_of
 from swarmgate.store.ledger.connection import Row
 
 
@@ -185,6 +185,12 @@ GROUP_COLUMNS = "key_name, agent, asked, priority, coalesce(difficulty, 'normal'
 STEP_NAME = "coalesce(step_name, CASE WHEN step > 0 THEN changed ELSE '' END)"
 # Whether a call shows what a step does, or what none does: a model got it, and that was no fallback.
 IS_COMPARABLE = "(kind = 'model' AND attempts > 0 AND (step > 0 OR changed = ''))"
+
+
+def call_with_id(call_id: str) -> tuple[str, list[object]]:
+    """A condition and its parameters. An id has its call's time to the millisecond, so the index of times is used."""
+    started_at = started_at_of(call_id) or 0.0
+    return "started_at BETWEEN ? AND ? AND call_id = ?", [started_at - 0.002, started_at + 0.002, call_id]
 
 
 def row_of(record: CallRecord) -> Row:

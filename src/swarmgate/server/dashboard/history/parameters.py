@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
+from swarmgate.core.budgets import period_of
 from swarmgate.core.refusal import BadCall
 from swarmgate.server.http.caller_headers import TASK_LENGTH_MAX
 from swarmgate.store.ledger.total_tables import DAY, HOUR, MINUTE
@@ -70,11 +71,11 @@ class Parameters:
         return Range(since, until, is_open=not self.text("to"))
 
     def _named_range(self, name: str) -> Range:
-        this_month = _start_of_month(self._now)
+        this_month, _ = period_of("month", self._now)
         if name == "this-month":
             return Range(this_month, self._now, is_open=True)
         if name == "last-month":
-            return Range(_start_of_month(this_month - 1), this_month, is_open=False)
+            return Range(*period_of("month", this_month - 1), is_open=False)
         length = _LENGTH.fullmatch(name)
         if length is None:
             raise BadCall(f"`range` must be like 15m, 6h or 30d, or this-month or last-month, not {name[:40]!r}.")
@@ -92,7 +93,3 @@ class Parameters:
             raise BadCall(f"`{name}` must be like 2027-01-31 or 2027-01-31T14:30Z, not {text[:40]!r}.") from None
         seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
         return seconds + DAY if is_end and _DATE.fullmatch(text) else seconds
-
-
-def _start_of_month(at: float) -> float:
-    return datetime.fromtimestamp(at, UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0).timestamp()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
+from typing import Protocol
 
 import aiohttp
 import msgspec
@@ -15,6 +16,7 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, as_object, decode, encode
 from swarmgate.dialects.framing import EVENT_BYTES_MAX, Framer, data_of, events
+from swarmgate.mesh.agent_endings import NotA2a
 from swarmgate.mesh.listings import CARD_BYTES_MAX, Listing, Profile, card_urls, read_card
 from swarmgate.mesh.registry import Agent
 from swarmgate.transport.addresses import CheckedResolver
@@ -27,6 +29,15 @@ REPLY_BYTES_MAX = 32_000_000
 # After one of these errors, nothing was sent.
 UNREACHED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _reply_decoder = msgspec.json.Decoder(Json)
+
+
+class AgentCaller(Protocol):
+    """The way to the agents. Besides HTTP, there are the workers of this very process, and simulated agents."""
+
+    def call(
+        self, agent: Agent, version: a2a.Version, method: str, params: Json, headers: CIMultiDict[str]
+    ) -> AsyncGenerator[Json]:
+        """The agent's replies in `version`, each with a `result` or an `error`. Raises one of NETWORK_ERRORS."""
 
 
 class AgentClient:
@@ -85,7 +96,7 @@ class AgentClient:
             listing = replace(agent.listing, profile=profile)
             sent_method = a2a.SEND if method == a2a.STREAM and not profile.streams else method
             async with aclosing(self._call(listing, version, sent_method, params, headers)) as replies:
-                first = await anext(replies, None) or _bad_reply(listing, "nothing")
+                first = await anext(replies, None) or _no_reply(listing)
                 if _did_not_run(first, sent_method):
                     rejections.append(first)
                     continue
@@ -117,7 +128,7 @@ class AgentClient:
                 elif isinstance(error, dict):
                     yield {"error": error}
                 else:
-                    yield _bad_reply(listing, f"HTTP {response.status}")
+                    raise NotA2a(response.status)
         finally:
             response.close()
 
@@ -197,6 +208,6 @@ def _decode_reply(data: bytes) -> Json:
         return {}
 
 
-def _bad_reply(listing: Listing, what: str) -> Json:
-    message = f"Swarmgate: {listing.name} answered with {what}, which is not A2A."
+def _no_reply(listing: Listing) -> Json:
+    message = f"Swarmgate: {listing.name} answered with nothing, which is not A2A."
     return {"error": {"code": a2a.BAD_AGENT_REPLY, "message": message}}

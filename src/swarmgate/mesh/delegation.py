@@ -17,13 +17,14 @@ from swarmgate.dialects.bodies import Json, as_object, too_deep_error
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.agent_call import AgentAttempt, AgentCall
 from swarmgate.mesh.agent_client import UNREACHED
+from swarmgate.mesh.agent_endings import describe, ending_of_error, ending_of_state
 from swarmgate.mesh.forwarder import Forwarder
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.reply_channel import ReplyChannel
 from swarmgate.mesh.request import CONTEXT_HEADER, MeshRequest
 from swarmgate.mesh.task_poller import LOST, TaskPoller
 from swarmgate.runtime.task_tracker import TaskTracker
-from swarmgate.transport.connections import NETWORK_ERRORS, describe
+from swarmgate.transport.connections import NETWORK_ERRORS
 
 HOLD_SECONDS_MAX = 6 * 3600.0
 # This limit applies when an agent was asked to finish a task before it replied, and replied without finishing it.
@@ -89,15 +90,14 @@ class Delegation:
                 attempt.end(Ending.UNREACHED)
                 return False
             except NETWORK_ERRORS as error:
-                ending = Ending.BROKEN
-                _, _, cause = describe(error, agent.name)
+                ending, cause = describe(error, agent.name)
                 await self.replies.send(RpcError(a2a.BAD_AGENT_REPLY, f"{cause} {_NOT_SENT_AGAIN}"))
             await self.replies.send(None)
             if attempt.has_ended:
                 return True
             state = await self._wait_for_final_state(agent, reply_broke=ending is Ending.BROKEN)
-        if ending is Ending.ANSWERED and state in ("failed", "rejected", LOST):
-            ending = Ending.WORK_FAILED
+        if ending is Ending.ANSWERED:
+            ending = Ending.LOST if state == LOST else ending_of_state(state)
         attempt.end(ending)
         return True
 
@@ -110,7 +110,7 @@ class Delegation:
         async with aclosing(self.forwarder.forward(attempt.agent, self.request, self._headers())) as replies:
             async for reply in replies:
                 if "error" in reply:
-                    ending = Ending.WORK_FAILED
+                    ending = ending_of_error(reply["error"])
                 await self.replies.send(reply)
                 state = _stopped_state(reply)
                 if state is None:

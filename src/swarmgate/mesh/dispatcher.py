@@ -10,7 +10,7 @@ from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.agent_call import AgentCall
-from swarmgate.mesh.agent_client import AgentClient
+from swarmgate.mesh.agent_client import AgentCaller
 from swarmgate.mesh.delegation import Delegation
 from swarmgate.mesh.follow_ups import FollowUp, FollowUps
 from swarmgate.mesh.forwarder import Forwarder
@@ -27,7 +27,7 @@ from swarmgate.transport.connections import NETWORK_ERRORS
 class Dispatcher:
     """Takes A2A requests and yields the agents' replies. It owns the coroutines of all running delegations."""
 
-    def __init__(self, mesh: Mesh, client: AgentClient, tracing: Tracing | None) -> None:
+    def __init__(self, mesh: Mesh, client: AgentCaller, tracing: Tracing | None) -> None:
         scheduler = mesh.scheduler
         ownership = Ownership(scheduler.store, mesh.registry)
         self._mesh = mesh

@@ -7,7 +7,7 @@ from multidict import CIMultiDict
 
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json
-from swarmgate.mesh.agent_client import AgentClient
+from swarmgate.mesh.agent_client import AgentCaller
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.request import MeshRequest
@@ -17,7 +17,7 @@ from swarmgate.mesh.task_poller import TaskPoller
 class Forwarder:
     """Sends requests to agents, and tells the ownership records and the poller what the replies say."""
 
-    def __init__(self, client: AgentClient, ownership: Ownership, poller: TaskPoller) -> None:
+    def __init__(self, client: AgentCaller, ownership: Ownership, poller: TaskPoller) -> None:
         self._client = client
         self._ownership = ownership
         self._poller = poller

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from swarmgate.core import tuning
 from swarmgate.mesh.listings import Profile
+from swarmgate.mesh.matches import Match
 from swarmgate.semantic.embedder import DIMENSIONS
 
 Vectors = NDArray[np.float32]
@@ -85,6 +86,7 @@ class Index:
         self._rows_by_agent = rows_by_agent
         vector_sums = np.array([row.vector_sum for row in self._rows], np.float32).reshape(-1, DIMENSIONS)
         self._directions = _unit(vector_sums)
+        self._thresholds = np.array([row.threshold for row in self._rows], np.float32)
         self._postings = _postings([row.words for row in self._rows])
 
     def apply_feedback(self, agent: str, feedback: Sequence[bytes]) -> None:
@@ -97,7 +99,7 @@ class Index:
             first = self._first_row[agent]
             self._directions[first : first + len(rows)] = _unit(totals)
 
-    def match(self, intent: str, vector: Vectors) -> dict[str, float]:
+    def match(self, intent: str, vector: Vectors) -> dict[str, Match]:
         """The best agents with their scores, best first. It is empty if even the best does not fit."""
         if not self._rows:
             return {}
@@ -113,13 +115,12 @@ class Index:
         top = np.argpartition(-scores, min(MATCHES_MAX, len(scores)) - 1)[:MATCHES_MAX]
         top = top[np.argsort(-scores[top], kind="stable")]
         # Without the model the vector is zero, and words alone decide.
-        best = top[0]
-        fits = by_meaning[best] >= self._rows[best].threshold if vector.any() else by_words[best] > 0
-        if not fits:
+        fitting = by_meaning[top] >= self._thresholds[top] if vector.any() else by_words[top] > 0
+        if not fitting[0]:
             return {}
-        matches: dict[str, float] = {}
-        for row, score in zip(top.tolist(), scores[top].tolist(), strict=True):
-            matches.setdefault(self._agents[row], max(0.0, score))
+        matches: dict[str, Match] = {}
+        for row, score, fits in zip(top.tolist(), scores[top].tolist(), fitting.tolist(), strict=True):
+            matches.setdefault(self._agents[row], Match(max(0.0, score), fits))
         return matches
 
 

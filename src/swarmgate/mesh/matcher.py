@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.mesh.listings import Profile
+from swarmgate.mesh.matches import Match
 from swarmgate.semantic.embedder import CHARACTERS_MAX, DIMENSIONS, Embedder, EmbedderUnavailable
 from swarmgate.store.ledger.tables import FEEDBACK
 
@@ -61,7 +62,7 @@ class Matcher:
         if profile and self._embedder.loaded and not self._is_embedded(agent, profile):
             await self._embedder.submit(lambda: self._rows_for(agent, profile))
 
-    async def match(self, intent: str) -> dict[str, float]:
+    async def match(self, intent: str) -> dict[str, Match]:
         """The names of the agents that fit, with how well each does, best first. Raises Refusal."""
         if not self._profiles:
             return {}
@@ -90,7 +91,7 @@ class Matcher:
         if agent not in self._agents_with_new_feedback:
             self._agents_with_new_feedback.append(agent)
 
-    def _match(self, intent: str) -> dict[str, float]:
+    def _match(self, intent: str) -> dict[str, Match]:
         vector = self._embed([intent])[0]
         is_stale = self._indexed_version != self._profiles_version or self._indexed_with_model != self._embedder.loaded
         if self._index is None or is_stale:

@@ -10,6 +10,7 @@ from swarmgate.core import tuning
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Keys, Name
 from swarmgate.mesh.matcher import Matcher
+from swarmgate.mesh.matches import Match
 from swarmgate.mesh.registry import Agent, Registry
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.semantic.embedder import CHARACTERS_MAX, Embedder
@@ -97,10 +98,10 @@ class Mesh:
         store.subscribe("feedback", lambda agent, vectors, _: self.matcher.restore(agent, vectors))
         self.matcher.on_feedback.append(partial(store.publish, "feedback", keep_seconds=FEEDBACK_TTL_SECONDS))
 
-    async def matches(self, query: Query) -> dict[Agent, float]:
+    async def matches(self, query: Query) -> dict[Agent, Match]:
         """The agents that fit, best first, whatever state they are in. It is empty if none fits."""
         if query.capability:
-            return dict.fromkeys(self.registry.with_capability(query.capability), 1.0)
+            return dict.fromkeys(self.registry.with_capability(query.capability), Match(1.0, fits=True))
         if not query.intent.strip():
             raise BadCall("Give an intent in words, or name a capability.")
         found = await self.matcher.match(query.intent)
@@ -123,7 +124,7 @@ class Mesh:
         if not able.intersection(up):
             return []
         ranked = [
-            self._candidate(agent, matches[agent], query.context, is_able=agent in able)
+            self._candidate(agent, matches[agent].score, query.context, is_able=agent in able)
             for agent in up[: len(able) + query.top]
         ]
         return sorted(ranked, key=lambda candidate: -candidate.score)[: query.top]
@@ -138,6 +139,6 @@ class Mesh:
         return Candidate(agent.name, round(score, 4), round(match, 4), round(affinity, 3), round(load, 3))
 
 
-def as_good_as_the_best(matches: dict[Agent, float]) -> list[Agent]:
-    best = max(matches.values(), default=0.0)
-    return [agent for agent, match in matches.items() if match >= best - tuning.AS_GOOD_MARGIN]
+def as_good_as_the_best(matches: dict[Agent, Match]) -> list[Agent]:
+    best = max((match.score for match in matches.values()), default=0.0)
+    return [agent for agent, match in matches.items() if match.score >= best - tuning.AS_GOOD_MARGIN]

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import as_object
-from swarmgate.mesh.agent_client import AgentClient
+from swarmgate.mesh.agent_client import AgentCaller
 from swarmgate.mesh.registry import Agent
 from swarmgate.transport.connections import NETWORK_ERRORS
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class TaskPoller:
     """Makes the gateway's own requests about A2A tasks, and knows which tasks are being polled."""
 
-    def __init__(self, client: AgentClient) -> None:
+    def __init__(self, client: AgentCaller) -> None:
         self._client = client
         self._wake_ups: dict[str, asyncio.Event] = {}  # By task id. Setting one brings the next poll forward.
 

@@ -142,7 +142,7 @@ class Feedback:
         sent = ticket.sent
         if consequences.evidence is Evidence.WELL:
             self.note_accepted(ticket)
-        elif consequences.evidence is not Evidence.NONE:
+        elif consequences.evidence in (Evidence.LIMITED, Evidence.FAILING):
             self._note_refusal(ticket, ending, is_own_fault, now)
             if ending is not Ending.LOST:
                 self.silence.note_heard()

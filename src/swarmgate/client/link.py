@@ -6,7 +6,7 @@ which is what lets the same guard serve both, and lets leases be renewed while t
 
 import asyncio
 import concurrent.futures
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -15,8 +15,21 @@ from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreRequest
 from swarmgate.core.record import Caller
+from swarmgate.dialects.bodies import Json
 
 T = TypeVar("T")
+
+# It takes an A2A 1.0 method, its params and its headers. It yields replies, each with a `result` or an `error`,
+# or raises RpcError.
+Handler = Callable[[str, Json, Mapping[str, str]], AsyncGenerator[Json]]
+
+
+@dataclass(frozen=True)
+class LocalAgent:
+    """How an embedded mesh reaches a worker of this process: its handler, and the loop on which that must run."""
+
+    handle: Handler
+    loop: asyncio.AbstractEventLoop
 
 
 class Gates(Protocol):
@@ -34,6 +47,11 @@ class Gates(Protocol):
     async def cancel(self, task: str) -> None: ...
 
     async def score(self, request: ScoreRequest) -> None: ...
+
+    async def join(self, name: str, registration: Mapping[str, Any], address: str | LocalAgent) -> None:
+        """Put a worker on the mesh, or renew it. Its address is a URL for a gateway, and else a LocalAgent."""
+
+    async def leave(self, name: str) -> None: ...
 
     async def close(self) -> None: ...
 

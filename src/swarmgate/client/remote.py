@@ -10,6 +10,7 @@ import msgspec
 
 from swarmgate.client.errors import GatewayUnreachable, SwarmgateError, refusal_error
 from swarmgate.client.headers import headers_of, pressure_in
+from swarmgate.client.link import LocalAgent
 from swarmgate.client.task_path import task_path
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
@@ -62,6 +63,12 @@ class RemoteGates:
 
     async def score(self, request: ScoreRequest) -> None:
         await self.request("POST", "/api/outcomes", request)
+
+    async def join(self, name: str, registration: Mapping[str, Any], address: str | LocalAgent) -> None:
+        await self.request("PUT", f"/api/agents/{quote(name, safe='')}", {**registration, "url": address})
+
+    async def leave(self, name: str) -> None:
+        await self.request("DELETE", f"/api/agents/{quote(name, safe='')}")
 
     async def close(self) -> None:
         await self._session.close()

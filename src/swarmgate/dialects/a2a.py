@@ -18,6 +18,7 @@ STREAM = "SendStreamingMessage"
 GET = "GetTask"
 CANCEL = "CancelTask"
 SUBSCRIBE = "SubscribeToTask"
+LIST = "ListTasks"  # The JSON-RPC binding of 0.3 has no such method.
 OLD_METHODS = {
     SEND: "message/send",
     STREAM: "message/stream",
@@ -26,21 +27,30 @@ OLD_METHODS = {
     SUBSCRIBE: "tasks/resubscribe",
 }
 # For a method's name in either version: its name in 1.0, and the version that the caller speaks.
-METHODS: dict[str, tuple[str, Version]] = {name: (name, "1.0") for name in OLD_METHODS} | {
+METHODS: dict[str, tuple[str, Version]] = {name: (name, "1.0") for name in (*OLD_METHODS, LIST)} | {
     old: (new, "0.3") for new, old in OLD_METHODS.items()
 }
 
 # The gateway spells a task's state as 0.3 does, whichever version the agent speaks.
 ACTIVE_STATES = ("submitted", "working")
 FAILED_STATES = ("failed", "rejected", "canceled")
+FINISHED_STATES = ("completed", *FAILED_STATES)
+STATES = (*ACTIVE_STATES, "input-required", "auth-required", *FINISHED_STATES)
 EXTENSION_HEADERS = ("a2a-extensions", "x-a2a-extensions")  # in 1.0, and in 0.3
 
 # A2A's own JSON-RPC error codes.
 TASK_NOT_FOUND = -32001
+NOT_CANCELABLE = -32002
 NO_PUSH = -32003
 UNSUPPORTED = -32004
+WRONG_CONTENT_TYPE = -32005
 BAD_AGENT_REPLY = -32006
+NO_EXTENDED_CARD = -32007
+EXTENSION_REQUIRED = -32008
 WRONG_VERSION = -32009
+
+# Text, data and any file. The first two are named for clients that compare types without reading wildcards.
+_MODES = ("text/plain", "application/json", "*/*")
 
 # Names in 1.0, each with its name in 0.3: of the kinds of result, and of the members of a part that is a file.
 _OLD_KINDS = {
@@ -72,8 +82,8 @@ def card(name: str, description: str, version: str, url: str, skills: list[Json]
         "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": each} for each in spoken],
         **(for_old_clients if "0.3" in spoken else {}),
         "capabilities": {"streaming": True, "pushNotifications": False},
-        "defaultInputModes": ["text/plain"],
-        "defaultOutputModes": ["text/plain"],
+        "defaultInputModes": list(_MODES),
+        "defaultOutputModes": list(_MODES),
         "skills": skills,
     }
 
@@ -95,7 +105,7 @@ def answer_of(result: Json) -> str:
         return _parts_as_text(payload)
     answers = [_parts_as_text(artifact) for artifact in objects_in(payload.get("artifacts"))]
     status = as_object(payload.get("status"))
-    if not any(answers) or _old_state(status.get("state")) != "completed":
+    if not any(answers) or old_state(status.get("state")) != "completed":
         answers.append(_parts_as_text(as_object(status.get("message"))))
     return "\n".join(filter(None, answers))
 
@@ -145,7 +155,7 @@ def progress_of(result: Json) -> Progress:
     return Progress(
         task_id=str(task_id or ""),
         context_id=str(payload.get("contextId") or ""),
-        state=_old_state(state) if state else None,
+        state=old_state(state) if state else None,
     )
 
 
@@ -176,13 +186,14 @@ def translate_result(version: Version, method: str, result: Json) -> Json:
     return {kind: translated} if version == "1.0" and method not in (GET, CANCEL) else translated
 
 
-def _old_state(state: object) -> str:
+def old_state(state: object) -> str:
     """A task's state in either version, as 0.3 spells it."""
     return str(state).removeprefix("TASK_STATE_").lower().replace("_", "-").replace("unspecified", "unknown")
 
 
-def _new_state(old_state: str) -> str:
-    return "TASK_STATE_" + old_state.replace("unknown", "unspecified").replace("-", "_").upper()
+def new_state(state: str) -> str:
+    """A state that is spelled as in 0.3, as 1.0 spells it."""
+    return "TASK_STATE_" + state.replace("unknown", "unspecified").replace("-", "_").upper()
 
 
 class _Translator:
@@ -223,8 +234,8 @@ class _Translator:
         return copy
 
     def _status(self, status: Json) -> Json:
-        old_state = _old_state(status.get("state", "unknown"))
-        translated = status | {"state": old_state if self._to_old else _new_state(old_state)}
+        state = old_state(status.get("state", "unknown"))
+        translated = status | {"state": state if self._to_old else new_state(state)}
         if isinstance(status.get("message"), dict):
             translated["message"] = self.message(status["message"])
         return translated

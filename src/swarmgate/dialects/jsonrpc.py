@@ -3,8 +3,10 @@
 from swarmgate.dialects.bodies import Json
 
 PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
 NO_SUCH_METHOD = -32601
 INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
 
 
 class RpcError(Exception):
@@ -31,3 +33,8 @@ def error(request_id: object, code: int, message: str, data: Json | None = None)
     if data:
         details["data"] = data
     return envelope(request_id, {"error": details})
+
+
+def invalid_params(cause: Exception) -> RpcError:
+    """The error for parameters of the wrong shape. `cause` is msgspec's, which calls their root `$`."""
+    return RpcError(INVALID_PARAMS, f"The params are wrong: {str(cause).replace('`$', '`params')[:300]}.")

@@ -148,4 +148,4 @@ async def test_one_key_cannot_read_cancel_or_join_anothers_work(start, provider,
 
 async def test_a_task_id_cannot_be_slipped_past_the_check_in_another_spelling(start):
     body = {"method": "SendMessage", "params": {"message": {"parts": [], "task_id": "theirs"}}}
-    assert "camelCase" in (await (await start()).post("/mesh", body, capability="echo")).message
+    assert (await (await start()).post("/mesh", body, capability="echo")).json["error"]["code"] == -32001

@@ -1,0 +1,118 @@
+"""Checks the parameters of A2A's methods, in either version. Members that it does not know are left as they are."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.a2a_tasks import ListQuery
+from swarmgate.dialects.bodies import Json
+from swarmgate.dialects.jsonrpc import RpcError
+
+T = TypeVar("T")
+
+# Protobuf's JSON allows these spellings too. They are rewritten before anything reads them, or else a `task_id`
+# would slip past the check of whose task it is, and be read by the agent.
+_CAMEL_CASE = {
+    "accepted_output_modes": "acceptedOutputModes",
+    "context_id": "contextId",
+    "history_length": "historyLength",
+    "include_artifacts": "includeArtifacts",
+    "media_type": "mediaType",
+    "message_id": "messageId",
+    "page_size": "pageSize",
+    "page_token": "pageToken",
+    "push_notification_config": "pushNotificationConfig",
+    "reference_task_ids": "referenceTaskIds",
+    "return_immediately": "returnImmediately",
+    "status_timestamp_after": "statusTimestampAfter",
+    "task_id": "taskId",
+    "task_push_notification_config": "taskPushNotificationConfig",
+}
+_Count = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+class _Part(Struct):
+    text: str | None = None
+
+
+class _Message(Struct, rename="camel"):
+    parts: list[_Part]
+    task_id: str | int | None = None
+    context_id: str | int | None = None
+    reference_task_ids: list[str] | None = None
+
+
+class _Configuration(Struct, rename="camel"):
+    accepted_output_modes: list[str] | None = None
+    history_length: _Count | None = None
+    return_immediately: bool | None = None
+    blocking: bool | None = None
+
+
+class _Send(Struct):
+    message: _Message
+    configuration: _Configuration | None = None
+
+
+class _AboutTask(Struct, rename="camel"):
+    id: Annotated[str, Meta(min_length=1)] | int
+    history_length: _Count | None = None
+
+
+def no_push_error() -> RpcError:
+    return RpcError(a2a.NO_PUSH, "There are no push notifications: subscribe to the task, or poll it.")
+
+
+def checked(method: str, params: object) -> Json:
+    """The parameters in camelCase, with numbers and flags that came as strings made plain. Raises RpcError."""
+    members = _in_camel_case({} if params is None else params)
+    if method == a2a.LIST:
+        ListQuery.of(members)
+    elif method in (a2a.SEND, a2a.STREAM):
+        _check_send(members)
+    else:
+        about = _convert(members, _AboutTask)
+        _write_plainly(members, historyLength=about.history_length)
+    return dict(members)
+
+
+def _check_send(params: Any) -> None:
+    for name in ("message", "configuration"):
+        if isinstance(params, dict) and name in params:
+            params[name] = _in_camel_case(params[name])
+    asked = _convert(params, _Send).configuration
+    params["message"]["parts"] = [_in_camel_case(part) for part in params["message"]["parts"]]
+    if asked is None:
+        return
+    configuration = params["configuration"]
+    if configuration.get("pushNotificationConfig") or configuration.get("taskPushNotificationConfig"):
+        raise no_push_error()
+    _write_plainly(
+        configuration,
+        historyLength=asked.history_length,
+        returnImmediately=asked.return_immediately,
+        blocking=asked.blocking,
+    )
+
+
+def _convert(params: object, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(params, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise jsonrpc.invalid_params(error) from None
+
+
+def _write_plainly(members: Json, **values: object) -> None:
+    members.update((name, value) for name, value in values.items() if value is not None)
+
+
+def _in_camel_case(value: object) -> Any:
+    """Anything but an object is returned as it is, for the check of its shape to refuse."""
+    if not isinstance(value, dict) or _CAMEL_CASE.keys().isdisjoint(value):
+        return value
+    for snake_case, camel_case in _CAMEL_CASE.items():
+        if snake_case in value and value.get(camel_case, value[snake_case]) != value[snake_case]:
+            raise RpcError(jsonrpc.INVALID_PARAMS, f"{camel_case} and {snake_case} are one member: give it once.")
+    return {_CAMEL_CASE.get(name, name): member for name, member in value.items()}

@@ -13,7 +13,6 @@ from aiohttp import web
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreReceipt, ScoreRequest
-from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.listings import Registration
 from swarmgate.mesh.router import Feedback, Query
 from swarmgate.server.api import keys, usage
@@ -28,6 +27,7 @@ from swarmgate.server.api.status import AgentStatus, Status
 from swarmgate.server.api.tasks import Cancellation, OpenTasks, TaskRoutes
 from swarmgate.server.dashboard import history
 from swarmgate.server.dashboard.page import DashboardRoutes
+from swarmgate.server.http.outbound import WrongMethod
 from swarmgate.server.http.route import Route
 from swarmgate.server.http.trust import NeededScope
 from swarmgate.server.mesh.a2a import A2aRoutes
@@ -116,15 +116,15 @@ class Router:
         ]
 
     def find(self, method: str, path: str) -> FoundRoute | None:
-        """None for an unknown path. Raises BadCall for a known path with the wrong method."""
-        other_methods = []
+        """None for an unknown path. Raises WrongMethod for a known path that has no route with this method."""
+        other_methods: list[str] = []
         for route, handler in self._routes:
             match = route.pattern.fullmatch(path)
             if match is None:
                 continue
-            if route.method == method or (route.method == "GET" and method == "HEAD"):
+            if method in route.methods:
                 return FoundRoute(route.scope, handler, match.groups())
-            other_methods.append(route.method)
+            other_methods += route.methods
         if other_methods:
-            raise BadCall(f"{path[:200]} takes {' or '.join(other_methods)}.", 405)
+            raise WrongMethod(path, other_methods)
         return None

@@ -1,6 +1,7 @@
 """What goes back to the caller: the headers of a provider or tool, the gateway's headers, and its errors."""
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 
 from aiohttp import web
@@ -29,6 +30,14 @@ _NOT_PASSED_BACK = HOP_BY_HOP | {
 _NOT_PASSED_BACK_PREFIXES = (PREFIX, "access-control-")
 # These keep a browser from running a relayed reply as a page of the gateway's origin.
 SANDBOX_HEADERS = {"content-security-policy": "sandbox; default-src 'none'", "x-content-type-options": "nosniff"}
+
+
+class WrongMethod(BadCall):
+    """The path is known, but not with this method. It is the only way in which the gateway itself gives a 405."""
+
+    def __init__(self, path: str, methods: Iterable[str]) -> None:
+        self.allowed = sorted(set(methods))
+        super().__init__(f"{path[:200]} takes {' or '.join(self.allowed)}.", 405)
 
 
 def their_headers(response: Response) -> CIMultiDict[str]:
@@ -101,4 +110,6 @@ def refusal_response(inbound: Inbound, refusal: Refusal, record: CallRecord | No
 
 def error_response(errors_like: str, error: BadCall, headers: dict[str, str] | None = None) -> web.Response:
     body = error_body(errors_like, error.status, f"Swarmgate: {error}", None, None)
+    if isinstance(error, WrongMethod):
+        headers = {**(headers or {}), "allow": ", ".join(error.allowed)}
     return json_response(body, error.status, headers)

@@ -29,5 +29,10 @@ class Route:
     streams: bool = False  # If so, the reply is a stream of events, and `reply` is the type of each event's data.
 
     @cached_property
+    def methods(self) -> tuple[str, ...]:
+        """The methods that it answers."""
+        return ("GET", "HEAD") if self.method == "GET" else (self.method,)
+
+    @cached_property
     def pattern(self) -> re.Pattern[str]:
         return re.compile(re.sub(r"\\{\w+\\}", "(.+)", re.escape(self.path)) + "/?")

@@ -21,6 +21,7 @@ from swarmgate.client.errors import (
 )
 from swarmgate.client.guards import Lease, guard, lease
 from swarmgate.client.middleware import PressureMiddleware
+from swarmgate.client.parts import File, Reply
 from swarmgate.client.setup import connect, disconnect, embed
 from swarmgate.client.tasks import Task, task
 from swarmgate.client.workers import Job, Worker, worker
@@ -30,6 +31,7 @@ __all__ = [
     "Answer",
     "Branches",
     "Cancelled",
+    "File",
     "GatewayUnreachable",
     "Job",
     "Lease",
@@ -39,6 +41,7 @@ __all__ = [
     "Pruned",
     "QueueFull",
     "Refused",
+    "Reply",
     "SwarmgateError",
     "Task",
     "TooLarge",

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextlib import suppress
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -69,6 +70,24 @@ class Activation:
         self._scope.ended_elsewhere = True
 
 
+class TaskSteps:
+    """Makes a task the current one for each step of a function, and gives the caller its own back in between.
+
+    A task that a generator has entered, and yields inside, is current again at the generator's next step.
+    """
+
+    def __init__(self, task: TaskState) -> None:
+        self._scope: _Scope | None = _Scope(task, _innermost_scope.get())
+
+    def __enter__(self) -> None:
+        self._token = _innermost_scope.set(self._scope)
+
+    def __exit__(self, *_: object) -> None:
+        self._scope = _innermost_scope.get()
+        with suppress(ValueError):  # The garbage collector closes an abandoned coroutine in any context.
+            _innermost_scope.reset(self._token)
+
+
 def _scopes() -> Iterator[_Scope]:
     scope = _innermost_scope.get()
     while scope:
@@ -81,6 +100,13 @@ def current_task() -> TaskState | None:
         if not scope.ended_elsewhere:
             return scope.task
     return None
+
+
+def context_outside_tasks() -> Context:
+    """A copy of the current context, with the program's own variables, in which no task is the current one."""
+    context = copy_context()
+    context.run(_innermost_scope.set, None)
+    return context
 
 
 def now() -> float:

@@ -4,7 +4,7 @@ import pytest
 from a2a import types
 
 import swarmgate
-from swarmgate.client import worker_server
+from swarmgate.client import worker_service
 from tests.support.agents import mesh_client, message, send
 from tests.support.running import until
 
@@ -49,8 +49,8 @@ async def test_a_worker_inherits_priority_lends_its_slot_reports_its_context_and
 
 
 async def test_a_draining_worker_stays_for_its_caller_to_poll_for_the_answer(start, stack, monkeypatch):
-    monkeypatch.setattr(worker_server, "_LATE_ARRIVAL_SECONDS", 0)
-    monkeypatch.setattr(worker_server, "POLL_GRACE_SECONDS", 600)
+    monkeypatch.setattr(worker_service, "_LATE_ARRIVAL_SECONDS", 0)
+    monkeypatch.setattr(worker_service, "POLL_GRACE_SECONDS", 600)
     gateway = await start()
     go_on = asyncio.Event()
     swarmgate.connect(gateway.url)

@@ -1,56 +1,55 @@
 """`@worker`: a Python function as an agent on the mesh."""
 
 import asyncio
-import inspect
-import logging
+import concurrent.futures
+import contextvars
 import secrets
 import signal
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from typing import Any, Self
 
-from swarmgate.client.delegating import remote_gates
 from swarmgate.client.errors import SwarmgateError
 from swarmgate.client.headers import escape_context_key
-from swarmgate.client.link import current, current_link
+from swarmgate.client.link import LocalAgent, current, current_link
 from swarmgate.client.setup import connect
+from swarmgate.client.worker_inputs import media_ranges
+from swarmgate.client.worker_jobs import Function, FunctionRunner, Job
+from swarmgate.client.worker_membership import Membership
+from swarmgate.client.worker_service import WorkerService
+from swarmgate.dialects.bodies import Json
 
-TTL_SECONDS = 15.0  # A worker renews its registration, so this is how long a dead one stays on the mesh.
+__all__ = ["Job", "Worker", "worker"]
 
-log = logging.getLogger("swarmgate")
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a worker's function is asked to do."""
-
-    text: str
-    context: tuple[str, ...]  # keys of the documents that it needs
-
-
-Function = Callable[[Job], Awaitable[str] | str]
+_LOOPBACK = "127.0.0.1"
 
 
 class Worker:
-    """What `@worker` makes of a function: an agent that serves it, and keeps itself registered with the gateway."""
+    """What `@worker` makes of a function: an agent that serves it, and keeps itself on the mesh.
+
+    In `async with` or `with`, it has joined when the block begins, and drains when the block ends.
+    """
 
     name: str
 
-    def __init__(self, function: Function, skill: dict[str, Any], concurrency: int, name: str | None) -> None:
+    def __init__(self, function: Function, skill: Json, concurrency: int, name: str | None) -> None:
         self.name = name or f"{skill['id']}-{secrets.token_hex(3)}"
-        self._function = function
+        self._runner = FunctionRunner(function, concurrency)
         self._skill = skill
         self._concurrency = concurrency
         self._context: dict[str, Any] = {}
-        self._renew_soon: Callable[[], object] = lambda: None
+        self._membership: Membership | None = None
+        self._async_block = AsyncExitStack()
+        self._plain_block = ExitStack()
 
     def report_context(self, *, used: float = 0, max: float | None = None, warm: Sequence[str] = ()) -> None:
         """Say how full the context is, and which keys are warm in it. At 85% full, the mesh sends no new task."""
-        self._context = {"used": used, "max": max, "warm": [escape_context_key(key) for key in warm]}
-        self._renew_soon()
+        self._context = {"used": used, "max": max, "warm": [escape_context_key(key) for key in _listed(warm)]}
+        if membership := self._membership:
+            membership.renew_soon()
 
-    def run(self, *, host: str = "127.0.0.1", port: int = 0, url: str | None = None) -> None:
+    def run(self, *, host: str = _LOOPBACK, port: int = 0, url: str | None = None) -> None:
         """Serve until SIGTERM or Ctrl-C, then drain.
 
         `url` is where the gateway reaches it, if that is not its own address.
@@ -66,59 +65,83 @@ class Worker:
 
         asyncio.run(main())
 
-    async def serve(self, *, host: str = "127.0.0.1", port: int = 0, url: str | None = None) -> None:
+    async def serve(self, *, host: str = _LOOPBACK, port: int = 0, url: str | None = None) -> None:
         """Serve until cancelled. Then it takes nothing new, finishes what it has, and leaves the mesh."""
-        # This import is here so that `import swarmgate` does not load aiohttp.
-        from swarmgate.client.worker_server import WorkerServer
+        async with self._on_the_mesh(host, port, url):
+            await asyncio.Event().wait()
 
+    async def __aenter__(self) -> Self:
+        await self._async_block.enter_async_context(self._on_the_mesh())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._async_block.aclose()
+
+    def __enter__(self) -> Self:
+        self._plain_block.enter_context(self._on_a_loop_of_its_own())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._plain_block.close()
+
+    @asynccontextmanager
+    async def _on_the_mesh(self, host: str = _LOOPBACK, port: int = 0, url: str | None = None) -> AsyncIterator[None]:
+        if self._membership:
+            raise SwarmgateError(f"{self.name} is serving already.")
         if current.link is None:
             connect()
-        loop = asyncio.get_running_loop()
-        context_changed = asyncio.Event()
-        self._renew_soon = lambda: loop.call_soon_threadsafe(context_changed.set)
-        async with WorkerServer(self.name, self._skill, self._call_function, host, port, url) as server:
-            await self._register(server.url, draining=False)
+        service = WorkerService(self.name, self._runner, self._skill.get("inputModes", ()))
+        membership = Membership(self.name, self._describe, LocalAgent(service.handle, asyncio.get_running_loop()))
+        async with AsyncExitStack() as stack:
+            self._membership = membership
+            stack.callback(setattr, self, "_membership", None)
+            if gateway_url := current_link().url:
+                # This import is here so that `import swarmgate` does not load aiohttp.
+                from swarmgate.client.worker_server import WorkerServer
+
+                server = await stack.enter_async_context(
+                    WorkerServer(self.name, self._skill, service.handle, host, port)
+                )
+                await membership.join([url] if url else await server.own_urls(gateway_url))
+                server.url = membership.url
+            else:
+                await membership.join([""])
+            stack.push_async_callback(membership.leave)
+            stack.callback(service.cancel_all)  # Jobs are left only if the draining is itself cancelled.
             try:
-                await self._keep_renewing(server.url, context_changed, draining=False)
+                yield
             finally:
-                renewing = asyncio.create_task(self._keep_renewing(server.url, context_changed, draining=True))
-                try:
-                    with suppress(SwarmgateError):
-                        await self._register(server.url, draining=True)
-                    await server.wait_until_idle()
-                finally:
-                    renewing.cancel()
-                    self._renew_soon = lambda: None
-                    with suppress(SwarmgateError):
-                        await current_link().run(remote_gates().request("DELETE", f"/api/agents/{self.name}"))
+                await membership.start_draining()
+                await service.wait_until_idle()
 
-    async def _call_function(self, text: str, context_keys: tuple[str, ...]) -> str:
-        job = Job(text, context_keys)
-        is_async = inspect.iscoroutinefunction(self._function)
-        answer = self._function(job) if is_async else await asyncio.to_thread(self._function, job)
-        return str(await answer if inspect.isawaitable(answer) else answer)
+    @contextmanager
+    def _on_a_loop_of_its_own(self) -> Iterator[None]:
+        """The library's loop will not do, because a function that blocked it would stop every gate."""
+        joined: concurrent.futures.Future[None] = concurrent.futures.Future()
+        block_ended: concurrent.futures.Future[None] = concurrent.futures.Future()
 
-    async def _keep_renewing(self, url: str, context_changed: asyncio.Event, *, draining: bool) -> None:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(TTL_SECONDS / 3):
-                    await context_changed.wait()
-            context_changed.clear()
+        async def serve() -> None:
             try:
-                await self._register(url, draining=draining)
-            except SwarmgateError as error:  # The gateway may be restarting, and the next renewal will reach it.
-                log.warning("%s could not renew: %s", self.name, error)
+                async with self._on_the_mesh():
+                    joined.set_result(None)
+                    await asyncio.wrap_future(block_ended)
+            except BaseException as error:
+                if joined.done():
+                    raise
+                joined.set_exception(error)
 
-    async def _register(self, url: str, *, draining: bool) -> None:
-        body = {
-            "url": url,
-            "skills": [self._skill],
-            "concurrency": self._concurrency,
-            "context": self._context,
-            "ttl_seconds": TTL_SECONDS,
-            "draining": draining,
-        }
-        await current_link().run(remote_gates().request("PUT", f"/api/agents/{self.name}", body))
+        context = contextvars.copy_context()
+        thread = threading.Thread(target=context.run, args=[asyncio.run, serve()], name=self.name, daemon=True)
+        thread.start()
+        try:
+            joined.result()
+            yield
+        finally:
+            block_ended.set_result(None)
+            thread.join()
+
+    def _describe(self) -> Json:
+        return {"skills": [self._skill], "concurrency": self._concurrency, "context": self._context}
 
 
 def worker(
@@ -127,20 +150,30 @@ def worker(
     skill: str | None = None,
     tags: Sequence[str] = (),
     examples: Sequence[str] = (),
+    accepts: Sequence[str] = (),
     concurrency: int = 1,
     name: str | None = None,
 ) -> Callable[[Function], Worker]:
-    """Turn a function, async or not, that takes a Job and returns text, into an agent with one skill.
+    """Turn a function that takes a Job, async or not, into an agent with one skill.
 
+    It returns text, a File, a dict or a list, or a Reply. A generator yields them, and its caller gets each at once.
     The skill's id is the function's name unless `skill` gives one. A few `examples` of tasks improve routing
-    a lot. Calls that the function makes inherit the priority and the task of whoever delegated.
+    a lot. `accepts` lists the media types that it takes besides text, such as `image/*`, if not all.
+    Calls that the function makes inherit the priority and the task of whoever delegated.
     """
     if not isinstance(description, str):
         raise TypeError('Say what the worker does: @swarmgate.worker("Reviews code for security flaws")')
+    details = {"description": description, "tags": _listed(tags), "examples": _listed(examples)}
+    if accepts:
+        details["inputModes"] = media_ranges(accepts)
 
     def decorate(function: Function) -> Worker:
         skill_id = skill or function.__name__.strip("_<>")
-        details = {"description": description, "tags": list(tags), "examples": list(examples)}
         return Worker(function, {"id": skill_id, "name": skill_id, **details}, concurrency, name)
 
     return decorate
+
+
+def _listed(values: Sequence[str]) -> list[str]:
+    """One string is a list of one, and not of its letters."""
+    return [values] if isinstance(values, str) and values else list(values)

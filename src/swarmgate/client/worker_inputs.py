@@ -1,0 +1,56 @@
+"""Reads the message that a worker is sent, and refuses one with a part that the worker does not accept."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from swarmgate.client.errors import SwarmgateError
+from swarmgate.client.parts import DATA_TYPE, Reply, from_parts
+from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.bodies import Json, objects_in
+from swarmgate.dialects.jsonrpc import RpcError
+
+_MEDIA_RANGE = re.compile(r"\*/\*|[\w.+-]+/(\*|[\w.+-]+)", re.ASCII)
+_CONTENT_MEMBERS = ("text", "raw", "url", "data")
+_PART_MEMBERS = (*_CONTENT_MEMBERS, "filename", "mediaType", "metadata")
+_MESSAGE_MEMBERS = ("messageId", "contextId", "metadata", "extensions", "referenceTaskIds")
+
+
+def media_ranges(accepts: Sequence[str]) -> list[str]:
+    """A worker's `accepts`, in lower case and without parameters. Raises ValueError."""
+    given = accepts.split(",") if isinstance(accepts, str) else accepts
+    for each in given:
+        if not isinstance(each, str) or not _MEDIA_RANGE.fullmatch(_essence(each)):
+            raise ValueError(f'`accepts` lists media types, such as "application/pdf" or "image/*", not {each!r}.')
+    return [_essence(each) for each in given]
+
+
+def contents_of(message: Json, accepts: Sequence[str]) -> Reply:
+    """Text is always accepted, and so is everything else if `accepts` is empty. Raises RpcError."""
+    parts = objects_in(message.get("parts"))
+    if any(part and part.keys().isdisjoint(_CONTENT_MEMBERS) for part in parts):
+        raise RpcError(jsonrpc.INVALID_PARAMS, f"Each part needs one of {', '.join(_CONTENT_MEMBERS)}.")
+    try:
+        contents = from_parts(parts, "\n")
+    except SwarmgateError as error:
+        raise RpcError(jsonrpc.INVALID_PARAMS, str(error)) from None
+    media_types = [file.media_type for file in contents.files] + ([] if contents.data is None else [DATA_TYPE])
+    for media_type in media_types:
+        if accepts and not any(fnmatchcase(_essence(media_type), pattern) for pattern in accepts):
+            explanation = f"This worker accepts text and {', '.join(accepts)}, and not {media_type[:100]}."
+            raise RpcError(a2a.WRONG_CONTENT_TYPE, explanation)
+    return contents
+
+
+def for_the_history(message: Json) -> Json:
+    """The message with the members that A2A requires and no others, since a strict client may read it back."""
+    parts = [_only(_PART_MEMBERS, part) for part in objects_in(message.get("parts")) if part]
+    return a2a.new_message("") | _only(_MESSAGE_MEMBERS, message) | {"parts": parts}
+
+
+def _only(names: Sequence[str], members: Json) -> Json:
+    return {name: members[name] for name in names if members.get(name) is not None}
+
+
+def _essence(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()

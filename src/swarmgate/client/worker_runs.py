@@ -203,6 +203,7 @@ class _KeptRun:
 def _with_texts_joined(parts: list[Json]) -> list[Json]:
     """A generator may yield a word at a time. Whoever asks for the task gets them as one part."""
     joined: list[Json] = []
-    for is_text, neighbours in groupby(parts, key=lambda part: "text" in part):
+    for is_text, group in groupby(parts, key=lambda part: "text" in part):
+        neighbours = list(group)
         joined += [{"text": "".join(part["text"] for part in neighbours)}] if is_text else neighbours
     return joined

@@ -56,7 +56,9 @@ class WorkerServer:
         hosts = [self._host]
         if ip_address(address).is_unspecified:
             hosts = [socket.gethostname(), *await _addresses_facing(gateway_url, self._listener.family)]
-        return [f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/" for host in dict.fromkeys(hosts)]
+        return [
+            f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/" for host in dict.fromkeys(hosts)
+        ]
 
     async def _serve_card(self, request: web.Request) -> web.Response:
         skill = self._skill | {"tags": self._skill["tags"] or [self._skill["id"]]}  # A2A requires a tag.

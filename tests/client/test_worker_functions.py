@@ -94,7 +94,7 @@ async def test_a_result_near_the_limits_passes_the_gateway_whole_or_streamed(sta
         chunks = [each async for each in swarmgate.delegate_stream("hi", capability="echo")]
     assert answer.files == (file,)
     assert answer.text.count("y") == len(text)
-    assert [each.files for each in chunks if each.files][0] == (file,)
+    assert next(each.files for each in chunks if each.files) == (file,)
 
 
 @pytest.mark.parametrize("kind", ["async", "plain"])
@@ -203,10 +203,10 @@ def test_accepts_names_what_is_no_media_type():
 
 
 async def test_one_caller_cannot_list_or_read_what_another_gave_a_worker(start, stack):
-    keys = {name: {"key": f"sg-{name}-0123456789abcdef", "scopes": ["call", "register"]} for name in ("a", "b")}
+    keys = [{"name": name, "key": f"sg-{name}-0123456789abcdef", "scopes": ["call", "register"]} for name in "ab"]
     gateway = await start(keys=keys)
-    swarmgate.connect(gateway.url, key=keys["a"]["key"])
-    mine, theirs = [await mesh_client(stack, gateway, headers={"x-swarmgate-key": k["key"]}) for k in keys.values()]
+    swarmgate.connect(gateway.url, key=keys[0]["key"])
+    mine, theirs = [await mesh_client(stack, gateway, headers={"x-swarmgate-key": k["key"]}) for k in keys]
     async with worker(lambda job: job.text):
         task = await send(mine, "private")
         assert [each.id for each in (await mine.list_tasks(types.ListTasksRequest())).tasks] == [task.id]

@@ -12,6 +12,12 @@ from swarmgate.dialects.framing import data_of, events
 
 # Only these methods wait. A full queue must not hold up discovery, notifications or a client's answer to the server.
 WORK_METHODS = ("tools/call", "resources/read", "prompts/get")
+# Versions are dates, so they compare as text. From the modern one on, there is no handshake and no session.
+MODERN_VERSION = "2026-07-28"
+LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
+ASSUMED_VERSION = "2025-03-26"  # of a request that names none, since later versions require the header
+VERSION_HEADER = "mcp-protocol-version"
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"  # in `params._meta`
 SESSION_HEADER = "mcp-session-id"
 REFUSED = 429  # our JSON-RPC error code, since MCP keeps -32768 to -32000 for itself
 CANCELLED = "notifications/cancelled"
@@ -47,7 +53,7 @@ class Message(Struct):
     @property
     def trace_context(self) -> dict[str, str]:
         """The W3C trace headers. MCP's SDK puts them in `params._meta`, and not in HTTP headers."""
-        meta = as_object(decode_or_none(self.params.meta)) if isinstance(self.params, _Params) else {}
+        meta = self._meta()
         return {name: meta[name] for name in ("traceparent", "tracestate") if isinstance(meta.get(name), str)}
 
     @property
@@ -56,6 +62,17 @@ class Message(Struct):
         if self.method == CANCELLED and isinstance(self.params, _Params):
             return self.params.requestId
         return None
+
+    def version(self, header: str | None) -> str:
+        """The version of MCP in which to answer it, given its request's version header."""
+        return header or str(self._meta().get(VERSION_KEY, ASSUMED_VERSION))
+
+    def _meta(self) -> Json:
+        return as_object(decode_or_none(self.params.meta)) if isinstance(self.params, _Params) else {}
+
+
+class _Identified(Struct):
+    id: RequestId = None
 
 
 _decoder = msgspec.json.Decoder(Message | list[Message])
@@ -71,17 +88,39 @@ def parse(body: bytes) -> Message | list[Message]:
     return parsed
 
 
-def failure(message: Message, text: str, data: Json) -> Json:
+def unreadable(body: bytes, cause: BadCall) -> Json:
+    """The reply to a body that could not be parsed. It has the request's id, if that much can be read."""
+    code = jsonrpc.INVALID_REQUEST
+    request_id = None
+    try:
+        msgspec.json.decode(body, type=msgspec.Raw)  # Neither of these builds the body's values.
+        with suppress(msgspec.ValidationError):
+            request_id = msgspec.json.decode(body, type=_Identified).id
+    except (ValueError, RecursionError):
+        code = jsonrpc.PARSE_ERROR
+    return jsonrpc.error(request_id, code, f"Swarmgate: {cause}")
+
+
+def failure(message: Message, version: str, text: str, data: Json) -> Json:
     """The reply that refuses a request. A tool call gets a result, which the model sees; others get an error."""
     if message.method != "tools/call":
         return jsonrpc.error(message.id, REFUSED, text, data)
-    content = [{"type": "text", "text": text}]
-    return result(message.id, {"content": content, "isError": True, "_meta": {"swarmgate": data}})
+    return result(message.id, tool_failure(text, data), version)
 
 
-def result(request_id: RequestId, members: Json) -> Json:
-    # Version 2026-07-28 requires `resultType`, and earlier clients ignore it.
-    return jsonrpc.envelope(request_id, {"result": {**members, "resultType": "complete"}})
+def tool_failure(text: str, data: Json) -> Json:
+    return {"content": [{"type": "text", "text": text}], "isError": True, "_meta": {"swarmgate": data}}
+
+
+def result(request_id: RequestId, members: Json, version: str = ASSUMED_VERSION) -> Json:
+    """Modern clients require `resultType`, and some older ones refuse an empty result that has it."""
+    kind = {"resultType": "complete"} if version >= MODERN_VERSION else {}
+    return jsonrpc.envelope(request_id, {"result": members | kind})
+
+
+def progress(token: str | int, count: int, text: str) -> Json:
+    params = {"progressToken": token, "progress": count, "message": text}
+    return {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
 
 
 def cancellation(request_id: RequestId) -> Json:

@@ -200,3 +200,20 @@ async def test_each_call_of_a_batch_counts(start, provider, limits, budgets, rea
     gateway = await start(tools={"kit": {"url": provider.url, "protocol": "mcp", "limits": limits}}, budgets=budgets)
     replies = [await gateway.post("/tools/kit", batch_of(count), max_wait=0) for count in (3, 3, 1)]
     assert [got["reason"] for got in replies] == [None, reason, None]
+
+
+@pytest.mark.parametrize(("version", "has_type"), [("2025-11-25", False), ("2026-07-28", True), ("2027-01-01", True)])
+async def test_our_own_result_has_a_type_only_in_the_versions_that_have_one(scripted, version, has_type):
+    gateway = await scripted(reset)
+    got = await gateway.request("POST", "/tools/kit", {"mcp-protocol-version": version}, json=CALL)
+    assert got.json["result"]["isError"] is True
+    assert ("resultType" in got.json["result"]) == has_type
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "request_id"),
+    [(b'{"id": 7,', -32700, None), (b'{"id": 7, "method": 5}', -32600, 7), (b'{"id": {}}', -32600, None)],
+)
+async def test_json_of_the_wrong_shape_is_told_from_what_is_not_json(scripted, body, code, request_id):
+    got = await (await scripted(reset)).post("/tools/kit", body)
+    assert (got.status, got.json["error"]["code"], got.json["id"]) == (400, code, request_id)

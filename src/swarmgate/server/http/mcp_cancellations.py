@@ -29,10 +29,10 @@ class McpCancellations:
         finally:
             self._cancel_functions.pop(request, None)
 
-    def apply(self, inbound: Inbound, message: mcp.Message) -> None:
-        """If the message cancels an open request of the same key and session, cancel that request."""
+    def apply(self, inbound: Inbound, request_id: mcp.RequestId) -> None:
+        """Cancel the request with this id, if the same key and session have one open."""
         session = session_of(inbound)
-        cancel = self._cancel_functions.get((inbound.key.name, session, message.cancels))
+        cancel = self._cancel_functions.get((inbound.key.name, session, request_id))
         if session and cancel:
             cancel()
 

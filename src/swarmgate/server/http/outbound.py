@@ -112,4 +112,6 @@ def error_response(errors_like: str, error: BadCall, headers: dict[str, str] | N
     body = error_body(errors_like, error.status, f"Swarmgate: {error}", None, None)
     if isinstance(error, WrongMethod):
         headers = {**(headers or {}), "allow": ", ".join(error.allowed)}
+    elif error.status == 401:
+        headers = {**(headers or {}), "www-authenticate": 'Bearer realm="swarmgate"'}
     return json_response(body, error.status, headers)

@@ -2,55 +2,26 @@
 
 import asyncio
 import secrets
-from contextlib import aclosing
 from importlib.metadata import version
-from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
 
-from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.dialects import a2a, jsonrpc, mcp
-from swarmgate.dialects.bodies import Json, as_object, decode_or_none, encode
+from swarmgate.core.refusal import BadCall
+from swarmgate.dialects import jsonrpc, mcp, mcp_requests
+from swarmgate.dialects.bodies import Json, decode
+from swarmgate.dialects.mcp_requests import Rejection, Request
 from swarmgate.mesh.dispatcher import Dispatcher
-from swarmgate.mesh.request import MeshRequest
-from swarmgate.mesh.router import Mesh, Query, query_of
-from swarmgate.server.http.events import event, event_stream
+from swarmgate.mesh.router import Mesh
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
-from swarmgate.server.http.outbound import json_response, our_headers, refusal_headers
+from swarmgate.server.http.outbound import json_response
+from swarmgate.server.mesh.mcp_reply import McpReply
+from swarmgate.server.mesh.mcp_tools import TOOLS, MeshToolCall
 
 PLAIN_REPLY_SECONDS = 15.0
-MODERN_VERSION = "2026-07-28"
-LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
-_TASK = {
-    "intent": {"type": "string", "description": "The task, in plain words."},
-    "capability": {"type": "string", "description": "A skill's id or tag that the agent must have."},
-    "context": {
-        "type": "array",
-        "items": {"type": "string"},
-        "description": "Keys of the documents that the task needs.",
-    },
-}
-_FOLLOW_UP = {"task_id": {"type": "string", "description": "Of an earlier task that asked for more input."}}
-TOOLS = [
-    {
-        "name": "find_agent",
-        "description": "List the agents that could take a task, best first. It sends nothing to them.",
-        "inputSchema": {"type": "object", "properties": _TASK, "required": ["intent"]},
-        "annotations": {"readOnlyHint": True},
-    },
-    {
-        "name": "delegate",
-        "description": "Hand a task to the agent that fits it best, and wait for its answer.",
-        "inputSchema": {"type": "object", "properties": _TASK | _FOLLOW_UP, "required": ["intent"]},
-    },
-]
-
-
-class _ToolReply(NamedTuple):
-    body: Json
-    headers: dict[str, str]
+_CACHING = {"ttlMs": 60_000, "cacheScope": "private"}
+_decoder = msgspec.json.Decoder()
 
 
 class MeshMcpRoutes:
@@ -60,126 +31,87 @@ class MeshMcpRoutes:
         self._mesh = mesh
         self._dispatcher = dispatcher
         self._cancellations = cancellations
+        self._identity = {"name": "swarmgate-mesh", "version": version("swarmgate")}
 
     async def serve(self, inbound: Inbound) -> web.StreamResponse:
         body = await inbound.body()
         try:
-            message = mcp.parse(body)
-            if isinstance(message, list):
-                raise BadCall("Send one message at a time.")
+            sent = decode(_decoder, body)
         except BadCall as error:
             return json_response(jsonrpc.error(None, jsonrpc.PARSE_ERROR, f"Swarmgate: {error}"), error.status)
-        if message.id is None or message.method is None:  # It is a notification or a response, and gets no reply.
-            self._cancellations.apply(inbound, message)
-            return web.Response(status=202)
-        params = as_object(as_object(decode_or_none(body)).get("params"))
-        if message.method == "tools/call":
-            work = asyncio.create_task(self._tool_reply(inbound, message, params, len(body)))
-            with self._cancellations.watching(inbound, message.id, work.cancel):
-                return await _respond_when_done(inbound.request, message, work)
-        result = _describe_server(message.method, params)
-        if result is None:
-            return json_response(jsonrpc.error(message.id, jsonrpc.NO_SUCH_METHOD, "Method not found"))
-        # The session's id only tells one client's cancellations from another's. Nothing is kept under it.
-        headers = {mcp.SESSION_HEADER: secrets.token_hex(16)} if message.method == "initialize" else None
-        return json_response(mcp.result(message.id, result), 200, headers)
+        reply = McpReply(inbound.request, PLAIN_REPLY_SECONDS)
+        answer = self._answer_batch if isinstance(sent, list) else self._answer
+        return await reply.send(answer(inbound, sent, reply, len(body)))
 
-    async def _tool_reply(self, inbound: Inbound, message: mcp.Message, params: Json, size_bytes: int) -> _ToolReply:
-        request = None
+    async def _answer_batch(
+        self, inbound: Inbound, messages: list[object], reply: McpReply, size_bytes: int
+    ) -> Json | list[Json]:
         try:
-            arguments = as_object(params.get("arguments"))
-            intent = arguments.get("intent")
-            if not isinstance(intent, str):
-                raise BadCall("`intent` is missing: say in words what is needed.")
-            query = query_of(intent, arguments.get("capability"), arguments.get("context"))
-            if params.get("name") == "find_agent":
-                result = await self._find_agent(query)
-            elif params.get("name") == "delegate":
-                request = _delegation(inbound, intent, arguments.get("task_id"), query, size_bytes)
-                result = await self._delegate(request)
-            else:
-                raise BadCall("The tools are find_agent and delegate.")
-            body = mcp.result(message.id, result)
-        except Refusal as refusal:
-            failure = mcp.failure(message, f"Swarmgate: {refusal}", refusal.details)
-            return _ToolReply(failure, refusal_headers(refusal, request.record if request else None))
-        except (BadCall, jsonrpc.RpcError) as error:
-            body = mcp.failure(message, f"Swarmgate: {error}", {})
-        return _ToolReply(body, our_headers(request.record) if request and request.record else {})
+            mcp_requests.check_batch(messages, inbound.request.headers)
+        except Rejection as rejection:
+            reply.status = rejection.status
+            return rejection.reply_to(messages)
+        bytes_each = size_bytes // len(messages)
+        answers = await asyncio.gather(*(self._answer(inbound, each, reply, bytes_each) for each in messages))
+        # What was set for one message does not describe the batch.
+        reply.status = 200
+        reply.headers = {}
+        return [answer for answer in answers if answer]
 
-    async def _find_agent(self, query: Query) -> Json:
-        found = {"candidates": msgspec.to_builtins(await self._mesh.candidates(query))}
-        return {"content": [{"type": "text", "text": encode(found).decode()}], "structuredContent": found}
+    async def _answer(self, inbound: Inbound, message: object, reply: McpReply, size_bytes: int) -> Json | None:
+        """The JSON-RPC reply to one message, or None if the message is no request."""
+        try:
+            request = mcp_requests.read(message, inbound.request.headers)
+            if request is None:
+                return None
+            if request.id is None:
+                self._cancellations.apply(inbound, request.cancels)
+                return None
+            if request.method == "tools/call":
+                call = MeshToolCall(self._mesh, self._dispatcher, inbound, request, reply, size_bytes)
+                return self._result(request, await self._run_unless_cancelled(call))
+            if request.method == "server/discover":  # Only the modern version has it, whichever the request names.
+                return mcp.result(request.id, self._discovery(), mcp.MODERN_VERSION)
+            return self._result(request, self._describe_server(request, reply))
+        except Rejection as rejection:
+            reply.status = rejection.status
+            return rejection.reply_to(message)
 
-    async def _delegate(self, request: MeshRequest) -> Json:
-        async with aclosing(self._dispatcher.dispatch(request)) as replies:
-            reply: Json = await anext(replies, {})
-        if "result" not in reply:
-            raise BadCall(f"The agent failed: {as_object(reply.get('error')).get('message')}")
-        return _tool_result(reply["result"], request.record.served_by if request.record else None)
+    async def _run_unless_cancelled(self, call: MeshToolCall) -> Json:
+        work = asyncio.create_task(call.run())
+        try:
+            with self._cancellations.watching(call.inbound, call.request.id, work.cancel):
+                await asyncio.wait([work])
+        finally:
+            work.cancel()
+        return mcp.tool_failure("Swarmgate: it was cancelled.", {}) if work.cancelled() else work.result()
 
+    def _describe_server(self, request: Request, reply: McpReply) -> Json:
+        """The result of a method that only asks about this server. Raises Rejection if its version has none such."""
+        if request.method == "tools/list":
+            return {"tools": TOOLS, **(_CACHING if request.is_modern else {})}
+        if request.method == "ping" and not request.is_modern:
+            return {}
+        if request.method == "initialize" and not request.is_modern:
+            # The session's id only tells one client's cancellations from another's.
+            reply.headers = {mcp.SESSION_HEADER: secrets.token_hex(16)}
+            asked = request.params.get("protocolVersion")
+            agreed = asked if asked in mcp.LEGACY_VERSIONS else mcp.LEGACY_VERSIONS[0]
+            return {**self._introduction(), "protocolVersion": agreed}
+        # Before the modern version, a 404 tells a client that its session has ended.
+        status = 404 if request.is_modern else 200
+        cause = f"Method not found: this server has no {request.method[:100]!r} in version {request.version}."
+        raise Rejection(jsonrpc.NO_SUCH_METHOD, cause, status=status)
 
-def _delegation(inbound: Inbound, intent: str, task_id: object, query: Query, size_bytes: int) -> MeshRequest:
-    caller, forwarded = inbound.split_headers()
-    message = a2a.new_message(intent) | ({"taskId": task_id} if task_id else {})
-    return MeshRequest(caller, "1.0", a2a.SEND, {"message": message}, query, forwarded, size_bytes)
+    def _introduction(self) -> Json:
+        return {"capabilities": {"tools": {}}, "serverInfo": self._identity}
 
+    def _discovery(self) -> Json:
+        return self._signed({**self._introduction(), **_CACHING, "supportedVersions": [mcp.MODERN_VERSION]})
 
-def _tool_result(a2a_result: Json, agent: str | None) -> Json:
-    progress = a2a.progress_of(a2a_result)
-    answer = a2a.answer_of(a2a_result)
-    state = progress.state or "completed"
-    failed = state in a2a.FAILED_STATES
-    text = answer
-    if not failed and state != "completed":
-        # Many hosts show their model nothing but the text, so the text must say how to go on.
-        text += f"\n(The task is {state}. To go on, pass task_id {progress.task_id}.)"
-    return {
-        "content": [{"type": "text", "text": text}],
-        "structuredContent": {"agent": agent, "state": state, "task_id": progress.task_id, "text": answer},
-        "isError": failed,
-    }
+    def _result(self, request: Request, members: Json) -> Json:
+        return mcp.result(request.id, self._signed(members) if request.is_modern else members, request.version)
 
-
-async def _respond_when_done(
-    request: web.BaseRequest, message: mcp.Message, work: "asyncio.Task[_ToolReply]"
-) -> web.StreamResponse:
-    """Reply with plain JSON if the work ends soon. Otherwise open a stream, which keeps the client from timing out."""
-
-    async def wait_for_reply() -> _ToolReply:
-        await asyncio.wait([work])
-        if work.cancelled():
-            return _ToolReply(mcp.failure(message, "Swarmgate: it was cancelled.", {}), {})
-        return work.result()
-
-    try:
-        await asyncio.wait([work], timeout=PLAIN_REPLY_SECONDS)
-        if work.done() or "text/event-stream" not in request.headers.get("accept", ""):
-            reply = await wait_for_reply()
-            return json_response(reply.body, 200, reply.headers)
-        async with event_stream(request) as response:
-            reply = await wait_for_reply()
-            await response.write(event(reply.body, "message"))
-        return response
-    finally:
-        work.cancel()
-
-
-def _describe_server(method: str, params: Json) -> Json | None:
-    """The result of a method that only asks about this server, or None if the method is unknown."""
-    identity = {"name": "swarmgate-mesh", "version": version("swarmgate")}
-    server = {"capabilities": {"tools": {}}, "serverInfo": identity}
-    caching = {"ttlMs": 60_000, "cacheScope": "private"}
-    asked = params.get("protocolVersion")
-    results: dict[str, Json] = {
-        "server/discover": {
-            **server,
-            **caching,
-            "supportedVersions": [MODERN_VERSION],
-            "_meta": {"io.modelcontextprotocol/serverInfo": identity},
-        },
-        "initialize": {**server, "protocolVersion": asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]},
-        "tools/list": {"tools": TOOLS, **caching},
-        "ping": {},
-    }
-    return results.get(method)
+    def _signed(self, members: Json) -> Json:
+        """With no handshake, each result says which server gave it."""
+        return members | {"_meta": {**members.get("_meta", {}), "io.modelcontextprotocol/serverInfo": self._identity}}

@@ -41,10 +41,10 @@ class McpProxy:
         try:
             parsed = mcp.parse(request.body) if inbound.request.method == "POST" else []
         except BadCall as error:
-            return json_response(jsonrpc.error(None, jsonrpc.PARSE_ERROR, f"Swarmgate: {error}"), error.status)
+            return json_response(mcp.unreadable(request.body, error), error.status)
         messages = parsed if isinstance(parsed, list) else [parsed]
         for message in messages:
-            self._cancellations.apply(inbound, message)
+            self._cancellations.apply(inbound, message.cancels)
         if any(message.is_work for message in messages):
             return await self._serve_gated(request, messages, is_batch=isinstance(parsed, list))
         return await self._serve_ungated(request, messages[0].id if messages else None)
@@ -111,7 +111,9 @@ class _GatedExchange:
         """Answer every request that is still open with an error."""
         if self._call.record.attempts:
             await self._cancel_at_server()
-        failures = [mcp.failure(each, f"Swarmgate: {cause}", details) for each in self._unanswered.values()]
+        header = self._request.inbound.request.headers.get(mcp.VERSION_HEADER)
+        text = f"Swarmgate: {cause}"
+        failures = [mcp.failure(each, each.version(header), text, details) for each in self._unanswered.values()]
         if not self._stream:
             return json_response(failures if self._is_batch else failures[0], 200, headers)
         await self._stream.write(b"".join(event(failure, "message") for failure in failures))

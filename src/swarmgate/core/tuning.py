@@ -303,6 +303,15 @@ FIT_SIMILARITY_MIN = 0.15
 FIT_SIMILARITY_SHARE = 0.62
 # With fewer examples than this, that second bar is lowered in proportion.
 EXAMPLES_FOR_FULL_TRUST = 10
+# These four were set on every other agent of ToolE, CLINC150 and tests/mesh/trades.txt (mesh/kinship.py).
+# This share of two skills' likeness is that of their descriptions alone. The rest is that of all their texts.
+DESCRIPTION_LIKENESS_SHARE = 1 / 3
+# A skill may stand in for the best match if they are this alike, and the intent passes its own bar.
+STAND_IN_LIKENESS = 0.39
+# It is a twin if all their texts are this similar.
+TWIN_LIKENESS = 0.7
+# So is one with the same description and this likeness. Less shows a description that says nothing, as "An agent" does.
+SAME_WORDING_LIKENESS = 0.55
 # An agent whose match is this close to the best can do the task too.
 AS_GOOD_MARGIN = 0.03
 # Among those, `/api/route` adds this much for a warm context, and this much for being idle. No scenario tests these.

@@ -6,74 +6,22 @@ texts catches the names and rare words that the vectors miss.
 """
 
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from swarmgate.core import tuning
-from swarmgate.mesh.listings import Profile
+from swarmgate.mesh.kinship import Kinship
 from swarmgate.mesh.matches import Match
-from swarmgate.semantic.embedder import DIMENSIONS
+from swarmgate.mesh.rows import Row, Vectors, unit
+from swarmgate.semantic.words import words_of
 
-Vectors = NDArray[np.float32]
-
-TEXTS_PER_AGENT_MAX = 400
 MATCHES_MAX = 64
+_STAND_INS_KEPT = 16  # So many of the matches are kept for stand-ins, however many copies the best agent has.
 _BM25_K1 = 1.2
 _BM25_B = 0.75
-_WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])|\d+")
-
-
-def words_of(text: str) -> list[str]:
-    return [word.lower().removesuffix("s") for word in _WORD.findall(text) if len(word) > 1]
-
-
-@dataclass
-class Row:
-    """One skill, or an agent's description, ready to be searched."""
-
-    vector_sum: Vectors
-    words: Counter[str]
-    threshold: float  # An intent that is less similar to the row than this does not fit it.
-
-
-def rows_of(profile: Profile, embed: Callable[[Sequence[str]], Vectors]) -> list[Row]:
-    examples_max = TEXTS_PER_AGENT_MAX // max(1, len(profile.skills)) - 1
-    rows = []
-    for skill in profile.skills:
-        title = " ".join(_WORD.findall(skill.name or skill.id))
-        summary = f"{title}: {skill.description or profile.description}"
-        descriptions = [" ".join([summary, *(skill.tags or ())])]
-        # An agent's description also describes its only skill. Added to several skills, it would make them alike.
-        has_own_description = skill.description not in (None, "", profile.description)
-        if profile.description and len(profile.skills) == 1 and has_own_description:
-            descriptions.append(profile.description)
-        rows.append(_row(descriptions, (skill.examples or [])[:examples_max], embed))
-    if profile.description and len(profile.skills) != 1:
-        rows.append(_row([profile.description], [], embed))
-    return rows
-
-
-def _row(descriptions: list[str], examples: list[str], embed: Callable[[Sequence[str]], Vectors]) -> Row:
-    vectors = embed([*examples, *descriptions])
-    words = Counter(words_of(" ".join([*descriptions, *examples])))
-    return Row(vectors.sum(axis=0), words, _threshold(vectors[: len(examples)]))
-
-
-def _threshold(examples: Vectors) -> float:
-    """The more alike a skill's examples are, and the more there are, the closer an intent must be to fit."""
-    if len(examples) < 3 or not examples.any():
-        return tuning.FIT_SIMILARITY_MIN
-    others = examples.sum(axis=0) - examples
-    similarity = float(np.mean((examples * others).sum(axis=1) / np.linalg.norm(others, axis=1)))
-    trust = min(1.0, len(examples) / tuning.EXAMPLES_FOR_FULL_TRUST)
-    return tuning.FIT_SIMILARITY_MIN + trust * max(
-        0.0, tuning.FIT_SIMILARITY_SHARE * similarity - tuning.FIT_SIMILARITY_MIN
-    )
 
 
 class Index:
@@ -84,27 +32,29 @@ class Index:
         self._agents = [name for name, rows in rows_by_agent.items() for _ in rows]
         self._first_row = {name: number for number, name in reversed(list(enumerate(self._agents)))}
         self._rows_by_agent = rows_by_agent
-        vector_sums = np.array([row.vector_sum for row in self._rows], np.float32).reshape(-1, DIMENSIONS)
-        self._directions = _unit(vector_sums)
-        self._thresholds = np.array([row.threshold for row in self._rows], np.float32)
-        self._postings = _postings([row.words for row in self._rows])
+        if self._rows:
+            self._directions = unit(np.array([row.vector_sum for row in self._rows]))
+            self._thresholds = np.array([row.threshold for row in self._rows], np.float32)
+            self._postings = _postings([row.words for row in self._rows])
+            self._kinship = Kinship(self._rows)
 
     def apply_feedback(self, agent: str, feedback: Sequence[bytes]) -> None:
         """`feedback` is all that the agent has. Each vector in it draws the agent's nearest row towards itself."""
         if rows := self._rows_by_agent.get(agent):
             totals = np.array([row.vector_sum for row in rows])
-            directions = _unit(totals)
+            directions = unit(totals)
             for vector in (np.frombuffer(each, np.float16) for each in feedback):
                 totals[(directions @ vector).argmax()] += vector
             first = self._first_row[agent]
-            self._directions[first : first + len(rows)] = _unit(totals)
+            self._directions[first : first + len(rows)] = unit(totals)
 
     def match(self, intent: str, vector: Vectors) -> dict[str, Match]:
         """The best agents with their scores, best first. It is empty if even the best does not fit."""
         if not self._rows:
             return {}
+        words = set(words_of(intent))
         by_words = np.zeros(len(self._rows), np.float32)
-        for word in set(words_of(intent)):
+        for word in words:
             if posting := self._postings.get(word):
                 rows, weights = posting
                 by_words[rows] += weights
@@ -115,17 +65,47 @@ class Index:
         top = np.argpartition(-scores, min(MATCHES_MAX, len(scores)) - 1)[:MATCHES_MAX]
         top = top[np.argsort(-scores[top], kind="stable")]
         # Without the model the vector is zero, and words alone decide.
-        fitting = by_meaning[top] >= self._thresholds[top] if vector.any() else by_words[top] > 0
-        if not fitting[0]:
+        passes_bar = by_meaning >= self._thresholds if vector.any() else by_words > 0
+        if not passes_bar[top[0]]:
             return {}
+        fitting = self._fitting(int(top[0]), words, scores, passes_bar)
+        return self._matches(top, fitting, scores)
+
+    def _fitting(self, best: int, words: set[str], scores: Vectors, passes_bar: NDArray[np.bool_]) -> dict[int, bool]:
+        """The rows that may take the task, each with whether it is a twin of the best."""
+        kin = self._kinship.kin_of(best)
+        # A row that scores as well as the best needs no likeness to it: either may be the right one.
+        as_good = np.flatnonzero(scores >= scores[best] - tuning.AS_GOOD_MARGIN).tolist()
+        fitting = {row: row in kin.twins for row in (*kin.alike, *as_good) if passes_bar[row]}
+        # What the best's examples show of a description holds for every skill with that description.
+        fitting |= dict.fromkeys((best, *kin.same_wording), True)
+        for row, lacking in kin.variants.items():
+            if not words.isdisjoint(lacking):
+                fitting.pop(row, None)
+        return fitting
+
+    def _matches(self, top: NDArray[np.intp], fitting: dict[int, bool], scores: Vectors) -> dict[str, Match]:
+        """An agent has the score of its best row, and fits if any of its rows does."""
+        is_twin: dict[str, bool] = {}  # It has the agents that fit.
+        for row, row_is_twin in fitting.items():
+            is_twin[self._agents[row]] = row_is_twin or is_twin.get(self._agents[row], False)
+        rows = top.tolist()
+        if not fitting.keys() <= set(rows):
+            rows = _with_stand_ins(rows, fitting, scores)
         matches: dict[str, Match] = {}
-        for row, score, fits in zip(top.tolist(), scores[top].tolist(), fitting.tolist(), strict=True):
-            matches.setdefault(self._agents[row], Match(max(0.0, score), fits))
+        for row, score in zip(rows, np.maximum(scores[rows], 0).tolist(), strict=True):
+            agent = self._agents[row]
+            if agent not in matches:
+                matches[agent] = Match(score, agent in is_twin, is_twin.get(agent, False))
         return matches
 
 
-def _unit(vectors: Vectors) -> Vectors:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-9))  # type: ignore[no-any-return]
+def _with_stand_ins(top: list[int], fitting: dict[int, bool], scores: Vectors) -> list[int]:
+    """The last of the top rows make room for the best stand-ins, twins first."""
+    as_good = scores[top[0]] - tuning.AS_GOOD_MARGIN
+    lesser = sorted((row for row in fitting if scores[row] < as_good), key=lambda row: (not fitting[row], -scores[row]))
+    kept = list(dict.fromkeys([top[0], *lesser[:_STAND_INS_KEPT], *top]))[:MATCHES_MAX]
+    return sorted(kept, key=lambda row: -scores[row])
 
 
 def _postings(documents: list[Counter[str]]) -> dict[str, tuple[NDArray[np.intp], Vectors]]:

@@ -11,7 +11,8 @@ from swarmgate.semantic.embedder import CHARACTERS_MAX, DIMENSIONS, Embedder, Em
 from swarmgate.store.ledger.tables import FEEDBACK
 
 if TYPE_CHECKING:  # The index imports numpy, which a gateway that never matches an intent need not load.
-    from swarmgate.mesh.index import Index, Row, Vectors
+    from swarmgate.mesh.index import Index
+    from swarmgate.mesh.rows import Row, Vectors
 
 FEEDBACK_PER_AGENT_MAX = 32
 BACKLOG_MAX = 1_000
@@ -128,7 +129,7 @@ class Matcher:
         return embedded is not None and embedded.profile is profile
 
     def _rows_for(self, agent: str, profile: Profile) -> "list[Row]":
-        from swarmgate.mesh.index import rows_of
+        from swarmgate.mesh.rows import rows_of
 
         if not self._is_embedded(agent, profile):
             self._embedded[agent] = _EmbeddedProfile(profile, rows_of(profile, self._embed))

@@ -8,3 +8,4 @@ class Match(NamedTuple):
 
     score: float
     fits: bool  # It may take the task when the better agents are down, failing or full.
+    is_twin: bool = False  # It fits, and does the same work as the best agent, which is its own twin.

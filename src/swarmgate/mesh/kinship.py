@@ -1,0 +1,73 @@
+"""Which skills do the same work as another, and so may stand in for it.
+
+A task's similarity to a skill cannot settle that. A short task is often as far from the right skill's bare description
+as it is near to a wrong one. Two skills have more text than a task, so they are compared with each other.
+"""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from swarmgate.core import tuning
+from swarmgate.mesh.rows import Row, unit
+
+_ROWS_REMEMBERED = 256
+_VARIANT_WORDS_MAX = 2
+
+
+@dataclass(slots=True)
+class Kin:
+    """The rows that are like one row, by their numbers. The row itself is among them."""
+
+    alike: set[int] = field(default_factory=set)
+    twins: set[int] = field(default_factory=set)  # Those of `alike` that are nearly the same.
+    same_wording: set[int] = field(default_factory=set)  # Those twins that have the same description.
+    # "Translates into German" is a variant of "Translates into French". For each variant: the words that it lacks.
+    variants: dict[int, Set[str]] = field(default_factory=dict)
+
+
+class Kinship:
+    """Compares rows by what their agents say of them. Feedback plays no part, so twins stay twins."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        self._wholes = unit(np.array([row.vector_sum for row in rows]))
+        self._descriptions = unit(np.array([row.description_sum for row in rows]))
+        self._is_described = np.array([bool(row.wording) for row in rows])
+        self.kin_of = lru_cache(_ROWS_REMEMBERED)(self._kin_of)
+
+    def _kin_of(self, number: int) -> Kin:
+        row = self._rows[number]
+        if row.vector_sum.any():
+            wholes = self._wholes @ self._wholes[number]
+            descriptions = self._descriptions @ self._descriptions[number]
+        else:  # Without the model, only the same description shows that two skills are alike.
+            same = [bool(row.wording) and each.wording == row.wording for each in self._rows]
+            wholes = descriptions = np.array(same, np.float32)
+        share = tuning.DESCRIPTION_LIKENESS_SHARE * (self._is_described & self._is_described[number])
+        likeness = wholes + share * (descriptions - wholes)
+        kin = Kin()
+        for other in np.flatnonzero(likeness >= tuning.STAND_IN_LIKENESS).tolist():
+            kin.alike.add(other)
+            other_row = self._rows[other]
+            if row.wording and other_row.wording == row.wording:
+                if other_row.skill_id == row.skill_id or likeness[other] >= tuning.SAME_WORDING_LIKENESS:
+                    kin.same_wording.add(other)
+                    kin.twins.add(other)
+            elif lacking := _words_replaced(row, other_row):
+                kin.variants[other] = lacking
+            if wholes[other] >= tuning.TWIN_LIKENESS:
+                kin.twins.add(other)
+        return kin
+
+
+def _words_replaced(row: Row, other: Row) -> Set[str]:
+    """If one description is the other with a word or two replaced: those of `row` that `other` has nowhere."""
+    if len(row.wording) != len(other.wording):
+        return set()
+    replaced = [own for own, others in zip(row.wording, other.wording, strict=True) if own != others]
+    if len(replaced) > min(_VARIANT_WORDS_MAX, len(row.wording) // 2):
+        return set()
+    return {word for word in replaced if word not in other.words}

@@ -1,0 +1,79 @@
+"""Turns an agent's profile into rows of the index: one for each skill. This blocks, as it embeds every text."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from swarmgate.core import tuning
+from swarmgate.mesh.listings import Profile, Skill
+from swarmgate.semantic.words import parts_of, words_of
+
+Vectors = NDArray[np.float32]
+Embed = Callable[[Sequence[str]], Vectors]
+
+TEXTS_PER_AGENT_MAX = 400
+
+
+@dataclass
+class Row:
+    """One skill, or an agent's description, ready to be searched."""
+
+    skill_id: str  # It is empty for an agent's description.
+    vector_sum: Vectors  # Of its descriptions and its examples.
+    description_sum: Vectors
+    words: Counter[str]
+    # The words of its own description, without its name. It is empty if several skills share the agent's.
+    wording: tuple[str, ...]
+    threshold: float  # An intent that is less similar to the row than this does not fit it.
+
+
+def rows_of(profile: Profile, embed: Embed) -> list[Row]:
+    rows = [_row_of_skill(skill, profile, embed) for skill in profile.skills]
+    if profile.description and len(profile.skills) != 1:
+        rows.append(_row("", profile.description, [profile.description], [], embed))
+    return rows
+
+
+def unit(vectors: Vectors) -> Vectors:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-9))  # type: ignore[no-any-return]
+
+
+def _row_of_skill(skill: Skill, profile: Profile, embed: Embed) -> Row:
+    title = " ".join(parts_of(skill.name or skill.id))
+    summary = f"{title}: {skill.description or profile.description}"
+    descriptions = [" ".join([summary, *(skill.tags or ())])]
+    own_description = skill.description or ""
+    # An agent's description also describes its only skill. Added to several skills, it would make them alike.
+    if len(profile.skills) == 1:
+        own_description = own_description or profile.description
+        if profile.description not in ("", own_description):
+            descriptions.append(profile.description)
+    examples_max = TEXTS_PER_AGENT_MAX // len(profile.skills) - 1
+    return _row(skill.id, own_description, descriptions, (skill.examples or [])[:examples_max], embed)
+
+
+def _row(skill_id: str, own_description: str, descriptions: list[str], examples: list[str], embed: Embed) -> Row:
+    vectors = embed([*examples, *descriptions])
+    return Row(
+        skill_id=skill_id,
+        vector_sum=vectors.sum(axis=0),
+        description_sum=vectors[len(examples) :].sum(axis=0),
+        words=Counter(words_of(" ".join([*descriptions, *examples]))),
+        wording=tuple(words_of(own_description)),
+        threshold=_threshold(vectors[: len(examples)]),
+    )
+
+
+def _threshold(examples: Vectors) -> float:
+    """The more alike a skill's examples are, and the more there are, the closer an intent must be to fit."""
+    if len(examples) < 3 or not examples.any():
+        return tuning.FIT_SIMILARITY_MIN
+    others = examples.sum(axis=0) - examples
+    similarity = float(np.mean((examples * others).sum(axis=1) / np.linalg.norm(others, axis=1)))
+    trust = min(1.0, len(examples) / tuning.EXAMPLES_FOR_FULL_TRUST)
+    return tuning.FIT_SIMILARITY_MIN + trust * max(
+        0.0, tuning.FIT_SIMILARITY_SHARE * similarity - tuning.FIT_SIMILARITY_MIN
+    )

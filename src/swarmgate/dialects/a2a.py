@@ -162,7 +162,8 @@ def progress_of(result: Json) -> Progress:
 def translate_params(version: Version, method: str, params: Json) -> Json:
     """Translate a request's parameters into `version` from the other version."""
     if method not in (SEND, STREAM):
-        return {name: params[name] for name in ("id", "historyLength") if name in params}
+        shared = ("id", "metadata") if method == CANCEL else ("id", "historyLength")
+        return {name: params[name] for name in shared if name in params}
     asked = as_object(params.get("configuration"))
     configuration: Json = {name: asked[name] for name in ("acceptedOutputModes", "historyLength") if name in asked}
     if version == "0.3":

@@ -1,4 +1,4 @@
-"""Serving an agent card over HTTP, so that clients can cache it."""
+"""Serving an agent card over HTTP: how clients may cache it, and what it says about keys."""
 
 import hashlib
 from collections.abc import Mapping
@@ -33,3 +33,24 @@ def card_reply(card: Json, request_headers: Mapping[str, str], changed_at: float
     if etag in known or "*" in known:
         return CardReply(304, headers, None)
     return CardReply(200, headers | {"content-type": "application/json"}, body)
+
+
+def key_requirements(header: str) -> Json:
+    """The members of a card which say that every call needs a key, in this header or as a bearer token.
+
+    Both versions read `securitySchemes`, so each scheme is there in both shapes, as the official SDK writes it.
+    """
+    schemes = {
+        "key": {
+            "apiKeySecurityScheme": {"location": "header", "name": header},
+            "type": "apiKey",
+            "in": "header",
+            "name": header,
+        },
+        "bearer": {"httpAuthSecurityScheme": {"scheme": "bearer"}, "type": "http", "scheme": "bearer"},
+    }
+    return {
+        "securitySchemes": schemes,
+        "securityRequirements": [{"schemes": {name: {"list": []}}} for name in schemes],
+        "security": [{name: []} for name in schemes],
+    }

@@ -112,6 +112,17 @@ def with_history_length(task: Json, length: int | None) -> Json:
     return task | {"history": history[-length:]}
 
 
+def with_asked_history(result: Json, params: Json) -> Json:
+    """A result of 1.0 whose task has no more history than its request's `params` ask for."""
+    asked = as_object(params.get("configuration")) if "message" in params else params
+    length = asked.get("historyLength")
+    if not isinstance(length, int):
+        return result
+    if isinstance(result.get("task"), dict):
+        return result | {"task": with_history_length(result["task"], length)}
+    return with_history_length(result, length)
+
+
 def timestamp(wall_seconds: float) -> str:
     """A time as A2A writes it: in UTC, to the millisecond."""
     return datetime.fromtimestamp(wall_seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,5 +1,6 @@
 """`/mesh`: one A2A agent that stands for all the agents on the mesh."""
 
+import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from importlib.metadata import version
@@ -10,8 +11,10 @@ from swarmgate.config import Config
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.a2a_cards import card_reply, key_requirements
 from swarmgate.dialects.a2a_errors import error_in, error_reply
 from swarmgate.dialects.a2a_requests import InvalidRequest, Request, read_request
+from swarmgate.dialects.a2a_tasks import with_asked_history
 from swarmgate.dialects.bodies import Json
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.dispatcher import Dispatcher
@@ -22,6 +25,7 @@ from swarmgate.mesh.router import query_of
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response, our_headers, refusal_headers
+from swarmgate.server.http.trust import KEY_HEADER
 
 _SPOKEN: tuple[a2a.Version, ...] = ("1.0", "0.3")
 
@@ -33,6 +37,8 @@ class A2aRoutes:
         self._config = config
         self._registry = registry
         self._dispatcher = dispatcher
+        self._on_card: tuple[list[Json], Json] | None = None  # the parts that change, as they were last served
+        self._card_changed_at = 0.0
 
     async def card(self, inbound: Inbound) -> web.Response:
         request = inbound.request
@@ -49,8 +55,14 @@ class A2aRoutes:
             }
             for skill in self._registry.skills()[:SKILLS_MAX]
         ]
+        security = key_requirements(KEY_HEADER) if inbound.access.has_keys else {}
+        if self._on_card != (skills, security):
+            self._on_card = skills, security
+            self._card_changed_at = time.time()
         description = "Say what you need, and the right agent takes it."
-        return json_response(a2a.card("Swarmgate mesh", description, version("swarmgate"), url, skills, _SPOKEN))
+        card = a2a.card("Swarmgate mesh", description, version("swarmgate"), url, skills, _SPOKEN) | security
+        reply = card_reply(card, request.headers, self._card_changed_at)
+        return web.Response(status=reply.status, headers=reply.headers, body=reply.body)
 
     async def rpc(self, inbound: Inbound) -> web.StreamResponse:
         body = await inbound.body()
@@ -101,6 +113,9 @@ async def _stream(
 def _passed_on(asked: Request, reply: Json) -> Json:
     if isinstance(reply.get("error"), dict):
         reply = reply | {"error": error_in(asked.version, reply["error"])}
+    elif asked.version == "1.0" and asked.method != a2a.LIST:
+        # An agent of 0.3 may take a length of 0 to mean no limit, and any agent may ignore the length.
+        reply = reply | {"result": with_asked_history(reply["result"], asked.params)}
     return jsonrpc.envelope(asked.id, reply)
 
 

@@ -12,24 +12,28 @@ from swarmgate.dialects.jsonrpc import RpcError
 
 T = TypeVar("T")
 
-# Protobuf's JSON allows these spellings too. They are rewritten before anything reads them, or else a `task_id`
-# would slip past the check of whose task it is, and be read by the agent.
-_CAMEL_CASE = {
-    "accepted_output_modes": "acceptedOutputModes",
-    "context_id": "contextId",
-    "history_length": "historyLength",
-    "include_artifacts": "includeArtifacts",
-    "media_type": "mediaType",
-    "message_id": "messageId",
-    "page_size": "pageSize",
-    "page_token": "pageToken",
-    "push_notification_config": "pushNotificationConfig",
-    "reference_task_ids": "referenceTaskIds",
-    "return_immediately": "returnImmediately",
-    "status_timestamp_after": "statusTimestampAfter",
-    "task_id": "taskId",
-    "task_push_notification_config": "taskPushNotificationConfig",
-}
+# Protobuf's JSON also reads these names in snake_case, and Go's in any case. They are rewritten before anything reads
+# them, or else a `task_id` would slip past the check of whose task it is, and be read by the agent.
+_NAMES = (
+    "acceptedOutputModes",
+    "configuration",
+    "contextId",
+    "historyLength",
+    "id",
+    "includeArtifacts",
+    "mediaType",
+    "message",
+    "messageId",
+    "pageSize",
+    "pageToken",
+    "pushNotificationConfig",
+    "referenceTaskIds",
+    "returnImmediately",
+    "statusTimestampAfter",
+    "taskId",
+    "taskPushNotificationConfig",
+)
+_NAMES_BY_LETTERS = {name.casefold(): name for name in _NAMES}
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
@@ -110,9 +114,12 @@ def _write_plainly(members: Json, **values: object) -> None:
 
 def _in_camel_case(value: object) -> Any:
     """Anything but an object is returned as it is, for the check of its shape to refuse."""
-    if not isinstance(value, dict) or _CAMEL_CASE.keys().isdisjoint(value):
+    if not isinstance(value, dict):
         return value
-    for snake_case, camel_case in _CAMEL_CASE.items():
-        if snake_case in value and value.get(camel_case, value[snake_case]) != value[snake_case]:
-            raise RpcError(jsonrpc.INVALID_PARAMS, f"{camel_case} and {snake_case} are one member: give it once.")
-    return {_CAMEL_CASE.get(name, name): member for name, member in value.items()}
+    members: Json = {}
+    for spelling, member in value.items():
+        name = _NAMES_BY_LETTERS.get(spelling.replace("_", "").casefold(), spelling)
+        if name in members and members[name] != member:
+            raise RpcError(jsonrpc.INVALID_PARAMS, f"{name} is there in two spellings, which differ: give it once.")
+        members[name] = member
+    return members

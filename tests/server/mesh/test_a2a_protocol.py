@@ -10,6 +10,7 @@ from a2a.compat.v0_3 import types as old_types
 from a2a.utils.errors import VersionNotSupportedError
 
 from tests.support.agents import RealAgent, register, rpc_result, send, task_in
+from tests.support.provider import replying
 from tests.support.running import ours
 
 CARD = "/mesh/.well-known/agent-card.json"
@@ -55,6 +56,7 @@ async def test_a_wrong_request_gets_its_code_and_its_cause_and_reaches_no_agent(
         (request("SendMessage", message={"parts": [{"text": 1}]}), -32602, "params.message.parts[0].text"),
         (request("SendMessage", message=MESSAGE | {"taskId": "a", "task_id": "b"}), -32602, "once"),
         (request("SendMessage", message=MESSAGE, configuration={"historyLength": -1}), -32602, "historyLength"),
+        (request("GetTask", id="mine", ID="theirs"), -32602, "once"),
         (request("GetTask"), -32602, "id"),
         (request("GetTask", id="t", history_length=-1), -32602, "historyLength"),
         (request("CancelTask", id=""), -32602, "id"),
@@ -114,7 +116,7 @@ def from_the_future(stack):
 
 
 async def test_requests_as_people_write_them_are_served(scripted_mesh, provider):
-    provider.usually = rpc_result({"task": task_in("COMPLETED")})
+    provider.usually = replying(rpc_result({"task": task_in("COMPLETED")}))
     for body, options in [
         ({"method": "SendMessage", "params": {"message": {"parts": [{"text": "hi"}]}}}, {}),
         (SEND, {"headers": {"a2a-version": ""}}),
@@ -136,7 +138,7 @@ async def test_a_body_that_is_not_json_and_does_not_claim_to_be_has_the_wrong_co
 
 
 async def test_members_in_snake_case_reach_the_agent_in_camel_case(scripted_mesh, provider):
-    provider.usually = rpc_result({"task": task_in("COMPLETED")})
+    provider.usually = replying(rpc_result({"task": task_in("COMPLETED")}))
     part = {"data": {"task_id": "the caller's own"}, "media_type": "application/json"}
     message = {"message_id": "m", "parts": [{"text": "hi"}, part]}
     await call(scripted_mesh, request("SendMessage", message=message, configuration={"history_length": "2"}))
@@ -148,11 +150,11 @@ async def test_members_in_snake_case_reach_the_agent_in_camel_case(scripted_mesh
 
 async def test_history_is_cut_to_the_asked_length_even_if_the_agent_sends_more(scripted_mesh, provider):
     history = [{"messageId": name, "parts": []} for name in "abc"]
-    provider.usually = rpc_result({"task": task_in("INPUT_REQUIRED") | {"history": history}})
+    provider.usually = replying(rpc_result({"task": task_in("INPUT_REQUIRED") | {"history": history}}))
     got = await call(scripted_mesh, request("SendMessage", message=MESSAGE, configuration={"historyLength": 0}))
     task = got.json["result"]["task"]
     assert "history" not in task
-    provider.usually = rpc_result(task_in("INPUT_REQUIRED") | {"history": history})
+    provider.usually = replying(rpc_result(task_in("INPUT_REQUIRED") | {"history": history}))
     got = await call(scripted_mesh, request("GetTask", id=task["id"], historyLength=2))
     assert [each["messageId"] for each in got.json["result"]["history"]] == ["b", "c"]
 
@@ -190,7 +192,7 @@ HELP = {"@type": "type.googleapis.com/google.rpc.Help"}
     ],
 )
 async def test_an_agents_error_takes_the_callers_shape(scripted_mesh, provider, body, code, sent, received):
-    provider.usually = {"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": "No.", "data": sent}}
+    provider.usually = replying({"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": "No.", "data": sent}})
     assert await error_of(scripted_mesh, body) == {"code": code, "message": "No.", "data": received}
 
 

@@ -21,7 +21,6 @@ _NAMES = (
     "historyLength",
     "id",
     "includeArtifacts",
-    "mediaType",
     "message",
     "messageId",
     "pageSize",
@@ -37,7 +36,7 @@ _NAMES_BY_LETTERS = {name.casefold(): name for name in _NAMES}
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
-class _Part(Struct):
+class _Part(Struct, gc=False):
     text: str | None = None
 
 
@@ -87,7 +86,9 @@ def _check_send(params: Any) -> None:
         if isinstance(params, dict) and name in params:
             params[name] = _in_camel_case(params[name])
     asked = _convert(params, _Send).configuration
-    params["message"]["parts"] = [_in_camel_case(part) for part in params["message"]["parts"]]
+    for part in params["message"]["parts"]:  # There may be very many, and only this member has two spellings.
+        if "media_type" in part:
+            part.setdefault("mediaType", part.pop("media_type"))
     if asked is None:
         return
     configuration = params["configuration"]

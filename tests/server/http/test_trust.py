@@ -149,3 +149,11 @@ async def test_one_key_cannot_read_cancel_or_join_anothers_work(start, provider,
 async def test_a_task_id_cannot_be_slipped_past_the_check_in_another_spelling(start):
     body = {"method": "SendMessage", "params": {"message": {"parts": [], "task_id": "theirs"}}}
     assert (await (await start()).post("/mesh", body, capability="echo")).json["error"]["code"] == -32001
+
+
+async def test_our_own_401_says_how_to_present_a_key(start):
+    gateway = await start(keys=KEYS)
+    for method, path, scope in EVERY_ROUTE:
+        if scope:
+            got = await gateway.request(method, path)
+            assert (got.status, got.headers["www-authenticate"]) == (401, 'Bearer realm="swarmgate"'), path

@@ -11,6 +11,7 @@ from swarmgate.mesh.router import Query
 
 CAPABILITY_HEADER = "x-swarmgate-capability"
 CONTEXT_HEADER = "x-swarmgate-context"
+ON_HANG_UP_HEADER = "x-swarmgate-on-hang-up"
 _FORWARDED_HEADERS = (*a2a.EXTENSION_HEADERS, "traceparent", "tracestate", "baggage")
 
 
@@ -25,7 +26,9 @@ class MeshRequest:
     query: Query
     headers: CIMultiDict[str]  # Of the caller's headers, only those that an agent may see are kept.
     size_bytes: int = 0
+    cancels_on_hang_up: bool = False  # Otherwise a task that has been sent goes on without its caller.
     record: CallRecord | None = None  # It stays None for a request that skips the queue.
+    task_id: str = ""  # The mesh's id of the task that it begins or goes on with.
     progress: a2a.Progress | None = None  # The agent's latest report on the task.
 
     def __post_init__(self) -> None:

@@ -1,10 +1,11 @@
-"""What a store does. It holds all that several nodes may have to share: levels, budgets, notes and messages."""
+"""What a store does. It holds all that several nodes may have to share: levels, budgets, notes, messages."""
 
 from collections.abc import Callable
 from typing import Protocol
 
 from swarmgate.core.budgets import Balances, Claim, Pot
 from swarmgate.core.gate.sync import SyncReply, SyncRequest
+from swarmgate.store.indexes import IndexEntry
 
 Listener = Callable[[str, bytes, float], None]  # It gets a message's name, its value, and the seconds that it holds.
 OnSyncReply = Callable[[SyncReply], None]
@@ -55,6 +56,12 @@ class Store(Protocol):
 
     def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
         """Store a note on something that this node remembers by itself, and need not hold twice."""
+
+    def put_in_index(self, index: str, entry: IndexEntry) -> None:
+        """An index lasts for a day from its last write."""
+
+    async def read_index(self, index: str) -> list[bytes]:
+        """The values that any node has put, in no order. While the store is away, only those of this node."""
 
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         """Tell the other nodes. The last message of each name is kept this long, for nodes that join later."""

@@ -8,9 +8,11 @@ from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.shared_levels import SharedLevels
 from swarmgate.core.gate.sync import SyncRequest
 from swarmgate.store.base import Listener, OnSyncReply
+from swarmgate.store.indexes import Index, IndexEntry
 
 NOTES_MAX = 100_000
 NOTE_TTL_SECONDS_MAX = 86_400.0
+INDEXES_MAX = 10_000
 
 
 class _Note(NamedTuple):
@@ -32,6 +34,7 @@ class MemoryStore:
         self._clock = clock
         self._levels: dict[str, SharedLevels] = {}
         self._notes: ExpiringMap[str, _Note] = ExpiringMap(NOTES_MAX, NOTE_TTL_SECONDS_MAX)
+        self._indexes: ExpiringMap[str, Index] = ExpiringMap(INDEXES_MAX, NOTE_TTL_SECONDS_MAX)
 
     async def start(self) -> None:
         """It is ready at once."""
@@ -73,6 +76,16 @@ class MemoryStore:
 
     def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
         """There are no other nodes to read it."""
+
+    def put_in_index(self, index: str, entry: IndexEntry) -> None:
+        now = self._clock.now()
+        entries = self._indexes.get(index, now) or Index()
+        entries.put(entry)
+        self._indexes.put(index, entries, now)
+
+    async def read_index(self, index: str) -> list[bytes]:
+        entries = self._indexes.get(index, self._clock.now())
+        return entries.values() if entries else []
 
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         """There are no other nodes to tell."""

@@ -24,7 +24,7 @@ SILENCE_SECONDS = 0.5  # a batch that has no reply after this long begins an out
 UNUSED_KEY = f"{PREFIX}{{bus}}:unused"  # never written; it is on the bus's server in a cluster
 # A store may accept a connection and then fail the next batch, again and again. The log tells that as one outage.
 STEADY_SECONDS = 1.5
-_SCRIPTS = ("exchange", "budgets", "bus")
+_SCRIPTS = ("exchange", "budgets", "bus", "index")
 
 Command = tuple[Any, ...]
 OnReply = Callable[[Any], None]  # gets the store's reply, or FAILED

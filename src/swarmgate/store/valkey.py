@@ -16,7 +16,8 @@ from swarmgate.core.clock import Clock
 from swarmgate.core.gate.sync import PeerState, SyncReply, SyncRequest
 from swarmgate.store.base import Listener, OnSyncReply
 from swarmgate.store.bus import Bus
-from swarmgate.store.memory import MemoryStore
+from swarmgate.store.indexes import INDEX_ENTRIES_MAX, IndexEntry
+from swarmgate.store.memory import NOTE_TTL_SECONDS_MAX, MemoryStore
 from swarmgate.store.pipeline import FAILED, PREFIX, Command, Pipeline, script
 from swarmgate.store.shared_budgets import SharedBudgets
 from swarmgate.store.shares import LocalShares, Outage
@@ -117,6 +118,16 @@ class ValkeyStore:
     def put_for_others(self, key: str, value: bytes, ttl_seconds: float) -> None:
         self._send_note(("SET", f"{PREFIX}note:{key}", value, "PX", max(1, round(ttl_seconds * 1000))))
 
+    def put_in_index(self, index: str, entry: IndexEntry) -> None:
+        self._own_notes.put_in_index(index, entry)
+        ttl_ms = round(NOTE_TTL_SECONDS_MAX * 1000)
+        self._send_note(script("index", _index_keys(index), *entry, INDEX_ENTRIES_MAX, ttl_ms))
+
+    async def read_index(self, index: str) -> list[bytes]:
+        values_key, _ = _index_keys(index)
+        values = await self._pipeline.ask(("HVALS", values_key))
+        return await self._own_notes.read_index(index) if values is FAILED else list(values)
+
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         self._bus.publish(topic, name, value, keep_seconds)
 
@@ -158,6 +169,11 @@ class ValkeyStore:
             await self._bus.catch_up()
         self._budgets.renew()
         await self._bus.beat()
+
+
+def _index_keys(index: str) -> list[str]:
+    """The braces keep both keys on one server of a cluster."""
+    return [f"{PREFIX}index:{{{index}}}:values", f"{PREFIX}index:{{{index}}}:ranks"]
 
 
 def exchange_command(gate: str, node: str, request: SyncRequest, ceilings: dict[str, float]) -> Command:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from swarmgate.core.budgets import Claim, Pot
 from swarmgate.core.gate.sync import SyncReply, SyncRequest
 from swarmgate.sim.kit import virtual_time
 from swarmgate.store.base import Listener, OnSyncReply, Store
+from swarmgate.store.indexes import IndexEntry
 from swarmgate.store.memory import MemoryStore
 from swarmgate.store.shares import LocalShares, Outage
 
@@ -57,6 +59,7 @@ class DelayedStore:
         self._node = node
         self._rng = rng
         self._shares = LocalShares()
+        self._writes: deque[Callable[[], None]] = deque()
 
     @property
     def healthy(self) -> bool:
@@ -111,9 +114,16 @@ class DelayedStore:
         return await self._memory.get(keys)
 
     def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
-        self._later(partial(self._memory.put, key, value, ttl_seconds))
+        self._write_in_order(partial(self._memory.put, key, value, ttl_seconds))
 
     put_for_others = put
+
+    def put_in_index(self, index: str, entry: IndexEntry) -> None:
+        self._write_in_order(partial(self._memory.put_in_index, index, entry))
+
+    async def read_index(self, index: str) -> list[bytes]:
+        await asyncio.sleep(2 * STORE_DELAY_SECONDS)
+        return await self._memory.read_index(index)
 
     def publish(self, topic: str, name: str, value: bytes, keep_seconds: float = 0) -> None:
         for node, listener in self.server.listeners.get(topic, ()):
@@ -122,6 +132,14 @@ class DelayedStore:
 
     def subscribe(self, topic: str, listener: Listener) -> None:
         self.server.listeners.setdefault(topic, []).append((self._node, listener))
+
+    def _write_in_order(self, write: Callable[[], None]) -> None:
+        """Delays differ, but one node's writes never overtake each other."""
+        self._writes.append(write)
+        self._later(self._write_oldest)
+
+    def _write_oldest(self) -> None:
+        self._writes.popleft()()
 
     def _later(self, action: Callable[[], None]) -> None:
         asyncio.get_running_loop().call_later(STORE_DELAY_SECONDS * self._rng.uniform(0.5, 1.5), action)

@@ -245,4 +245,11 @@ async def test_a_client_of_0_3_reads_the_same_schemes_and_a_stranger_learns_only
     assert card.security_schemes["bearer"].root.scheme == "bearer"
     refused = await gateway.get(CARD)
     assert refused.status == 401
+    assert refused.headers["www-authenticate"].startswith("Bearer")
     assert "x-swarmgate-key" in refused.message
+
+
+async def test_a_wrong_choice_of_what_hanging_up_does_is_refused(start):
+    error = await error_of(await start(), SEND, headers=ours(on_hang_up="stop"))
+    assert error["code"] == -32602
+    assert "continue or cancel" in error["message"]

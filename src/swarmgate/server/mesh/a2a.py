@@ -20,7 +20,7 @@ from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.listings import SKILLS_MAX
 from swarmgate.mesh.registry import Registry
-from swarmgate.mesh.request import CAPABILITY_HEADER, CONTEXT_HEADER, MeshRequest
+from swarmgate.mesh.request import CAPABILITY_HEADER, CONTEXT_HEADER, ON_HANG_UP_HEADER, MeshRequest
 from swarmgate.mesh.router import query_of
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
@@ -94,7 +94,16 @@ def _mesh_request(inbound: Inbound, asked: Request, size_bytes: int) -> MeshRequ
     context_keys = [key.strip() for key in headers.get(CONTEXT_HEADER, "").split(",") if key.strip()]
     text = a2a.text_of(asked.params.get("message"))
     query = query_of(text, headers.get(CAPABILITY_HEADER, "").strip(), context_keys)
-    return MeshRequest(caller, asked.version, asked.method, asked.params, query, forwarded, size_bytes)
+    request = MeshRequest(caller, asked.version, asked.method, asked.params, query, forwarded, size_bytes)
+    request.cancels_on_hang_up = _cancels_on_hang_up(headers.get(ON_HANG_UP_HEADER, ""))
+    return request
+
+
+def _cancels_on_hang_up(header: str) -> bool:
+    choice = header.strip().lower()
+    if choice not in ("", "continue", "cancel"):
+        raise BadCall(f"{ON_HANG_UP_HEADER} must be continue or cancel, not {header[:50]!r}.")
+    return choice == "cancel"
 
 
 async def _stream(

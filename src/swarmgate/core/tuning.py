@@ -279,6 +279,40 @@ SILENT_SECONDS_MIN = 5.0
 PROBE_GAP_PER_COST = 20.0
 # The longest gap between probes that may hang or fail slowly.
 COSTLY_PROBE_SECONDS_MAX = 60.0
+# A critical call probes a deployment or an agent only if no other call has for this many of the usual gaps.
+CRITICAL_PROBE_PATIENCE = 5
+
+# When an agent is failing (core/health/track_record.py). Set on meshes, with seeds from 1,000.
+
+# A failure counts as one if no more than this share of its caller's tasks fail, and as less the more of them do.
+USUAL_FAILURE_RATE = 0.05
+# That share covers about this many tasks. Until a caller has sent a few, it is close to that of all callers.
+TASKS_IN_FAILURE_RATE = 50
+TASKS_TO_KNOW_A_CALLER = 3
+# An agent is passed by once its failures in a row count this much.
+DOUBT_TO_PASS_BY = 1.75
+# It is then sent a task after this long, and after gaps that grow by this factor, up to the last figure.
+AGENT_PROBE_SECONDS_MIN = 3.0
+AGENT_PROBE_GROWTH = 6.0
+AGENT_PROBE_SECONDS_MAX = 600.0
+# A gap is also at least this many times as long as the latest task took to fail.
+AGENT_PROBE_GAP_PER_COST = 5.0
+
+# When an agent is slow, and when a lesser fit stands in (mesh/agent_choice.py). Set on meshes, with seeds from 1,000.
+
+# An agent's usual time is that of this many of its latest tasks.
+TASKS_IN_USUAL_TIME = 5
+# It is slow if that is this many times as long as its peers' is, and longer by at least this many seconds.
+SLOW_AFTER = 2.5
+SLOW_SECONDS_MIN = 1.0
+# A slow agent that is idle is sent a task after this many times as long as its last one took.
+SLOW_PROBE_GAP_PER_COST = 3.0
+# An agent that fits but is no twin stands in for a busy one if the wait would be as long as this many tasks take,
+# and at least this many seconds. These are chosen, not fitted.
+LESSER_FIT_TASKS = 2.0
+LESSER_FIT_SECONDS_MIN = 2.0
+# A full context counts as this much load, where full slots count as 1. No scenario tests this.
+FULL_CONTEXT_LOAD = 0.5
 
 # Waiting for an agent that has the context warm (mesh/agent_choice.py). Set on warm-mesh.
 
@@ -286,9 +320,9 @@ COSTLY_PROBE_SECONDS_MAX = 60.0
 AS_WARM_SHARE = 0.7
 # A cold start counts this many times, since it also holds a slot for longer and pushes out other context.
 COLD_START_WEIGHT = 3.0
-# A cold start is taken to cost at least this share of a cold task's time (mesh/router.py).
+# A cold start is taken to cost at least this share of a cold task's time (mesh/warmth.py).
 COLD_START_SHARE_MIN = 0.2
-# A document that has gone to another agent since is half as warm here after this many more tasks (mesh/registry.py).
+# A document that has gone to another agent since is half as warm here after this many more tasks (mesh/warmth.py).
 TASKS_TO_HALF_WARMTH = 4
 
 # Matching an intent to agents (mesh/index.py and mesh/router.py). Set on routing, with ToolE and CLINC150.

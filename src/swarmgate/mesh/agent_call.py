@@ -1,15 +1,16 @@
 """A call to an agent: find those that can do the task, and make attempts until one of them has been reached."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from swarmgate.core import tuning
 from swarmgate.core.endings import Ending
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason, Refusal
-from swarmgate.mesh.agent_choice import AgentChoice
-from swarmgate.mesh.registry import Agent
-from swarmgate.mesh.router import Mesh, Query, Warming, as_good_as_the_best
+from swarmgate.mesh.agent import Agent
+from swarmgate.mesh.agent_choice import AgentChoice, OwnerChoice
+from swarmgate.mesh.matches import Match
+from swarmgate.mesh.router import AttachmentsQuery, Mesh, Query
 from swarmgate.runtime.calls.attempt import Attempt
 from swarmgate.runtime.calls.call import Call
 
@@ -20,16 +21,22 @@ class AgentAttempt(Attempt):
     agent: Agent
     was_warm: bool | None = None  # None for a task that names no context.
 
-    def __init__(self, call: Call, warming: Warming) -> None:
+    def __init__(self, call: Call, mesh: Mesh) -> None:
         super().__init__(call)
-        self._warming = warming
+        self._mesh = mesh
+
+    def begin(self, agent: Agent, caller: str, peers: Collection[Agent]) -> None:
+        """It has been admitted at `agent`, out of the `peers` that could have taken it."""
+        self.agent = agent
+        self._peers = peers
+        self._sent = self._mesh.health.note_sent(agent, caller)
 
     def on_end(self, ending: Ending) -> None:
+        self._mesh.health.note_ending(self.agent, self._sent, ending, self._peers)
         if ending is Ending.UNREACHED:
-            self.agent.suspended = True
             self._record.served_by = ""
         elif ending is Ending.ANSWERED and self.was_warm is not None:
-            self._warming.timed(self.seconds_running, warm=self.was_warm)
+            self._mesh.warmth.timed(self.seconds_running, warm=self.was_warm)
 
 
 class AgentCall(Call):
@@ -42,29 +49,51 @@ class AgentCall(Call):
         super().__init__(mesh.scheduler, record, size_bytes)
         self._mesh = mesh
         self._query = query
-        self._able: list[Agent] = []
-        self._owner: Agent | None = None
+        self._fitting: dict[Agent, Match] = {}
+        self._is_follow_up = False
 
     async def prepare(self, owner: Agent | None = None) -> None:
         """`owner` is the agent that a follow-up must reach. Raises Refusal or BadCall."""
+        query = self._query
         await self.join_task()
         self.set_priority(self.declared_priority())
-        self._owner = owner
-        self._able = [owner] if owner else as_good_as_the_best(await self._mesh.matches(self._query))
-        if not self._able:
-            wanted = f"has the capability {self._query.capability!r}" if self._query.capability else "fits this task"
-            raise Refusal(Reason.NO_AGENT, f"No agent {wanted}. Register one, or put the task another way.")
+        self._is_follow_up = owner is not None
+        self._fitting = {owner: Match(1.0, fits=True)} if owner else await self._mesh.fitting(query)
+        if not self._fitting:
+            raise Refusal(Reason.NO_AGENT, _why_none_fits(query))
+        query.context = self._mesh.warmth.with_keys_named(query.context, query.intent, self._fitting)
 
     @asynccontextmanager
     async def admitted(self) -> AsyncIterator[AgentAttempt]:
         """Wait for an agent. In the block, send it the task and end the attempt. Raises Refusal."""
-        choice = AgentChoice(self, self._mesh, self._query, self._able, self._owner)
-        with AgentAttempt(self, self._mesh.warming) as attempt:
-            destination = await attempt.admit(choice)
-            attempt.agent = choice.candidate_at(destination)
+        mesh = self._mesh
+        kind_of_choice = OwnerChoice if self._is_follow_up else AgentChoice
+        choice = kind_of_choice(self, mesh, self._query, self._fitting, self._witness)
+        with AgentAttempt(self, mesh) as attempt:
+            agent = choice.candidate_at(await attempt.admit(choice))
+            attempt.begin(agent, self._witness, choice.fitting)
             if self._query.context:
-                attempt.was_warm = choice.warmth(attempt.agent) >= tuning.AS_WARM_SHARE
-            self._mesh.registry.sent(attempt.agent, self._query.context)
-            self.asked = attempt.agent.gate
+                attempt.was_warm = choice.warmth(agent) >= tuning.AS_WARM_SHARE
+            mesh.warmth.sent(agent, self._query.context)
+            self.asked = agent.gate
             self.record_pressure()
-            yield attempt
+            with mesh.registry.holding(agent, attempt.give_back_slots):
+                yield attempt
+
+    def describe_unnamed(self) -> str:
+        """Every call on the mesh has a task, often a made-up one, so a task does not tell callers apart."""
+        return ""
+
+    @property
+    def _witness(self) -> str:
+        """Who would be to blame for a spoiled task. Follow-ups can go nowhere else, so they are judged apart."""
+        return f"{self.caller.key}\n{self.caller.agent}\n{'follow-up' if self._is_follow_up else ''}"
+
+
+def _why_none_fits(query: Query) -> str:
+    if query.capability:
+        return f"No agent has the capability {query.capability!r}. Register one, or put the task another way."
+    if isinstance(query, AttachmentsQuery):
+        cause = f"The message has no text, and no agent is clearly the one for its {', '.join(query.media_types[:3])}."
+        return f"{cause} Say in words what is needed, or name a capability."
+    return "No agent fits this task. Register one, or put the task another way."

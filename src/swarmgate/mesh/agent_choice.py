@@ -1,65 +1,163 @@
-"""An agent call's choice among the agents that fit. `runtime/calls/warm_first.py` says how it waits for them."""
+"""An agent call's choice among the agents that fit. `runtime/calls/warm_first.py` says how it waits for them.
+
+These decide, each before the next:
+
+    health     one that is failing gets a task only as a probe, or if no other that fits is up
+    fit        the best of those that are up are preferred; a twin stands in as soon as they are full,
+               and any other that fits once the wait for them is long
+    speed      one that is far slower than its peers gets a task only if waiting for them would take longer
+    warmth     a task waits for an agent that has its context, unless that costs more than a cold start
+    load       the least loaded, and among equals the one that has been sent least
+"""
 
 from collections.abc import Collection, Sequence
 
 from swarmgate.core import tuning
 from swarmgate.core.estimate import ONE_REQUEST
+from swarmgate.core.health.task_times import typical_seconds
+from swarmgate.core.priority import CRITICAL
 from swarmgate.core.refusal import Reason, Refusal
-from swarmgate.mesh.registry import Agent
-from swarmgate.mesh.router import Mesh, Query, as_good_as_the_best
+from swarmgate.mesh.agent import Agent
+from swarmgate.mesh.matches import Match
+from swarmgate.mesh.router import Mesh, Query, as_good_as_the_best, fit_to_take
 from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination
 from swarmgate.runtime.calls.warm_first import WarmFirstChoice
 
 
 class AgentChoice(WarmFirstChoice[Agent]):
-    """The agents that one task would accept, out of those that are able to do it."""
+    """The agents that one task would accept, out of those that fit it."""
 
-    def __init__(self, call: Call, mesh: Mesh, query: Query, able: list[Agent], owner: Agent | None) -> None:
-        """`owner` is the agent that a follow-up must reach, even if that agent takes no new tasks."""
+    def __init__(self, call: Call, mesh: Mesh, query: Query, fitting: dict[Agent, Match], caller: str) -> None:
         super().__init__(call)
+        self.fitting = fitting
         self._mesh = mesh
         self._query = query
-        self._able = able
-        self._owner = owner
+        self._caller = caller
+        self._probe_patience = tuning.CRITICAL_PROBE_PATIENCE if call.record.priority is CRITICAL else 1
+        self._handicap_seconds: dict[Agent, float] = {}  # For a lesser fit and for slowness.
+        self._warm: list[Agent] = []
         self._warmest = 0.0
-        self._warm_agents = 0
+        self._due_for_timing: Agent | None = None
 
     def warmth(self, agent: Agent) -> float:
-        return self._mesh.registry.affinity(agent, self._query.context)
+        return self._mesh.warmth.affinity(agent, self._query.context)
 
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
-        """Warm agents first, then the least loaded, and among equals the one that has been sent least."""
-        up = sorted(await self._agents_up(), key=lambda agent: (agent.load(), agent.tasks_sent))
-        warmth = {agent: self.warmth(agent) for agent in up}
-        self._warmest = max(warmth.values())
-        warm = [agent for agent in up if warmth[agent] and warmth[agent] >= self._warmest * tuning.AS_WARM_SHARE]
-        cold = [agent for agent in up if agent not in warm]
-        self._warm_agents = len(warm)
-        self._call.asked = (warm or cold)[0].gate
-        return self._shortlist(warm, cold, waiting_at)
+        takers = await self._takers()
+        ranked = sorted(takers, key=lambda agent: (agent.load(), agent.tasks_sent))
+        self._find_handicaps(takers)
+        unhindered = [agent for agent in ranked if agent not in self._handicap_seconds]
+        self._find_warm(unhindered)
+        preferred = self._warm or unhindered
+        self._call.asked = preferred[0].gate
+        others = [agent for agent in ranked if agent not in preferred] if len(preferred) < len(ranked) else []
+        others.sort(key=self._cold_start_seconds)
+        shortlist = self._shortlist(preferred, others, waiting_at)
+        if probed := self._agent_to_probe(takers):
+            return list(dict.fromkeys([self._destination(probed), *shortlist]))
+        return shortlist
 
     def still_accepts(self, destination: Destination) -> bool:
-        return self._is_up(self.candidate_at(destination))
+        """An agent that fails at once frees its slot at once, for a task that came to wait before it had failed."""
+        agent = self.candidate_at(destination)
+        now = self._call.now()
+        if agent is self._due_for_timing and agent.record.open:
+            return False
+        if agent.state(now, self._caller) == "up" or self._may_probe(agent):
+            return True
+        return agent in fit_to_take(self.fitting, now, self._caller)
 
     def _new_destination(self, candidate: Agent) -> Destination:
         return Destination(candidate.name, (candidate.gate,), ONE_REQUEST, lends_slots=True)
 
     def _cold_start_seconds(self, candidate: Agent) -> float:
         """The more agents a context already keeps busy, the more later tasks will gain from one more."""
-        return self._mesh.warming.seconds * self._warmest * tuning.COLD_START_WEIGHT / max(1, self._warm_agents)
+        seconds = self._mesh.warmth.cold_start_seconds * self._warmest * tuning.COLD_START_WEIGHT
+        return seconds / max(1, len(self._warm)) + self._handicap_seconds.get(candidate, 0.0)
 
-    def _is_up(self, agent: Agent) -> bool:
-        if agent is self._owner:
-            return not agent.suspended
-        return agent.state(self._call.now()) == "up"
-
-    async def _agents_up(self) -> list[Agent]:
+    async def _takers(self) -> dict[Agent, Match]:
         """Raises Refusal if there are none. Matching by meaning is costly, so it is repeated only when none is up."""
-        if not self._owner and (self._query.capability or not any(map(self._is_up, self._able))):
-            self._able = as_good_as_the_best(await self._mesh.matches(self._query)) or self._able
-        up = [agent for agent in self._able if self._is_up(agent)]
-        if not up:
-            states = ", ".join(f"{agent.name} is {agent.state(self._call.now())}" for agent in self._able[:5])
-            raise Refusal(Reason.UNAVAILABLE, f"No agent that fits can take this task now: {states}. Retry in 2 s.", 2)
-        return up
+        now = self._call.now()
+        takers = fit_to_take(self.fitting, now, self._caller)
+        if self._query.capability or not takers:
+            self.fitting = await self._mesh.fitting(self._query) or self.fitting
+            takers = fit_to_take(self.fitting, self._call.now(), self._caller)
+        if not takers:
+            raise nobody_takes_it(self.fitting, now)
+        return takers
+
+    def _find_handicaps(self, takers: dict[Agent, Match]) -> None:
+        self._handicap_seconds = {}
+        if len(takers) == 1:
+            return
+        best = as_good_as_the_best(takers)
+        peers = list(dict.fromkeys([*best, *(agent for agent, match in takers.items() if match.is_twin)]))
+        typical = typical_seconds(agent.times for agent in peers)
+        if len(best) < len(takers):
+            lesser_fit_seconds = max(tuning.LESSER_FIT_SECONDS_MIN, tuning.LESSER_FIT_TASKS * (typical or 0.0))
+            self._handicap_seconds = {
+                agent: 0.0 if agent in peers else lesser_fit_seconds for agent in takers if agent not in best
+            }
+        if typical:
+            self._add_slowness(peers, typical)
+        if len(self._handicap_seconds) == len(takers):
+            handicaps = self._handicap_seconds
+            least = min(handicaps.values())
+            self._handicap_seconds = {agent: seconds - least for agent, seconds in handicaps.items() if seconds > least}
+
+    def _add_slowness(self, peers: list[Agent], typical: float) -> None:
+        now = self._call.now()
+        slow_from = max(tuning.SLOW_AFTER * typical, typical + tuning.SLOW_SECONDS_MIN)
+        for agent in peers:
+            seconds = agent.times.seconds_now((now - task.at for task in agent.record.open), typical)
+            if seconds > slow_from:
+                self._handicap_seconds[agent] = seconds - typical
+
+    def _find_warm(self, agents: list[Agent]) -> None:
+        warmth = {agent: self.warmth(agent) for agent in agents}
+        self._warmest = max(warmth.values())
+        warm_from = self._warmest * tuning.AS_WARM_SHARE
+        self._warm = [agent for agent in agents if warmth[agent] and warmth[agent] >= warm_from]
+
+    def _agent_to_probe(self, takers: dict[Agent, Match]) -> Agent | None:
+        """One that would be preferred if it were well, and that would otherwise have no way to show it."""
+        now = self._call.now()
+        self._due_for_timing = None
+        if len(takers) == len(self.fitting) and not self._handicap_seconds:
+            return None
+        score_min = max(match.score for match in takers.values()) - tuning.AS_GOOD_MARGIN
+        for agent, match in self.fitting.items():
+            if agent not in takers:
+                if (match.score >= score_min or match.is_twin) and self._may_probe(agent):
+                    return agent
+            elif agent in self._handicap_seconds and match.score >= score_min:
+                is_idle = not agent.record.open and self._call.record.priority is not CRITICAL
+                if is_idle and agent.times.wants_timing(now):
+                    self._due_for_timing = agent
+                    return agent
+        return None
+
+    def _may_probe(self, agent: Agent) -> bool:
+        now = self._call.now()
+        is_failing = agent.state(now, self._caller) == "failing"
+        return is_failing and agent.record.wants_probe(self._caller, self._probe_patience, now)
+
+
+class OwnerChoice(AgentChoice):
+    """A follow-up must reach the agent that has its task, even if that agent takes no new tasks."""
+
+    async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
+        (owner,) = self.fitting
+        if owner.suspended:
+            raise nobody_takes_it([owner], self._call.now())
+        self._call.asked = owner.gate
+        return (self._destination(owner),)
+
+    def still_accepts(self, destination: Destination) -> bool:
+        return not self.candidate_at(destination).suspended
+
+
+def nobody_takes_it(agents: Collection[Agent], now: float) -> Refusal:
+    states = ", ".join(f"{agent.name} is {agent.state(now)}" for agent in list(agents)[:5])
+    return Refusal(Reason.UNAVAILABLE, f"No agent that fits can take this task now: {states}. Retry in 2 s.", 2)

@@ -40,6 +40,14 @@ class AgentCaller(Protocol):
         """The agent's replies in `version`, each with a `result` or an `error`. Raises one of NETWORK_ERRORS."""
 
 
+class AgentReader(AgentCaller, Protocol):
+    """What it takes to keep the registry up to date."""
+
+    async def read_card(self, url: str, *, configured: bool, card_url: str = "") -> Profile: ...
+
+    async def is_reachable(self, listing: Listing) -> bool: ...
+
+
 class AgentClient:
     """Holds the connections to agents.
 

@@ -8,7 +8,15 @@ from swarmgate.dialects.bodies import Json
 from swarmgate.transport import connections
 
 # With these codes the agent has found a mistake in the request itself.
-_CALLERS_MISTAKES = frozenset([-32600, jsonrpc.INVALID_PARAMS, *range(a2a.TASK_NOT_FOUND, -32006, -1), -32008])
+_CALLERS_MISTAKES = (
+    jsonrpc.INVALID_REQUEST,
+    jsonrpc.INVALID_PARAMS,
+    a2a.TASK_NOT_FOUND,
+    a2a.NO_PUSH,
+    a2a.UNSUPPORTED,
+    a2a.WRONG_CONTENT_TYPE,
+    a2a.EXTENSION_REQUIRED,
+)
 _STATUSES_OF_MISTAKES = (400, 413, 415, 422)
 
 
@@ -22,8 +30,7 @@ class NotA2a(aiohttp.ClientError):
 
 def ending_of_error(error: Json) -> Ending:
     """`error` is that member of a JSON-RPC reply."""
-    code = error.get("code")
-    return Ending.DECLINED if isinstance(code, int) and code in _CALLERS_MISTAKES else Ending.WORK_FAILED
+    return Ending.DECLINED if error.get("code") in _CALLERS_MISTAKES else Ending.WORK_FAILED
 
 
 def ending_of_state(state: str | None) -> Ending:

@@ -1,7 +1,7 @@
 """Descriptions of an agent, and how one is read from the agent's A2A card."""
 
 from typing import Annotated
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit, urlunsplit
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -13,12 +13,15 @@ from swarmgate.dialects.bodies import Json, as_object, decode_or_none, objects_i
 CARD_BYTES_MAX = 262_144
 SKILLS_MAX = 100
 TEXT_LENGTH_MAX = 8_000
+_EVERY_INTERFACE = ("0.0.0.0", "::", "::0", "0:0:0:0:0:0:0:0")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Text = Annotated[str, Meta(max_length=TEXT_LENGTH_MAX)]
 Keys = Annotated[list[Name], Meta(max_length=256)]
+MediaTypes = Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(max_length=100)]
 
 
-class Skill(Struct, frozen=True):
+class Skill(Struct, frozen=True, omit_defaults=True):
     """One thing that an agent can do."""
 
     id: Name
@@ -26,6 +29,7 @@ class Skill(Struct, frozen=True):
     description: Text | None = None
     tags: Annotated[list[Name], Meta(max_length=100)] | None = None
     examples: Annotated[list[Text], Meta(max_length=100)] | None = None
+    input_modes: MediaTypes | None = field(default=None, name="inputModes")
 
 
 Skills = Annotated[list[Skill], Meta(max_length=SKILLS_MAX)]
@@ -66,6 +70,7 @@ class Profile(Struct, frozen=True):
     tenant: str = ""
     card_url: str = ""
     card_name: str = ""
+    input_modes: list[str] = []
 
 
 class Listing(Struct, frozen=True):
@@ -118,11 +123,16 @@ def read_card(body: bytes, card_url: str) -> Profile:
         tenant=_text(interface.get("tenant")),
         card_url=card_url,
         card_name=_text(card.get("name")),
+        input_modes=_input_modes(card.get("defaultInputModes")),
     )
 
 
 def _text(value: object) -> str:
     return str(value or "")[:TEXT_LENGTH_MAX]
+
+
+def _input_modes(modes: object) -> list[str]:
+    return [_text(mode) for mode in modes[:100]] if isinstance(modes, list) else []
 
 
 def _streams(capabilities: object) -> bool:
@@ -161,12 +171,22 @@ def _on_the_same_origin(url: str, card_url: str) -> str:
     """Only the card's own origin has been checked or configured, so the card may not send tasks elsewhere."""
     try:
         endpoint = urljoin(card_url, url)
+        if _means_itself(endpoint, card_url):
+            endpoint = urlunsplit((*urlsplit(card_url)[:2], *urlsplit(endpoint)[2:]))
         is_foreign = _origin(endpoint) != _origin(card_url)
     except ValueError:
         raise BadCall("The card's URL is malformed.") from None
     if is_foreign:
         raise BadCall(f"The card at {card_url} points to another origin, {endpoint[:200]}, which is not followed.")
     return endpoint
+
+
+def _means_itself(endpoint: str, card_url: str) -> bool:
+    """Many cards give the address that their server listens on, which is not the one at which others reach it."""
+    _, host, port = _origin(endpoint)
+    if host in _EVERY_INTERFACE:
+        return True
+    return host in _LOOPBACK and port == _origin(card_url)[2]
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:

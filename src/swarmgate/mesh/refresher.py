@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from swarmgate.config import Config, schema
 from swarmgate.core.clock import Clock
 from swarmgate.core.refusal import BadCall
-from swarmgate.mesh.agent_client import AgentClient
+from swarmgate.mesh.agent_client import AgentReader
+from swarmgate.mesh.checker import Checker
 from swarmgate.mesh.listings import Listing
 from swarmgate.mesh.registry import Agent, Registry
 
@@ -22,11 +23,12 @@ log = logging.getLogger(__name__)
 
 
 class RegistryRefresher:
-    """Adds and removes the config's agents, reads cards again, probes suspended agents and drops expired ones."""
+    """Adds and removes the config's agents, reads cards again, probes agents in trouble and drops expired ones."""
 
-    def __init__(self, registry: Registry, client: AgentClient, config: Callable[[], Config], clock: Clock) -> None:
+    def __init__(self, registry: Registry, client: AgentReader, config: Callable[[], Config], clock: Clock) -> None:
         self._registry = registry
         self._client = client
+        self._checker = Checker(client)
         self._config = config
         self._clock = clock
         self._card_read_at: dict[str, float] = {}
@@ -35,9 +37,13 @@ class RegistryRefresher:
 
     async def run(self) -> None:
         """Refresh at every tick, until it is cancelled."""
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            await self.refresh(self._config().mesh.card_seconds)
+        try:
+            while True:
+                await asyncio.sleep(TICK_SECONDS)
+                self._checker.check_those_in_trouble(self._registry.agents.values())
+                await self.refresh(self._config().mesh.card_seconds)
+        finally:
+            self._checker.stop()
 
     async def refresh(self, card_age_seconds: float) -> None:
         """Go over all agents once. A card is read again if it is at least `card_age_seconds` old."""
@@ -99,7 +105,8 @@ class RegistryRefresher:
         card_url = listing.profile.card_url
         async with self._refresh_limit:
             if not card_url:
-                agent.suspended = not await self._client.is_reachable(listing)
+                if await self._client.is_reachable(listing):
+                    agent.resume()
                 return
             with suppress(BadCall):  # A card that is broken for a moment leaves the agent as it was.
                 profile = await self._client.read_card(listing.url, configured=listing.is_configured, card_url=card_url)

@@ -1,9 +1,8 @@
 """The agents that are on the mesh. Each has a gate of its own, at which its tasks wait for a slot."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -11,65 +10,21 @@ from swarmgate.config import policies, schema
 from swarmgate.core import tuning
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.policy import GatePolicy
+from swarmgate.core.health.track_record import FailureRates, TrackRecord
 from swarmgate.core.refusal import BadCall
-from swarmgate.mesh.listings import Context, Listing, Profile, Skill
+from swarmgate.mesh.agent import Agent as Agent
+from swarmgate.mesh.listings import Listing, Skill
 from swarmgate.mesh.matcher import Matcher
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler
 
-State = Literal["up", "context-full", "draining", "unreachable", "gone"]
-
 AGENTS_MAX = 5_000
-CONTEXT_SHARE_MAX = 0.85  # An agent whose context window is this full gets no new tasks.
-WARM_TTL_SECONDS = 600.0
-_KEYS_SENT_MAX = 64
-
-
-@dataclass(slots=True, eq=False)
-class Agent:
-    """An agent's listing, which all nodes share, together with what this node tracks about the agent."""
-
-    listing: Listing
-    gate: LiveGate
-    expires_at: float = math.inf
-    suspended: bool = False  # A connection to it failed, and it has not answered or renewed since.
-    capabilities: frozenset[str] = frozenset()  # The ids and tags of its skills, in lower case.
-    tasks_sent: int = 0
-    # For each context key that it was sent: the value of `tasks_sent` at that time.
-    keys_sent: ExpiringMap[str, int] = field(default_factory=lambda: ExpiringMap(_KEYS_SENT_MAX, WARM_TTL_SECONDS))
-
-    @property
-    def name(self) -> str:
-        return self.listing.name
-
-    @property
-    def profile(self) -> Profile:
-        return self.listing.profile
-
-    @property
-    def context(self) -> Context:
-        return self.listing.context
-
-    def state(self, now: float) -> State:
-        if now >= self.expires_at:
-            return "gone"
-        if self.suspended:
-            return "unreachable"
-        if self.listing.draining:
-            return "draining"
-        return "context-full" if self.context.share_used >= CONTEXT_SHARE_MAX else "up"
-
-    def load(self) -> float:
-        """The number of its running and waiting tasks, divided by the number of its slots."""
-        return self.gate.load()
+# For this long after an agent has left, the mesh is not taken to have only the skills of the one that remains.
+SKILLS_MISSED_SECONDS = 86_400.0
 
 
 class Registry:
-    """This node's copy of the list of agents. Changes reach the other nodes through the store.
-
-    It also estimates which context is warm in which agent. A task names the documents that it needs by context
-    keys, and a key is warm in an agent that probably still has that document in its context window.
-    """
+    """This node's copy of the list of agents. Changes reach the other nodes through the store."""
 
     def __init__(self, scheduler: Scheduler, matcher: Matcher) -> None:
         self.agents: dict[str, Agent] = {}  # It includes expired agents until the next `remove_expired`.
@@ -77,9 +32,11 @@ class Registry:
         self._store = scheduler.store
         self._clock = scheduler.clock
         self._matcher = matcher
-        self._last_agent_by_key: ExpiringMap[str, str] = ExpiringMap(100_000, WARM_TTL_SECONDS)
+        self._failure_rates = FailureRates()
+        self._skills_that_left: ExpiringMap[frozenset[str], bool] = ExpiringMap(AGENTS_MAX, SKILLS_MISSED_SECONDS)
+        # By the name of a gate: how to make each of its running tasks give back its slot, and where that task runs.
+        self._holders: dict[str, dict[Callable[[], None], str]] = {}
         self._store.subscribe("agent", self._on_peer_listing)
-        self._store.subscribe("warm", self._on_peer_keys_sent)
 
     def get(self, name: str) -> Agent | None:
         """The agent with this name, unless it has expired."""
@@ -113,7 +70,7 @@ class Registry:
         agent = self.get(listing.name)
         if agent and agent.listing.url == listing.url:
             return agent
-        return Agent(listing, self._gate(listing.name), expires_at=-math.inf)
+        return self._new_agent(listing)
 
     def remove(self, name: str) -> None:
         agent = self.agents.get(name)
@@ -143,54 +100,72 @@ class Registry:
         by_id = {skill.id: skill for agent in self.agents.values() for skill in agent.profile.skills}
         return list(by_id.values())
 
-    def affinity(self, agent: Agent, keys: Sequence[str]) -> float:
-        """The share of these context keys that is warm in an agent, by its own report or by what it was sent."""
-        return sum([self._warmth(agent, key) for key in keys]) / len(keys) if keys else 0.0
+    def only_agent(self) -> Agent | None:
+        """The mesh's one agent, apart from copies of it that are on their way out.
 
-    def sent(self, agent: Agent, keys: Sequence[str]) -> None:
-        """Record, on all nodes, that a task with these context keys was sent to an agent."""
-        if keys and self._store.shared:
-            self._store.publish("warm", agent.name, msgspec.json.encode(keys))
-        self._record_keys_sent(agent, keys)
-
-    def _warmth(self, agent: Agent, key: str) -> float:
+        There is none while an agent of another kind is missing, whose tasks this one must not inherit.
+        """
         now = self._clock.now()
-        if key in agent.context.warm:
-            return 1.0
-        tasks_sent_then = agent.keys_sent.get(key, now)
-        if tasks_sent_then is None:
-            return 0.0
-        # Agents do not say how much they remember. So a key stays fully warm in the last agent that got it, and
-        # cools in the others as they take more tasks.
-        if self._last_agent_by_key.get(key, now) == agent.name:
-            return 1.0
-        return math.pow(0.5, (agent.tasks_sent - tasks_sent_then) / tuning.TASKS_TO_HALF_WARMTH)
+        first = next(iter(self.agents.values()), None)
+        if first is None or not all(agent.is_like(first) for agent in self.agents.values()):
+            return None
+        present = [agent for agent in self.agents.values() if now < agent.expires_at]
+        staying = [agent for agent in present if not (agent.suspended or agent.listing.draining)] or present[:1]
+        if len(staying) != 1:
+            return None
+        has_unread_card = len(self._scheduler.config.agents) > sum(agent.listing.is_configured for agent in present)
+        has_lost_skills = any(not skills <= first.capabilities for skills, _ in self._skills_that_left.items(now))
+        return None if has_unread_card or has_lost_skills else staying[0]
 
-    def _record_keys_sent(self, agent: Agent, keys: Sequence[str]) -> None:
-        agent.tasks_sent += 1
-        for key in keys:
-            agent.keys_sent.put(key, agent.tasks_sent, self._clock.now())
-            self._last_agent_by_key.put(key, agent.name, self._clock.now())
+    @contextmanager
+    def holding(self, agent: Agent, give_back: Callable[[], None]) -> Iterator[None]:
+        """A task holds a slot in this block. `give_back` is called if the agent's name moves to another address."""
+        holders = self._holders.setdefault(agent.name, {})
+        holders[give_back] = agent.listing.url
+        try:
+            yield
+        finally:
+            del holders[give_back]
+            if not holders:
+                del self._holders[agent.name]
 
     def _put_locally(self, listing: Listing, ttl_seconds: float) -> Agent:
         name = listing.name
         agent = self.agents.get(name)
         if agent is None or agent.listing.url != listing.url:
-            agent = Agent(listing, self._gate(name))
-            self.agents[name] = agent
+            agent = self._add(listing)
         agent.listing = listing
         agent.expires_at = self._clock.now() + ttl_seconds
-        agent.suspended = False
+        agent.resume()
         skills = listing.profile.skills
         agent.capabilities = frozenset(word.lower() for skill in skills for word in (skill.id, *(skill.tags or ())))
         agent.gate.reconfigure()
         self._matcher.set_profile(name, listing.profile)
         return agent
 
+    def _add(self, listing: Listing) -> Agent:
+        """Tasks at the name's earlier address go on, since that agent may be finishing them, but hold no slot."""
+        name = listing.name
+        agent = self._new_agent(listing)
+        agent.gate.on_reset = agent.start_afresh
+        if replaced := self.agents.get(name):
+            replaced.expires_at = -math.inf
+            agent.gate.reset()
+        self.agents[name] = agent
+        for give_back, url in self._holders.get(name, {}).items():
+            if url != listing.url:
+                give_back()
+        return agent
+
+    def _new_agent(self, listing: Listing) -> Agent:
+        """It counts as gone until it is given a time to live."""
+        return Agent(listing, self._gate(listing.name), TrackRecord(self._failure_rates), expires_at=-math.inf)
+
     def _remove_locally(self, name: str) -> None:
         if agent := self.agents.pop(name, None):
             agent.expires_at = -math.inf  # Waiting tasks still refer to it, and must see that it is gone.
             self._matcher.set_profile(name, None)
+            self._skills_that_left.put(agent.capabilities, True, self._clock.now())
 
     def _gate(self, name: str) -> LiveGate:
         return self._scheduler.gate("agent", name, lambda: self._policy(name))
@@ -207,7 +182,3 @@ class Registry:
             self._put_locally(msgspec.json.decode(value, type=Listing), seconds_left)
         else:
             self._remove_locally(name)
-
-    def _on_peer_keys_sent(self, name: str, value: bytes, _: float) -> None:
-        if agent := self.agents.get(name):
-            self._record_keys_sent(agent, msgspec.json.decode(value, type=list[str]))

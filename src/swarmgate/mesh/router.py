@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
-from msgspec import Meta, Struct, ValidationError, convert
+from msgspec import Meta, Struct, ValidationError, convert, field
 
 from swarmgate.core import tuning
 from swarmgate.core.refusal import BadCall
+from swarmgate.mesh.agent import Agent
+from swarmgate.mesh.attachments import read_attachments, takes
+from swarmgate.mesh.health import Health
 from swarmgate.mesh.listings import Keys, Name
 from swarmgate.mesh.matcher import Matcher
 from swarmgate.mesh.matches import Match
-from swarmgate.mesh.registry import Agent, Registry
+from swarmgate.mesh.registry import Registry
+from swarmgate.mesh.warmth import Warmth
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.semantic.embedder import CHARACTERS_MAX, Embedder
 
@@ -27,6 +31,12 @@ class Query(Struct, forbid_unknown_fields=True):
     capability: Name | None = None
     context: Keys = []
     top: Annotated[int, Meta(ge=1, le=1000)] = 5
+
+
+class AttachmentsQuery(Query):
+    """A task that has only files or data. Its `intent` is made of their names."""
+
+    media_types: list[str] = field(default_factory=list)
 
 
 class Feedback(Struct, forbid_unknown_fields=True):
@@ -58,48 +68,50 @@ def query_of(intent: str, capability: object, context: object) -> Query:
     return query
 
 
-class Warming:
-    """Estimates how much longer a task takes on an agent that must first load the task's context."""
-
-    def __init__(self) -> None:
-        self._warm_seconds: float | None = None
-        self._cold_seconds: float | None = None
-
-    def timed(self, seconds: float, *, warm: bool) -> None:
-        """Record how long a task took, and whether its context was warm in the agent."""
-        if warm:
-            self._warm_seconds = _moving_average(self._warm_seconds, seconds)
-        else:
-            self._cold_seconds = _moving_average(self._cold_seconds, seconds)
-
-    @property
-    def seconds(self) -> float:
-        cold = 1.0 if self._cold_seconds is None else self._cold_seconds
-        warm = cold / 2 if self._warm_seconds is None else self._warm_seconds
-        # At an estimate of zero no task would wait for a warm agent, and so the estimate could never be corrected.
-        return max(cold - warm, cold * tuning.COLD_START_SHARE_MIN)
-
-
-def _moving_average(average: float | None, sample: float) -> float:
-    previous = sample if average is None else average
-    return 0.9 * previous + 0.1 * sample
+def with_attachments(query: Query, message: object) -> Query:
+    """The query for an A2A message. One without text is matched by what it has instead."""
+    if query.intent.strip():
+        return query
+    words, media_types = read_attachments(message)
+    if not media_types:
+        return query
+    return AttachmentsQuery(words[:CHARACTERS_MAX], query.capability, query.context, media_types=media_types)
 
 
 class Mesh:
-    """A node's knowledge of its agents: who is there, what each can do, and what a cold start costs."""
+    """A node's knowledge of its agents: who is there, what each can do, and how each has done."""
 
     def __init__(self, scheduler: Scheduler, embedder: Embedder) -> None:
         self.scheduler = scheduler
         self.matcher = Matcher(embedder)
         self.registry = Registry(scheduler, self.matcher)
-        self.warming = Warming()
         self._clock = scheduler.clock
         store = scheduler.store
+        self.warmth = Warmth(self.registry, store, self._clock)
+        self.health = Health(self.registry, store, self._clock)
         store.subscribe("feedback", lambda agent, vectors, _: self.matcher.restore(agent, vectors))
         self.matcher.on_feedback.append(partial(store.publish, "feedback", keep_seconds=FEEDBACK_TTL_SECONDS))
 
-    async def matches(self, query: Query) -> dict[Agent, Match]:
-        """The agents that fit, best first, whatever state they are in. It is empty if none fits."""
+    async def fitting(self, query: Query) -> dict[Agent, Match]:
+        """The agents that may take a task, best first, whatever state they are in. Raises BadCall or Refusal."""
+        if not query.capability:
+            if only_agent := self.registry.only_agent():
+                return {only_agent: Match(1.0, fits=True)}
+            if isinstance(query, AttachmentsQuery):
+                return await self._fitting_attachments(query)
+        return {agent: match for agent, match in (await self._matches(query)).items() if match.fits}
+
+    async def _fitting_attachments(self, query: AttachmentsQuery) -> dict[Agent, Match]:
+        """Many cards say that their agent takes only text when it takes more, so the types only narrow the choice."""
+        everyone = [agent for agent in self.registry.agents.values() if self.registry.get(agent.name)]
+        takers = [agent for agent in everyone if takes(agent.profile, query.media_types)] or everyone
+        if all(agent.is_like(takers[0]) for agent in takers):
+            return dict.fromkeys(takers, Match(1.0, fits=True))
+        matches = await self._matches(query) if query.intent else {}
+        return {agent: matches[agent] for agent in takers if agent in matches and matches[agent].fits}
+
+    async def _matches(self, query: Query) -> dict[Agent, Match]:
+        """The nearest agents, best first. It is empty if even the best does not fit."""
         if query.capability:
             return dict.fromkeys(self.registry.with_capability(query.capability), Match(1.0, fits=True))
         if not query.intent.strip():
@@ -117,26 +129,36 @@ class Mesh:
 
     async def candidates(self, query: Query) -> list[Candidate]:
         """The agents that are up, best first. It is empty unless one of them can do the task."""
-        matches = await self.matches(query)
+        matches = await self._matches(query)
+        if not matches and not query.capability and (only_agent := self.registry.only_agent()):
+            matches = {only_agent: Match(0.0, fits=True)}
         now = self._clock.now()
-        able = set(as_good_as_the_best(matches))
-        up = [agent for agent in matches if agent.state(now) == "up"]
-        if not able.intersection(up):
+        able = set(as_good_as_the_best(fit_to_take(matches, now)))
+        if not able:
             return []
+        keys = self.warmth.with_keys_named(query.context, query.intent, able)
+        up = [agent for agent in matches if agent in able or agent.state(now) == "up"]
         ranked = [
-            self._candidate(agent, matches[agent].score, query.context, is_able=agent in able)
+            self._candidate(agent, matches[agent].score, keys, is_able=agent in able)
             for agent in up[: len(able) + query.top]
         ]
         return sorted(ranked, key=lambda candidate: -candidate.score)[: query.top]
 
     def _candidate(self, agent: Agent, match: float, keys: Sequence[str], *, is_able: bool) -> Candidate:
         """Warmth and load only order the agents that can do the task: neither makes up for the wrong skill."""
-        affinity = self.registry.affinity(agent, keys)
+        affinity = self.warmth.affinity(agent, keys)
         load = agent.load()
         score = match
         if is_able:
             score += tuning.RANKING_WARMTH_WEIGHT * affinity + tuning.RANKING_IDLENESS_WEIGHT / (1 + load)
         return Candidate(agent.name, round(score, 4), round(match, 4), round(affinity, 3), round(load, 3))
+
+
+def fit_to_take(matches: dict[Agent, Match], now: float, caller: str | None = None) -> dict[Agent, Match]:
+    """Those that fit and are up. If there are none, an agent that is failing is still better than a refusal."""
+    states = {agent: agent.state(now, caller) for agent, match in matches.items() if match.fits}
+    wanted = "up" if "up" in states.values() else "failing"
+    return {agent: matches[agent] for agent, state in states.items() if state == wanted}
 
 
 def as_good_as_the_best(matches: dict[Agent, Match]) -> list[Agent]:

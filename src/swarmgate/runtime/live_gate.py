@@ -56,6 +56,7 @@ class LiveGate(Queue):
         self.successes = 0
         self.used_at = clock.now()
         self.is_retired = False
+        self.on_reset: Callable[[], None] = lambda: None
         self._read_policy = policy
         self._now = clock.now
         self._room = room
@@ -316,6 +317,7 @@ class LiveGate(Queue):
         """Forget all that has been learned of the service."""
         self._feedback.forget(self._now())
         self._retries = RetryAllowance()
+        self.on_reset()
         self._driver.sync()
 
     def retire(self) -> None:
@@ -347,7 +349,7 @@ class LiveGate(Queue):
         self._retries.earn()
 
     def _outage(self) -> Outage | None:
-        # The mesh takes an agent out of use and probes its card. A breaker would use whole tasks as probes.
+        # A breaker's probes would be whole tasks, which are never sent again. An agent has a `TrackRecord` instead.
         return None if self.kind == "agent" else self._feedback.breaker.outage(self._now())
 
     def _is_turned_away(self, ticket: Ticket, now: float) -> bool:

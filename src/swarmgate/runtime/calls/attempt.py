@@ -138,6 +138,10 @@ class Attempt:
         self._answer_began = True
         place.first_gate.note_answer_began(place.tickets[0])
 
+    def give_back_slots(self) -> None:
+        """The attempt goes on, but no longer at the service that its gate now stands before."""
+        self._sent_from().close(Ending.ABANDONED)
+
     def end(
         self,
         ending: Ending,
@@ -160,7 +164,8 @@ class Attempt:
         self._record.outcome = outcome_of(ending, self._record.kind, answer_began=self._answer_began)
         # A wait that no SDK would put up with is news about this call, and no reason to hold others.
         is_own_fault |= ending is Ending.THROTTLED and (retry_after_seconds or 0) > _PASSING_WAIT_SECONDS_MAX
-        self._tell_gates(place, ending, usage, is_own_fault=is_own_fault)
+        if place.tickets:
+            self._tell_gates(place, ending, usage, is_own_fault=is_own_fault)
         place.close(ending, usage)
         self._charge(place.destination, ending, usage, bill)
         self.on_end(ending)

@@ -29,7 +29,6 @@ from swarmgate.runtime.calls.whereabouts import Whereabouts
 from swarmgate.runtime.pool import Deployment, Pool
 
 ERRING_DEPLOYMENTS_MAX = 5  # A prompt that draws an error everywhere must not be sent to every one of a large pool.
-_CRITICAL_PROBE_PATIENCE = 5  # A critical call probes only if no other call has for this many of the usual gaps.
 
 
 class DeploymentChoice(WarmFirstChoice[Deployment]):
@@ -47,7 +46,7 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
         self._facts = facts
         self._whereabouts = whereabouts
         self._future_calls = future_calls
-        self._probe_patience = _CRITICAL_PROBE_PATIENCE if facts.priority is CRITICAL else 1
+        self._probe_patience = tuning.CRITICAL_PROBE_PATIENCE if facts.priority is CRITICAL else 1
         self._has_fallback = False
         self._goes_first = False
         # These go by deployments' names, which outlast a reload.

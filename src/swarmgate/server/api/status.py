@@ -6,6 +6,7 @@ from swarmgate.assembly import Node
 from swarmgate.core.prices import known_dollars
 from swarmgate.dialects.a2a import Version
 from swarmgate.mesh import registry
+from swarmgate.mesh.agent import Agent, State
 from swarmgate.runtime.roll_call import Agreement
 from swarmgate.server.api.budget_status import BudgetStatus, budgets_not_listed, budgets_status
 from swarmgate.server.api.gate_status import GateStatus, gates_status
@@ -17,11 +18,11 @@ WARM_KEYS_SHOWN_MAX = 8
 
 
 class AgentStatus(TypedDict):
-    """`load` is the number of the agent's running and waiting tasks, divided by the number of its slots."""
+    """`load` is the agent's running and waiting tasks for each of its slots, plus half of `context_used`."""
 
     name: str
     url: str
-    state: registry.State
+    state: State
     skills: list[str]
     protocol: Version
     load: float
@@ -140,10 +141,8 @@ def agents_status(agent_registry: registry.Registry, now: float) -> list[AgentSt
     return [agent_status(agent, now) for agent in agent_registry.agents.values() if now < agent.expires_at]
 
 
-def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
+def agent_status(agent: Agent, now: float) -> AgentStatus:
     listing = agent.listing
-    keys_sent = [key for key, _ in agent.keys_sent.items(now)]
-    warm = [*listing.context.warm, *reversed(keys_sent)]
     return {
         "name": agent.name,
         "url": listing.url,
@@ -152,7 +151,7 @@ def agent_status(agent: registry.Agent, now: float) -> AgentStatus:
         "protocol": listing.profile.version,
         "load": round(agent.load(), 2),
         "context_used": round(listing.context.share_used, 3),
-        "warm": list(dict.fromkeys(warm))[:WARM_KEYS_SHOWN_MAX],
+        "warm": agent.warm_keys(now)[:WARM_KEYS_SHOWN_MAX],
     }
 
 

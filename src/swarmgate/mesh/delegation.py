@@ -4,102 +4,190 @@ A task can outlive the HTTP request that began it, and keeps its agent's slot un
 So it runs in a coroutine of its own, and its caller receives the replies only for as long as the caller stays.
 """
 
+import asyncio
 import logging
 from contextlib import aclosing
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from multidict import CIMultiDict
 
 from swarmgate.core.endings import Ending
-from swarmgate.core.refusal import BadCall, Refusal
+from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.dialects import a2a
-from swarmgate.dialects.bodies import Json, as_object, too_deep_error
+from swarmgate.dialects.bodies import Json, too_deep_error
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.agent_call import AgentAttempt, AgentCall
 from swarmgate.mesh.agent_client import UNREACHED
 from swarmgate.mesh.agent_endings import describe, ending_of_error, ending_of_state
+from swarmgate.mesh.cancellations import CANCELLED, AgentKnows, Cancellations
+from swarmgate.mesh.follow_ups import FollowUps, Target
 from swarmgate.mesh.forwarder import Forwarder
-from swarmgate.mesh.registry import Agent
+from swarmgate.mesh.held_task import HeldTask
+from swarmgate.mesh.late_answers import LateAnswers
 from swarmgate.mesh.reply_channel import ReplyChannel
 from swarmgate.mesh.request import CONTEXT_HEADER, MeshRequest
-from swarmgate.mesh.task_poller import LOST, TaskPoller
-from swarmgate.runtime.task_tracker import TaskTracker
+from swarmgate.mesh.task_poller import TaskPoller
+from swarmgate.mesh.task_records import TaskRecords
+from swarmgate.mesh.task_sender import TaskSender, streams_instead
 from swarmgate.transport.connections import NETWORK_ERRORS
 
 HOLD_SECONDS_MAX = 6 * 3600.0
 # This limit applies when an agent was asked to finish a task before it replied, and replied without finishing it.
 UNFINISHED_HOLD_SECONDS_MAX = 600.0
+# A cancelled task waits this long for its agent's last event, or for the id without which the agent cannot be told.
+CANCEL_GRACE_SECONDS = 0.5
 _NOT_SENT_AGAIN = "The task may have run, so it was not sent again."
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
+class Services(NamedTuple):
+    """What all of a node's delegations share."""
+
+    records: TaskRecords
+    answers: LateAnswers
+    follow_ups: FollowUps
+    sender: TaskSender
+    poller: TaskPoller
+    cancellations: Cancellations
+
+
 class Delegation:
     """Sends one task to an agent, passes the replies to the caller, and holds the slot while the task is active."""
 
-    request: MeshRequest
-    call: AgentCall
-    required_agent: Agent | None  # A follow-up may go only to this agent.
-    replies: ReplyChannel
-    forwarder: Forwarder
-    poller: TaskPoller
-    task_tracker: TaskTracker
-    attempt: AgentAttempt | None = None  # The latest that was admitted.
+    def __init__(self, request: MeshRequest, call: AgentCall, target: Target, services: Services) -> None:
+        self.replies = ReplyChannel()
+        self.task = HeldTask(request, target, services.records, services.answers)
+        self._request = request
+        self._call = call
+        self._target = target
+        self._record = target.record
+        self._services = services
+        self._attempt: AgentAttempt | None = None  # The latest that was admitted.
+        self._may_have_arrived = False
+        self._cancelled: AgentKnows | None = None
 
-    async def run(self) -> None:
-        """Nobody awaits this coroutine's result, so its errors go to the caller through `replies`."""
-        try:
-            await self._delegate()
-        except RecursionError:
-            await self.replies.send(too_deep_error())
-        except Exception:
-            # Other background work starts again after an error. This must not, or the task could run twice.
-            log.exception("Delegating a task failed.")
-            await self.replies.send(RpcError(a2a.BAD_AGENT_REPLY, f"The gateway failed. {_NOT_SENT_AGAIN}"))
-        finally:
-            self.replies.end_nowait()
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._call.waiting_at)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._cancelled is not None
 
     @property
     def holds_slot(self) -> bool:
-        return self.attempt is not None and not self.attempt.has_ended
+        return self._attempt is not None and not self._attempt.has_ended
+
+    async def run(self) -> None:
+        """Nobody awaits this coroutine's result, so its errors go to the caller through `replies`."""
+        records = self._services.records
+        records.hold(self._record)
+        try:
+            with self._services.cancellations.watching(self._record.id, self.cancel):
+                await self._delegate()
+        except RecursionError:
+            await self._fail(too_deep_error())
+        except Exception:
+            # Other background work starts again after an error. This must not, or the task could run twice.
+            log.exception("Delegating a task failed.")
+            await self._fail(RpcError(a2a.BAD_AGENT_REPLY, f"The gateway failed. {_NOT_SENT_AGAIN}"))
+        finally:
+            records.release(self._record)
+            self.replies.end_nowait()
+
+    def cancel(self, agent_knows: AgentKnows) -> None:
+        """End the task wherever it is. Its caller gets it back as canceled."""
+        if self._cancelled:
+            return
+        self._cancelled = agent_knows
+        if self._awaits_agents_word():
+            asyncio.get_running_loop().call_later(CANCEL_GRACE_SECONDS, self._interrupt)
+        else:
+            self._interrupt()
+
+    def _awaits_agents_word(self) -> bool:
+        if not (self._attempt and self._may_have_arrived):
+            return False
+        if self._record.agents_id:
+            return self._cancelled is AgentKnows.CONFIRMED
+        return not self._request.blocks or streams_instead(self._attempt.agent, self._request, self._target)
+
+    def _interrupt(self) -> None:
+        if not self._record.is_finished:
+            self._call.interrupt(Refusal(Reason.CANCELLED, CANCELLED))
+
+    def _check_not_cancelled(self) -> None:
+        """Raises Refusal, unless the agent is about to end the task itself."""
+        if self._cancelled and not self._record.is_finished and not self._awaits_agents_word():
+            raise Refusal(Reason.CANCELLED, CANCELLED)
 
     async def _delegate(self) -> None:
-        request = self.request
         try:
-            with self.call:
-                await self.call.prepare(self.required_agent)
-                while True:
-                    async with self.call.admitted() as self.attempt:
-                        was_reached = await self._run_attempt(self.attempt)
-                    if was_reached or not self.replies.has_receiver:
+            with self._call:
+                self._check_not_cancelled()
+                await self._call.prepare(self._target.agent)
+                while not self._may_have_arrived:
+                    self.task.note_waiting()
+                    self._check_not_cancelled()
+                    if self._attempt and not (self.replies.has_receiver or self.task.is_announced):
+                        self.task.note_end("canceled", "Its caller left before an agent had been reached.")
                         return
-        except (Refusal, BadCall) as error:
-            await self.replies.send(error)
-            # A task that was interrupted, as when its parent is cancelled, must also be stopped at the agent.
-            if self.attempt and request.progress and request.task_is_active:
-                await self.poller.cancel(self.attempt.agent, request.progress.task_id, request.headers)
+                    async with self._call.admitted() as self._attempt:
+                        await self._run_attempt(self._attempt)
+        except (Refusal, BadCall, RpcError) as error:
+            await self._end_early(error)
 
-    async def _run_attempt(self, attempt: AgentAttempt) -> bool:
-        """Return False if the agent could not be reached, so that the task certainly did not arrive."""
+    async def _end_early(self, error: Exception) -> None:
+        # A task that was interrupted, as when its parent is cancelled, must also be stopped at the agent.
+        if self._may_have_arrived and self._record.is_active and self._cancelled in (None, AgentKnows.NOTHING):
+            self._services.cancellations.tell_agent_later(self._record, self._request)
+        if self._cancelled:
+            last = self.task.cancelled(agent_confirmed=self._cancelled is AgentKnows.CONFIRMED)
+            await self.replies.send(last)
+        else:
+            await self.replies.send(self.task.refused(error))
+
+    async def _fail(self, error: Exception) -> None:
+        self.task.note_end("failed", str(error))
+        await self.replies.send(error)
+
+    async def _run_attempt(self, attempt: AgentAttempt) -> None:
         agent = attempt.agent
-        with self.task_tracker.opened_to(agent.listing.owner, self.request.caller):
+        if self._target.is_follow_up:
+            await self._check_still_open(attempt)
+        self._may_have_arrived = True
+        Forwarder.note_sending(agent, self._request, self._record)
+        self.task.note_sent()
+        with self._call.scheduler.task_tracker.opened_to(agent.listing.owner, self._request.caller):
             try:
                 ending = await self._pass_replies(attempt)
             except UNREACHED:
-                attempt.end(Ending.UNREACHED)
-                return False
+                self._note_unreached(attempt)
+                return
             except NETWORK_ERRORS as error:
                 ending, cause = describe(error, agent.name)
-                await self.replies.send(RpcError(a2a.BAD_AGENT_REPLY, f"{cause} {_NOT_SENT_AGAIN}"))
+                await self._fail(RpcError(a2a.BAD_AGENT_REPLY, f"{cause} {_NOT_SENT_AGAIN}"))
+            self.task.note_end("failed", f"{agent.name} did not say how the task ended.")
             await self.replies.send(None)
             if attempt.has_ended:
-                return True
-            state = await self._wait_for_final_state(agent, reply_broke=ending is Ending.BROKEN)
-        if ending is Ending.ANSWERED:
-            ending = Ending.LOST if state == LOST else ending_of_state(state)
-        attempt.end(ending)
-        return True
+                return
+            await self._wait_until_stopped(reply_broke=ending is Ending.BROKEN)
+        attempt.end(self._ending_of_task() if ending is Ending.ANSWERED else ending)
+
+    async def _check_still_open(self, attempt: AgentAttempt) -> None:
+        try:
+            await self._services.follow_ups.check_still_open(self._record)
+        except RpcError:
+            attempt.end(Ending.NOT_SENT)
+            raise
+
+    def _note_unreached(self, attempt: AgentAttempt) -> None:
+        """The task certainly did not arrive, so it may be tried again."""
+        self._may_have_arrived = False
+        if not self._target.is_follow_up:
+            self._record.listing = None
+        attempt.end(Ending.UNREACHED)
 
     async def _pass_replies(self, attempt: AgentAttempt) -> Ending:
         """Pass replies on until the task stops, and return how the attempt has gone so far.
@@ -107,38 +195,44 @@ class Delegation:
         An agent may keep its stream open after the task has stopped, and the slot must not wait for that.
         """
         ending = Ending.ANSWERED
-        async with aclosing(self.forwarder.forward(attempt.agent, self.request, self._headers())) as replies:
+        replies = self._services.sender.send(attempt.agent, self._request, self._target, self._headers())
+        async with aclosing(replies):
             async for reply in replies:
                 if "error" in reply:
                     ending = ending_of_error(reply["error"])
-                await self.replies.send(reply)
-                state = _stopped_state(reply)
-                if state is None:
+                for_caller = self.task.replies_for(reply)
+                for each in for_caller:
+                    await self.replies.send(each)
+                self._check_not_cancelled()
+                if not _says_stopped(reply):
                     continue
-                if state != "auth-required" or not self.replies.has_receiver:
+                if self._record.state != "auth-required" or not self.replies.has_receiver:
                     break
                 # The same stream goes on once the user has signed in. That can take long, so the slot is freed.
                 if not attempt.has_ended:
                     attempt.end(ending)
         return ending
 
-    async def _wait_for_final_state(self, agent: Agent, *, reply_broke: bool) -> str | None:
-        """The task's last state. If the task is still active after the agent's reply, poll until it stops."""
-        request = self.request
-        if request.progress is None:
-            return None
-        if not request.task_is_active:
-            return request.progress.state
-        is_expected_to_go_on = request.returns_at_once or reply_broke
-        seconds = HOLD_SECONDS_MAX if is_expected_to_go_on else UNFINISHED_HOLD_SECONDS_MAX
-        return await self.poller.wait_until_stopped(agent, request.progress.task_id, request.headers, seconds)
+    async def _wait_until_stopped(self, *, reply_broke: bool) -> None:
+        """If the task is still active after the agent's reply, poll until it stops."""
+        if self._record.is_active:
+            is_expected_to_go_on = self._request.returns_at_once or reply_broke
+            seconds = HOLD_SECONDS_MAX if is_expected_to_go_on else UNFINISHED_HOLD_SECONDS_MAX
+            await self._services.poller.wait_until_stopped(self._record, self._request.headers, seconds)
+
+    def _ending_of_task(self) -> Ending:
+        if not self.task.agent_gave_state:
+            return ending_of_state(None)
+        if self._record.is_active or self._record.cause:
+            return Ending.LOST
+        return ending_of_state(self._record.state)
 
     def _headers(self) -> CIMultiDict[str]:
         """The agent is told the priority and the task, so that its own calls inherit them and can borrow its slot."""
-        caller = self.request.caller
-        context_keys = self.request.query.context
-        headers = self.request.headers.copy()
-        headers["x-swarmgate-priority"] = str(self.call.record.priority)
+        caller = self._request.caller
+        context_keys = self._request.query.context
+        headers = self._request.headers.copy()
+        headers["x-swarmgate-priority"] = str(self._call.record.priority)
         headers["x-swarmgate-task"] = caller.task
         if context_keys:
             headers[CONTEXT_HEADER] = ",".join(context_keys)
@@ -147,10 +241,8 @@ class Delegation:
         return headers
 
 
-def _stopped_state(reply: Json) -> str | None:
-    """The state in which the task stopped, if this reply is a status update that says so."""
-    result = as_object(reply.get("result"))
-    if a2a.kind_and_payload(result)[0] != "statusUpdate":
-        return None
-    state = a2a.progress_of(result).state
-    return None if state in a2a.ACTIVE_STATES else state
+def _says_stopped(reply: Json) -> bool:
+    """Whether the reply is a status update that says that the task has stopped."""
+    if "result" not in reply or a2a.kind_and_payload(reply["result"])[0] != "statusUpdate":
+        return False
+    return a2a.progress_of(reply["result"]).state not in (None, *a2a.ACTIVE_STATES)

@@ -1,66 +1,122 @@
-"""Which agent has an A2A task or context, and which gateway key it belongs to."""
+"""Whose each of an agent's own ids is, and what a caller's context is called at each agent.
+
+An agent that restarts may number its tasks and contexts from 1 again. So each id that an agent gives out is
+*claimed* for the task or the key that got it. The latest claim holds, and earlier owners no longer reach that id.
+
+Release 0.1 passed agents' ids on unchanged, and noted their owners under `a2a-task:` and `a2a-context:`. Those notes
+are still read, and count as claims that are older than all others.
+"""
 
 import hashlib
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
-from swarmgate.dialects import a2a
-from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.listings import Listing
-from swarmgate.mesh.registry import Agent, Registry
+from swarmgate.mesh.task_ids import digest, private_context_id
+from swarmgate.mesh.task_records import TTL_SECONDS, TaskRecord
 from swarmgate.store.base import Store
 
-TTL_SECONDS = 86_400.0
 IdKind = Literal["task", "context"]
+_AGENTS_OF_A_CONTEXT_MAX = 8
 
 
-class _Entry(NamedTuple):
-    """It is stored as a JSON array of these two."""
+class ReleasedEntry(NamedTuple):
+    """What release 0.1 stored of a task or a context, as a JSON array of these two."""
 
-    key: str  # The name of the gateway key that sent the task.
+    key: str
     listing: Listing
 
 
-_entry_decoder = msgspec.json.Decoder(_Entry)
+class Conversation(Struct):
+    """One key's context. Its fields are a stored format."""
+
+    listing: Listing  # Of the agent that had its latest task.
+    agents_ids: dict[str, str]  # By an agent's URL: what that agent calls it.
+
+
+class _Claim(NamedTuple):
+    key: str
+    mesh_id: str
+
+
+_released_decoder = msgspec.json.Decoder(ReleasedEntry)
+_conversation_decoder = msgspec.json.Decoder(Conversation)
+_claim_decoder = msgspec.json.Decoder(_Claim)
 
 
 class Ownership:
-    """Keeps an entry in the store for each task and context, so that a follow-up may arrive at any node."""
+    """Keeps the claims and the conversations in the store."""
 
-    def __init__(self, store: Store, registry: Registry) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._registry = registry
 
-    async def agent_with(self, key: str, kind: IdKind, a2a_id: str) -> Agent | None:
-        """The agent that has this task or context, if it is known. Raises RpcError if it belongs to another key."""
-        entry = await self._read(kind, a2a_id)
-        if entry is None:
-            return None
-        if entry.key != key:
-            raise RpcError(a2a.TASK_NOT_FOUND, f"There is no such {kind}.")
-        return self._registry.agent_of(entry.listing)
+    async def released(self, kind: IdKind, a2a_id: str) -> ReleasedEntry | None:
+        (value,) = await self._store.get([_released_key(kind, a2a_id)])
+        return None if value is None else _released_decoder.decode(value)
 
-    async def note(self, key: str, agent: Agent, progress: a2a.Progress) -> None:
-        """Record that `agent` has the task and the context that `progress` names, and that they belong to `key`."""
-        # The entry includes the agent's address, so that its tasks can be read after it has left the registry.
-        listing = agent.listing
-        profile = replace(listing.profile, description="", skills=[])
-        value = msgspec.json.encode(_Entry(key, Listing(agent.name, listing.owner, listing.url, profile)))
-        ids: dict[IdKind, str] = {"task": progress.task_id, "context": progress.context_id}
-        for kind, a2a_id in ids.items():
-            if not a2a_id:
-                continue
-            # Agents choose their own ids. An agent that repeats an id must not take that task away from its key.
-            known = await self._read(kind, a2a_id)
-            if known is None or known.key == key:
-                self._store.put(_store_key(kind, a2a_id), value, TTL_SECONDS)
+    async def conversation(self, key: str, context_id: str) -> Conversation | None:
+        (value,) = await self._store.get([_conversation_key(key, context_id)])
+        if value is not None:
+            return _conversation_decoder.decode(value)
+        entry = await self.released("context", context_id)
+        return Conversation(entry.listing, {entry.listing.url: context_id}) if entry and entry.key == key else None
 
-    async def _read(self, kind: IdKind, a2a_id: str) -> _Entry | None:
-        (value,) = await self._store.get([_store_key(kind, a2a_id)])
-        return None if value is None else _entry_decoder.decode(value)
+    async def context_id_at(self, listing: Listing, record: TaskRecord, conversation: Conversation | None) -> str:
+        """What to call a new task's context when the task is sent to this agent."""
+        agents_id = conversation.agents_ids.get(listing.url) if conversation else None
+        if agents_id:
+            (claim,) = await self._claims("context", listing, [agents_id])
+            if claim in (None, _Claim(record.key, record.context_id)):
+                return agents_id
+        return private_context_id(record.key, record.context_id)
+
+    async def still_owns(self, record: TaskRecord) -> bool:
+        """Whether the agent has given this task's id to no later task."""
+        if record.listing is None or not record.agents_id:
+            return False
+        (claim,) = await self._claims("task", record.listing, [record.agents_id])
+        return claim is None or claim.mesh_id == record.id
+
+    async def mesh_task_ids(self, key: str, listing: Listing, agents_ids: list[str]) -> dict[str, str]:
+        """The mesh's id for each of these that is of one of this key's tasks."""
+        claims = zip(agents_ids, await self._claims("task", listing, agents_ids), strict=True)
+        return {agents_id: claim.mesh_id for agents_id, claim in claims if claim and claim.key == key}
+
+    def claim_task(self, listing: Listing, record: TaskRecord) -> None:
+        self._put(_claim_key("task", listing, record.agents_id), _Claim(record.key, record.id))
+
+    def claim_context(self, listing: Listing, record: TaskRecord, earlier: Conversation | None) -> None:
+        """The task's context goes on at this agent."""
+        agents_ids = dict(list(earlier.agents_ids.items())[1 - _AGENTS_OF_A_CONTEXT_MAX :]) if earlier else {}
+        if record.agents_context_id:
+            agents_ids[listing.url] = record.agents_context_id
+            self._put(_claim_key("context", listing, record.agents_context_id), _Claim(record.key, record.context_id))
+        self._put(_conversation_key(record.key, record.context_id), Conversation(listing, agents_ids))
+
+    async def _claims(self, kind: IdKind, listing: Listing, agents_ids: list[str]) -> list[_Claim | None]:
+        values = await self._store.get([_claim_key(kind, listing, each) for each in agents_ids]) if agents_ids else []
+        return [None if value is None else _claim_decoder.decode(value) for value in values]
+
+    def _put(self, store_key: str, value: _Claim | Conversation) -> None:
+        self._store.put(store_key, msgspec.json.encode(value), TTL_SECONDS)
 
 
-def _store_key(kind: IdKind, a2a_id: str) -> str:
+def address_of(listing: Listing) -> Listing:
+    """Only what it takes to reach the agent."""
+    return Listing(listing.name, listing.owner, listing.url, replace(listing.profile, description="", skills=[]))
+
+
+def _claim_key(kind: IdKind, listing: Listing, agents_id: str) -> str:
+    """It goes by the endpoint, since one agent may be registered under several names."""
+    return f"mesh-{kind}-claim:{digest(listing.profile.endpoint, listing.profile.tenant, agents_id)}"
+
+
+def _conversation_key(key: str, context_id: str) -> str:
+    return f"mesh-context:{digest(key, context_id)}"
+
+
+def _released_key(kind: IdKind, a2a_id: str) -> str:
     return f"a2a-{kind}:{hashlib.sha256(a2a_id.encode(errors='replace')).hexdigest()[:32]}"

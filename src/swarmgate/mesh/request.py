@@ -29,19 +29,30 @@ class MeshRequest:
     cancels_on_hang_up: bool = False  # Otherwise a task that has been sent goes on without its caller.
     record: CallRecord | None = None  # It stays None for a request that skips the queue.
     task_id: str = ""  # The mesh's id of the task that it begins or goes on with.
-    progress: a2a.Progress | None = None  # The agent's latest report on the task.
 
     def __post_init__(self) -> None:
         self.headers = CIMultiDict({name: self.headers[name] for name in _FORWARDED_HEADERS if name in self.headers})
 
     @property
     def sends_message(self) -> bool:
-        """Whether it gives the agent work. The other methods get, cancel or subscribe to an existing task."""
+        """Whether it gives the agent work. The other methods are about existing tasks."""
         return self.method in (a2a.SEND, a2a.STREAM)
 
     @property
-    def task_is_active(self) -> bool:
-        return self.progress is not None and self.progress.state in a2a.ACTIVE_STATES
+    def message(self) -> Json:
+        return as_object(self.params.get("message"))
+
+    @property
+    def history_length(self) -> int | None:
+        """How many of the task's last messages the caller wants. None stands for all."""
+        settings = as_object(self.params.get("configuration")) if self.sends_message else self.params
+        length = settings.get("historyLength")
+        return length if isinstance(length, int) else None
+
+    @property
+    def blocks(self) -> bool:
+        """Whether the caller wants one reply, when the task has stopped."""
+        return self.method == a2a.SEND and not self.returns_at_once
 
     @property
     def returns_at_once(self) -> bool:

@@ -16,10 +16,11 @@ from tempfile import TemporaryDirectory
 from aiohttp import web
 
 from swarmgate.core.budgets import budget
-from swarmgate.dialects import a2a, jsonrpc, mcp
+from swarmgate.dialects import jsonrpc, mcp
 from swarmgate.mesh import router
 from swarmgate.mesh.listings import Listing, Profile, Skill
-from swarmgate.mesh.ownership import Ownership
+from swarmgate.mesh.ownership import Ownership, address_of
+from swarmgate.mesh.task_records import TaskRecords
 from swarmgate.runtime import catalog, task_tracker, tools
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.formats import scene
@@ -48,7 +49,12 @@ async def make_calls(gateway, provider):
         profile = Profile("http://127.0.0.1:9/", skills=[Skill(name, description=about)])
         agent = node.mesh.registry.put(Listing(name, "ci", profile.endpoint, profile, 2, ttl_seconds=CENTURY_SECONDS))
     await gateway.post("/api/route/feedback", {"intent": scene.TAUGHT, "agent": "reader"}, **ours)
-    await Ownership(node.store, node.mesh.registry).note("ci", agent, a2a.Progress(scene.TASK_ID, "context", "working"))
+    records, ownership = TaskRecords(node.store, node.scheduler.clock), Ownership(node.store)
+    task = records.new("ci", "context")
+    task.listing, task.agents_id, task.agents_context_id = address_of(agent.listing), scene.TASK_ID, "context"
+    records.decide(task, "input-required")
+    ownership.claim_task(task.listing, task)
+    ownership.claim_context(task.listing, task, None)
     await asyncio.sleep(1)
 
 

@@ -157,7 +157,7 @@ async def test_a_store_keeps_its_agents_reports_and_owners(from_store):
     assert sorted(agent["skills"] for agent in status["agents"]) == [["customs"], ["reader"]]
     assert [gate["advice"] for gate in status["gates"] if gate["name"] == "db"] == ["buffer"]
     for kind, name in (("task", scene.TASK_ID), ("context", "context")):
-        assert (await Ownership(node.store, node.mesh.registry).agent_with("ci", kind, name)).name == "customs"
+        assert (await Ownership(node.store).released(kind, name)).listing.name == "customs"
     headers = ours(key=scene.OTHER_KEY) | {mcp.SESSION_HEADER: scene.SESSION}
     assert (await from_store.request("POST", "/tools/kit", headers, json=jsonrpc.request("ping", {}))).status == 404
 

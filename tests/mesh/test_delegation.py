@@ -77,7 +77,7 @@ async def test_an_error_in_a_delegation_is_logged_and_its_task_is_not_sent_again
 ):
     provider.usually = replying(rpc_result({"task": task_in("COMPLETED")}))
     client = await mesh_client(stack, scripted_mesh)
-    raise_once(monkeypatch, Ownership, "note")
+    raise_once(monkeypatch, Ownership, "claim_task")
     with pytest.raises(A2AError, match="not sent again"):
         await send(client, "hi")
     assert logged_bugs(caplog) == ["Delegating a task failed."]

@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from swarmgate.core.record import CallRecord
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json
+from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_call import AgentCall
 from swarmgate.mesh.agent_client import AgentCaller
 from swarmgate.mesh.cancellations import AgentKnows, Cancellations
@@ -16,7 +17,6 @@ from swarmgate.mesh.follow_ups import FollowUps, Target
 from swarmgate.mesh.forwarder import Forwarder
 from swarmgate.mesh.late_answers import LateAnswers
 from swarmgate.mesh.ownership import Ownership
-from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.router import Mesh
 from swarmgate.mesh.subscriptions import Subscriptions
@@ -109,7 +109,8 @@ class Dispatcher:
         coroutine.add_done_callback(self._delegations.pop)
         has_all = False
         try:
-            may_announce = not request.blocks and not target.is_follow_up
+            # A caller that cancels by hanging up needs no early id, and would lose the headers that name its agent.
+            may_announce = not (request.blocks or target.is_follow_up or request.cancels_on_hang_up)
             reply = await (
                 self._first_reply_or_announcement(delegation) if may_announce else delegation.replies.receive()
             )

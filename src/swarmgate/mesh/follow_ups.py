@@ -6,8 +6,9 @@ from swarmgate.core.clock import Clock
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.jsonrpc import RpcError
+from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.ownership import Conversation, Ownership
-from swarmgate.mesh.registry import Agent, Registry
+from swarmgate.mesh.registry import Registry
 from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.task_ids import is_context_of_another_key, is_mesh_task_id, new_context_id
 from swarmgate.mesh.task_poller import Sight, TaskPoller

@@ -7,10 +7,10 @@ from multidict import CIMultiDict
 
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json, as_object
+from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_client import AgentCaller
 from swarmgate.mesh.follow_ups import Target
 from swarmgate.mesh.ownership import Ownership, address_of
-from swarmgate.mesh.registry import Agent
 from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.task_ids import error_with_id, is_mesh_task_id, message_digests, task_ids_in, with_ids
 from swarmgate.mesh.task_records import TaskRecord, TaskRecords

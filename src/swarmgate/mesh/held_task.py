@@ -65,11 +65,11 @@ class HeldTask:
 
     def note_end(self, state: str, cause: str) -> None:
         """The message will get no further. A task that its agent may still be working on is left for the agent."""
-        if self.agent_gave_state and self.record.agents_id:
+        if not self.record.is_active or (self.agent_gave_state and self.record.agents_id):
             return
         if self._is_follow_up:
             self.note_waiting()
-        elif self.record.is_active:
+        else:
             self._records.decide(self.record, state, cause)
 
     def cancelled(self, *, agent_confirmed: bool) -> Json:

@@ -7,7 +7,7 @@ from multidict import CIMultiDict
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json, as_object
-from swarmgate.mesh.router import Query
+from swarmgate.mesh.router import Query, with_attachments
 
 CAPABILITY_HEADER = "x-swarmgate-capability"
 CONTEXT_HEADER = "x-swarmgate-context"
@@ -32,6 +32,7 @@ class MeshRequest:
 
     def __post_init__(self) -> None:
         self.headers = CIMultiDict({name: self.headers[name] for name in _FORWARDED_HEADERS if name in self.headers})
+        self.query = with_attachments(self.query, self.params.get("message"))
 
     @property
     def sends_message(self) -> bool:

@@ -4,29 +4,24 @@ A call that ends only adds to plain numbers, which is cheap. The client library 
 `/metrics` is read. Gauges are not kept at all: they are read from the node's status at that moment.
 """
 
+import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from swarmgate.core.cost import NO_USAGE, Usage
-from swarmgate.core.prices import known_dollars
 from swarmgate.core.priority import LABELS
 from swarmgate.core.record import CallRecord
-from swarmgate.core.refusal import Reason
+from swarmgate.telemetry.labels import EXPIRED, Labels, Value
+from swarmgate.telemetry.series import WAIT_BUCKETS, DeploymentSeries, LooseSample, Series
 from swarmgate.telemetry.workers import Sample, Worker
 
-T = TypeVar("T")
-
-GATE_LABELS_MAX = 200  # callers can make up models' names, so any further gates are counted together as `other`
+GATE_LABELS_MAX = 200  # for each kind of gate, so that made-up names of models leave the agents their labels
 MODEL_LABELS_MAX = 200
 DEPLOYMENT_LABELS_MAX = 500  # pairs of a model and a deployment
 BUDGET_LABELS_MAX = 2_000
-WAIT_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
-_TOKEN_TYPES = ("input", "cached", "cache_written", "output", "reasoning")
-_REFUSAL_REASONS = frozenset(reason.value for reason in Reason)
 _BY_GATE = ("kind", "gate")
 _BY_SERIES = (*_BY_GATE, "priority", "process")
 _BY_DEPLOYMENT = ("model", "deployment")
@@ -63,78 +58,6 @@ GAUGES = {
 }
 _OF_ONE_NODE = frozenset(name for name in GAUGES if name.endswith("_healthy"))
 
-_Sample = tuple[str, Sequence[str], float]  # a metric's name, the values of its labels, and its value
-
-
-@dataclass(slots=True)
-class _Series:
-    """Running totals for the calls of one priority at one gate."""
-
-    outcomes: Counter[str] = field(default_factory=Counter)
-    calls_by_wait: list[int] = field(default_factory=lambda: [0] * (len(WAIT_BUCKETS) + 1))
-    wait_seconds: float = 0.0
-    usage: Usage = NO_USAGE
-    dollars: float = 0.0
-    unpriced_calls: int = 0
-    dollars_saved: float = 0.0
-    steps: int = 0
-    truncated_by_step: int = 0
-    retries: int = 0
-
-    @property
-    def calls(self) -> int:
-        return self.outcomes.total()
-
-    def samples(self, kind: str, labels: Sequence[str]) -> Iterator[_Sample]:
-        refusals = {reason: count for reason, count in self.outcomes.items() if reason in _REFUSAL_REASONS}
-        yield from (("calls", [*labels, outcome], count) for outcome, count in self.outcomes.items())
-        yield from (("refusals", [*labels, reason], count) for reason, count in refusals.items())
-        if kind == "agent":
-            yield "routed_tasks", labels, self.calls - sum(refusals.values())
-        if kind == "model":
-            yield from (("tokens", [*labels, name], getattr(self.usage, name)) for name in _TOKEN_TYPES)
-        if known_dollars(self.dollars, self.unpriced_calls) is not None:
-            yield "dollars", labels, self.dollars
-        if kind == "model":
-            yield "unpriced_calls", labels, self.unpriced_calls
-        yield "dollars_saved", labels, self.dollars_saved
-        yield "steps", labels, self.steps
-        yield "spoiled_answers", labels, self.truncated_by_step
-        yield "retries", labels, self.retries
-        # In Prometheus each bucket also counts the calls of the buckets below it.
-        for bound, calls in zip([*map(str, WAIT_BUCKETS), "+Inf"], accumulate(self.calls_by_wait), strict=True):
-            yield "wait_seconds_bucket", [*labels, bound], calls
-        yield "wait_seconds_sum", labels, self.wait_seconds
-        yield "wait_seconds_count", labels, self.calls
-
-
-@dataclass(slots=True)
-class _DeploymentSeries:
-    """Running totals for the calls to one model at one of its deployments."""
-
-    calls: int = 0
-    usage: Usage = NO_USAGE
-
-    def samples(self, labels: Sequence[str]) -> Iterator[_Sample]:
-        yield "deployment_calls", labels, self.calls
-        yield from (("deployment_tokens", [*labels, name], getattr(self.usage, name)) for name in _TOKEN_TYPES)
-
-
-class _BoundedLabels(Generic[T]):
-    """Lets the first so many values through as they are, and gives `other` for any further one."""
-
-    def __init__(self, values_max: int, other: T) -> None:
-        self._values_max = values_max
-        self._other = other
-        self._values: set[T] = set()
-
-    def label_for(self, value: T) -> T:
-        if value not in self._values:
-            if len(self._values) >= self._values_max:
-                return self._other
-            self._values.add(value)
-        return value
-
 
 @dataclass
 class _FixedCollector:
@@ -149,15 +72,42 @@ class _FixedCollector:
 class Metrics:
     """This process's totals of the calls that have ended, by kind of call, gate and priority, and by deployment."""
 
-    def __init__(self) -> None:
-        self.worker: Worker | None = None  # Set if this process is one of several on a port.
-        self._series: dict[tuple[str, str, int], _Series] = defaultdict(_Series)
-        self._deployment_series: dict[tuple[str, str], _DeploymentSeries] = defaultdict(_DeploymentSeries)
-        self._gate_labels = _BoundedLabels(GATE_LABELS_MAX, "other")
-        self._model_labels = _BoundedLabels(MODEL_LABELS_MAX, "other")
-        self._deployment_labels = _BoundedLabels(DEPLOYMENT_LABELS_MAX, ("other", "other"))
-        self._budget_labels = _BoundedLabels(BUDGET_LABELS_MAX, "other")
-        self._budget_warnings: Counter[str] = Counter()
+    def __init__(
+        self, now: Callable[[], float] = time.monotonic, has_agent: Callable[[str], bool] = lambda _: True
+    ) -> None:
+        self._worker: Worker | None = None
+        self._series: dict[tuple[str, str, int], Series] = defaultdict(Series)
+        self._deployment_series: dict[Value, DeploymentSeries] = defaultdict(DeploymentSeries)
+        self._budget_warnings: Counter[Value] = Counter()
+        # What the workers before this one have counted, by the value of the label that can expire.
+        self._inherited: dict[tuple[Labels, Value], list[Sample]] = defaultdict(list)
+        self._inherited_paths: list[Sample] = []
+        self._gate_labels = {
+            "model": Labels(GATE_LABELS_MAX, now, partial(self._expire_gate, "model")),
+            "tool": Labels(GATE_LABELS_MAX, now, partial(self._expire_gate, "tool")),
+            "agent": Labels(
+                GATE_LABELS_MAX, now, partial(self._expire_gate, "agent"), lambda gate: not has_agent(*gate)
+            ),
+        }
+        self._model_labels = Labels(MODEL_LABELS_MAX, now, lambda _: None)  # They label only a gauge.
+        self._deployment_labels = Labels(DEPLOYMENT_LABELS_MAX, now, self._expire_deployment)
+        self._budget_labels = Labels(BUDGET_LABELS_MAX, now, self._expire_budget)
+
+    @property
+    def worker(self) -> Worker | None:
+        """Set if this process is one of several on a port. It then carries on the counts of the one it replaces."""
+        return self._worker
+
+    @worker.setter
+    def worker(self, worker: Worker) -> None:
+        self._worker = worker
+        for sample in worker.inherited_counts:
+            if found := self._labels_of(sample):
+                labels, place = found
+                value = labels.inherit(sample[1][place])
+                self._inherited[labels, value].append(_relabelled(sample, place, value))
+            else:
+                self._inherited_paths.append(sample)
 
     def total(self, name: str) -> float:
         """One figure, such as `calls` or `dollars`, summed over all gates and priorities."""
@@ -165,7 +115,8 @@ class Metrics:
 
     def observe(self, record: CallRecord) -> None:
         """Count a call that has ended."""
-        series = self._series[record.kind, self._gate_label(record.gate or record.asked), record.priority]
+        (gate,) = self._gate_labels[record.kind].use(_without_account(record.gate or record.asked))
+        series = self._series[record.kind, gate, record.priority]
         series.outcomes[record.outcome] += 1
         series.calls_by_wait[bisect_left(WAIT_BUCKETS, record.queued_seconds)] += 1
         series.wait_seconds += record.queued_seconds
@@ -179,55 +130,99 @@ class Metrics:
         if record.attempts > 1:
             series.retries += record.attempts - 1
         if record.deployment:
-            served = self._deployment_series[self._deployment_labels.label_for((record.served_by, record.deployment))]
+            served = self._deployment_series[self._deployment_labels.use((record.served_by, record.deployment))]
+            self._model_labels.use((record.served_by,))
             served.calls += 1
             served.usage = served.usage.plus(record.usage)
 
     def count_budget_warning(self, budget: str) -> None:
-        self._budget_warnings[self._budget_labels.label_for(budget)] += 1
+        self._budget_warnings[self._budget_labels.use((budget,))] += 1
 
     def exposition(self, status: Mapping[str, Any], process: str) -> bytes:
         """The body of `/metrics`. A worker gives the series of all workers, and has its own label `process`."""
+        gauges = self._all_gauges(status)  # They come first, since they may make labels expire.
         if self.worker is None:
-            return _formatted([*self._counts(status, process), *self._all_gauges(status)])
-        counts = self._counts(status, self.worker.process)
-        return _formatted(self.worker.with_other_workers(counts, self._all_gauges(status), _OF_ONE_NODE))
+            return _formatted([*self._counts(status, process), *gauges])
+        return _formatted(
+            self.worker.with_other_workers(self._counts(status, self.worker.process), gauges, _OF_ONE_NODE)
+        )
 
     def share_with_other_workers(self, status: Mapping[str, Any]) -> None:
         if self.worker:
-            self.worker.share(self._counts(status, self.worker.process), self._all_gauges(status))
+            gauges = self._all_gauges(status)
+            self.worker.share(self._counts(status, self.worker.process), gauges)
 
     def _counts(self, status: Mapping[str, Any], process: str) -> list[Sample]:
-        samples: list[_Sample] = []
+        self._gate_labels["agent"].expire_the_gone()
+        samples: list[LooseSample] = []
         for each in status.get("ungated", ()):  # The node bounds the number of these paths, and their length.
             samples.append(("ungated_posts", [each["provider"], each["path"], process], each["calls"]))
-        samples += [("budget_warnings", [budget, process], count) for budget, count in self._budget_warnings.items()]
-        for (model, deployment), served in self._deployment_series.items():
-            samples += served.samples([model, deployment, process])
+        for budget, count in self._budget_warnings.items():
+            samples.append(("budget_warnings", [*self._budget_labels.shown(budget), process], count))
+        for deployment, served in self._deployment_series.items():
+            samples += served.samples([*self._deployment_labels.shown(deployment), process])
         for (kind, gate, priority), series in self._series.items():
-            samples += series.samples(kind, [kind, gate, LABELS[priority], process])
-        return _plain(samples)
+            samples += series.samples(kind, [kind, *self._gate_labels[kind].shown((gate,)), LABELS[priority], process])
+        if not (self._inherited or self._inherited_paths):
+            return _plain(samples)
+        for (labels, value), inherited in self._inherited.items():
+            samples += self._under(labels.shown(value), inherited) if value[0] == EXPIRED else inherited
+        return _summed([*_plain(samples), *self._inherited_paths])
+
+    def _labels_of(self, sample: Sample) -> tuple[Labels, slice] | None:
+        """The label of a count that can expire, and its place among the count's labels."""
+        name, values, _ = sample
+        if name == "ungated_posts":
+            return None
+        if name == "budget_warnings":
+            return self._budget_labels, slice(0, 1)
+        if name.startswith("deployment_"):
+            return self._deployment_labels, slice(0, 2)
+        return self._gate_labels[values[0]], slice(1, 2)
+
+    def _under(self, value: Value, samples: list[Sample]) -> list[Sample]:
+        return [_relabelled(sample, found[1], value) for sample in samples if (found := self._labels_of(sample))]
+
+    def _expire_gate(self, kind: str, gate: Value) -> None:
+        for priority in range(len(LABELS)):
+            if series := self._series.pop((kind, gate[0], priority), None):
+                self._series[kind, EXPIRED, priority].add(series)
+        self._expire_inherited(self._gate_labels[kind], gate)
+
+    def _expire_deployment(self, deployment: Value) -> None:
+        if series := self._deployment_series.pop(deployment, None):
+            self._deployment_series[EXPIRED, EXPIRED].add(series)
+        self._expire_inherited(self._deployment_labels, deployment)
+
+    def _expire_budget(self, budget: Value) -> None:
+        if count := self._budget_warnings.pop(budget, 0):
+            self._budget_warnings[EXPIRED,] += count
+        self._expire_inherited(self._budget_labels, budget)
+
+    def _expire_inherited(self, labels: Labels, value: Value) -> None:
+        if samples := self._inherited.pop((labels, value), None):
+            expired = (EXPIRED,) * len(value)
+            self._inherited[labels, expired] = _summed(self._inherited[labels, expired] + self._under(expired, samples))
 
     def _all_gauges(self, status: Mapping[str, Any]) -> list[Sample]:
         return _plain([*self._gauges(status), *self._model_gauges(status.get("models", ()))])
 
-    def _gate_label(self, gate: str) -> str:
-        """A gate's name without its `#account`, so that the gates of callers' own keys are counted together."""
-        return self._gate_labels.label_for(gate.partition("#")[0])
-
-    def _model_gauges(self, models: Iterable[Mapping[str, Any]]) -> Iterator[_Sample]:
+    def _model_gauges(self, models: Iterable[Mapping[str, Any]]) -> Iterator[LooseSample]:
         pressures: dict[tuple[str, Sequence[str]], list[float]] = defaultdict(list)  # Several may be `other`.
         for model in models:
-            pressures["model_pressure", (self._model_labels.label_for(model["name"]),)].append(model["pressure"])
+            pressures["model_pressure", self._model_labels.peek((model["name"],))].append(model["pressure"])
             for deployment in model["deployments"]:
-                labels = self._deployment_labels.label_for((model["name"], deployment["name"]))
+                labels = self._deployment_labels.peek((model["name"], deployment["name"]))
                 pressures["deployment_pressure", labels].append(deployment["pressure"])
         return ((name, labels, max(values)) for (name, labels), values in pressures.items())
 
-    def _gauges(self, status: Mapping[str, Any]) -> Iterator[_Sample]:
-        groups: dict[tuple[str, str], list[Mapping[str, Any]]] = defaultdict(list)
+    def _gauges(self, status: Mapping[str, Any]) -> Iterator[LooseSample]:
+        groups: dict[Value, list[Mapping[str, Any]]] = defaultdict(list)
         for gate in status["gates"]:
-            groups[gate["kind"], self._gate_label(gate["name"])].append(gate)
+            of_kind = self._gate_labels[gate["kind"]]
+            is_busy = any(gate["waiting_by_priority"].values()) or any(gate["running_by_priority"].values())
+            label = (of_kind.use if is_busy else of_kind.peek)(_without_account(gate["name"]))
+            groups[gate["kind"], *label].append(gate)
         for labels, gates in groups.items():
             yield "pressure", labels, max(gate["pressure"] for gate in gates)
             yield "gate_down", labels, any(gate["state"] in ("down", "out-of-money") for gate in gates)
@@ -244,7 +239,24 @@ class Metrics:
         yield "refused_reloads", (), len(config.get("refused_reloads", ()))
 
 
-def _plain(samples: list[_Sample]) -> list[Sample]:
+def _without_account(gate: str) -> Value:
+    """A gate's name without its `#account`, so that the gates of callers' own keys are counted together."""
+    return (gate.partition("#")[0],)
+
+
+def _relabelled(sample: Sample, place: slice, value: Value) -> Sample:
+    name, labels, count = sample
+    return name, (*labels[: place.start], *value, *labels[place.stop :]), count
+
+
+def _summed(samples: list[Sample]) -> list[Sample]:
+    totals: dict[tuple[str, Value], float] = defaultdict(float)
+    for name, labels, count in samples:
+        totals[name, labels] += count
+    return [(name, labels, count) for (name, labels), count in totals.items()]
+
+
+def _plain(samples: list[LooseSample]) -> list[Sample]:
     return [(name, tuple(labels), float(value)) for name, labels, value in samples]
 
 

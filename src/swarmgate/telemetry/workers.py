@@ -6,7 +6,7 @@ They are kept in shared memory, which needs neither the store nor a disk, and ou
 import mmap
 import os
 import zlib
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -67,25 +67,18 @@ class Worker:
         self._other_seats = [seat for seat in seats if seat is not self._seat]
         inherited = self._seat.read() or _Report(str(os.getpid()), [], [])
         self.process = inherited.process
-        self._inherited_counts = inherited.counts
+        self.inherited_counts = inherited.counts
 
-    def share(self, counts: Iterable[Sample], gauges: Iterable[Sample]) -> list[Sample]:
-        """Returns its counts with those that it has inherited.
-
-        Share before any scrape is answered. The next scrape may reach another worker, which must not show less.
-        """
-        totals = {(name, labels): value for name, labels, value in self._inherited_counts}
-        for name, labels, value in counts:
-            totals[name, labels] = totals.get((name, labels), 0) + value
-        report = _Report(self.process, _samples_in(totals), list(gauges))
-        self._seat.write(report)
-        return report.counts
+    def share(self, counts: list[Sample], gauges: list[Sample]) -> None:
+        """Share before any scrape is answered. The next scrape may reach another worker, which must not show less."""
+        self._seat.write(_Report(self.process, counts, gauges))
 
     def with_other_workers(
         self, counts: list[Sample], gauges: list[Sample], of_one_node: Container[str]
     ) -> list[Sample]:
         """Of the gauges `of_one_node` the lowest is given. Others speak for all nodes, so its own are the freshest."""
-        samples = self.share(counts, gauges)
+        self.share(counts, gauges)
+        samples = list(counts)
         levels = {(name, labels): value for name, labels, value in gauges}
         for report in self._other_reports():
             samples += report.counts

@@ -72,7 +72,7 @@ class Node:
         self.scoring = Scoring(self.models.losses, self.store, self.clock)
         self.scheduler.on_arrival = self.scoring.finder.note_began
         self.scheduler.observers.append(self.scoring.finder.note_ended)
-        self.metrics = Metrics()
+        self.metrics = Metrics(self.clock.now, lambda agent: self.mesh.registry.get(agent) is not None)
         self.scheduler.observers.append(self.metrics.observe)
         self.roll_call = RollCall(self.store, self.clock)
         self.recent_use = RecentUse(self.store, self.clock)
@@ -80,7 +80,7 @@ class Node:
         self.tracing = tracing.Tracing() if traces and tracing.is_wanted() else None
         if self.tracing:
             self.scheduler.observers.append(self.tracing.end)
-        self.embedder = Embedder(config.embedder.folder)
+        self.embedder = Embedder(config.embedder)
         self.mesh = Mesh(self.scheduler, self.embedder)
         self.classifier: Classifier | None = None
         self.ledger = Ledger(address_in(config), config.ledger) if keeps_ledger else None
@@ -173,8 +173,8 @@ class Node:
         for pot, spent in earlier.pots:
             if not recounts.is_recount(pot):  # Those are taken up with the first count.
                 self.store.balances.restore(pot, spent)
-        for agent, vectors in earlier.feedback:
-            self.mesh.matcher.restore(agent, vectors)
+        for name, value in earlier.feedback:
+            self.mesh.matcher.restore(name, value)
 
     def _take_up_late(self, ledger: Ledger, earlier: Earlier) -> None:
         """The ledger was away at the start, and calls are being served by now."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from swarmgate.config import schema
 from swarmgate.mesh.index import MATCHES_MAX
 from swarmgate.mesh.listings import Profile, Skill
 from swarmgate.mesh.matcher import Matcher
@@ -59,7 +60,9 @@ async def test_copies_of_the_best_do_not_crowd_out_a_twin(embedder):
 async def test_without_the_model_a_shared_word_does_not_make_a_stand_in(tmp_path):
     best, twin = agent("review", REVIEWS, TASK), agent("review", REVIEWS)
     other = agent("translate", "Translates this or that text between many languages")
-    matches = await matches_among(Embedder(str(tmp_path)), TASK, best=best, twin=twin, other=other)
+    matches = await matches_among(
+        Embedder(schema.Embedder(folder=str(tmp_path))), TASK, best=best, twin=twin, other=other
+    )
     assert {name for name, match in matches.items() if match.fits} == {"best", "twin"}
 
 

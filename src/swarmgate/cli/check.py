@@ -10,7 +10,7 @@ import typer
 from msgspec.structs import asdict
 
 from swarmgate.cli.options import load_config
-from swarmgate.config import DEFAULT_FILE, Config, policies
+from swarmgate.config import DEFAULT_FILE, Config, policies, schema
 from swarmgate.config.checks import split_target
 from swarmgate.config.deployments import UNLISTED, members_of
 from swarmgate.config.schema import GateSettings, Model, Step
@@ -29,7 +29,10 @@ def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
     checks = (_warnings_about_efforts, warnings_about_prices, _warnings_about_pools, _warnings_about_quality)
     for warning in (warning for warnings_about in checks for warning in warnings_about(config)):
         print(f"{file}: warning: {warning}", file=sys.stderr)
+    model_note = _check_embedder(file, config)
     print(f"{file} is valid.")
+    if model_note:
+        print(model_note)
     if config.ledger.url:
         print(f"The ledger is in PostgreSQL, at {address_in(config)}. This check does not connect to it.")
     else:
@@ -38,6 +41,22 @@ def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
         print(NOTHING_IS_ENFORCED)
     elif tried := config.unenforced_budgets:
         print(f"Counted, but not enforced: {', '.join(tried)}.")
+
+
+def _check_embedder(file: Path, config: Config) -> str | None:
+    """Load the model that the config names. Its failure is a warning, as the gateway may run on another machine."""
+    from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
+    from swarmgate.semantic.model_files import name_of
+
+    if config.embedder == schema.Embedder():
+        return None
+    try:
+        dimensions = Embedder(config.embedder, logs_failures=False).embed(["a text"]).shape[1]
+    except EmbedderUnavailable as error:
+        effect = "Tasks would be matched by their words alone"
+        print(f"{file}: warning: embedder: {str(error).rstrip('.')}. {effect}.", file=sys.stderr)
+        return None
+    return f"The embedder is {name_of(config.embedder)}, with {dimensions:,} dimensions."
 
 
 def _warnings_about_efforts(config: Config) -> Iterator[str]:

@@ -49,7 +49,7 @@ def classify(text: str, config: ConfigFile = None, as_json: AsJson = False) -> N
 
     settings = load_config(config)
     try:
-        classifier = Classifier(Embedder(settings.embedder.folder), settings.classifier)
+        classifier = Classifier(Embedder(settings.embedder), settings.classifier)
         judgement = classifier.judge(text)
     except EmbedderUnavailable as error:
         fail(str(error))

@@ -18,6 +18,7 @@ from swarmgate.config.clients import mistakes_about_clients
 from swarmgate.config.cloud_checks import mistakes_about_cloud, understands
 from swarmgate.config.clouds import cloud_of
 from swarmgate.config.deployments import DEPLOYMENTS_MAX, SAME_NAME, Circular, Member, listed_in, members_of
+from swarmgate.config.embedder_checks import mistakes_about_embedder
 from swarmgate.config.key_checks import mistakes_about_keys
 from swarmgate.config.ledger_url import mistakes_about_ledger_url
 from swarmgate.config.names import NAME, mistakes_about_url
@@ -73,6 +74,7 @@ def mistakes_in(config: Config) -> Iterator[str]:
     yield from mistakes_about_clients(config.clients)
     yield from mistakes_about_keys(config)
     yield from _check_mesh(config)
+    yield from mistakes_about_embedder(config.embedder)
 
 
 def _check_store(url: str) -> Iterator[str]:

@@ -251,10 +251,17 @@ class Classifier(Section, frozen=True):
     examples: Examples = field(default_factory=Examples)
 
 
+Pooling = Literal["mean", "cls", "max", "last"]
+
+
 class Embedder(Section, frozen=True):
-    """Where to find the embedding model that the classifier and the mesh use. By default it is downloaded."""
+    """The ONNX sentence model that the classifier and the mesh use: a `model` on the hub, or one in a `folder`."""
 
     folder: str | None = None
+    model: str | None = None
+    file: str | None = None
+    pooling: Pooling | None = None
+    prefix: Annotated[str, Meta(max_length=200)] = ""
 
 
 class Budget(Section, frozen=True):

@@ -346,6 +346,8 @@ STAND_IN_LIKENESS = 0.39
 TWIN_LIKENESS = 0.7
 # So is one with the same description and this likeness. Less shows a description that says nothing, as "An agent" does.
 SAME_WORDING_LIKENESS = 0.55
+# Another model's vectors keep this much in common, and then pass these bars as the default's do. Set on three models.
+UNRELATED_SIMILARITY = 0.02
 # An agent whose match is this close to the best can do the task too.
 AS_GOOD_MARGIN = 0.03
 # Among those, `/api/route` adds this much for a warm context, and this much for being idle. No scenario tests these.

@@ -31,22 +31,19 @@ class Index:
         self._rows = [row for rows in rows_by_agent.values() for row in rows]
         self._agents = [name for name, rows in rows_by_agent.items() for _ in rows]
         self._first_row = {name: number for number, name in reversed(list(enumerate(self._agents)))}
-        self._rows_by_agent = rows_by_agent
+        self._taught: set[int] = set()  # The rows that feedback has moved.
         if self._rows:
             self._directions = unit(np.array([row.vector_sum for row in self._rows]))
             self._thresholds = np.array([row.threshold for row in self._rows], np.float32)
             self._postings = _postings([row.words for row in self._rows])
             self._kinship = Kinship(self._rows)
 
-    def apply_feedback(self, agent: str, feedback: Sequence[bytes]) -> None:
-        """`feedback` is all that the agent has. Each vector in it draws the agent's nearest row towards itself."""
-        if rows := self._rows_by_agent.get(agent):
-            totals = np.array([row.vector_sum for row in rows])
-            directions = unit(totals)
-            for vector in (np.frombuffer(each, np.float16) for each in feedback):
-                totals[(directions @ vector).argmax()] += vector
-            first = self._first_row[agent]
-            self._directions[first : first + len(rows)] = unit(totals)
+    def apply_feedback(self, agent: str, feedback: Sequence[Sequence[Vectors]]) -> None:
+        """`feedback` has all the vectors of each of the agent's rows. Each draws its row towards itself."""
+        for number, vectors in enumerate(feedback, self._first_row[agent]):
+            if vectors or number in self._taught:
+                self._taught.add(number)
+                self._directions[number] = unit(np.sum([self._rows[number].vector_sum, *vectors], axis=0)[None])[0]
 
     def match(self, intent: str, vector: Vectors) -> dict[str, Match]:
         """The best agents with their scores, best first. It is empty if even the best does not fit."""

@@ -1,28 +1,34 @@
 """Finds the agents whose skills fit an intent. The work runs on the embedder's thread, off the event loop."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from swarmgate.core.refusal import BadCall, Reason, Refusal
+from swarmgate.mesh.feedback import VECTORS_PER_SKILL_MAX, Entry, FeedbackBook, OwnedSkill
 from swarmgate.mesh.listings import Profile
 from swarmgate.mesh.matches import Match
-from swarmgate.semantic.embedder import CHARACTERS_MAX, DIMENSIONS, Embedder, EmbedderUnavailable
-from swarmgate.store.ledger.tables import FEEDBACK
+from swarmgate.semantic.embedder import CHARACTERS_MAX, Embedder, EmbedderUnavailable
 
 if TYPE_CHECKING:  # The index imports numpy, which a gateway that never matches an intent need not load.
     from swarmgate.mesh.index import Index
     from swarmgate.mesh.rows import Row, Vectors
 
-FEEDBACK_PER_AGENT_MAX = 32
 BACKLOG_MAX = 1_000
-_VECTOR_BYTES = 2 * DIMENSIONS  # Feedback is kept in half precision.
+
+
+class _OwnedProfile(NamedTuple):
+    """What an agent can do, with the name of the key that registered it."""
+
+    profile: Profile
+    owner: str | None
 
 
 class _EmbeddedProfile(NamedTuple):
-    """A profile, with the rows of the index that were made from it."""
+    """The rows of the index that were made from a profile, in a model's space or without a model."""
 
-    profile: Profile
+    source: _OwnedProfile
+    space: str | None
     rows: "list[Row]"
 
 
@@ -34,34 +40,35 @@ class Matcher:
     """
 
     def __init__(self, embedder: Embedder) -> None:
-        # After new feedback, each of these is called with the agent's name and all of its feedback vectors.
+        # After new feedback, each of these is called with a name and a value, which `restore` takes back.
         self.on_feedback: list[Callable[[str, bytes], None]] = []
         self._embedder = embedder
-        self._profiles: dict[str, Profile] = {}
+        self._profiles: dict[str, _OwnedProfile] = {}
         self._profiles_version = 0
-        self._feedback: dict[str, deque[bytes]] = {}
-        self._agents_with_new_feedback: deque[str] = deque()
+        self._feedback = FeedbackBook()
         # Only the embedder's thread changes the attributes below.
         self._embedded: dict[str, _EmbeddedProfile] = {}
         self._index: Index | None = None
-        self._indexed_version = -1
-        self._indexed_with_model = False
+        self._indexed: dict[str, _EmbeddedProfile] = {}
+        self._indexed_state: tuple[int, str | None] | None = None  # The profiles' version, and the model's space.
+        self._agents_by_skill: dict[OwnedSkill, list[str]] = {}
 
-    def set_profile(self, agent: str, profile: Profile | None) -> None:
-        """Add or change what an agent can do. None removes the agent."""
-        known = self._profiles.pop(agent, None)
-        if known and profile and known.description == profile.description and known.skills == profile.skills:
-            self._profiles[agent] = known  # Its rows stay valid for as long as the profile is the same object.
-            return
+    def set_profile(self, agent: str, profile: Profile | None, owner: str | None = None) -> None:
+        """Add or change what an agent can do. None removes the agent. `owner` names the key that registered it."""
+        known = self._profiles.get(agent)
+        if profile is None:
+            self._profiles.pop(agent, None)
+        elif known and known.owner == owner and _say_the_same(known.profile, profile):
+            return  # Its rows stay valid for as long as `known` is the same object.
+        else:
+            self._profiles[agent] = _OwnedProfile(profile, owner)
         self._profiles_version += 1
-        if profile:
-            self._profiles[agent] = profile
 
     async def prepare(self, agent: str) -> None:
         """Embed a new agent's profile ahead of the next match, if the embedding model is already loaded."""
-        profile = self._profiles.get(agent)
-        if profile and self._embedder.loaded and not self._is_embedded(agent, profile):
-            await self._embedder.submit(lambda: self._rows_for(agent, profile))
+        source = self._profiles.get(agent)
+        if source and self._embedder.loaded and not self._is_embedded(agent, source):
+            await self._embedder.submit(lambda: self._prepare(agent, source))
 
     async def match(self, intent: str) -> dict[str, Match]:
         """The names of the agents that fit, with how well each does, best first. Raises Refusal."""
@@ -72,74 +79,114 @@ class Matcher:
             raise Refusal(Reason.QUEUE_FULL, f"{cause} Retry in 2 s, or name a capability.", 2)
         return await self._embedder.submit(lambda: self._match(intent[:CHARACTERS_MAX]))
 
-    async def learn(self, intent: str, agent: str) -> None:
-        """Take the feedback that `agent` was right for `intent`. Only the intent's vector is kept, not its text."""
+    async def learn(self, intent: str, agent: str, only_for: Sequence[str] | None = None) -> None:
+        """Take the feedback that `agent` was right for `intent`. It goes to the nearest of the agent's skills.
+
+        `only_for` has patterns of agents' names. Others that have the skill do not share this feedback.
+        """
+        source = self._profiles.get(agent)
+        if source is None:
+            return
+        patterns = None if only_for is None else tuple(only_for)
         try:
-            vector = await self._embedder.submit(lambda: self._embedder.embed([intent])[0].astype("<f2").tobytes())
+            entry = await self._embedder.submit(lambda: self._entry_for(intent, agent, source, patterns))
         except EmbedderUnavailable as error:
             raise BadCall(f"Feedback needs the embedder: {error}", 503) from None
-        self.restore(agent, b"".join([*self._feedback.get(agent, ()), vector]))
-        for observer in self.on_feedback:
-            observer(agent, b"".join(self._feedback[agent]))
+        if entry:
+            name, value = self._feedback.add(entry)
+            for observer in self.on_feedback:
+                observer(name, value)
 
-    def restore(self, agent: str, vectors: bytes) -> None:
-        """Replace all of an agent's feedback, as the ledger or another node has it."""
-        self._feedback.pop(agent, None)  # It is put back last, so the agent with the oldest feedback comes first.
-        starts = range(0, len(vectors) - _VECTOR_BYTES + 1, _VECTOR_BYTES)
-        self._feedback[agent] = deque((vectors[at : at + _VECTOR_BYTES] for at in starts), FEEDBACK_PER_AGENT_MAX)
-        if len(self._feedback) > FEEDBACK.rows_max:
-            del self._feedback[next(iter(self._feedback))]
-        if agent not in self._agents_with_new_feedback:
-            self._agents_with_new_feedback.append(agent)
+    def restore(self, name: str, value: bytes) -> None:
+        """Take up feedback as the ledger or another node has it."""
+        self._feedback.restore(name, value)
+
+    def _entry_for(
+        self, intent: str, agent: str, source: _OwnedProfile, only_for: tuple[str, ...] | None
+    ) -> Entry | None:
+        from swarmgate.mesh.rows import nearest, packed
+
+        vector = self._embedder.embed([intent])[0]
+        _, space, rows = self._embed_profile(agent, source)
+        if not rows or space is None:
+            return None
+        row = rows[nearest(rows, vector)]
+        return Entry(space, OwnedSkill(source.owner, row.skill_id), row.purpose, only_for, agent, (packed(vector),))
 
     def _match(self, intent: str) -> dict[str, Match]:
-        vector = self._embed([intent])[0]
-        is_stale = self._indexed_version != self._profiles_version or self._indexed_with_model != self._embedder.loaded
-        if self._index is None or is_stale:
+        try:
+            vector = self._embedder.embed([intent])[0]
+        except EmbedderUnavailable:
+            vector = _without_model([intent])[0]
+        # The event loop may change the profiles while we build. Reading the version first makes such a change
+        # cause another rebuild.
+        state = (self._profiles_version, self._embedder.space)
+        changes = self._feedback.take_changes()
+        if self._index is None or state != self._indexed_state:
             self._index = self._new_index()
-        while self._agents_with_new_feedback:
-            agent = self._agents_with_new_feedback.popleft()
-            self._index.apply_feedback(agent, self._feedback.get(agent, ()))
+            self._indexed_state = state
+            changes = None
+        for agent in self._indexed if changes is None else self._agents_with(changes):
+            self._apply_feedback(self._index, agent)
         return self._index.match(intent, vector)
 
     def _new_index(self) -> "Index":
         from swarmgate.mesh.index import Index
 
-        # The event loop may change the profiles while we build. Reading the version first makes such a change
-        # cause another rebuild.
-        version = self._profiles_version
-        has_model = self._embedder.loaded
-        if has_model != self._indexed_with_model:
-            # Rows that were made without the model have zero vectors, and must be made again.
-            self._embedded = {
-                name: embedded
-                for name, embedded in self._embedded.items()
-                if all(row.vector_sum.any() for row in embedded.rows)
-            }
-        profiles = self._profiles.copy()
-        index = Index({name: self._rows_for(name, profile) for name, profile in profiles.items()})
-        self._embedded = {name: self._embedded[name] for name in profiles}
-        self._indexed_version = version
-        self._indexed_with_model = has_model
-        self._agents_with_new_feedback.extend(self._feedback.copy())
-        return index
+        self._indexed = {name: self._embed_profile(name, source) for name, source in self._profiles.copy().items()}
+        self._embedded = self._indexed.copy()
+        self._agents_by_skill = defaultdict(list)
+        for name, (source, _, rows) in self._indexed.items():
+            for row in rows:
+                self._agents_by_skill[OwnedSkill(source.owner, row.skill_id)].append(name)
+        return Index({name: embedded.rows for name, embedded in self._indexed.items()})
 
-    def _is_embedded(self, agent: str, profile: Profile) -> bool:
+    def _agents_with(self, changes: Iterable[OwnedSkill | str]) -> set[str]:
+        agents: set[str] = set()
+        for change in changes:
+            agents.update([change] if isinstance(change, str) else self._agents_by_skill.get(change, ()))
+        return agents & self._indexed.keys() if agents else agents
+
+    def _apply_feedback(self, index: "Index", agent: str) -> None:
+        from swarmgate.mesh.rows import nearest, unpacked
+
+        source, space, rows = self._indexed[agent]
+        if not rows or space is None:
+            return
+        by_row: list[list[Vectors]] = [[] for _ in rows]
+        for vector in map(unpacked, self._feedback.of_name(space, agent)):
+            by_row[nearest(rows, vector)].append(vector)
+        for row, vectors in zip(rows, by_row, strict=True):
+            skill = OwnedSkill(source.owner, row.skill_id)
+            stored = self._feedback.of_skill(space, agent, skill, row.purpose)
+            vectors += [unpacked(each) for each in stored if len(each) == 2 * len(row.vector_sum)]
+        index.apply_feedback(agent, [vectors[-VECTORS_PER_SKILL_MAX:] for vectors in by_row])
+
+    def _prepare(self, agent: str, source: _OwnedProfile) -> None:
+        self._embed_profile(agent, source)
+        if len(self._embedded) > 2 * len(self._profiles):  # Agents come and go even while no task is matched.
+            self._embedded = {name: each for name, each in self._embedded.items() if name in self._profiles}
+
+    def _is_embedded(self, agent: str, source: _OwnedProfile) -> bool:
         embedded = self._embedded.get(agent)
-        return embedded is not None and embedded.profile is profile
+        return embedded is not None and embedded.source is source and embedded.space == self._embedder.space
 
-    def _rows_for(self, agent: str, profile: Profile) -> "list[Row]":
+    def _embed_profile(self, agent: str, source: _OwnedProfile) -> _EmbeddedProfile:
+        """It never loads the model, so that all the rows of one index are in one space."""
         from swarmgate.mesh.rows import rows_of
 
-        if not self._is_embedded(agent, profile):
-            self._embedded[agent] = _EmbeddedProfile(profile, rows_of(profile, self._embed))
-        return self._embedded[agent].rows
+        if not self._is_embedded(agent, source):
+            rows = rows_of(source.profile, self._embedder.embed if self._embedder.loaded else _without_model)
+            self._embedded[agent] = _EmbeddedProfile(source, self._embedder.space, rows)
+        return self._embedded[agent]
 
-    def _embed(self, texts: Sequence[str]) -> "Vectors":
-        """Without the model every vector is zero, and the index matches by words alone."""
-        import numpy as np
 
-        try:
-            return self._embedder.embed(texts)
-        except EmbedderUnavailable:
-            return np.zeros((len(texts), DIMENSIONS), np.float32)
+def _say_the_same(one: Profile, other: Profile) -> bool:
+    return one.description == other.description and one.skills == other.skills
+
+
+def _without_model(texts: Sequence[str]) -> "Vectors":
+    """Every vector is zero, and the index matches by words alone."""
+    import numpy as np
+
+    return np.zeros((len(texts), 1), np.float32)

@@ -95,6 +95,7 @@ TABLES = {
         "ends_at": "REAL",
         "spent": "REAL NOT NULL",
     },
+    # Since format 2, `agent` may also name a skill's entry, which `vectors` then holds. See `mesh/feedback.py`.
     "feedback": {"agent": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "vectors": "BLOB NOT NULL"},
     # Since format 2:
     "limits": {  # The columns after `key` are the fields of `LearnedLimit`.
@@ -170,7 +171,7 @@ class LatestRows(NamedTuple):
         return f"DELETE FROM {self.name} WHERE {key} IN ({oldest})"
 
 
-FEEDBACK = LatestRows("feedback", 2_000)
+FEEDBACK = LatestRows("feedback", 4_000)
 LIMITS = LatestRows("limits", 10_000)
 OUTCOMES = LatestRows("outcomes", 1_000_000)
 LATEST_ROWS = (FEEDBACK, LIMITS, OUTCOMES)

@@ -43,7 +43,7 @@ class Earlier(NamedTuple):
     """What a node takes up from its ledger."""
 
     pots: list[tuple[Pot, float]]  # Those that are still open, each with what has been spent of it.
-    feedback: list[tuple[str, bytes]]  # By agent, the oldest first.
+    feedback: list[tuple[str, bytes]]  # Entries by name, the oldest first.
 
 
 class Ledger:
@@ -118,9 +118,9 @@ class Ledger:
         """Add each amount to what its pot has spent."""
         self._queued_spend.extend(spent)
 
-    def keep_feedback(self, agent: str, vectors: bytes) -> None:
-        """Replace all that is stored of the feedback on this agent."""
-        self.keep(FEEDBACK, (agent, time.time(), vectors))
+    def keep_feedback(self, name: str, value: bytes) -> None:
+        """Replace the entry of feedback that has this name."""
+        self.keep(FEEDBACK, (name, time.time(), value))
 
     def keep(self, table: LatestRows, row: Row) -> None:
         """Write a row, in place of any earlier one that has the same key."""

@@ -3,8 +3,9 @@
 The names here are the library's whole public API. Everything in the subpackages is private.
 """
 
+from swarmgate.client.answers import Answer, Update
 from swarmgate.client.branches import Branches, fan_out, fan_out_sync
-from swarmgate.client.delegating import Answer, delegate, delegate_sync
+from swarmgate.client.delegating import delegate, delegate_stream, delegate_stream_sync, delegate_sync
 from swarmgate.client.errors import (
     AgentFailed,
     Cancelled,
@@ -46,10 +47,13 @@ __all__ = [
     "Task",
     "TooLarge",
     "Unavailable",
+    "Update",
     "WaitedTooLong",
     "Worker",
     "connect",
     "delegate",
+    "delegate_stream",
+    "delegate_stream_sync",
     "delegate_sync",
     "disconnect",
     "embed",

@@ -1,95 +1,153 @@
-"""`delegate`: hand a task to whichever agent on the mesh fits it."""
+"""`delegate` and `delegate_stream`: hand a task to whichever agent on the mesh fits it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+import asyncio
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import Any
 
-from swarmgate.client.errors import AgentFailed, SwarmgateError
+from swarmgate.client.answers import Answer, StreamReader, Update, answer_in
+from swarmgate.client.crossing import Crossing
+from swarmgate.client.errors import AgentFailed, Pruned, SwarmgateError
 from swarmgate.client.gated_call import GatedCall
-from swarmgate.client.headers import escape_context_key, headers_of, pressure_in
-from swarmgate.client.link import current_link
-from swarmgate.client.task_state import caller_of
-from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.client.link import Link, current_link
+from swarmgate.client.mesh_calls import Files, MeshCall, MeshResult, mesh_call
+from swarmgate.client.task_state import caller_of, record_pruning
+from swarmgate.dialects import a2a
 
-if TYPE_CHECKING:
-    from swarmgate.client.remote import RemoteGates
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What an agent gave back for a delegated task.
-
-    `state` is `completed`, `input-required` or `auth-required`. After the last two, pass `task_id` to `delegate`
-    to go on.
-    """
-
-    text: str
-    agent: str
-    state: str
-    task_id: str
-    result: Mapping[str, Any]  # the whole A2A 1.0 result
+_NO_ANSWER = "No answer came."
+_disconnected = partial(SwarmgateError, "The library was disconnected while the task ran.")
 
 
 async def delegate(
-    intent: str, *, capability: str | None = None, context: Sequence[str] = (), task_id: str | None = None
+    intent: str = "",
+    *,
+    files: Files = (),
+    data: Any = None,
+    capability: str | None = None,
+    context: Sequence[str] = (),
+    task_id: str | None = None,
 ) -> Answer:
-    """Say what is needed, and wait for the answer. `context` holds keys of the documents that the task needs.
+    """Say what is needed, and wait for the answer. Cancelling the wait stops the agent's task.
 
+    `files` are Files or paths, and `data` is JSON. `context` holds keys of the documents that the task needs.
     Raises NoAgent if nothing fits, AgentFailed if the agent could not do it, or another Refused.
     """
     link = current_link()
-    async with GatedCall(link) as call:
-        reply, headers = await link.run(_send(call, intent, capability, context, task_id))
-    return _parse_answer(reply, headers)
+    call = await _mesh_call(a2a.SEND, intent, files, data, capability, context, task_id)
+    async with GatedCall(link) as gated:
+        only = await link.run(_only(_results(link, gated, call, None)))
+    return answer_in(only.result, only.agent)
 
 
 def delegate_sync(
-    intent: str, *, capability: str | None = None, context: Sequence[str] = (), task_id: str | None = None
+    intent: str = "",
+    *,
+    files: Files = (),
+    data: Any = None,
+    capability: str | None = None,
+    context: Sequence[str] = (),
+    task_id: str | None = None,
 ) -> Answer:
     """`delegate`, for plain threads."""
     link = current_link()
-    with GatedCall(link) as call:
-        reply, headers = link.run_sync(_send(call, intent, capability, context, task_id))
-    return _parse_answer(reply, headers)
+    call = mesh_call(a2a.SEND, intent, files, data, capability, context, task_id)
+    with GatedCall(link) as gated:
+        only = link.run_sync(_only(_results(link, gated, call, _loop_of_this_thread())))
+    return answer_in(only.result, only.agent)
 
 
-def remote_gates() -> "RemoteGates":
-    """The connection to the gateway, which the mesh cannot do without."""
-    # This import is here so that `import swarmgate` does not load aiohttp.
-    from swarmgate.client.remote import RemoteGates
+async def delegate_stream(
+    intent: str = "",
+    *,
+    files: Files = (),
+    data: Any = None,
+    capability: str | None = None,
+    context: Sequence[str] = (),
+    task_id: str | None = None,
+) -> AsyncGenerator[Update]:
+    """`delegate`, with updates as the agent works. The last has the whole answer.
 
-    gates = current_link().gates
-    if not isinstance(gates, RemoteGates):
-        raise SwarmgateError("The mesh needs a gateway: use swarmgate.connect(), not embed().")
-    return gates
-
-
-async def _send(
-    call: GatedCall, intent: str, capability: str | None, context: Sequence[str], task_id: str | None
-) -> tuple[Any, Mapping[str, str]]:
-    headers = headers_of(caller_of(call.task)) | {"a2a-version": "1.0"}
-    if capability:
-        headers["x-swarmgate-capability"] = capability
-    if context:
-        keys = [context] if isinstance(context, str) else context
-        headers["x-swarmgate-context"] = ",".join(map(escape_context_key, keys))
-    message = a2a.new_message(intent)
-    if task_id:
-        message["taskId"] = task_id
-    body = jsonrpc.request(a2a.SEND, {"message": message})
-    reply, reply_headers = await remote_gates().request("POST", "/mesh", body, headers, timeout_seconds=None)
-    call.note_pressure("mesh", pressure_in(reply_headers))
-    return reply, reply_headers
+    The task is sent at the first step. Closing the iterator before the task has ended stops it.
+    """
+    link = current_link()
+    call = await _mesh_call(a2a.STREAM, intent, files, data, capability, context, task_id)
+    gated = GatedCall(link)
+    with Crossing(_updates(link, gated, call, None), link.loop, _disconnected) as updates:
+        async with gated:
+            update = await updates.take()
+        while update is not None:
+            yield update
+            update = await updates.take()
 
 
-def _parse_answer(reply: Any, headers: Mapping[str, str]) -> Answer:
-    agent = headers.get("x-swarmgate-served-by", "")
-    if "result" not in reply:
-        error_class = AgentFailed if agent else SwarmgateError
-        raise error_class(str(reply["error"].get("message")))
-    result = reply["result"]
-    progress = a2a.progress_of(result)
-    text = a2a.answer_of(result)
-    if progress.state in a2a.FAILED_STATES:
-        raise AgentFailed(f"The task ended as {progress.state} at {agent}: {text}")
-    return Answer(text, agent, progress.state or "completed", progress.task_id, result)
+def delegate_stream_sync(
+    intent: str = "",
+    *,
+    files: Files = (),
+    data: Any = None,
+    capability: str | None = None,
+    context: Sequence[str] = (),
+    task_id: str | None = None,
+) -> Generator[Update]:
+    """`delegate_stream`, for plain threads."""
+    link = current_link()
+    call = mesh_call(a2a.STREAM, intent, files, data, capability, context, task_id)
+    gated = GatedCall(link)
+    with Crossing(_updates(link, gated, call, _loop_of_this_thread()), link.loop, _disconnected) as updates:
+        with gated:
+            update = updates.take_sync()
+        while update is not None:
+            yield update
+            update = updates.take_sync()
+
+
+async def _mesh_call(method: str, intent: str, files: Files, *others: Any) -> MeshCall:
+    """Reading and encoding files would hold up the caller's loop."""
+    if files:
+        return await asyncio.to_thread(mesh_call, method, intent, files, *others)
+    return mesh_call(method, intent, files, *others)
+
+
+async def _results(
+    link: Link, gated: GatedCall, call: MeshCall, blocked_loop: asyncio.AbstractEventLoop | None
+) -> AsyncGenerator[MeshResult]:
+    async with aclosing(link.gates.delegate(caller_of(gated.task), call, blocked_loop)) as results:
+        async for result in results:
+            gated.note_pressure("mesh", result.pressure)
+            yield result
+
+
+async def _only(results: AsyncGenerator[MeshResult]) -> MeshResult:
+    """It reads on to the end, since a caller that left before that would count as having hung up."""
+    all_results = [result async for result in results]
+    if not all_results:
+        raise AgentFailed(_NO_ANSWER)
+    return all_results[0]
+
+
+async def _updates(
+    link: Link, gated: GatedCall, call: MeshCall, blocked_loop: asyncio.AbstractEventLoop | None
+) -> AsyncGenerator[Update]:
+    reader = None
+    try:
+        async with aclosing(_results(link, gated, call, blocked_loop)) as results:
+            async for result, agent, _ in results:
+                reader = reader or StreamReader(agent)
+                for update in reader.read(result):
+                    yield update
+                if reader.state == "auth-required":  # The stream would stay open until the user has signed in.
+                    break
+    except Pruned:
+        record_pruning(gated.task)  # The gated block ends with the first update, and this may come later.
+        raise
+    if reader is None:
+        raise AgentFailed(_NO_ANSWER)
+    yield reader.last_update()
+
+
+def _loop_of_this_thread() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

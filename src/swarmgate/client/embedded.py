@@ -1,16 +1,23 @@
 """Gates in this process: the gateway's own runtime, with no server in front of it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from swarmgate.assembly import Node
 from swarmgate.client.errors import SwarmgateError, refusal_error
+from swarmgate.client.link import LocalAgent
+from swarmgate.client.mesh_calls import MeshCall, MeshResult
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreRequest
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.runtime.tools import task_pressure
+
+if TYPE_CHECKING:
+    from swarmgate.client.embedded_mesh import EmbeddedMesh
 
 _NO_GATEWAY_KEY = ""  # Leases and tasks belong to the gateway key that made them, and here there are no keys.
 
@@ -22,6 +29,7 @@ class EmbeddedGates:
         self._node = node
         self._leases = node.leases
         self._scheduler = node.scheduler
+        self._mesh: EmbeddedMesh | None = None
 
     async def take(self, caller: Caller, request: LeaseRequest, api_key: str | None) -> tuple[Grant, TaskPressure]:
         """`api_key` is ignored, because no proxied calls come here for a lease to share a gate with."""
@@ -51,8 +59,34 @@ class EmbeddedGates:
         with _as_library_errors():
             await self._node.scoring.score(_NO_GATEWAY_KEY, request)
 
+    async def delegate(
+        self, caller: Caller, call: MeshCall, blocked_loop: asyncio.AbstractEventLoop | None
+    ) -> AsyncGenerator[MeshResult]:
+        with _as_library_errors():
+            async with aclosing(self._open_mesh().delegate(caller, call, blocked_loop)) as results:
+                async for result in results:
+                    yield result
+
+    async def join(self, name: str, registration: Mapping[str, Any], address: str | LocalAgent) -> None:
+        assert isinstance(address, LocalAgent)
+        with _as_library_errors():
+            await self._open_mesh().join(name, registration, address, _NO_GATEWAY_KEY)
+
+    async def leave(self, name: str) -> None:
+        self._open_mesh().leave(name)
+
     async def close(self) -> None:
+        if self._mesh:
+            await self._mesh.close()
         await self._node.__aexit__()
+
+    def _open_mesh(self) -> "EmbeddedMesh":
+        """The mesh is loaded and started at its first use, so a program without one does not pay for it."""
+        from swarmgate.client.embedded_mesh import EmbeddedMesh
+
+        if self._mesh is None:
+            self._mesh = EmbeddedMesh(self._node)
+        return self._mesh
 
 
 def _pressure_of(record: CallRecord) -> TaskPressure:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from swarmgate.client.errors import SwarmgateError
+from swarmgate.client.mesh_calls import MeshCall, MeshResult
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreRequest
@@ -47,6 +48,14 @@ class Gates(Protocol):
     async def cancel(self, task: str) -> None: ...
 
     async def score(self, request: ScoreRequest) -> None: ...
+
+    def delegate(
+        self, caller: Caller, call: MeshCall, blocked_loop: asyncio.AbstractEventLoop | None
+    ) -> AsyncGenerator[MeshResult]:
+        """The agent's results. Closing it early stops the agent's task.
+
+        `blocked_loop` is an event loop that cannot run while the caller waits.
+        """
 
     async def join(self, name: str, registration: Mapping[str, Any], address: str | LocalAgent) -> None:
         """Put a worker on the mesh, or renew it. Its address is a URL for a gateway, and else a LocalAgent."""

@@ -1,7 +1,10 @@
 """Gates in a gateway, over its HTTP API."""
 
+import asyncio
+import io
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -11,15 +14,19 @@ import msgspec
 from swarmgate.client.errors import GatewayUnreachable, SwarmgateError, refusal_error
 from swarmgate.client.headers import headers_of, pressure_in
 from swarmgate.client.link import LocalAgent
+from swarmgate.client.mesh_calls import MeshCall, MeshResult, failure
 from swarmgate.client.task_path import task_path
 from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreRequest
 from swarmgate.core.record import Caller
+from swarmgate.dialects.bodies import Json, as_object, decode_or_none, objects_in
+from swarmgate.dialects.framing import Framer, data_of, events
 
 CONNECT_SECONDS = 3.0
 REPLY_SECONDS = 10.0  # for a request that does not wait at a gate
 _WAIT_SECONDS_MAX = 3600.0
+_WHOLE_BODY_BYTES_MAX = 1_000_000
 
 
 class RemoteGates:
@@ -64,6 +71,26 @@ class RemoteGates:
     async def score(self, request: ScoreRequest) -> None:
         await self.request("POST", "/api/outcomes", request)
 
+    async def delegate(
+        self, caller: Caller, call: MeshCall, blocked_loop: asyncio.AbstractEventLoop | None
+    ) -> AsyncGenerator[MeshResult]:
+        headers = headers_of(caller) | {"a2a-version": "1.0", "x-swarmgate-on-hang-up": "cancel"}
+        if call.capability:
+            headers["x-swarmgate-capability"] = call.capability
+        if call.context:
+            headers["x-swarmgate-context"] = ",".join(call.context)
+        # aiohttp warns of a large body unless it is given as a file, which it sends in pieces.
+        body = io.BytesIO(call.body) if len(call.body) > _WHOLE_BODY_BYTES_MAX else call.body
+        async with self._exchange("POST", "/mesh", body, headers, None) as response:
+            if response.status == 413:  # It may come from a proxy, and not be JSON.
+                raise call.too_large(_limit_in(await response.read()))
+            agent = response.headers.get("x-swarmgate-served-by", "")
+            async with aclosing(_replies_in(response)) as replies:
+                async for reply in replies:
+                    if "result" not in as_object(reply):
+                        raise _error_of_mesh(as_object(as_object(reply).get("error")), agent)
+                    yield MeshResult(as_object(reply["result"]), agent, pressure_in(response.headers))
+
     async def join(self, name: str, registration: Mapping[str, Any], address: str | LocalAgent) -> None:
         await self.request("PUT", f"/api/agents/{quote(name, safe='')}", {**registration, "url": address})
 
@@ -83,25 +110,70 @@ class RemoteGates:
     ) -> tuple[Any, Mapping[str, str]]:
         """Send JSON, and return the reply's JSON and its headers. Raises a SwarmgateError."""
         data = None if body is None else msgspec.json.encode(body)
+        async with self._exchange(method, path, data, headers, timeout_seconds) as response:
+            return await _json_in(response, headers or {}), response.headers
+
+    @asynccontextmanager
+    async def _exchange(
+        self, method: str, path: str, data: object, headers: dict[str, str] | None, timeout_seconds: float | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Raises GatewayUnreachable, also if the reply breaks off or turns out not to be JSON within the block."""
         timeout = aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=CONNECT_SECONDS)
         cause: Exception
         try:
             async with self._session.request(
                 method, self._url + path, data=data, headers=headers, timeout=timeout, allow_redirects=False
             ) as response:
-                reply = msgspec.json.decode(await response.read())
+                yield response
+                return
         except aiohttp.ClientResponseError:
             # This error holds the request's headers, keys included, and shows them in its repr.
             cause = ValueError("The reply is not HTTP.")
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             cause = error
-        else:
-            if response.status >= 300 or "x-swarmgate-reason" in response.headers:
-                raise _error_in(response, _message_in(reply, headers or {}))
-            return reply, response.headers
         raise GatewayUnreachable(
             f"No Swarmgate gateway answers at {self._url}. Is `swarmgate serve` running?"
         ) from cause
+
+
+async def _json_in(response: aiohttp.ClientResponse, request_headers: Mapping[str, str]) -> Any:
+    reply = msgspec.json.decode(await response.read())
+    if response.status >= 300 or "x-swarmgate-reason" in response.headers:
+        raise _error_in(response, _message_in(reply, request_headers))
+    return reply
+
+
+async def _replies_in(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
+    """The JSON of the body, or of each of its events."""
+    if response.content_type != "text/event-stream":
+        yield await _json_in(response, {})
+        return
+    framer = Framer()
+    block = b""
+    async for chunk in response.content.iter_any():
+        block += framer.feed(chunk)
+        if block.endswith((b"\n", b"\r")):  # The framer gives a very long event in pieces.
+            for event in events(block):
+                if b"data:" in event:
+                    yield msgspec.json.decode(data_of(event))
+            block = b""
+
+
+def _error_of_mesh(error: Json, agent: str) -> SwarmgateError:
+    """Once a stream has begun, a refusal has no headers to say that it is one. Its `data` does, in either shape."""
+    data = error.get("data")
+    for details in [as_object(data), *(as_object(each.get("metadata")) for each in objects_in(data))]:
+        # An agent's own error is passed on as it is, and may have the same members.
+        if "reason" in details and str(error.get("message")).startswith("Swarmgate: "):
+            seconds = details.get("retry_after_seconds")
+            message = _message_in({"error": error}, {})
+            return refusal_error(details["reason"], message, None if seconds in (None, "") else float(str(seconds)))
+    return failure(error.get("message"), agent)
+
+
+def _limit_in(body: bytes) -> str:
+    reply = decode_or_none(body)
+    return _message_in(reply, {}) if reply else "A proxy in front of the gateway refuses a body of this size."
 
 
 def _message_in(reply: Any, request_headers: Mapping[str, str]) -> str:

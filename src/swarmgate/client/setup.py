@@ -40,7 +40,7 @@ def connect(url: str | None = None, *, key: str | None = None, agent: str = "", 
 
 
 def embed(config: str | os.PathLike[str] | Mapping[str, object], *, agent: str = "") -> None:
-    """Run the gates in this process, with no server, for guards, leases and fan-outs.
+    """Run the gates in this process, with no server, for guards, leases, fan-outs, workers and `delegate`.
 
     `config` is a file, or a mapping with the same keys. A mapping with neither `data_dir` nor `ledger.url` keeps no
     ledger.

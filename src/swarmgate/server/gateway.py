@@ -22,9 +22,7 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.apis import APIS
 from swarmgate.dialects.bodies import too_deep_error
 from swarmgate.mesh.agent_client import AgentClient
-from swarmgate.mesh.dispatcher import Dispatcher
-from swarmgate.mesh.refresher import RegistryRefresher
-from swarmgate.mesh.registrar import Registrar
+from swarmgate.mesh.service import MeshService
 from swarmgate.runtime.fleet import Fleet
 from swarmgate.runtime.keys.registry import KeyRegistry
 from swarmgate.runtime.keys.withdrawal import withdraw_removed_keys
@@ -140,18 +138,16 @@ class Gateway:
         self._connections = Connections()
         self._connections.before_send = self._scheduler.open_calls.admit_ungated
         self._downloads = Downloads(self._config, self.port)
-        self._agent_client = AgentClient(self._config, self.port)
-        self._dispatcher = Dispatcher(node.mesh, self._agent_client, node.tracing)
+        self._mesh_service = MeshService(node.mesh, AgentClient(self._config, self.port), node.tracing)
+        self._dispatcher = self._mesh_service.dispatcher
         self._dashboard = DashboardView(node)
         self._build_routes()
         self._prepare_providers()
 
-        refresher = RegistryRefresher(node.mesh.registry, self._agent_client, self._config, node.clock)
-        await refresher.refresh(0)  # The config's agents must be routable by the first request.
+        await self._mesh_service.start()
         await self.keys.start()
         fleet = Fleet(self._scheduler, node.models.catalog)
         self._background_tasks = [
-            keep_running("Refreshing the registry", refresher.run),
             keep_running("Removing the agents of ended keys", self._remove_agents_of_ended_keys),
             keep_running("Sampling for the dashboard", self._dashboard.keep_sampling),
             keep_running("Answering the roll call", node.roll_call.run),
@@ -183,8 +179,7 @@ class Gateway:
         await self._runner.cleanup()
         await self.keys.stop()
         await self._history_routes.close()
-        await self._dispatcher.close()
-        await self._agent_client.close()
+        await self._mesh_service.close()
         await self._downloads.close()
         await self._connections.close()
 
@@ -257,7 +252,7 @@ class Gateway:
             PressureRoutes(scheduler, node.models.catalog),
             TaskRoutes(scheduler.task_tracker),
             OutcomeRoutes(node.scoring),
-            AgentRoutes(mesh, Registrar(mesh.registry, mesh.matcher, self._agent_client), node.clock),
+            AgentRoutes(mesh, self._mesh_service.registrar, node.clock),
             A2aRoutes(self._config, mesh.registry, self._dispatcher),
             MeshMcpRoutes(mesh, self._dispatcher, cancellations),
             KeyRoutes(self.keys),

@@ -98,3 +98,11 @@ async def test_mesh_swarm(embedder, start):
         "{'NoAgent': 12}",
         "{'translate-1': 12}",
     ]
+
+
+async def test_first_mesh(embedder):
+    assert (await run_example("first_mesh.py")).splitlines() == [
+        "translator: Bonjour !",
+        "writer: (Asking for the total)",
+        "writer: We sold 555 cups. The counter did the sums.",
+    ]

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import aiohttp
 import msgspec
 
-from swarmgate.client.errors import GatewayUnreachable, SwarmgateError, refusal_error
+from swarmgate.client.errors import GatewayUnreachable, Refused, SwarmgateError, refusal_error
 from swarmgate.client.headers import headers_of, pressure_in
 from swarmgate.client.link import LocalAgent
 from swarmgate.client.mesh_calls import MeshCall, MeshResult, failure
@@ -20,13 +20,14 @@ from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreRequest
 from swarmgate.core.record import Caller
-from swarmgate.dialects.bodies import Json, as_object, decode_or_none, objects_in
+from swarmgate.dialects.bodies import Json, amount, as_object, decode_or_none, objects_in
 from swarmgate.dialects.framing import Framer, data_of, events
 
 CONNECT_SECONDS = 3.0
 REPLY_SECONDS = 10.0  # for a request that does not wait at a gate
 _WAIT_SECONDS_MAX = 3600.0
 _WHOLE_BODY_BYTES_MAX = 1_000_000
+_EVENTS = "text/event-stream"
 
 
 class RemoteGates:
@@ -88,7 +89,9 @@ class RemoteGates:
             async with aclosing(_replies_in(response)) as replies:
                 async for reply in replies:
                     if "result" not in as_object(reply):
-                        raise _error_of_mesh(as_object(as_object(reply).get("error")), agent)
+                        error = as_object(as_object(reply).get("error"))
+                        refusal = _refusal_in(error) if response.content_type == _EVENTS else None
+                        raise refusal or failure(error.get("message"), agent)
                     yield MeshResult(as_object(reply["result"]), agent, pressure_in(response.headers))
 
     async def join(self, name: str, registration: Mapping[str, Any], address: str | LocalAgent) -> None:
@@ -145,7 +148,7 @@ async def _json_in(response: aiohttp.ClientResponse, request_headers: Mapping[st
 
 async def _replies_in(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
     """The JSON of the body, or of each of its events."""
-    if response.content_type != "text/event-stream":
+    if response.content_type != _EVENTS:
         yield await _json_in(response, {})
         return
     framer = Framer()
@@ -159,16 +162,16 @@ async def _replies_in(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
             block = b""
 
 
-def _error_of_mesh(error: Json, agent: str) -> SwarmgateError:
+def _refusal_in(error: Json) -> Refused | None:
     """Once a stream has begun, a refusal has no headers to say that it is one. Its `data` does, in either shape."""
+    if not str(error.get("message")).startswith("Swarmgate: "):  # An agent's own error may have the same members.
+        return None
     data = error.get("data")
     for details in [as_object(data), *(as_object(each.get("metadata")) for each in objects_in(data))]:
-        # An agent's own error is passed on as it is, and may have the same members.
-        if "reason" in details and str(error.get("message")).startswith("Swarmgate: "):
-            seconds = details.get("retry_after_seconds")
-            message = _message_in({"error": error}, {})
-            return refusal_error(details["reason"], message, None if seconds in (None, "") else float(str(seconds)))
-    return failure(error.get("message"), agent)
+        if "reason" in details:
+            seconds = amount(decode_or_none(str(details.get("retry_after_seconds")).encode()))
+            return refusal_error(details["reason"], _message_in({"error": error}, {}), seconds)
+    return None
 
 
 def _limit_in(body: bytes) -> str:

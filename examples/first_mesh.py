@@ -19,7 +19,7 @@ def add_up(job):
 
 @swarmgate.worker("Writes short reports", examples=["Write a summary of the week"], name="writer")
 async def write(job):
-    job.progress("Asking for the total")
+    job.report_progress("Asking for the total")
     counted = await swarmgate.delegate("Sum this column", files=job.files, data={"column": "cups"})
     yield f"We sold {counted.data['total']} cups. "
     yield f"The {counted.agent} did the sums."

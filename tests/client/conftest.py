@@ -38,14 +38,23 @@ class Gates:
 
 
 @pytest.fixture(params=["gateway", "embedded"])
-async def gates(request, start):
+def open_gates(request, start):
     """The same tests run against a gateway, and with no server at all."""
-    if request.param == "embedded":
-        swarmgate.embed(SETTINGS)
-        return Gates(current_link().gates._node, current_link().loop)
-    gateway = await start(**SETTINGS)
-    swarmgate.connect(gateway.url)
-    return Gates(gateway.node, asyncio.get_running_loop())
+
+    async def open_gates(**settings):
+        if request.param == "embedded":
+            swarmgate.embed(settings)
+            return Gates(current_link().gates._node, current_link().loop)
+        gateway = await start(**settings)
+        swarmgate.connect(gateway.url)
+        return Gates(gateway.node, asyncio.get_running_loop())
+
+    return open_gates
+
+
+@pytest.fixture
+async def gates(open_gates):
+    return await open_gates(**SETTINGS)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pytest
 import swarmgate
 from swarmgate import File, Reply
 from swarmgate.client import mesh_calls
+from swarmgate.mesh import dispatcher
 from tests.support.agents import RealAgent
 from tests.support.running import until
 
@@ -236,3 +237,30 @@ async def test_a_disconnection_ends_a_stream_with_an_error_and_stops_its_task(ga
                 if update.text:
                     await asyncio.to_thread(swarmgate.disconnect)
         await until(waiter.stopped.is_set)
+
+
+async def test_a_stream_that_waits_long_still_names_its_agent_and_its_refusal(gates, monkeypatch):
+    monkeypatch.setattr(dispatcher, "ANNOUNCE_SECONDS", 0.01)
+    go_on = asyncio.Event()
+    hooks = []
+
+    async def note(job):
+        await go_on.wait()
+        return job.text
+
+    def on_park():
+        hooks.append("parked")
+        go_on.set()
+
+    async with worker(note):
+        first = asyncio.create_task(swarmgate.delegate("first", capability="note"))
+        await until(lambda: not gates.node.mesh.registry.agents["note"].gate.is_idle)
+        try:
+            with swarmgate.task(max_wait_seconds=0.1), pytest.raises(swarmgate.WaitedTooLong):
+                await streamed("impatient", capability="note")
+            with swarmgate.task(on_park=on_park, on_resume=lambda _: hooks.append("resumed"), park_after_seconds=0.1):
+                async for update in swarmgate.delegate_stream("patient", capability="note"):
+                    assert (update.agent, hooks) == ("note", ["parked", "resumed"])
+        finally:
+            go_on.set()
+        await first

@@ -209,8 +209,8 @@ async def test_workers_with_one_slot_delegate_to_themselves_and_to_each_other(ga
         threads.add(threading.current_thread())
         if not job.data:
             return "."
-        halves = (swarmgate.delegate(data=job.data - 1, capability=skill) for skill in ("fork", "plain"))
-        return "".join(answer.text for answer in await asyncio.gather(*halves))
+        halves = [await swarmgate.delegate(data=job.data - 1, capability=skill) for skill in ("fork", "plain")]
+        return "".join(answer.text for answer in halves)
 
     async with worker(plain), worker(fork):
         with swarmgate.task("job", priority="trivial", max_wait_seconds=20):

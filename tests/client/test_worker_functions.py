@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import dataclasses
 import pickle
+import re
+import subprocess
 import sys
 import threading
 
@@ -15,6 +17,7 @@ import swarmgate
 from swarmgate import File, Reply
 from swarmgate.client import worker_results, worker_service
 from tests.support.agents import mesh_client, message, send
+from tests.support.outside import ROOT
 
 PICTURE = File(bytes(range(256)), "a.png")
 
@@ -213,3 +216,12 @@ async def test_one_caller_cannot_list_or_read_what_another_gave_a_worker(start, 
         assert not (await theirs.list_tasks(types.ListTasksRequest())).tasks
         with pytest.raises(TaskNotFoundError):
             await theirs.get_task(types.GetTaskRequest(id=task.id))
+
+
+RECIPES = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", (ROOT / "docs" / "workers.md").read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(("program", "output"), RECIPES, ids=lambda _: "")
+def test_a_recipe_prints_what_its_page_says(program, output):
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert ran.stdout == output, ran.stderr

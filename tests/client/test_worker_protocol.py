@@ -236,7 +236,8 @@ async def test_a_part_that_is_not_accepted_is_refused_before_the_function_runs(s
     assert not jobs
     await send_with(types.Part(raw=b"x", media_type="IMAGE/png; q=1"))
     await send_with(types.Part(url="http://127.0.0.1:1/a.pdf"))
-    assert [job.files[0].content for job in jobs] == [b"x", None]
+    await send_with(types.Part(raw=b"y", filename="a.png", media_type="application/octet-stream"))
+    assert [job.files[0].content for job in jobs] == [b"x", None, b"y"]
 
 
 async def test_the_card_has_what_a_skill_requires_and_can_be_cached(serve):

@@ -14,7 +14,7 @@ from swarmgate.dialects.bodies import Json
 
 TEXT_TYPE = "text/plain"
 DATA_TYPE = "application/json"
-_UNKNOWN_TYPE = "application/octet-stream"
+UNKNOWN_TYPE = "application/octet-stream"
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +45,7 @@ class File:
             object.__setattr__(self, "content", bytes(self.content))
         if not self.media_type:
             link = (self.url or "").partition("#")[0].partition("?")[0]
-            object.__setattr__(self, "media_type", _guess_type(self.name) or _guess_type(link) or _UNKNOWN_TYPE)
+            object.__setattr__(self, "media_type", _guess_type(self.name) or _guess_type(link) or UNKNOWN_TYPE)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], *, media_type: str = "") -> Self:

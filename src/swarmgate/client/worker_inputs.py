@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from swarmgate.client.errors import SwarmgateError
-from swarmgate.client.parts import DATA_TYPE, Reply, from_parts
+from swarmgate.client.parts import DATA_TYPE, UNKNOWN_TYPE, File, Reply, from_parts
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, objects_in
 from swarmgate.dialects.jsonrpc import RpcError
@@ -34,6 +35,7 @@ def contents_of(message: Json, accepts: Sequence[str]) -> Reply:
         contents = from_parts(parts, "\n")
     except SwarmgateError as error:
         raise RpcError(jsonrpc.INVALID_PARAMS, str(error)) from None
+    contents = replace(contents, files=[_with_a_known_type(file) for file in contents.files])
     media_types = [file.media_type for file in contents.files] + ([] if contents.data is None else [DATA_TYPE])
     for media_type in media_types:
         if accepts and not any(fnmatchcase(_essence(media_type), pattern) for pattern in accepts):
@@ -46,6 +48,11 @@ def for_the_history(message: Json) -> Json:
     """The message with the members that A2A requires and no others, since a strict client may read it back."""
     parts = [_only(_PART_MEMBERS, part) for part in objects_in(message.get("parts")) if part]
     return a2a.new_message("") | _only(_MESSAGE_MEMBERS, message) | {"parts": parts}
+
+
+def _with_a_known_type(file: File) -> File:
+    """Many clients give every file the type that means "unknown". The mesh then goes by its name, and so does this."""
+    return replace(file, media_type="") if _essence(file.media_type) == UNKNOWN_TYPE else file
 
 
 def _only(names: Sequence[str], members: Json) -> Json:

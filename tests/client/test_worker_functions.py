@@ -147,12 +147,11 @@ async def test_a_job_runs_on_the_loop_that_serves_with_its_variables_but_outside
     assert seen == [asyncio.get_running_loop(), "mine", 1]
 
 
-async def test_plain_functions_may_delegate_deeper_than_a_pool_has_threads(gates):
-    def descend(job):
-        return "bottom" if job.text == "0" else swarmgate.delegate_sync(str(int(job.text) - 1), capability="echo").text
-
-    async with worker(descend, concurrency=40):
-        assert (await ask("12")).text == "bottom"
+async def test_more_plain_functions_run_at_once_than_a_pool_has_threads(gates):
+    everyone = threading.Barrier(40, timeout=60)
+    async with worker(lambda job: everyone.wait(), concurrency=40):
+        answers = await asyncio.gather(*(ask() for _ in range(40)))
+    assert sorted(int(answer.text) for answer in answers) == list(range(40))
 
 
 async def test_a_plain_block_joins_drains_and_can_be_entered_again(gates):

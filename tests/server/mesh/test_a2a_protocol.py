@@ -253,3 +253,28 @@ async def test_a_wrong_choice_of_what_hanging_up_does_is_refused(start):
     error = await error_of(await start(), SEND, headers=ours(on_hang_up="stop"))
     assert error["code"] == -32602
     assert "continue or cancel" in error["message"]
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+async def test_with_no_header_a_file_reaches_the_only_agent_and_its_task_is_listed_and_stays_finished(mesh, version):
+    gateway = await mesh(RealAgent("a", version=version))
+
+    async def reply_to(method, **params):
+        return (await gateway.post("/mesh", request(method, **params))).json
+
+    file = {"raw": "aGk=", "mediaType": "application/x-unheard-of"}
+    task = (await reply_to("SendMessage", message=MESSAGE | {"parts": [file]}))["result"]["task"]
+    assert task["status"]["state"] == "TASK_STATE_COMPLETED"
+
+    page = (await reply_to("ListTasks", context_id=task["contextId"], page_size=2))["result"]
+    assert [each["id"] for each in page["tasks"]] == [task["id"]]
+    assert "artifacts" not in page["tasks"][0]
+    assert page["nextPageToken"] == ""
+    assert (await reply_to("ListTasks", context_id="unknown"))["result"]["tasks"] == []
+
+    for reply, reason in [
+        (await reply_to("CancelTask", id=task["id"]), "TASK_NOT_CANCELABLE"),
+        (await reply_to("SubscribeToTask", id=task["id"]), "UNSUPPORTED_OPERATION"),
+        (await reply_to("SendMessage", message=MESSAGE | {"taskId": task["id"]}), "UNSUPPORTED_OPERATION"),
+    ]:
+        assert reply["error"]["data"][0]["reason"] == reason

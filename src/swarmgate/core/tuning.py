@@ -295,8 +295,6 @@ DOUBT_TO_PASS_BY = 1.75
 AGENT_PROBE_SECONDS_MIN = 3.0
 AGENT_PROBE_GROWTH = 6.0
 AGENT_PROBE_SECONDS_MAX = 600.0
-# A gap is also at least this many times as long as the latest task took to fail.
-AGENT_PROBE_GAP_PER_COST = 5.0
 
 # When an agent is slow, and when a lesser fit stands in (mesh/agent_choice.py). Set on meshes, with seeds from 1,000.
 

@@ -24,6 +24,8 @@ from swarmgate.runtime.calls.call import Call
 from swarmgate.runtime.calls.choice import Destination
 from swarmgate.runtime.calls.warm_first import WarmFirstChoice
 
+_UNHURRIED_REVIEW_SECONDS = 0.5
+
 
 class AgentChoice(WarmFirstChoice[Agent]):
     """The agents that one task would accept, out of those that fit it."""
@@ -57,6 +59,13 @@ class AgentChoice(WarmFirstChoice[Agent]):
         if probed := self._agent_to_probe(takers):
             return list(dict.fromkeys([self._destination(probed), *shortlist]))
         return shortlist
+
+    def seconds_until_review(self) -> float:
+        """Unless the task is holding out for its context, a review only finds agents that have joined or recovered."""
+        seconds = super().seconds_until_review()
+        if self._warm or self._expects_grant:
+            return seconds
+        return max(seconds, min(_UNHURRIED_REVIEW_SECONDS, self._call.wait_seconds_left / 2))
 
     def still_accepts(self, destination: Destination) -> bool:
         """An agent that fails at once frees its slot at once, for a task that came to wait before it had failed."""

@@ -116,7 +116,7 @@ class TrackRecord:
             return False
         last = self.failures[-1]
         gap_seconds = tuning.AGENT_PROBE_SECONDS_MIN * tuning.AGENT_PROBE_GROWTH**self._probes
-        gap_seconds = max(gap_seconds, tuning.AGENT_PROBE_GAP_PER_COST * (last.at - last.task.at))
+        gap_seconds = max(gap_seconds, last.at - last.task.at)  # The last probe may be about to fail as slowly.
         waited_seconds = (now - max(last.at, self._probed_at)) * self._rates.weight(caller, now)
         return waited_seconds >= patience * min(gap_seconds, tuning.AGENT_PROBE_SECONDS_MAX)
 

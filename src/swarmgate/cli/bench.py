@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from swarmgate.cli.bench_meshes import meshes
 from swarmgate.cli.bench_tool_worlds import tool_worlds
 from swarmgate.cli.bench_worlds import worlds
 from swarmgate.cli.options import AsJson, ConfigFile, load_config
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(worlds)
 app.command()(tool_worlds)
+app.command()(meshes)
 Seeds = Annotated[int, typer.Option(min=1, help="Each figure is the median over this many.")]
 TraceFile = Annotated[Path, typer.Option(metavar="FILE", help="Conversations, in the form of docs/benchmarks.md.")]
 Skip = Annotated[int, typer.Option(min=0, help="Begin after this many conversations.")]

@@ -6,6 +6,7 @@ import typer
 
 from swarmgate.cli.options import AsJson
 from swarmgate.cli.output import console, print_json, table
+from swarmgate.cli.seeds import run_seeds
 from swarmgate.sim.kit.results import percentile
 
 if TYPE_CHECKING:
@@ -35,10 +36,11 @@ def tool_worlds(
 ) -> None:
     """Random tools whose capacity the gate has to find, with no limits configured."""
     from dataclasses import asdict
+    from functools import partial
 
-    from swarmgate.sim.scenarios.tool_worlds import describe_world
+    from swarmgate.sim.scenarios.tool_worlds import describe_world, run_world
 
-    worlds = _run(range(first, first + seeds), nodes)
+    worlds = run_seeds(partial(run_world, nodes=nodes), range(first, first + seeds))
     if as_json:
         rows = [{"seed": seed, "world": describe_world(seed), **asdict(each)} for seed, each in worlds.items()]
         print_json({"scenario": "tool-worlds", "seeds": seeds, "nodes": nodes, "met": _met(worlds), "worlds": rows})
@@ -50,19 +52,6 @@ def tool_worlds(
         _print_distribution(worlds)
         _print_worst(worlds)
     print(f"\n{_NOTE}")
-
-
-def _run(seeds: range, nodes: int) -> "dict[int, WorldFigures]":
-    from concurrent.futures import ProcessPoolExecutor
-    from functools import partial
-
-    from rich.progress import track
-
-    from swarmgate.sim.scenarios.tool_worlds import run_world
-
-    with ProcessPoolExecutor() as processes:
-        outcomes = zip(seeds, processes.map(partial(run_world, nodes=nodes), seeds), strict=True)
-        return dict(track(outcomes, "Seeds", total=len(seeds), console=console(stderr=True), transient=True))
 
 
 def _met(worlds: "dict[int, WorldFigures]") -> dict[str, float]:

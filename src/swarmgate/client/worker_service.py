@@ -11,7 +11,6 @@ from urllib.parse import unquote
 
 from swarmgate.client.errors import SwarmgateError
 from swarmgate.client.task_state import context_outside_tasks
-from swarmgate.client.task_state import context_outside_tasks
 from swarmgate.client.tasks import task
 from swarmgate.client.worker_inputs import contents_of, for_the_history
 from swarmgate.client.worker_jobs import FunctionRunner, Job

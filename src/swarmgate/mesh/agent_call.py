@@ -10,7 +10,7 @@ from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_choice import AgentChoice, OwnerChoice
 from swarmgate.mesh.matches import Match
-from swarmgate.mesh.router import AttachmentsQuery, Mesh, Query
+from swarmgate.mesh.router import FULL_MATCH, AttachmentsQuery, Mesh, Query
 from swarmgate.runtime.calls.attempt import Attempt
 from swarmgate.runtime.calls.call import Call
 
@@ -58,7 +58,7 @@ class AgentCall(Call):
         await self.join_task()
         self.set_priority(self.declared_priority())
         self._is_follow_up = owner is not None
-        self._fitting = {owner: Match(1.0, fits=True)} if owner else await self._mesh.fitting(query)
+        self._fitting = {owner: FULL_MATCH} if owner else await self._mesh.fitting(query)
         if not self._fitting:
             raise Refusal(Reason.NO_AGENT, _why_none_fits(query))
         query.context = self._mesh.warmth.with_keys_named(query.context, query.intent, self._fitting)

@@ -140,7 +140,7 @@ class Registry:
         skills = listing.profile.skills
         agent.capabilities = frozenset(word.lower() for skill in skills for word in (skill.id, *(skill.tags or ())))
         agent.gate.reconfigure()
-        self._matcher.set_profile(name, listing.profile)
+        self._matcher.set_profile(name, listing.profile, listing.owner)
         return agent
 
     def _add(self, listing: Listing) -> Agent:

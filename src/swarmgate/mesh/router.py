@@ -21,6 +21,7 @@ from swarmgate.semantic.embedder import CHARACTERS_MAX, Embedder
 
 INTENT_LENGTH_MAX = 32_000
 FEEDBACK_TTL_SECONDS = 90 * 86_400.0  # A shared store keeps feedback for this long.
+FULL_MATCH = Match(1.0, fits=True, is_twin=True)  # Of an agent that is chosen by anything but meaning.
 Intent = Annotated[str, Meta(max_length=INTENT_LENGTH_MAX)]
 
 
@@ -96,7 +97,7 @@ class Mesh:
         """The agents that may take a task, best first, whatever state they are in. Raises BadCall or Refusal."""
         if not query.capability:
             if only_agent := self.registry.only_agent():
-                return {only_agent: Match(1.0, fits=True)}
+                return {only_agent: FULL_MATCH}
             if isinstance(query, AttachmentsQuery):
                 return await self._fitting_attachments(query)
         return {agent: match for agent, match in (await self._matches(query)).items() if match.fits}
@@ -106,14 +107,14 @@ class Mesh:
         everyone = [agent for agent in self.registry.agents.values() if self.registry.get(agent.name)]
         takers = [agent for agent in everyone if takes(agent.profile, query.media_types)] or everyone
         if all(agent.is_like(takers[0]) for agent in takers):
-            return dict.fromkeys(takers, Match(1.0, fits=True))
+            return dict.fromkeys(takers, FULL_MATCH)
         matches = await self._matches(query) if query.intent else {}
         return {agent: matches[agent] for agent in takers if agent in matches and matches[agent].fits}
 
     async def _matches(self, query: Query) -> dict[Agent, Match]:
         """The nearest agents, best first. It is empty if even the best does not fit."""
         if query.capability:
-            return dict.fromkeys(self.registry.with_capability(query.capability), Match(1.0, fits=True))
+            return dict.fromkeys(self.registry.with_capability(query.capability), FULL_MATCH)
         if not query.intent.strip():
             raise BadCall("Give an intent in words, or name a capability.")
         found = await self.matcher.match(query.intent)

@@ -65,7 +65,7 @@ class AgentRoutes:
         if self._registry.get(feedback.agent) is None:
             raise BadCall(f"No agent is named {feedback.agent!r}.", 404)
         require_name(inbound.key, feedback.agent)
-        await self._matcher.learn(feedback.intent, feedback.agent)
+        await self._matcher.learn(feedback.intent, feedback.agent, only_for=inbound.key.agents)
         return json_response({})
 
     def _check_key_may_change(self, inbound: Inbound, name: str) -> None:

@@ -51,6 +51,16 @@ class _Run:
         return sum(not any(text in agent.latest_by_text for agent in self.agents) for text in self.failed_at)
 
 
+def shares_on_target(meshes: Sequence[MeshFigures]) -> dict[str, float]:
+    """The share of the meshes that meets each target."""
+    targets: dict[str, Callable[[MeshFigures], bool]] = {
+        "At least 90% of the throughput": lambda each: each.throughput >= THROUGHPUT_TARGET,
+        "At most 5 lost beyond those running": lambda each: each.lost <= LOST_TARGET,
+        "At most 5 lost since the break": lambda each: each.lost_since_break <= LOST_TARGET,
+    }
+    return {name: sum(map(is_met, meshes)) / len(meshes) for name, is_met in targets.items()}
+
+
 def run_mesh(seed: int, nodes: int = 1) -> MeshFigures:
     world = draw_world(seed, nodes)
     baseline = virtual_time.run(_run(world, least_loaded))

@@ -11,7 +11,7 @@ PATIENCE_IN_TASKS = 20  # A caller gives up after this many times as long as a t
 
 
 class Fault(Enum):
-    """Its value completes the sentence "The agent ...". """
+    """Its value completes the sentence "The agent ..."."""
 
     DEAD = "dies"
     FROZEN = "hangs"
@@ -78,7 +78,11 @@ def draw_world(seed: int, nodes: int = 1) -> World:
 
 def describe_mesh(seed: int) -> str:
     world = draw_world(seed)
-    words = [f"slots {'+'.join(map(str, world.slots))}", f"{world.callers} callers", f"{world.task_seconds:.1f} s a task"]
+    words = [
+        f"slots {'+'.join(map(str, world.slots))}",
+        f"{world.callers} callers",
+        f"{world.task_seconds:.1f} s a task",
+    ]
     if world.spoils_every:
         words.append("one caller spoils its tasks")
     words += [f"agent {number} {each.fault.value} {each.cure}" for number, each in enumerate(world.troubles, 1)]

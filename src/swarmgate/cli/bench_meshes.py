@@ -1,0 +1,72 @@
+"""`swarmgate bench meshes`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from swarmgate.cli.options import AsJson
+from swarmgate.cli.output import console, print_json, table
+from swarmgate.cli.seeds import run_seeds
+from swarmgate.sim.kit.results import percentile
+
+if TYPE_CHECKING:
+    from swarmgate.sim.scenarios.meshes import MeshFigures
+
+_FIGURES = {
+    "throughput": ("Throughput", "{:.0%}"),
+    "lost": ("Lost beyond those running", "{}"),
+    "lost_since_break": ("Lost, of all sent since the break", "{}"),
+    "refused": ("Failed before reaching an agent", "{}"),
+}
+_PERCENTILES = {"Least": 0.0, "5%": 0.05, "Median": 0.5, "95%": 0.95, "Most": 1.0}
+_WORST_SHOWN = 3  # By each of the two targets.
+_NOTE = (
+    "Simulated, in virtual time. Throughput is a share of that of least-loaded routing over the well agents.\n"
+    "An agent was running the tasks that had reached it when it first let a caller down."
+)
+
+
+def meshes(
+    seeds: Annotated[int, typer.Option(min=1, help="Each draws another mesh.")] = 200,
+    first: Annotated[int, typer.Option(min=0, help="The first seed. Those from 1000 were used for tuning.")] = 0,
+    nodes: Annotated[int, typer.Option(min=1, max=16, help="The tasks are spread over this many.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Random meshes whose agents die, hang, fail at once, slow down or restart."""
+    from dataclasses import asdict
+    from functools import partial
+
+    from swarmgate.sim.scenarios.meshes import describe_mesh, run_mesh, shares_on_target
+
+    runs = run_seeds(partial(run_mesh, nodes=nodes), range(first, first + seeds))
+    met = shares_on_target(list(runs.values()))
+    if as_json:
+        rows = [{"seed": seed, "mesh": describe_mesh(seed), **asdict(each)} for seed, each in runs.items()]
+        print_json({"scenario": "meshes", "seeds": seeds, "nodes": nodes, "met": met, "meshes": rows})
+        return
+    _print_distribution(runs)
+    console().print(table(["Target", "Meshes"], [[target, f"{share:.1%}"] for target, share in met.items()]))
+    _print_worst(runs)
+    print(f"\n{_NOTE}")
+
+
+def _print_distribution(runs: "dict[int, MeshFigures]") -> None:
+    rows = []
+    for name, (heading, template) in _FIGURES.items():
+        values = [getattr(each, name) for each in runs.values()]
+        rows.append([heading, *(template.format(percentile(values, share)) for share in _PERCENTILES.values())])
+    console().print(table([f"{len(runs):,} meshes", *_PERCENTILES], rows))
+    print()
+
+
+def _print_worst(runs: "dict[int, MeshFigures]") -> None:
+    from swarmgate.sim.scenarios.meshes import describe_mesh
+
+    slowest = sorted(runs, key=lambda seed: runs[seed].throughput)[:_WORST_SHOWN]
+    costliest = sorted(runs, key=lambda seed: -runs[seed].lost)[:_WORST_SHOWN]
+    rows = [
+        [str(seed), f"{runs[seed].throughput:.0%}", str(runs[seed].lost), describe_mesh(seed)]
+        for seed in dict.fromkeys(slowest + costliest)
+    ]
+    print()
+    console().print(table(["Worst seeds", "Throughput", "Lost", "Mesh"], rows))

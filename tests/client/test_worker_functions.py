@@ -18,6 +18,7 @@ from swarmgate import File, Reply
 from swarmgate.client import worker_results, worker_service
 from tests.support.agents import mesh_client, message, send
 from tests.support.outside import ROOT
+from tests.support.running import until
 
 PICTURE = File(bytes(range(256)), "a.png")
 
@@ -190,6 +191,28 @@ async def test_the_end_of_a_block_waits_for_the_jobs_that_it_has(gates):
         asyncio.get_running_loop().call_later(0.05, go_on.set)
     assert go_on.is_set()
     assert (await answer).text == "done"
+
+
+async def test_a_second_cancellation_ends_the_jobs_that_are_left(gates):
+    agents = gates.node.mesh.registry.agents
+    started = asyncio.Event()
+
+    async def endless(job):
+        started.set()
+        await asyncio.Event().wait()
+
+    serving = asyncio.create_task(worker(endless, name="w", tags="one tag").serve())
+    await until(lambda: agents)
+    assert agents["w"].listing.profile.skills[0].tags == ["one tag"]
+    answer = asyncio.create_task(ask())
+    await started.wait()
+    serving.cancel()
+    await until(lambda: agents["w"].listing.draining)
+    serving.cancel()
+    with pytest.raises(swarmgate.AgentFailed, match="canceled"):
+        await answer
+    await until(serving.done)
+    assert not agents
 
 
 async def test_a_job_is_still_plain_data(gates):

@@ -61,7 +61,7 @@ class WorkerServer:
         ]
 
     async def _serve_card(self, request: web.Request) -> web.Response:
-        skill = self._skill | {"tags": self._skill["tags"] or [self._skill["id"]]}  # A2A requires a tag.
+        skill: Json = self._skill | {"tags": self._skill["tags"] or [self._skill["id"]]}  # A2A requires a tag.
         modes = {}
         if "inputModes" in skill:
             skill["inputModes"] = list(dict.fromkeys([TEXT_TYPE, *skill["inputModes"]]))

@@ -97,7 +97,7 @@ class FunctionRunner:
         return value
 
 
-async def _add_async_pieces(pieces: AsyncGenerator[object], run: Run) -> None:
+async def _add_async_pieces(pieces: AsyncGenerator[object, Any], run: Run) -> None:
     async with aclosing(pieces):
         async for piece in pieces:
             run.add(piece)
@@ -105,7 +105,7 @@ async def _add_async_pieces(pieces: AsyncGenerator[object], run: Run) -> None:
     run.add("", is_last=True)
 
 
-def _add_pieces(pieces: Generator[object, None, object], run: Run) -> None:
+def _add_pieces(pieces: Generator[object, Any, object], run: Run) -> None:
     """What the generator returns, if anything, is its last piece."""
     with closing(pieces):
         while True:

@@ -229,14 +229,26 @@ async def test_an_agent_in_the_config_answers_and_asks_for_more(open_gates, stac
     assert (answer.text, answer.agent, answer.task_id) == ("sdk: more", "sdk", question.task_id)
 
 
-async def test_a_disconnection_ends_a_stream_with_an_error_and_stops_its_task(gates):
+async def test_a_disconnection_ends_the_wait_with_an_error_and_stops_the_task(gates, ask):
     waiter = Waiter()
     async with waiter.worker:
+        waiting = asyncio.create_task(ask("Go", capability="wait"))
+        await waiter.began.wait()
+        await asyncio.to_thread(swarmgate.disconnect)
         with pytest.raises(swarmgate.SwarmgateError):
-            async for update in swarmgate.delegate_stream("Go", capability="wait"):
-                if update.text:
-                    await asyncio.to_thread(swarmgate.disconnect)
+            await waiting
         await until(waiter.stopped.is_set)
+
+
+async def test_a_message_with_only_a_file_goes_to_the_worker_that_accepts_it(gates):
+    def see(job):
+        return "seen"
+
+    def hear(job):
+        return "heard"
+
+    async with worker(see, accepts="image/*"), worker(hear, accepts="audio/*"):
+        assert (await swarmgate.delegate(files=File(BINARY, "a.png"))).text == "seen"
 
 
 async def test_a_stream_that_waits_long_still_names_its_agent_and_its_refusal(gates, monkeypatch):

@@ -36,8 +36,8 @@ async def delegate(
     link = current_link()
     call = await _mesh_call(a2a.SEND, intent, files, data, capability, context, task_id)
     async with GatedCall(link) as gated:
-        only = await link.run(_only(_results(link, gated, call, None)))
-    return answer_in(only.result, only.agent)
+        with Crossing(_results(link, gated, call, None), link.loop, _disconnected) as results:
+            return _answer_in(await results.take())
 
 
 def delegate_sync(
@@ -52,9 +52,9 @@ def delegate_sync(
     """`delegate`, for plain threads."""
     link = current_link()
     call = mesh_call(a2a.SEND, intent, files, data, capability, context, task_id)
-    with GatedCall(link) as gated:
-        only = link.run_sync(_only(_results(link, gated, call, _loop_of_this_thread())))
-    return answer_in(only.result, only.agent)
+    gated = GatedCall(link)
+    with gated, Crossing(_results(link, gated, call, _loop_of_this_thread()), link.loop, _disconnected) as results:
+        return _answer_in(results.take_sync())
 
 
 async def delegate_stream(
@@ -118,12 +118,10 @@ async def _results(
             yield result
 
 
-async def _only(results: AsyncGenerator[MeshResult]) -> MeshResult:
-    """It reads on to the end, since a caller that left before that would count as having hung up."""
-    all_results = [result async for result in results]
-    if not all_results:
+def _answer_in(only: MeshResult | None) -> Answer:
+    if only is None:
         raise AgentFailed(_NO_ANSWER)
-    return all_results[0]
+    return answer_in(only.result, only.agent)
 
 
 async def _updates(

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -31,6 +31,11 @@ from swarmgate.mesh.service import MeshService
 _NOT_PUBLISHED = 0  # The registry tells other nodes only of a listing that has a time to live.
 
 
+class _OpenRequest(NamedTuple):
+    request: MeshRequest
+    blocked_loop: asyncio.AbstractEventLoop | None  # It cannot run until the request has been answered.
+
+
 class EmbeddedMesh:
     """Does for the library what `/mesh` and `/api/agents` do. All of it runs on the library's loop."""
 
@@ -40,10 +45,14 @@ class EmbeddedMesh:
         self._client = InProcessClient(lambda: node.config)
         self._service = MeshService(node.mesh, self._client, node.tracing)
         self._starting = asyncio.create_task(self._service.start(), context=Context())
-        self._blocked_loops: list[tuple[asyncio.AbstractEventLoop | None, MeshRequest]] = []
+        self._open: dict[asyncio.Task[Any], _OpenRequest] = {}  # By the coroutine that reads its replies.
 
     async def close(self) -> None:
-        self._starting.cancel()
+        """Callers that still wait hang up first, as they would at a gateway, so that their agents are told to stop."""
+        coroutines = [self._starting, *self._open]
+        for coroutine in coroutines:
+            coroutine.cancel()
+        await asyncio.wait(coroutines)
         await self._service.close()
 
     async def delegate(
@@ -55,11 +64,12 @@ class EmbeddedMesh:
             raise call.too_large(f"The body is larger than the limit of {megabytes_max:g} MB. Send less.")
         await asyncio.shield(self._starting)
         query = query_of(a2a.text_of(call.params["message"]), call.capability, call.context)
-        request = MeshRequest(caller, "1.0", call.method, call.params, query, CIMultiDict(), len(call.body))
-        request.cancels_on_hang_up = True
-        entry = (blocked_loop, request)
-        if blocked_loop:
-            self._blocked_loops.append(entry)
+        request = MeshRequest(
+            caller, "1.0", call.method, call.params, query, CIMultiDict(), len(call.body), cancels_on_hang_up=True
+        )
+        coroutine = asyncio.current_task()
+        assert coroutine is not None
+        self._open[coroutine] = _OpenRequest(request, blocked_loop)
         try:
             async with aclosing(self._service.dispatcher.dispatch(request)) as replies:
                 async for reply in replies:
@@ -67,7 +77,7 @@ class EmbeddedMesh:
         except RpcError as error:
             raise failure(error, _agent_of(request)) from None
         finally:
-            self._blocked_loops = [each for each in self._blocked_loops if each is not entry]
+            del self._open[coroutine]
 
     async def join(self, name: str, members: Mapping[str, Any], worker: LocalAgent, key: str) -> None:
         """Raises BadCall."""
@@ -104,7 +114,7 @@ class EmbeddedMesh:
 
     def _waits_on(self, loop: asyncio.AbstractEventLoop, task: str) -> bool:
         """Whether the loop is blocked until this task, or one above it, has been answered."""
-        blocking_tasks = (request.caller.task for blocked, request in self._blocked_loops if blocked is loop)
+        blocking_tasks = (request.caller.task for request, blocked in self._open.values() if blocked is loop)
         return any(f"{task}/".startswith(f"{blocking}/") for blocking in blocking_tasks if blocking)
 
 

@@ -79,7 +79,7 @@ class Task:
         self._blocks.add(beginning_block(), Activation(self._state))
         return self
 
-    def __aenter__(self) -> Coroutine[Any, Any, Self, TypeVar, cast, overload]:
+    def __aenter__(self) -> Coroutine[Any, Any, Self]:
         return self._enter_async(beginning_block())
 
     async def _enter_async(self, block: Block) -> Self:

@@ -13,9 +13,9 @@ from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json, encode
 from swarmgate.dialects.framing import EVENT_BYTES_MAX
 from swarmgate.dialects.jsonrpc import RpcError
+from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_client import REPLY_BYTES_MAX, AgentClient
 from swarmgate.mesh.listings import Listing
-from swarmgate.mesh.registry import Agent
 from swarmgate.transport.connections import ReplyTooLarge
 
 _SCHEME = "in-process://"

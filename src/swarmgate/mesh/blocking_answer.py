@@ -30,6 +30,7 @@ class BlockingAnswer:
         self._history: list[Json] = []
         self._status_message: Json = {}
         self._metadata: Json = {}
+        self._appended_metadata: dict[str, Json] = {}  # By an artifact's id: what its later chunks have added.
         self.has_task = False  # Whether any event has been about a task.
         self._saw_whole_task = False
         self._ends_with_update = False
@@ -47,12 +48,15 @@ class BlockingAnswer:
         self._ends_with_update = kind not in ("task", "message")
         if kind == "task":
             self._saw_whole_task = True
+            self._appended_metadata.clear()
             self._history = objects_in(payload.get("history"))
             self._metadata = as_object(payload.get("metadata"))
         elif kind == "statusUpdate":
             self._metadata = self._metadata | as_object(payload.get("metadata"))
             if self._status_message:
                 self._history.append(self._status_message)
+        elif kind == "artifactUpdate":
+            self._note_chunk(as_object(payload.get("artifact")), appends=bool(payload.get("append")))
         if "status" in payload:
             self._status_message = as_object(as_object(payload["status"]).get("message"))
         self._check_size(result)
@@ -71,9 +75,21 @@ class BlockingAnswer:
         kind, payload = a2a.kind_and_payload(self._streamed.result)
         if kind == "message":
             return kind, payload
-        gathered = {"history": self._history, "metadata": self._metadata, "artifacts": payload["artifacts"]}
+        artifacts = [self._with_metadata(artifact) for artifact in payload["artifacts"]]
+        gathered = {"history": self._history, "metadata": self._metadata, "artifacts": artifacts}
         task = {name: value for name, value in (payload | gathered).items() if value or name not in gathered}
         return kind, task if self._version == "1.0" else task | {"kind": "task"}
+
+    def _note_chunk(self, artifact: Json, *, appends: bool) -> None:
+        artifact_id = str(artifact.get("artifactId"))
+        if appends:
+            self._appended_metadata.setdefault(artifact_id, {}).update(as_object(artifact.get("metadata")))
+        else:
+            self._appended_metadata.pop(artifact_id, None)
+
+    def _with_metadata(self, artifact: Json) -> Json:
+        added = self._appended_metadata.get(str(artifact.get("artifactId")))
+        return artifact | {"metadata": as_object(artifact.get("metadata")) | added} if added else artifact
 
     def _check_size(self, result: Json) -> None:
         """Events may replace each other, so the sum of their sizes only says when to measure the whole."""

@@ -20,6 +20,7 @@ from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.router import Mesh
 from swarmgate.mesh.subscriptions import Subscriptions
+from swarmgate.mesh.task_list import TaskList
 from swarmgate.mesh.task_poller import TaskPoller
 from swarmgate.mesh.task_reader import TaskReader, silence_of
 from swarmgate.mesh.task_records import TaskRecords
@@ -46,6 +47,7 @@ class Dispatcher:
         self._follow_ups = FollowUps(self._records, ownership, poller, mesh.registry, self._clock)
         self._forwarder = Forwarder(client, self._records, ownership)
         self._reader = TaskReader(self._records, poller, self._forwarder, answers)
+        self._list = TaskList(self._records, self._reader)
         self._cancellations = Cancellations(store, self._records, poller, self._reader)
         self._subscriptions = Subscriptions(self._records, poller, self._forwarder, self._reader, self._cancellations)
         sender = TaskSender(self._forwarder, poller, self._records)
@@ -79,7 +81,7 @@ class Dispatcher:
 
     async def _about_tasks(self, request: MeshRequest) -> AsyncGenerator[Json]:
         if request.method == a2a.LIST:
-            yield await self._reader.page(request)
+            yield await self._list.page(request)
             return
         record = await self._follow_ups.task(request.caller.key, str(request.params.get("id") or ""))
         if request.method == a2a.GET:

@@ -1,12 +1,9 @@
-"""`GetTask` and `ListTasks`. A task's state is in its record, and its history and artifacts are at its agent."""
-
-import asyncio
-from contextlib import suppress
+"""`GetTask`. A task's state is in its record, and its history and artifacts are at its agent."""
 
 from multidict import CIMultiDict
 
 from swarmgate.dialects import a2a
-from swarmgate.dialects.a2a_tasks import ListQuery, list_result, with_history_length
+from swarmgate.dialects.a2a_tasks import with_history_length
 from swarmgate.dialects.bodies import Json, as_object
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.follow_ups import no_such_task
@@ -15,13 +12,8 @@ from swarmgate.mesh.late_answers import LateAnswers
 from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.task_poller import REQUEST_SECONDS, Sight, Sighting, TaskPoller
 from swarmgate.mesh.task_records import TaskRecord, TaskRecords
-from swarmgate.mesh.task_replies import bare_task, task_of
+from swarmgate.mesh.task_replies import task_of
 
-# A list asks agents twice, and a2a-sdk's client waits 5 s for it.
-LIST_LOOK_SECONDS = 1.0
-LIST_ROUND_SECONDS = 2.0
-_LOOKS_AT_ONCE_MAX = 8  # At one agent, for one list.
-_UNHELD_CHECKED_MAX = 100  # For one list. Those that have ended are then recorded so, and the next list goes on.
 _GET_SECONDS = 6 * REQUEST_SECONDS  # The answer may be large.
 
 
@@ -46,26 +38,6 @@ class TaskReader:
             return await self._forwarder.for_caller(record, {"error": sighting.error})
         task = await self.shown(record, sighting, request.version)
         return {"result": with_history_length(task, request.history_length)}
-
-    async def page(self, request: MeshRequest) -> Json:
-        """The reply to `ListTasks`. Raises RpcError."""
-        query = ListQuery.of(request.params)
-        summaries = {summary.id: summary for summary in await self._records.summaries(request.caller.key)}
-        unheld = [summary.id for summary in summaries.values() if summary.is_active and not summary.holder]
-        for record, _ in await self._refresh_all(unheld[:_UNHELD_CHECKED_MAX], request.headers):
-            summaries[record.id] = record
-            if not record.is_active:
-                self._records.save(record)  # The index may be behind the record, if two nodes wrote at once.
-        result = list_result(map(bare_task, summaries.values()), query)
-        page = {task["id"]: task for task in result["tasks"]}
-        asks_agents = query.include_artifacts or query.history_length != 0
-        for record, sighting in await self._refresh_all(list(page), request.headers, asks_agents=asks_agents):
-            task = await self.shown(record, sighting, "1.0") if asks_agents else task_of(record, "1.0")
-            # The page is in the order of the recorded times, so those are the times that it shows.
-            status = as_object(task.get("status")) | {"timestamp": page[record.id]["status"]["timestamp"]}
-            page[record.id] = query.shown(task | {"status": status})
-        result["tasks"] = [task for task in page.values() if query.matches(task)]
-        return {"result": result}
 
     async def refresh(
         self, record: TaskRecord, version: a2a.Version, headers: CIMultiDict[str], seconds: float = REQUEST_SECONDS
@@ -110,25 +82,6 @@ class TaskReader:
                 return  # It waits for its caller, and its agent may well be there by then.
         if record.is_active or record.agents_id:
             self._records.decide(record, "failed", cause, is_presumed=True)
-
-    async def _refresh_all(
-        self, task_ids: list[str], headers: CIMultiDict[str], *, asks_agents: bool = True
-    ) -> list[tuple[TaskRecord, Sighting]]:
-        """Each agent has its own turns, so that a dead one holds up no other's tasks."""
-        records = [record for record in await self._records.read(task_ids) if record]
-        sightings = {record.id: Sighting(Sight.SILENT) for record in records}
-        turns: dict[str | None, asyncio.Semaphore] = {}
-
-        async def refresh(record: TaskRecord) -> None:
-            url = record.listing.url if record.listing else None
-            async with turns.setdefault(url, asyncio.Semaphore(_LOOKS_AT_ONCE_MAX)):
-                sightings[record.id] = await self.refresh(record, "1.0", headers, LIST_LOOK_SECONDS)
-
-        if asks_agents:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LIST_ROUND_SECONDS):
-                    await asyncio.gather(*map(refresh, records))
-        return [(record, sightings[record.id]) for record in records]
 
 
 def silence_of(record: TaskRecord) -> RpcError:

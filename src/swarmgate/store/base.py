@@ -1,4 +1,4 @@
-"""What a store does. It holds all that several nodes may have to share: levels, budgets, notes, messages."""
+"""What a store does. It holds all that several nodes may have to share: levels, budgets, notes and messages."""
 
 from collections.abc import Callable
 from typing import Protocol

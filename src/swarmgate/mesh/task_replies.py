@@ -43,7 +43,7 @@ def reply_with(kind: str, payload: Json, version: a2a.Version) -> Json:
 def as_updates(task: Json, version: a2a.Version) -> list[Json]:
     """The events that bring a stream up to this task. A stream may have only one event that is a whole task."""
     ids = {"taskId": task["id"], "contextId": task["contextId"]}
-    updates = [
+    updates: list[tuple[str, Json, Json]] = [
         ("artifactUpdate", ids | {"artifact": artifact}, {"kind": "artifact-update"})
         for artifact in objects_in(task.get("artifacts"))
     ]

@@ -50,7 +50,7 @@ class TaskSender:
     async def _gather(self, events: AsyncGenerator[Json], request: MeshRequest, target: Target) -> Json | None:
         """The one reply that stands for the events. None if the agent has begun no work, because it does not stream."""
         try:
-            event = await anext(events, {})
+            event: Json = await anext(events, {})
         except NotA2a as error:
             if error.status in STATUSES_OF_NO_STREAM:
                 return None

@@ -75,10 +75,11 @@ async def test_blocking_sends_are_found_and_cancelled_while_they_wait_or_run(sta
     assert len(agent.seen) == 1
 
 
-async def test_an_agent_that_does_not_stream_is_told_of_a_cancellation_too(stack, here, there):
+@pytest.mark.parametrize("instead_of_card", [{}, {"skills": [{"id": "echo"}]}])
+async def test_an_agent_that_is_not_known_to_stream_is_told_of_a_cancellation_too(stack, here, there, instead_of_card):
     agent = await Stoppable("a").start(stack)
     agent.card.capabilities.streaming = False
-    await register(here, "a", ANN, url=agent.url)
+    await register(here, "a", ANN, url=agent.url, **instead_of_card)
     call = here.later(PlainCaller(here).send("slow"))
     await until(lambda: agent.seen)
     assert state_of(await there.cancel(await there.one_in("WORKING"))) == "CANCELED"

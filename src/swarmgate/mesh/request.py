@@ -45,10 +45,11 @@ class MeshRequest:
 
     @property
     def history_length(self) -> int | None:
-        """How many of the task's last messages the caller wants. None stands for all."""
+        """How many of the task's last messages the caller wants. None stands for all, which 0.3 also writes as 0."""
         settings = as_object(self.params.get("configuration")) if self.sends_message else self.params
         length = settings.get("historyLength")
-        return length if isinstance(length, int) else None
+        is_unlimited = not isinstance(length, int) or (length == 0 and self.version == "0.3")
+        return None if is_unlimited else length
 
     @property
     def blocks(self) -> bool:

@@ -1,15 +1,18 @@
 """Asks agents about their tasks, and makes sure that an answer is about the task that was meant."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.a2a_tasks import PAGE_SIZE_MAX
 from swarmgate.dialects.bodies import Json, as_object, objects_in
 from swarmgate.mesh.agent_client import AgentCaller
 from swarmgate.mesh.ownership import Ownership
@@ -72,7 +75,7 @@ class TaskPoller:
         """The task has its whole history."""
         if not record.agents_id:
             return Sighting(Sight.UNKNOWN)
-        reply = await self._first_reply(record, version, a2a.GET, {"id": record.agents_id}, headers, seconds)
+        reply = await _first_of(self.call(record, version, a2a.GET, {"id": record.agents_id}, headers), seconds)
         # The claim is read last, so that it covers all that the agent did before it answered.
         if not await self._ownership.still_owns(record):
             return Sighting(Sight.REPLACED)
@@ -83,14 +86,18 @@ class TaskPoller:
     ) -> Sighting:
         """Only for a task whose id is known to be still its own."""
         params = params | {"id": record.agents_id}
-        return _sighting_of(record, await self._first_reply(record, version, a2a.CANCEL, params, headers))
+        return _sighting_of(record, await _first_of(self.call(record, version, a2a.CANCEL, params, headers)))
 
     async def find_id(self, record: TaskRecord, message: Json, headers: CIMultiDict[str]) -> str:
         """The id of the one task that an agent is working on for this message, if the agent lists its tasks."""
-        profile = record.listing.profile if record.listing else None
-        if not (profile and profile.card_url and profile.version == "1.0"):
+        assert record.listing is not None, "the task has not been sent"
+        agent = self._registry.agent_of(record.listing)
+        if agent.profile.version != "1.0":
             return ""
-        reply = await self._first_reply(record, "1.0", a2a.LIST, {"pageSize": 100}, headers)
+        # An agent with no card would be tried in 0.3 as well, which has no such method.
+        profile = replace(agent.profile, card_url=agent.profile.card_url or agent.profile.endpoint)
+        agent = dataclasses.replace(agent, listing=replace(agent.listing, profile=profile))
+        reply = await _first_of(self._client.call(agent, "1.0", a2a.LIST, {"pageSize": PAGE_SIZE_MAX}, headers))
         found = [
             a2a.progress_of(task)
             for task in objects_in(as_object(reply.get("result")).get("tasks"))
@@ -132,21 +139,13 @@ class TaskPoller:
             failures = 0 if status.get("state") else failures + 1
             pause_seconds = min(_POLL_SECONDS_MAX, pause_seconds * 1.5)
 
-    async def _first_reply(
-        self,
-        record: TaskRecord,
-        version: a2a.Version,
-        method: str,
-        params: Json,
-        headers: CIMultiDict[str],
-        seconds: float = REQUEST_SECONDS,
-    ) -> Json:
-        """It is empty if the agent gives none."""
-        with suppress(*NETWORK_ERRORS):
-            replies = self.call(record, version, method, params, headers)
-            async with asyncio.timeout(seconds), aclosing(replies):
-                return await anext(replies, {})
-        return {}
+
+async def _first_of(replies: AsyncGenerator[Json], seconds: float = REQUEST_SECONDS) -> Json:
+    """It is empty if the agent gives no reply."""
+    with suppress(*NETWORK_ERRORS):
+        async with asyncio.timeout(seconds), aclosing(replies):
+            return await anext(replies, {})
+    return {}
 
 
 def is_another_task(record: TaskRecord, task: Json) -> bool:

@@ -6,7 +6,7 @@ import json
 import pytest
 from mcp import Client
 
-from swarmgate.server.mesh import mcp_tools
+from swarmgate.mesh import blocking_answer
 from tests.support.agents import RealAgent, rpc_result, task_in, update_to
 from tests.support.provider import hang, replying, sse, streaming
 
@@ -134,7 +134,7 @@ async def test_a_task_that_waits_for_a_sign_in_is_answered_though_its_stream_sta
 
 
 async def test_a_streamed_answer_is_bounded(scripted_mesh, provider, monkeypatch):
-    monkeypatch.setattr(mcp_tools, "REPLY_BYTES_MAX", 1000)
+    monkeypatch.setattr(blocking_answer, "REPLY_BYTES_MAX", 1000)
     chunks = [chunk("1", {"text": "x" * 400}, append=True)] * 3
     provider.usually = streaming(*events({"task": task_in("WORKING")}, *chunks), then=hang)
     result = await delegate(scripted_mesh, progress=[])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from swarmgate.config.key_values import sha256_of
 from swarmgate.dialects import mcp
 from swarmgate.server.http.inbound import Inbound
 
@@ -16,25 +17,32 @@ class McpCancellations:
     """
 
     def __init__(self) -> None:
-        # By the gateway key's name, the session, and the request's id.
-        self._cancel_functions: dict[tuple[str, str, mcp.RequestId], Callable[[], object]] = {}
+        self._cancel_functions: dict[str, Callable[[], object]] = {}  # By the request's name.
 
     @contextmanager
     def watching(self, inbound: Inbound, request_id: mcp.RequestId, cancel: Callable[[], object]) -> Iterator[None]:
         """During the block, a notification that cancels this request calls `cancel`."""
-        request = (inbound.key.name, session_of(inbound), request_id)
-        self._cancel_functions[request] = cancel
+        if not session_of(inbound):
+            yield
+            return
+        name = name_of_request(inbound, request_id)
+        self._cancel_functions[name] = cancel
         try:
             yield
         finally:
-            self._cancel_functions.pop(request, None)
+            self._cancel_functions.pop(name, None)
 
-    def apply(self, inbound: Inbound, request_id: mcp.RequestId) -> None:
-        """Cancel the request with this id, if the same key and session have one open."""
-        session = session_of(inbound)
-        cancel = self._cancel_functions.get((inbound.key.name, session, request_id))
-        if session and cancel:
+    def cancel(self, name: str) -> bool:
+        """Cancel the request with this name. Return whether it was open."""
+        cancel = self._cancel_functions.get(name)
+        if cancel:
             cancel()
+        return cancel is not None
+
+
+def name_of_request(inbound: Inbound, request_id: mcp.RequestId) -> str:
+    """It differs for each gateway key and session, is the same on every node, and does not reveal the session."""
+    return sha256_of(ascii((inbound.key.name, session_of(inbound), request_id)))[:32]
 
 
 def session_of(inbound: Inbound) -> str:

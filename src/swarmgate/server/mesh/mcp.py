@@ -17,6 +17,7 @@ from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import json_response
 from swarmgate.server.mesh.mcp_reply import McpReply
+from swarmgate.server.mesh.mcp_sessions import SessionCalls
 from swarmgate.server.mesh.mcp_tools import TOOLS, MeshToolCall
 
 PLAIN_REPLY_SECONDS = 15.0
@@ -31,6 +32,7 @@ class MeshMcpRoutes:
         self._mesh = mesh
         self._dispatcher = dispatcher
         self._cancellations = cancellations
+        self._session_calls = SessionCalls(mesh.scheduler.store, dispatcher, cancellations)
         self._identity = {"name": "swarmgate-mesh", "version": version("swarmgate")}
 
     async def serve(self, inbound: Inbound) -> web.StreamResponse:
@@ -65,7 +67,8 @@ class MeshMcpRoutes:
             if request is None:
                 return None
             if request.id is None:
-                self._cancellations.apply(inbound, request.cancels)
+                if request.cancels is not None:
+                    await self._session_calls.cancel(inbound, request.cancels)
                 return None
             if request.method == "tools/call":
                 call = MeshToolCall(self._mesh, self._dispatcher, inbound, request, reply, size_bytes)
@@ -82,6 +85,11 @@ class MeshMcpRoutes:
         try:
             with self._cancellations.watching(call.inbound, call.request.id, work.cancel):
                 await asyncio.wait([work])
+        except asyncio.CancelledError:
+            # The host has hung up. Only the modern version takes that for a cancellation.
+            if not call.request.is_modern:
+                self._session_calls.note_hang_up(call.inbound, call.request.id, call.let_task_go_on())
+            raise
         finally:
             work.cancel()
         return mcp.tool_failure("Swarmgate: it was cancelled.", {}) if work.cancelled() else work.result()

@@ -11,14 +11,16 @@ from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.dialects.bodies import Json, as_object, encode, too_deep_error
 from swarmgate.dialects.mcp_content import tool_result
 from swarmgate.dialects.mcp_requests import Rejection, Request
-from swarmgate.dialects.task_updates import StreamedTask, status_message
+from swarmgate.dialects.task_updates import status_message
 from swarmgate.mesh.agent_client import REPLY_BYTES_MAX
+from swarmgate.mesh.blocking_answer import BlockingAnswer
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.router import Mesh, Query, query_of
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import our_headers, refusal_headers
 from swarmgate.server.mesh.mcp_reply import McpReply
+from swarmgate.transport.connections import ReplyTooLarge
 
 _PROGRESS_CHARACTERS_MAX = 4096
 _TASK = {
@@ -51,7 +53,7 @@ TOOLS = [
 
 @dataclass
 class MeshToolCall:
-    """One `tools/call`, from its arguments to its result."""
+    """One `tools/call`, from its arguments to its result. Cancelling `run` cancels the agent's task too."""
 
     mesh: Mesh
     dispatcher: Dispatcher
@@ -82,6 +84,13 @@ class MeshToolCall:
         self._set_headers()
         return result
 
+    def let_task_go_on(self) -> str:
+        """From now on, a task that an agent has outlives this call. Return the task's id, or "" if there is none."""
+        if self._delegation is None:
+            return ""
+        self._delegation.cancels_on_hang_up = False
+        return self._delegation.task_id
+
     async def _find_agent(self, arguments: Json) -> Json:
         found = {"candidates": msgspec.to_builtins(await self.mesh.candidates(_query_in(arguments)))}
         return {"content": [{"type": "text", "text": encode(found).decode()}], "structuredContent": found}
@@ -92,7 +101,9 @@ class MeshToolCall:
         wants_progress = self.request.progress_token is not None and self.reply.can_stream
         method = a2a.STREAM if wants_progress else a2a.SEND
         params = {"message": _message_in(arguments)}
-        delegation = MeshRequest(caller, "1.0", method, params, query, forwarded, self.size_bytes)
+        delegation = MeshRequest(
+            caller, "1.0", method, params, query, forwarded, self.size_bytes, cancels_on_hang_up=True
+        )
         self._delegation = delegation
         async with aclosing(self.dispatcher.dispatch(delegation)) as replies:
             result = await self._follow(replies) if wants_progress else _result_in(await anext(replies, {}))
@@ -100,21 +111,19 @@ class MeshToolCall:
 
     async def _follow(self, replies: AsyncGenerator[Json]) -> Json:
         """Report the task's progress until it stops, and return its result."""
-        task = StreamedTask()
-        answer_bytes = 0
+        answer = BlockingAnswer("1.0")
         async for reply in replies:
             result = _result_in(reply)
-            task.add(result)
-            kind, _ = a2a.kind_and_payload(result)
+            try:
+                answer.add(result)
+            except ReplyTooLarge:
+                raise BadCall(f"The agent's answer is larger than the limit of {REPLY_BYTES_MAX / 1e6:g} MB.") from None
             if a2a.progress_of(result).state in a2a.ACTIVE_STATES:
                 self._report(a2a.text_of(status_message(result)))
-            elif kind == "statusUpdate":
+            elif a2a.kind_and_payload(result)[0] == "statusUpdate":
                 break  # The stream of a task that waits for a sign-in stays open.
-            if kind != "statusUpdate":
-                answer_bytes += len(encode(result))
-            if answer_bytes > REPLY_BYTES_MAX:
-                raise BadCall(f"The agent's answer is larger than the limit of {REPLY_BYTES_MAX / 1e6:g} MB.")
-        return task.result
+        kind, payload = answer.kind_and_payload()
+        return {kind: payload}
 
     def _report(self, text: str) -> None:
         token = self.request.progress_token

@@ -14,7 +14,7 @@ from swarmgate.dialects.bodies import Json, encode
 from swarmgate.dialects.framing import Framer
 from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.server.http.events import event
-from swarmgate.server.http.mcp_cancellations import McpCancellations, session_of
+from swarmgate.server.http.mcp_cancellations import McpCancellations, name_of_request, session_of
 from swarmgate.server.http.outbound import SANDBOX_HEADERS, json_response, our_headers, refusal_headers
 from swarmgate.server.http.relay import relay
 from swarmgate.server.tools.paths import mcp_path
@@ -44,7 +44,8 @@ class McpProxy:
             return json_response(mcp.unreadable(request.body, error), error.status)
         messages = parsed if isinstance(parsed, list) else [parsed]
         for message in messages:
-            self._cancellations.apply(inbound, message.cancels)
+            if message.cancels is not None:
+                self._cancellations.cancel(name_of_request(inbound, message.cancels))
         if any(message.is_work for message in messages):
             return await self._serve_gated(request, messages, is_batch=isinstance(parsed, list))
         return await self._serve_ungated(request, messages[0].id if messages else None)

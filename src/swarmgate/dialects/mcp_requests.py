@@ -151,7 +151,8 @@ def _check_mirror(headers: MultiMapping[str], name: str, in_body: str, *, is_req
 
 
 def _header(headers: MultiMapping[str], name: str) -> str | None:
-    values = {value.strip() for value in headers.getall(name, ())}
+    # Bytes that are not UTF-8 become question marks, since an error may quote the value.
+    values = {value.encode(errors="replace").decode().strip() for value in headers.getall(name, ())}
     if len(values) > 1:
         raise Rejection(HEADER_MISMATCH, f"The {name} header is sent more than once, with different values.")
     return values.pop() if values else None

@@ -56,7 +56,7 @@ async def test_a_legacy_host_that_hangs_up_has_not_yet_cancelled(mesh, then_canc
     else:
         agent.go_on.set()
     assert ((await gateway.record()).outcome == "ok") != then_cancels
-    assert agent.was_cancelled == then_cancels
+    await until(lambda: agent.was_cancelled == then_cancels)
 
 
 async def test_the_notification_may_reach_another_node(start, stack):

@@ -1,6 +1,8 @@
 """The rules of MCP that `/mesh/mcp` keeps, in each version that it offers."""
 
+import asyncio
 import base64
+import sys
 
 import pytest
 from mcp import Client, MCPError
@@ -196,3 +198,23 @@ async def test_a_page_of_another_site_is_refused(host):
     assert (await host.modern("tools/list", origin="https://elsewhere.example")).status == 403
     assert (await host.modern("tools/list", host="elsewhere.example")).status == 403
     assert (await host.modern("tools/list", origin=host.gateway.url)).status == 200
+
+
+async def test_a_version_that_is_not_text_is_only_unsupported(host):
+    body = b'{"id": 7, "method": "ping"}'
+    head = b"POST /mesh/mcp HTTP/1.0\r\nmcp-protocol-version: \xff\r\ncontent-length: %d\r\n\r\n" % len(body)
+    reader, writer = await asyncio.open_connection("127.0.0.1", host.gateway.gateway.port)
+    writer.write(head + body)
+    got = await reader.read()
+    writer.close()
+    assert b'"code":-32022' in got
+
+
+async def test_no_huge_id_or_deep_data_gives_a_500(scripted_mesh):
+    call = '{"id": %s, "method": "tools/call", "params": {"name": "delegate", "arguments": %s}}'
+    arguments = '{"intent": "hi", "capability": "echo", "data": %s}'
+    depths = range(sys.getrecursionlimit() - 70, sys.getrecursionlimit(), 3)
+    bodies = [call % (1, arguments % ("[" * depth + "]" * depth)) for depth in depths]
+    bodies += [call % ("9" * digits, "{}") for digits in (30, 4000, 5000)]
+    for body in bodies:
+        assert (await scripted_mesh.request("POST", "/mesh/mcp", {"mcp-session-id": "s"}, data=body)).status < 500

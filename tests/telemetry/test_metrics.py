@@ -4,6 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from swarmgate.runtime import ungated_posts
 from swarmgate.telemetry import metrics
+from tests.support.agents import register
 from tests.support.outside import ROOT
 from tests.support.two_regions import regions, three_east_and_one_west
 
@@ -93,3 +94,13 @@ async def test_ungated_paths_are_bounded(start, monkeypatch):
         await gateway.post(f"/openai/v1/{letter}", {})
     counts = {each.labels["path"]: each.value for each in await samples_of(gateway) if "path" in each.labels}
     assert counts == {"/a": 1, "/b": 1, "other": 3}
+
+
+async def test_an_agent_that_restarts_under_new_names_keeps_getting_a_label(start, monkeypatch):
+    monkeypatch.setattr(metrics, "GATE_LABELS_MAX", 3)
+    gateway = await start()
+    for number in range(8):
+        await register(gateway, f"worker-{number}", url="http://127.0.0.1:9/", description="Reads")
+        gates = {sample.labels.get("gate") for sample in await samples_of(gateway)}
+        assert f"worker-{number}" in gates
+        await gateway.request("DELETE", f"/api/agents/worker-{number}")

@@ -7,7 +7,9 @@ texts catches the names and rare words that the vectors miss.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,8 @@ MATCHES_MAX = 64
 _STAND_INS_KEPT = 16  # So many of the matches are kept for stand-ins, however many copies the best agent has.
 _BM25_K1 = 1.2
 _BM25_B = 0.75
+# `Match(...)` runs Python code, which for all the matches of a task takes longer than the search for them.
+_new_match: Callable[[tuple[float, bool, bool]], Match] = partial(tuple.__new__, Match)
 
 
 class Index:
@@ -50,30 +54,42 @@ class Index:
         if not self._rows:
             return {}
         words = set(words_of(intent))
-        by_words = np.zeros(len(self._rows), np.float32)
-        for word in words:
-            if posting := self._postings.get(word):
-                rows, weights = posting
-                by_words[rows] += weights
+        by_words = self._by_words(words)
         by_meaning = self._directions @ vector
         scores = (1 - tuning.WORDS_WEIGHT) * by_meaning + tuning.WORDS_WEIGHT * by_words / (
             by_words + tuning.WORDS_HALF_SCORE
         )
-        top = np.argpartition(-scores, min(MATCHES_MAX, len(scores)) - 1)[:MATCHES_MAX]
-        top = top[np.argsort(-scores[top], kind="stable")]
+        top = (-scores).argpartition(min(MATCHES_MAX, len(scores)) - 1)[:MATCHES_MAX]
+        top = top[(-scores[top]).argsort(kind="stable")]
         # Without the model the vector is zero, and words alone decide.
         passes_bar = by_meaning >= self._thresholds if vector.any() else by_words > 0
         if not passes_bar[top[0]]:
             return {}
-        fitting = self._fitting(int(top[0]), words, scores, passes_bar)
-        return self._matches(top, fitting, scores)
+        ranked = dict(zip(top.tolist(), scores[top].tolist(), strict=True))
+        fitting = self._fitting(ranked, words, passes_bar)
+        is_crowded = int(top[-1]) in fitting
+        if any(row not in ranked and (is_twin or is_crowded) for row, is_twin in fitting.items()):
+            ranked = _with_stand_ins(ranked, fitting, scores)
+        return self._matches(ranked, fitting)
 
-    def _fitting(self, best: int, words: set[str], scores: Vectors, passes_bar: NDArray[np.bool_]) -> dict[int, bool]:
+    def _by_words(self, words: set[str]) -> Vectors:
+        """Each row's BM25 score."""
+        postings = [self._postings[word] for word in words if word in self._postings]
+        if not postings:
+            return np.zeros(len(self._rows), np.float32)
+        rows, weights = map(np.concatenate, zip(*postings, strict=True))
+        return np.bincount(rows, weights, len(self._rows)).astype(np.float32)
+
+    def _fitting(self, ranked: dict[int, float], words: set[str], passes_bar: NDArray[np.bool_]) -> dict[int, bool]:
         """The rows that may take the task, each with whether it is a twin of the best."""
+        best = next(iter(ranked))
         kin = self._kinship.kin_of(best)
+        fitting = {row: row in kin.twins for row in kin.alike[passes_bar[kin.alike]].tolist()}
         # A row that scores as well as the best needs no likeness to it: either may be the right one.
-        as_good = np.flatnonzero(scores >= scores[best] - tuning.AS_GOOD_MARGIN).tolist()
-        fitting = {row: row in kin.twins for row in (*kin.alike, *as_good) if passes_bar[row]}
+        as_good = ranked[best] - tuning.AS_GOOD_MARGIN
+        for row in takewhile(lambda row: ranked[row] >= as_good, ranked):
+            if passes_bar[row]:
+                fitting.setdefault(row, False)
         # What the best's examples show of a description holds for every skill with that description.
         fitting |= dict.fromkeys((best, *kin.same_wording), True)
         for row, lacking in kin.variants.items():
@@ -81,28 +97,27 @@ class Index:
                 fitting.pop(row, None)
         return fitting
 
-    def _matches(self, top: NDArray[np.intp], fitting: dict[int, bool], scores: Vectors) -> dict[str, Match]:
+    def _matches(self, ranked: dict[int, float], fitting: dict[int, bool]) -> dict[str, Match]:
         """An agent has the score of its best row, and fits if any of its rows does."""
-        is_twin: dict[str, bool] = {}  # It has the agents that fit.
-        for row, row_is_twin in fitting.items():
-            is_twin[self._agents[row]] = row_is_twin or is_twin.get(self._agents[row], False)
-        rows = top.tolist()
-        if not fitting.keys() <= set(rows):
-            rows = _with_stand_ins(rows, fitting, scores)
+        agents = self._agents
+        fit = {agents[row] for row in fitting}
+        twins = {agents[row] for row, is_twin in fitting.items() if is_twin}
         matches: dict[str, Match] = {}
-        for row, score in zip(rows, np.maximum(scores[rows], 0).tolist(), strict=True):
-            agent = self._agents[row]
-            if agent not in matches:
-                matches[agent] = Match(score, agent in is_twin, is_twin.get(agent, False))
+        for row, score in ranked.items():
+            if (agent := agents[row]) not in matches:
+                matches[agent] = _new_match((score if score > 0 else 0.0, agent in fit, agent in twins))
         return matches
 
 
-def _with_stand_ins(top: list[int], fitting: dict[int, bool], scores: Vectors) -> list[int]:
-    """The last of the top rows make room for the best stand-ins, twins first."""
-    as_good = scores[top[0]] - tuning.AS_GOOD_MARGIN
-    lesser = sorted((row for row in fitting if scores[row] < as_good), key=lambda row: (not fitting[row], -scores[row]))
-    kept = list(dict.fromkeys([top[0], *lesser[:_STAND_INS_KEPT], *top]))[:MATCHES_MAX]
-    return sorted(kept, key=lambda row: -scores[row])
+def _with_stand_ins(ranked: dict[int, float], fitting: dict[int, bool], scores: Vectors) -> dict[int, float]:
+    """The last of the ranked rows make room for the best stand-ins, twins first."""
+    best = next(iter(ranked))
+    score_of = dict(zip(fitting, scores[list(fitting)].tolist(), strict=True)) | ranked
+    as_good = ranked[best] - tuning.AS_GOOD_MARGIN
+    lesser = sorted((row for row in fitting if score_of[row] < as_good), key=score_of.__getitem__, reverse=True)
+    lesser.sort(key=fitting.__getitem__, reverse=True)
+    kept = list(dict.fromkeys([best, *lesser[:_STAND_INS_KEPT], *ranked]))[:MATCHES_MAX]
+    return {row: score_of[row] for row in sorted(kept, key=score_of.__getitem__, reverse=True)}
 
 
 def _postings(documents: list[Counter[str]]) -> dict[str, tuple[NDArray[np.intp], Vectors]]:

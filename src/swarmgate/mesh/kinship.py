@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from swarmgate.core import tuning
 from swarmgate.mesh.rows import Row, unit
 
-_ROWS_REMEMBERED = 256
+_ROWS_REMEMBERED = 1_024
 _VARIANT_WORDS_MAX = 2
 
 
@@ -21,7 +22,7 @@ _VARIANT_WORDS_MAX = 2
 class Kin:
     """The rows that are like one row, by their numbers. The row itself is among them."""
 
-    alike: set[int] = field(default_factory=set)
+    alike: NDArray[np.intp]
     twins: set[int] = field(default_factory=set)  # Those of `alike` that are nearly the same.
     same_wording: set[int] = field(default_factory=set)  # Those twins that have the same description.
     # "Translates into German" is a variant of "Translates into French". For each variant: the words that it lacks.
@@ -36,7 +37,15 @@ class Kinship:
         self._wholes = unit(np.array([row.vector_sum for row in rows]))
         self._descriptions = unit(np.array([row.description_sum for row in rows]))
         self._is_described = np.array([bool(row.wording) for row in rows])
-        self.kin_of = lru_cache(_ROWS_REMEMBERED)(self._kin_of)
+        first_copies: dict[tuple[str, str, int], int] = {}
+        self._first_copy = [
+            first_copies.setdefault((row.skill_id, row.purpose, hash(row.vector_sum.tobytes())), number)
+            for number, row in enumerate(rows)
+        ]
+        self._remembered = lru_cache(_ROWS_REMEMBERED)(self._kin_of)
+
+    def kin_of(self, number: int) -> Kin:
+        return self._remembered(self._first_copy[number])
 
     def _kin_of(self, number: int) -> Kin:
         row = self._rows[number]
@@ -48,9 +57,9 @@ class Kinship:
             wholes = descriptions = np.array(same, np.float32)
         share = tuning.DESCRIPTION_LIKENESS_SHARE * (self._is_described & self._is_described[number])
         likeness = wholes + share * (descriptions - wholes)
-        kin = Kin()
-        for other in np.flatnonzero(likeness >= tuning.STAND_IN_LIKENESS).tolist():
-            kin.alike.add(other)
+        kin = Kin(np.flatnonzero(likeness >= tuning.STAND_IN_LIKENESS))
+        kin.twins.update(kin.alike[wholes[kin.alike] >= tuning.TWIN_LIKENESS].tolist())
+        for other in kin.alike.tolist():
             other_row = self._rows[other]
             if row.wording and other_row.wording == row.wording:
                 if other_row.skill_id == row.skill_id or likeness[other] >= tuning.SAME_WORDING_LIKENESS:
@@ -58,8 +67,6 @@ class Kinship:
                     kin.twins.add(other)
             elif lacking := _words_replaced(row, other_row):
                 kin.variants[other] = lacking
-            if wholes[other] >= tuning.TWIN_LIKENESS:
-                kin.twins.add(other)
         return kin
 
 

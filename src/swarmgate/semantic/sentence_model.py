@@ -1,6 +1,6 @@
 """Runs an ONNX sentence model, and brings its similarities to the scale on which the matcher's bars were set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -17,7 +17,13 @@ Vector = NDArray[np.float32]
 
 _DEFAULT_ONNX_DIGEST = "8e4a37a2f1948698"
 _DEFAULT_TOKENS_MAX = 256
-_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
+# Each input that a model may take, from the ids of a text's tokens.
+_INPUTS: dict[str, Callable[[list[int]], Sequence[int]]] = {
+    "input_ids": lambda ids: ids,
+    "attention_mask": lambda ids: [1] * len(ids),
+    "token_type_ids": lambda ids: [0] * len(ids),
+    "position_ids": lambda ids: range(len(ids)),
+}
 _NEGLIGIBLE = 1e-3
 _POOL: dict[str, Callable[[Vector], Vector]] = {
     "mean": lambda tokens: tokens.mean(axis=0),
@@ -51,7 +57,7 @@ class SentenceModel:
         self._tokenizer = tokenizer.compile()
         self._common: Vector | None = None
         self.space = DEFAULT_SPACE
-        self.dimensions = len(self._run("a text"))
+        self.dimensions = self._checked_dimensions()
         if not is_default:
             sentences = _unrelated_sentences()
             self._common = _unit(np.mean([self.vector_of(sentence) for sentence in sentences], axis=0))
@@ -75,19 +81,15 @@ class SentenceModel:
     def _ids(self, text: str) -> list[int]:
         return self._tokenizer.encode(self._prefix + text).ids
 
-    def _run(self, text: str) -> Vector:
-        vector = self._pooled(self._ids(text))
+    def _checked_dimensions(self) -> int:
+        vector = self._pooled(self._ids("a text"))
         if vector.ndim != 1 or len(vector) < 2 or not np.isfinite(vector).all():
             raise ValueError(f"its output {self._output} is not a vector for the text, nor one for each token")
-        return vector
+        return len(vector)
 
-    def _pooled(self, token_ids: list[int]) -> Vector:
-        ids = np.array([token_ids])
-        values = (ids, np.ones_like(ids), np.zeros_like(ids), np.arange(len(token_ids))[None])
+    def _pooled(self, ids: list[int]) -> Vector:
         inputs: dict[str, NDArray[np.integer]] = {
-            name: value.astype(self._input_types[name], copy=False)
-            for name, value in zip(_INPUTS, values, strict=True)
-            if name in self._input_types
+            name: np.array([_INPUTS[name](ids)], kind) for name, kind in self._input_types.items()
         }
         output: Vector = self._session.run([self._output], inputs)[0][0].astype(np.float32, copy=False)
         return self._pool(output) if output.ndim == 2 else output

@@ -21,6 +21,8 @@ def parts_of(name: str) -> list[str]:
 
 def words_of(text: str) -> list[str]:
     """In a script without spaces, each pair of neighbouring characters counts as a word."""
+    if text.isascii():
+        return [part.lower().removesuffix("s") for part in _ASCII_WORD.findall(text) if len(part) > 1]
     words = []
     for part in parts_of(text):
         if not part.isascii() and _UNSPACED_RUN.match(part):

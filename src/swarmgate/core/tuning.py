@@ -303,8 +303,9 @@ TASKS_IN_USUAL_TIME = 5
 # It is slow if that is this many times as long as its peers' is, and longer by at least this many seconds.
 SLOW_AFTER = 2.5
 SLOW_SECONDS_MIN = 1.0
-# A slow agent that is idle is sent a task after this many times as long as its last one took.
-SLOW_PROBE_GAP_PER_COST = 3.0
+# A slow agent is sent a task when it has been idle for this many times as long as it is too slow by.
+SLOW_PROBE_GAP = 10.0
+SLOW_PROBE_GAP_WHEN_FULL = 1.0
 # An agent that fits but is no twin stands in for a busy one if the wait would be as long as this many tasks take,
 # and at least this many seconds. These are chosen, not fitted.
 LESSER_FIT_TASKS = 2.0

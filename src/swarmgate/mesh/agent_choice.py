@@ -38,6 +38,8 @@ class AgentChoice(WarmFirstChoice[Agent]):
         self._caller = caller
         self._probe_patience = tuning.CRITICAL_PROBE_PATIENCE if call.record.priority is CRITICAL else 1
         self._handicap_seconds: dict[Agent, float] = {}  # For a lesser fit and for slowness.
+        self._typical_seconds = 0.0
+        self._slow: list[Agent] = []
         self._warm: list[Agent] = []
         self._warmest = 0.0
         self._due_for_timing: Agent | None = None
@@ -48,7 +50,7 @@ class AgentChoice(WarmFirstChoice[Agent]):
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         takers = await self._takers()
         ranked = sorted(takers, key=lambda agent: (agent.load(), agent.tasks_sent))
-        self._find_handicaps(takers)
+        self._handicap_seconds = self._find_handicaps(takers)
         unhindered = [agent for agent in ranked if agent not in self._handicap_seconds]
         self._find_warm(unhindered)
         preferred = self._warm or unhindered
@@ -56,7 +58,8 @@ class AgentChoice(WarmFirstChoice[Agent]):
         others = [agent for agent in ranked if agent not in preferred] if len(preferred) < len(ranked) else []
         others.sort(key=self._cold_start_seconds)
         shortlist = self._shortlist(preferred, others, waiting_at)
-        if probed := self._agent_to_probe(takers):
+        self._due_for_timing = self._slow_agent_to_time(others_are_full=not self._expects_grant)
+        if probed := self._failing_agent_to_probe(takers) or self._due_for_timing:
             return list(dict.fromkeys([self._destination(probed), *shortlist]))
         return shortlist
 
@@ -71,7 +74,7 @@ class AgentChoice(WarmFirstChoice[Agent]):
         """An agent that fails at once frees its slot at once, for a task that came to wait before it had failed."""
         agent = self.candidate_at(destination)
         now = self._call.now()
-        if agent is self._due_for_timing and agent.record.open:
+        if agent is self._due_for_timing and agent.record.open:  # Another task was first to time it.
             return False
         if agent.state(now, self._caller) == "up" or self._may_probe(agent):
             return True
@@ -96,32 +99,25 @@ class AgentChoice(WarmFirstChoice[Agent]):
             raise nobody_takes_it(self.fitting, now)
         return takers
 
-    def _find_handicaps(self, takers: dict[Agent, Match]) -> None:
-        self._handicap_seconds = {}
+    def _find_handicaps(self, takers: dict[Agent, Match]) -> dict[Agent, float]:
+        """For all but the preferred agents: as much waiting for those is as bad as going to this one."""
+        self._slow = []
         if len(takers) == 1:
-            return
-        best = as_good_as_the_best(takers)
-        peers = list(dict.fromkeys([*best, *(agent for agent, match in takers.items() if match.is_twin)]))
-        typical = typical_seconds(agent.times for agent in peers)
-        if len(best) < len(takers):
-            lesser_fit_seconds = max(tuning.LESSER_FIT_SECONDS_MIN, tuning.LESSER_FIT_TASKS * (typical or 0.0))
-            self._handicap_seconds = {
-                agent: 0.0 if agent in peers else lesser_fit_seconds for agent in takers if agent not in best
-            }
-        if typical:
-            self._add_slowness(peers, typical)
-        if len(self._handicap_seconds) == len(takers):
-            handicaps = self._handicap_seconds
-            least = min(handicaps.values())
-            self._handicap_seconds = {agent: seconds - least for agent, seconds in handicaps.items() if seconds > least}
-
-    def _add_slowness(self, peers: list[Agent], typical: float) -> None:
+            return {}
         now = self._call.now()
-        slow_from = max(tuning.SLOW_AFTER * typical, typical + tuning.SLOW_SECONDS_MIN)
-        for agent in peers:
-            seconds = agent.times.seconds_now((now - task.at for task in agent.record.open), typical)
-            if seconds > slow_from:
-                self._handicap_seconds[agent] = seconds - typical
+        best = as_good_as_the_best(takers)
+        peers = [agent for agent, match in takers.items() if match.is_twin or agent in best]
+        self._typical_seconds = typical_seconds(agent.times for agent in peers) or 0.0
+        lesser_fit_seconds = max(tuning.LESSER_FIT_SECONDS_MIN, tuning.LESSER_FIT_TASKS * self._typical_seconds)
+        handicaps = {agent: 0.0 if agent in peers else lesser_fit_seconds for agent in takers if agent not in best}
+        for agent in peers if self._typical_seconds else ():
+            if seconds := agent.times.seconds_too_slow(self._typical_seconds, agent.record.open, now):
+                handicaps[agent] = seconds
+                self._slow.append(agent)
+        if len(handicaps) < len(takers):
+            return handicaps
+        least = min(handicaps.values())
+        return {agent: seconds - least for agent, seconds in handicaps.items() if seconds > least}
 
     def _find_warm(self, agents: list[Agent]) -> None:
         warmth = {agent: self.warmth(agent) for agent in agents}
@@ -129,23 +125,22 @@ class AgentChoice(WarmFirstChoice[Agent]):
         warm_from = self._warmest * tuning.AS_WARM_SHARE
         self._warm = [agent for agent in agents if warmth[agent] and warmth[agent] >= warm_from]
 
-    def _agent_to_probe(self, takers: dict[Agent, Match]) -> Agent | None:
-        """One that would be preferred if it were well, and that would otherwise have no way to show it."""
-        now = self._call.now()
-        self._due_for_timing = None
-        if len(takers) == len(self.fitting) and not self._handicap_seconds:
+    def _failing_agent_to_probe(self, takers: dict[Agent, Match]) -> Agent | None:
+        """One that would be preferred if it were well."""
+        if len(takers) == len(self.fitting):
             return None
         score_min = max(match.score for match in takers.values()) - tuning.AS_GOOD_MARGIN
-        for agent, match in self.fitting.items():
-            if agent not in takers:
-                if (match.score >= score_min or match.is_twin) and self._may_probe(agent):
-                    return agent
-            elif agent in self._handicap_seconds and match.score >= score_min:
-                is_idle = not agent.record.open and self._call.record.priority is not CRITICAL
-                if is_idle and agent.times.wants_timing(now):
-                    self._due_for_timing = agent
-                    return agent
-        return None
+        wanted = (agent for agent, match in self.fitting.items() if match.score >= score_min or match.is_twin)
+        return next((agent for agent in wanted if agent not in takers and self._may_probe(agent)), None)
+
+    def _slow_agent_to_time(self, *, others_are_full: bool) -> Agent | None:
+        """While its peers have room, little is gained by finding out that it is quick again."""
+        if self._call.record.priority is CRITICAL:
+            return None
+        patience = tuning.SLOW_PROBE_GAP_WHEN_FULL if others_are_full else tuning.SLOW_PROBE_GAP
+        now = self._call.now()
+        idle = (agent for agent in self._slow if not agent.record.open)
+        return next((agent for agent in idle if agent.times.wants_timing(self._typical_seconds, patience, now)), None)
 
     def _may_probe(self, agent: Agent) -> bool:
         now = self._call.now()

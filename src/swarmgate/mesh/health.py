@@ -67,7 +67,7 @@ class Health:
         if not record.is_clean:
             self._tell_others("done", agent, task)
         record.note_done(task, now)
-        agent.times.note(now - task.at, now)
+        agent.times.note(task, now)
         for peer in peers:
             if peer is agent or not peer.record.failures:
                 continue

@@ -1,39 +1,62 @@
 """How long an agent's tasks take, by which a slow agent is told from its peers."""
 
+import bisect
 import math
-from collections import deque
 from collections.abc import Iterable
 from statistics import geometric_mean, median_low
+from typing import NamedTuple
 
 from swarmgate.core import tuning
+from swarmgate.core.health.track_record import SentTask
 
 _SECONDS_MIN = 0.001
 
 
+class _Timed(NamedTuple):
+    sent_at: float
+    seconds: float
+
+
 class TaskTimes:
-    """Tasks differ by factors, so their geometric mean stands for them. One long task then moves it little."""
+    """The tasks that were sent last. Those that ended last would be the longest, whenever the agent runs dry.
+
+    Tasks differ by factors, so their geometric mean stands for them. One long task then moves it little.
+    """
 
     def __init__(self) -> None:
         self.usual_seconds: float | None = None
-        self._latest: deque[float] = deque(maxlen=tuning.TASKS_IN_USUAL_TIME)
+        self._latest: list[_Timed] = []
         self._ended_at = -math.inf
 
-    def note(self, seconds: float, now: float) -> None:
-        self._latest.append(max(seconds, _SECONDS_MIN))
+    def note(self, task: SentTask, now: float) -> None:
+        bisect.insort(self._latest, _Timed(task.at, max(now - task.at, _SECONDS_MIN)))
+        del self._latest[: -tuning.TASKS_IN_USUAL_TIME]
         self._ended_at = now
-        self.usual_seconds = geometric_mean(self._latest)
+        self.usual_seconds = geometric_mean(each.seconds for each in self._latest)
 
-    def seconds_now(self, open_seconds: Iterable[float], unless_known: float) -> float:
-        """What a task would take now. An open task that is past the usual time will take at least as long as it has."""
-        usual = self.usual_seconds or unless_known
-        late = [seconds for seconds in open_seconds if seconds > usual]
-        return geometric_mean([*self._latest, *late][-max(len(late), tuning.TASKS_IN_USUAL_TIME) :]) if late else usual
+    def seconds_too_slow(self, typical_seconds: float, open_tasks: list[SentTask], now: float) -> float:
+        """How much longer than `typical_seconds` a task would take, or 0 if that may be chance.
 
-    def wants_timing(self, now: float) -> bool:
-        """Whether a slow agent should have a task again. After a quick one it soon does, and so is soon cleared."""
-        return bool(self._latest) and now - self._ended_at >= tuning.SLOW_PROBE_GAP_PER_COST * self._latest[-1]
+        An open task that is late will take at least as long as it has. One quick task clears the agent.
+        """
+        slow_from = _slow_from(typical_seconds)
+        late = [_Timed(task.at, now - task.at) for task in open_tasks if now - task.at > slow_from]
+        latest = sorted([*self._latest, *late])[-tuning.TASKS_IN_USUAL_TIME :] if late else self._latest
+        if not latest or latest[-1].seconds <= slow_from:
+            return 0.0
+        seconds = geometric_mean(each.seconds for each in latest)
+        return seconds - typical_seconds if seconds > slow_from else 0.0
+
+    def wants_timing(self, typical_seconds: float, patience: float, now: float) -> bool:
+        """Whether a slow agent should have a task again. The slower it is, the more that task has to lose."""
+        excess_seconds = (self.usual_seconds or 0.0) - _slow_from(typical_seconds)
+        return now - self._ended_at >= patience * excess_seconds
 
 
 def typical_seconds(peers: Iterable[TaskTimes]) -> float | None:
     known = [times.usual_seconds for times in peers if times.usual_seconds]
     return median_low(known) if known else None
+
+
+def _slow_from(typical_seconds: float) -> float:
+    return max(tuning.SLOW_AFTER * typical_seconds, typical_seconds + tuning.SLOW_SECONDS_MIN)

@@ -6,14 +6,16 @@ from collections.abc import AsyncGenerator, Sequence
 import aiohttp
 from multidict import CIMultiDict
 
+from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, as_object
 from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_endings import NotA2a
-from swarmgate.mesh.listings import Listing, Profile
+from swarmgate.mesh.listings import Listing, Profile, Skill
 from swarmgate.sim.scenarios.meshes.agent import SimulatedAgent, Work
 from swarmgate.sim.scenarios.meshes.world import Fault
 
+SKILL = "work"
 DELAY_SECONDS = 0.01
 _LOOK_AGAIN_SECONDS = 0.5
 
@@ -22,25 +24,31 @@ class Network:
     """Takes the place of the mesh's HTTP client."""
 
     def __init__(self, agents: Sequence[SimulatedAgent]) -> None:
-        self._agents = {agent.name: agent for agent in agents}
+        self._agents = agents
 
     async def read_card(self, url: str, *, configured: bool, card_url: str = "") -> Profile:
-        raise AssertionError("Simulated agents register without a card.")
+        await asyncio.sleep(DELAY_SECONDS)
+        agent = self._listening_at(url)
+        if agent is None or agent.fault in (Fault.FROZEN, Fault.BAD_GATEWAY):
+            raise BadCall("The agent's card could not be fetched.")
+        return profile_of(agent, has_card=True)
 
     async def is_reachable(self, listing: Listing) -> bool:
         await asyncio.sleep(DELAY_SECONDS)
-        return self._listening_at(listing) is not None
+        return self._listening_at(listing.url) is not None
 
     async def call(
         self, agent: Agent, version: a2a.Version, method: str, params: Json, headers: CIMultiDict[str]
     ) -> AsyncGenerator[Json]:
         await asyncio.sleep(DELAY_SECONDS)
-        simulated = self._listening_at(agent.listing)
+        simulated = self._listening_at(agent.listing.url)
         if simulated is None:
             raise aiohttp.ConnectionTimeoutError
         process_ended = simulated.process_ended
-        is_new_task = method in (a2a.SEND, a2a.STREAM)
-        work = simulated.begin(a2a.text_of(params["message"])) if is_new_task else simulated.works.get(params["id"])
+        if method in (a2a.SEND, a2a.STREAM):
+            work: Work | None = simulated.begin(a2a.text_of(params["message"]))
+        else:
+            work = simulated.works.get(params.get("id", ""))
         replies = _replies(simulated, method, params, work)
         while True:
             while simulated.fault is Fault.FROZEN:
@@ -52,9 +60,12 @@ class Network:
                 return
             yield reply
 
-    def _listening_at(self, listing: Listing) -> SimulatedAgent | None:
-        simulated = self._agents[listing.name]
-        return simulated if simulated.url == listing.url and simulated.fault is not Fault.DEAD else None
+    def _listening_at(self, url: str) -> SimulatedAgent | None:
+        return next((agent for agent in self._agents if agent.url == url and agent.fault is not Fault.DEAD), None)
+
+
+def profile_of(agent: SimulatedAgent, *, has_card: bool) -> Profile:
+    return Profile(agent.url, skills=[Skill(SKILL)], card_url=agent.url if has_card else "")
 
 
 async def _replies(agent: SimulatedAgent, method: str, params: Json, work: Work | None) -> AsyncGenerator[Json]:

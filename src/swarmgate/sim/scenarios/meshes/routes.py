@@ -13,20 +13,19 @@ from swarmgate.core.refusal import Refusal
 from swarmgate.dialects import a2a
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.dispatcher import Dispatcher
-from swarmgate.mesh.listings import Listing, Profile, Skill
+from swarmgate.mesh.listings import Listing
 from swarmgate.mesh.refresher import RegistryRefresher
 from swarmgate.mesh.request import MeshRequest
 from swarmgate.mesh.router import Query
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.scenarios.meshes.agent import SimulatedAgent
-from swarmgate.sim.scenarios.meshes.network import DELAY_SECONDS, Network
+from swarmgate.sim.scenarios.meshes.network import DELAY_SECONDS, SKILL, Network, profile_of
 from swarmgate.sim.scenarios.meshes.world import RUN_SECONDS, Fault, World
 
 # It takes the caller's name and the task's text, which is unique. It returns whether the task was completed.
 # A caller that gives up cancels it.
 Send = Callable[[str, str], Awaitable[bool]]
 
-_SKILL = "work"
 _TTL_SECONDS = 15.0
 
 
@@ -94,7 +93,7 @@ async def through_the_mesh(world: World, agents: Sequence[SimulatedAgent]) -> As
 async def _delegate(dispatcher: Dispatcher, caller: Caller, text: str, *, streams: bool) -> bool:
     method = a2a.STREAM if streams else a2a.SEND
     params = {"message": a2a.new_message(text)}
-    request = MeshRequest(caller, "1.0", method, params, Query(capability=_SKILL), CIMultiDict())
+    request = MeshRequest(caller, "1.0", method, params, Query(capability=SKILL), CIMultiDict())
     state = None
     with suppress(Refusal, RpcError):
         async with aclosing(dispatcher.dispatch(request)) as replies:
@@ -115,6 +114,6 @@ async def _keep_listed(world: World, node: Node, agent: SimulatedAgent) -> None:
         is_running = agent.fault not in (Fault.DEAD, Fault.FROZEN)
         if listed_url != agent.url or (world.renews and is_running):
             listed_url = agent.url
-            profile = Profile(agent.url, skills=[Skill(_SKILL)])
+            profile = profile_of(agent, has_card=not world.renews)
             node.mesh.registry.put(Listing(agent.name, "", agent.url, profile, agent.slots, ttl_seconds=ttl_seconds))
         await asyncio.sleep(_TTL_SECONDS / 3)

@@ -48,7 +48,7 @@ class World:
     streams: bool
     cancels: bool  # Whether a caller that gives up cancels its task, or only leaves.
     spoils_every: float | None  # One more caller sends tasks that fail at any agent, with this pause between them.
-    renews: bool  # Whether the agents register and renew, or are listed for good.
+    renews: bool  # Whether the agents register and renew, or are listed for good and have cards.
     nodes: int
 
     @property

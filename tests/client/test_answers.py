@@ -7,6 +7,7 @@ from aiohttp import test_utils, web
 
 import swarmgate
 from swarmgate.client.answers import StreamReader, answer_in
+from swarmgate.client.parts import REPLY_METADATA
 from tests.support.agents import rpc_result, task_in, update_to
 
 
@@ -32,7 +33,7 @@ def done(*artifacts):
     ("results", "text"),
     [
         ([{"message": {"parts": [{"text": "a"}]}}], "a"),
-        ([done(artifact("1", "a"), artifact("2", "b", {"data": 1}))], "a\nb"),
+        ([done(artifact("1", "a"), artifact("2", "b"))], "a\nb"),
         ([piece("1", "a"), piece("1", "b", append=True), done(artifact("1", "abc"))], "abc"),
         ([piece("1", "a"), piece("1", "ab"), saying("COMPLETED", "Done")], "ab"),
         ([saying("WORKING", "Thinking"), saying("COMPLETED", "a")], "a"),
@@ -51,9 +52,16 @@ def test_an_answer_without_text_shows_its_data_and_files_as_text():
     assert swarmgate.Answer("text", "agent", "completed", "t", {}).files == ()
 
 
+def test_the_text_shows_all_that_an_agent_answered_unless_a_worker_said_what_its_text_is():
+    mixed = artifact("1", "Found:", {"data": {"a": 1}})
+    assert answer_in(done(mixed), "agent").text == 'Found:\n{"a":1}'
+    assert answer_in(done(mixed | {"metadata": REPLY_METADATA}), "agent").text == "Found:"
+
+
 def test_a_malformed_file_does_not_cost_the_rest_of_the_answer(caplog):
     answer = answer_in(done(artifact("1", "a", {"raw": "?"}, {"raw": "YQ=="})), "agent")
-    assert (answer.text, [file.content for file in answer.files]) == ("a", [b"a"])
+    assert answer.text.startswith("a\n")
+    assert [file.content for file in answer.files] == [b"a"]
     assert "not base64" in caplog.text
 
 

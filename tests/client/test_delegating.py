@@ -146,7 +146,7 @@ async def test_a_caller_that_leaves_stops_the_agents_task(gates, leaving):
     waiter = Waiter()
     async with waiter.worker:
         if leaving == "cancel":
-            waiting = asyncio.create_task(swarmgate.delegate("Go", capability="wait"))
+            waiting = asyncio.create_task(swarmgate.delegate("Go", capability="wait", cancel_on_leave=True))
             await waiter.began.wait()
             waiting.cancel()
         elif leaving == "break":
@@ -159,6 +159,25 @@ async def test_a_caller_that_leaves_stops_the_agents_task(gates, leaving):
             await asyncio.to_thread(in_a_thread)
         await until(lambda: gates.records and waiter.stopped.is_set())
     assert gates.records[0].outcome == "cancelled"
+
+
+async def test_unless_it_asks_for_that_a_blocking_caller_that_leaves_lets_the_task_finish(gates):
+    began = asyncio.Event()
+    go_on = asyncio.Event()
+
+    async def finish(job):
+        began.set()
+        await go_on.wait()
+        return "Done"
+
+    async with worker(finish):
+        waiting = asyncio.create_task(swarmgate.delegate("Go", capability="finish"))
+        await began.wait()
+        waiting.cancel()
+        await asyncio.sleep(0.1)
+        go_on.set()
+        await until(lambda: gates.records)
+    assert gates.records[0].outcome == "ok"
 
 
 async def test_a_task_that_is_cancelled_in_mid_stream_raises_the_refusal(gates):
@@ -232,7 +251,8 @@ async def test_an_agent_in_the_config_answers_and_asks_for_more(open_gates, stac
 async def test_a_disconnection_ends_the_wait_with_an_error_and_stops_the_task(gates, ask):
     waiter = Waiter()
     async with waiter.worker:
-        waiting = asyncio.create_task(ask("Go", capability="wait"))
+        settings = {"cancel_on_leave": True} if ask in (swarmgate.delegate, blocking) else {}
+        waiting = asyncio.create_task(ask("Go", capability="wait", **settings))
         await waiter.began.wait()
         await asyncio.to_thread(swarmgate.disconnect)
         with pytest.raises(swarmgate.SwarmgateError):

@@ -62,15 +62,15 @@ async def test_a_file_is_a_file_and_a_dict_or_list_is_data(gates, returned, expe
 
 
 async def test_anything_else_is_text(gates):
-    values = iter([42, None, (1, 2), "", "a\udc80"])
+    values = iter([42, None, (1, 2), [{1}], "", "a\udc80"])
     async with worker(lambda job: next(values)):
-        assert [(await ask()).text for _ in range(5)] == ["42", "None", "(1, 2)", "", "a?"]
+        assert [(await ask()).text for _ in range(6)] == ["42", "None", "(1, 2)", "[{1}]", "", "a?"]
 
 
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda job: {"a": {1}}, "The data is not JSON.*set"),
+        (lambda job: swarmgate.Reply(data={"a": {1}}), "The data is not JSON.*set"),
         (lambda job: "x" * 3001, "The result is larger than 3,000 bytes"),
         (lambda job: ("x" * 100 for _ in iter(int, 1)), "The result is larger than 3,000 bytes"),
         (lambda job: File(b"x" * 1000, "a.bin"), "The file 'a.bin' is larger than 1,000 bytes"),
@@ -240,10 +240,12 @@ async def test_one_caller_cannot_list_or_read_what_another_gave_a_worker(start, 
             await theirs.get_task(types.GetTaskRequest(id=task.id))
 
 
-RECIPES = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", (ROOT / "docs" / "workers.md").read_text(), re.DOTALL)
+PAGES = "".join((ROOT / "docs" / name).read_text() for name in ("workers.md", "delegating.md", "mesh.md"))
+RECIPES = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", PAGES, re.DOTALL)
 
 
 @pytest.mark.parametrize(("program", "output"), RECIPES, ids=lambda _: "")
-def test_a_recipe_prints_what_its_page_says(program, output):
-    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+def test_a_recipe_prints_what_its_page_says(program, output, tmp_path):
+    (tmp_path / "sales.csv").write_text("city,cups\nOslo,120\nLima,35\nPune,400\n")
+    ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert ran.stdout == output, ran.stderr

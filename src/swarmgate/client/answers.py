@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from swarmgate.client.errors import AgentFailed, SwarmgateError
-from swarmgate.client.parts import File, Reply, from_parts
+from swarmgate.client.parts import REPLY_METADATA, File, Reply, from_parts
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json, as_object, objects_in
 from swarmgate.dialects.task_updates import StreamedTask, answer_parts, status_message
@@ -19,7 +19,8 @@ class Answer:
     """What an agent gave back for a delegated task.
 
     `state` is `completed`, `input-required` or `auth-required`. After the last two, pass `task_id` to `delegate`
-    to go on. If the agent gave no text, `text` shows its data as JSON, and its files by their URLs or names.
+    to go on. `text` is the text of a worker's `Reply`, or else the whole answer: with its data as JSON, and its
+    files by their URLs or names.
     """
 
     text: str
@@ -51,7 +52,7 @@ def answer_in(result: Json, agent: str) -> Answer:
     if progress.state in a2a.FAILED_STATES:
         raise AgentFailed(f"The task ended as {progress.state} at {agent}: {a2a.answer_of(result)}")
     contents = _contents(answer_parts(result))
-    text = a2a.answer_of(_with_only_text(result) if contents.text else result)
+    text = contents.text if contents.text and _is_workers_reply(result) else a2a.answer_of(result)
     state = progress.state or "completed"
     return Answer(text, agent, state, progress.task_id, result, tuple(contents.files), contents.data)
 
@@ -134,15 +135,10 @@ def _beyond(seen: list[Json], parts: list[Json]) -> list[Json]:
     return [{"text": text}, *(part for part in parts if not _is_text(part) and part not in seen)]
 
 
-def _with_only_text(result: Json) -> Json:
-    def only_text(message_or_artifact: Json) -> Json:
-        return {"parts": list(filter(_is_text, _parts(message_or_artifact)))}
-
-    kind, payload = a2a.kind_and_payload(result)
-    if kind == "message":
-        return {"message": only_text(payload)}
-    status = as_object(payload.get("status")) | {"message": only_text(status_message(result))}
-    return {"task": {"status": status, "artifacts": list(map(only_text, objects_in(payload.get("artifacts"))))}}
+def _is_workers_reply(result: Json) -> bool:
+    """Programs rely on `text` to show all that any other agent has answered."""
+    artifacts = objects_in(a2a.kind_and_payload(result)[1].get("artifacts"))
+    return [artifact.get("metadata") for artifact in artifacts] == [REPLY_METADATA]
 
 
 def _parts(message_or_artifact: Json) -> list[Json]:

@@ -27,14 +27,16 @@ async def delegate(
     capability: str | None = None,
     context: Sequence[str] = (),
     task_id: str | None = None,
+    cancel_on_leave: bool = False,
 ) -> Answer:
-    """Say what is needed, and wait for the answer. Cancelling the wait stops the agent's task.
+    """Say what is needed, and wait for the answer.
 
     `files` are Files or paths, and `data` is JSON. `context` holds keys of the documents that the task needs.
+    If the caller stops waiting, an agent that has begun goes on, unless `cancel_on_leave` is set.
     Raises NoAgent if nothing fits, AgentFailed if the agent could not do it, or another Refused.
     """
     link = current_link()
-    call = await _mesh_call(a2a.SEND, intent, files, data, capability, context, task_id)
+    call = await _mesh_call(a2a.SEND, intent, files, data, capability, context, task_id, cancel_on_leave)
     async with GatedCall(link) as gated:
         with Crossing(_results(link, gated, call, None), link.loop, _disconnected) as results:
             return _answer_in(await results.take())
@@ -48,10 +50,11 @@ def delegate_sync(
     capability: str | None = None,
     context: Sequence[str] = (),
     task_id: str | None = None,
+    cancel_on_leave: bool = False,
 ) -> Answer:
     """`delegate`, for plain threads."""
     link = current_link()
-    call = mesh_call(a2a.SEND, intent, files, data, capability, context, task_id)
+    call = mesh_call(a2a.SEND, intent, files, data, capability, context, task_id, cancel_on_leave)
     gated = GatedCall(link)
     with gated, Crossing(_results(link, gated, call, _loop_of_this_thread()), link.loop, _disconnected) as results:
         return _answer_in(results.take_sync())

@@ -64,9 +64,8 @@ class EmbeddedMesh:
             raise call.too_large(f"The body is larger than the limit of {megabytes_max:g} MB. Send less.")
         await asyncio.shield(self._starting)
         query = query_of(a2a.text_of(call.params["message"]), call.capability, call.context)
-        request = MeshRequest(
-            caller, "1.0", call.method, call.params, query, CIMultiDict(), len(call.body), cancels_on_hang_up=True
-        )
+        request = MeshRequest(caller, "1.0", call.method, call.params, query, CIMultiDict(), len(call.body))
+        request.cancels_on_hang_up = call.cancels_on_leave
         coroutine = asyncio.current_task()
         assert coroutine is not None
         self._open[coroutine] = _OpenRequest(request, blocked_loop)

@@ -40,6 +40,7 @@ class MeshCall:
     capability: str
     context: list[str]  # escaped, as for a header
     has_files: bool
+    cancels_on_leave: bool
 
     def too_large(self, cause: str) -> TooLarge:
         """The error for a body that is past the mesh's limit."""
@@ -60,6 +61,7 @@ def mesh_call(
     capability: str | None,
     context: Sequence[str],
     task_id: str | None,
+    cancels_on_leave: bool = True,
 ) -> MeshCall:
     """It reads the files that are given by their paths. Raises SwarmgateError."""
     if not isinstance(intent, str):
@@ -74,7 +76,8 @@ def mesh_call(
     params = {"message": message}
     given_keys = [context] if isinstance(context, str) else context or ()
     keys = [key for given in given_keys if (key := escape_context_key(given).strip())]
-    return MeshCall(method, params, encode(jsonrpc.request(method, params)), wanted.strip(), keys, bool(read_files))
+    body = encode(jsonrpc.request(method, params))
+    return MeshCall(method, params, body, wanted.strip(), keys, bool(read_files), cancels_on_leave)
 
 
 def failure(message: object, agent: str) -> SwarmgateError:

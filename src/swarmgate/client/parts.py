@@ -15,6 +15,7 @@ from swarmgate.dialects.bodies import Json
 TEXT_TYPE = "text/plain"
 DATA_TYPE = "application/json"
 UNKNOWN_TYPE = "application/octet-stream"
+REPLY_METADATA = {"swarmgate": "reply"}  # It marks the artifact that holds a worker's `Reply`.
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +78,7 @@ def to_parts(text: str = "", files: Iterable[File] | File = (), data: Any = None
     """The parts for these contents. There is always one, since A2A has no empty message. Raises SwarmgateError."""
     others = [_file_part(file) for file in _as_files(files)]
     if data is not None:
-        others.append({"data": _as_json(data), "mediaType": DATA_TYPE})
+        others.append({"data": as_json(data), "mediaType": DATA_TYPE})
     return [{"text": _encodable(text)}, *others] if text or not others else others
 
 
@@ -127,7 +128,7 @@ def _encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _as_json(data: Any) -> Any:
+def as_json(data: Any) -> Any:
     """A copy, as the receiver will see it. So both modes agree, and the sender may go on changing the original."""
     try:
         return json.loads(json.dumps(data, allow_nan=False, ensure_ascii=False).encode())

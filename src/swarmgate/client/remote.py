@@ -75,7 +75,9 @@ class RemoteGates:
     async def delegate(
         self, caller: Caller, call: MeshCall, blocked_loop: asyncio.AbstractEventLoop | None
     ) -> AsyncGenerator[MeshResult]:
-        headers = headers_of(caller) | {"a2a-version": "1.0", "x-swarmgate-on-hang-up": "cancel"}
+        headers = headers_of(caller) | {"a2a-version": "1.0"}
+        if call.cancels_on_leave:
+            headers["x-swarmgate-on-hang-up"] = "cancel"
         if call.capability:
             headers["x-swarmgate-capability"] = call.capability
         if call.context:
@@ -134,6 +136,10 @@ class RemoteGates:
             cause = ValueError("The reply is not HTTP.")
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             cause = error
+        except RuntimeError as error:
+            if not self._session.closed:
+                raise
+            cause = error  # `disconnect` closed the session between two reads of a stream.
         raise GatewayUnreachable(
             f"No Swarmgate gateway answers at {self._url}. Is `swarmgate serve` running?"
         ) from cause

@@ -1,7 +1,9 @@
 """Turns what a worker's function gives into parts, and keeps a job's result within what a gateway can read."""
 
+from contextlib import suppress
+
 from swarmgate.client.errors import SwarmgateError
-from swarmgate.client.parts import File, Reply, to_parts
+from swarmgate.client.parts import File, Reply, as_json, to_parts
 from swarmgate.dialects.bodies import Json, encode
 
 # Sizes are those of the JSON, in which a file is a third larger than it is. A gateway reads a reply of 32 MB,
@@ -50,7 +52,8 @@ def _as_reply(piece: object) -> Reply:
     if isinstance(piece, list) and piece and all(isinstance(item, File) for item in piece):
         return Reply(files=piece)
     if isinstance(piece, dict | list):
-        return Reply(data=piece)
+        with suppress(SwarmgateError):  # One that is not JSON is text, as anything else is.
+            return Reply(data=as_json(piece))
     return Reply(str(piece))
 
 

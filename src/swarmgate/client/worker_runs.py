@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from swarmgate.client.errors import Cancelled
-from swarmgate.client.parts import to_parts
+from swarmgate.client.parts import REPLY_METADATA, to_parts
 from swarmgate.client.worker_results import ResultMeter
 from swarmgate.dialects import a2a
 from swarmgate.dialects.a2a_tasks import timestamp, with_history_length
@@ -27,7 +27,7 @@ RUN_KEPT_SECONDS = 86_400
 HISTORY_BYTES_MAX = 100_000  # A larger message is left out of the history, or every reply would carry its files back.
 STATUS_LENGTH_MAX = 8_000
 BACKLOG_EVENTS_MAX = 1_000  # A subscriber that is this far behind misses reports of progress, but no chunk.
-_ARTIFACT_ID = "answer"
+_ARTIFACT = {"artifactId": "answer", "metadata": REPLY_METADATA}
 _EMPTY_CHUNK = [{"text": ""}]
 
 
@@ -85,7 +85,7 @@ class Run:
         with self._lock:
             self._raise_if_cancelled()  # The job may have been cancelled while its piece was encoded.
             for parts in chunks:
-                update: Json = self._ids | {"artifact": {"artifactId": _ARTIFACT_ID, "parts": parts}}
+                update: Json = self._ids | {"artifact": _ARTIFACT | {"parts": parts}}
                 if self._parts:
                     update["append"] = True
                 if is_last and parts is chunks[-1]:
@@ -110,7 +110,7 @@ class Run:
         with self._lock:
             task: Json = {"id": self.id, "contextId": self.context_id, "status": self._status}
             if self._parts:
-                task["artifacts"] = [{"artifactId": _ARTIFACT_ID, "parts": _with_texts_joined(self._parts)}]
+                task["artifacts"] = [_ARTIFACT | {"parts": _with_texts_joined(self._parts)}]
         if self._history:
             task["history"] = self._history
         return task

@@ -119,7 +119,7 @@ def _in_camel_case(value: object) -> Any:
         return value
     members: Json = {}
     for spelling, member in value.items():
-        name = _NAMES_BY_LETTERS.get(spelling.replace("_", "").casefold(), spelling)
+        name: str = _NAMES_BY_LETTERS.get(spelling.replace("_", "").casefold()) or spelling
         if name in members and members[name] != member:
             raise RpcError(jsonrpc.INVALID_PARAMS, f"{name} is there in two spellings, which differ: give it once.")
         members[name] = member

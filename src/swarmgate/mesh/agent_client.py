@@ -16,9 +16,9 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, as_object, decode, encode
 from swarmgate.dialects.framing import EVENT_BYTES_MAX, Framer, data_of, events
+from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_endings import NotA2a
 from swarmgate.mesh.listings import CARD_BYTES_MAX, Listing, Profile, card_urls, read_card
-from swarmgate.mesh.registry import Agent
 from swarmgate.transport.addresses import CheckedResolver
 from swarmgate.transport.connections import NETWORK_ERRORS, Connections, ReplyTooLarge, Response
 

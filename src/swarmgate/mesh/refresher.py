@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from swarmgate.config import Config, schema
 from swarmgate.core.clock import Clock
 from swarmgate.core.refusal import BadCall
+from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_client import AgentReader
 from swarmgate.mesh.checker import Checker
 from swarmgate.mesh.listings import Listing
-from swarmgate.mesh.registry import Agent, Registry
+from swarmgate.mesh.registry import Registry
 
 TICK_SECONDS = 1.0
 _CONCURRENT_REFRESHES_MAX = 32

@@ -1,9 +1,10 @@
 """Turns an agent's registration into its listing."""
 
+from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.listings import Listing, Profile, Registration
 from swarmgate.mesh.matcher import Matcher
-from swarmgate.mesh.registry import Agent, Registry
+from swarmgate.mesh.registry import Registry
 
 
 class Registrar:

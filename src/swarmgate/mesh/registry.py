@@ -12,7 +12,7 @@ from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.health.track_record import FailureRates, TrackRecord
 from swarmgate.core.refusal import BadCall
-from swarmgate.mesh.agent import Agent as Agent
+from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.listings import Listing, Skill
 from swarmgate.mesh.matcher import Matcher
 from swarmgate.runtime.live_gate import LiveGate

@@ -114,3 +114,12 @@ async def test_the_oldest_entry_is_forgotten_and_a_malformed_one_is_skipped(tmp_
         assert name in await taught_agents(matcher)
     matcher.restore("skill/odd", b"\xc1")
     assert await taught_agents(matcher) == {"b", "c"}
+
+
+async def test_new_feedback_moves_only_the_copy_that_it_is_for(matcher):
+    for name in "abc":
+        matcher.set_profile(name, REVIEWER, owner=name)
+    assert await taught_agents(matcher) == set()
+    for taught in ("b", "ba", "bac"):
+        await matcher.learn(TAUGHT, taught[-1])
+        assert await taught_agents(matcher) == set(taught)

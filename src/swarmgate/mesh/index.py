@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from swarmgate.core import tuning
 from swarmgate.mesh.kinship import Kinship
 from swarmgate.mesh.matches import Match
-from swarmgate.mesh.rows import Row, Vectors, unit
+from swarmgate.mesh.rows import Row, Vectors, unit, without_copies
 from swarmgate.semantic.words import words_of
 
 MATCHES_MAX = 64
@@ -37,17 +37,27 @@ class Index:
         self._first_row = {name: number for number, name in reversed(list(enumerate(self._agents)))}
         self._taught: set[int] = set()  # The rows that feedback has moved.
         if self._rows:
-            self._directions = unit(np.array([row.vector_sum for row in self._rows]))
+            distinct, self._places = without_copies(self._rows)
+            self._rows_at: list[int] = np.bincount(self._places).tolist()  # How many share each place in `_directions`.
+            self._directions = np.empty((len(self._rows), len(distinct[0].vector_sum)), np.float32)
+            self._directions[: len(distinct)] = unit(np.array([row.vector_sum for row in distinct]))
             self._thresholds = np.array([row.threshold for row in self._rows], np.float32)
             self._postings = _postings([row.words for row in self._rows])
-            self._kinship = Kinship(self._rows)
+            self._kinship = Kinship(self._rows, distinct, self._places.copy())
 
     def apply_feedback(self, agent: str, feedback: Sequence[Sequence[Vectors]]) -> None:
         """`feedback` has all the vectors of each of the agent's rows. Each draws its row towards itself."""
         for number, vectors in enumerate(feedback, self._first_row[agent]):
-            if vectors or number in self._taught:
-                self._taught.add(number)
-                self._directions[number] = unit(np.sum([self._rows[number].vector_sum, *vectors], axis=0)[None])[0]
+            if not vectors and number not in self._taught:
+                continue
+            self._taught.add(number)
+            place = self._places[number]
+            if self._rows_at[place] > 1:  # Its copies may have other feedback, so it needs a place of its own.
+                self._rows_at[place] -= 1
+                self._places[number] = len(self._rows_at)
+                self._rows_at.append(1)
+            total = np.sum([self._rows[number].vector_sum, *vectors], axis=0)
+            self._directions[self._places[number]] = unit(total[None])[0]
 
     def match(self, intent: str, vector: Vectors) -> dict[str, Match]:
         """The best agents with their scores, best first. It is empty if even the best does not fit."""
@@ -55,7 +65,7 @@ class Index:
             return {}
         words = set(words_of(intent))
         by_words = self._by_words(words)
-        by_meaning = self._directions @ vector
+        by_meaning = (self._directions[: len(self._rows_at)] @ vector)[self._places]
         scores = (1 - tuning.WORDS_WEIGHT) * by_meaning + tuning.WORDS_WEIGHT * by_words / (
             by_words + tuning.WORDS_HALF_SCORE
         )

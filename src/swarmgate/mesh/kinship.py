@@ -32,33 +32,31 @@ class Kin:
 class Kinship:
     """Compares rows by what their agents say of them. Feedback plays no part, so twins stay twins."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[Row], distinct: Sequence[Row], places: NDArray[np.intp]) -> None:
+        """`distinct` and `places` are what `without_copies` makes of the rows."""
         self._rows = rows
-        self._wholes = unit(np.array([row.vector_sum for row in rows]))
-        self._descriptions = unit(np.array([row.description_sum for row in rows]))
-        self._is_described = np.array([bool(row.wording) for row in rows])
-        first_copies: dict[tuple[str, str, int], int] = {}
-        self._first_copy = [
-            first_copies.setdefault((row.skill_id, row.purpose, hash(row.vector_sum.tobytes())), number)
-            for number, row in enumerate(rows)
-        ]
-        self._remembered = lru_cache(_ROWS_REMEMBERED)(self._kin_of)
+        self._distinct = distinct
+        self._places = places
+        self._wholes = unit(np.array([row.vector_sum for row in distinct]))
+        self._descriptions = unit(np.array([row.description_sum for row in distinct]))
+        self._is_described = np.array([bool(row.wording) for row in distinct])
+        self._remembered = lru_cache(_ROWS_REMEMBERED)(self._kin_at)
 
     def kin_of(self, number: int) -> Kin:
-        return self._remembered(self._first_copy[number])
+        return self._remembered(int(self._places[number]))
 
-    def _kin_of(self, number: int) -> Kin:
-        row = self._rows[number]
+    def _kin_at(self, place: int) -> Kin:
+        row = self._distinct[place]
         if row.vector_sum.any():
-            wholes = self._wholes @ self._wholes[number]
-            descriptions = self._descriptions @ self._descriptions[number]
+            wholes = self._wholes @ self._wholes[place]
+            descriptions = self._descriptions @ self._descriptions[place]
         else:  # Without the model, only the same description shows that two skills are alike.
-            same = [bool(row.wording) and each.wording == row.wording for each in self._rows]
+            same = [bool(row.wording) and each.wording == row.wording for each in self._distinct]
             wholes = descriptions = np.array(same, np.float32)
-        share = tuning.DESCRIPTION_LIKENESS_SHARE * (self._is_described & self._is_described[number])
-        likeness = wholes + share * (descriptions - wholes)
+        share = tuning.DESCRIPTION_LIKENESS_SHARE * (self._is_described & self._is_described[place])
+        likeness = (wholes + share * (descriptions - wholes))[self._places]
         kin = Kin(np.flatnonzero(likeness >= tuning.STAND_IN_LIKENESS))
-        kin.twins.update(kin.alike[wholes[kin.alike] >= tuning.TWIN_LIKENESS].tolist())
+        kin.twins.update(kin.alike[wholes[self._places[kin.alike]] >= tuning.TWIN_LIKENESS].tolist())
         for other in kin.alike.tolist():
             other_row = self._rows[other]
             if row.wording and other_row.wording == row.wording:

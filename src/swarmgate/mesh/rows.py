@@ -40,6 +40,13 @@ def rows_of(profile: Profile, embed: Embed) -> list[Row]:
     return rows
 
 
+def without_copies(rows: Sequence[Row]) -> tuple[list[Row], NDArray[np.intp]]:
+    """Replicas have the same rows, which need be compared only once. Also gives each row's place among the distinct."""
+    places: dict[tuple[str, str, bytes], int] = {}
+    found = [places.setdefault((row.skill_id, row.purpose, row.vector_sum.tobytes()), len(places)) for row in rows]
+    return list(dict(zip(found, rows, strict=True)).values()), np.array(found)
+
+
 def unit(vectors: Vectors) -> Vectors:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-9))  # type: ignore[no-any-return]
 

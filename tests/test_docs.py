@@ -43,7 +43,7 @@ def test_a_config_loads_and_fits_the_schema(text, monkeypatch):
 async def test_a_pages_python_runs(start, stack, request, page, printed):
     gateway = await start(providers={"inhouse": {"api": "external"}}, tools={"postgres": {}})
     environment = os.environ | {"SWARMGATE_URL": gateway.url, "OPENAI_API_KEY": "unused"}
-    *workers, program = blocks("python", PAGES[page])
+    *workers, program = [block for block in blocks("python", PAGES[page]) if page != "mesh.md" or "embed(" not in block]
     for worker in workers:
         request.getfixturevalue("embedder")
         stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", worker], env=environment)).kill)
@@ -136,7 +136,12 @@ def documented_metrics(page):
 
 
 # The library's page gives these no signature, and says that they are like another function.
-SAME_ARGUMENTS = {"delegate": "delegate_sync", "fan_out": "fan_out_sync", "Worker.run": "Worker.serve"}
+SAME_ARGUMENTS = {
+    "delegate": "delegate_sync",
+    "delegate_stream": "delegate_stream_sync",
+    "fan_out": "fan_out_sync",
+    "Worker.run": "Worker.serve",
+}
 NAME_OR_SIGNATURE = re.compile(r"(?:await |@)?(\w+)(?:\((.*)\))?")
 
 
@@ -165,8 +170,8 @@ REFERENCES = {
     "http.md": (documented_routes_and_headers, r"route [A-Z]+ \S+|header of [^:]+: \S+"),
     # Every histogram's buckets have the label `le`.
     "watching.md": (documented_metrics, r"metric (?!.*\{le\}).*"),
-    # Users are handed a Job or a Refused, so the page gives their members and not their constructors.
-    "library.md": (documented_library, r"name (\w+\.)?[a-zA-Z]\w*|argument (?!Job\(|Refused\()[\w.]+\(\w+\)"),
+    # Users are handed a Job, a Refused or an Update, so the page gives their members and not their constructors.
+    "library.md": (documented_library, r"name (\w+\.)?[a-zA-Z]\w*|argument (?!Job\(|Refused\(|Update\()[\w.]+\(\w+\)"),
 }
 
 

@@ -63,8 +63,8 @@ async def test_files_and_data_go_and_come_back(gates, ask, tmp_path):
     async with worker(mirror):
         files = [str(tmp_path / "résumé 1.pdf"), link]
         answer = await ask("Look", files=files, data=[1, None], capability=" mirror ", context=["a,é"])
-        only_data = await ask(data=0, capability="mirror")
-        only_file = await ask(files=tmp_path / "résumé 1.pdf", capability="mirror")
+        only_data = await ask("", data=0, capability="mirror")
+        only_file = await ask("", files=tmp_path / "résumé 1.pdf", capability="mirror")
     assert (answer.text, answer.agent, answer.state) == ("Look ('a,é',)", "mirror", "completed")
     assert answer.files == (File(BINARY, "résumé 1.pdf", "application/pdf"), link)
     assert answer.data == {"got": [1, None]}
@@ -111,7 +111,7 @@ async def test_a_mistake_in_the_arguments_is_named(arguments, message, monkeypat
     monkeypatch.setattr(mesh_calls, "FILES_BYTES_MAX", 1_000_000)
     swarmgate.embed({})
     with pytest.raises(swarmgate.SwarmgateError, match=message):
-        await swarmgate.delegate(**arguments)
+        await swarmgate.delegate(**{"intent": ""} | arguments)
 
 
 async def test_updates_come_while_the_agent_works(gates):
@@ -222,18 +222,18 @@ async def test_workers_with_one_slot_delegate_to_themselves_and_to_each_other(ga
     threads = set()
 
     def plain(job):
-        return swarmgate.delegate_sync(data=job.data, capability="fork").text
+        return swarmgate.delegate_sync("", data=job.data, capability="fork").text
 
     async def fork(job):
         threads.add(threading.current_thread())
         if not job.data:
             return "."
-        halves = [await swarmgate.delegate(data=job.data - 1, capability=skill) for skill in ("fork", "plain")]
+        halves = [await swarmgate.delegate("", data=job.data - 1, capability=skill) for skill in ("fork", "plain")]
         return "".join(answer.text for answer in halves)
 
     async with worker(plain), worker(fork):
         with swarmgate.task("job", priority="trivial", max_wait_seconds=20):
-            assert (await swarmgate.delegate(data=3, capability="fork")).text == "." * 8
+            assert (await swarmgate.delegate("", data=3, capability="fork")).text == "." * 8
     assert threads == {threading.current_thread()}
     assert {(str(record.priority), record.caller.task[:3]) for record in gates.records} == {("trivial", "job")}
 
@@ -268,7 +268,7 @@ async def test_a_message_with_only_a_file_goes_to_the_worker_that_accepts_it(gat
         return "heard"
 
     async with worker(see, accepts="image/*"), worker(hear, accepts="audio/*"):
-        assert (await swarmgate.delegate(files=File(BINARY, "a.png"))).text == "seen"
+        assert (await swarmgate.delegate("", files=File(BINARY, "a.png"))).text == "seen"
 
 
 async def test_a_stream_that_waits_long_still_names_its_agent_and_its_refusal(gates, monkeypatch):

@@ -20,7 +20,7 @@ _disconnected = partial(SwarmgateError, "The library was disconnected while the 
 
 
 async def delegate(
-    intent: str = "",
+    intent: str,
     *,
     files: Files = (),
     data: Any = None,
@@ -43,7 +43,7 @@ async def delegate(
 
 
 def delegate_sync(
-    intent: str = "",
+    intent: str,
     *,
     files: Files = (),
     data: Any = None,
@@ -61,7 +61,7 @@ def delegate_sync(
 
 
 async def delegate_stream(
-    intent: str = "",
+    intent: str,
     *,
     files: Files = (),
     data: Any = None,
@@ -85,7 +85,7 @@ async def delegate_stream(
 
 
 def delegate_stream_sync(
-    intent: str = "",
+    intent: str,
     *,
     files: Files = (),
     data: Any = None,

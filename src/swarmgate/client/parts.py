@@ -2,19 +2,17 @@
 
 import base64
 import json
-import mimetypes
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Self
 
 from swarmgate.client.errors import SwarmgateError
+from swarmgate.dialects.a2a_files import DATA_TYPE, UNKNOWN_TYPE, decode_raw, guess_type
 from swarmgate.dialects.bodies import Json
 
 TEXT_TYPE = "text/plain"
-DATA_TYPE = "application/json"
-UNKNOWN_TYPE = "application/octet-stream"
 REPLY_METADATA = {"swarmgate": "reply"}  # It marks the artifact that holds a worker's `Reply`.
 
 
@@ -46,7 +44,7 @@ class File:
             object.__setattr__(self, "content", bytes(self.content))
         if not self.media_type:
             link = (self.url or "").partition("#")[0].partition("?")[0]
-            object.__setattr__(self, "media_type", _guess_type(self.name) or _guess_type(link) or UNKNOWN_TYPE)
+            object.__setattr__(self, "media_type", guess_type(self.name) or guess_type(link) or UNKNOWN_TYPE)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], *, media_type: str = "") -> Self:
@@ -104,13 +102,6 @@ def _is_file(part: Json) -> bool:
     return part.get("raw") is not None or part.get("url") is not None
 
 
-def _guess_type(name: str) -> str | None:
-    # Only the last suffix is passed on, because `guess_type` would take a name such as `data:x` for a URL.
-    suffix = PurePosixPath(name).suffix.lower()
-    media_type, compression = mimetypes.guess_type(f"file{suffix}", strict=False)
-    return f"application/{compression}" if compression else media_type
-
-
 def _as_files(files: object) -> tuple[File, ...]:
     if files is None:
         return ()
@@ -150,9 +141,7 @@ def _file_in(part: Json) -> File:
     if raw is None:
         return File(None, name, media_type, part["url"])
     try:
-        # Protobuf's JSON allows either alphabet, with or without padding. Some encoders also break lines.
-        letters = "".join(raw.split()).rstrip("=")
-        content = base64.b64decode(letters + "=" * (-len(letters) % 4), altchars=b"-_", validate=True)
+        content = decode_raw(raw)
     except (ValueError, AttributeError):
         raise SwarmgateError("A file's `raw` is not base64.") from None
     return File(content, name, media_type)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from swarmgate.client.errors import SwarmgateError
-from swarmgate.client.parts import DATA_TYPE, UNKNOWN_TYPE, File, Reply, from_parts
+from swarmgate.client.parts import File, Reply, from_parts
 from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects.a2a_files import DATA_TYPE, UNKNOWN_TYPE, bare_type, is_covered
 from swarmgate.dialects.bodies import Json, objects_in
 from swarmgate.dialects.jsonrpc import RpcError
 
@@ -21,9 +21,9 @@ def media_ranges(accepts: Sequence[str]) -> list[str]:
     """A worker's `accepts`, in lower case and without parameters. Raises ValueError."""
     given = accepts.split(",") if isinstance(accepts, str) else accepts
     for each in given:
-        if not isinstance(each, str) or not _MEDIA_RANGE.fullmatch(_essence(each)):
+        if not isinstance(each, str) or not _MEDIA_RANGE.fullmatch(bare_type(each)):
             raise ValueError(f'`accepts` lists media types, such as "application/pdf" or "image/*", not {each!r}.')
-    return [_essence(each) for each in given]
+    return [bare_type(each) for each in given]
 
 
 def contents_of(message: Json, accepts: Sequence[str]) -> Reply:
@@ -38,7 +38,7 @@ def contents_of(message: Json, accepts: Sequence[str]) -> Reply:
     contents = replace(contents, files=[_with_a_known_type(file) for file in contents.files])
     media_types = [file.media_type for file in contents.files] + ([] if contents.data is None else [DATA_TYPE])
     for media_type in media_types:
-        if accepts and not any(fnmatchcase(_essence(media_type), pattern) for pattern in accepts):
+        if accepts and not is_covered(media_type, accepts):
             explanation = f"This worker accepts text and {', '.join(accepts)}, and not {media_type[:100]}."
             raise RpcError(a2a.WRONG_CONTENT_TYPE, explanation)
     return contents
@@ -52,12 +52,8 @@ def for_the_history(message: Json) -> Json:
 
 def _with_a_known_type(file: File) -> File:
     """Many clients give every file the type that means "unknown". The mesh then goes by its name, and so does this."""
-    return replace(file, media_type="") if _essence(file.media_type) == UNKNOWN_TYPE else file
+    return replace(file, media_type="") if bare_type(file.media_type) == UNKNOWN_TYPE else file
 
 
 def _only(names: Sequence[str], members: Json) -> Json:
     return {name: members[name] for name in names if members.get(name) is not None}
-
-
-def _essence(media_type: str) -> str:
-    return media_type.partition(";")[0].strip().lower()

@@ -12,6 +12,7 @@ import msgspec
 
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, a2a_params, jsonrpc
+from swarmgate.dialects.a2a_files import bare_type
 from swarmgate.dialects.bodies import Json, decode
 from swarmgate.dialects.jsonrpc import RpcError
 
@@ -67,7 +68,7 @@ def _parse(body: bytes, content_type: str) -> Json:
     try:
         message = decode(_decoder, body)
     except BadCall as error:
-        media_type = content_type.partition(";")[0].strip().lower()
+        media_type = bare_type(content_type)
         if error.status == 413 or media_type in _UNSTATED_TYPES or media_type.endswith(("/json", "+json")):
             raise RpcError(jsonrpc.PARSE_ERROR, str(error)) from None
         raise RpcError(a2a.WRONG_CONTENT_TYPE, f"Send application/json, not {media_type[:100]!r}. {error}") from None

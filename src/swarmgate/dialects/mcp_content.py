@@ -56,11 +56,11 @@ def _block(file: Json, place: str, version: str) -> Json | None:
             return None
         return {"type": "resource_link", "uri": url, "name": name or "file", **typed}
     try:
-        content = _decoded(file["raw"])
+        content = a2a_files.decode_raw(file["raw"])
     except ValueError:
         return {"type": "text", "text": f"(The agent's file {name[:100]!r} is left out, since it is not base64.)"}
     resource = {"uri": f"{place}/{quote(name, safe='')}".rstrip("/"), **typed}
-    bare_type = media_type.partition(";")[0].strip().lower()
+    bare_type = a2a_files.bare_type(media_type)
     if _TEXT_TYPE.fullmatch(bare_type):  # This includes SVG, which models read as text and refuse as an image.
         with suppress(UnicodeDecodeError):
             return {"type": "resource", "resource": resource | {"text": content.decode()}}
@@ -68,9 +68,3 @@ def _block(file: Json, place: str, version: str) -> Json | None:
     if bare_type.startswith(("image/", "audio/")):
         return {"type": bare_type.partition("/")[0], "data": letters, "mimeType": bare_type}
     return {"type": "resource", "resource": resource | {"blob": letters}}
-
-
-def _decoded(raw: str) -> bytes:
-    """A2A allows either alphabet, with or without padding. MCP allows only the standard form."""
-    letters = "".join(raw.split()).rstrip("=")
-    return base64.b64decode(letters + "=" * (-len(letters) % 4), altchars=b"-_", validate=True)

@@ -156,7 +156,7 @@ class AgentClient:
 
 def _profiles_to_try(profile: Profile, method: str) -> list[Profile]:
     """An agent that registered without a card has not said which version it speaks, or whether it streams."""
-    if profile.card_url:
+    if profile.card_url or method == a2a.LIST:  # Only 1.0 has that method.
         return [profile]
     in_other_version = replace(profile, version="0.3" if profile.version == "1.0" else "1.0")
     profiles = [profile, in_other_version]
@@ -165,15 +165,18 @@ def _profiles_to_try(profile: Profile, method: str) -> list[Profile]:
     return profiles
 
 
-def _did_not_run(reply: Json, method: str) -> bool:
-    """Whether the agent rejected the request without starting work, so that it is safe to send it in another form.
-
-    An agent's own work may also fail with UNSUPPORTED, so that code counts only when the agent declines to stream.
-    """
+def declines_to_stream(reply: Json) -> bool:
+    """Whether an agent has begun no work. Its work may also fail as UNSUPPORTED, so there the words decide."""
     error = as_object(reply.get("error"))
     if error.get("code") == a2a.UNSUPPORTED:
-        return method == a2a.STREAM and "streaming" in str(error.get("message")).lower()
-    return error.get("code") in (jsonrpc.NO_SUCH_METHOD, a2a.WRONG_VERSION)
+        return "streaming" in str(error.get("message")).lower()
+    return error.get("code") == jsonrpc.NO_SUCH_METHOD
+
+
+def _did_not_run(reply: Json, method: str) -> bool:
+    """Whether the agent rejected the request without starting work, so that it is safe to send it in another form."""
+    is_other_version = as_object(reply.get("error")).get("code") in (jsonrpc.NO_SUCH_METHOD, a2a.WRONG_VERSION)
+    return is_other_version or (method == a2a.STREAM and declines_to_stream(reply))
 
 
 def _body(profile: Profile, method: str, params: Json) -> bytes:

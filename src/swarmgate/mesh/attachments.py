@@ -1,16 +1,14 @@
 """What a message without text says about the agent that it needs: the names and types of its files, or its data."""
 
-import mimetypes
 import re
-from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
+from swarmgate.dialects.a2a_files import DATA_TYPE, UNKNOWN_TYPE, bare_type, guess_type, is_covered
 from swarmgate.dialects.bodies import Json, as_object, encode, objects_in
 from swarmgate.mesh.listings import Profile
 
 _PARTS_READ_MAX = 20
 _CHARACTERS_OF_A_PART_MAX = 400
-_UNKNOWN_TYPE = "application/octet-stream"
 
 
 def read_attachments(message: object) -> tuple[str, list[str]]:
@@ -28,21 +26,17 @@ def read_attachments(message: object) -> tuple[str, list[str]]:
 def takes(profile: Profile, media_types: list[str]) -> bool:
     """Whether the agent says that it takes all of these."""
     modes = [*profile.input_modes, *(mode for skill in profile.skills for mode in skill.input_modes or ())]
-    return all(any(fnmatchcase(each, _plain(mode)) for mode in modes) for each in media_types)
+    return all(is_covered(each, modes) for each in media_types)
 
 
 def _read_part(part: Json) -> tuple[str, str]:
     if part.get("data") is not None:
-        return encode(part["data"])[:_CHARACTERS_OF_A_PART_MAX].decode(errors="ignore"), "application/json"
+        return encode(part["data"])[:_CHARACTERS_OF_A_PART_MAX].decode(errors="ignore"), DATA_TYPE
     old_file = as_object(part.get("file"))
     url = str(part.get("url") or old_file.get("uri") or "")[:_CHARACTERS_OF_A_PART_MAX]
     name_in_url = unquote(url.partition("?")[0].rpartition("/")[2])
     name = str(part.get("filename") or old_file.get("name") or name_in_url)[-_CHARACTERS_OF_A_PART_MAX:]
-    stated_type = _plain(str(part.get("mediaType") or old_file.get("mimeType") or _UNKNOWN_TYPE))
-    guessed_type = mimetypes.types_map.get("." + name.rpartition(".")[2].lower())
-    media_type = guessed_type if stated_type == _UNKNOWN_TYPE and guessed_type else stated_type
+    media_type = bare_type(str(part.get("mediaType") or old_file.get("mimeType") or "")[:_CHARACTERS_OF_A_PART_MAX])
+    if media_type in ("", UNKNOWN_TYPE):
+        media_type = guess_type(name) or UNKNOWN_TYPE
     return f"{name} {media_type.removeprefix('application/')}", media_type
-
-
-def _plain(media_type: str) -> str:
-    return media_type[:_CHARACTERS_OF_A_PART_MAX].partition(";")[0].strip().lower()

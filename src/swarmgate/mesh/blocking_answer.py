@@ -3,7 +3,7 @@
 So an agent that streams is asked for a stream, and the caller's one answer is put together from the events.
 """
 
-from swarmgate.dialects import a2a, jsonrpc
+from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json, as_object, encode, objects_in
 from swarmgate.dialects.task_updates import StreamedTask
 from swarmgate.mesh.agent_client import REPLY_BYTES_MAX
@@ -11,14 +11,6 @@ from swarmgate.transport.connections import ReplyTooLarge
 
 # With these, a server has turned away a request that it does not know, before any agent saw it.
 STATUSES_OF_NO_STREAM = (400, 404, 405, 406, 501)
-
-
-def declines_to_stream(reply: Json) -> bool:
-    """Whether an agent has begun no work. Its work may also fail as UNSUPPORTED, so there the words decide."""
-    error = as_object(reply.get("error"))
-    if error.get("code") == a2a.UNSUPPORTED:
-        return "streaming" in str(error.get("message")).lower()
-    return error.get("code") == jsonrpc.NO_SUCH_METHOD
 
 
 class BlockingAnswer:

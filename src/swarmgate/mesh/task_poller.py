@@ -1,14 +1,12 @@
 """Asks agents about their tasks, and makes sure that an answer is about the task that was meant."""
 
 import asyncio
-import dataclasses
 import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from swarmgate.dialects import a2a, jsonrpc
@@ -94,9 +92,6 @@ class TaskPoller:
         agent = self._registry.agent_of(record.listing)
         if agent.profile.version != "1.0":
             return ""
-        # An agent with no card would be tried in 0.3 as well, which has no such method.
-        profile = replace(agent.profile, card_url=agent.profile.card_url or agent.profile.endpoint)
-        agent = dataclasses.replace(agent, listing=replace(agent.listing, profile=profile))
         reply = await _first_of(self._client.call(agent, "1.0", a2a.LIST, {"pageSize": PAGE_SIZE_MAX}, headers))
         found = [
             a2a.progress_of(task)

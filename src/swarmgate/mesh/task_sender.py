@@ -10,8 +10,9 @@ from swarmgate.dialects import a2a
 from swarmgate.dialects.a2a_tasks import with_history_length
 from swarmgate.dialects.bodies import Json, as_object
 from swarmgate.mesh.agent import Agent
+from swarmgate.mesh.agent_client import declines_to_stream
 from swarmgate.mesh.agent_endings import NotA2a
-from swarmgate.mesh.blocking_answer import STATUSES_OF_NO_STREAM, BlockingAnswer, declines_to_stream
+from swarmgate.mesh.blocking_answer import STATUSES_OF_NO_STREAM, BlockingAnswer
 from swarmgate.mesh.follow_ups import Target
 from swarmgate.mesh.forwarder import Forwarder
 from swarmgate.mesh.request import MeshRequest

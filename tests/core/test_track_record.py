@@ -45,7 +45,7 @@ def test_probes_grow_rare_and_never_stop():
     fail(record, "x", 0)
     probed_at = []
     for second in range(2000):
-        if record.wants_probe("x", 1, second):
+        if record.wants_probe("x", 1, 1, second):
             probed_at.append(second)
             record.note_probe("x", second)
             fail(record, "x", second)
@@ -57,7 +57,7 @@ def test_no_task_is_risked_while_a_harmless_request_cannot_get_through():
     fail(record, "x", 0)
     record.note_check(Ending.OVERLOADED)
     assert record.is_failing(1000)
-    assert not record.wants_probe("x", 1, 1000)
+    assert not record.wants_probe("x", 1, 1, 1000)
     record.note_check(Ending.ANSWERED)
     assert record.is_clean
 

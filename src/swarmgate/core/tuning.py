@@ -303,9 +303,11 @@ TASKS_IN_USUAL_TIME = 5
 # It is slow if that is this many times as long as its peers' is, and longer by at least this many seconds.
 SLOW_AFTER = 2.5
 SLOW_SECONDS_MIN = 1.0
-# A slow agent is sent a task when it has been idle for this many times as long as it is too slow by.
-SLOW_PROBE_GAP = 10.0
-SLOW_PROBE_GAP_WHEN_FULL = 1.0
+# An agent that is slow, or slow to fail, is probed after this many times as long as the probe may lose.
+AGENT_PROBE_GAP_PER_COST = 10.0
+# The same for a task that has waited for this share of a task's usual time, which shows that the others are full.
+AGENT_PROBE_GAP_PER_COST_WHEN_FULL = 1.0
+FULL_AFTER_SHARE = 0.1
 # An agent that fits but is no twin stands in for a busy one if the wait would be as long as this many tasks take,
 # and at least this many seconds. These are chosen, not fitted.
 LESSER_FIT_TASKS = 2.0

@@ -21,7 +21,7 @@ from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.matches import Match
 from swarmgate.mesh.router import Mesh, Query, as_good_as_the_best, fit_to_take
 from swarmgate.runtime.calls.call import Call
-from swarmgate.runtime.calls.choice import Destination
+from swarmgate.runtime.calls.choice import REVIEW_SECONDS, Destination
 from swarmgate.runtime.calls.warm_first import WarmFirstChoice
 
 _UNHURRIED_REVIEW_SECONDS = 0.5
@@ -58,7 +58,7 @@ class AgentChoice(WarmFirstChoice[Agent]):
         others = [agent for agent in ranked if agent not in preferred] if len(preferred) < len(ranked) else []
         others.sort(key=self._cold_start_seconds)
         shortlist = self._shortlist(preferred, others, waiting_at)
-        self._due_for_timing = self._slow_agent_to_time(others_are_full=not self._expects_grant)
+        self._due_for_timing = self._slow_agent_to_time()
         if probed := self._failing_agent_to_probe(takers) or self._due_for_timing:
             return list(dict.fromkeys([self._destination(probed), *shortlist]))
         return shortlist
@@ -133,11 +133,10 @@ class AgentChoice(WarmFirstChoice[Agent]):
         wanted = (agent for agent, match in self.fitting.items() if match.score >= score_min or match.is_twin)
         return next((agent for agent in wanted if agent not in takers and self._may_probe(agent)), None)
 
-    def _slow_agent_to_time(self, *, others_are_full: bool) -> Agent | None:
-        """While its peers have room, little is gained by finding out that it is quick again."""
+    def _slow_agent_to_time(self) -> Agent | None:
         if self._call.record.priority is CRITICAL:
             return None
-        patience = tuning.SLOW_PROBE_GAP_WHEN_FULL if others_are_full else tuning.SLOW_PROBE_GAP
+        patience = self._gap_per_cost()
         now = self._call.now()
         idle = (agent for agent in self._slow if not agent.record.open)
         return next((agent for agent in idle if agent.times.wants_timing(self._typical_seconds, patience, now)), None)
@@ -145,7 +144,13 @@ class AgentChoice(WarmFirstChoice[Agent]):
     def _may_probe(self, agent: Agent) -> bool:
         now = self._call.now()
         is_failing = agent.state(now, self._caller) == "failing"
-        return is_failing and agent.record.wants_probe(self._caller, self._probe_patience, now)
+        return is_failing and agent.record.wants_probe(self._caller, self._probe_patience, self._gap_per_cost(), now)
+
+    def _gap_per_cost(self) -> float:
+        """While the other agents keep up, little is gained by finding out that one more is well again."""
+        waited_seconds = self._call.now() - self._call.arrived_at
+        are_full = waited_seconds > max(REVIEW_SECONDS, tuning.FULL_AFTER_SHARE * self._typical_seconds)
+        return tuning.AGENT_PROBE_GAP_PER_COST_WHEN_FULL if are_full else tuning.AGENT_PROBE_GAP_PER_COST
 
 
 class OwnerChoice(AgentChoice):

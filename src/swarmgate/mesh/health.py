@@ -56,14 +56,20 @@ class Health:
             agent.suspended = True
         elif evidence is Evidence.WELL:
             self._note_done(agent, task, peers)
-        elif evidence is not Evidence.NONE or (ending in _GIVEN_UP and _is_overdue(now - task.at, agent, peers)):
-            agent.record.note_failed(task, now)
-            self._tell_others("failed", agent, task)
+        elif evidence is not Evidence.NONE:
+            self._note_failed(agent, task)
+        elif ending in _GIVEN_UP and _is_overdue(now - task.at, agent, peers):
+            agent.times.note(task, now)
+            self._note_failed(agent, task)
+
+    def _note_failed(self, agent: Agent, task: SentTask) -> None:
+        agent.record.note_failed(task, self._now())
+        self._tell_others("failed", agent, task)
 
     def _note_done(self, agent: Agent, task: SentTask, peers: Collection[Agent]) -> None:
         now = self._now()
         record = agent.record
-        was_failing_too = len(record.failures) > 1 and not record.has_failed_alone
+        was_failing_too = record.has_failed_with_others(task.caller, now)
         if not record.is_clean:
             self._tell_others("done", agent, task)
         record.note_done(task, now)
@@ -98,7 +104,7 @@ class Health:
 
 def _is_overdue(seconds: float, agent: Agent, peers: Collection[Agent]) -> bool:
     """An agent that hangs never fails a task. All that shows is that its callers give up after waiting long."""
-    usual_seconds = agent.times.usual_seconds or typical_seconds(peer.times for peer in peers)
+    usual_seconds = typical_seconds(peer.times for peer in peers) or agent.times.usual_seconds
     if usual_seconds is None:
         return seconds > tuning.SILENT_SECONDS_MIN
     return seconds > max(tuning.SLOW_SECONDS_MIN, tuning.SILENT_AFTER * usual_seconds)

@@ -102,28 +102,30 @@ class TrackRecord:
         """A `caller`'s own failures all count here, since passing the agent by for them harms nobody else."""
         if self.is_clean:
             return False
-        if self._checked in _SHUT_OUT:
-            return True
-        doubt = 0.0
-        for each, count in Counter(failure.task.caller for failure in self._streak(now)).items():
-            is_believed = each == caller or each in self._proven or self._checked is not None
-            doubt += self._rates.weight(each, now) * (count if is_believed else 1)
-        return doubt >= tuning.DOUBT_TO_PASS_BY
+        return self._checked in _SHUT_OUT or self._are_telling(self._streak(now), caller, now)
 
-    def wants_probe(self, caller: str, patience: float, now: float) -> bool:
-        """Whether this caller's task should be risked. A caller whose tasks often fail would show little."""
+    def has_failed_with_others(self, caller: str, now: float) -> bool:
+        """Whether it has had a telling run of failures, during which no other agent did such a task either."""
+        return not self._proven and self._are_telling(self.failures, caller, now)
+
+    def wants_probe(self, caller: str, patience: float, gap_per_cost: float, now: float) -> bool:
+        """Whether this caller's task should be risked. A caller whose tasks often fail would show little.
+
+        A failure that is slow to come also costs its caller that time, so the gap is at least `gap_per_cost` times it.
+        """
         if self._checked in _SHUT_OUT or not self.failures:
             return False
         last = self.failures[-1]
         gap_seconds = tuning.AGENT_PROBE_SECONDS_MIN * tuning.AGENT_PROBE_GROWTH**self._probes
-        gap_seconds = max(gap_seconds, last.at - last.task.at)  # The last probe may be about to fail as slowly.
+        gap_seconds = max(gap_seconds, gap_per_cost * (last.at - last.task.at))
         waited_seconds = (now - max(last.at, self._probed_at)) * self._rates.weight(caller, now)
         return waited_seconds >= patience * min(gap_seconds, tuning.AGENT_PROBE_SECONDS_MAX)
 
     # What happens
 
     def note_probe(self, caller: str, now: float) -> None:
-        self._probes = min(self._probes + self._rates.weight(caller, now), _FAILURES_KEPT)
+        """Only a probe that was unlikely to succeed anywhere fails to lengthen the next gap in full."""
+        self._probes = min(self._probes + min(1.0, 2 * self._rates.weight(caller, now)), _FAILURES_KEPT)
         self._probed_at = now
 
     def note_failed(self, task: SentTask, now: float) -> None:
@@ -164,6 +166,13 @@ class TrackRecord:
         self._proven = set()
         self._probes = 0.0
         self._checked = None
+
+    def _are_telling(self, failures: list[Failure], caller: str | None, now: float) -> bool:
+        doubt = 0.0
+        for each, count in Counter(failure.task.caller for failure in failures).items():
+            is_believed = each == caller or each in self._proven or self._checked is not None
+            doubt += self._rates.weight(each, now) * (count if is_believed else 1)
+        return doubt >= tuning.DOUBT_TO_PASS_BY
 
     def _streak(self, now: float) -> list[Failure]:
         """The failures that no accepted task has followed."""

@@ -58,8 +58,10 @@ class FailureRates:
         self._by_caller: ExpiringMap[str, _Tally] = ExpiringMap(_CALLERS_MAX, _CALLER_KEPT_SECONDS)
 
     def note(self, caller: str, now: float, *, failed: bool) -> None:
-        self._of_all = self._of_all.plus(failed=failed)
-        self._by_caller.put(caller, self._tally(caller, now).plus(failed=failed), now)
+        tally = self._tally(caller, now)
+        if tally.failures <= tally.tasks / 2:  # One that spoils most of its tasks says nothing about a newcomer's.
+            self._of_all = self._of_all.plus(failed=failed)
+        self._by_caller.put(caller, tally.plus(failed=failed), now)
 
     def weight(self, caller: str, now: float) -> float:
         """What a failure of this caller's says about the agent: from 0, if their tasks always fail, to 1."""
@@ -77,7 +79,6 @@ class TrackRecord:
         self.open: list[SentTask] = []  # Oldest first.
         self.failures: list[Failure] = []
         self._rates = rates
-        self._done_sent_at = -math.inf  # Of the latest task that it did.
         self._proven: set[str] = set()  # Callers whose tasks failed here, and were then done by another agent.
         self._probes = 0.0
         self._probed_at = -math.inf
@@ -129,15 +130,11 @@ class TrackRecord:
         self._probed_at = now
 
     def note_failed(self, task: SentTask, now: float) -> None:
-        if task.at < self._done_sent_at:
-            self._rates.note(task.caller, now, failed=True)
-        else:
-            self.failures = [*self.failures, Failure(task, now)][-_FAILURES_KEPT:]
+        self.failures = [*self.failures, Failure(task, now)][-_FAILURES_KEPT:]
 
     def note_done(self, task: SentTask, now: float) -> None:
         """The failures before this task were their callers' own, or bad luck. It says nothing about later ones."""
         self._rates.note(task.caller, now, failed=False)
-        self._done_sent_at = max(self._done_sent_at, task.at)
         if self.is_clean:
             return
         for failure in self.failures:

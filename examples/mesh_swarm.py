@@ -12,7 +12,6 @@ import swarmgate
 
 SKILLS = {
     "review": ("Reviews code for security flaws", ["Is this login handler safe?", "Look for SQL injection"]),
-    "plot": ("Draws charts from tables of numbers", ["Plot sales by month", "Make a bar chart of this"]),
     "translate": ("Translates text between languages", ["Put this into French", "What does this mean in English?"]),
 }
 
@@ -45,12 +44,9 @@ async def wave(title, intent):
 
 async def main():
     swarmgate.connect()
-    # A mesh with only one agent gives it every task. With the plotter there, a task that fits nobody is refused.
-    names = ("review-1", "review-2", "plot-1")
-    workers = {name: subprocess.Popen([sys.executable, __file__, name]) for name in names}
+    workers = {name: subprocess.Popen([sys.executable, __file__, name]) for name in ("review-1", "review-2")}
     try:
         await until_routable("review")
-        await until_routable("plot")
         await asyncio.sleep(2)
         await wave("Two reviewers", "Check this handler for security holes")
         workers["review-1"].kill()

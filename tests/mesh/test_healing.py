@@ -222,6 +222,7 @@ async def test_the_last_agent_does_not_inherit_the_tasks_of_one_that_has_left(ga
     await add("reviewer", skill={"id": "review", "description": REVIEWER})
     await gateway.request("DELETE", "/api/agents/reviewer")
     assert (await send(gateway, REVIEW))["reason"] == "no-agent"
+    assert (await send(gateway, parts=[{"raw": "AAAA", "filename": "auth.py"}]))["reason"] == "no-agent"
 
 
 @pytest.mark.usefixtures("embedder")
@@ -239,6 +240,19 @@ async def test_a_message_without_text_goes_by_its_files_or_data(gateway, add, pa
     await add("invoices", skill={"id": "invoice", "description": "Checks invoices and books them"})
     await add("weather", skill={"id": "weather", "description": "Gives the weather forecast for a city"})
     assert await served_by(gateway, parts=[part]) == agent
+
+
+@pytest.mark.usefixtures("embedder")
+@pytest.mark.parametrize(("text", "headers"), [("Extract the tables", {}), ("", {"capability": "tables"}), ("", {})])
+async def test_an_agent_that_refuses_a_files_type_is_passed_by(gateway, add, text, headers):
+    skill = {"id": "tables", "description": "Extracts tables from a file"}
+    await add("csv", skill=skill | {"inputModes": ["text/csv"]})
+    await add("pdf", skill=skill | {"inputModes": ["application/pdf"]})
+    parts = [{"text": text}, {"raw": "AAAA", "filename": "tables.pdf"}]
+    assert {await served_by(gateway, parts=parts, **headers) for _ in range(4)} == {"pdf"}
+    await add("any", skill=skill)
+    parts = [{"text": text}, {"raw": "AAAA", "filename": "tables.png"}]
+    assert {await served_by(gateway, parts=parts, **headers) for _ in range(4)} == {"any"}
 
 
 @pytest.mark.usefixtures("embedder")
@@ -264,6 +278,7 @@ async def test_of_equal_agents_the_one_with_the_emptier_context_is_chosen(gatewa
         ("Fix repo/auth.py.", "b"),
         ("Look at `REPO/Auth.py:12`, please", "b"),
         ("请检查repo/auth.py的问题", "b"),
+        pytest.param("Words. " * 2000 + "repo/auth.py", "b", id="at the end of a long text"),
         ("Sum up the Q3 plan", "b"),
         ("Fix repo/auth.py.bak", "a"),
         ("Fix old/repo/auth.py", "a"),

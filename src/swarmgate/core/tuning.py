@@ -301,6 +301,7 @@ AGENT_PROBE_SECONDS_MAX = 600.0
 # An agent's usual time is that of this many of its latest tasks.
 TASKS_IN_USUAL_TIME = 5
 # It is slow if that is this many times as long as its peers' is, and longer by at least this many seconds.
+# Fewer tasks are enough if they are slower still.
 SLOW_AFTER = 2.5
 SLOW_SECONDS_MIN = 1.0
 # An agent that is slow, or slow to fail, is probed after this many times as long as the probe may lose.

@@ -93,7 +93,7 @@ class AgentCall(Call):
 def _why_none_fits(query: Query) -> str:
     if query.capability:
         return f"No agent has the capability {query.capability!r}. Register one, or put the task another way."
-    if isinstance(query, AttachmentsQuery):
+    if isinstance(query, AttachmentsQuery) and not query.has_text:
         cause = f"The message has no text, and no agent is clearly the one for its {', '.join(query.media_types[:3])}."
         return f"{cause} Say in words what is needed, or name a capability."
     return "No agent fits this task. Register one, or put the task another way."

@@ -1,4 +1,4 @@
-"""What a message without text says about the agent that it needs: the names and types of its files, or its data."""
+"""What a message's files and data say about the agent that it needs, by their names and types."""
 
 import re
 from urllib.parse import unquote
@@ -7,6 +7,7 @@ from swarmgate.dialects.a2a_files import DATA_TYPE, UNKNOWN_TYPE, bare_type, gue
 from swarmgate.dialects.bodies import Json, as_object, encode, objects_in
 from swarmgate.mesh.listings import Profile
 
+_PLAIN_TEXT = ("text", "text/plain")
 _PARTS_READ_MAX = 20
 _CHARACTERS_OF_A_PART_MAX = 400
 
@@ -23,10 +24,21 @@ def read_attachments(message: object) -> tuple[str, list[str]]:
     return " ".join(re.findall(r"[^\W_]+", " ".join(descriptions))), list(dict.fromkeys(media_types))
 
 
-def takes(profile: Profile, media_types: list[str]) -> bool:
+def asks_for(profile: Profile, media_types: list[str]) -> bool:
     """Whether the agent says that it takes all of these."""
-    modes = [*profile.input_modes, *(mode for skill in profile.skills for mode in skill.input_modes or ())]
+    modes = _modes_of(profile)
     return all(is_covered(each, modes) for each in media_types)
+
+
+def refuses(profile: Profile, media_types: list[str]) -> bool:
+    """Many cards name only text, as their template did, although their agent takes more. Those refuse nothing."""
+    has_chosen = any(bare_type(mode) not in _PLAIN_TEXT for mode in _modes_of(profile))
+    return has_chosen and not asks_for(profile, media_types)
+
+
+def _modes_of(profile: Profile) -> list[str]:
+    """A skill's own modes take the place of the card's."""
+    return [mode for skill in profile.skills for mode in skill.input_modes or profile.input_modes]
 
 
 def _read_part(part: Json) -> tuple[str, str]:

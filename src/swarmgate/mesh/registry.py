@@ -101,21 +101,17 @@ class Registry:
         return list(by_id.values())
 
     def only_agent(self) -> Agent | None:
-        """The mesh's one agent, apart from copies of it that are on their way out.
+        """The mesh's one agent, unless others are missing."""
+        if len(self.agents) != 1:
+            return None
+        agent = self.get(next(iter(self.agents)))
+        return agent if agent and not self.misses_others_than(agent) else None
 
-        There is none while an agent of another kind is missing, whose tasks this one must not inherit.
-        """
-        now = self._clock.now()
-        first = next(iter(self.agents.values()), None)
-        if first is None or not all(agent.is_like(first) for agent in self.agents.values()):
-            return None
-        present = [agent for agent in self.agents.values() if now < agent.expires_at]
-        staying = [agent for agent in present if not (agent.suspended or agent.listing.draining)] or present[:1]
-        if len(staying) != 1:
-            return None
-        has_unread_card = len(self._scheduler.config.agents) > sum(agent.listing.is_configured for agent in present)
-        has_lost_skills = any(not skills <= first.capabilities for skills, _ in self._skills_that_left.items(now))
-        return None if has_unread_card or has_lost_skills else staying[0]
+    def misses_others_than(self, agent: Agent) -> bool:
+        """Whether an agent with other skills has lately left or has yet to join. This one must not get its tasks."""
+        if len(self._scheduler.config.agents) > sum(each.listing.is_configured for each in self.agents.values()):
+            return True
+        return any(not skills <= agent.capabilities for skills, _ in self._skills_that_left.items(self._clock.now()))
 
     @contextmanager
     def holding(self, agent: Agent, give_back: Callable[[], None]) -> Iterator[None]:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, ValidationError, convert, field
 from swarmgate.core import tuning
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.agent import Agent
-from swarmgate.mesh.attachments import read_attachments, takes
+from swarmgate.mesh.attachments import asks_for, read_attachments, refuses
 from swarmgate.mesh.health import Health
 from swarmgate.mesh.listings import Keys, Name
 from swarmgate.mesh.matcher import Matcher
@@ -17,7 +17,7 @@ from swarmgate.mesh.matches import Match
 from swarmgate.mesh.registry import Registry
 from swarmgate.mesh.warmth import Warmth
 from swarmgate.runtime.scheduler import Scheduler
-from swarmgate.semantic.embedder import CHARACTERS_MAX, Embedder
+from swarmgate.semantic.embedder import Embedder
 
 INTENT_LENGTH_MAX = 32_000
 FEEDBACK_TTL_SECONDS = 90 * 86_400.0  # A shared store keeps feedback for this long.
@@ -35,9 +35,10 @@ class Query(Struct, forbid_unknown_fields=True):
 
 
 class AttachmentsQuery(Query):
-    """A task that has only files or data. Its `intent` is made of their names."""
+    """A task with files or data. If it has no text, its `intent` is made of their names."""
 
     media_types: list[str] = field(default_factory=list)
+    has_text: bool = False
 
 
 class Feedback(Struct, forbid_unknown_fields=True):
@@ -59,7 +60,7 @@ class Candidate(Struct):
 
 def query_of(intent: str, capability: object, context: object) -> Query:
     """Build a query from a caller's unchecked values. Raises BadCall."""
-    members = {"intent": intent[:CHARACTERS_MAX], "capability": capability or None, "context": context or []}
+    members = {"intent": intent[:INTENT_LENGTH_MAX], "capability": capability or None, "context": context or []}
     try:
         query = convert(members, Query)
     except ValidationError as error:
@@ -71,12 +72,12 @@ def query_of(intent: str, capability: object, context: object) -> Query:
 
 def with_attachments(query: Query, message: object) -> Query:
     """The query for an A2A message. One without text is matched by what it has instead."""
-    if query.intent.strip():
-        return query
     words, media_types = read_attachments(message)
     if not media_types:
         return query
-    return AttachmentsQuery(words[:CHARACTERS_MAX], query.capability, query.context, media_types=media_types)
+    has_text = bool(query.intent.strip())
+    intent = query.intent if has_text else words
+    return AttachmentsQuery(intent, query.capability, query.context, media_types=media_types, has_text=has_text)
 
 
 class Mesh:
@@ -95,19 +96,26 @@ class Mesh:
 
     async def fitting(self, query: Query) -> dict[Agent, Match]:
         """The agents that may take a task, best first, whatever state they are in. Raises BadCall or Refusal."""
-        if not query.capability:
-            if only_agent := self.registry.only_agent():
-                return {only_agent: FULL_MATCH}
-            if isinstance(query, AttachmentsQuery):
-                return await self._fitting_attachments(query)
+        if not query.capability and (only_agent := self.registry.only_agent()):
+            return {only_agent: FULL_MATCH}
+        if not isinstance(query, AttachmentsQuery):
+            return await self._fitting_in_meaning(query)
+        if query.has_text or query.capability:
+            return _without_refusers(await self._fitting_in_meaning(query), query.media_types)
+        return await self._fitting_attachments(query)
+
+    async def _fitting_in_meaning(self, query: Query) -> dict[Agent, Match]:
         return {agent: match for agent, match in (await self._matches(query)).items() if match.fits}
 
     async def _fitting_attachments(self, query: AttachmentsQuery) -> dict[Agent, Match]:
-        """Many cards say that their agent takes only text when it takes more, so the types only narrow the choice."""
+        """The types decide by themselves only if they leave one kind of agent, which has asked for them or is alone."""
         everyone = [agent for agent in self.registry.agents.values() if self.registry.get(agent.name)]
-        takers = [agent for agent in everyone if takes(agent.profile, query.media_types)] or everyone
-        if all(agent.is_like(takers[0]) for agent in takers):
+        askers = [agent for agent in everyone if asks_for(agent.profile, query.media_types)]
+        takers = askers or everyone
+        is_one_kind = bool(takers) and all(agent.is_like(takers[0]) for agent in takers)
+        if is_one_kind and (askers or not self.registry.misses_others_than(takers[0])):
             return dict.fromkeys(takers, FULL_MATCH)
+        takers = askers or [agent for agent in everyone if not refuses(agent.profile, query.media_types)]
         matches = await self._matches(query) if query.intent else {}
         return {agent: matches[agent] for agent in takers if agent in matches and matches[agent].fits}
 
@@ -153,6 +161,11 @@ class Mesh:
         if is_able:
             score += tuning.RANKING_WARMTH_WEIGHT * affinity + tuning.RANKING_IDLENESS_WEIGHT / (1 + load)
         return Candidate(agent.name, round(score, 4), round(match, 4), round(affinity, 3), round(load, 3))
+
+
+def _without_refusers(fitting: dict[Agent, Match], media_types: list[str]) -> dict[Agent, Match]:
+    """If all refuse, the best of them is left to say so, or to take the task after all."""
+    return {agent: match for agent, match in fitting.items() if not refuses(agent.profile, media_types)} or fitting
 
 
 def fit_to_take(matches: dict[Agent, Match], now: float, caller: str | None = None) -> dict[Agent, Match]:

@@ -21,6 +21,7 @@ from swarmgate.store.base import Store
 
 NAMED_KEYS_MAX = 16
 _AGENTS_SEARCHED_MAX = 64
+_CHARACTERS_SEARCHED_MAX = 16_000_000  # For all keys together, so that the search takes a few milliseconds at most.
 _NAMED_KEY_LENGTH_MIN = 3  # Keys such as "a" or "1" would be found in any text.
 
 
@@ -46,7 +47,9 @@ class Warmth:
             return keys
         now = self._clock.now()
         warm = dict.fromkeys(key for agent in islice(agents, _AGENTS_SEARCHED_MAX) for key in agent.warm_keys(now))
-        text = text.casefold()
+        if not warm:
+            return keys
+        text = text[: _CHARACTERS_SEARCHED_MAX // len(warm)].casefold()
         # A key from a registration has not been checked as a caller's has, and it is about to travel in a header.
         named = (key for key in warm if key not in keys and _names(text, key) and key.isprintable() and "," not in key)
         return [*keys, *islice(named, NAMED_KEYS_MAX)]

@@ -44,12 +44,17 @@ class TaskTimes:
         latest = sorted([*self._latest, *late])[-tuning.TASKS_IN_USUAL_TIME :] if late else self._latest
         if not latest or latest[-1].seconds <= slow_from:
             return 0.0
-        seconds = geometric_mean(each.seconds for each in latest)
-        return seconds - typical_seconds if seconds > slow_from else 0.0
+        for count in range(len(latest), 0, -1):
+            seconds = geometric_mean(each.seconds for each in latest[-count:])
+            # The fewer tasks a mean covers, the further chance can take it.
+            chance = tuning.SLOW_AFTER ** math.sqrt(tuning.TASKS_IN_USUAL_TIME / count)
+            if seconds > max(slow_from, chance * typical_seconds):
+                return seconds - typical_seconds
+        return 0.0
 
     def wants_timing(self, typical_seconds: float, patience: float, now: float) -> bool:
         """Whether a slow agent should have a task again. The slower it is, the more that task has to lose."""
-        excess_seconds = (self.usual_seconds or 0.0) - _slow_from(typical_seconds)
+        excess_seconds = self.seconds_too_slow(typical_seconds, [], now) + typical_seconds - _slow_from(typical_seconds)
         return now - self._ended_at >= patience * excess_seconds
 
 

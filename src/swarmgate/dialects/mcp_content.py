@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from urllib.parse import quote
 
-from swarmgate.dialects import a2a
+from swarmgate.dialects import a2a, a2a_files
 from swarmgate.dialects.bodies import Json
 from swarmgate.dialects.task_updates import answer_parts
 

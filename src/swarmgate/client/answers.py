@@ -50,11 +50,31 @@ def answer_in(result: Json, agent: str) -> Answer:
     """The answer in a whole task, or in a message. Raises AgentFailed."""
     progress = a2a.progress_of(result)
     if progress.state in a2a.FAILED_STATES:
-        raise AgentFailed(f"The task ended as {progress.state} at {agent}: {a2a.answer_of(result)}")
+        raise AgentFailed(_with_the_cause(f"The task ended as {progress.state} at {agent}", result))
     contents = _contents(answer_parts(result))
     text = contents.text if contents.text and _is_workers_reply(result) else a2a.answer_of(result)
     state = progress.state or "completed"
     return Answer(text, agent, state, progress.task_id, result, tuple(contents.files), contents.data)
+
+
+def reply_of(answer: Answer) -> Reply:
+    """The answer, for a worker to pass on as its own. Raises SwarmgateError."""
+    if answer.state != "completed":
+        raise SwarmgateError(
+            f"The Answer is {answer.state}, and no result. Go on with its task_id, or return its text."
+        )
+    result = dict(answer.result)
+    # Where the agent gave no text, `text` only describes the files and the data.
+    is_description = not _text_in(answer_parts(result)) and answer.text == a2a.answer_of(result)
+    return Reply("" if is_description else answer.text, answer.files, answer.data)
+
+
+def _with_the_cause(ending: str, result: Json) -> str:
+    """The cause comes before whatever the agent had answered until then, which may be long."""
+    cause = a2a.answer_of({"message": status_message(result)})
+    partial = a2a.answer_of(result).removesuffix(cause).removesuffix("\n")
+    details = f"{cause}\nIts answer until then: {partial}" if cause and partial else cause or partial
+    return f"{ending}: {details}" if details else f"{ending}."
 
 
 class StreamReader:

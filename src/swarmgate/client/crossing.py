@@ -41,6 +41,9 @@ class Crossing(Generic[T]):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with suppress(RuntimeError):  # The generator's loop has closed.
             self._running.cancel()
 

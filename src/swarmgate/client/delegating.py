@@ -1,7 +1,7 @@
 """`delegate` and `delegate_stream`: hand a task to whichever agent on the mesh fits it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator, Sequence
+from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -10,8 +10,10 @@ from swarmgate.client.answers import Answer, StreamReader, Update, answer_in
 from swarmgate.client.crossing import Crossing
 from swarmgate.client.errors import AgentFailed, Pruned, SwarmgateError
 from swarmgate.client.gated_call import GatedCall
+from swarmgate.client.headers import ContextKeys
 from swarmgate.client.link import Link, current_link
 from swarmgate.client.mesh_calls import Files, MeshCall, MeshResult, mesh_call
+from swarmgate.client.open_streams import OpenStream
 from swarmgate.client.task_state import caller_of, record_pruning
 from swarmgate.dialects import a2a
 
@@ -25,7 +27,7 @@ async def delegate(
     files: Files = (),
     data: Any = None,
     capability: str | None = None,
-    context: Sequence[str] = (),
+    context: ContextKeys = (),
     task_id: str | None = None,
     cancel_on_leave: bool = False,
 ) -> Answer:
@@ -48,7 +50,7 @@ def delegate_sync(
     files: Files = (),
     data: Any = None,
     capability: str | None = None,
-    context: Sequence[str] = (),
+    context: ContextKeys = (),
     task_id: str | None = None,
     cancel_on_leave: bool = False,
 ) -> Answer:
@@ -66,7 +68,7 @@ async def delegate_stream(
     files: Files = (),
     data: Any = None,
     capability: str | None = None,
-    context: Sequence[str] = (),
+    context: ContextKeys = (),
     task_id: str | None = None,
 ) -> AsyncGenerator[Update]:
     """`delegate`, with updates as the agent works. The last has the whole answer.
@@ -76,11 +78,13 @@ async def delegate_stream(
     link = current_link()
     call = await _mesh_call(a2a.STREAM, intent, files, data, capability, context, task_id)
     gated = GatedCall(link)
-    with Crossing(_updates(link, gated, call, None), link.loop, _disconnected) as updates:
+    updates = Crossing(_updates(link, gated, call, None), link.loop, _disconnected)
+    with updates, OpenStream(updates) as stream:
         async with gated:
             update = await updates.take()
         while update is not None:
-            yield update
+            with stream.resting(update):
+                yield update
             update = await updates.take()
 
 
@@ -90,18 +94,20 @@ def delegate_stream_sync(
     files: Files = (),
     data: Any = None,
     capability: str | None = None,
-    context: Sequence[str] = (),
+    context: ContextKeys = (),
     task_id: str | None = None,
 ) -> Generator[Update]:
     """`delegate_stream`, for plain threads."""
     link = current_link()
     call = mesh_call(a2a.STREAM, intent, files, data, capability, context, task_id)
     gated = GatedCall(link)
-    with Crossing(_updates(link, gated, call, _loop_of_this_thread()), link.loop, _disconnected) as updates:
+    updates = Crossing(_updates(link, gated, call, _loop_of_this_thread()), link.loop, _disconnected)
+    with updates, OpenStream(updates) as stream:
         with gated:
             update = updates.take_sync()
         while update is not None:
-            yield update
+            with stream.resting(update):
+                yield update
             update = updates.take_sync()
 
 

@@ -1,10 +1,13 @@
 """The headers with which a call describes itself to the gateway, and those in which the gateway reports pressure."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
 from swarmgate.core.advice import Advice, TaskPressure
 from swarmgate.core.record import Caller
+
+ContextKeys = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
 
 def escape_name(name: str) -> str:
@@ -12,9 +15,17 @@ def escape_name(name: str) -> str:
     return quote(name, safe=" !\"#$%&'()*+,/:;<=>?@[]^`{|}")
 
 
-def escape_context_key(key: str) -> str:
-    """Context keys share one header, with commas between them."""
-    return escape_name(key).replace(",", "%2C")
+def context_keys(given: ContextKeys | None) -> list[str]:
+    """The keys that are not blank, escaped. They share one header, with commas between them."""
+    if given is None:
+        return []
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    return [key for each in listed if (key := escape_name(_key_text(each)).replace(",", "%2C").strip())]
+
+
+def _key_text(key: object) -> str:
+    text = os.fsdecode(key) if isinstance(key, str | bytes | os.PathLike) else str(key)
+    return text.encode(errors="replace").decode()  # A file's name may hold a lone surrogate.
 
 
 def headers_of(caller: Caller) -> dict[str, str]:

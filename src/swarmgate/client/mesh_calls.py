@@ -2,13 +2,13 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from swarmgate.client.errors import AgentFailed, SwarmgateError, TooLarge
-from swarmgate.client.headers import escape_context_key
+from swarmgate.client.headers import ContextKeys, context_keys
 from swarmgate.client.parts import File, to_parts
 from swarmgate.core.advice import TaskPressure
 from swarmgate.dialects import a2a, jsonrpc
@@ -59,7 +59,7 @@ def mesh_call(
     files: Files,
     data: Any,
     capability: str | None,
-    context: Sequence[str],
+    context: ContextKeys,
     task_id: str | None,
     cancels_on_leave: bool = True,
 ) -> MeshCall:
@@ -74,8 +74,7 @@ def mesh_call(
     if task_id:
         message["taskId"] = task_id
     params = {"message": message}
-    given_keys = [context] if isinstance(context, str) else context or ()
-    keys = [key for given in given_keys if (key := escape_context_key(given).strip())]
+    keys = context_keys(context)
     body = encode(jsonrpc.request(method, params))
     return MeshCall(method, params, body, wanted.strip(), keys, bool(read_files), cancels_on_leave)
 
@@ -89,6 +88,8 @@ def failure(message: object, agent: str) -> SwarmgateError:
 def _read(files: Files | None) -> list[File]:
     if files is None:
         return []
+    if isinstance(files, Mapping):
+        raise SwarmgateError("`files` is a list, not a dict. To name a file's content, give File(content, name).")
     given = files if isinstance(files, Iterable) and not isinstance(files, str | bytes | io.IOBase) else [files]
     read = []
     size_bytes = 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from swarmgate.client.task_state import TaskState, TaskSteps
 
+BELOW_WORKER = "With `@worker`, put `@task` below it."
 _NewTask = Callable[[], TaskState]
 
 
@@ -16,7 +17,7 @@ def in_new_tasks(function: Callable[..., Any], new_task: _NewTask) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(in_new_tasks(function.__func__, new_task))
     if not callable(function) or inspect.isclass(function):
-        raise TypeError(f"`task` decorates a function, not {function!r}.")
+        raise TypeError(f"`task` decorates a function, not {function!r}. {BELOW_WORKER}")
     if _is_of_kind(function, inspect.isasyncgenfunction):
         wrap = _wrap_async_generator
     elif _is_of_kind(function, inspect.isgeneratorfunction):

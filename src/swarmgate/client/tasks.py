@@ -10,7 +10,7 @@ from swarmgate.client.headers import escape_name
 from swarmgate.client.hooks import Hooks
 from swarmgate.client.link import current_link
 from swarmgate.client.open_blocks import Block, OpenBlocks, beginning_block, exit_method
-from swarmgate.client.task_functions import in_new_tasks
+from swarmgate.client.task_functions import BELOW_WORKER, in_new_tasks
 from swarmgate.client.task_state import Activation, TaskState, current_task, now
 from swarmgate.core.difficulty import Difficulty, parse_difficulty
 from swarmgate.core.priority import Priority, PriorityName
@@ -162,7 +162,11 @@ def task(
         deadline_at = _earlier_deadline(parent.deadline_at if parent else None, deadline_seconds)
         return TaskState(caller, deadline_at, parent, Hooks(on_advice, on_park, on_resume, park_after_seconds))
 
-    return Task(None, new_state)(name) if callable(name) or isinstance(name, classmethod) else Task(name, new_state)
+    if callable(name) or isinstance(name, classmethod):
+        return Task(None, new_state)(name)
+    if name and not isinstance(name, str | bytes):
+        raise TypeError(f"`task` takes a string or a function, not {type(name).__name__}. {BELOW_WORKER}")
+    return Task(name, new_state)
 
 
 def _less_urgent(inherited: Priority | None, own_name: PriorityName | None) -> Priority | None:

@@ -1,7 +1,9 @@
 """Turns what a worker's function gives into parts, and keeps a job's result within what a gateway can read."""
 
+import logging
 from contextlib import suppress
 
+from swarmgate.client.answers import Answer, reply_of
 from swarmgate.client.errors import SwarmgateError
 from swarmgate.client.parts import File, Reply, as_json, to_parts
 from swarmgate.dialects.bodies import Json, encode
@@ -13,6 +15,8 @@ CHUNK_BYTES_MAX = 15_000_000
 RESULT_VALUES_MAX = 850_000
 _ESCAPED_CHARACTER_BYTES = 6  # as in \u0000
 _ADVICE = "Store it somewhere, and return File(url=...)."
+
+log = logging.getLogger("swarmgate")
 
 
 class ResultMeter:
@@ -47,14 +51,36 @@ class ResultMeter:
 def _as_reply(piece: object) -> Reply:
     if isinstance(piece, Reply):
         return piece
+    if isinstance(piece, Answer):
+        return reply_of(piece)
     if isinstance(piece, File):
         return Reply(files=[piece])
-    if isinstance(piece, list) and piece and all(isinstance(item, File) for item in piece):
+    if isinstance(piece, list | tuple) and piece and all(isinstance(item, File) for item in piece):
         return Reply(files=piece)
     if isinstance(piece, dict | list):
         with suppress(SwarmgateError):  # One that is not JSON is text, as anything else is.
             return Reply(data=as_json(piece))
+    if _holds_a_file(piece):
+        raise SwarmgateError(
+            f"A File cannot be sent inside a {type(piece).__name__} like this one. "
+            "Return Reply(text, files=[...], data=...), with each File in `files`."
+        )
+    if isinstance(piece, bytes | bytearray | memoryview):
+        log.warning("A worker gave bytes, which are sent as their str(). Give File(content, name), or decode them.")
     return Reply(str(piece))
+
+
+def _holds_a_file(piece: object) -> bool:
+    unseen = [piece]
+    seen: set[int] = set()  # A container may hold itself.
+    while unseen:
+        value = unseen.pop()
+        if isinstance(value, File) or (isinstance(value, Reply | Answer) and value.files):
+            return True
+        if isinstance(value, dict | list | tuple | set | frozenset) and id(value) not in seen:
+            seen.add(id(value))
+            unseen += [*value, *value.values()] if isinstance(value, dict) else value
+    return False
 
 
 def _split(part: Json) -> list[Json]:

@@ -4,17 +4,20 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from swarmgate.client.errors import SwarmgateError
+from swarmgate.client.headers import escape_name
+from swarmgate.client.link import current_link
 from swarmgate.client.task_state import context_outside_tasks
 from swarmgate.client.tasks import task
 from swarmgate.client.worker_inputs import contents_of, for_the_history
 from swarmgate.client.worker_jobs import FunctionRunner, Job
 from swarmgate.client.worker_runs import CANCELED, COMPLETED, FAILED, Run, Runs
+from swarmgate.client.worker_threads import QUIET_WAIT_SECONDS
 from swarmgate.dialects import a2a, a2a_errors, jsonrpc
 from swarmgate.dialects.a2a_tasks import ListQuery, list_result, with_history_length
 from swarmgate.dialects.bodies import Json, as_object
@@ -24,6 +27,11 @@ POLL_GRACE_SECONDS = 5.0  # A draining worker stays this long after a job whose 
 _LATE_ARRIVAL_SECONDS = 0.2  # The gateway may have sent a job just before it learned that this worker drains.
 
 log = logging.getLogger("swarmgate")
+
+
+class _Work(NamedTuple):
+    coroutine: asyncio.Task[None]
+    task_name: str  # The job's calls and delegations are beneath this task.
 
 
 class WorkerService:
@@ -38,7 +46,9 @@ class WorkerService:
         self._accepts = accepts
         self._context = context_outside_tasks()
         self._runs = Runs()
-        self._work: dict[Run, asyncio.Task[None]] = {}
+        self._work: dict[Run, _Work] = {}
+        self._cancelling_children: set[asyncio.Task[None]] = set()
+        self._takes_jobs = True
         self._stay_until = 0.0
 
     async def handle(self, method: str, params: Json, headers: Mapping[str, str]) -> AsyncGenerator[Json]:
@@ -53,16 +63,37 @@ class WorkerService:
         except RpcError as error:
             yield {"error": a2a_errors.error_in("1.0", {"code": error.code, "message": str(error)})}
 
-    async def wait_until_idle(self) -> None:
-        await asyncio.sleep(_LATE_ARRIVAL_SECONDS)
-        while self._work or time.monotonic() < self._stay_until:
-            if self._work:
-                await asyncio.wait(self._work.values())
-            await asyncio.sleep(self._stay_until - time.monotonic())
+    async def drain(self, telling_the_mesh: Awaitable[None]) -> None:
+        """Wait for the jobs. If this is cancelled, so are they, and nothing waits for them any more."""
+        notice = asyncio.get_running_loop().call_later(QUIET_WAIT_SECONDS, self._log_the_wait)
+        try:
+            await telling_the_mesh
+            await asyncio.sleep(_LATE_ARRIVAL_SECONDS)
+            while self._work or self._seconds_to_stay() > 0:
+                if self._work:
+                    await asyncio.wait([work.coroutine for work in self._work.values()])
+                await asyncio.sleep(self._seconds_to_stay())
+        except asyncio.CancelledError:
+            self.cancel_all()
+            self._runner.threads.abandon()
+            raise
+        finally:
+            notice.cancel()
+            if self._cancelling_children:
+                await asyncio.wait(self._cancelling_children, timeout=QUIET_WAIT_SECONDS)
 
     def cancel_all(self) -> None:
+        """Those that arrive later are cancelled too."""
+        self._takes_jobs = False
         for run in self._work:
             self._cancel(run)
+
+    def _seconds_to_stay(self) -> float:
+        return self._stay_until - time.monotonic() if self._takes_jobs else 0.0
+
+    def _log_the_wait(self) -> None:
+        awaited = f"{len(self._work)} job(s) to end" if self._work else "the mesh or its callers"
+        log.warning("%s is draining, and waits for %s. Press Ctrl-C to stop it now.", self._name, awaited)
 
     def _stream(self, method: str, params: Json, headers: Mapping[str, str]) -> AsyncGenerator[Json]:
         if method == a2a.STREAM:
@@ -91,7 +122,7 @@ class WorkerService:
         configuration = as_object(params.get("configuration"))
         run = self._start(params, headers)
         if configuration.get("returnImmediately"):
-            self._work[run].add_done_callback(self._stay_for_a_poll)
+            self._work[run].coroutine.add_done_callback(self._stay_for_a_poll)
         else:
             try:
                 await run.wait_until_finished()
@@ -114,8 +145,12 @@ class WorkerService:
         run = Run(for_the_history(message))
         job = Job(contents.text, keys, tuple(contents.files), contents.data)
         self._runs.add(run)
-        self._work[run] = asyncio.create_task(self._run_job(job, run, headers), context=self._context.copy())
-        self._work[run].add_done_callback(lambda _: self._after_work(run))
+        name = escape_name("/".join(filter(None, (headers.get("x-swarmgate-task"), secrets.token_hex(4)))))
+        coroutine = asyncio.create_task(self._run_job(job, run, name, headers), context=self._context.copy())
+        coroutine.add_done_callback(lambda _: self._after_work(run))
+        self._work[run] = _Work(coroutine, name)
+        if not self._takes_jobs:
+            self._cancel(run)
         return run
 
     def _follow_up_error(self, message: Json) -> RpcError:
@@ -124,24 +159,39 @@ class WorkerService:
             return RpcError(jsonrpc.INVALID_PARAMS, "The message's contextId is not that of its task.")
         return RpcError(a2a.UNSUPPORTED, "This worker's tasks take one message. Send a new one, without a taskId.")
 
-    async def _run_job(self, job: Job, run: Run, headers: Mapping[str, str]) -> None:
+    async def _run_job(self, job: Job, run: Run, name: str, headers: Mapping[str, str]) -> None:
         """Run it as a child of the task that delegated it, so that its calls keep that task's priority."""
         priority: Any = headers.get("x-swarmgate-priority")
-        name = "/".join(filter(None, (headers.get("x-swarmgate-task"), secrets.token_hex(4))))
         try:
             with task(name, priority=priority, agent=self._name, speculative="x-swarmgate-speculative" in headers):
                 await self._runner.run(job, run)
-        except (Exception, SystemExit) as error:  # One job's `sys.exit` must not end the others.
+        except GeneratorExit:
+            raise
+        except BaseException as error:  # One job's `sys.exit` or KeyboardInterrupt must not end the others.
+            if isinstance(error, asyncio.CancelledError) and self._work[run].coroutine.cancelling():
+                raise
             if not (run.is_finished and isinstance(error, SwarmgateError)):
                 log.exception("%s failed a task", self._name)
-            run.finish(FAILED, f"{type(error).__name__}: {error}")
+            run.finish(FAILED, ": ".join(filter(None, (type(error).__name__, str(error)))))
         else:
             run.finish(COMPLETED)
 
     def _cancel(self, run: Run) -> None:
         if not run.is_finished:
             run.finish(CANCELED)
-            self._work[run].cancel()
+            work = self._work[run]
+            work.coroutine.cancel()
+            cancelling = asyncio.create_task(self._cancel_children(work.task_name))
+            self._cancelling_children.add(cancelling)
+            cancelling.add_done_callback(self._cancelling_children.discard)
+
+    async def _cancel_children(self, task_name: str) -> None:
+        """Only the gates can end them all: a plain function goes on waiting, and an agent outlasts its caller."""
+        try:
+            link = current_link()
+            await link.run(link.gates.cancel(task_name))
+        except SwarmgateError as error:
+            log.warning("%s could not cancel what a cancelled job had delegated: %s", self._name, error)
 
     def _after_work(self, run: Run) -> None:
         run.finish(CANCELED)  # It is still unfinished only if its asyncio task was cancelled by other means.

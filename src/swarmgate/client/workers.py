@@ -3,17 +3,21 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import re
 import secrets
 import signal
 import threading
+import unicodedata
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
 
 from swarmgate.client.errors import SwarmgateError
-from swarmgate.client.headers import escape_context_key
+from swarmgate.client.headers import ContextKeys
 from swarmgate.client.link import LocalAgent, current, current_link
+from swarmgate.client.open_streams import close_streams_left
 from swarmgate.client.setup import connect
+from swarmgate.client.worker_context import ContextReport
 from swarmgate.client.worker_inputs import media_ranges
 from swarmgate.client.worker_jobs import Function, FunctionRunner, Job
 from swarmgate.client.worker_membership import Membership
@@ -23,29 +27,35 @@ from swarmgate.dialects.bodies import Json
 __all__ = ["Job", "Worker", "worker"]
 
 _LOOPBACK = "127.0.0.1"
+_NAME_STEM_LENGTH_MAX = 93  # With its random ending, a name has at most 100 characters.
+_LEAVING_SECONDS_MAX = 2.0  # After Ctrl-C has ended a drain, the worker has this long to leave the mesh.
 
 
 class Worker:
     """What `@worker` makes of a function: an agent that serves it, and keeps itself on the mesh.
 
     In `async with` or `with`, it has joined when the block begins, and drains when the block ends.
+    A block that is left by an exception cancels the worker's jobs.
     """
 
     name: str
 
     def __init__(self, function: Function, skill: Json, concurrency: int, name: str | None) -> None:
-        self.name = name or f"{skill['id']}-{secrets.token_hex(3)}"
+        self.name = name or _default_name(skill["id"])
         self._runner = FunctionRunner(function, concurrency)
         self._skill = skill
         self._concurrency = concurrency
-        self._context: dict[str, Any] = {}
+        self._context = ContextReport(self.name)
         self._membership: Membership | None = None
         self._async_block = AsyncExitStack()
         self._plain_block = ExitStack()
 
-    def report_context(self, *, used: float = 0, max: float | None = None, warm: Sequence[str] = ()) -> None:
-        """Say how full the context is, and which keys are warm in it. At 85% full, the mesh sends no new task."""
-        self._context = {"used": used, "max": max, "warm": [escape_context_key(key) for key in _listed(warm)]}
+    def report_context(self, *, used: float = 0, max: float | None = None, warm: ContextKeys = ()) -> None:
+        """Say how full the context is, and which keys are warm in it. At 85% full, the mesh sends no new task.
+
+        A value that the mesh would refuse is mended, with a warning.
+        """
+        self._context.update(used, max, warm)
         if membership := self._membership:
             membership.renew_soon()
 
@@ -71,21 +81,34 @@ class Worker:
             await asyncio.Event().wait()
 
     async def __aenter__(self) -> Self:
-        await self._async_block.enter_async_context(self._on_the_mesh())
+        await self._async_block.enter_async_context(self._for_a_block())
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._async_block.aclose()
+    async def __aexit__(self, *raised: Any) -> None:
+        close_streams_left(self.name)
+        await self._async_block.__aexit__(*raised)
 
     def __enter__(self) -> Self:
         self._plain_block.enter_context(self._on_a_loop_of_its_own())
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._plain_block.close()
+    def __exit__(self, *raised: Any) -> None:
+        close_streams_left(self.name)
+        self._plain_block.__exit__(*raised)
 
     @asynccontextmanager
-    async def _on_the_mesh(self, host: str = _LOOPBACK, port: int = 0, url: str | None = None) -> AsyncIterator[None]:
+    async def _for_a_block(self) -> AsyncIterator[None]:
+        async with self._on_the_mesh() as service:
+            try:
+                yield
+            except BaseException:
+                service.cancel_all()
+                raise
+
+    @asynccontextmanager
+    async def _on_the_mesh(
+        self, host: str = _LOOPBACK, port: int = 0, url: str | None = None
+    ) -> AsyncIterator[WorkerService]:
         if self._membership:
             raise SwarmgateError(f"{self.name} is serving already.")
         if current.link is None:
@@ -107,41 +130,56 @@ class Worker:
             else:
                 await membership.join([""])
             stack.push_async_callback(membership.leave)
-            stack.callback(service.cancel_all)  # Jobs are left only if the draining is itself cancelled.
             try:
-                yield
+                yield service
             finally:
-                await membership.start_draining()
-                await service.wait_until_idle()
+                await service.drain(membership.start_draining())
 
     @contextmanager
     def _on_a_loop_of_its_own(self) -> Iterator[None]:
         """The library's loop will not do, because a function that blocked it would stop every gate."""
-        joined: concurrent.futures.Future[None] = concurrent.futures.Future()
-        block_ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+        joined: concurrent.futures.Future[asyncio.Task[Any]] = concurrent.futures.Future()
+        block_failed: concurrent.futures.Future[bool] = concurrent.futures.Future()
+        has_left = threading.Event()  # Once Ctrl-C has interrupted a thread's `join`, another may not wait.
 
         async def serve() -> None:
+            serving = asyncio.current_task()
+            assert serving is not None
             try:
-                async with self._on_the_mesh():
-                    joined.set_result(None)
-                    await asyncio.wrap_future(block_ended)
+                async with self._on_the_mesh() as service:
+                    joined.set_result(serving)
+                    if await asyncio.shield(asyncio.wrap_future(block_failed)):
+                        service.cancel_all()
             except BaseException as error:
-                if joined.done():
+                if not joined.done():
+                    joined.set_exception(error)
+                elif not isinstance(error, asyncio.CancelledError):
                     raise
-                joined.set_exception(error)
+            finally:
+                has_left.set()
 
         context = contextvars.copy_context()
         thread = threading.Thread(target=context.run, args=[asyncio.run, serve()], name=self.name, daemon=True)
         thread.start()
+        failed = True
         try:
             joined.result()
             yield
+            failed = False
         finally:
-            block_ended.set_result(None)
-            thread.join()
+            try:
+                block_failed.set_result(failed)
+                has_left.wait()
+                thread.join()
+            except BaseException:
+                if joined.done() and not has_left.is_set():
+                    with suppress(RuntimeError):  # The loop may have closed just now.
+                        joined.result().get_loop().call_soon_threadsafe(joined.result().cancel)
+                    has_left.wait(_LEAVING_SECONDS_MAX)
+                raise
 
     def _describe(self) -> Json:
-        return {"skills": [self._skill], "concurrency": self._concurrency, "context": self._context}
+        return {"skills": [self._skill], "concurrency": self._concurrency, "context": self._context.members}
 
 
 def worker(
@@ -172,6 +210,13 @@ def worker(
         return Worker(function, {"id": skill_id, "name": skill_id, **details}, concurrency, name)
 
     return decorate
+
+
+def _default_name(skill_id: str) -> str:
+    """A skill's id may be any text, while an agent's name is ASCII."""
+    unaccented = unicodedata.normalize("NFKD", skill_id).encode("ascii", "ignore").decode()
+    stem = re.sub(r"[^\w.-]+", "-", unaccented).lstrip("._-")[:_NAME_STEM_LENGTH_MAX]
+    return f"{stem or 'worker'}-{secrets.token_hex(3)}"
 
 
 def _listed(values: Sequence[str]) -> list[str]:

@@ -89,7 +89,7 @@ def test_a_worker_whose_loop_has_stopped_is_passed_by_and_expires(monkeypatch, t
         monkeypatch.undo()
         with echo_worker():
             assert {swarmgate.delegate_sync("Hello", capability="repeat").agent for _ in range(4)} == {"parrot"}
-        runner.run(stalled.__aexit__())
+        runner.run(stalled.__aexit__(None, None, None))
 
 
 async def test_a_worker_that_blocks_its_loop_does_not_hold_up_the_mesh():

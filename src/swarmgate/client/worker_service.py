@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from swarmgate.client.errors import SwarmgateError
 from swarmgate.client.headers import escape_name
-from swarmgate.client.link import current_link
+from swarmgate.client.link import current
 from swarmgate.client.task_state import context_outside_tasks
 from swarmgate.client.tasks import task
 from swarmgate.client.worker_inputs import contents_of, for_the_history
@@ -188,8 +188,8 @@ class WorkerService:
     async def _cancel_children(self, task_name: str) -> None:
         """Only the gates can end them all: a plain function goes on waiting, and an agent outlasts its caller."""
         try:
-            link = current_link()
-            await link.run(link.gates.cancel(task_name))
+            if link := current.link:  # Without one, the program has disconnected, and no gate can be told.
+                await link.run(link.gates.cancel(task_name))
         except SwarmgateError as error:
             log.warning("%s could not cancel what a cancelled job had delegated: %s", self._name, error)
 

@@ -81,7 +81,8 @@ class Worker:
             await asyncio.Event().wait()
 
     async def __aenter__(self) -> Self:
-        await self._async_block.enter_async_context(self._for_a_block())
+        service = await self._async_block.enter_async_context(self._on_the_mesh())
+        self._async_block.push(lambda kind, error, traceback: service.cancel_all() if kind else None)
         return self
 
     async def __aexit__(self, *raised: Any) -> None:
@@ -95,15 +96,6 @@ class Worker:
     def __exit__(self, *raised: Any) -> None:
         close_streams_left(self.name)
         self._plain_block.__exit__(*raised)
-
-    @asynccontextmanager
-    async def _for_a_block(self) -> AsyncIterator[None]:
-        async with self._on_the_mesh() as service:
-            try:
-                yield
-            except BaseException:
-                service.cancel_all()
-                raise
 
     @asynccontextmanager
     async def _on_the_mesh(

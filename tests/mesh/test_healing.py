@@ -1,11 +1,14 @@
 """Agents that are down, failing, full or replaced, over real sockets."""
 
 import asyncio
+import itertools
+import logging
 from collections import Counter
 
 import pytest
 from aiohttp import web
 
+from swarmgate.core import tuning
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.mesh import refresher
 from tests.support.agents import register, rpc_result, task_in
@@ -89,6 +92,8 @@ BREAKDOWNS = {
     "a page that is not JSON": page(200),
     "a dropped connection": reset,
     "an internal error": rpc_error(jsonrpc.INTERNAL_ERROR),
+    "a complaint about every request": rpc_error(jsonrpc.INVALID_PARAMS),
+    "400": page(400),
     "a failed task": FAILED,
     "a rejected task": replying(rpc_result({"task": task_in("REJECTED")})),
 }
@@ -117,6 +122,45 @@ async def test_an_agent_that_answers_again_is_found_out_without_risking_a_task(g
     await until(is_in_state(gateway, "a", "up"))
     assert tasks_at(broken) == tasks
     assert await served_by(gateway, capability="echo") == "a"
+
+
+async def test_an_agent_that_fails_every_second_task_is_avoided(gateway, add):
+    behaviours = itertools.cycle([page(502), DONE])
+    shaky = await add("a", lambda request, seen: next(behaviours)(request, seen))
+    await add("b")
+    for _ in range(60):
+        await send(gateway, capability="echo")
+    assert tasks_at(shaky) <= 12
+
+
+async def test_a_run_of_429s_leaves_no_pace_behind(gateway, add):
+    agent = await add("a", page(429))
+    for _ in range(20):
+        await send(gateway)
+    agent.usually = DONE
+    assert await served_by(gateway) == "a"
+    assert [limit["name"] for limit in (await gateway.gate("a"))["limits"]] == ["concurrency"]
+
+
+async def test_an_operator_is_told_what_is_wrong_and_when_it_is_over(gateway, add, caplog):
+    caplog.set_level(logging.INFO)
+    agent = await add("a", page(502))
+    for _ in range(3):
+        await send(gateway)
+    await until(lambda: "The agent a is failing. Its last" in caplog.text)
+    (status,) = (await gateway.get("/api/agents")).json["agents"]
+    assert status["note"].startswith("Its last 3 tasks failed, all of one caller")
+    agent.usually = DONE
+    await until(lambda: "The agent a is up again." in caplog.text)
+
+
+async def test_a_newcomer_shares_the_work_with_an_agent_that_has_done_much(gateway, add, monkeypatch):
+    monkeypatch.setattr(tuning, "RECENT_CALLS_SECONDS", 0.01)
+    await add("a")
+    for _ in range(30):
+        await send(gateway)
+    await add("b")
+    assert Counter([await served_by(gateway, capability="echo") for _ in range(20)])["a"] >= 5
 
 
 async def test_a_reset_of_its_gate_gives_a_failing_agent_another_chance(gateway, add):

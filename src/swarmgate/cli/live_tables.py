@@ -124,6 +124,7 @@ def _agent_row(agent: Json) -> dict[str, str]:
         "Context": f"{agent['context_used']:.0%}",
         "Skills": ", ".join(agent["skills"]),
         "Warm": ", ".join(agent["warm"]),
+        "Note": agent.get("note", ""),
     }
 
 

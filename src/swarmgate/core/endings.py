@@ -19,7 +19,7 @@ class Ending(Enum):
     IN_BACKGROUND = auto()  # The service took the work, and will finish it without telling us what it used.
     WORK_FAILED = auto()  # An agent answered that it could not do the task.
     WORK_STOPPED = auto()  # An agent answered that it had stopped the task, as somebody asked it to.
-    DECLINED = auto()  # An agent found a mistake in the task, and did not begin it.
+    DECLINED = auto()  # An agent said that there is a mistake in the task, and did not begin it.
     REJECTED = auto()  # The service found a mistake in the call, so the same call would fail again.
     THROTTLED = auto()  # The service said that calls come too fast.
     FLEX_REFUSED = auto()  # There was no room in the flex tier, which a step had asked for. Other tiers may have.
@@ -83,7 +83,7 @@ CONSEQUENCES = {
     Ending.IN_BACKGROUND: Consequences(Charge.UNSEEN,   Charge.UNSEEN,   Evidence.WELL,    False,    "ok"),
     Ending.WORK_FAILED:   Consequences(Charge.ESTIMATE, Charge.ESTIMATE, Evidence.UNCLEAR, False,    "error"),
     Ending.WORK_STOPPED:  Consequences(Charge.ESTIMATE, Charge.ESTIMATE, Evidence.NONE,    False,    "ok"),
-    Ending.DECLINED:      Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.NONE,    False,    "error"),
+    Ending.DECLINED:      Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.UNCLEAR, False,    "error"),
     Ending.REJECTED:      Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.WELL,    False,    "rejected"),
     Ending.THROTTLED:     Consequences(Charge.REQUEST,  Charge.REQUEST,  Evidence.LIMITED, False,    "error"),
     Ending.FLEX_REFUSED:  Consequences(Charge.NOTHING,  Charge.NOTHING,  Evidence.NONE,    False,    "error"),

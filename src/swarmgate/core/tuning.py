@@ -288,13 +288,29 @@ CRITICAL_PROBE_PATIENCE = 5
 USUAL_FAILURE_RATE = 0.05
 # That share covers about this many tasks. Until a caller has sent a few, it is close to that of all callers.
 TASKS_IN_FAILURE_RATE = 50
-TASKS_TO_KNOW_A_CALLER = 3
+TASKS_TO_KNOW_A_RATE = 3
 # An agent is passed by once its failures in a row count this much.
 DOUBT_TO_PASS_BY = 1.75
 # It is then sent a task after this long, and after gaps that grow by this factor, up to the last figure.
 AGENT_PROBE_SECONDS_MIN = 3.0
 AGENT_PROBE_GROWTH = 6.0
 AGENT_PROBE_SECONDS_MAX = 600.0
+# The first gap is this long instead while harmless requests draw a 502, or the like.
+SHUT_OUT_PROBE_SECONDS = 120.0
+
+# When an agent that does some tasks fails too many others (core/health/failure_rates.py). These are chosen, not fitted.
+
+# It has had this many more failures than its peers would have had, and more than this many standard deviations.
+UNRELIABLE_FAILURES_MIN = 2.5
+UNRELIABLE_DEVIATIONS = 3.0
+RELIABILITY_HALF_LIFE_SECONDS = 120.0
+# It then gets a task only if the wait for a peer is as long as this many tasks take, and at least this long.
+UNRELIABLE_TASKS = 10.0
+UNRELIABLE_SECONDS_MIN = 10.0
+
+# A task whose caller has left keeps its slot for this many times as long as such tasks take, and at least this long.
+ORPHAN_TASKS = 10.0
+ORPHAN_SECONDS_MIN = 60.0
 
 # When an agent is slow, and when a lesser fit stands in (mesh/agent_choice.py). Set on meshes, with seeds from 1,000.
 

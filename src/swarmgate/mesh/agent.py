@@ -6,7 +6,8 @@ from typing import Literal
 
 from swarmgate.core import tuning
 from swarmgate.core.expiring import ExpiringMap
-from swarmgate.core.health.task_times import TaskTimes
+from swarmgate.core.health.failure_rates import Reliability
+from swarmgate.core.health.task_times import TaskTimes, orphan_seconds
 from swarmgate.core.health.track_record import TrackRecord
 from swarmgate.mesh.listings import Context, Listing, Profile
 from swarmgate.runtime.live_gate import LiveGate
@@ -57,6 +58,14 @@ class Agent:
             return "context-full"
         return "failing" if self.record.is_failing(now, caller) else "up"
 
+    def explain(self, now: float) -> str:
+        """What is wrong with it, if anything is."""
+        sentences = ["No connection to it could be made."] if self.suspended else self.record.explain(now)
+        oldest_seconds = now - self.record.open[0].at if self.record.open else 0.0
+        if oldest_seconds > orphan_seconds(self.times.usual_seconds or 0.0):
+            sentences.append(f"Its oldest task has run for {oldest_seconds:.0f} s.")
+        return " ".join(sentences)
+
     def load(self) -> float:
         """Its running and waiting tasks for each slot, and a part for how full its context is."""
         return self.gate.load() + tuning.FULL_CONTEXT_LOAD * self.context.share_used
@@ -78,4 +87,5 @@ class Agent:
 
     def start_afresh(self) -> None:
         self.record.forget()
+        self.record.reliability = Reliability()
         self.times = TaskTimes()

@@ -1,10 +1,12 @@
 """A call to an agent: find those that can do the task, and make attempts until one of them has been reached."""
 
+import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from swarmgate.core import tuning
 from swarmgate.core.endings import Ending
+from swarmgate.core.health.task_times import orphan_seconds, typical_seconds
 from swarmgate.core.record import CallRecord
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.mesh.agent import Agent
@@ -24,6 +26,7 @@ class AgentAttempt(Attempt):
     def __init__(self, call: Call, mesh: Mesh) -> None:
         super().__init__(call)
         self._mesh = mesh
+        self._orphan_timer: asyncio.TimerHandle | None = None
 
     def begin(self, agent: Agent, caller: str, peers: Collection[Agent]) -> None:
         """It has been admitted at `agent`, out of the `peers` that could have taken it."""
@@ -31,8 +34,22 @@ class AgentAttempt(Attempt):
         self._peers = peers
         self._sent = self._mesh.health.note_sent(agent, caller)
 
+    def note_caller_left(self) -> None:
+        """Nobody will cancel the task now. If it hangs, it must not keep its slot for hours."""
+        usual_seconds = typical_seconds(peer.times for peer in self._peers)
+        if usual_seconds is not None and not (self.has_ended or self._orphan_timer):
+            seconds_left = orphan_seconds(usual_seconds) - self.seconds_running
+            self._orphan_timer = asyncio.get_running_loop().call_later(seconds_left, self._stop_counting)
+
+    def _stop_counting(self) -> None:
+        self._mesh.health.note_ending(self.agent, self._sent, Ending.ABANDONED, self._peers)
+        self.give_back_slots()
+
     def on_end(self, ending: Ending) -> None:
-        self._mesh.health.note_ending(self.agent, self._sent, ending, self._peers)
+        if self._orphan_timer:
+            self._orphan_timer.cancel()
+        if self._sent in self.agent.record.open:
+            self._mesh.health.note_ending(self.agent, self._sent, ending, self._peers)
         if ending is Ending.UNREACHED:
             self._record.served_by = ""
         elif ending is Ending.ANSWERED and self.was_warm is not None:

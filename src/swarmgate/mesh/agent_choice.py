@@ -5,9 +5,9 @@ These decide, each before the next:
     health     one that is failing gets a task only as a probe, or if no other that fits is up
     fit        the best of those that are up are preferred; a twin stands in as soon as they are full,
                and any other that fits once the wait for them is long
-    speed      one that is far slower than its peers gets a task only if waiting for them would take longer
+    record     one that is far slower than its peers, or fails far more often, gets a task only if they are far behind
     warmth     a task waits for an agent that has its context, unless that costs more than a cold start
-    load       the least loaded, and among equals the one that has been sent least
+    load       the least loaded, and among equals the one that has lately been sent least
 """
 
 from collections.abc import Collection, Sequence
@@ -37,7 +37,7 @@ class AgentChoice(WarmFirstChoice[Agent]):
         self._query = query
         self._caller = caller
         self._probe_patience = tuning.CRITICAL_PROBE_PATIENCE if call.record.priority is CRITICAL else 1
-        self._handicap_seconds: dict[Agent, float] = {}  # For a lesser fit and for slowness.
+        self._handicap_seconds: dict[Agent, float] = {}  # For a lesser fit and for a poor record.
         self._typical_seconds = 0.0
         self._slow: list[Agent] = []
         self._warm: list[Agent] = []
@@ -49,7 +49,7 @@ class AgentChoice(WarmFirstChoice[Agent]):
 
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         takers = await self._takers()
-        ranked = sorted(takers, key=lambda agent: (agent.load(), agent.tasks_sent))
+        ranked = sorted(takers, key=lambda agent: (agent.load(), agent.gate.recent_calls()))
         self._handicap_seconds = self._find_handicaps(takers)
         unhindered = [agent for agent in ranked if agent not in self._handicap_seconds]
         self._find_warm(unhindered)
@@ -114,6 +114,10 @@ class AgentChoice(WarmFirstChoice[Agent]):
             if seconds := agent.times.seconds_too_slow(self._typical_seconds, agent.record.open, now):
                 handicaps[agent] = seconds
                 self._slow.append(agent)
+        for agent in peers:
+            if agent.record.reliability.is_worse_than((peer.record.reliability for peer in peers), now):
+                seconds = max(tuning.UNRELIABLE_SECONDS_MIN, tuning.UNRELIABLE_TASKS * self._typical_seconds)
+                handicaps[agent] = handicaps.get(agent, 0.0) + seconds
         if len(handicaps) < len(takers):
             return handicaps
         least = min(handicaps.values())

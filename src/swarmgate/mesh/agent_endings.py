@@ -52,4 +52,7 @@ def _ending_of_foreign_reply(status: int) -> Ending:
     if status in _STATUSES_OF_MISTAKES:
         return Ending.DECLINED
     ending = ending_of_status(status)
+    if ending is Ending.THROTTLED:
+        # A pace is learned from calls that are tried again until they fit. Tasks are not, so it would be far too low.
+        return Ending.OVERLOADED
     return Ending.FAILED if ending in (Ending.ANSWERED, Ending.REJECTED) else ending

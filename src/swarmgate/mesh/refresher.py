@@ -16,6 +16,7 @@ from swarmgate.mesh.agent_client import AgentReader
 from swarmgate.mesh.checker import Checker
 from swarmgate.mesh.listings import Listing
 from swarmgate.mesh.registry import Registry
+from swarmgate.mesh.state_log import StateLog
 
 TICK_SECONDS = 1.0
 _CONCURRENT_REFRESHES_MAX = 32
@@ -29,7 +30,8 @@ class RegistryRefresher:
     def __init__(self, registry: Registry, client: AgentReader, config: Callable[[], Config], clock: Clock) -> None:
         self._registry = registry
         self._client = client
-        self._checker = Checker(client)
+        self._checker = Checker(client, clock)
+        self._state_log = StateLog()
         self._config = config
         self._clock = clock
         self._card_read_at: dict[str, float] = {}
@@ -41,6 +43,7 @@ class RegistryRefresher:
         try:
             while True:
                 await asyncio.sleep(TICK_SECONDS)
+                self._state_log.note_changes(self._registry.agents.values(), self._clock.now())
                 self._checker.check_those_in_trouble(self._registry.agents.values())
                 await self.refresh(self._config().mesh.card_seconds)
         finally:

@@ -10,7 +10,8 @@ from swarmgate.config import policies, schema
 from swarmgate.core import tuning
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.gate.policy import GatePolicy
-from swarmgate.core.health.track_record import FailureRates, TrackRecord
+from swarmgate.core.health.failure_rates import FailureRates
+from swarmgate.core.health.track_record import TrackRecord
 from swarmgate.core.refusal import BadCall
 from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.listings import Listing, Skill

@@ -63,5 +63,10 @@ def typical_seconds(peers: Iterable[TaskTimes]) -> float | None:
     return median_low(known) if known else None
 
 
+def orphan_seconds(typical_seconds: float) -> float:
+    """A task that has run for this long is taken to hang, if nobody waits for it any more."""
+    return max(tuning.ORPHAN_SECONDS_MIN, tuning.ORPHAN_TASKS * typical_seconds)
+
+
 def _slow_from(typical_seconds: float) -> float:
     return max(tuning.SLOW_AFTER * typical_seconds, typical_seconds + tuning.SLOW_SECONDS_MIN)

@@ -14,13 +14,13 @@ from msgspec import Struct
 
 from swarmgate.core import tuning
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
-from swarmgate.core.expiring import ExpiringMap
+from swarmgate.core.health.failure_rates import FailureRates, Reliability
 
 _FAILURES_KEPT = 16
-_CALLERS_MAX = 10_000
-_CALLER_KEPT_SECONDS = 3600.0
+_FAILURES_OF_ONE_EPISODE = 2  # An outage that has ended says little about how reliable the agent is otherwise.
+_GOOD_CHECKS_MAX = 64
 _QUICK_SECONDS_MIN = 0.3
-# A harmless request that ends in one of these shows that no task would get through.
+# A harmless request that ends in one of these shows that a task would hardly get through.
 _SHUT_OUT = (Ending.OVERLOADED, Ending.LOST)
 
 
@@ -36,53 +36,20 @@ class Failure(NamedTuple):
     at: float
 
 
-class _Tally(NamedTuple):
-    """Counts that fade, so that they cover the latest tasks."""
-
-    failures: float = 0.0
-    tasks: float = 0.0
-
-    def plus(self, *, failed: bool) -> "_Tally":
-        kept = 1 - 1 / tuning.TASKS_IN_FAILURE_RATE
-        return _Tally(self.failures * kept + failed, self.tasks * kept + 1)
-
-    def share(self, expected: float) -> float:
-        return (self.failures + tuning.TASKS_TO_KNOW_A_CALLER * expected) / (self.tasks + tuning.TASKS_TO_KNOW_A_CALLER)
-
-
-class FailureRates:
-    """How often each caller's tasks fail at agents that are well."""
-
-    def __init__(self) -> None:
-        self._of_all = _Tally()
-        self._by_caller: ExpiringMap[str, _Tally] = ExpiringMap(_CALLERS_MAX, _CALLER_KEPT_SECONDS)
-
-    def note(self, caller: str, now: float, *, failed: bool) -> None:
-        tally = self._tally(caller, now)
-        if tally.failures <= tally.tasks / 2:  # One that spoils most of its tasks says nothing about a newcomer's.
-            self._of_all = self._of_all.plus(failed=failed)
-        self._by_caller.put(caller, tally.plus(failed=failed), now)
-
-    def weight(self, caller: str, now: float) -> float:
-        """What a failure of this caller's says about the agent: from 0, if their tasks always fail, to 1."""
-        rate = self._tally(caller, now).share(self._of_all.share(0.0))
-        return math.log(max(rate, tuning.USUAL_FAILURE_RATE)) / math.log(tuning.USUAL_FAILURE_RATE)
-
-    def _tally(self, caller: str, now: float) -> _Tally:
-        return self._by_caller.get(caller, now) or _Tally()
-
-
 class TrackRecord:
     """One agent's tasks that are open, and those that have failed since it last did one."""
 
     def __init__(self, rates: FailureRates) -> None:
         self.open: list[SentTask] = []  # Oldest first.
         self.failures: list[Failure] = []
+        self.reliability = Reliability()
         self._rates = rates
         self._proven: set[str] = set()  # Callers whose tasks failed here, and were then done by another agent.
         self._probes = 0.0
         self._probed_at = -math.inf
         self._checked: Ending | None = None  # How the latest harmless request ended, if it ended badly.
+        self._good_checks = 0
+        self._good_checks_needed = 1  # It grows whenever good checks were followed by no completed task.
 
     # What is known
 
@@ -114,13 +81,27 @@ class TrackRecord:
 
         A failure that is slow to come also costs its caller that time, so the gap is at least `gap_per_cost` times it.
         """
-        if self._checked in _SHUT_OUT or not self.failures:
+        if not self.failures:
             return False
         last = self.failures[-1]
-        gap_seconds = tuning.AGENT_PROBE_SECONDS_MIN * tuning.AGENT_PROBE_GROWTH**self._probes
+        first_seconds = tuning.SHUT_OUT_PROBE_SECONDS if self._checked in _SHUT_OUT else tuning.AGENT_PROBE_SECONDS_MIN
+        gap_seconds = first_seconds * tuning.AGENT_PROBE_GROWTH**self._probes
         gap_seconds = max(gap_seconds, gap_per_cost * (last.at - last.task.at))
         waited_seconds = (now - max(last.at, self._probed_at)) * self._rates.weight(caller, now)
         return waited_seconds >= patience * min(gap_seconds, tuning.AGENT_PROBE_SECONDS_MAX)
+
+    def explain(self, now: float) -> list[str]:
+        """Sentences for an operator."""
+        sentences = []
+        if len(self.failures) > 1:
+            count = f"{len(self.failures)}{' or more' if len(self.failures) == _FAILURES_KEPT else ''}"
+            whose = ", all of one caller" if len({each.task.caller for each in self.failures}) == 1 else ""
+            seconds_ago = now - self.failures[-1].at
+            sentences.append(f"Its last {count} tasks failed{whose}, the latest {seconds_ago:.0f} s ago.")
+        if self._checked:
+            fault = "gets no answer" if self._checked is Ending.LOST else "fails"
+            sentences.append(f"A request that starts no work {fault}{' too' if sentences else ''}.")
+        return sentences
 
     # What happens
 
@@ -135,11 +116,14 @@ class TrackRecord:
     def note_done(self, task: SentTask, now: float) -> None:
         """The failures before this task were their callers' own, or bad luck. It says nothing about later ones."""
         self._rates.note(task.caller, now, failed=False)
+        self.reliability.note(now, failed=False)
+        self._good_checks_needed = 1
         if self.is_clean:
             return
-        for failure in self.failures:
-            if failure.task.at <= task.at:
-                self._rates.note(failure.task.caller, now, failed=True)
+        earlier = [failure for failure in self.failures if failure.task.at <= task.at]
+        self._count_against_reliability(earlier, now)
+        for failure in earlier:
+            self._rates.note(failure.task.caller, now, failed=True)
         self.failures = [failure for failure in self.failures if failure.task.at > task.at]
         if not self.failures:
             self.forget()
@@ -149,20 +133,31 @@ class TrackRecord:
         if any(each.task.caller == task.caller and each.at <= task.at for each in self.failures):
             self._proven.add(task.caller)
 
-    def note_check(self, ending: Ending) -> None:
+    def note_check(self, ending: Ending, now: float) -> None:
         """A harmless request has ended so. One that fares better than the last shows that something was mended."""
-        is_bad = CONSEQUENCES[ending].evidence in (Evidence.FAILING, Evidence.LIMITED)
-        was_shut_out = self._checked in _SHUT_OUT
-        if (self._checked and not is_bad) or (was_shut_out and ending not in _SHUT_OUT):
-            self.forget()
-        else:
+        is_bad = CONSEQUENCES[ending].evidence is Evidence.FAILING
+        is_better = (self._checked and not is_bad) or (self._checked in _SHUT_OUT and ending not in _SHUT_OUT)
+        if not is_better:
             self._checked = ending if is_bad else None
+            self._good_checks = 0
+            return
+        self._good_checks += 1
+        if self._good_checks >= self._good_checks_needed:
+            self._good_checks_needed = min(4 * self._good_checks_needed, _GOOD_CHECKS_MAX)
+            self._count_against_reliability(self.failures, now)
+            self.forget()
 
     def forget(self) -> None:
         self.failures = []
         self._proven = set()
         self._probes = 0.0
         self._checked = None
+        self._good_checks = 0
+
+    def _count_against_reliability(self, failures: list[Failure], now: float) -> None:
+        for failure in failures[:_FAILURES_OF_ONE_EPISODE]:
+            if not self._rates.spoils(failure.task.caller, now):
+                self.reliability.note(now, failed=True)
 
     def _are_telling(self, failures: list[Failure], caller: str | None, now: float) -> bool:
         doubt = 0.0

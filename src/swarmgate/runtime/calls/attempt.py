@@ -139,7 +139,7 @@ class Attempt:
         place.first_gate.note_answer_began(place.tickets[0])
 
     def give_back_slots(self) -> None:
-        """The attempt goes on, but no longer at the service that its gate now stands before."""
+        """The attempt goes on, but is no longer taken to use any of the room that its gate hands out."""
         self._sent_from().close(Ending.ABANDONED)
 
     def end(

@@ -28,6 +28,7 @@ class AgentStatus(TypedDict):
     load: float
     context_used: float
     warm: list[str]
+    note: str  # What is wrong with it, if anything is.
 
 
 class SpendStatus(TypedDict):
@@ -152,6 +153,7 @@ def agent_status(agent: Agent, now: float) -> AgentStatus:
         "load": round(agent.load(), 2),
         "context_used": round(listing.context.share_used, 3),
         "warm": agent.warm_keys(now)[:WARM_KEYS_SHOWN_MAX],
+        "note": agent.explain(now),
     }
 
 

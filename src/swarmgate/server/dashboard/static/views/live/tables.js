@@ -87,6 +87,7 @@ export function agentsTable() {
       { title: "Load", className: "number", cell: (agent) => agent.load.toFixed(1) },
       { title: "Context", cell: (agent) => meter(agent.context_used) },
       { title: "Warm", cell: (agent) => named(agent.warm.join(", ")) },
+      { title: "Note", cell: (agent) => muted(agent.note) },
     ],
   });
 }

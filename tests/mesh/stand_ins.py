@@ -8,6 +8,7 @@ from statistics import mean
 
 import numpy as np
 
+from swarmgate.mesh.contrast import Contrasts
 from swarmgate.mesh.index import Index
 from swarmgate.mesh.listings import Profile, Skill
 from swarmgate.mesh.rows import rows_of
@@ -23,14 +24,18 @@ class Trials:
 
     def __init__(self, embedder):
         self._vector = cache(lambda text: embedder.embed([text])[0])
+        self._contrasts = Contrasts(self._embed)
         self._matches = defaultdict(list)
+
+    def _embed(self, texts):
+        return np.array([self._vector(text) for text in texts])
 
     def rows(self, skill, description, examples=()):
         profile = Profile("", description, [Skill(skill, examples=list(examples))])
-        return rows_of(profile, lambda texts: np.array([self._vector(text) for text in texts]))
+        return rows_of(profile, self._embed)
 
     def run(self, kind, tasks, right, others):
-        index = Index({"right": right} | dict(enumerate(others)))
+        index = Index({"right": right} | dict(enumerate(others)), self._contrasts)
         for task in tasks:
             matches = index.match(task, self._vector(task))
             if next(iter(matches), None) == "right":
@@ -65,9 +70,23 @@ def on_public_data(embedder, name, half):
     return trials.shares()
 
 
+def labelled(file):
+    lines = Path(__file__).with_name(file).read_text().splitlines()
+    return [line.split("|") for line in lines if not line.startswith("#")]
+
+
+def on_one_subject(embedder, half):
+    """Each skill's id is its description's first word, as a function's name might be."""
+    trials = Trials(embedder)
+    for description, other_work, reworded, generalist, *tasks in labelled("actions.txt")[half]:
+        right = trials.rows(description.split()[0], description)
+        for kind, other in {"other work": other_work, "reworded": reworded, "generalist": generalist}.items():
+            trials.run(kind, tasks, right, [trials.rows(other.split()[0], other)])
+    return trials.shares()
+
+
 def on_made_up_meshes(embedder, half):
-    lines = Path(__file__).with_name("trades.txt").read_text().splitlines()
-    trades = [line.split("|") for line in lines if not line.startswith("#")][half]
+    trades = labelled("trades.txt")[half]
     trials = Trials(embedder)
     for skill, description, other_skill, reworded, *tasks in trades:
         for examples in ([], tasks[:2]):

@@ -364,6 +364,17 @@ STAND_IN_LIKENESS = 0.39
 TWIN_LIKENESS = 0.7
 # So is one with the same description and this likeness. Less shows a description that says nothing, as "An agent" does.
 SAME_WORDING_LIKENESS = 0.55
+# The next three were set on the odd lines of tests/mesh/actions.txt and trades.txt (mesh/contrast.py).
+# Two descriptions are rewordings if the similarity of one's own words to the other, less this share of the part that
+# their actions have in the difference between them, reaches the second figure.
+ACTION_WEIGHT = 0.5
+SAME_WORK_MIN = 0.14
+# A rewording does not take a task that is this much nearer to the best skill's description.
+REWORDING_LEAN_MAX = 0.3
+# Two names that are this similar are of one kind, as two languages are. This is chosen, not fitted.
+RIVAL_NAME_LIKENESS = 0.45
+# A task asks for the best skill's particular if it is this much nearer to that than to a variant's. Also chosen.
+VARIANT_LEAN_MAX = 0.05
 # Another model's vectors keep this much in common, and then pass these bars as the default's do. Set on three models.
 UNRELATED_SIMILARITY = 0.02
 # An agent whose match is this close to the best can do the task too.

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from swarmgate.core import tuning
+from swarmgate.mesh.contrast import Contrasts, is_reversed
 from swarmgate.mesh.kinship import Kinship
 from swarmgate.mesh.matches import Match
 from swarmgate.mesh.rows import Row, Vectors, unit, without_copies
@@ -22,6 +23,7 @@ from swarmgate.semantic.words import words_of
 
 MATCHES_MAX = 64
 _STAND_INS_KEPT = 16  # So many of the matches are kept for stand-ins, however many copies the best agent has.
+_CONTRASTS_MAX = 64  # For one task, so many other descriptions are compared with the best's. The rest do not fit.
 _BM25_K1 = 1.2
 _BM25_B = 0.75
 # `Match(...)` runs Python code, which for all the matches of a task takes longer than the search for them.
@@ -31,7 +33,8 @@ _new_match: Callable[[tuple[float, bool, bool]], Match] = partial(tuple.__new__,
 class Index:
     """The rows of all agents, searchable by vector and by word. A change of agents needs a new index."""
 
-    def __init__(self, rows_by_agent: Mapping[str, list[Row]]) -> None:
+    def __init__(self, rows_by_agent: Mapping[str, list[Row]], contrasts: Contrasts) -> None:
+        self._contrasts = contrasts
         self._rows = [row for rows in rows_by_agent.values() for row in rows]
         self._agents = [name for name, rows in rows_by_agent.items() for _ in rows]
         self._first_row = {name: number for number, name in reversed(list(enumerate(self._agents)))}
@@ -63,7 +66,8 @@ class Index:
         """The best agents with their scores, best first. It is empty if even the best does not fit."""
         if not self._rows:
             return {}
-        words = set(words_of(intent))
+        wording = words_of(intent)
+        words = set(wording)
         by_words = self._by_words(words)
         by_meaning = (self._directions[: len(self._rows_at)] @ vector)[self._places]
         scores = (1 - tuning.WORDS_WEIGHT) * by_meaning + tuning.WORDS_WEIGHT * by_words / (
@@ -71,12 +75,14 @@ class Index:
         )
         top = (-scores).argpartition(min(MATCHES_MAX, len(scores)) - 1)[:MATCHES_MAX]
         top = top[(-scores[top]).argsort(kind="stable")]
+        if len(top) > 1:
+            self._settle_direction(wording, top, scores)
         # Without the model the vector is zero, and words alone decide.
         passes_bar = by_meaning >= self._thresholds if vector.any() else by_words > 0
         if not passes_bar[top[0]]:
             return {}
         ranked = dict(zip(top.tolist(), scores[top].tolist(), strict=True))
-        fitting = self._fitting(ranked, words, passes_bar)
+        fitting = self._without_other_work(self._alike(ranked, passes_bar), int(top[0]), scores, words, vector)
         is_crowded = int(top[-1]) in fitting
         if any(row not in ranked and (is_twin or is_crowded) for row, is_twin in fitting.items()):
             ranked = _with_stand_ins(ranked, fitting, scores)
@@ -90,8 +96,19 @@ class Index:
         rows, weights = map(np.concatenate, zip(*postings, strict=True))
         return np.bincount(rows, weights, len(self._rows)).astype(np.float32)
 
-    def _fitting(self, ranked: dict[int, float], words: set[str], passes_bar: NDArray[np.bool_]) -> dict[int, bool]:
-        """The rows that may take the task, each with whether it is a twin of the best."""
+    def _settle_direction(self, wording: list[str], top: NDArray[np.intp], scores: Vectors) -> None:
+        """Neither score tells "CSV to JSON" from "JSON to CSV". If the best has the task backwards, the two swap."""
+        best = self._rows[top[0]].wording
+        if scores[top[1]] < scores[top[0]] - tuning.AS_GOOD_MARGIN or not is_reversed(best, wording):
+            return
+        rivals = top[scores[top] >= scores[top[0]] - tuning.AS_GOOD_MARGIN]
+        is_right = np.array([is_reversed(best, self._rows[row].wording) for row in rivals])
+        in_order = np.concatenate([rivals[is_right], rivals[~is_right]])
+        scores[in_order] = scores[rivals]
+        top[: len(rivals)] = in_order
+
+    def _alike(self, ranked: dict[int, float], passes_bar: NDArray[np.bool_]) -> dict[int, bool]:
+        """The rows that are near enough to take the task, each with whether it is a twin of the best."""
         best = next(iter(ranked))
         kin = self._kinship.kin_of(best)
         fitting = {row: row in kin.twins for row in kin.alike[passes_bar[kin.alike]].tolist()}
@@ -102,10 +119,26 @@ class Index:
                 fitting.setdefault(row, False)
         # What the best's examples show of a description holds for every skill with that description.
         fitting |= dict.fromkeys((best, *kin.same_wording), True)
-        for row, lacking in kin.variants.items():
-            if not words.isdisjoint(lacking):
-                fitting.pop(row, None)
         return fitting
+
+    def _without_other_work(
+        self, fitting: dict[int, bool], best: int, scores: Vectors, words: set[str], vector: Vectors
+    ) -> dict[int, bool]:
+        """Leaves out the rows whose descriptions do not show that they do the best's work."""
+        rows_by_pair: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for row in fitting:
+            if pair := _texts_to_contrast(self._rows[best], self._rows[row]):
+                rows_by_pair[pair].append(row)
+        if not rows_by_pair:
+            return fitting
+        as_good = scores[best] - tuning.AS_GOOD_MARGIN
+        nearest_first = sorted(rows_by_pair, key=lambda pair: -scores[rows_by_pair[pair][0]])
+        refused = {row for pair in nearest_first[_CONTRASTS_MAX:] for row in rows_by_pair[pair]}
+        for pair in nearest_first[:_CONTRASTS_MAX]:
+            for row in rows_by_pair[pair]:
+                if not self._contrasts.allows(*pair, words, vector, is_as_good=scores[row] >= as_good):
+                    refused.add(row)
+        return {row: is_twin for row, is_twin in fitting.items() if row not in refused}
 
     def _matches(self, ranked: dict[int, float], fitting: dict[int, bool]) -> dict[str, Match]:
         """An agent has the score of its best row, and fits if any of its rows does."""
@@ -117,6 +150,15 @@ class Index:
             if (agent := agents[row]) not in matches:
                 matches[agent] = _new_match((score if score > 0 else 0.0, agent in fit, agent in twins))
         return matches
+
+
+def _texts_to_contrast(best: Row, other: Row) -> tuple[str, str] | None:
+    """None if the two say the same, or if only one has a description. Skills without one are known by their ids."""
+    if best.description and other.description:
+        return None if best.wording == other.wording else (best.description, other.description)
+    if best.description or other.description or best.skill_id == other.skill_id:
+        return None
+    return best.skill_id, other.skill_id
 
 
 def _with_stand_ins(ranked: dict[int, float], fitting: dict[int, bool], scores: Vectors) -> dict[int, float]:

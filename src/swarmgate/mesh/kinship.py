@@ -1,10 +1,10 @@
-"""Which skills do the same work as another, and so may stand in for it.
+"""Which skills are like another, and so might stand in for it. `contrast.py` then rules out those that do other work.
 
 A task's similarity to a skill cannot settle that. A short task is often as far from the right skill's bare description
 as it is near to a wrong one. Two skills have more text than a task, so they are compared with each other.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -15,7 +15,6 @@ from swarmgate.core import tuning
 from swarmgate.mesh.rows import Row, unit
 
 _ROWS_REMEMBERED = 1_024
-_VARIANT_WORDS_MAX = 2
 
 
 @dataclass(slots=True)
@@ -25,8 +24,6 @@ class Kin:
     alike: NDArray[np.intp]
     twins: set[int] = field(default_factory=set)  # Those of `alike` that are nearly the same.
     same_wording: set[int] = field(default_factory=set)  # Those twins that have the same description.
-    # "Translates into German" is a variant of "Translates into French". For each variant: the words that it lacks.
-    variants: dict[int, Set[str]] = field(default_factory=dict)
 
 
 class Kinship:
@@ -59,20 +56,9 @@ class Kinship:
         kin.twins.update(kin.alike[wholes[self._places[kin.alike]] >= tuning.TWIN_LIKENESS].tolist())
         for other in kin.alike.tolist():
             other_row = self._rows[other]
-            if row.wording and other_row.wording == row.wording:
-                if other_row.skill_id == row.skill_id or likeness[other] >= tuning.SAME_WORDING_LIKENESS:
-                    kin.same_wording.add(other)
-                    kin.twins.add(other)
-            elif lacking := _words_replaced(row, other_row):
-                kin.variants[other] = lacking
+            if not row.wording or other_row.wording != row.wording:
+                continue
+            if other_row.skill_id == row.skill_id or likeness[other] >= tuning.SAME_WORDING_LIKENESS:
+                kin.same_wording.add(other)
+                kin.twins.add(other)
         return kin
-
-
-def _words_replaced(row: Row, other: Row) -> Set[str]:
-    """If one description is the other with a word or two replaced: those of `row` that `other` has nowhere."""
-    if len(row.wording) != len(other.wording):
-        return set()
-    replaced = [own for own, others in zip(row.wording, other.wording, strict=True) if own != others]
-    if len(replaced) > min(_VARIANT_WORDS_MAX, len(row.wording) // 2):
-        return set()
-    return {word for word in replaced if word not in other.words}

@@ -11,6 +11,7 @@ from swarmgate.mesh.matches import Match
 from swarmgate.semantic.embedder import CHARACTERS_MAX, Embedder, EmbedderUnavailable
 
 if TYPE_CHECKING:  # The index imports numpy, which a gateway that never matches an intent need not load.
+    from swarmgate.mesh.contrast import Contrasts
     from swarmgate.mesh.index import Index
     from swarmgate.mesh.rows import Row, Vectors
 
@@ -49,6 +50,7 @@ class Matcher:
         # Only the embedder's thread changes the attributes below.
         self._embedded: dict[str, _EmbeddedProfile] = {}
         self._index: Index | None = None
+        self._contrasts: dict[str | None, Contrasts] = {}  # By the model's space.
         self._indexed: dict[str, _EmbeddedProfile] = {}
         self._indexed_state: tuple[int, str | None] | None = None  # The profiles' version, and the model's space.
         self._agents_by_skill: dict[OwnedSkill, list[str]] = {}
@@ -131,6 +133,7 @@ class Matcher:
         return self._index.match(intent, vector)
 
     def _new_index(self) -> "Index":
+        from swarmgate.mesh.contrast import Contrasts
         from swarmgate.mesh.index import Index
 
         self._indexed = {name: self._embed_profile(name, source) for name, source in self._profiles.copy().items()}
@@ -139,7 +142,10 @@ class Matcher:
         for name, (source, _, rows) in self._indexed.items():
             for row in rows:
                 self._agents_by_skill[OwnedSkill(source.owner, row.skill_id)].append(name)
-        return Index({name: embedded.rows for name, embedded in self._indexed.items()})
+        space = self._embedder.space
+        if space not in self._contrasts:
+            self._contrasts[space] = Contrasts(self._embedder.embed if space else _without_model)
+        return Index({name: embedded.rows for name, embedded in self._indexed.items()}, self._contrasts[space])
 
     def _agents_with(self, changes: Iterable[OwnedSkill | str]) -> set[str]:
         agents: set[str] = set()

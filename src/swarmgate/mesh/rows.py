@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from swarmgate.core import tuning
 from swarmgate.mesh.listings import Profile, Skill
+from swarmgate.semantic.embedder import CHARACTERS_MAX
 from swarmgate.semantic.words import parts_of, words_of
 
 Vectors = NDArray[np.float32]
@@ -30,6 +31,7 @@ class Row:
     words: Counter[str]
     # The words of its own description, without its name. It is empty if several skills share the agent's.
     wording: tuple[str, ...]
+    description: str  # The text of `wording`.
     threshold: float  # An intent that is less similar to the row than this does not fit it.
 
 
@@ -89,6 +91,7 @@ def _row(skill: Skill, descriptions: list[str], embed: Embed, purpose: list[str]
         description_sum=vectors[len(examples) :].sum(axis=0),
         words=Counter(words_of(" ".join([*descriptions, *examples]))),
         wording=tuple(words_of(skill.description or "")),
+        description=(skill.description or "")[:CHARACTERS_MAX],
         threshold=_threshold(vectors[: len(examples)]),
     )
 

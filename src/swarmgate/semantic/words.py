@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 _ASCII_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 # Thai, Lao, Burmese, Khmer, kana and Han have no spaces between words. Korean joins its particles to them.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _UNSPACED_RUN = re.compile(f"([{_UNSPACED}]+)")
+_SPACE_IN_UNSPACED = re.compile(f"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
 
 
 def parts_of(name: str) -> list[str]:
@@ -17,6 +19,17 @@ def parts_of(name: str) -> list[str]:
     kept = (each if unicodedata.category(each)[0] in "LMN" else " " for each in unicodedata.normalize("NFKC", name))
     runs = _UNSPACED_RUN.sub(r" \1 ", "".join(kept)).split()
     return [part for run in runs for part in (_ASCII_WORD.findall(run) if run.isascii() else [run])]
+
+
+def pieces_of(text: str) -> list[str]:
+    """The words as they are written. In a script without spaces, each character is a piece."""
+    parts = parts_of(text.replace("'s ", " "))
+    return [piece for part in parts for piece in (part if _UNSPACED_RUN.match(part) else [part])]
+
+
+def joined(pieces: Iterable[str]) -> str:
+    """Makes a text of pieces again."""
+    return _SPACE_IN_UNSPACED.sub("", " ".join(pieces))
 
 
 def words_of(text: str) -> list[str]:

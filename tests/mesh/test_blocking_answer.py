@@ -1,5 +1,6 @@
 """A blocking caller gets the answer that it would have had without the mesh, however its agent was asked."""
 
+import asyncio
 import json
 import re
 
@@ -13,7 +14,7 @@ from swarmgate.dialects import a2a
 from swarmgate.mesh import blocking_answer
 from tests.mesh.by_hand import PlainCaller, state_of, text_of
 from tests.support.agents import RealAgent, register, rpc_result, task_in, update_to
-from tests.support.provider import replying, sse, streaming
+from tests.support.provider import open_stream, replying, sse, streaming
 from tests.support.running import Caller, ours
 
 DONE = task_in("COMPLETED") | {"artifacts": [{"artifactId": "a", "parts": [{"text": "done"}]}]}
@@ -138,3 +139,95 @@ async def test_an_answer_cannot_grow_without_limit(with_card, monkeypatch):
     events = streaming(*[sse(rpc_result({"artifactUpdate": chunk}))] * 20)
     caller, _ = await with_card(streams=True, SendStreamingMessage=events, GetTask=not_found)
     assert "not sent again" in (await caller.try_send("hi"))["error"]["message"]
+
+
+def error(code):
+    return replying({"error": {"code": code, "message": "No."}})
+
+
+def status(code):
+    async def behave(request, seen):
+        return web.Response(status=code)
+
+    return behave
+
+
+def in_turn(*behaviours):
+    """The last is repeated."""
+    left = list(behaviours)
+    return lambda request, seen: (left.pop(0) if len(left) > 1 else left[0])(request, seen)
+
+
+PLAINLY = replying(rpc_result({"task": DONE}))
+WORKING = sse(rpc_result({"task": task_in("WORKING")}))
+
+
+@pytest.mark.parametrize("refusal", [error(-32004), error(-32600), error(-32602), status(415)])
+async def test_a_stream_that_is_turned_away_is_tried_once_and_costs_no_task(with_card, refusal):
+    caller, methods = await with_card(streams=True, SendStreamingMessage=refusal, SendMessage=PLAINLY)
+    assert [text_of(await caller.send("hi")) for _ in range(2)] == ["done"] * 2
+    assert methods == [a2a.STREAM, a2a.SEND, a2a.SEND]
+
+
+@pytest.mark.parametrize("failure", [error(-32603), status(500), streaming(b": nothing\n\n")])
+async def test_a_stream_that_may_have_begun_work_costs_one_task_even_of_a_burst(with_card, provider, failure):
+    caller, methods = await with_card(streams=True, SendStreamingMessage=failure, SendMessage=PLAINLY)
+    await register(caller.gateway, "a", url=provider.url, concurrency=4)
+    replies = await asyncio.gather(*(caller.try_send("hi") for _ in range(4)))
+    assert sum("error" in reply for reply in replies) == 1
+    assert sorted(methods) == [a2a.SEND] * 3 + [a2a.STREAM]
+
+
+async def test_a_stream_is_tried_again_after_a_new_registration_but_not_after_a_renewal(with_card, provider):
+    caller, methods = await with_card(streams=True, SendStreamingMessage=error(-32004), SendMessage=PLAINLY)
+    for _ in range(2):
+        await caller.send("hi")
+        await register(caller.gateway, "a", url=provider.url)
+    assert methods.count(a2a.STREAM) == 1
+    await caller.gateway.request("DELETE", "/api/agents/a")
+    await register(caller.gateway, "a", url=provider.url)
+    await caller.send("hi")
+    assert methods.count(a2a.STREAM) == 2
+
+
+@pytest.mark.parametrize("code", [-32602, -32603])
+async def test_the_error_of_an_agent_whose_streams_work_is_passed_on_and_changes_nothing(with_card, code):
+    events = streaming(sse(rpc_result({"task": DONE})))
+    caller, methods = await with_card(streams=True, SendStreamingMessage=in_turn(events, error(code), events))
+    await caller.send("hi")
+    assert (await caller.try_send("hi"))["error"]["code"] == code
+    await caller.send("hi")
+    assert methods == [a2a.STREAM] * 3
+
+
+async def breaks(request, seen):
+    await (response := await open_stream(request)).write(WORKING)
+    await asyncio.sleep(0.1)
+    request.transport.abort()
+    return response
+
+
+@pytest.mark.parametrize("stream", [streaming(WORKING), breaks])
+async def test_a_task_whose_stream_ends_early_is_polled_to_its_end(with_card, stream):
+    get = in_turn(*[replying(rpc_result(task_in("WORKING")))] * 3, replying(rpc_result(DONE)))
+    caller, methods = await with_card(streams=True, SendStreamingMessage=stream, GetTask=get, SendMessage=PLAINLY)
+    assert [text_of(await caller.send("hi")) for _ in range(2)] == ["done"] * 2
+    assert [method for method in methods if method != a2a.GET] == [a2a.STREAM, a2a.SEND]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(
+    ("result", "outcome"),
+    [
+        ({}, "error"),
+        ({"task": {"id": "t"}}, "error"),
+        ({"message": {"parts": []}}, "error"),
+        ({"task": task_in("CANCELED")}, "error"),
+        ({"message": a2a.new_message("hello", "ROLE_AGENT")}, "ok"),
+    ],
+)
+async def test_a_result_that_answers_nothing_counts_against_its_agent(with_card, streams, result, outcome):
+    reply = replying(rpc_result(result))
+    caller, _ = await with_card(streams=streams, SendMessage=reply, SendStreamingMessage=reply, GetTask=not_found)
+    assert "result" in await caller.try_send("hi")
+    assert (await caller.gateway.record()).outcome == outcome

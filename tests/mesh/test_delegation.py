@@ -7,9 +7,10 @@ from a2a import types
 from a2a.utils.errors import A2AError
 
 from swarmgate.mesh import delegation
+from swarmgate.mesh.agent_call import AgentAttempt
 from swarmgate.mesh.agent_client import AgentClient
 from swarmgate.mesh.ownership import Ownership
-from tests.support.agents import mesh_client, message, rpc_result, send, task_in, update_to
+from tests.support.agents import RealAgent, mesh_client, message, rpc_result, send, task_in, update_to
 from tests.support.provider import open_stream, replying, sse
 from tests.support.running import logged_bugs, raise_once, until
 
@@ -97,3 +98,19 @@ async def test_an_error_in_a_poll_is_logged_and_the_task_keeps_its_slot(
     assert scripted_mesh.running == 1
     provider.usually = replying(rpc_result(task_in("COMPLETED")))
     assert (await scripted_mesh.record()).outcome == "ok"
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_the_attempt_is_told_when_its_caller_leaves(mesh, stack, monkeypatch, streaming):
+    told = []
+    monkeypatch.setattr(AgentAttempt, "note_caller_left", lambda attempt: told.append(attempt.agent.name))
+    agent = RealAgent("a")
+    gateway = await mesh(agent)
+    stack.callback(agent.go_on.set)
+    client = await mesh_client(stack, gateway, streaming=streaming)
+    await send(client, "hi")
+    sending = gateway.later(send(client, "slow"))
+    await until(lambda: len(agent.seen) == 2)
+    assert not told
+    sending.cancel()
+    await until(lambda: told == ["a"])

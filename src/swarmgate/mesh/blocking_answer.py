@@ -10,7 +10,7 @@ from swarmgate.mesh.agent_client import REPLY_BYTES_MAX
 from swarmgate.transport.connections import ReplyTooLarge
 
 # With these, a server has turned away a request that it does not know, before any agent saw it.
-STATUSES_OF_NO_STREAM = (400, 404, 405, 406, 501)
+STATUSES_OF_NO_STREAM = (400, 404, 405, 406, 415, 422, 501)
 
 
 class BlockingAnswer:

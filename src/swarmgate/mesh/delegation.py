@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 from swarmgate.core.endings import Ending
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.dialects import a2a
-from swarmgate.dialects.bodies import Json, too_deep_error
+from swarmgate.dialects.bodies import Json, as_object, objects_in, too_deep_error
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.agent_call import AgentAttempt, AgentCall
 from swarmgate.mesh.agent_client import UNREACHED
@@ -28,7 +28,7 @@ from swarmgate.mesh.reply_channel import ReplyChannel
 from swarmgate.mesh.request import CONTEXT_HEADER, MeshRequest
 from swarmgate.mesh.task_poller import TaskPoller
 from swarmgate.mesh.task_records import TaskRecords
-from swarmgate.mesh.task_sender import TaskSender, streams_instead
+from swarmgate.mesh.task_sender import TaskSender
 from swarmgate.transport.connections import NETWORK_ERRORS
 
 HOLD_SECONDS_MAX = 6 * 3600.0
@@ -66,6 +66,8 @@ class Delegation:
         self._attempt: AgentAttempt | None = None  # The latest that was admitted.
         self._may_have_arrived = False
         self._cancelled: AgentKnows | None = None
+        self._caller_has_left = False
+        self._got_answer = False  # Whether any of the agent's results has said something.
 
     @property
     def is_waiting(self) -> bool:
@@ -106,12 +108,18 @@ class Delegation:
         else:
             self._interrupt()
 
+    def note_caller_left(self) -> None:
+        """A caller that was waiting for the task's end has gone, and the task goes on."""
+        self._caller_has_left = True
+        if self._attempt and self.holds_slot:
+            self._attempt.note_caller_left()
+
     def _awaits_agents_word(self) -> bool:
         if not (self._attempt and self._may_have_arrived):
             return False
         if self._record.agents_id:
             return self._cancelled is AgentKnows.CONFIRMED
-        return not self._request.blocks or streams_instead(self._attempt.agent, self._request, self._target)
+        return self._target.is_named_early
 
     def _interrupt(self) -> None:
         if not self._record.is_finished:
@@ -159,6 +167,8 @@ class Delegation:
         self._may_have_arrived = True
         Forwarder.note_sending(agent, self._request, self._record)
         self.task.note_sent()
+        if self._caller_has_left:
+            attempt.note_caller_left()
         with self._call.scheduler.task_tracker.opened_to(agent.listing.owner, self._request.caller):
             try:
                 ending = await self._pass_replies(attempt)
@@ -200,6 +210,8 @@ class Delegation:
             async for reply in replies:
                 if "error" in reply:
                     ending = ending_of_error(reply["error"])
+                else:
+                    self._got_answer |= _is_answer(reply["result"])
                 for_caller = self.task.replies_for(reply)
                 for each in for_caller:
                     await self.replies.send(each)
@@ -221,6 +233,10 @@ class Delegation:
             await self._services.poller.wait_until_stopped(self._record, self._request.headers, seconds)
 
     def _ending_of_task(self) -> Ending:
+        # A follow-up may itself ask for the end, or cross with a cancellation that its agent hears of first.
+        may_be_asked_for = self.is_cancelled or self._target.is_follow_up
+        if not self._got_answer or (self._target.first_state == "canceled" and not may_be_asked_for):
+            return Ending.WORK_FAILED
         if not self.task.agent_gave_state:
             return ending_of_state(None)
         if self._record.is_active or self._record.cause:
@@ -239,6 +255,16 @@ class Delegation:
         if caller.speculative:
             headers["x-swarmgate-speculative"] = "true"
         return headers
+
+
+def _is_answer(result: Json) -> bool:
+    """Whether it has a task's state, or is a message or an artifact with parts."""
+    kind, payload = a2a.kind_and_payload(result)
+    if kind == "message":
+        return bool(objects_in(payload.get("parts")))
+    if kind == "artifactUpdate":
+        return bool(objects_in(as_object(payload.get("artifact")).get("parts")))
+    return a2a.progress_of(result).state is not None
 
 
 def _says_stopped(reply: Json) -> bool:

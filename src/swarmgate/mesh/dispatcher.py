@@ -18,7 +18,9 @@ from swarmgate.mesh.forwarder import Forwarder
 from swarmgate.mesh.late_answers import LateAnswers
 from swarmgate.mesh.ownership import Ownership
 from swarmgate.mesh.request import MeshRequest
+from swarmgate.mesh.reused_ids import ReusedIds
 from swarmgate.mesh.router import Mesh
+from swarmgate.mesh.stream_trust import StreamTrust
 from swarmgate.mesh.subscriptions import Subscriptions
 from swarmgate.mesh.task_list import TaskList
 from swarmgate.mesh.task_poller import TaskPoller
@@ -50,7 +52,8 @@ class Dispatcher:
         self._list = TaskList(self._records, self._reader)
         self._cancellations = Cancellations(store, self._records, poller, self._reader)
         self._subscriptions = Subscriptions(self._records, poller, self._forwarder, self._reader, self._cancellations)
-        sender = TaskSender(self._forwarder, poller, self._records)
+        reused_ids = ReusedIds(store, self._clock, self._records, ownership, poller)
+        sender = TaskSender(self._forwarder, poller, self._records, StreamTrust(self._clock), reused_ids)
         self._services = Services(self._records, answers, self._follow_ups, sender, poller, self._cancellations)
         self._delegations: dict[asyncio.Task[None], Delegation] = {}
 
@@ -131,6 +134,8 @@ class Dispatcher:
             elif not (delegation.holds_slot or delegation.task.is_announced):
                 delegation.task.note_end("canceled", "Its caller left while it waited.")
                 coroutine.cancel()
+            elif not (has_all or request.returns_at_once):
+                delegation.note_caller_left()
 
     async def _first_reply_or_announcement(self, delegation: Delegation) -> Json | None:
         """A task that is already with its agent is not announced, since the agent's own reply says more."""

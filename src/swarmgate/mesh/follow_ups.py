@@ -28,6 +28,8 @@ class Target:
     agent: Agent | None = None  # None if any fitting agent may take it.
     is_follow_up: bool = False  # The task was there before this message.
     is_active: bool = False  # That task was at work when the message came.
+    is_named_early: bool = False  # The message was sent in a form whose first reply comes before the task's end.
+    first_state: str | None = None  # In the agent's first reply to the message.
 
 
 class FollowUps:

@@ -42,6 +42,8 @@ class Forwarder:
         async with aclosing(self._client.call(agent, request.version, method, params, headers)) as replies:
             async for reply in replies:
                 if "result" in reply:
+                    if is_first:
+                        target.first_state = a2a.progress_of(reply["result"]).state
                     is_new = self._note_ids(agent, target, reply["result"], is_first=is_first)
                     status = as_object(a2a.kind_and_payload(reply["result"])[1].get("status"))
                     state_before = record.state

@@ -74,11 +74,18 @@ class Ownership:
         return private_context_id(record.key, record.context_id)
 
     async def still_owns(self, record: TaskRecord) -> bool:
-        """Whether the agent has given this task's id to no later task."""
+        """Whether the agent has given this task's id to no later task, as far as is known."""
         if record.listing is None or not record.agents_id:
             return False
-        (claim,) = await self._claims("task", record.listing, [record.agents_id])
-        return claim is None or claim.mesh_id == record.id
+        claim, bar = await self._store.get([_claim_key("task", record.listing, record.agents_id), _bar_key(record)])
+        return not bar and (claim is None or _claim_decoder.decode(claim).mesh_id == record.id)
+
+    def bar(self, record: TaskRecord) -> None:
+        """The task no longer reaches its id, which a task that has made no claim yet may have."""
+        self._store.put(_bar_key(record), b"1", TTL_SECONDS)
+
+    def lift_bar(self, record: TaskRecord) -> None:
+        self._store.put(_bar_key(record), b"", TTL_SECONDS)
 
     async def mesh_task_ids(self, key: str, listing: Listing, agents_ids: list[str]) -> dict[str, str]:
         """The mesh's id for each of these that is of one of this key's tasks."""
@@ -112,6 +119,10 @@ def address_of(listing: Listing) -> Listing:
 def _claim_key(kind: IdKind, listing: Listing, agents_id: str) -> str:
     """It goes by the endpoint, since one agent may be registered under several names."""
     return f"mesh-{kind}-claim:{digest(listing.profile.endpoint, listing.profile.tenant, agents_id)}"
+
+
+def _bar_key(record: TaskRecord) -> str:
+    return f"mesh-task-bar:{digest(record.id)}"
 
 
 def _conversation_key(key: str, context_id: str) -> str:

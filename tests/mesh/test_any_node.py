@@ -8,7 +8,7 @@ import redis
 from a2a import types
 
 from swarmgate.mesh import cancellations, dispatcher, task_list, task_records
-from tests.mesh.by_hand import AT_ONCE, KEYS, CountingAgent, PlainCaller, remark_of, state_of, text_of
+from tests.mesh.plain_agent import AT_ONCE, KEYS, CountingAgent, PlainCaller, remark_of, state_of, text_of
 from tests.support.agents import RealAgent, mesh_client, message, register, rpc_result, send
 from tests.support.provider import replying
 from tests.support.running import Running, ours, until

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from swarmgate.dialects import a2a
 from swarmgate.mesh import blocking_answer
-from tests.mesh.by_hand import PlainCaller, state_of, text_of
+from tests.mesh.plain_agent import PlainCaller, state_of, text_of
 from tests.support.agents import RealAgent, register, rpc_result, task_in, update_to
 from tests.support.provider import open_stream, replying, sse, streaming
 from tests.support.running import Caller, ours

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.mesh.by_hand import AT_ONCE, KEYS, CountingAgent, PlainCaller, state_of, text_of
+from tests.mesh.plain_agent import AT_ONCE, KEYS, CountingAgent, PlainCaller, state_of, text_of
 from tests.support.running import until
 
 

@@ -8,7 +8,7 @@ import pytest
 from swarmgate.mesh.ownership import address_of
 from swarmgate.mesh.task_ids import error_with_id, with_ids
 from tests.formats import scene
-from tests.mesh.by_hand import AT_ONCE, KEYS, CountingAgent, PlainCaller, state_of, text_of
+from tests.mesh.plain_agent import AT_ONCE, KEYS, CountingAgent, PlainCaller, state_of, text_of
 from tests.support.running import until
 
 

@@ -1,4 +1,4 @@
-"""Tiny ONNX sentence models, in which a token's vector is looked up in a table. The protobuf is written by hand."""
+"""Tiny ONNX sentence models, in which a token's vector is looked up in a table. It needs no protobuf library."""
 
 import json
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import Annotated
 
 from msgspec import Meta, Struct, ValidationError, convert, field
@@ -105,7 +106,7 @@ class Mesh:
         return await self._fitting_attachments(query)
 
     async def _fitting_in_meaning(self, query: Query) -> dict[Agent, Match]:
-        return {agent: match for agent, match in (await self._matches(query)).items() if match.fits}
+        return self._those_that_fit(await self._matches(query))
 
     async def _fitting_attachments(self, query: AttachmentsQuery) -> dict[Agent, Match]:
         """The types decide by themselves only if they leave one kind of agent, which has asked for them or is alone."""
@@ -116,13 +117,13 @@ class Mesh:
         if is_one_kind and (askers or not self.registry.misses_others_than(takers[0])):
             return dict.fromkeys(takers, FULL_MATCH)
         takers = askers or [agent for agent in everyone if not refuses(agent.profile, query.media_types)]
-        matches = await self._matches(query) if query.intent else {}
-        return {agent: matches[agent] for agent in takers if agent in matches and matches[agent].fits}
+        fitting = await self._fitting_in_meaning(query) if query.intent else {}
+        return {agent: match for agent, match in fitting.items() if agent in takers}
 
-    async def _matches(self, query: Query) -> dict[Agent, Match]:
-        """The nearest agents, best first. It is empty if even the best does not fit."""
+    async def _matches(self, query: Query) -> dict[str, Match]:
+        """The names of the nearest agents, best first. It is empty if even the best does not fit."""
         if query.capability:
-            return dict.fromkeys(self.registry.with_capability(query.capability), FULL_MATCH)
+            return {agent.name: FULL_MATCH for agent in self.registry.with_capability(query.capability)}
         if not query.intent.strip():
             raise BadCall("Give an intent in words, or name a capability.")
         found = await self.matcher.match(query.intent)
@@ -130,26 +131,26 @@ class Mesh:
             # The best agent expired a moment ago. The others must be judged without it.
             self.registry.remove_expired()
             found = await self.matcher.match(query.intent)
-        matches = {}
-        for name, match in found.items():
-            if agent := self.registry.get(name):
-                matches[agent] = match
-        return matches
+        return found
+
+    def _those_that_fit(self, matches: dict[str, Match]) -> dict[Agent, Match]:
+        return {agent: match for name, match in matches.items() if match.fits and (agent := self.registry.get(name))}
 
     async def candidates(self, query: Query) -> list[Candidate]:
         """The agents that are up, best first. It is empty unless one of them can do the task."""
         matches = await self._matches(query)
         if not matches and not query.capability and (only_agent := self.registry.only_agent()):
-            matches = {only_agent: Match(0.0, fits=True)}
+            matches = {only_agent.name: Match(0.0, fits=True)}
         now = self._clock.now()
-        able = set(as_good_as_the_best(fit_to_take(matches, now)))
+        able = set(as_good_as_the_best(fit_to_take(self._those_that_fit(matches), now)))
         if not able:
             return []
         keys = self.warmth.with_keys_named(query.context, query.intent, able)
-        up = [agent for agent in matches if agent in able or agent.state(now) == "up"]
+        nearest = filter(None, map(self.registry.get, matches))
+        up = (agent for agent in nearest if agent in able or agent.state(now) == "up")
         ranked = [
-            self._candidate(agent, matches[agent].score, keys, is_able=agent in able)
-            for agent in up[: len(able) + query.top]
+            self._candidate(agent, matches[agent.name].score, keys, is_able=agent in able)
+            for agent in islice(up, len(able) + query.top)
         ]
         return sorted(ranked, key=lambda candidate: -candidate.score)[: query.top]
 
@@ -168,11 +169,11 @@ def _without_refusers(fitting: dict[Agent, Match], media_types: list[str]) -> di
     return {agent: match for agent, match in fitting.items() if not refuses(agent.profile, media_types)} or fitting
 
 
-def fit_to_take(matches: dict[Agent, Match], now: float, caller: str | None = None) -> dict[Agent, Match]:
-    """Those that fit and are up. If there are none, an agent that is failing is still better than a refusal."""
-    states = {agent: agent.state(now, caller) for agent, match in matches.items() if match.fits}
+def fit_to_take(fitting: dict[Agent, Match], now: float, caller: str | None = None) -> dict[Agent, Match]:
+    """Those that are up. If there are none, an agent that is failing is still better than a refusal."""
+    states = {agent: agent.state(now, caller) for agent in fitting}
     wanted = "up" if "up" in states.values() else "failing"
-    return {agent: matches[agent] for agent, state in states.items() if state == wanted}
+    return {agent: fitting[agent] for agent, state in states.items() if state == wanted}
 
 
 def as_good_as_the_best(matches: dict[Agent, Match]) -> list[Agent]:

@@ -1,4 +1,4 @@
-"""An agent that was written by hand, and a caller that speaks plain JSON."""
+"""An agent and a caller that speak plain JSON, with no SDK."""
 
 import asyncio
 import uuid

@@ -162,14 +162,16 @@ PLAINLY = replying(rpc_result({"task": DONE}))
 WORKING = sse(rpc_result({"task": task_in("WORKING")}))
 
 
-@pytest.mark.parametrize("refusal", [error(-32004), error(-32600), error(-32602), status(415)])
+@pytest.mark.parametrize("refusal", [error(-32601), error(-32600), status(415)])
 async def test_a_stream_that_is_turned_away_is_tried_once_and_costs_no_task(with_card, refusal):
     caller, methods = await with_card(streams=True, SendStreamingMessage=refusal, SendMessage=PLAINLY)
     assert [text_of(await caller.send("hi")) for _ in range(2)] == ["done"] * 2
     assert methods == [a2a.STREAM, a2a.SEND, a2a.SEND]
 
 
-@pytest.mark.parametrize("failure", [error(-32603), status(500), streaming(b": nothing\n\n")])
+@pytest.mark.parametrize(
+    "failure", [error(-32603), error(-32004), error(-32602), status(500), streaming(b": nothing\n\n")]
+)
 async def test_a_stream_that_may_have_begun_work_costs_one_task_even_of_a_burst(with_card, provider, failure):
     caller, methods = await with_card(streams=True, SendStreamingMessage=failure, SendMessage=PLAINLY)
     await register(caller.gateway, "a", url=provider.url, concurrency=4)
@@ -179,7 +181,7 @@ async def test_a_stream_that_may_have_begun_work_costs_one_task_even_of_a_burst(
 
 
 async def test_a_stream_is_tried_again_after_a_new_registration_but_not_after_a_renewal(with_card, provider):
-    caller, methods = await with_card(streams=True, SendStreamingMessage=error(-32004), SendMessage=PLAINLY)
+    caller, methods = await with_card(streams=True, SendStreamingMessage=error(-32601), SendMessage=PLAINLY)
     for _ in range(2):
         await caller.send("hi")
         await register(caller.gateway, "a", url=provider.url)

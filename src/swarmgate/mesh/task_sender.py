@@ -6,13 +6,12 @@ from contextlib import aclosing, suppress
 
 from multidict import CIMultiDict
 
-from swarmgate.core.endings import Ending
-from swarmgate.dialects import a2a
+from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.a2a_tasks import with_history_length
 from swarmgate.dialects.bodies import Json, as_object
 from swarmgate.mesh.agent import Agent
 from swarmgate.mesh.agent_client import SILENCE_SECONDS, UNREACHED, declines_to_stream
-from swarmgate.mesh.agent_endings import NotA2a, ending_of_error
+from swarmgate.mesh.agent_endings import NotA2a
 from swarmgate.mesh.blocking_answer import STATUSES_OF_NO_STREAM, BlockingAnswer
 from swarmgate.mesh.follow_ups import Target
 from swarmgate.mesh.forwarder import Forwarder
@@ -81,9 +80,9 @@ class TaskSender:
         if "error" not in event:
             return event
         self._trust.note_failed(agent)
-        # An agent that is known to stream means the message, and its own code may have run to find the mistake.
-        may_mean_stream = _blames_request(event["error"]) and not self._trust.is_proven(agent)
-        return None if may_mean_stream or declines_to_stream(event) else event
+        # Any other error may come from the agent's own work, even one that blames the request.
+        is_unread = event["error"].get("code") == jsonrpc.INVALID_REQUEST and not self._trust.is_proven(agent)
+        return None if is_unread or declines_to_stream(event) else event
 
     async def _gather(
         self, event: Json, events: AsyncGenerator[Json], agent: Agent, request: MeshRequest, target: Target
@@ -144,10 +143,6 @@ class TaskSender:
         if a2a.progress_of(sighting.task).state != record.state:
             return None  # The agent's store is behind its stream.
         return as_object((await self._forwarder.for_caller(record, {"result": sighting.task}))["result"])
-
-
-def _blames_request(error: Json) -> bool:
-    return ending_of_error(error) is Ending.DECLINED
 
 
 async def _error_in(events: AsyncGenerator[Json]) -> Json:

@@ -1,12 +1,12 @@
 from collections import Counter
 
 import msgspec
-from tests.support.plain_agent import STANDARD, HandGate, tokens
 
 from swarmgate.core.gate import fair_queue
 from swarmgate.core.gate.sync import PeerState, Strain
 from swarmgate.core.gate.ticket import RUNNING, Flow, Payer
 from swarmgate.core.limits.limit import slots
+from tests.support.by_hand import STANDARD, HandGate, tokens
 
 
 def of(team, key="", weight=1.0):

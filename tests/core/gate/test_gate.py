@@ -1,7 +1,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.plain_agent import CRITICAL, STANDARD, TRIVIAL, HandGate, tokens
 
 from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate.policy import GatePolicy
@@ -11,6 +10,7 @@ from swarmgate.core.gate.ticket import CLOSED, REQUESTED, RUNNING, WAITING, Flow
 from swarmgate.core.limits.headers import LimitReading
 from swarmgate.core.limits.limit import per_minute, slots
 from swarmgate.core.priority import PRIORITIES
+from tests.support.by_hand import CRITICAL, STANDARD, TRIVIAL, HandGate, tokens
 
 
 def test_a_freed_slot_goes_to_the_highest_priority_whatever_the_order_of_arrival():

@@ -2,11 +2,11 @@ import gc
 from collections import Counter
 
 import pytest
-from tests.support.plain_agent import CRITICAL, NO_FLOORS, STANDARD, TRIVIAL, tokens
 
 from swarmgate.core import tuning
 from swarmgate.core.gate.lanes import Lanes
 from swarmgate.core.gate.ticket import CLOSED, FRONT, RUNNING, WAITING, Flow, Ticket
+from tests.support.by_hand import CRITICAL, NO_FLOORS, STANDARD, TRIVIAL, tokens
 
 
 def add(lanes, priority=STANDARD, weight=100, flow="", **more):

@@ -1,12 +1,12 @@
 import itertools
 
 import pytest
-from tests.support.plain_agent import CRITICAL, STANDARD, TRIVIAL, HandGate
 
 from swarmgate.core.cost import Cost
 from swarmgate.core.gate.shared_levels import SharedLevels
 from swarmgate.core.gate.ticket import RUNNING, WAITING
 from swarmgate.core.limits.limit import per_minute, slots
+from tests.support.by_hand import CRITICAL, STANDARD, TRIVIAL, HandGate
 
 ONE_A_SECOND = per_minute("rpm", 60, burst_seconds=1)
 

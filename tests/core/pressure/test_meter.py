@@ -1,11 +1,11 @@
 import itertools
 
 import pytest
-from tests.support.plain_agent import HandGate, tokens
 
 from swarmgate.core.advice import REPORT_TTL_SECONDS, LoadReport
 from swarmgate.core.limits.limit import per_minute, slots
 from swarmgate.core.pressure.meter import PressureMeter
+from tests.support.by_hand import HandGate, tokens
 
 
 def read(meter, hand, at):

@@ -2,7 +2,6 @@
 
 import pytest
 from msgspec.structs import replace
-from tests.support.plain_agent import CRITICAL, TRIVIAL, HandGate, tokens
 
 from swarmgate.core.conversations import CACHE_TTL_SECONDS, Turn
 from swarmgate.core.cost import Accounting, Usage
@@ -13,6 +12,7 @@ from swarmgate.core.steps.inputs import CallFacts, ModelProfile, ModelState, Ser
 from swarmgate.core.steps.planner import Planner
 from swarmgate.core.steps.step import Load, Step
 from swarmgate.dialects.wire import ModelRequest
+from tests.support.by_hand import CRITICAL, TRIVIAL, HandGate, tokens
 
 STEPS = [Step(Load(pressure=0.3), effort="low"), Step(Load(pressure=0.7), model="p/small")]
 CALM, BUSY, SATURATED = Load(0.0, 0, 0.0), Load(0.5, 0, 0.0), Load(1.0, 0, 0.0)

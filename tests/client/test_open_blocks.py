@@ -125,7 +125,7 @@ async def test_exit_stacks_free_their_own_slots_in_any_order_and_from_anywhere(s
     assert [name for name, _ in settled] == ["second", "first", "third"]
 
 
-async def test_a_block_entered_plain_agent_does_not_take_the_slot_of_a_with_block(settled):
+async def test_a_block_entered_by_hand_does_not_take_the_slot_of_a_with_block(settled):
     shared = swarmgate.guard("wide")
     with swarmgate.task("by-hand"):
         await shared.__aenter__()

@@ -90,7 +90,7 @@ def all_pages(database, wanted, sort="time", is_descending=True):
             return ids
 
 
-def plain_agent(calls, passes, sort, is_descending=True):
+def by_hand(calls, passes, sort, is_descending=True):
     places = [(VALUE_OF[sort](call), row_id) for row_id, call in enumerate(calls, 1) if passes(call)]
     return [row_id for _, row_id in sorted(places, reverse=is_descending)]
 
@@ -103,7 +103,7 @@ def test_the_pages_hold_each_match_once_and_in_order(database, sort):
     for is_descending in (True, False):
         for given, passes in FILTERS:
             found = all_pages(database, CallFilter(**given), sort, is_descending)
-            assert found == plain_agent(calls, passes, sort, is_descending), (given, is_descending)
+            assert found == by_hand(calls, passes, sort, is_descending), (given, is_descending)
 
 
 def test_a_search_that_runs_out_of_time_has_found_every_call_beyond_the_value_that_it_names(database):
@@ -116,7 +116,7 @@ def test_a_search_that_runs_out_of_time_has_found_every_call_beyond_the_value_th
     def is_searched(call):
         return call.outcome != "ok" and call.duration_seconds * 1000 > page.unsearched.beyond_value
 
-    searched = plain_agent(calls, is_searched, "duration")
+    searched = by_hand(calls, is_searched, "duration")
     assert searched
     assert page.ids[: len(searched)] == searched
     assert len(page.ids) < len(all_pages(database, wanted))

@@ -54,7 +54,7 @@ def count(database, rows):
     return database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
 
 
-def added_plain_agent(calls, by, since, until, where):
+def added_by_hand(calls, by, since, until, where):
     groups = defaultdict(list)
     for call in calls:
         if since <= call.started_at < until and all(NAME_OF[name](call) == value for name, value in where.items()):
@@ -98,7 +98,7 @@ def test_any_sums_are_those_of_the_calls_in_the_range_that_they_state(database, 
         where = rng.choice([{}, {}, {"team": "t"}, {"model": "x"}, {"key": "k", "agent": "b'; --"}])
         since, until = sorted([random_time(rng, days), random_time(rng, days)])
         grouped = sums([ledger_address], by, since, until, where=where)
-        assert figures_in(grouped) == added_plain_agent(calls, by, *grouped.time, where)
+        assert figures_in(grouped) == added_by_hand(calls, by, *grouped.time, where)
         assert grouped.is_widened == (grouped.time != (since, until))
         assert since - DAY < grouped.time.since <= since
         assert until <= grouped.time.until < until + DAY
@@ -218,7 +218,7 @@ def test_invented_names_are_bounded_and_cost_no_key_its_money(database, ledger_a
     assert sum(each.calls for each in by_name.values()) == 801
 
 
-def test_the_totals_go_on_after_the_calls_were_deleted_plain_agent(database, ledger_address):
+def test_the_totals_go_on_after_the_calls_were_deleted_by_hand(database, ledger_address):
     write(database, [call_at(NEW_YEAR)] * 100)
     database.execute("DELETE FROM calls")
     write(database, [])
@@ -277,7 +277,7 @@ def test_another_ledgers_totals_are_carried_over_and_nothing_counts_twice(databa
     for by in (["day", "key"], ["team"], ["model"]):
         grouped = sums([ledger_address], by, NEW_YEAR + 90)
         assert grouped.is_widened
-        assert figures_in(grouped) == added_plain_agent(ours + theirs, by, *grouped.time, {})
+        assert figures_in(grouped) == added_by_hand(ours + theirs, by, *grouped.time, {})
 
 
 def test_a_reader_counts_a_call_once_though_it_is_totalled_meanwhile(database, ledger_address):

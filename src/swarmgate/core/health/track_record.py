@@ -106,7 +106,7 @@ class TrackRecord:
     # What happens
 
     def note_probe(self, caller: str, now: float) -> None:
-        """Only a probe that was unlikely to succeed anywhere fails to lengthen the next gap in full."""
+        """A probe lengthens the next gap less if its task was unlikely to succeed anywhere."""
         self._probes = min(self._probes + min(1.0, 2 * self._rates.weight(caller, now)), _FAILURES_KEPT)
         self._probed_at = now
 

@@ -12,6 +12,7 @@ from swarmgate.core.record import Caller
 from swarmgate.core.refusal import Refusal
 from swarmgate.dialects import a2a
 from swarmgate.dialects.jsonrpc import RpcError
+from swarmgate.mesh import state_log
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.listings import Listing
 from swarmgate.mesh.refresher import RegistryRefresher
@@ -81,9 +82,11 @@ async def through_the_mesh(world: World, agents: Sequence[SimulatedAgent]) -> As
                     node.scheduler.task_tracker.cancel(caller.key, caller.task)
                 raise
 
+        state_log.log.disabled = True  # The agents' troubles are made up, and no news for an operator.
         try:
             yield send
         finally:
+            state_log.log.disabled = False
             for task in background:
                 task.cancel()
             for dispatcher in dispatchers.values():

@@ -74,6 +74,8 @@ async def test_nodes_with_a_copied_ledger_make_no_key_but_still_revoke(start, st
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as original, closing(sqlite3.connect(copy / FILE_NAME)) as new:
         original.backup(new)
     second = await start(keys=[ADMIN_ENTRY], store=store.url, data_dir=str(copy))
+    # Until the first node hears of the second, it is rightly alone and makes keys.
+    await until(lambda: first.node.store.nodes == second.node.store.nodes == 2)
     for gateway in (first, second):
         refusal = await order(gateway, "more")
         assert refusal.status == 409

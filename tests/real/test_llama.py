@@ -83,9 +83,11 @@ async def test_a_flood_steps_down_to_the_small_server_and_replies_name_who_answe
 
 @pytest.fixture(scope="module")
 def replicas():
+    # A call that waits for one of the server's few HTTP threads is not yet in its metrics.
+    options = ["--metrics", "--api-key", "sk-server", "--threads-http", "32"]
     with (
-        llama_server(DISTILGPT2, slots=2, threads=1, options=["--metrics", "--api-key", "sk-server"]) as first,
-        llama_server(DISTILGPT2, slots=2, threads=1, options=["--metrics", "--api-key", "sk-server"]) as second,
+        llama_server(DISTILGPT2, slots=2, threads=1, options=options) as first,
+        llama_server(DISTILGPT2, slots=2, threads=1, options=options) as second,
     ):
         yield [first, second]
 

@@ -17,7 +17,10 @@ from tests.support.outside import ROOT
 from tests.support.running import until
 from tests.surface.listing import surface
 
-PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+DOCS = ROOT / "docs"
+PATHS = {path.name: path for path in sorted(ROOT.glob("*.md"))}
+PATHS |= {path.relative_to(DOCS).as_posix(): path for path in sorted(DOCS.rglob("*.md"))}
+PAGES = {name: path.read_text() for name, path in PATHS.items()}
 
 
 def blocks(language, text):
@@ -59,7 +62,7 @@ def test_every_link_leads_somewhere():
     links = [(page, *link) for page, text in PAGES.items() for link in re.findall(r"\]\(([^:#)]*)#?([^:)]*)\)", text)]
     assert links
     for page, path, anchor in links:
-        target = (ROOT if page == "README.md" else ROOT / "docs") / (path or page)
+        target = PATHS[page].parent / path if path else PATHS[page]
         assert target.exists(), (page, path)
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)

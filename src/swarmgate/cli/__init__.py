@@ -2,7 +2,22 @@
 
 import typer
 
-from swarmgate.cli import bench, check, configure, demo, env, init, keys, ledger, live, replay, report, run, serve
+from swarmgate.cli import (
+    bench,
+    check,
+    configure,
+    demo,
+    env,
+    init,
+    keys,
+    ledger,
+    live,
+    practice,
+    replay,
+    report,
+    run,
+    serve,
+)
 
 app = typer.Typer(
     help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
@@ -26,6 +41,7 @@ app.command()(live.route)
 app.command()(report.report)
 app.command()(replay.replay)
 app.command()(demo.demo)
+app.add_typer(practice.app, name="practice")
 app.add_typer(keys.app, name="keys")
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(bench.app, name="bench")

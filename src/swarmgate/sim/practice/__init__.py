@@ -1,0 +1,1 @@
+"""What `swarmgate practice` runs: a stand-in provider, and traffic that overloads it."""

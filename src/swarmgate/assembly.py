@@ -13,7 +13,7 @@ from swarmgate.core.clock import Clock
 from swarmgate.core.quality import learning
 from swarmgate.core.quality.outcomes import Group, Outcome
 from swarmgate.dialects import prices
-from swarmgate.mesh.router import Mesh
+from swarmgate.mesh.routing.router import Mesh
 from swarmgate.runtime import resets
 from swarmgate.runtime.alerts.warner import Warner
 from swarmgate.runtime.budgets.recount import Recount

@@ -17,10 +17,10 @@ from aiohttp import web
 
 from swarmgate.core.budgets import budget
 from swarmgate.dialects import jsonrpc, mcp
-from swarmgate.mesh import router
 from swarmgate.mesh.listings import Listing, Profile, Skill
-from swarmgate.mesh.ownership import Ownership, address_of
-from swarmgate.mesh.task_records import TaskRecords
+from swarmgate.mesh.routing import router
+from swarmgate.mesh.tasks.ownership import Ownership, address_of
+from swarmgate.mesh.tasks.task_records import TaskRecords
 from swarmgate.runtime import catalog, task_tracker, tools
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.formats import scene

@@ -12,7 +12,7 @@ import redis
 from swarmgate import config
 from swarmgate.core.gate.sync import PeerState
 from swarmgate.dialects import jsonrpc, mcp
-from swarmgate.mesh.ownership import Ownership
+from swarmgate.mesh.tasks.ownership import Ownership
 from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.replay import replay
 from swarmgate.store import pipeline

@@ -8,10 +8,10 @@ from statistics import mean
 
 import numpy as np
 
-from swarmgate.mesh.contrast import Contrasts
-from swarmgate.mesh.index import Index
 from swarmgate.mesh.listings import Profile, Skill
-from swarmgate.mesh.rows import rows_of
+from swarmgate.mesh.matching.contrast import Contrasts
+from swarmgate.mesh.matching.index import Index
+from swarmgate.mesh.matching.rows import rows_of
 from swarmgate.sim.scenarios import routing
 from tests.support.outside import public_data
 

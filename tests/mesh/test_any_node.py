@@ -7,7 +7,8 @@ import pytest
 import redis
 from a2a import types
 
-from swarmgate.mesh import cancellations, dispatcher, task_list, task_records
+from swarmgate.mesh import dispatcher
+from swarmgate.mesh.tasks import cancellations, task_list, task_records
 from tests.mesh.plain_agent import AT_ONCE, KEYS, CountingAgent, PlainCaller, remark_of, state_of, text_of
 from tests.support.agents import RealAgent, mesh_client, message, register, rpc_result, send
 from tests.support.provider import replying

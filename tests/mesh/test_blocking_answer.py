@@ -11,7 +11,7 @@ from a2a.utils.errors import InvalidParamsError
 from aiohttp import web
 
 from swarmgate.dialects import a2a
-from swarmgate.mesh import blocking_answer
+from swarmgate.mesh.tasks import blocking_answer
 from tests.mesh.plain_agent import PlainCaller, state_of, text_of
 from tests.support.agents import RealAgent, register, rpc_result, task_in, update_to
 from tests.support.provider import open_stream, replying, sse, streaming

@@ -6,10 +6,10 @@ import pytest
 from a2a import types
 from a2a.utils.errors import A2AError
 
-from swarmgate.mesh import delegation
-from swarmgate.mesh.agent_call import AgentAttempt
-from swarmgate.mesh.agent_client import AgentClient
-from swarmgate.mesh.ownership import Ownership
+from swarmgate.mesh.agents.agent_client import AgentClient
+from swarmgate.mesh.routing.agent_call import AgentAttempt
+from swarmgate.mesh.tasks import delegation
+from swarmgate.mesh.tasks.ownership import Ownership
 from tests.support.agents import RealAgent, mesh_client, message, rpc_result, send, task_in, update_to
 from tests.support.provider import open_stream, replying, sse
 from tests.support.running import logged_bugs, raise_once, until

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from swarmgate.config import schema
-from swarmgate.mesh import feedback
 from swarmgate.mesh.listings import Profile, Skill
-from swarmgate.mesh.matcher import Matcher
+from swarmgate.mesh.matching import feedback
+from swarmgate.mesh.matching.matcher import Matcher
 from swarmgate.semantic.embedder import Embedder
 from tests.support.tiny_models import write_model
 

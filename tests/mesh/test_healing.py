@@ -10,7 +10,7 @@ from aiohttp import web
 
 from swarmgate.core import tuning
 from swarmgate.dialects import a2a, jsonrpc
-from swarmgate.mesh import refresher
+from swarmgate.mesh.agents import refresher
 from tests.support.agents import register, rpc_result, task_in
 from tests.support.provider import FakeProvider, hang, replying, reset
 from tests.support.running import until

@@ -1,9 +1,9 @@
 import pytest
 
 from swarmgate import background
-from swarmgate.mesh import refresher
-from swarmgate.mesh.agent_client import AgentClient
-from swarmgate.mesh.registry import Registry
+from swarmgate.mesh.agents import refresher
+from swarmgate.mesh.agents.agent_client import AgentClient
+from swarmgate.mesh.agents.registry import Registry
 from tests.support.agents import RealAgent
 from tests.support.running import logged_bugs, raise_once, until
 

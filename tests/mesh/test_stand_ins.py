@@ -3,9 +3,9 @@
 import pytest
 
 from swarmgate.config import schema
-from swarmgate.mesh.index import MATCHES_MAX
 from swarmgate.mesh.listings import Profile, Skill
-from swarmgate.mesh.matcher import Matcher
+from swarmgate.mesh.matching.index import MATCHES_MAX
+from swarmgate.mesh.matching.matcher import Matcher
 from swarmgate.semantic.embedder import Embedder
 from tests.mesh import stand_ins
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from swarmgate.mesh.ownership import address_of
-from swarmgate.mesh.task_ids import error_with_id, with_ids
+from swarmgate.mesh.tasks.ownership import address_of
+from swarmgate.mesh.tasks.task_ids import error_with_id, with_ids
 from tests.formats import scene
 from tests.mesh.plain_agent import AT_ONCE, KEYS, CountingAgent, PlainCaller, state_of, text_of
 from tests.support.running import until

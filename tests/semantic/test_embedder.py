@@ -13,7 +13,7 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from swarmgate.config import schema
 from swarmgate.mesh.listings import Profile, Skill
-from swarmgate.mesh.matcher import Matcher
+from swarmgate.mesh.matching.matcher import Matcher
 from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
 from swarmgate.semantic.model_files import model_files
 from tests.support.tiny_models import INT32, write_model

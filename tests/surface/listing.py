@@ -14,7 +14,7 @@ from swarmgate import cli, config
 from swarmgate.core.advice import Advice
 from swarmgate.core.record import Caller, CallRecord
 from swarmgate.core.refusal import Reason, Refusal
-from swarmgate.mesh.request import CAPABILITY_HEADER, CONTEXT_HEADER
+from swarmgate.mesh.tasks.request import CAPABILITY_HEADER, CONTEXT_HEADER
 from swarmgate.server.api import openapi
 from swarmgate.server.http import caller_headers, outbound, trust
 from swarmgate.server.mesh import mcp

@@ -22,11 +22,11 @@ from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, as_object, decode, encode
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.mesh.in_process import InProcessClient
+from swarmgate.mesh.agents.in_process import InProcessClient
 from swarmgate.mesh.listings import Registration
-from swarmgate.mesh.request import MeshRequest
-from swarmgate.mesh.router import query_of
+from swarmgate.mesh.routing.router import query_of
 from swarmgate.mesh.service import MeshService
+from swarmgate.mesh.tasks.request import MeshRequest
 
 _NOT_PUBLISHED = 0  # The registry tells other nodes only of a listing that has a time to live.
 

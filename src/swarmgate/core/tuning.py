@@ -312,7 +312,8 @@ UNRELIABLE_SECONDS_MIN = 10.0
 ORPHAN_TASKS = 10.0
 ORPHAN_SECONDS_MIN = 60.0
 
-# When an agent is slow, and when a lesser fit stands in (mesh/agent_choice.py). Set on meshes, with seeds from 1,000.
+# When an agent is slow, and when a lesser fit stands in (mesh/routing/agent_choice.py).
+# Set on meshes, with seeds from 1,000.
 
 # An agent's usual time is that of this many of its latest tasks.
 TASKS_IN_USUAL_TIME = 5
@@ -332,18 +333,19 @@ LESSER_FIT_SECONDS_MIN = 2.0
 # A full context counts as this much load, where full slots count as 1. No scenario tests this.
 FULL_CONTEXT_LOAD = 0.5
 
-# Waiting for an agent that has the context warm (mesh/agent_choice.py). Set on warm-mesh.
+# Waiting for an agent that has the context warm (mesh/routing/agent_choice.py). Set on warm-mesh.
 
 # An agent counts as warm if it has this share of what the warmest one has.
 AS_WARM_SHARE = 0.7
 # A cold start counts this many times, since it also holds a slot for longer and pushes out other context.
 COLD_START_WEIGHT = 3.0
-# A cold start is taken to cost at least this share of a cold task's time (mesh/warmth.py).
+# A cold start is taken to cost at least this share of a cold task's time (mesh/routing/warmth.py).
 COLD_START_SHARE_MIN = 0.2
-# A document that has gone to another agent since is half as warm here after this many more tasks (mesh/warmth.py).
+# A document that has gone to another agent since is half as warm here after this many more tasks.
 TASKS_TO_HALF_WARMTH = 4
 
-# Matching an intent to agents (mesh/index.py and mesh/router.py). Set on routing, with ToolE and CLINC150.
+# Matching an intent to agents (mesh/matching/index.py and mesh/routing/router.py).
+# Set on routing, with ToolE and CLINC150.
 
 # The share of a match that comes from shared words. The rest comes from meaning.
 WORDS_WEIGHT = 0.22
@@ -355,7 +357,7 @@ FIT_SIMILARITY_MIN = 0.15
 FIT_SIMILARITY_SHARE = 0.62
 # With fewer examples than this, that second bar is lowered in proportion.
 EXAMPLES_FOR_FULL_TRUST = 10
-# These four were set on every other agent of ToolE, CLINC150 and tests/mesh/trades.txt (mesh/kinship.py).
+# These four were set on every other agent of ToolE, CLINC150 and tests/mesh/trades.txt (mesh/matching/kinship.py).
 # This share of two skills' likeness is that of their descriptions alone. The rest is that of all their texts.
 DESCRIPTION_LIKENESS_SHARE = 1 / 3
 # A skill may stand in for the best match if they are this alike, and the intent passes its own bar.
@@ -364,7 +366,7 @@ STAND_IN_LIKENESS = 0.39
 TWIN_LIKENESS = 0.7
 # So is one with the same description and this likeness. Less shows a description that says nothing, as "An agent" does.
 SAME_WORDING_LIKENESS = 0.55
-# The next three were set on the odd lines of tests/mesh/actions.txt and trades.txt (mesh/contrast.py).
+# The next three were set on the odd lines of tests/mesh/actions.txt and trades.txt (mesh/matching/contrast.py).
 # Two descriptions are rewordings if the similarity of one's own words to the other, less this share of the part that
 # their actions have in the difference between them, reaches the second figure.
 ACTION_WEIGHT = 0.5

@@ -8,25 +8,25 @@ from contextlib import aclosing, suppress
 from swarmgate.core.record import CallRecord
 from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json
-from swarmgate.mesh.agent import Agent
-from swarmgate.mesh.agent_call import AgentCall
-from swarmgate.mesh.agent_client import AgentCaller
-from swarmgate.mesh.cancellations import AgentKnows, Cancellations
-from swarmgate.mesh.delegation import CANCEL_GRACE_SECONDS, Delegation, Services
-from swarmgate.mesh.follow_ups import FollowUps, Target
-from swarmgate.mesh.forwarder import Forwarder
-from swarmgate.mesh.late_answers import LateAnswers
-from swarmgate.mesh.ownership import Ownership
-from swarmgate.mesh.request import MeshRequest
-from swarmgate.mesh.reused_ids import ReusedIds
-from swarmgate.mesh.router import Mesh
-from swarmgate.mesh.stream_trust import StreamTrust
-from swarmgate.mesh.subscriptions import Subscriptions
-from swarmgate.mesh.task_list import TaskList
-from swarmgate.mesh.task_poller import TaskPoller
-from swarmgate.mesh.task_reader import TaskReader, silence_of
-from swarmgate.mesh.task_records import TaskRecords
-from swarmgate.mesh.task_sender import TaskSender
+from swarmgate.mesh.agents.agent import Agent
+from swarmgate.mesh.agents.agent_client import AgentCaller
+from swarmgate.mesh.agents.stream_trust import StreamTrust
+from swarmgate.mesh.routing.agent_call import AgentCall
+from swarmgate.mesh.routing.router import Mesh
+from swarmgate.mesh.tasks.cancellations import AgentKnows, Cancellations
+from swarmgate.mesh.tasks.delegation import CANCEL_GRACE_SECONDS, Delegation, Services
+from swarmgate.mesh.tasks.follow_ups import FollowUps, Target
+from swarmgate.mesh.tasks.forwarder import Forwarder
+from swarmgate.mesh.tasks.late_answers import LateAnswers
+from swarmgate.mesh.tasks.ownership import Ownership
+from swarmgate.mesh.tasks.request import MeshRequest
+from swarmgate.mesh.tasks.reused_ids import ReusedIds
+from swarmgate.mesh.tasks.subscriptions import Subscriptions
+from swarmgate.mesh.tasks.task_list import TaskList
+from swarmgate.mesh.tasks.task_poller import TaskPoller
+from swarmgate.mesh.tasks.task_reader import TaskReader, silence_of
+from swarmgate.mesh.tasks.task_records import TaskRecords
+from swarmgate.mesh.tasks.task_sender import TaskSender
 from swarmgate.telemetry.tracing import Tracing
 from swarmgate.transport.connections import NETWORK_ERRORS
 

@@ -3,11 +3,11 @@
 import asyncio
 
 from swarmgate.background import keep_running
-from swarmgate.mesh.agent_client import AgentClient
+from swarmgate.mesh.agents.agent_client import AgentClient
+from swarmgate.mesh.agents.refresher import RegistryRefresher
+from swarmgate.mesh.agents.registrar import Registrar
 from swarmgate.mesh.dispatcher import Dispatcher
-from swarmgate.mesh.refresher import RegistryRefresher
-from swarmgate.mesh.registrar import Registrar
-from swarmgate.mesh.router import Mesh
+from swarmgate.mesh.routing.router import Mesh
 from swarmgate.telemetry.tracing import Tracing
 
 

@@ -21,7 +21,7 @@ from swarmgate.core.priority import BY_LABEL
 from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects.apis import APIS
 from swarmgate.dialects.bodies import too_deep_error
-from swarmgate.mesh.agent_client import AgentClient
+from swarmgate.mesh.agents.agent_client import AgentClient
 from swarmgate.mesh.service import MeshService
 from swarmgate.runtime.fleet import Fleet
 from swarmgate.runtime.keys.registry import KeyRegistry

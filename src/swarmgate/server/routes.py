@@ -14,7 +14,7 @@ from swarmgate.core.advice import TaskPressure
 from swarmgate.core.leases import Grant, LeaseRequest, Settlement
 from swarmgate.core.quality.outcomes import ScoreReceipt, ScoreRequest
 from swarmgate.mesh.listings import Registration
-from swarmgate.mesh.router import Feedback, Query
+from swarmgate.mesh.routing.router import Feedback, Query
 from swarmgate.server.api import keys, usage
 from swarmgate.server.api.agents import AgentRoutes, Agents, Ranking
 from swarmgate.server.api.gates import GateRoutes, Reset

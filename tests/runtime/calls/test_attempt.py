@@ -8,9 +8,9 @@ from swarmgate.core import tuning
 from swarmgate.core.endings import Ending
 from swarmgate.core.leases import LeaseRequest, Settlement
 from swarmgate.core.record import Caller, CallRecord
-from swarmgate.mesh.agent_call import AgentCall
 from swarmgate.mesh.listings import Listing, Profile, Skill
-from swarmgate.mesh.router import Query
+from swarmgate.mesh.routing.agent_call import AgentCall
+from swarmgate.mesh.routing.router import Query
 from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.scenarios.faults.invariants import check_drained

@@ -6,7 +6,7 @@ import json
 import pytest
 from mcp import Client
 
-from swarmgate.mesh import blocking_answer
+from swarmgate.mesh.tasks import blocking_answer
 from tests.support.agents import RealAgent, rpc_result, task_in, update_to
 from tests.support.provider import hang, replying, sse, streaming
 

@@ -7,9 +7,9 @@ from aiohttp import web
 from swarmgate.config.names import NAME
 from swarmgate.core.clock import Clock
 from swarmgate.core.refusal import BadCall
+from swarmgate.mesh.agents.registrar import Registrar
 from swarmgate.mesh.listings import Registration
-from swarmgate.mesh.registrar import Registrar
-from swarmgate.mesh.router import Candidate, Feedback, Mesh, Query
+from swarmgate.mesh.routing.router import Candidate, Feedback, Mesh, Query
 from swarmgate.server.api.status import AgentStatus, agent_status, agents_status
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response

@@ -5,8 +5,8 @@ from typing import Literal, TypedDict
 from swarmgate.assembly import Node
 from swarmgate.core.prices import known_dollars
 from swarmgate.dialects.a2a import Version
-from swarmgate.mesh import registry
-from swarmgate.mesh.agent import Agent, State
+from swarmgate.mesh.agents import registry
+from swarmgate.mesh.agents.agent import Agent, State
 from swarmgate.runtime.roll_call import Agreement
 from swarmgate.server.api.budget_status import BudgetStatus, budgets_not_listed, budgets_status
 from swarmgate.server.api.gate_status import GateStatus, gates_status

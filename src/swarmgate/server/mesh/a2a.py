@@ -17,11 +17,11 @@ from swarmgate.dialects.a2a_requests import InvalidRequest, Request, read_reques
 from swarmgate.dialects.a2a_tasks import with_asked_history
 from swarmgate.dialects.bodies import Json
 from swarmgate.dialects.jsonrpc import RpcError
+from swarmgate.mesh.agents.registry import Registry
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.listings import SKILLS_MAX
-from swarmgate.mesh.registry import Registry
-from swarmgate.mesh.request import CAPABILITY_HEADER, CONTEXT_HEADER, ON_HANG_UP_HEADER, MeshRequest
-from swarmgate.mesh.router import query_of
+from swarmgate.mesh.routing.router import query_of
+from swarmgate.mesh.tasks.request import CAPABILITY_HEADER, CONTEXT_HEADER, ON_HANG_UP_HEADER, MeshRequest
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response, our_headers, refusal_headers

@@ -12,7 +12,7 @@ from swarmgate.dialects import jsonrpc, mcp, mcp_requests
 from swarmgate.dialects.bodies import Json, decode
 from swarmgate.dialects.mcp_requests import Rejection, Request
 from swarmgate.mesh.dispatcher import Dispatcher
-from swarmgate.mesh.router import Mesh
+from swarmgate.mesh.routing.router import Mesh
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import json_response

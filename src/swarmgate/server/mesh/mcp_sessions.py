@@ -6,8 +6,8 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, mcp
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.dispatcher import Dispatcher
-from swarmgate.mesh.request import MeshRequest
-from swarmgate.mesh.router import query_of
+from swarmgate.mesh.routing.router import query_of
+from swarmgate.mesh.tasks.request import MeshRequest
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations, name_of_request, session_of
 from swarmgate.store.base import Store

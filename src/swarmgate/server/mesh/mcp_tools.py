@@ -12,11 +12,11 @@ from swarmgate.dialects.bodies import Json, as_object, encode, too_deep_error
 from swarmgate.dialects.mcp_content import tool_result
 from swarmgate.dialects.mcp_requests import Rejection, Request
 from swarmgate.dialects.task_updates import status_message
-from swarmgate.mesh.agent_client import REPLY_BYTES_MAX
-from swarmgate.mesh.blocking_answer import BlockingAnswer
+from swarmgate.mesh.agents.agent_client import REPLY_BYTES_MAX
 from swarmgate.mesh.dispatcher import Dispatcher
-from swarmgate.mesh.request import MeshRequest
-from swarmgate.mesh.router import Mesh, Query, query_of
+from swarmgate.mesh.routing.router import Mesh, Query, query_of
+from swarmgate.mesh.tasks.blocking_answer import BlockingAnswer
+from swarmgate.mesh.tasks.request import MeshRequest
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import our_headers, refusal_headers
 from swarmgate.server.mesh.mcp_reply import McpReply

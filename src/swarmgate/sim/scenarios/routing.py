@@ -12,7 +12,7 @@ from msgspec import Struct
 from swarmgate.assembly import Node
 from swarmgate.config import Config
 from swarmgate.mesh.listings import Listing, Profile, Skill
-from swarmgate.mesh.router import Query
+from swarmgate.mesh.routing.router import Query
 from swarmgate.sim.kit.results import Figures, Results
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from itertools import product
 
 from swarmgate.core.endings import Ending
 from swarmgate.core.record import Caller, CallRecord
-from swarmgate.mesh.agent_call import AgentCall
 from swarmgate.mesh.listings import Listing, Profile, Skill
-from swarmgate.mesh.router import Query
+from swarmgate.mesh.routing.agent_call import AgentCall
+from swarmgate.mesh.routing.router import Query
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.kit.results import Figures, Results

@@ -95,7 +95,8 @@ TABLES = {
         "ends_at": "REAL",
         "spent": "REAL NOT NULL",
     },
-    # Since format 2, `agent` may also name a skill's entry, which `vectors` then holds. See `mesh/feedback.py`.
+    # Since format 2, `agent` may also name a skill's entry, which `vectors` then holds.
+    # See `mesh/matching/feedback.py`.
     "feedback": {"agent": "TEXT PRIMARY KEY", "at": "REAL NOT NULL", "vectors": "BLOB NOT NULL"},
     # Since format 2:
     "limits": {  # The columns after `key` are the fields of `LearnedLimit`.

@@ -13,8 +13,8 @@ from swarmgate.core.leases import LeaseOutcome, LeaseRequest, Settlement
 from swarmgate.core.priority import PRIORITIES, Priority
 from swarmgate.core.record import Caller, CallRecord, Kind
 from swarmgate.core.refusal import BadCall, Refusal
-from swarmgate.mesh.agent_call import AgentCall
-from swarmgate.mesh.router import Query
+from swarmgate.mesh.routing.agent_call import AgentCall
+from swarmgate.mesh.routing.router import Query
 from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.sim.kit.provider import Workload

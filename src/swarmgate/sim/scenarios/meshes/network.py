@@ -9,8 +9,8 @@ from multidict import CIMultiDict
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.bodies import Json, as_object
-from swarmgate.mesh.agent import Agent
-from swarmgate.mesh.agent_endings import NotA2a
+from swarmgate.mesh.agents.agent import Agent
+from swarmgate.mesh.agents.agent_endings import NotA2a
 from swarmgate.mesh.listings import Listing, Profile, Skill
 from swarmgate.sim.scenarios.meshes.agent import SimulatedAgent, Work
 from swarmgate.sim.scenarios.meshes.world import Fault

@@ -12,12 +12,12 @@ from swarmgate.core.record import Caller
 from swarmgate.core.refusal import Refusal
 from swarmgate.dialects import a2a
 from swarmgate.dialects.jsonrpc import RpcError
-from swarmgate.mesh import state_log
+from swarmgate.mesh.agents import state_log
+from swarmgate.mesh.agents.refresher import RegistryRefresher
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.listings import Listing
-from swarmgate.mesh.refresher import RegistryRefresher
-from swarmgate.mesh.request import MeshRequest
-from swarmgate.mesh.router import Query
+from swarmgate.mesh.routing.router import Query
+from swarmgate.mesh.tasks.request import MeshRequest
 from swarmgate.sim.kit.cluster import cluster
 from swarmgate.sim.scenarios.meshes.agent import SimulatedAgent
 from swarmgate.sim.scenarios.meshes.network import DELAY_SECONDS, SKILL, Network, profile_of

@@ -1,0 +1,1 @@
+"""The agents that are on the mesh: how they join, how they are reached, and whether they are well."""

@@ -1,0 +1,1 @@
+"""How well each agent's skills fit what a task asks for, whatever state the agent is in."""

@@ -1,0 +1,1 @@
+"""Which agent gets a task, by fit, warm context and load."""

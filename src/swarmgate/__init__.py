@@ -25,7 +25,7 @@ from swarmgate.client.middleware import PressureMiddleware
 from swarmgate.client.parts import File, Reply
 from swarmgate.client.setup import connect, disconnect, embed
 from swarmgate.client.tasks import Task, task
-from swarmgate.client.workers import Job, Worker, worker
+from swarmgate.client.workers.worker import Job, Worker, worker
 
 __all__ = [
     "AgentFailed",

@@ -11,8 +11,8 @@ from contextlib import closing
 import pytest
 
 import swarmgate
-from swarmgate.client import worker_membership
 from swarmgate.client.link import current_link
+from swarmgate.client.workers import membership as worker_membership
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.agents import RealAgent, register
 from tests.support.running import until

@@ -15,7 +15,8 @@ from a2a.utils.errors import TaskNotFoundError
 
 import swarmgate
 from swarmgate import File, Reply
-from swarmgate.client import worker_results, worker_service
+from swarmgate.client.workers import results as worker_results
+from swarmgate.client.workers import service as worker_service
 from tests.support.agents import mesh_client, message, send
 from tests.support.outside import ROOT
 from tests.support.running import until

@@ -13,7 +13,10 @@ from a2a.client import ClientConfig, create_client
 from a2a.utils import errors
 
 import swarmgate
-from swarmgate.client import worker_jobs, worker_runs, worker_server, worker_service
+from swarmgate.client.workers import jobs as worker_jobs
+from swarmgate.client.workers import runs as worker_runs
+from swarmgate.client.workers import server as worker_server
+from swarmgate.client.workers import service as worker_service
 from tests.support.agents import message, send
 from tests.support.running import until
 

@@ -4,7 +4,7 @@ import pytest
 from a2a import types
 
 import swarmgate
-from swarmgate.client import worker_service
+from swarmgate.client.workers import service as worker_service
 from tests.support.agents import mesh_client, message, send
 from tests.support.running import until
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import aiohttp
 from aiohttp import web
 
-from swarmgate.client.workers import Job, worker
+from swarmgate.client.workers.worker import Job, worker
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.sim.demo.http_provider import chat_body, served_in
 from swarmgate.sim.kit.database import Database

@@ -14,10 +14,10 @@ from swarmgate.client.headers import escape_name
 from swarmgate.client.link import current
 from swarmgate.client.task_state import context_outside_tasks
 from swarmgate.client.tasks import task
-from swarmgate.client.worker_inputs import contents_of, for_the_history
-from swarmgate.client.worker_jobs import FunctionRunner, Job
-from swarmgate.client.worker_runs import CANCELED, COMPLETED, FAILED, Run, Runs
-from swarmgate.client.worker_threads import QUIET_WAIT_SECONDS
+from swarmgate.client.workers.inputs import contents_of, for_the_history
+from swarmgate.client.workers.jobs import FunctionRunner, Job
+from swarmgate.client.workers.runs import CANCELED, COMPLETED, FAILED, Run, Runs
+from swarmgate.client.workers.threads import QUIET_WAIT_SECONDS
 from swarmgate.dialects import a2a, a2a_errors, jsonrpc
 from swarmgate.dialects.a2a_tasks import ListQuery, list_result, with_history_length
 from swarmgate.dialects.bodies import Json, as_object

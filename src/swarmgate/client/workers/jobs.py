@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from swarmgate.client.parts import File
-from swarmgate.client.worker_runs import Run
-from swarmgate.client.worker_threads import JobThreads
+from swarmgate.client.workers.runs import Run
+from swarmgate.client.workers.threads import JobThreads
 
 SPARE_THREADS = 1_000  # beyond a worker's concurrency: for jobs that borrow a slot, and cancelled ones that run on
 _RUN = "_run"  # A job's link to its run is no field, so that `dataclasses.asdict` gives only what was asked.

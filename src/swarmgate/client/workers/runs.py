@@ -11,7 +11,7 @@ from itertools import groupby
 
 from swarmgate.client.errors import Cancelled
 from swarmgate.client.parts import REPLY_METADATA, to_parts
-from swarmgate.client.worker_results import ResultMeter
+from swarmgate.client.workers.results import ResultMeter
 from swarmgate.dialects import a2a
 from swarmgate.dialects.a2a_tasks import timestamp, with_history_length
 from swarmgate.dialects.bodies import Json, encode

@@ -17,11 +17,11 @@ from swarmgate.client.headers import ContextKeys
 from swarmgate.client.link import LocalAgent, current, current_link
 from swarmgate.client.open_streams import close_streams_left
 from swarmgate.client.setup import connect
-from swarmgate.client.worker_context import ContextReport
-from swarmgate.client.worker_inputs import media_ranges
-from swarmgate.client.worker_jobs import Function, FunctionRunner, Job
-from swarmgate.client.worker_membership import Membership
-from swarmgate.client.worker_service import WorkerService
+from swarmgate.client.workers.context import ContextReport
+from swarmgate.client.workers.inputs import media_ranges
+from swarmgate.client.workers.jobs import Function, FunctionRunner, Job
+from swarmgate.client.workers.membership import Membership
+from swarmgate.client.workers.service import WorkerService
 from swarmgate.dialects.bodies import Json
 
 __all__ = ["Job", "Worker", "worker"]
@@ -112,7 +112,7 @@ class Worker:
             stack.callback(setattr, self, "_membership", None)
             if gateway_url := current_link().url:
                 # This import is here so that `import swarmgate` does not load aiohttp.
-                from swarmgate.client.worker_server import WorkerServer
+                from swarmgate.client.workers.server import WorkerServer
 
                 server = await stack.enter_async_context(
                     WorkerServer(self.name, self._skill, service.handle, host, port)

@@ -5,7 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from swarmgate.cli.bench_tool_worlds import tool_worlds
+from swarmgate.cli.bench.tool_worlds import tool_worlds
 from swarmgate.sim.kit import virtual_time
 from swarmgate.sim.scenarios.tool_worlds import describe_world, run_world
 from swarmgate.sim.scenarios.tool_worlds.figures import Observer

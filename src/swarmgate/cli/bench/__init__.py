@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from swarmgate.cli.bench_meshes import meshes
-from swarmgate.cli.bench_tool_worlds import tool_worlds
-from swarmgate.cli.bench_worlds import worlds
+from swarmgate.cli.bench import meshes, tool_worlds, worlds
 from swarmgate.cli.options import AsJson, ConfigFile, load_config
 from swarmgate.cli.output import console, fail, print_json, table
 from swarmgate.sim.kit.results import SEEDS, Results
@@ -18,9 +16,9 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Run a scenario through the real scheduler in virtual time, beside its baselines.", no_args_is_help=True
 )
-app.command()(worlds)
-app.command()(tool_worlds)
-app.command()(meshes)
+app.command()(worlds.worlds)
+app.command()(tool_worlds.tool_worlds)
+app.command()(meshes.meshes)
 Seeds = Annotated[int, typer.Option(min=1, help="Each figure is the median over this many.")]
 TraceFile = Annotated[Path, typer.Option(metavar="FILE", help="Conversations, in the form of docs/benchmarks.md.")]
 Skip = Annotated[int, typer.Option(min=0, help="Begin after this many conversations.")]

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from swarmgate.cli.bench.seeds import run_seeds
 from swarmgate.cli.options import AsJson
 from swarmgate.cli.output import console, print_json, table
-from swarmgate.cli.seeds import run_seeds
 from swarmgate.sim.kit.results import percentile
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ Its limits are real: a call that finds every slot of its model taken gets a 429.
 """
 
 import asyncio
+import json
 import math
 import re
 import socket
@@ -102,9 +103,14 @@ async def _answer(provider: Provider, replies: ReplyFormat, request: web.Request
             wants_usage = bool(call.stream_options and call.stream_options.include_usage)
             return await _send_stream(request, replies.stream(answer, wants_usage=wants_usage), model)
         await asyncio.sleep(completion.seconds)
-        return web.json_response(replies.whole(answer))
+        return web.json_response(replies.whole(answer), dumps=_readable_json)
     finally:
         provider.end(call.model)
+
+
+def _readable_json(value: object) -> str:
+    """People read these answers in a terminal."""
+    return json.dumps(value, indent=2) + "\n"
 
 
 async def _send_stream(request: web.Request, stream: Stream, model: Model) -> web.StreamResponse:

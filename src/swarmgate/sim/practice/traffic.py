@@ -11,7 +11,8 @@ INDEXERS = 60
 SUPPORT = "support"
 MODEL = "big"
 CALL_SECONDS_MAX = 120
-_PAGE = "A line of a page that is to be indexed. " * 200  # about 2,000 tokens
+# Every prompt has these 2,000 tokens. A much smaller call would slip past the others, whatever its priority.
+_PAGE = "A line of a page of the shop's handbook. " * 195
 _MESSAGE_CHARACTERS_MAX = 300
 
 
@@ -44,7 +45,7 @@ async def send_traffic(base_url: str) -> list[EndedCall]:
         ]
         # Once a call has ended the batch has arrived, so the customer always comes last, however slow the machine is.
         await asyncio.wait(batch, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.gather(*batch, call(SUPPORT, "Where is my order?"))
+        await asyncio.gather(*batch, call(SUPPORT, f"Answer the customer from this page. {_PAGE}"))
     return ended
 
 

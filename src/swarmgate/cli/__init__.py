@@ -7,6 +7,7 @@ from swarmgate.cli import (
     check,
     configure,
     demo,
+    doctor,
     env,
     init,
     keys,
@@ -30,6 +31,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(env.env)
 app.command()(init.init)
 app.command()(check.check)
+app.command()(doctor.doctor)
 app.command()(configure.schema)
 app.command()(configure.key)
 app.command()(configure.classify)

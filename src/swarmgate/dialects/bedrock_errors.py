@@ -34,10 +34,14 @@ def status_meant(name: str, message: str, status: int) -> int:
 def error_in(status: int, headers: Mapping[str, str], body: bytes) -> Json:
     """A reply's exception in the shape that `ratelimits.py` reads, with the status that it means as its code."""
     members = as_object(decode_or_none(body))
-    # The header may end in a URL, and the member may begin with a namespace.
-    name = (headers.get("x-amzn-errortype") or str(members.get("__type", ""))).partition(":")[0].rpartition("#")[2]
+    name = name_of(headers, members)
     message = str(members.get("message") or members.get("Message") or name)
     return {"error": {"code": status_meant(name, message, status), "message": message}}
+
+
+def name_of(headers: Mapping[str, str], members: Json) -> str:
+    """Of a reply's exception. The header may end in a URL, and the member may begin with a namespace."""
+    return (headers.get("x-amzn-errortype") or str(members.get("__type", ""))).partition(":")[0].rpartition("#")[2]
 
 
 def name_in_stream(status: int) -> str:

@@ -4,6 +4,7 @@ It is in the first schema of the search path that exists. The tables of any late
 """
 
 from collections import defaultdict
+from contextlib import closing
 
 from swarmgate.config.ledger_url import PostgresUrl
 from swarmgate.store.ledger.connection import LedgerError
@@ -18,6 +19,14 @@ _IN_OWN_SCHEMA = "relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = c
 # A transaction that fails has still used up its ids. `max_rows` goes by id, so such gaps would cost older calls.
 _TAKE_BACK_UNUSED_IDS = """
     SELECT setval(pg_get_serial_sequence('calls', 'id'), coalesce(max(id), 0) + 1, false) FROM calls
+"""
+_MAY_CREATE_TABLES = "SELECT has_schema_privilege(current_schema(), 'CREATE')"
+_MAY_SET_IDS = "SELECT has_sequence_privilege(pg_get_serial_sequence('calls', 'id'), 'UPDATE')"
+# Given several rights at once, `has_table_privilege` says whether any one of them is held.
+_RIGHTS_ON_TABLES = f"""
+    SELECT relname, bool_and(has_table_privilege(pg_class.oid, needed)), pg_has_role(relowner, 'USAGE')
+    FROM pg_class, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS needed
+    WHERE relkind = 'r' AND {_IN_OWN_SCHEMA} GROUP BY relname, relowner ORDER BY relname
 """
 
 
@@ -39,15 +48,44 @@ def open_postgres(address: PostgresUrl, *, write: bool, answer_seconds: float | 
     return database
 
 
-def _migrate(database: PostgresConnection, address: PostgresUrl, seconds: float) -> None:
+def writable_version(address: PostgresUrl, answer_seconds: float) -> int:
+    """The ledger's format, or 0 if there is none yet. Changes nothing, and raises LedgerError where a writer would."""
+    with closing(PostgresConnection(address, write=True, answer_seconds=answer_seconds)) as database:
+        _require_schema(database, address)
+        version = _known_version(database, address)
+        relations = _relations(database)
+        if version == 0:
+            _require_free_names(relations, address)
+        must_migrate = version < FORMAT_VERSION or bool(_additions(relations))
+        if must_migrate and not database.execute(_MAY_CREATE_TABLES).fetchone()[0]:
+            raise LedgerError(f"{address}: this user may not create tables in its schema")
+        for table, may_write, may_alter in database.execute(_RIGHTS_ON_TABLES):
+            if table in TABLES and not (may_alter if must_migrate else may_write):
+                action = "migrate" if must_migrate else "read and write"
+                raise LedgerError(f"{address}: this user may not {action} the table `{table}`")
+        if version and not database.execute(_MAY_SET_IDS).fetchone()[0]:
+            raise LedgerError(f"{address}: this user may not use the sequence of the table `calls`")
+        return version
+
+
+def _require_schema(database: PostgresConnection, address: PostgresUrl) -> None:
     if database.execute("SELECT current_schema()").fetchone()[0] is None:
         raise LedgerError(f"{address}: its search path has no schema that exists and that this user may use")
+
+
+def _require_free_names(relations: dict[str, set[str]], address: PostgresUrl) -> None:
+    if taken := sorted(relations.keys() & TABLES.keys()):
+        raise LedgerError(f"{address} has another program's table `{taken[0]}`. Give the ledger its own schema")
+
+
+def _migrate(database: PostgresConnection, address: PostgresUrl, seconds: float) -> None:
+    _require_schema(database, address)
     database.answer_seconds = seconds
     with database.transaction():
         # Another node may have migrated it while this one waited for the lock, so it is examined again.
         relations = _relations(database)
-        if _known_version(database, address) == 0 and (taken := sorted(relations.keys() & TABLES.keys())):
-            raise LedgerError(f"{address} has another program's table `{taken[0]}`. Give the ledger its own schema")
+        if _known_version(database, address) == 0:
+            _require_free_names(relations, address)
         version = [
             "CREATE TABLE IF NOT EXISTS ledger_format (version BIGINT PRIMARY KEY)",
             "DELETE FROM ledger_format",

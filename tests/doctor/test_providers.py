@@ -126,6 +126,14 @@ async def test_what_cannot_be_known_of_a_key_is_not_called_ok(check, provider):
     assert "Callers' own keys" in passed_on.message
 
 
+async def test_a_key_is_tried_at_another_path_where_the_list_is_open(check, provider):
+    async def like_llama_cpp(request, seen):
+        return await service(key=None if request.path == "/v1/models" else KEY)(request, seen)
+
+    provider.usually = like_llama_cpp
+    assert verdicts(await check("compatible", api_key=[KEY, "wrong"])) == ["ok", "failed"]
+
+
 async def page(request, seen):
     return web.Response(text="<html>Sign in</html>", content_type="text/html")
 

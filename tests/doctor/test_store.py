@@ -37,6 +37,12 @@ async def test_a_stores_refusal_is_explained(doctor, options, url, words):
     assert "private" not in repr(finding)
 
 
+async def test_a_cluster_that_was_never_given_its_slots(doctor):
+    with valkey("--cluster-enabled", "yes", "--cluster-port", free_port()) as server:
+        [finding] = await doctor("store", store=server.url)
+    assert "slots have no server" in finding.message
+
+
 async def test_a_replica_is_no_store(doctor):
     with valkey() as primary, valkey("--replicaof", "127.0.0.1", primary.port) as replica:
         [finding] = await doctor("store", store=replica.url)

@@ -15,7 +15,7 @@ from swarmgate.dialects import ratelimits
 from swarmgate.dialects.bodies import as_object
 from swarmgate.doctor import network
 from swarmgate.doctor.findings import Finding, Verdict
-from swarmgate.doctor.free_requests import Answer, ask, first_request
+from swarmgate.doctor.free_requests import Answer, ask, first_request, lookup_of
 from swarmgate.doctor.quoting import Quoter
 from swarmgate.server.models.credentials import SiteSender
 from swarmgate.transport.cloud_credentials import CloudCredentials, NoCredential
@@ -132,8 +132,23 @@ class SiteCheck:
         stranger = replace(self._site, settings=replace(settings, api_key=None, auth=None), api_key=None)
         with suppress(*NETWORK_ERRORS):  # Some servers hang up on a stranger.
             if self._is_served(await ask(self._sender, stranger, self._request)):
-                message = f"{self._host} answers, but does so without a key too, so {self._credential} was not checked."
-                return self._finding(Verdict.UNCHECKED, message)
+                return await self._about_open_list(stranger)
+        return self._credential_taken()
+
+    async def _about_open_list(self, stranger: Site) -> Finding:
+        """llama.cpp shows its list to anybody, and wants its key at other paths, even those that it does not have."""
+        lookup = lookup_of(self._site, "any")
+        with suppress(*NETWORK_ERRORS):
+            if lookup and (await ask(self._sender, stranger, lookup)).status == 401:
+                answer = await ask(self._sender, self._site, lookup)
+                if answer.status == 401:
+                    return self._about_refusal(answer)
+                if answer.status in (200, 404):
+                    return self._credential_taken()
+        message = f"{self._host} answers, but does so without a key too, so {self._credential} was not checked."
+        return self._finding(Verdict.UNCHECKED, message)
+
+    def _credential_taken(self) -> Finding:
         return self._finding(Verdict.OK, f"{self._host} answers, and takes {self._credential}.")
 
     def _about_refusal(self, answer: Answer) -> Finding:

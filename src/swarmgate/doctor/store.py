@@ -43,6 +43,10 @@ _REFUSALS = {
         "Take +cluster out of `store`.",
     ),
     r"MovedError|not allowed in cluster mode": ("The store is a cluster.", "Begin `store` with redis+cluster://."),
+    r"ClusterDownError": (
+        "The store is a cluster, and some of its slots have no server.",
+        "Mend the cluster, and begin `store` with redis+cluster://.",
+    ),
     r"DB index is out of range": ("The store has no database with that number.", "End `store` with /0."),
 }
 

@@ -196,3 +196,19 @@ async def test_tokens_are_counted_by_a_cloud_that_can(clouds):
     clouds.aws.usually = fake.bedrock_error(400, "ValidationException")
     assert (await count()).input_tokens == 20
     assert (len(clouds.aws.seen), len(clouds.gcp.seen)) == (1, 2)
+
+
+async def test_a_call_from_boto3_reaches_another_cloud_as_json(clouds, provider):
+    await clouds.start({"aws": {"models": {"claude": {"deployments": [PLACES["anthropic"]]}}}})
+    await clouds.boto3("invoke_model", modelId="claude", body=INVOKE)
+    assert provider.seen[0].headers.get("content-type") == "application/json"
+
+
+async def test_a_guardrail_that_another_region_lacks_is_applied_by_the_one_that_was_addressed(clouds):
+    pool = ["west/claude", {"model": "aws/claude", "order": 2}]
+    gateway = await clouds.start(
+        {"aws": {"models": {"claude": {"deployments": pool}}}, "west": clouds.providers["aws"]}
+    )
+    clouds.aws.script.append(fake.bedrock_error(400, "ValidationException", "The guardrail does not exist."))
+    await clouds.boto3("converse", modelId="claude", messages=[], guardrailConfig=GUARDRAIL)
+    assert (await gateway.record()).deployment == "aws/claude"

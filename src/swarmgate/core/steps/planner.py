@@ -80,6 +80,12 @@ class Planner(Struct, frozen=True):
             return None
         return self._plan(self.asked, request.knobs, NO_STEP)
 
+    def without_step(self, plan: Plan) -> Plan | None:
+        """For a fallback: the same model with no step. None if that would change nothing, or would be refused."""
+        model = self.find_model(plan.model.name) if plan.step.number else None
+        other = self._plan_elsewhere(model, NO_STEP) if model else None
+        return other if other and other.knobs != plan.knobs else None
+
     def without_flex(self, plan: Plan) -> Plan:
         """The same plan, in the tier that the caller asked for."""
         return self._plan(plan.model, replace(plan.knobs, service_tier=self.call.request.knobs.service_tier), plan.step)

@@ -93,9 +93,14 @@ class DeploymentChoice(WarmFirstChoice[Deployment]):
             return False
         return backoff_seconds is not None or self._has_one_up()
 
-    def pass_by_cloud_of(self, rejecter: Deployment) -> bool:
-        """What one of its deployments lacks, they all do. Returns whether the call still has somewhere to go."""
-        self._not_before |= {each.name: math.inf for each in self.able if each.place.api == rejecter.place.api}
+    def pass_by_api_of(self, rejecter: Deployment, addressed: str) -> bool:
+        """Returns whether the call still has somewhere to go.
+
+        What one deployment of an API lacks, they all do. Only the provider that the caller has `addressed` may
+        have more, such as a guardrail of its own region.
+        """
+        alike = (each for each in self.able if each.place.api == rejecter.place.api)
+        self._not_before |= {each.name: math.inf for each in alike if each.site.provider != addressed}
         return bool(self._left())
 
     def forget_failures(self) -> None:

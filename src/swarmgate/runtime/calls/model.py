@@ -96,13 +96,16 @@ class ModelCall(Call):
             return await reply.deliver(self.record)
 
     def _goes_again_otherwise(self, choice: ModelChoice, dispatch: Dispatch, reply: Reply[T]) -> bool:
-        """A failure that our own step or choice of cloud may have caused is no failure of the call."""
+        """A failure that our own step, fallback or choice of provider may have caused is no failure of the call."""
         if reply.ending is Ending.FLEX_REFUSED:
             choice.leave_flex()
             return True
         if reply.ending is not Ending.REJECTED:
             return False
-        return (reply.may_suit_another_cloud and choice.pass_by_cloud_of(dispatch.deployment)) or choice.undo_step()
+        addressed = self._reachable.provider
+        if reply.may_suit_another_provider and choice.deployments.pass_by_api_of(dispatch.deployment, addressed):
+            return True
+        return choice.leave_rejecting_fallback() if choice.fallbacks_taken else choice.undo_step()
 
     def describe_unnamed(self) -> str:
         """A caller that is stuck sends the same prompt again and again."""

@@ -21,7 +21,6 @@ from swarmgate.runtime.calls.deployment_choice import DeploymentChoice
 from swarmgate.runtime.calls.model_load import load_met
 from swarmgate.runtime.calls.model_stances import StepChooser
 from swarmgate.runtime.catalog import Catalog, CatalogEntry
-from swarmgate.runtime.pool import Deployment
 
 PAUSE_SECONDS_BEFORE_FALLBACK = 3.0
 _UNREAD_LOAD = Load()
@@ -148,7 +147,7 @@ class ModelChoice(GateChoice):
 
     def undo_step(self) -> bool:
         """Go back to the call as it came, if a step has changed it."""
-        plan = None if self.fallbacks_taken else self.planner.plan_as_it_came(self.plan)
+        plan = self.planner.plan_as_it_came(self.plan)
         if plan is None or self.plan.step.number > len(self.planner.steps):
             return False
         self.refused_step = self.planner.steps[self.plan.step.number - 1]
@@ -162,9 +161,13 @@ class ModelChoice(GateChoice):
         as_it_came = None if self.fallbacks_taken else self.planner.plan_as_it_came(self.plan)
         self._adopt(as_it_came or self.planner.without_flex(self.plan))
 
-    def pass_by_cloud_of(self, rejecter: Deployment) -> bool:
-        """Returns whether another cloud can have the call. A fallback's rejection is no verdict on the call either."""
-        return self.deployments.pass_by_cloud_of(rejecter) or (self.fallbacks_taken > 0 and self.fall_back())
+    def leave_rejecting_fallback(self) -> bool:
+        """It may take the call without its step, and otherwise the next one may. Returns False if neither is left."""
+        plan = self.planner.without_step(self.plan)
+        if plan is None:
+            return self.fall_back()
+        self._adopt(plan)
+        return True
 
     async def destinations(self, waiting_at: Collection[Destination]) -> Sequence[Destination]:
         if self._config is not self._call.scheduler.config or self.entry.pool.has_retired_gate:

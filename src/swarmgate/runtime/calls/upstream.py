@@ -52,7 +52,7 @@ class Reply(ABC, Generic[T]):
     readings: list[LimitReading]
     retry_after_seconds: float | None = None
     is_about_flex = False  # It is a refusal that says that the flex tier has no room.
-    may_suit_another_cloud = False  # A cloud that it was not written for has rejected it.
+    may_suit_another_provider = False  # A provider that its caller did not address has rejected it.
     suppress_sdk_retry = False  # The gateway has done the retrying, so the caller's SDK should not.
 
     def watch_signatures(self, listener: Callable[[int], None]) -> None:

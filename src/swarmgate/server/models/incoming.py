@@ -100,6 +100,7 @@ class IncomingCall(Struct):
             source.envelope.unwrap(members, headers, stream=self.request.stream)
             target.envelope.wrap(members, headers)
             body = encode(members)
+            headers["content-type"] = "application/json"  # boto3 sends none unless it is told to.
         return body, headers
 
     def _with_knobs(self, target: Endpoint, knobs: Knobs, headers: CIMultiDict[str]) -> bytes:

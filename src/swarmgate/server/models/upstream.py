@@ -88,7 +88,7 @@ class HttpUpstream(Struct):
         if isinstance(reply, WholeReply) and reply.ending is Ending.REJECTED:
             if _is_not_served(reply.status_meant, self.last_error, deployment.site.settings):
                 reply.ending = Ending.NOT_SERVED
-            reply.may_suit_another_cloud = target.envelope is not self.call.endpoint.envelope
+            reply.may_suit_another_provider = deployment.site.provider != self.call.provider
         reply.readings += ratelimits.readings(response.headers, time.monotonic() - sent_at)
         return reply
 

@@ -1,4 +1,4 @@
-"""Calls that are no conversation: images, video, speech, transcripts, reranking, and Google's `predict`.
+"""Calls that are no conversation: images, video, speech, transcripts, reranking, decisions, and Google's `predict`.
 
 Each counts as a call and takes a slot. Its tokens are those that its reply reports, or else a rough estimate.
 """
@@ -6,6 +6,7 @@ Each counts as a call and takes a slot. Its tokens are those that its reply repo
 from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from swarmgate.core.cost import Usage
 from swarmgate.core.knobs import Knobs
@@ -38,7 +39,6 @@ class Media(Format):
 
     errors_like = "openai"
     operation = "generate_content"
-    signature_keys: tuple[bytes, ...] = (b'"id"',)  # A video is fetched later, from the account that made it.
     output_cap: int | None = None
     uncounted_models: tuple[str, ...] = ()  # Parts of the names of those that never report tokens for what they make.
 
@@ -114,6 +114,13 @@ class Images(Media):
 class Videos(Media):
     """Making or editing a video, which is sold by the second."""
 
+    signature_keys = (b'"id"',)
+
+    def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
+        request = super().parse(body, model_in_path, stream_in_path)
+        request.is_fetched_later = True
+        return request
+
     def _units_of(self, model: str) -> Units:
         return {UNCOUNTED_MEDIA: 1}
 
@@ -158,7 +165,6 @@ class Rerank(Media):
     """Ranking documents, as Cohere, Jina, vLLM and llama.cpp take it."""
 
     operation = "retrieval"
-    signature_keys = ()
     output_cap = 0
 
     def read(self, event: Json, summary: ReplySummary) -> None:
@@ -169,6 +175,18 @@ class Rerank(Media):
             summary.usage = Usage(tokens)
         if searches := token_count(billed.get("search_units")):
             summary.units["rerank_searches"] = searches
+
+
+class Decisions(Media):
+    """OpenAI's answers to questions that classify or score an input."""
+
+    operation = "chat"
+    output_cap = 0
+
+    def read(self, event: Json, summary: ReplySummary) -> None:
+        super().read(event, summary)
+        if summary.usage:  # Its output is free here, although its model has a price for output.
+            summary.usage = replace(summary.usage, output=0, reasoning=0)
 
 
 class Prediction(Media):
@@ -195,6 +213,15 @@ class Prediction(Media):
         )
         if tokens := sum(token_count(as_object(each).get("token_count")) for each in statistics):
             summary.usage = Usage(token_count(tokens))
+
+
+class LongPrediction(Prediction):
+    """Its reply only names an operation, for which the caller then polls."""
+
+    def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
+        request = super().parse(body, model_in_path, stream_in_path)
+        request.is_fetched_later = True
+        return request
 
 
 def _seconds_heard(seconds: float) -> dict[str, float]:

@@ -195,7 +195,7 @@ def _add_signature(part: Part, addition: PromptAddition) -> None:
     if part.type in ("reasoning", "compaction", "item_reference"):
         addition.signed = True
         addition.sealed |= part.type != "reasoning" or not has_value(part.content)
-        if has_value(part.id):
+        if has_value(part.id) and not has_value(part.encrypted_content):
             addition.signature_hash = hash_of_signature(memoryview(part.id))
     elif part.reasoning_details or part.tool_calls or part.extra_content or part.reasoningContent:
         # Compatible servers and Converse carry other providers' signatures in these members.

@@ -66,7 +66,7 @@ class Responses(Format):
     errors_like = "openai"
     path = "responses"
     ping = COMMENT
-    signature_keys = (b'"id"', b'"file_id"', b'"container_id"')
+    signature_keys = (b'"id"', b'"encrypted_content"', b'"file_id"', b'"container_id"')
     keeps_history = True
     fixed_knobs: tuple[str, ...] = ()
 

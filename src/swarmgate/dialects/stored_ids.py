@@ -4,7 +4,11 @@ import re
 
 from swarmgate.dialects.parts import hash_of_signature
 
-FILE_KEYS = (b'"file_id"', b'"file_ids"', b'"vector_store_ids"', b'"container"', b'"fileUri"', b'"file_uri"')
+FILE_KEYS = (
+    *(b'"file_id"', b'"file_ids"', b'"vector_store_ids"', b'"container"', b'"container_id"'),
+    *(b'"skill_id"', b'"tunnel_id"'),
+    *(b'"fileUri"', b'"file_uri"', b'"fileSearchStoreNames"', b'"file_search_store_names"'),
+)
 # The value must be a string or an array. A tool's parameter of the same name has an object there: its schema.
 _FIRST_STRING = re.compile(rb'\s*:\s*(?:\[\s*)?("[^"]*")')
 _IDS_MAX = 8

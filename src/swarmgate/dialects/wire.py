@@ -42,6 +42,7 @@ class ModelRequest:
     units: Units = field(default_factory=lambda: NO_UNITS)  # what it may be billed by, besides tokens
     unreported_output: int = 0  # the tokens of an answer that is not text, in case its reply does not count them
     cache_seconds: float | None = None  # how long it asks for its prompt to be cached
+    is_fetched_later: bool = False  # what it makes stays with its account, as an upload does
 
     @property
     def may_cache_for_an_hour(self) -> bool:
@@ -51,7 +52,7 @@ class ModelRequest:
     @property
     def names_stored_files(self) -> bool:
         """Whether it refers to files that its provider holds. Such a call cannot move to another provider."""
-        return bool(self.stored_file_hashes())
+        return self.is_fetched_later or bool(self.stored_file_hashes())
 
     def stored_file_hashes(self, start: int = 0) -> list[int]:
         """Of the files that it names. With `start`, only the messages from that index on are searched."""

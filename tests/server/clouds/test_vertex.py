@@ -1,4 +1,6 @@
+import openai
 import pytest
+from openai.providers import vertex
 
 from swarmgate import config
 from swarmgate.config.sites import sites_of
@@ -79,3 +81,16 @@ def test_hosts_follow_the_place_of_whoever_holds_the_credential():
     assert url_for("bedrock", "model/m/invoke", region="eu-west-1") == f"{runtime}/model/m/invoke"
     assert url_for("bedrock", "openai/v1/responses", region="eu-west-1") == f"{mantle}/openai/v1/responses"
     assert url_for("bedrock", "v1/messages", base_url=f"{mantle}/anthropic") == f"{mantle}/anthropic/v1/messages"
+
+
+async def test_openais_own_models_on_vertex_are_gated_and_keep_their_project(clouds):
+    gateway = await clouds.start()
+    root = "v1/projects/{}/locations/global/publishers/openai/v1"
+    on_vertex = vertex(base_url=f"{gateway.url}/gcp/{root.format('callers')}", token_provider=lambda: "callers-token")
+    async with openai.AsyncOpenAI(provider=on_vertex, max_retries=0) as client:
+        response = await client.responses.create(model="gpt-6-luna", input="hi")
+        await client.responses.retrieve(response.id)
+    paths = ["responses", f"responses/{response.id}"]
+    assert [seen.path for seen in clouds.gcp.seen] == [f"/{root.format('ours')}/{path}" for path in paths]
+    record = await gateway.record()
+    assert (record.served_by, record.usage) == ("gcp/gpt-6-luna", Usage(20, 4))

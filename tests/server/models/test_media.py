@@ -187,6 +187,14 @@ CASES = {
         lambda clients: clients.openai.videos.extend(prompt="More", seconds="4", video=FILM), VIDEO
     ),
     "video remix": whole(lambda clients: clients.openai.videos.remix("video_Ab", prompt="A hat"), VIDEO),
+    "decision": whole(
+        lambda clients: clients.openai.decisions.create(
+            model="gpt-6-luna", input="hi", questions=[{"type": "predicate", "instructions": "It is a greeting."}]
+        ),
+        {"model": "gpt-6-luna", "answers": [], "usage": {"input_tokens": 30, "output_tokens": 1}},
+        (30, 0),
+        ("openai-decisions", "gpt-6-luna", {}),
+    ),
     "interaction": whole(Clients.interact, INTERACTION, (20, 34), ("google", FLASH, {})),
     "streamed interaction": streamed(
         lambda clients: clients.interact(stream=True), INTERACTION_EVENTS, (20, 34), ("google", FLASH, {})

@@ -73,6 +73,9 @@ async def test_a_signed_call_gets_its_own_accounts_error_and_goes_to_no_other(st
         {"conversation": "conv_never_seen"},
         {"input": [{"role": "user", "content": [{"type": "input_file", "file_id": "file-uploaded"}]}]},
         {"input": "hi", "tools": [{"type": "file_search", "vector_store_ids": ["vs_uploaded"]}]},
+        {"input": "hi", "tools": [{"type": "shell", "environment": {"container_id": "cntr_made"}}]},
+        {"input": "hi", "tools": [{"type": "shell", "environment": {"skills": [{"skill_id": "skill_uploaded"}]}}]},
+        {"input": "hi", "tools": [{"type": "mcp", "server_label": "ours", "tunnel_id": "tunnel_made"}]},
     ],
 )
 async def test_what_the_gateway_has_not_seen_stored_is_with_the_first_key(start, provider, body):
@@ -80,6 +83,60 @@ async def test_what_the_gateway_has_not_seen_stored_is_with_the_first_key(start,
     for _ in range(4):
         assert (await gateway.post("/openai/v1/responses", {"model": "m", **body})).status == 200
     assert set(map(key_of, provider.seen)) == {"sk-first"}
+
+
+async def test_geminis_file_search_goes_to_the_key_that_has_the_store(start, provider):
+    models = (await start(api_key=KEYS)).gemini().models
+    search = {"tools": [{"file_search": {"file_search_store_names": ["fileSearchStores/ours"]}}]}
+    for question in "abc":
+        await models.generate_content(model="m", contents=question, config=search)
+    assert set(map(key_of, provider.seen)) == {"sk-first"}
+
+
+@pytest.mark.parametrize("kind", ["reasoning", "compaction"])
+async def test_encrypted_content_finds_its_account_without_its_id(start, provider, kind):
+    """Clients that store nothing at the provider leave the ids out."""
+
+    async def sealing(request, seen):
+        item = {"type": kind, "id": f"id_of_{key_of(seen)}", "encrypted_content": f"sealed-by-{key_of(seen)}"}
+        return web.json_response({"status": "completed", "output": [item]})
+
+    responses = (await start(api_key=KEYS)).openai().responses
+    provider.usually = sealing
+    items = [(await responses.create(model="m", input=HI, store=False)).output[0] for _ in KEYS]
+    for item in items:
+        sealed = {"type": kind, "encrypted_content": item.encrypted_content}
+        await responses.create(model="m", input=[*HI, sealed, *HI], store=False)
+    assert list(map(key_of, provider.seen)) == KEYS * 2
+
+
+async def making_videos(request, seen):
+    name = f"made_by_{key_of(seen)}"
+    return web.json_response({"id": name, "name": f"models/veo/operations/{name}", "status": "queued"})
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+async def test_videos_are_made_by_the_key_that_is_later_asked_for_them(start, provider):
+    gateway = await start(api_key=KEYS)
+    provider.usually = making_videos
+    videos = gateway.openai().videos
+    for prompt in "abc":
+        video = await videos.create(model="m", prompt=prompt)
+        await videos.retrieve(video.id)
+        await videos.remix(video.id, prompt="With a hat")
+        begun = await gateway.post("/gemini/v1beta/models/veo:predictLongRunning", {"instances": [{"prompt": prompt}]})
+        assert (await gateway.get(f"/gemini/v1beta/{begun.json['name']}")).status == 200
+    assert set(map(key_of, provider.seen)) == {"sk-first"}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+async def test_a_video_that_another_provider_made_is_fetched_from_there(start, provider):
+    providers = regions(provider, ["east/m"])
+    providers["east"]["api_key"] = "sk-east"
+    videos = (await start(providers=providers)).openai().videos
+    provider.usually = making_videos
+    await videos.retrieve((await videos.create(model="m", prompt="A cat")).id)
+    assert list(map(key_of, provider.seen)) == ["sk-east"] * 2
 
 
 async def test_a_conversation_goes_to_its_file_when_it_first_names_one_and_stays_there(start, provider):

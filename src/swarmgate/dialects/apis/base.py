@@ -21,6 +21,7 @@ OPENAI_FORMATS: dict[str, Format] = {
         *(media.Transcription(f"audio/{work}") for work in ("transcriptions", "translations")),
         *(media.Rerank(path) for path in ("rerank", "reranking", "v2/rerank")),
         media.Speech("audio/speech"),
+        media.Decisions("decisions"),
         *(media.Videos(path) for path in ("videos", "videos/edits", "videos/extensions")),
     )
 }

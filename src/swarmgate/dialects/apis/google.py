@@ -12,7 +12,7 @@ from swarmgate.dialects.apis.base import OPENAI_FORMATS, Api, Endpoint
 from swarmgate.dialects.envelopes import PLAIN, VERTEX_CLAUDE, VERTEX_GEMINI
 from swarmgate.dialects.gemini import Gemini, GeminiEmbeddings
 from swarmgate.dialects.interactions import Interactions
-from swarmgate.dialects.media import Prediction
+from swarmgate.dialects.media import LongPrediction, Prediction
 from swarmgate.dialects.messages import MESSAGES
 from swarmgate.dialects.wire import Format
 
@@ -22,13 +22,16 @@ _PREDICTION = Prediction("predict")
 _FORMATS_BY_METHOD: dict[str, Format] = {
     **dict.fromkeys(("generateContent", "streamGenerateContent"), _GEMINI),
     **dict.fromkeys(("embedContent", "batchEmbedContents"), GeminiEmbeddings()),
-    **dict.fromkeys(("predict", "predictLongRunning", "rawPredict", "streamRawPredict"), _PREDICTION),
+    **dict.fromkeys(("predict", "rawPredict", "streamRawPredict"), _PREDICTION),
+    "predictLongRunning": LongPrediction("predict"),
 }
 _ABOUT_AN_INTERACTION = r"GET {0}interactions/[^/]+|POST {0}interactions/[^/]+/cancel"
 _VERSION = r"v1\w*/"
 _PLACE = r"projects/([^/]+)/locations/([^/]+)/"
 # AnthropicVertex expects the version in its base URL, where it is easily left out. The express form has no place.
 _VERTEX_PREFIX = rf"(?:{_VERSION})?(?:{_PLACE})?"
+_OPENAI_ON_VERTEX = "publishers/openai/v1/"
+_CATALOGUE = re.compile(r"publishers/[^/]+/models(/[^/:]+)?")
 
 
 class _VertexPath(NamedTuple):
@@ -90,19 +93,20 @@ class Google(Api):
 
 
 class Vertex(Api):
-    """Vertex AI, for Gemini and Claude. Its paths name a project and a location, but for the express form."""
+    """Vertex AI, for several makers' models. Its paths name a project and a location, but for the express form."""
 
     errors_like = "gemini"
     price_list = "google"
     harmless = re.compile(
         rf"POST {_VERTEX_PREFIX}publishers/[^/]+/models/"
         r"([^/:]+:(countTokens|computeTokens|fetchPredictOperation)|count-tokens:rawPredict)|"
-        rf"GET {_VERTEX_PREFIX}publishers/[^/]+/models(/[^/:]+)?|" + _ABOUT_AN_INTERACTION.format(_VERTEX_PREFIX)
+        rf"GET {_VERTEX_PREFIX}{_CATALOGUE.pattern}|{_ABOUT_AN_INTERACTION.format(_VERTEX_PREFIX)}|"
+        + re.sub(r"(GET|POST) ", lambda method: f"{method[0]}{_VERTEX_PREFIX}{_OPENAI_ON_VERTEX}", Api.harmless.pattern)
     )
     _path = re.compile(
         rf"(?P<before>{_VERTEX_PREFIX}(?:publishers/(?P<maker>[\w-]+)/models|endpoints)/)(?P<call>[^/]+)"
     )
-    _openai_path = re.compile(rf"{_VERTEX_PREFIX}endpoints/[\w-]+/(?P<format>.+)")
+    _openai_path = re.compile(rf"{_VERTEX_PREFIX}(?:endpoints/[\w-]+/|{_OPENAI_ON_VERTEX})(?P<format>.+)")
     _interactions_path = re.compile(rf"{_VERTEX_PREFIX}interactions")
 
     def accounting_for(self, model: str) -> Accounting:
@@ -122,7 +126,7 @@ class Vertex(Api):
             if not clouds.PLACE_NAME.fullmatch(location):
                 raise BadCall("The path names no valid location.")
             root = clouds.vertex_url(location)
-        is_catalogue = rest.startswith("publishers/") and ":" not in rest  # The list of models belongs to no project.
+        is_catalogue = _CATALOGUE.fullmatch(rest)  # The list of models belongs to no project.
         place = f"projects/{project}/locations/{location}/" if project and not is_catalogue else ""
         return f"{root}/{version or 'v1/'}{place}{rest}"
 

@@ -45,13 +45,13 @@ class CurrentTurn:
         """Store the turn under everything by which the next call may be recognised."""
         record = self._record
         request = self._request
-        if not request.generates:
-            return
         plan = dispatch.plan
         deployment = dispatch.deployment
         site = deployment.site.identity
         if dispatch.is_pooled:
             self._holders.remember(signature_hashes, site)
+        if not request.generates:
+            return
         turn = Turn(
             conversation=record.conversation,
             number=self.number,

@@ -68,7 +68,7 @@ class Locator:
     ) -> Whereabouts:
         # Only what is new since the last turn is searched, if that turn was.
         files = request.stored_file_hashes(last.length if last and last.names_files is not None else 0)
-        names_files = bool(files or (last and last.names_files))
+        names_files = bool(files or request.is_fetched_later or (last and last.names_files))
         is_signed = addition.signed or (last is not None and last.signed)
         tie = None
         if is_signed or names_files:

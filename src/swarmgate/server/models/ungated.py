@@ -29,7 +29,7 @@ from swarmgate.transport.connections import NETWORK_ERRORS, Response, describe
 
 _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _COUNTING_PATHS = ("/count_tokens", "/input_tokens", ":countTokens")
-_ID_KEYS = (b'"previous_response_id"', b'"signature"', b'"thoughtSignature"', *FILE_KEYS)
+_ID_KEYS = (b'"previous_response_id"', b'"signature"', b'"encrypted_content"', b'"thoughtSignature"', *FILE_KEYS)
 _SEGMENTS_READ_MAX = 8
 
 
@@ -97,7 +97,7 @@ class UngatedForwarder:
 
     async def _holder_of(self, raw_path: str, body_to_count: bytes | None) -> Site | None:
         if body_to_count is None:
-            named = [hash_of_signature(encode(each)) for each in raw_path.split("/")[1:_SEGMENTS_READ_MAX]]
+            named = [hash_of_signature(encode(each)) for each in raw_path.split("/")[1:][-_SEGMENTS_READ_MAX:]]
         else:
             named = hashes_of_ids(body_to_count, _ID_KEYS)
         return self._catalog.site_of(await self._holders.find(named))

@@ -2,6 +2,10 @@
 
 Run it at the release, and set `UNRELEASED_LEDGER_FORMAT` in `test_formats.py` to None.
 Whatever would expire is made to last for a century, so that later versions still have it to read.
+
+Two nodes run, one after the other, on one store. The first makes the calls that every format has had, and leaves
+`ledger.sqlite3`. The second uses all that has come since, and leaves `later.sqlite3`. They never run at once, since
+nodes tell each other their machines' names and their ledgers' paths.
 """
 
 import asyncio
@@ -19,11 +23,12 @@ from swarmgate.core.budgets import budget
 from swarmgate.dialects import jsonrpc, mcp
 from swarmgate.mesh.listings import Listing, Profile, Skill
 from swarmgate.mesh.routing import router
-from swarmgate.mesh.tasks.ownership import Ownership, address_of
-from swarmgate.mesh.tasks.task_records import TaskRecords
+from swarmgate.mesh.tasks import reused_ids
 from swarmgate.runtime import catalog, task_tracker, tools
+from swarmgate.runtime.keys import registry
+from swarmgate.runtime.quality import scoring
 from swarmgate.store.ledger.sqlite import FILE_NAME
-from tests.formats import scene
+from tests.formats import later_scene, scene
 from tests.support.provider import FakeProvider, Says, answer
 from tests.support.running import Running
 from tests.support.valkey import valkey
@@ -47,33 +52,42 @@ async def make_calls(gateway, provider):
     await gateway.request("DELETE", "/api/tasks/cancelled", {"x-swarmgate-key": scene.KEY})
     for name, about in (("reader", "Answers questions about documents"), ("customs", "Knows about border trade")):
         profile = Profile("http://127.0.0.1:9/", skills=[Skill(name, description=about)])
-        agent = node.mesh.registry.put(Listing(name, "ci", profile.endpoint, profile, 2, ttl_seconds=CENTURY_SECONDS))
+        node.mesh.registry.put(Listing(name, "ci", profile.endpoint, profile, 2, ttl_seconds=CENTURY_SECONDS))
     await gateway.post("/api/route/feedback", {"intent": scene.TAUGHT, "agent": "reader"}, **ours)
-    records, ownership = TaskRecords(node.store, node.scheduler.clock), Ownership(node.store)
-    task = records.new("ci", "context")
-    task.listing, task.agents_id, task.agents_context_id = address_of(agent.listing), scene.TASK_ID, "context"
-    records.decide(task, "input-required")
-    ownership.claim_task(task.listing, task)
-    ownership.claim_context(task.listing, task, None)
     await asyncio.sleep(1)
 
 
-async def record(folder):
+def make_things_last():
     budget.TASK_POT_SECONDS = router.FEEDBACK_TTL_SECONDS = task_tracker.TASK_TTL_SECONDS = CENTURY_SECONDS
-    tools.REPORT_TTL_SECONDS = catalog.GATE_IDLE_SECONDS = CENTURY_SECONDS
+    tools.REPORT_TTL_SECONDS = catalog.GATE_IDLE_SECONDS = reused_ids.TTL_SECONDS = CENTURY_SECONDS
+    scoring.KEPT_SECONDS = registry._REVOCATION_KEPT_SECONDS = CENTURY_SECONDS
+
+
+def keep_ledger(data_dir, fixture):
+    with closing(sqlite3.connect(data_dir / FILE_NAME)) as ledger:
+        ledger.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    shutil.copy(data_dir / FILE_NAME, fixture)
+
+
+async def record(folder):
+    make_things_last()
     folder.mkdir()
-    with valkey() as store, TemporaryDirectory() as data_dir:
-        async with AsyncExitStack() as stack:
-            provider = await stack.enter_async_context(FakeProvider())
-            settings = scene.settings(provider.url, steps={"trivial": [{"model": "small", "max_tokens": 50}]})
-            await make_calls(
-                await Running.start(stack, settings | {"store": store.url, "data_dir": data_dir}), provider
-            )
-            commands = ",\n".join(map(json.dumps, scene.dump(store.url)))
+    with valkey() as store, TemporaryDirectory() as temporary:
+        first, second = Path(temporary, "first"), Path(temporary, "second")
+        async with FakeProvider() as provider:
+            async with AsyncExitStack() as stack:
+                settings = scene.settings(provider.url, steps={"trivial": [{"model": "small", "max_tokens": 50}]})
+                gateway = await Running.start(stack, settings | {"store": store.url, "data_dir": str(first)})
+                await make_calls(gateway, provider)
+            async with AsyncExitStack() as stack:
+                settings = later_scene.settings(provider.url)
+                gateway = await Running.start(stack, settings | {"store": store.url, "data_dir": str(second)})
+                await later_scene.make_calls(gateway, provider)
+        later_scene.fill_ledger(second / FILE_NAME, first / FILE_NAME)
+        commands = ",\n".join(map(json.dumps, scene.dump(store.url)))
         (folder / "store.json").write_text(f"[\n{commands}\n]\n")
-        with closing(sqlite3.connect(Path(data_dir, FILE_NAME))) as ledger:
-            ledger.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        shutil.copy(Path(data_dir, FILE_NAME), folder)
+        keep_ledger(first, folder / FILE_NAME)
+        keep_ledger(second, folder / later_scene.FILE_NAME)
 
 
 if __name__ == "__main__":

@@ -28,8 +28,9 @@ from tests.support.valkey import valkey
 
 VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/store.json"))
 OURS = {"key": scene.KEY}
-# No release has written this format yet, so it may still grow. Its release records its fixtures, and sets this to None.
-UNRELEASED_LEDGER_FORMAT = 2
+# A format that no release has written yet may still grow. Its release records its fixtures, and sets this to None.
+UNRELEASED_LEDGER_FORMAT = None
+only_format_1 = pytest.mark.parametrize("released", VERSIONS[:1], ids=["1"])
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
@@ -131,13 +132,13 @@ async def test_a_store_keeps_its_feedback(from_store, embedder):
     assert best["match"] > 0.5
 
 
-async def test_a_store_keeps_its_budgets_tasks_levels_and_pauses(from_store):
+async def test_a_store_keeps_its_budgets_tasks_and_levels(from_store):
     async def reason(model, task):
         return (await from_store.messages({"model": model}, task=task, max_wait=0.1, **OURS))["reason"]
 
     assert await reason("big", "spent") == "budget"
     assert await reason("big", "cancelled/child") == "cancelled"
-    assert await reason("paused", "fresh") == await reason("drained", "fresh") == "waited-too-long"
+    assert await reason("drained", "fresh") == "waited-too-long"
     assert (await from_store.messages({"model": "big"}, task="review/child", **OURS))["priority"] == "trivial"
 
 
@@ -152,14 +153,19 @@ async def test_a_store_keeps_the_knobs_that_a_resumed_call_must_repeat(from_stor
     assert (provider.seen[0].json["model"], provider.seen[0].json["max_tokens"]) == ("small", 50)
 
 
-async def test_a_store_keeps_its_agents_reports_and_owners(from_store):
-    status, node = await from_store.status(**OURS), from_store.node
+async def test_a_store_keeps_its_agents_reports_and_sessions(from_store):
+    status = await from_store.status(**OURS)
     assert sorted(agent["skills"] for agent in status["agents"]) == [["customs"], ["reader"]]
     assert [gate["advice"] for gate in status["gates"] if gate["name"] == "db"] == ["buffer"]
-    for kind, name in (("task", scene.TASK_ID), ("context", "context")):
-        assert (await Ownership(node.store).released(kind, name)).listing.name == "customs"
     headers = ours(key=scene.OTHER_KEY) | {mcp.SESSION_HEADER: scene.SESSION}
     assert (await from_store.request("POST", "/tools/kit", headers, json=jsonrpc.request("ping", {}))).status == 404
+
+
+@only_format_1
+async def test_a_store_keeps_its_pauses_and_the_owners_of_agents_own_ids(from_store):
+    assert (await from_store.messages({"model": "paused"}, max_wait=0.1, **OURS))["reason"] == "waited-too-long"
+    for kind, name in (("task", scene.TASK_ID), ("context", "context")):
+        assert (await Ownership(from_store.node.store).released(kind, name)).listing.name == "customs"
 
 
 def test_what_an_older_node_says_of_a_gate_is_understood(store):

@@ -24,6 +24,7 @@ def test_a_clouds_url_follows_from_its_place(name, settings, url):
 def test_a_region_is_read_from_a_url_of_aws():
     mantle = provider("anthropic", "{base_url: 'https://bedrock-mantle.us-west-2.api.aws/anthropic', auth: cloud}")
     assert (mantle.region, clouds.cloud_of(mantle)) == ("us-west-2", "aws")
+    assert provider("azure", "{base_url: 'https://bedrock-runtime.us-west-2.amazonaws.com/openai'}").region is None
 
 
 @pytest.mark.parametrize(

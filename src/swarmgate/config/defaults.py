@@ -25,10 +25,10 @@ def with_defaults(config: Config) -> Config:
 
 
 def _provider_with_defaults(name: str, provider: Provider) -> Provider:
+    provider = replace(provider, api=provider.api or _APIS_BY_NAME.get(name.lower()))
     provider = replace(
         provider,
-        api=provider.api or _APIS_BY_NAME.get(name.lower()),
-        region=provider.region.lower() if provider.region else _region_in(as_list(provider.base_url)),
+        region=provider.region.lower() if provider.region else _region_in_url(provider),
         location=provider.location.lower() if provider.location else None,
     )
     base_url = _usual_url(provider) if provider.base_url == "" else provider.base_url
@@ -45,7 +45,10 @@ def _usual_url(provider: Provider) -> str:
     return HOSTED_BASE_URLS.get(provider.api, "") if provider.api else ""
 
 
-def _region_in(urls: list[str]) -> str | None:
+def _region_in_url(provider: Provider) -> str | None:
+    if clouds.cloud_of(provider) not in (None, "aws"):
+        return None  # The checks would refuse a region that the config never stated.
+    urls = as_list(provider.base_url)
     with suppress(ValueError):  # The checks name a URL that is malformed.
         if urls and (host := clouds.aws_host_in(urls[0])):
             return host.region

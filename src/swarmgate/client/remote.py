@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 
 from swarmgate.client.errors import GatewayUnreachable, Refused, SwarmgateError, refusal_error
 from swarmgate.client.headers import headers_of, pressure_in
@@ -58,7 +59,13 @@ class RemoteGates:
         await self.request("POST", f"/api/leases/{lease_id}/renew")
 
     async def settle(self, lease_id: str, settlement: Settlement) -> TaskPressure | None:
-        _, reply_headers = await self.request("POST", f"/api/leases/{lease_id}/settle", settlement)
+        try:
+            _, reply_headers = await self.request("POST", f"/api/leases/{lease_id}/settle", settlement)
+        except SwarmgateError as error:
+            # A gateway of release 0.1 refuses this outcome by name, and would keep the slot until the lease expires.
+            if settlement.outcome != "cancelled" or "$.outcome" not in str(error):
+                raise
+            return await self.settle(lease_id, replace(settlement, outcome="rejected"))
         return pressure_in(reply_headers)
 
     async def pressure(self, caller: Caller, gates: list[str]) -> TaskPressure:

@@ -5,6 +5,7 @@ import secrets
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from swarmgate.core.leases import LeaseRequest, Settlement
 from swarmgate.core.priority import Priority
@@ -14,6 +15,8 @@ from swarmgate.runtime.calls.lease import OpenLease
 from swarmgate.runtime.calls.models import Models
 
 LEASES_MAX = 50_000
+_TOPIC = "lease"
+_CANCELLED_TOPIC = "lease-cancelled"  # Nodes of release 0.1 do not listen to it.
 
 
 class Leases:
@@ -26,7 +29,8 @@ class Leases:
         self._wall = scheduler.clock.wall
         self._node_id = secrets.token_hex(4)
         self._open: dict[str, OpenLease] = {}
-        self._store.subscribe("lease", self._on_forwarded)
+        self._store.subscribe(_TOPIC, self._on_forwarded)
+        self._store.subscribe(_CANCELLED_TOPIC, self._on_forwarded)
 
     def open(self, caller: Caller, request: LeaseRequest, callers_key: str = "") -> OpenLease:
         """`callers_key` is the provider key that the holder will use, if it says. Raises BadCall or Refusal."""
@@ -75,7 +79,12 @@ class Leases:
 
     def _forward(self, key: str, lease_id: str, settlement: Settlement | None) -> None:
         """Without a settlement it is a renewal."""
-        self._store.publish("lease", lease_id[:100], msgspec.json.encode((key, settlement)))
+        name = lease_id[:100]
+        if settlement and settlement.outcome == "cancelled":
+            # A node of release 0.1 cannot read this outcome. It takes the second message, and others the first.
+            self._store.publish(_CANCELLED_TOPIC, name, msgspec.json.encode((key, settlement)))
+            settlement = replace(settlement, outcome="rejected")
+        self._store.publish(_TOPIC, name, msgspec.json.encode((key, settlement)))
 
     def _on_forwarded(self, lease_id: str, value: bytes, seconds_left: float) -> None:
         key, settlement = msgspec.json.decode(value, type=tuple[str, Settlement | None])

@@ -50,7 +50,8 @@ async def main():
         except swarmgate.SwarmgateError as error:
             print(type(error).__name__)
     async with swarmgate.task() as task:
-        await task.cancel()
+        task.cancel()
+        await asyncio.sleep(0.5)
         try:
             await query()
         except swarmgate.Refused as error:
@@ -59,7 +60,15 @@ async def main():
 swarmgate.connect()
 asyncio.run(main())
 """
-PRINTED = ["m rows", "rows", "HELLO shouter completed", "input-required echo: more", "AgentFailed", "NoAgent", "cancelled"]
+PRINTED = [
+    "m rows",
+    "rows",
+    "HELLO shouter completed",
+    "input-required echo: more",
+    "AgentFailed",
+    "NoAgent",
+    "cancelled",
+]
 COMMANDS = (["status"], ["agents"], ["route", "shout"], ["cancel", "some-task"])
 
 

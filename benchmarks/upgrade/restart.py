@@ -16,7 +16,9 @@ async def restart(trial):
     world = await Scene().start(trial.stack)
     for has_store in (True, False):
         for is_killed in (False, True):
-            print(f"The old node is {'killed' if is_killed else 'stopped'}, {'with' if has_store else 'without'} a store")
+            print(
+                f"The old node is {'killed' if is_killed else 'stopped'}, {'with' if has_store else 'without'} a store"
+            )
             settings = world.settings(data_dir=str(trial.folder / f"data-{has_store}-{is_killed}"))
             if has_store:
                 settings["store"] = trial.new_store()

@@ -52,8 +52,12 @@ async def _check_crossing(trial, name, one, other):
     following = await scene.lease(other, max_wait=3)
     trial.check("A lease is settled", following.status, 200)
 
-    await one.post(f"/api/leases/{following.json['id']}/settle", {"outcome": "cancelled"}, key=KEY)
-    await one.post(f"/api/leases/{following.json['id']}/settle", key=KEY)
+    outcome = "cancelled" if name == "new" else "ok"  # Only the new release knows the first.
+    await one.post(f"/api/leases/{following.json['id']}/settle", {"outcome": outcome}, key=KEY)
+    last = await scene.lease(other, max_wait=3)
+    trial.check(f"A lease is settled the other way, as {outcome}", last.status, 200)
+    await other.post(f"/api/leases/{last.json['id']}/settle", key=KEY)
+
     await one.messages(key=KEY, task=f"{name}-trivial", priority="trivial", agent=f"seen-at-{name}")
     await one.request("DELETE", f"/api/tasks/{name}-cancelled", ours(key=KEY))
     await scene.put_agent(one, f"of-{name}", url="http://127.0.0.1:9", skills=[{"id": "cooking"}])

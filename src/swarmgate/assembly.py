@@ -74,6 +74,7 @@ class Node:
         self.scheduler.observers.append(self.scoring.finder.note_ended)
         self.metrics = Metrics(self.clock.now, lambda agent: self.mesh.registry.get(agent) is not None)
         self.scheduler.observers.append(self.metrics.observe)
+        self.models.ungated_posts.observers.append(self.metrics.count_ungated_post)
         self.roll_call = RollCall(self.store, self.clock)
         self.recent_use = RecentUse(self.store, self.clock)
         self.scheduler.observers.append(self.recent_use.observe)

@@ -88,12 +88,25 @@ async def test_unpriced_calls_and_ungated_posts_are_counted(start):
 
 
 async def test_ungated_paths_are_bounded(start, monkeypatch):
-    monkeypatch.setattr(ungated_posts, "PATHS_MAX", 2)
+    monkeypatch.setattr(metrics, "PATH_LABELS_MAX", 2)
     gateway = await start()
     for letter in "abcde":
         await gateway.post(f"/openai/v1/{letter}", {})
     counts = {each.labels["path"]: each.value for each in await samples_of(gateway) if "path" in each.labels}
     assert counts == {"/a": 1, "/b": 1, "other": 3}
+
+
+async def test_an_idle_ungated_path_gives_way_and_the_sums_stay(start, monkeypatch):
+    monkeypatch.setattr(metrics, "PATH_LABELS_MAX", 2)
+    monkeypatch.setattr(ungated_posts, "PATHS_MAX", 2)
+    monkeypatch.setattr("swarmgate.telemetry.labels.IDLE_SECONDS", 0)
+    gateway = await start()
+    for letter in "abacd":
+        await gateway.post(f"/openai/v1/{letter}", {})
+    counts = {each.labels["path"]: each.value for each in await samples_of(gateway) if "path" in each.labels}
+    assert counts == {"/c": 1, "/d": 1, "(expired 2)": 3}
+    in_status = {each["path"]: each["calls"] for each in (await gateway.status())["ungated"]}
+    assert in_status == {"/c": 1, "/d": 1, "other": 3}
 
 
 async def test_an_agent_that_restarts_under_new_names_keeps_getting_a_label(start, monkeypatch):

@@ -22,6 +22,7 @@ GATE_LABELS_MAX = 200  # for each kind of gate, so that made-up names of models 
 MODEL_LABELS_MAX = 200
 DEPLOYMENT_LABELS_MAX = 500  # pairs of a model and a deployment
 BUDGET_LABELS_MAX = 2_000
+PATH_LABELS_MAX = 100
 _BY_GATE = ("kind", "gate")
 _BY_SERIES = (*_BY_GATE, "priority", "process")
 _BY_DEPLOYMENT = ("model", "deployment")
@@ -79,9 +80,9 @@ class Metrics:
         self._series: dict[tuple[str, str, int], Series] = defaultdict(Series)
         self._deployment_series: dict[Value, DeploymentSeries] = defaultdict(DeploymentSeries)
         self._budget_warnings: Counter[Value] = Counter()
+        self._ungated_posts: dict[Value, Counter[str]] = defaultdict(Counter)  # By path, and then by provider.
         # What the workers before this one have counted, by the value of the label that can expire.
         self._inherited: dict[tuple[Labels, Value], list[Sample]] = defaultdict(list)
-        self._inherited_paths: list[Sample] = []
         self._gate_labels = {
             "model": Labels(GATE_LABELS_MAX, now, partial(self._expire_gate, "model")),
             "tool": Labels(GATE_LABELS_MAX, now, partial(self._expire_gate, "tool")),
@@ -92,6 +93,7 @@ class Metrics:
         self._model_labels = Labels(MODEL_LABELS_MAX, now, lambda _: None)  # They label only a gauge.
         self._deployment_labels = Labels(DEPLOYMENT_LABELS_MAX, now, self._expire_deployment)
         self._budget_labels = Labels(BUDGET_LABELS_MAX, now, self._expire_budget)
+        self._path_labels = Labels(PATH_LABELS_MAX, now, self._expire_path)
 
     @property
     def worker(self) -> Worker | None:
@@ -102,12 +104,9 @@ class Metrics:
     def worker(self, worker: Worker) -> None:
         self._worker = worker
         for sample in worker.inherited_counts:
-            if found := self._labels_of(sample):
-                labels, place = found
-                value = labels.inherit(sample[1][place])
-                self._inherited[labels, value].append(_relabelled(sample, place, value))
-            else:
-                self._inherited_paths.append(sample)
+            labels, place = self._labels_of(sample)
+            value = labels.inherit(sample[1][place])
+            self._inherited[labels, value].append(_relabelled(sample, place, value))
 
     def total(self, name: str) -> float:
         """One figure, such as `calls` or `dollars`, summed over all gates and priorities."""
@@ -138,6 +137,9 @@ class Metrics:
     def count_budget_warning(self, budget: str) -> None:
         self._budget_warnings[self._budget_labels.use((budget,))] += 1
 
+    def count_ungated_post(self, provider: str, path: str) -> None:
+        self._ungated_posts[self._path_labels.use((path,))][provider] += 1
+
     def exposition(self, status: Mapping[str, Any], process: str) -> bytes:
         """The body of `/metrics`. A worker gives the series of all workers, and has its own label `process`."""
         gauges = self._all_gauges(status)  # They come first, since they may make labels expire.
@@ -155,25 +157,26 @@ class Metrics:
     def _counts(self, status: Mapping[str, Any], process: str) -> list[Sample]:
         self._gate_labels["agent"].expire_the_gone()
         samples: list[LooseSample] = []
-        for each in status.get("ungated", ()):  # The node bounds the number of these paths, and their length.
-            samples.append(("ungated_posts", [each["provider"], each["path"], process], each["calls"]))
+        for path, by_provider in self._ungated_posts.items():
+            for provider, count in by_provider.items():
+                samples.append(("ungated_posts", [provider, *self._path_labels.shown(path), process], count))
         for budget, count in self._budget_warnings.items():
             samples.append(("budget_warnings", [*self._budget_labels.shown(budget), process], count))
         for deployment, served in self._deployment_series.items():
             samples += served.samples([*self._deployment_labels.shown(deployment), process])
         for (kind, gate, priority), series in self._series.items():
             samples += series.samples(kind, [kind, *self._gate_labels[kind].shown((gate,)), LABELS[priority], process])
-        if not (self._inherited or self._inherited_paths):
+        if not self._inherited:
             return _plain(samples)
         for (labels, value), inherited in self._inherited.items():
             samples += self._under(labels.shown(value), inherited) if value[0] == EXPIRED else inherited
-        return _summed([*_plain(samples), *self._inherited_paths])
+        return _summed(_plain(samples))
 
-    def _labels_of(self, sample: Sample) -> tuple[Labels, slice] | None:
+    def _labels_of(self, sample: Sample) -> tuple[Labels, slice]:
         """The label of a count that can expire, and its place among the count's labels."""
         name, values, _ = sample
         if name == "ungated_posts":
-            return None
+            return self._path_labels, slice(1, 2)
         if name == "budget_warnings":
             return self._budget_labels, slice(0, 1)
         if name.startswith("deployment_"):
@@ -181,7 +184,7 @@ class Metrics:
         return self._gate_labels[values[0]], slice(1, 2)
 
     def _under(self, value: Value, samples: list[Sample]) -> list[Sample]:
-        return [_relabelled(sample, found[1], value) for sample in samples if (found := self._labels_of(sample))]
+        return [_relabelled(sample, self._labels_of(sample)[1], value) for sample in samples]
 
     def _expire_gate(self, kind: str, gate: Value) -> None:
         for priority in range(len(LABELS)):
@@ -198,6 +201,11 @@ class Metrics:
         if count := self._budget_warnings.pop(budget, 0):
             self._budget_warnings[EXPIRED,] += count
         self._expire_inherited(self._budget_labels, budget)
+
+    def _expire_path(self, path: Value) -> None:
+        if by_provider := self._ungated_posts.pop(path, None):
+            self._ungated_posts[EXPIRED,].update(by_provider)
+        self._expire_inherited(self._path_labels, path)
 
     def _expire_inherited(self, labels: Labels, value: Value) -> None:
         if samples := self._inherited.pop((labels, value), None):

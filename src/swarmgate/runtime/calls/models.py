@@ -40,5 +40,5 @@ class Models:
         self.losses = LearnedLosses()
         self.step_chooser = StepChooser(self.losses)
         self.kept_places = KeptPlaces()
-        self.ungated_posts = UngatedPosts()
+        self.ungated_posts = UngatedPosts(scheduler.clock.now)
         self.classify: Callable[[str], Awaitable[Priority | None]] | None = None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import Self
+from typing import Self, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -44,6 +44,7 @@ from swarmgate.server.dashboard.view import DashboardView
 from swarmgate.server.http.acceptor import Acceptor
 from swarmgate.server.http.body import BodyReader
 from swarmgate.server.http.clients import Clients
+from swarmgate.server.http.connection import CallerConnection
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, refusal_response
@@ -158,7 +159,6 @@ class Gateway:
         self._acceptor = Acceptor(
             self._handle,
             self.descriptors,
-            handler_cancellation=True,
             access_log=None,
             logger=log,
             keepalive_timeout=IDLE_CONNECTION_SECONDS,
@@ -167,6 +167,7 @@ class Gateway:
         )
         self._runner = web.ServerRunner(self._acceptor, shutdown_timeout=0.25)
         await self._runner.setup()
+        self._background_tasks.append(keep_running("Closing slow connections", self._acceptor.keep_sweeping))
         self._accepting = keep_running("Accepting connections", partial(self._acceptor.accept_from, self._listener))
         return self
 
@@ -253,7 +254,7 @@ class Gateway:
             TaskRoutes(scheduler.task_tracker),
             OutcomeRoutes(node.scoring),
             AgentRoutes(mesh, self._mesh_service.registrar, node.clock),
-            A2aRoutes(self._config, mesh.registry, self._dispatcher),
+            A2aRoutes(self._config, mesh.registry, self._dispatcher, scheduler.open_calls),
             MeshMcpRoutes(mesh, self._dispatcher, cancellations),
             KeyRoutes(self.keys),
             UsageRoutes(node),
@@ -262,12 +263,13 @@ class Gateway:
         )
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        self._acceptor.note_busy(request)
+        connection = cast(CallerConnection, request.protocol)
+        connection.begin_request(request.content)
         try:
             with OpenRequest(self._scheduler.open_calls) as open_request:
                 response = await self._respond(request)
         finally:
-            self._acceptor.note_idle(request)
+            connection.end_request()
         # A stream's headers have gone, so its caller cannot be told, and might send its next call just as we close.
         if (open_request.was_refused or self._acceptor.is_crowded) and not response.prepared:
             response.force_close()

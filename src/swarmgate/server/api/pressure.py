@@ -65,6 +65,7 @@ class PressureRoutes:
         """Receive each gate's pressure, and then each change of it, as server-sent events."""
         scheduler = self._scheduler
         wanted = _named_gates(inbound.request)
+        scheduler.open_calls.admit_ungated()  # Followers stay, and must leave connections for critical calls.
         last_sent: dict[Watched, GatePressure] = {}
         async with event_stream(inbound.request) as response:
             while not scheduler.draining:

@@ -22,6 +22,7 @@ from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.listings import SKILLS_MAX
 from swarmgate.mesh.routing.router import query_of
 from swarmgate.mesh.tasks.request import CAPABILITY_HEADER, CONTEXT_HEADER, ON_HANG_UP_HEADER, MeshRequest
+from swarmgate.runtime.open_calls import OpenCalls
 from swarmgate.server.http.events import event, event_stream
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.outbound import json_response, our_headers, refusal_headers
@@ -33,10 +34,13 @@ _SPOKEN: tuple[a2a.Version, ...] = ("1.0", "0.3")
 class A2aRoutes:
     """The mesh's agent card and its JSON-RPC endpoint."""
 
-    def __init__(self, config: Callable[[], Config], registry: Registry, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, config: Callable[[], Config], registry: Registry, dispatcher: Dispatcher, open_calls: OpenCalls
+    ) -> None:
         self._config = config
         self._registry = registry
         self._dispatcher = dispatcher
+        self._open_calls = open_calls
         self._on_card: tuple[list[Json], Json] | None = None  # the parts that change, as they were last served
         self._card_changed_at = 0.0
 
@@ -73,6 +77,8 @@ class A2aRoutes:
         request = None
         try:
             request = _mesh_request(inbound, asked, len(body))
+            if request.method == a2a.SUBSCRIBE:
+                self._open_calls.admit_ungated()  # Subscribers stay, and must leave connections for critical calls.
             async with aclosing(self._dispatcher.dispatch(request)) as replies:
                 first = await anext(replies, None)
                 if first is None:

@@ -1,0 +1,141 @@
+"""One caller's connection, and what the gateway is waiting for on it. The acceptor closes those that take too long."""
+
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable
+from enum import Enum, auto
+from http import HTTPStatus
+from typing import Any
+
+from aiohttp import StreamReader, web
+
+from swarmgate.dialects.bodies import encode
+from swarmgate.dialects.errors import error_body
+
+# A body that arrives more slowly than this counts as stalled. That matters only while there is no room for new callers.
+BODY_BYTES_PER_SECOND_MIN = 10_000
+_END_OF_HEADERS = b"\r\n\r\n"
+_LAST_DATA_SENT = struct.Struct("=44xI")  # `tcpi_last_data_sent` of Linux's `struct tcp_info`, in milliseconds.
+
+
+class Stage(Enum):
+    """Where a connection stands with its current request."""
+
+    HEADERS = auto()  # It is new, or a request has begun to arrive on it.
+    HANDLING = auto()  # The request has reached the gateway's routes. Its body may still be arriving.
+    IDLE = auto()  # A request has been answered, and nothing of the next has come.
+
+
+# A member is slow to look up on its class, and these are read for every request.
+HEADERS, HANDLING, IDLE = Stage.HEADERS, Stage.HANDLING, Stage.IDLE
+
+
+class CallerConnection(web.RequestHandler):
+    """aiohttp's protocol, which also keeps the stage of its request, and since when the caller has been at it."""
+
+    __slots__ = (
+        "_body",
+        "_has_whole_headers",
+        "_last_bytes",
+        "_on_held_bytes",
+        "_opened_at",
+        "held_bytes",
+        "noticed_at",
+        "since",
+        "stage",
+    )
+
+    def __init__(
+        self, server: web.Server, opened_at: float, on_held_bytes: Callable[[int], None], **options: Any
+    ) -> None:
+        """`on_held_bytes` is told of each change in `held_bytes`."""
+        super().__init__(server, **options)
+        self.stage = HEADERS
+        self.since = opened_at
+        self.noticed_at = time.monotonic()  # When we began to read what we wait for. It is later after a backlog.
+        self.held_bytes = 0  # What the parser keeps of requests that cannot be handled yet.
+        self._opened_at: float | None = opened_at  # Until the first request is handled.
+        self._on_held_bytes = on_held_bytes
+        self._body: StreamReader | None = None  # The latest request's, if it did not come with its headers.
+        self._has_whole_headers = False
+        self._last_bytes = b""  # The end of the headers may be split between two reads.
+
+    def data_received(self, data: bytes) -> None:
+        if data and (self._body is None or self._body.is_eof()):
+            self._body = None
+            if self.stage is HANDLING:
+                self._hold(len(data))  # The caller has sent further requests without waiting for the reply.
+            elif not self._has_whole_headers:
+                self._follow_headers(data)
+        super().data_received(data)
+
+    def begin_request(self, body: StreamReader) -> None:
+        self.stage = HANDLING
+        self._has_whole_headers = False
+        if not body.is_eof():
+            self._body = body
+            self.noticed_at = time.monotonic()
+            self.since = self._opened_at or self.noticed_at
+        self._opened_at = None
+        if self.held_bytes:
+            self.release_held_bytes()
+
+    def end_request(self) -> None:
+        self.stage = IDLE
+        self.since = time.monotonic()
+
+    def release_held_bytes(self) -> None:
+        self._last_bytes = b""
+        self._hold(-self.held_bytes)
+
+    def waits_for_caller(self, now: float) -> bool:
+        """Whether closing it would cut no call and no reply."""
+        if self.transport is None or self.transport.is_closing() or self.transport.get_write_buffer_size():
+            return False
+        if self.stage is not HANDLING:
+            return True
+        body = self._body
+        if body is None or body.is_eof():
+            return False
+        return body.total_bytes < BODY_BYTES_PER_SECOND_MIN * (now - self.noticed_at)
+
+    def dismiss(self, status: HTTPStatus, cause: str) -> None:
+        """Close it. A caller that is in the middle of its headers is told why."""
+        if self.transport is None:
+            return
+        # On any other connection, a reply would be taken for the answer to some other request.
+        if self.stage is HEADERS and self._last_bytes:
+            body = encode(error_body("openai", status.value, f"Swarmgate: {cause}", None, None))
+            head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: application/json\r\n"
+            self.transport.write(f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body)
+        self.release_held_bytes()
+        self.transport.close()
+
+    def _follow_headers(self, data: bytes) -> None:
+        # HTTP allows blank lines before a request. They begin nothing, and they end no headers.
+        data = self._last_bytes + data if self._last_bytes else data.lstrip(b"\r\n")
+        if not data:
+            return
+        self._has_whole_headers = _END_OF_HEADERS in data
+        if self.stage is IDLE or self._has_whole_headers:  # So further bytes of the same headers win no time.
+            self.stage = HEADERS
+            self.since = time.monotonic()
+        if not self._has_whole_headers:
+            new_bytes = len(data) - len(self._last_bytes)
+            self._last_bytes = data[1 - len(_END_OF_HEADERS) :]
+            self._hold(new_bytes)
+
+    def _hold(self, size_bytes: int) -> None:
+        self.held_bytes += size_bytes
+        self._on_held_bytes(size_bytes)
+
+
+def time_of_opening(accepted: socket.socket) -> float:
+    """When its caller connected. Only Linux says how long it has waited in the backlog, so elsewhere this is now."""
+    if sys.platform != "linux":
+        return time.monotonic()
+    # We have sent nothing on it yet, so the time since the last sending is its age.
+    (age_ms,) = _LAST_DATA_SENT.unpack(accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA_SENT.size))
+    return time.monotonic() - float(age_ms) / 1000

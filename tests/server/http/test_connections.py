@@ -161,6 +161,7 @@ async def test_requests_that_are_piled_behind_a_stream_count_as_unfinished(start
 
 @pytest.mark.parametrize("sent", [b"", UNFINISHED, NO_BODY_YET], ids=["nothing", "some headers", "no body"])
 async def test_slow_callers_make_way_for_a_critical_call(few_descriptors, start, stack, provider, monkeypatch, sent):
+    monkeypatch.setattr(acceptor, "IDLE_SECONDS_MIN", 600)
     gateway = await start()
     provider.hold()
     running = gateway.later(gateway.chat())
@@ -171,7 +172,7 @@ async def test_slow_callers_make_way_for_a_critical_call(few_descriptors, start,
         writer.write(sent)
     await until(lambda: len(connections_of(gateway)) == SMALL.callers)
     critical = gateway.later(Caller(stack, gateway.url).chat(priority="critical"))
-    monkeypatch.setattr(acceptor, "IDLE_SECONDS_MIN", 0.5)
+    monkeypatch.setattr(acceptor, "FIRST_REQUEST_SECONDS_MIN", 0.5)
     await until(lambda: provider.open == 2)
     provider.release()
     assert [(await call).status for call in (running, critical)] == [200, 200]
@@ -182,8 +183,8 @@ async def test_a_body_that_keeps_coming_is_not_slow(start, stack):
     caller = await RawCaller.connected(stack, gateway)
     caller.writer.write(NO_BODY_YET + b" " * 500_000)
     await until(lambda: caller.other_end.stage is HANDLING and caller.other_end._body.total_bytes == 500_000)
-    assert not caller.other_end.waits_for_caller(caller.other_end.noticed_at + 49)
-    assert caller.other_end.waits_for_caller(caller.other_end.noticed_at + 51)
+    assert not caller.other_end.waits_for_caller(caller.other_end.since + 49)
+    assert caller.other_end.waits_for_caller(caller.other_end.since + 51)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a connection's age")

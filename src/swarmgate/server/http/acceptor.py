@@ -23,15 +23,18 @@ from aiohttp import web
 from swarmgate.server.http.connection import HEADERS, IDLE, CallerConnection, time_of_opening
 from swarmgate.transport.descriptors import DescriptorBudget
 
-HEADERS_SECONDS_MAX = 60.0  # From the opening of a connection, or from the first byte of a later request on it.
+HEADERS_SECONDS_MAX = 60.0  # From when a connection is accepted, or from the first byte of a later request on it.
 HELD_BYTES_MAX = 32_000_000  # Of all unfinished headers together. Those of one request can come to 4 MB.
 # Descriptors may be all but unlimited, and each connection takes memory.
 CONNECTIONS_WITHOUT_REQUEST_MAX = 10_000
 # Closing an idle connection loses a request that is just then being sent on it. SDKs built on httpx do not reuse one
 # after this long. A caller that opens thousands at once can also take seconds to send its first request.
 IDLE_SECONDS_MIN = 5.0
+# If each silent connection in a full backlog got that long once it was accepted, a call behind them would wait for
+# minutes. So one that was opened this long ago gets only the time that it takes to read what it has sent.
+FIRST_REQUEST_SECONDS_MIN = 10.0
+_READING_SECONDS_MIN = 0.25
 SWEEP_SECONDS = 2.0
-_READING_SECONDS_MIN = 0.25  # However long a connection has waited to be accepted, it gets this long to be heard.
 _ACCEPTS_IN_A_ROW = 128  # After this many, the event loop's other work gets a turn.
 _RETRY_SECONDS = 0.1
 _LOG_EVERY_SECONDS = 60.0
@@ -154,7 +157,7 @@ class Acceptor(web.Server):
         now = time.monotonic()
         if not self._next_to_close and now - self._searched_at >= _RETRY_SECONDS:
             # If the event loop has been held up, one that came after the last search may not have been read yet.
-            found = [each for each in self._open if each.noticed_at < self._searched_at and _may_close(each, now)]
+            found = [each for each in self._open if each.since < self._searched_at and _may_close(each, now)]
             self._next_to_close = sorted(found, key=attrgetter("since"), reverse=True)
             self._searched_at = now
         while self._next_to_close:
@@ -181,9 +184,9 @@ class Acceptor(web.Server):
 
 
 def _may_close(connection: CallerConnection, now: float) -> bool:
-    if now - connection.since < IDLE_SECONDS_MIN or now - connection.noticed_at < _READING_SECONDS_MIN:
-        return False
-    return connection.waits_for_caller(now)
+    has_had_its_time = connection.seconds_on_first_request(now) >= FIRST_REQUEST_SECONDS_MIN
+    seconds_min = _READING_SECONDS_MIN if has_had_its_time else IDLE_SECONDS_MIN
+    return now - connection.since >= seconds_min and connection.waits_for_caller(now)
 
 
 async def _next_connection(listener: socket.socket) -> socket.socket:

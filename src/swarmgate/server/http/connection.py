@@ -40,9 +40,9 @@ class CallerConnection(web.RequestHandler):
         "_has_whole_headers",
         "_last_bytes",
         "_on_held_bytes",
+        "_is_first_request",
         "_opened_at",
         "held_bytes",
-        "noticed_at",
         "since",
         "stage",
     )
@@ -53,10 +53,10 @@ class CallerConnection(web.RequestHandler):
         """`on_held_bytes` is told of each change in `held_bytes`."""
         super().__init__(server, **options)
         self.stage = HEADERS
-        self.since = opened_at
-        self.noticed_at = time.monotonic()  # When we began to read what we wait for. It is later after a backlog.
+        self.since = time.monotonic()  # When we began to wait for its headers, its body or its next request.
         self.held_bytes = 0  # What the parser keeps of requests that cannot be handled yet.
-        self._opened_at: float | None = opened_at  # Until the first request is handled.
+        self._opened_at = opened_at
+        self._is_first_request = True
         self._on_held_bytes = on_held_bytes
         self._body: StreamReader | None = None  # The latest request's, if it did not come with its headers.
         self._has_whole_headers = False
@@ -76,19 +76,23 @@ class CallerConnection(web.RequestHandler):
         self._has_whole_headers = False
         if not body.is_eof():
             self._body = body
-            self.noticed_at = time.monotonic()
-            self.since = self._opened_at or self.noticed_at
-        self._opened_at = None
+            self.since = time.monotonic()
         if self.held_bytes:
             self.release_held_bytes()
 
     def end_request(self) -> None:
         self.stage = IDLE
+        self._is_first_request = False
         self.since = time.monotonic()
 
     def release_held_bytes(self) -> None:
         self._last_bytes = b""
         self._hold(-self.held_bytes)
+
+    def seconds_on_first_request(self, now: float) -> float:
+        """How long its caller has had for its first request, with the time in the backlog. Later it is 0."""
+        # Whole headers are about to reach the routes, which have yet to see whether a body is missing.
+        return now - self._opened_at if self._is_first_request and not self._has_whole_headers else 0.0
 
     def waits_for_caller(self, now: float) -> bool:
         """Whether closing it would cut no call and no reply."""
@@ -99,7 +103,7 @@ class CallerConnection(web.RequestHandler):
         body = self._body
         if body is None or body.is_eof():
             return False
-        return body.total_bytes < BODY_BYTES_PER_SECOND_MIN * (now - self.noticed_at)
+        return body.total_bytes < BODY_BYTES_PER_SECOND_MIN * (now - self.since)
 
     def dismiss(self, status: HTTPStatus, cause: str) -> None:
         """Close it. A caller that is in the middle of its headers is told why."""

@@ -1,5 +1,6 @@
 """A gateway and commands that may not have more than a fixed amount of memory."""
 
+import asyncio
 import re
 import resource
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -24,7 +25,12 @@ class Capped(Caller):
 
     @classmethod
     @asynccontextmanager
-    async def started(cls, **settings):
+    async def started(cls, descriptors=None, **settings):
+        def set_limits():
+            cap_memory()
+            if descriptors:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+
         async with AsyncExitStack() as stack:
             peer = await stack.enter_async_context(FakeProvider())
             models = {"one-slot": {"limits": {"concurrency": 1}}}
@@ -32,7 +38,7 @@ class Capped(Caller):
                 "providers": {"openai": {"base_url": f"{peer.url}/v1", "models": models}},
                 "tools": {"kit": {"url": peer.url, "protocol": "mcp"}, "db": {"limits": {"concurrency": 10**6}}},
             }
-            process = stack.enter_context(served(usual | settings, preexec_fn=cap_memory))
+            process = stack.enter_context(served(usual | settings, preexec_fn=set_limits))
             gateway = cls(stack, process.url)
             gateway.peer, gateway.process = peer, process
             yield gateway
@@ -45,7 +51,15 @@ class Capped(Caller):
 
     async def reload(self, **settings):
         self.process.config.write_text(yaml.safe_dump(settings))
-        return await self.post("/api/reload")
+        reloaded = await self.post("/api/reload")
+        assert reloaded.status == 200, reloaded.body
+
+    async def connect(self, sent=b""):
+        """A plain connection, on which these bytes are sent. It is closed with the gateway."""
+        reader, writer = await asyncio.open_connection(*self.url.removeprefix("http://").split(":"))
+        self._stack.callback(writer.transport.abort)
+        writer.write(sent)
+        return reader, writer
 
     def peak_megabytes(self):
         return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1000

@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from benchmarks.limits.refusals import CHAT, fill, task
+from benchmarks.limits.cases import CHAT, fill, task
 from swarmgate.dialects import jsonrpc, mcp
 from tests.support.provider import replying, sse, streaming
 

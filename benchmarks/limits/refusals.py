@@ -1,4 +1,4 @@
-"""Each case fills the gateway up to a limit, if it has to, and returns the call that goes past it."""
+"""Requests and replies that are too large."""
 
 import asyncio
 import json
@@ -6,51 +6,12 @@ import zlib
 
 from aiohttp import ClientTimeout, web
 
+from benchmarks.limits.cases import CHAT, MEGABYTE, case, flood, gigabyte, nested, task
 from swarmgate.dialects import a2a, jsonrpc
-from tests.support.provider import hang, replying
+from tests.support.clouds import EVENT_STREAM, prelude
+from tests.support.keys import ADMIN, ADMIN_ENTRY, order
+from tests.support.provider import replying, sse
 from tests.support.running import Got, until
-
-CHAT = "/openai/v1/chat/completions"
-MEGABYTE = b"x" * 10**6
-CASES = {}
-
-
-def case(name, expected, **settings):
-    """`expected` is the status, or words of the reply."""
-    return lambda prepare: CASES.setdefault(name, (prepare, expected, settings))
-
-
-def task(**members):
-    return jsonrpc.request(a2a.SEND, {"message": a2a.new_message("hi") | members})
-
-
-def nested(levels):
-    return b"[" * levels + b"]" * levels
-
-
-async def fill(count, call, at_once=50):
-    async def caller():
-        for number in numbers:
-            await call(number)
-
-    numbers = iter(range(count))
-    await asyncio.gather(*(caller() for _ in range(at_once)))
-
-
-async def gigabyte():
-    for _ in range(1000):
-        yield MEGABYTE
-
-
-def flood(content_type):
-    async def reply(request, seen):
-        response = web.StreamResponse(headers={"content-type": content_type})
-        await response.prepare(request)
-        async for chunk in gigabyte():
-            await response.write(chunk)
-        return response
-
-    return reply
 
 
 @case("A body of 1 GB", 413)
@@ -70,7 +31,7 @@ async def _(gateway):
     return gateway.post(CHAT, b'{"model":"m","messages":[' + b"{}," * 10**7 + b"{}]}")
 
 
-@case("Just within that limit: 249,000", 200)
+@case("249,000 empty messages, which are just within the limit", 200)
 async def _(gateway):
     gateway.peer.usually = replying({})
     return gateway.post(CHAT, b'{"model":"m","messages":[' + b"{}," * 249_000 + b"{}]}")
@@ -86,12 +47,12 @@ async def _(gateway):
     return gateway.post(CHAT, b'{"model":"m","tools":' + nested(400_000) + b"}")
 
 
-@case("The same, to an MCP tool", 400)
+@case("JSON 400,000 levels deep, to an MCP tool", 400)
 async def _(gateway):
     return gateway.post("/tools/kit", b'{"id":1,"method":"tools/call","params":{"a":' + nested(400_000) + b"}}")
 
 
-@case("The same, to the mesh", "nested too deeply")
+@case("JSON 400,000 levels deep, to the mesh", "nested too deeply")
 async def _(gateway):
     return gateway.post("/mesh", json.dumps(task(metadata=0)).encode().replace(b": 0}", b":" + nested(400_000) + b"}"))
 
@@ -152,7 +113,7 @@ async def stalled(megabytes):
     await asyncio.Event().wait()
 
 
-@case("A body that never ends", 408)
+@case("A body that never ends", 408, mostly_waits=True)
 async def _(gateway):
     return gateway.request("POST", CHAT, data=stalled(1))
 
@@ -163,7 +124,7 @@ async def _(gateway):
     return next(asyncio.as_completed(calls))
 
 
-@case("A model's event of 1 GB, which passes", 200)
+@case("A model's event of 1 GB", 200, "It passes")
 async def _(gateway):
     async def drained():
         async with gateway.session.post(gateway.url + CHAT, json={"model": "m", "stream": True}) as response:
@@ -201,7 +162,7 @@ async def _(gateway):
     return gateway.chat()
 
 
-@case("A tool's Prometheus page of 1 GB", 200)
+@case("A tool's Prometheus page of 1 GB", 200, "It is not read")
 async def _(gateway):
     async def status_once_logged():
         await until(lambda: "cannot be read: ReplyTooLarge" in gateway.process.log.read_text())
@@ -212,7 +173,7 @@ async def _(gateway):
     return status_once_logged()
 
 
-@case("A caller that stops reading a stream of 1 GB", 200)
+@case("A caller that stops reading a stream of 1 GB", 200, "The next call gets its slot", mostly_waits=True)
 async def _(gateway):
     async def next_in_its_slot():
         async with unread:
@@ -224,115 +185,110 @@ async def _(gateway):
     return next_in_its_slot()
 
 
-async def queue_up(gateway, count, body):
-    async def all_wait():
-        return sum(gate["waiting"] + gate["running"] for gate in (await gateway.status())["gates"]) >= count
-
-    gateway.peer.usually = hang
-    for number in range(count):
-        gateway.later(gateway.chat(body(number)))
-        await asyncio.sleep(0.001)
-    await until(all_wait, 120)
-
-
-@case("The 10,001st waiting call", 429)
+@case("A form of 400,000 parts", 413)
 async def _(gateway):
-    await queue_up(gateway, 10_001, lambda _: {"model": "one-slot"})
-    return gateway.chat({"model": "one-slot"}, priority="trivial")
+    form = b'--b\r\nContent-Disposition: form-data; name="a"\r\n\r\n1\r\n' * 400_000 + b"--b--\r\n"
+    headers = {"content-type": "multipart/form-data; boundary=b"}
+    return gateway.request("POST", "/openai/v1/audio/transcriptions", headers, data=form)
 
 
-@case("Waiting bodies past 100 MB", 429, queue={"max_megabytes": 100})
+@case("An MCP batch of 50,000 messages, to the mesh", 400)
 async def _(gateway):
-    body = {"model": "one-slot", "user": MEGABYTE.decode()}
-    await queue_up(gateway, 100, lambda _: body)
-    return gateway.chat(body, priority="trivial")
+    return gateway.post("/mesh/mcp", [jsonrpc.request("ping", {})] * 50_000)
 
 
-@case("The 2,001st busy gate", 429)
+@case("A contextId of 10 MB", "at most 500")
 async def _(gateway):
-    await queue_up(gateway, 2000, lambda number: {"model": f"m{number}"})
-    return gateway.chat({"model": "one-more"})
+    return gateway.post("/mesh", task(contextId="a" * 10**7))
 
 
-@case("The 257th child of a task", 429)
+@case("A page of a million tasks", "100")
 async def _(gateway):
-    await fill(256, lambda number: gateway.post("/api/leases", {"tool": "db"}, task=f"parent/{number}"))
-    return gateway.post("/api/leases", {"tool": "db"}, task="parent/one-more")
+    return gateway.post("/mesh", jsonrpc.request(a2a.LIST, {"pageSize": 10**6}))
 
 
-@case("A task's 12th failure in a row", 429)
+@case("A reply's header of 1 MB", 502)
 async def _(gateway):
-    for _ in range(11):
-        lease = (await gateway.post("/api/leases", {"tool": "db"}, task="job")).json
-        await gateway.post(f"/api/leases/{lease['id']}/settle", {"outcome": "error"})
-    return gateway.post("/api/leases", {"tool": "db"}, task="job")
+    async def reply(request, seen):
+        return web.json_response({}, headers={"x-large": MEGABYTE.decode()})
+
+    gateway.peer.usually = reply
+    return gateway.chat()
 
 
-@case("The 5,001st agent", 429)
+@case("Redirects without end", 502, keys=[{"name": "a", "key": "a-secret"}])
 async def _(gateway):
-    await fill(5000, lambda number: gateway.register(f"a{number}"), at_once=1)
-    return gateway.register("one-more")
+    async def reply(request, seen):
+        return web.Response(status=307, headers={"location": f"/elsewhere/{len(gateway.peer.seen)}"})
+
+    gateway.peer.usually = reply
+    return gateway.chat(key="a-secret")
 
 
-@case("The 50,001st open lease", 429)
+@case("A frame of Bedrock's stream of 1 GB", "impossible length", "The stream ends with an error")
 async def _(gateway):
-    await fill(50_000, lambda _: gateway.post("/api/leases", {"tool": "db", "ttl_seconds": 3600}))
-    return gateway.post("/api/leases", {"tool": "db"})
+    gateway.peer.usually = flood(EVENT_STREAM, opening=prelude(10**9, 0))
+    await gateway.reload(providers={"aws": {"api": "bedrock", "base_url": gateway.peer.url, "api_key": "a-key"}})
+    return gateway.post("/aws/model/m/converse-stream", {"messages": []})
 
 
-@case("150,000 conversations and tasks, of which the oldest are forgotten", 200)
+@case("An agent's answer of 1 GB, in events of 100 kB", "in one piece")
 async def _(gateway):
-    def call(number):
-        gateway.peer.seen.clear()
-        return gateway.chat({"messages": [{"role": "user", "content": f"{number}"}]}, task=number, conversation=number)
+    async def reply(request, seen):
+        if request.method == "GET":
+            return web.json_response(card)
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        for _ in range(10_000):
+            await response.write(sse(jsonrpc.envelope(1, {"result": {"artifactUpdate": update}})))
+        return response
 
-    await fill(150_000, call)
-    return call("one-more")
+    artifact = {"artifactId": "a", "parts": [{"text": "x" * 100_000}]}
+    update = {"taskId": "t", "contextId": "c", "append": True, "artifact": artifact}
+    skills = [{"id": "echo", "name": "echo", "description": "Echoes.", "tags": ["echo"]}]
+    card = a2a.card("a", "Echoes.", "1", gateway.peer.url, skills, ("1.0",))
+    gateway.peer.usually = reply
+    await gateway.register(skills=[])
+    return gateway.post("/mesh", task(), capability="echo")
 
 
-@case("150,000 A2A tasks, of whose owners the oldest are forgotten", 200)
+async def status_once_gauges_fail(gateway, cause):
+    server = {"api": "compatible", "base_url": f"{gateway.peer.url}/v1", "server": "vllm", "models": {"m": {}}}
+    await gateway.reload(providers={"local": server})
+    await until(lambda: cause in gateway.process.log.read_text())
+    return await gateway.get("/api/status")
+
+
+@case("A self-hosted server's Prometheus page of 1 GB", 200, "It is not read")
 async def _(gateway):
-    async def call(number):
-        gateway.peer.seen.clear()
-        asks = {"id": f"{number}", "contextId": f"{number}", "status": {"state": "TASK_STATE_INPUT_REQUIRED"}}
-        gateway.peer.usually = replying(jsonrpc.envelope(1, {"result": {"task": asks}}))
-        got = await gateway.post("/mesh", task(), capability="echo")
-        assert "result" in got.json, got.body
-        return got
-
-    await gateway.register(ttl_seconds=3600)
-    await fill(150_000, call, at_once=1)
-    return call("one-more")
+    gateway.peer.usually = flood("text/plain")
+    return status_once_gauges_fail(gateway, "ReplyTooLarge")
 
 
-_FORTY_POTS_EACH = [{"agent": "*" * stars, "calls": 9, "per": "month", "each": True} for stars in range(1, 41)]
-
-
-@case("The 200,001st budget pot", 429, budgets=_FORTY_POTS_EACH)
+@case("A self-hosted server's 200,000 series", 200, "They are not read")
 async def _(gateway):
-    await fill(5000, lambda number: gateway.post("/api/leases", {"tool": "db", "ttl_seconds": 0.01}, agent=number))
-    return gateway.post("/api/leases", {"tool": "db"}, agent="one-more")
+    async def reply(request, seen):
+        return web.Response(text="vllm:num_requests_running 1\n" * 200_000)
+
+    gateway.peer.usually = reply
+    return status_once_gauges_fail(gateway, "more than 20,000 series")
 
 
-@case("Routing with 1,000 intents ahead", 429)
+@case("A key with 10,000 patterns", 400, keys=[ADMIN_ENTRY])
 async def _(gateway):
-    await gateway.register()
-    calls = [gateway.later(gateway.post("/api/route", {"intent": f"{n} " * 400})) for n in range(1500)]
-    await until(lambda: any(call.done() and call.result().status == 429 for call in calls), 120)
-    calls += [gateway.later(gateway.post("/api/route", {"intent": "hi"})) for _ in range(100)]
-    return next(asyncio.as_completed(calls[-100:]))
+    return order(gateway, models=[f"m{number}*" for number in range(10_000)])
 
 
-# Files, with the command that reads each and the words of its refusal.
-_BOMB = "".join(f"  - &k{n} {{name: a, key: b, agents: *a}}\n" for n in range(1000))
-FILES = {
-    "A config of 100 MB": ("check", MEGABYTE * 100, "larger than"),
-    "A config 100,000 levels deep": ("check", b"rules: " + nested(100_000), "nested too deeply"),
-    "A config whose aliases make a million values": (
-        "check",
-        f"mesh: {{allow: &a [{'a, ' * 1000}]}}\nkeys:\n{_BOMB}".encode(),
-        "200,000 values",
-    ),
-    "A CSV of 10 million calls": ("replay", b"time,input,output\n" + b"1,1,1\n" * 10**7, "2,000,000"),
-    "A CSV with a line of 100 MB": ("replay", MEGABYTE * 100, "100,000 characters"),
-}
+@case("A page of a million keys", 400, keys=[ADMIN_ENTRY])
+async def _(gateway):
+    return gateway.get("/api/keys?limit=1000000", key=ADMIN)
+
+
+@case("A search of 30,000 characters, in the live view", 400)
+async def _(gateway):
+    return gateway.get(f"/_dashboard?filter={'a' * 30_000}")
+
+
+@case("A search of 400 words, in the ledger", 400)
+async def _(gateway):
+    return gateway.get(f"/_dashboard/history/calls?q={'+'.join(chr(97 + n % 26) for n in range(400))}")

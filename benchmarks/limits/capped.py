@@ -57,7 +57,7 @@ class Capped(Caller):
     async def connect(self, sent=b""):
         """A plain connection, on which these bytes are sent. It is closed with the gateway."""
         reader, writer = await asyncio.open_connection(*self.url.removeprefix("http://").split(":"))
-        self._stack.callback(writer.transport.abort)
+        self._stack.callback(lambda: writer.transport.abort())  # This also keeps the writer, which closes when freed.
         writer.write(sent)
         return reader, writer
 

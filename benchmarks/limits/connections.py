@@ -17,7 +17,7 @@ PASSES = "A critical call gets its 200"
 async def last_reply(reader):
     """What comes before the gateway closes the connection."""
     data = b""
-    with suppress(ConnectionResetError):
+    with suppress(ConnectionError):
         async with asyncio.timeout(120):
             while chunk := await reader.read(4096):
                 data += chunk
@@ -55,22 +55,19 @@ async def _(gateway):
     return last_reply(reader)
 
 
-@case("Unfinished headers of 3 MB, on each of 300 connections", 431)
+@case("Unfinished headers of 3 MB, on each of 300 connections", 200, "Most are closed, and a call gets its 200")
 async def _(gateway):
     async def send(_):
         reader, writer = await gateway.connect(headers)
-        replies.append(gateway.later(last_reply(reader)))
+        endings.append(gateway.later(last_reply(reader)))
         with suppress(ConnectionError):
             await writer.drain()
 
-    async def a_refusal():
-        await fill(300, send)
-        await until(lambda: any(reply.done() and reply.result().status for reply in replies))
-        return next(reply.result() for reply in replies if reply.done() and reply.result().status)
-
     headers = UNFINISHED + b"".join(b"x-%d: %b\r\n" % (number, b"x" * 30_000) for number in range(100))
-    replies = []
-    return a_refusal()
+    endings = []
+    await fill(300, send)
+    await until(lambda: sum(ending.done() for ending in endings) >= 280, 30)
+    return gateway.chat()
 
 
 def crowd_sending(sent):

@@ -38,9 +38,9 @@ class CallerConnection(web.RequestHandler):
     __slots__ = (
         "_body",
         "_has_whole_headers",
+        "_is_first_request",
         "_last_bytes",
         "_on_held_bytes",
-        "_is_first_request",
         "_opened_at",
         "held_bytes",
         "since",

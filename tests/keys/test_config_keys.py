@@ -37,8 +37,8 @@ def mistakes(*keys, **settings):
         ([{"key": "secret", "expires": "30/06/2027"}], "such as 2027-06-30"),
         ([{"key": "secret", "expires": "2027-06-30+02:00"}], "such as 2027-06-30"),
         ([{"key": "secret", "expires": "30d"}], "such as 2027-06-30"),
-        ([{"key": "secret", "expires": "2027-02-30"}], "no such day"),
-        ([{"key": "secret", "expires": "9999-12-31T23:00-05:00"}], "no such day"),
+        ([{"key": "secret", "expires": "2027-02-30"}], "is not a date"),
+        ([{"key": "secret", "expires": "9999-12-31T23:00-05:00"}], "is not a date"),
     ],
 )
 def test_a_mistake_in_a_key_is_named_without_its_secret(keys, words):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from swarmgate.config.names import mistakes_about_url
+from swarmgate.config.names import mistakes_about_model_pattern, mistakes_about_url
 from swarmgate.config.schema import Config
 
 
@@ -16,6 +16,9 @@ def mistakes_about_budgets(config: Config) -> Iterator[str]:
             yield from _mistakes_about_team(f"budgets[{index}].team", budget.team, config)
         if budget.model == "":
             yield f"budgets[{index}].model: is empty. Leave it out to cover every model"
+        elif budget.model is not None:
+            path = f"budgets[{index}].model"
+            yield from mistakes_about_model_pattern(path, budget.model, config.providers, is_in_list=False)
     if config.alerts.webhook:
         yield from mistakes_about_url("alerts.webhook", config.alerts.webhook)
 

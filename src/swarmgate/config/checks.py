@@ -24,6 +24,7 @@ from swarmgate.config.ledger_url import mistakes_about_ledger_url
 from swarmgate.config.names import NAME, mistakes_about_url
 from swarmgate.config.schema import Config, GateSettings, Limits, Model, Price, Provider, Step, Tool, When
 from swarmgate.config.sites import as_list, sites_of
+from swarmgate.config.unsplit_lists import mistakes_about_unsplit_lists, names_several_models
 from swarmgate.config.values import suggestion
 from swarmgate.core.priority import LABELS
 
@@ -112,6 +113,7 @@ def _check_provider(config: Config, name: str, provider: Provider) -> Iterator[s
         for url_path, url in _items(f"{path}.base_url", provider.base_url):
             yield from mistakes_about_url(url_path, url)
     yield from _check_sites(path, provider)
+    yield from mistakes_about_unsplit_lists(path, provider)
     yield from _check_server(path, provider)
     if provider.default_price:
         yield from _check_price(f"{path}.default_price", provider.default_price, may_be_only_tiers=False)
@@ -235,7 +237,9 @@ def _check_model(config: Config, source: _Source, path: str, model: Model) -> It
 def _check_target(config: Config, source: _Source, path: str, name: str) -> Iterator[str]:
     """`name` is that of a fallback or a deployment."""
     target, _, target_model = name.partition("/")
-    if not target_model:
+    if names_several_models(name, config.providers):
+        yield f"{path}: expected one model; write several as a list, such as [east/big, west/big]"
+    elif not target_model:
         yield f"{path}: write it as provider/model"
     elif target not in config.providers:
         yield f"{path}: no provider is named {target!r}; {suggestion(target, config.providers)}"

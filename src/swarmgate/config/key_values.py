@@ -3,15 +3,16 @@
 import hashlib
 import re
 import secrets
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime
 
 from swarmgate.config import schema
+from swarmgate.core import dates
 
 SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 GENERATED_SECRET = re.compile(r"sg-[A-Za-z0-9_-]{43}")  # What `new_secret` gives.
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_DATE_AND_TIME = re.compile(rf"{_DATE.pattern}[T ].+")
-_END_OF_DAY = time(23, 59, 59, 999_000, UTC)
+# A zone can put a time outside these, where it could not be printed.
+_LAST_MOMENT = datetime(9999, 12, 31, 23, 59, 59, 999_000, UTC).timestamp()
+_FIRST_MOMENT = datetime(1, 1, 1, tzinfo=UTC).timestamp()
 _DURATION = re.compile(r"(\d{1,6}) ?(s|seconds?|min|minutes?|h|hours?|d|days?|w|weeks?)", re.ASCII)
 _SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}  # by the unit's first letter
 _DURATION_SECONDS_MAX = 100 * 366 * 86_400
@@ -36,16 +37,14 @@ def read_expiry(written: str) -> float:
 
     A date holds through the end of that day in UTC. A time that names no zone is in UTC too.
     """
-    text = written.upper().strip().removesuffix("UTC").strip()
-    if not (_DATE.fullmatch(text) or _DATE_AND_TIME.fullmatch(text)):
-        raise ValueError(_EXPECTED)
-    try:
-        if _DATE.fullmatch(text):
-            return datetime.combine(date.fromisoformat(text), _END_OF_DAY).timestamp()
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
-    except (ValueError, OverflowError):
-        raise ValueError(f"there is no such day or time; {_EXPECTED}") from None
+    interval = dates.read_day_or_time(written)
+    if interval is None:
+        raise ValueError(f"{dates.why_unreadable(written)}; {_EXPECTED}")
+    is_whole_day = interval.since < interval.until
+    last_moment = interval.until - 0.001 if is_whole_day else interval.until
+    if not _FIRST_MOMENT <= last_moment <= _LAST_MOMENT:
+        raise ValueError(f"is not a date; {_EXPECTED}")
+    return last_moment
 
 
 def read_expiry_or_duration(written: str, now: float) -> float:

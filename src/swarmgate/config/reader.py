@@ -24,6 +24,7 @@ _TOO_MANY_VALUES = f"the file holds more than {VALUES_MAX:,} values"
 _ENTRY_HAS_NO_VALUE = "has no value: put a space after each colon, and quotes around a value with a comma"
 # The values under these keys are free text, so they may hold what would be a slip in a name.
 _FREE_TEXT_PATHS = re.compile(r"classifier\.examples|.*\.(headers|labels)\.")
+_DOLLAR_PATHS = re.compile(r"budgets\[\d+\]\.usd|providers\..*\.(default_)?price\.\w+")
 _COLLECTIONS = (inspect.StructType, inspect.DictType, inspect.ListType)
 _NODE_DESCRIPTIONS: dict[type[yaml.Node], str] = {yaml.MappingNode: "keys with values", yaml.SequenceNode: "a list"}
 
@@ -97,7 +98,9 @@ class _Reader:
             return self._read_list(node, expected.item_type, path)
         if not isinstance(node, yaml.ScalarNode):
             raise UnreadableValue(f"expected a single value, not {_NODE_DESCRIPTIONS[type(node)]}")
-        return read_scalar(node.value, expected, is_free_text=_FREE_TEXT_PATHS.match(path) is not None)
+        is_free_text = _FREE_TEXT_PATHS.match(path) is not None
+        is_dollars = _DOLLAR_PATHS.fullmatch(path) is not None
+        return read_scalar(node.value, expected, is_free_text=is_free_text, is_dollars=is_dollars)
 
     def _read_list(self, node: yaml.Node, item_type: inspect.Type, path: str) -> list[Any]:
         """A single value counts as a list of one."""

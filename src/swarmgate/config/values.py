@@ -10,12 +10,17 @@ from itertools import filterfalse
 from msgspec import inspect
 
 _VARIABLE = re.compile(r"\$\{([^}]*)\}")
+_VARIABLE_MISSPELLED = re.compile(r"os\.environ/\w+|\$\{\w+")  # LiteLLM's spelling, or a brace left open
 _VARIABLE_IN_SHELL_SPELLING = re.compile(r"\$([A-Z][A-Z0-9_]*)|%([A-Z][A-Z0-9_]*)%")
+_VARIABLE_WITH_DEFAULT = re.compile(r"\w+:.*")
 _GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([,\s_']\d{3})+(\.\d+)?")
 _POINT_BEFORE_THREE_DIGITS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
 _WIDE_SPACE = "\u3000"  # Python calls it unprintable, but it is the ordinary space in Chinese and Japanese.
-_SHARE_HINT = "; write 80% as 0.8"
+_DOLLAR_SIGN = re.compile(r"^\$\s*(?=[\d.])|(?<=\d)\s*(\$|usd)$")
+_PERCENTAGE = re.compile(r"(\d+(?:\.\d+)?)\s*%")
+_VARIABLE_HINT = "to read an environment variable, write ${NAME}"
+_SHARE_HINT = "; write a share as 0.8 or 80%"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _CHOICES_SHOWN_MAX = 40
 
@@ -36,16 +41,20 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"use one of: {', '.join(choices[:_CHOICES_SHOWN_MAX])}" + (f" and {unshown:,} more" if unshown > 0 else "")
 
 
-def read_scalar(written: str, expected: inspect.Type, *, is_free_text: bool) -> object:
+def read_scalar(
+    written: str, expected: inspect.Type, *, is_free_text: bool = False, is_dollars: bool = False
+) -> object:
     """Fills in environment variables, and converts the result to the type that the schema expects."""
     text = _VARIABLE.sub(_environment_value, written).strip()
     if isinstance(expected, inspect.StrType):
         if not is_free_text:
             # Only what was written in the file is checked, because a variable may hold anything.
             read_name(written)
+            if _VARIABLE_MISSPELLED.fullmatch(written.strip()):
+                raise UnreadableValue(_VARIABLE_HINT)
         return text
     if isinstance(expected, _NumberType):
-        return _read_number(text.lower(), expected)
+        return _read_number(_DOLLAR_SIGN.sub("", text.lower()) if is_dollars else text.lower(), expected)
     if isinstance(expected, inspect.BoolType):
         if text.lower() not in _BOOLEANS:
             raise UnreadableValue(f"expected true or false, not {text!r}")
@@ -67,7 +76,7 @@ def read_name(written: str) -> str:
             hint = "; write a Windows path in single quotes" if character < " " else ""
             raise UnreadableValue(f"has the invisible character U+{ord(character):04X}{hint}")
     if _VARIABLE_IN_SHELL_SPELLING.fullmatch(text):
-        raise UnreadableValue("to read an environment variable, write ${NAME}")
+        raise UnreadableValue(_VARIABLE_HINT)
     if "*" in text and ", " in text:
         raise UnreadableValue("expected one pattern: give each an entry of its own")
     return text
@@ -76,12 +85,19 @@ def read_name(written: str) -> str:
 def _environment_value(reference: re.Match[str]) -> str:
     variable = reference[1]
     value = os.environ.get(variable, "").strip()
+    if not value and _VARIABLE_WITH_DEFAULT.fullmatch(variable):
+        # The default is not quoted, since it may be a secret.
+        raise UnreadableValue("an environment variable takes no default here: write ${NAME}, and set it")
     if not value:
         raise UnreadableValue(f"the environment variable {variable} is not set")
     return value
 
 
 def _read_number(text: str, expected: _NumberType) -> float:
+    if expected.le == 1 and (percentage := _PERCENTAGE.fullmatch(text)):
+        share = float(f"{percentage[1]}e-2")  # Dividing by 100 would not always give the number that 0.007 does.
+        _check_bounds(share, text, expected)
+        return share
     must_be_whole = isinstance(expected, inspect.IntType)
     if _point_may_group_thousands(text, expected):
         raise UnreadableValue(f"{text} can be read two ways: write {text.replace('.', '')} or {float(text):g}")
@@ -90,8 +106,6 @@ def _read_number(text: str, expected: _NumberType) -> float:
         number = float(ungrouped)
     except ValueError:
         hint = "; write decimals with a point" if re.fullmatch(r"\d+,\d+", text) else ""
-        if expected.le == 1 and text.endswith("%"):
-            hint = _SHARE_HINT
         raise UnreadableValue(f"expected a plain number, not {text!r}{hint}") from None
     if not math.isfinite(number) or abs(number) > 1e15 or (must_be_whole and not number.is_integer()):
         adjective = "whole" if must_be_whole else "finite"

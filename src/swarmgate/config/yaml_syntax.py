@@ -14,6 +14,9 @@ _HINTS_BY_PHRASE = {
     "\\t": "use spaces, not tabs",
     "escape": "write a Windows path in single quotes",
     "but got '{'": 'inside {...} or [...], put quotes around "${NAME}"',
+    "'`'": "remove the lines of backticks that were copied with it",
+    "another document": "remove the line `---`, since a config is one document",
+    "mapping values are not allowed": "check the indentation, and that a space follows each colon up to here",
     "alias": 'put quotes around a pattern that begins with *, as in "*-bot"',
 }
 _LARGE_FILE_BYTES = 100_000

@@ -20,6 +20,10 @@ from swarmgate.config.clouds import Cloud, cloud_of
 from swarmgate.config.schema import Provider
 
 _REFERENCE = re.compile(r"\$\{([\w.-]+)\}")
+_NO_MODEL_LIST = (
+    "has no model_list with models in it, as a LiteLLM config does. "
+    "From a Helm chart's values or a ConfigMap, first copy that part into a file of its own"
+)
 _OPENING = "# Swarmgate's config, converted from LiteLLM's. After a change, run `swarmgate check`.\nproviders:\n"
 _ABOUT_FRONTS = "  # The names that clients send. Each leads to models of the accounts below.\n"
 _ABOUT_ACCOUNTS = "  # The accounts: one for each URL and key. Limits that are left out are learned.\n"
@@ -43,7 +47,7 @@ class Conversion:
 
 def convert(root: Setting) -> Conversion:
     """Notes in the tree what becomes of each setting. Raises ConfigError."""
-    model_list = root.get("model_list") or root.refuse("has no model_list with models in it, as a LiteLLM config does")
+    model_list = root.get("model_list") or root.refuse(_NO_MODEL_LIST)
     variables = Variables(root)
     entries = EntryReader(root, variables).read()
     if not entries:

@@ -124,7 +124,7 @@ class Setting:
             self.refuse("expected a plain number")
         expected = inspect.IntType(ge=0) if whole else inspect.FloatType(ge=0)
         try:
-            number = read_scalar(text, expected, is_free_text=False)
+            number = read_scalar(text, expected)
         except UnreadableValue as cause:
             self.refuse(str(cause))
         assert isinstance(number, int | float)

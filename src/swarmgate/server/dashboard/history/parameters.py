@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
 from swarmgate.core.budgets import period_of
+from swarmgate.core.dates import read_day_or_time
 from swarmgate.core.refusal import BadCall
 from swarmgate.server.http.caller_headers import TASK_LENGTH_MAX
 from swarmgate.store.ledger.total_tables import DAY, HOUR, MINUTE
@@ -15,7 +15,6 @@ Word = TypeVar("Word", bound=str)
 NO_NAME = "(none)"  # It asks for the calls that have no team, for example.
 _UNIT_SECONDS = {"m": MINUTE, "h": HOUR, "d": DAY}
 _LENGTH = re.compile(r"([1-9][0-9]{0,3}) ?([mhd])")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _SPACE_BEFORE_OFFSET = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)")
 
 
@@ -87,9 +86,7 @@ class Parameters:
     def _time(self, name: str, *, is_end: bool = False) -> float:
         """A time with no zone is in UTC. A date at the end of a range includes its day."""
         text = _SPACE_BEFORE_OFFSET.sub("+", self.text(name).upper())  # In a URL, a plus reads as a space.
-        try:
-            time = datetime.fromisoformat(text)
-        except ValueError:
-            raise BadCall(f"`{name}` must be like 2027-01-31 or 2027-01-31T14:30Z, not {text[:40]!r}.") from None
-        seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-        return seconds + DAY if is_end and _DATE.fullmatch(text) else seconds
+        interval = read_day_or_time(text)
+        if interval is None:
+            raise BadCall(f"`{name}` must be like 2027-01-31 or 2027-01-31T14:30Z, not {text[:40]!r}.")
+        return interval.until if is_end else interval.since

@@ -13,7 +13,7 @@ STORY = [{"role": "user", "content": "Tell a long story."}]
 
 @pytest.fixture(scope="module")
 def small():
-    with llama_server("135M", slots=2, threads=1) as url:
+    with llama_server(DISTILGPT2, slots=2, threads=1, alias="little") as url:
         yield url
 
 
@@ -30,13 +30,13 @@ async def tell(client, model, tokens, **headers):
 
 @pytest.mark.parametrize("model", [{"limits": {"concurrency": 2}}, {}], ids=["configured", "learned"])
 async def test_a_critical_call_starts_next_in_a_flood_of_trivial_streams(start, small, model):
-    gateway = await start(providers={"local": {"api": "compatible", "base_url": small, "models": {"smol": model}}})
+    gateway = await start(providers={"local": {"api": "compatible", "base_url": small, "models": {"little": model}}})
     client = gateway.openai("/local/v1")
     for _ in range(40):
-        gateway.later(tell(client, "smol", 48, priority="trivial"))
+        gateway.later(tell(client, "little", 48, priority="trivial"))
     await until(lambda: gateway.waiting + gateway.running + len(gateway.records) == 40)
     flood = [ticket for gate in gateway.node.scheduler.gates.values() for ticket in gate.core.waiting_tickets()]
-    _, chunks = await tell(client, "smol", 8, priority="critical")
+    _, chunks = await tell(client, "little", 8, priority="critical")
     await until(lambda: any(record.priority == 0 for record in gateway.records))
     (record,) = [record for record in gateway.records if record.priority == 0]
     arrived_at = record.started_at - gateway.node.clock.wall() + gateway.node.clock.now()
@@ -53,32 +53,34 @@ async def test_its_responses_and_messages_are_gated_and_counted_too(start, small
             ("responses", {"input": STORY, "max_output_tokens": 6}),
             ("messages", {"messages": STORY, "max_tokens": 6}),
         ):
-            assert (await gateway.post(f"/local/v1/{path}", {"model": "smol", "stream": stream, **body})).status == 200
+            assert (
+                await gateway.post(f"/local/v1/{path}", {"model": "little", "stream": stream, **body})
+            ).status == 200
     await gateway.record(4)
     ends = [(record.outcome, record.usage.estimated, record.usage.input > 10) for record in gateway.records]
     assert ends == [("ok", False, True)] * 4
 
 
 async def test_a_flood_steps_down_to_the_small_server_and_replies_name_who_answered(start, stack, small):
-    big = stack.enter_context(llama_server("360M", slots=2, threads=1))
-    steps = {"trivial": [{"when": {"queue_length": 2}, "model": "small/smol-135M"}]}
+    big = stack.enter_context(llama_server(DISTILGPT2, slots=2, threads=1, alias="large"))
+    steps = {"trivial": [{"when": {"queue_length": 2}, "model": "small/little"}]}
     providers = {
         "big": {
             "api": "compatible",
             "base_url": big,
-            "models": {"smol-360M": {"limits": {"concurrency": 2}, "steps": steps}},
+            "models": {"large": {"limits": {"concurrency": 2}, "steps": steps}},
         },
         "small": {"api": "compatible", "base_url": small},
     }
     client = (await start(providers=providers)).openai("/big/v1")
     priorities = ["trivial"] * 10 + ["critical"]
-    replies = await asyncio.gather(*(tell(client, "smol-360M", 8, priority=priority) for priority in priorities))
+    replies = await asyncio.gather(*(tell(client, "large", 8, priority=priority) for priority in priorities))
     served = [
         (headers["x-swarmgate-served-by"], chunks[0].model, headers.get("x-swarmgate-changed"))
         for headers, chunks in replies
     ]
-    assert served[-1] == ("big/smol-360M", "smol-360M", None)
-    assert set(served) == {served[-1], ("small/smol-135M", "smol-135M", "model=smol-360M>smol-135M")}
+    assert served[-1] == ("big/large", "large", None)
+    assert set(served) == {served[-1], ("small/little", "little", "model=large>little")}
 
 
 @pytest.fixture(scope="module")

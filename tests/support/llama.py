@@ -19,10 +19,10 @@ _PLAIN_CHAT = "{% for message in messages %}{{ message.role }}: {{ message.conte
 
 
 @contextmanager
-def llama_server(size="135M", slots=4, threads=2, options=()):
+def llama_server(size="135M", slots=4, threads=2, options=(), alias=None):
     """Gives the base URL."""
     server, port = program("llama-server"), free_port()
-    alias = size if size == DISTILGPT2 else f"smol-{size}"
+    alias = alias or (size if size == DISTILGPT2 else f"smol-{size}")
     command = [server, "-m", model_file(size), "--alias", alias, "--host", "127.0.0.1", "--port", port]
     with started(
         [*command, "-t", threads, "-np", slots, "-c", 8192, "--offline", *options],

@@ -92,6 +92,30 @@ def test_an_agent_whose_host_cannot_be_kept_is_left_alone(home, program, path, t
         assert "openai" not in json.loads(environment["OPENCODE_CONFIG_CONTENT"])["provider"]
 
 
+ON_BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1"}
+BEDROCK = {"aws": {"api": "bedrock", "region": "us-east-1", "api_key": "k"}}
+
+
+@pytest.mark.parametrize(
+    ("providers", "variables", "in_settings", "reason"),
+    [
+        (BEDROCK, ON_BEDROCK, {}, None),
+        (BEDROCK, {}, ON_BEDROCK, None),
+        (BEDROCK, ON_BEDROCK, {"CLAUDE_CODE_USE_BEDROCK": "0"}, "calls to Anthropic's API"),
+        (BEDROCK, ON_BEDROCK, {"ANTHROPIC_BEDROCK_BASE_URL": "http://a.test"}, "wins over"),
+        ({"anthropic": {}}, ON_BEDROCK, {}, "calls to Bedrock"),
+        (BEDROCK, {"CLAUDE_CODE_USE_VERTEX": "true"}, {}, "calls to Vertex"),
+    ],
+)
+def test_claude_code_is_judged_by_the_cloud_that_it_uses(home, monkeypatch, providers, variables, in_settings, reason):
+    write(home / ".claude/settings.json", json.dumps({"env": in_settings}))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    capture, _, _ = prepared(home, "claude", {"providers": providers})
+    warnings = [warning for warning in capture.warnings() if "Claude Code" in warning]
+    assert [reason in warning for warning in warnings] == ([True] if reason else [])
+
+
 @pytest.mark.parametrize(
     ("program", "path", "text"),
     [

@@ -11,6 +11,11 @@ from swarmgate.cli.destinations import CannotCapture, Destination, Environment
 from swarmgate.config.schema import Api
 
 _URL_VARIABLE = "ANTHROPIC_BASE_URL"
+# By the variable that selects a cloud: its name, and the variable that Claude Code then reads for its base URL.
+_CLOUDS = {
+    "CLAUDE_CODE_USE_BEDROCK": ("Bedrock", "ANTHROPIC_BEDROCK_BASE_URL"),
+    "CLAUDE_CODE_USE_VERTEX": ("Vertex", "ANTHROPIC_VERTEX_BASE_URL"),
+}
 
 
 class ClaudeCode(CodingAgent):
@@ -34,6 +39,10 @@ class ClaudeCode(CodingAgent):
         return [Destination.of("anthropic", str(users_file), url)] if url else []
 
     def launch(self, routes: Routes) -> Launch:
+        for switch, (cloud, url_variable) in _CLOUDS.items():
+            if self._is_on(switch):
+                self._check_cloud_is_captured(cloud, url_variable, routes)
+                return Launch()
         if self.destinations:
             settings = {"env": {_URL_VARIABLE: routes.url_to(self.destinations[0])}}
             return Launch(arguments=["--settings", json.dumps(settings)])
@@ -41,10 +50,21 @@ class ClaudeCode(CodingAgent):
             raise CannotCapture("No provider in the config serves its calls to Anthropic's API.")
         return Launch()
 
+    def _is_on(self, switch: str) -> bool:
+        stated = (text_at(read(file), "env", switch) for file in _all_files(self.environment))
+        return next(filter(None, stated), self.environment.get(switch, "")).lower() in ("1", "true", "yes", "on")
+
+    def _check_cloud_is_captured(self, cloud: str, url_variable: str, routes: Routes) -> None:
+        for file in _all_files(self.environment):
+            if text_at(read(file), "env", url_variable):
+                raise CannotCapture(f"{file} states {url_variable}, which wins over the environment.")
+        if routes.provider_of_sdk(url_variable) is None:
+            raise CannotCapture(f"No provider in the config serves its calls to {cloud}.")
+
     @staticmethod
     def shell_lines(urls: Mapping[Api, str], environment: Environment, *, signed_in: bool) -> Iterator[str]:
         url = urls["anthropic"]
-        files = [*_projects_files(environment), _users_file(environment)]
+        files = _all_files(environment)
         for file in files:
             # The gateway's key would go to that other host.
             if _url_in(file).rstrip("/") not in ("", url):
@@ -53,6 +73,11 @@ class ClaudeCode(CodingAgent):
         yield shell.key_header("ANTHROPIC_CUSTOM_HEADERS", "\n", environment)
         if not signed_in and not any(text_at(read(file), "apiKeyHelper") for file in files):
             yield shell.made_up_keys("ANTHROPIC_API_KEY", unless_set="ANTHROPIC_AUTH_TOKEN")
+
+
+def _all_files(environment: Environment) -> list[Path]:
+    """An earlier one wins."""
+    return [*_projects_files(environment), _users_file(environment)]
 
 
 def _projects_files(environment: Environment) -> list[Path]:

@@ -6,18 +6,24 @@ from benchmarks.upgrade import scene
 from benchmarks.upgrade.restart import FLUSHED_SECONDS, TASK_NOT_FOUND
 from benchmarks.upgrade.scene import CALLS_A_DAY, KEY, Scene, answered, send, state_after, state_of
 from benchmarks.upgrade.trial import NEW, OLD, stop
-from tests.support.running import ours
+from tests.support.running import HI, ours
+
+POOLS_RPM = 2
 
 
 async def together(trial):
     world = await Scene().start(trial.stack)
     settings = world.settings(store=trial.new_store())
+    pooled = {"a": {"pool": "both", "limits": {"rpm": POOLS_RPM}}, "b": {"pool": "both"}}
+    settings["providers"]["own-keys"] = {"api": "anthropic", "base_url": world.provider.url, "models": pooled}
     old_data = {"data_dir": str(trial.folder / "data")}
     old, new = await trial.node(OLD, settings | old_data), await trial.node(NEW, settings)
     print("An old and a new node")
     await trial.check_soon("They count each other", lambda: scene.count_of_nodes(old), 2)
     trial.check("They share a budget", await answered([old, new], 20, agent="counted"), CALLS_A_DAY)
     trial.check("They share a task's budget", await answered([new, old], 6, task="shared"), 3)
+    pooled_calls = [await _call_pool(node, model) for node, model in [(old, "a"), (new, "b")] * POOLS_RPM]
+    trial.check("They share a pool's quota for a caller's own key", pooled_calls.count(200), POOLS_RPM)
     await answered([old, new], 2, agent="paying-1")
     for name, one, other in (("old", old, new), ("new", new, old)):
         print(f"What begins at the {name} node, at the other")
@@ -43,6 +49,12 @@ async def together(trial):
     untouched = await answered([upgraded, new], 8, agent="paying-2")
     trial.check("Spend is counted once", await answered([upgraded, new], 8, agent="paying-1"), untouched - 2)
     trial.check("It reads the other's task", await state_after(upgraded, "GetTask", asking), "INPUT_REQUIRED")
+
+
+async def _call_pool(node, model):
+    headers = ours(key=KEY, priority="critical", max_wait=0.5) | {"x-api-key": "the-callers-own"}
+    body = {"model": model, "max_tokens": 10, "messages": HI}
+    return (await node.request("POST", "/own-keys/v1/messages", headers, json=body)).status
 
 
 async def _check_crossing(trial, name, one, other):

@@ -246,12 +246,15 @@ def test_spend_counts_the_calls_that_a_budget_is_charged(database, ledger_addres
             call_at(NEW_YEAR, outcome="budget", attempts=0, **free),
             call_at(NEW_YEAR, kind="tool", model="db", outcome="rejected", **free),
             call_at(NEW_YEAR, kind="tool", model="db", outcome="unreached", **free),
+            call_at(NEW_YEAR, kind="agent", model="work", outcome="error", **free),
+            call_at(NEW_YEAR, kind="agent", model="work", outcome="unavailable", served_by="", **free),
             call_at(NEW_YEAR, key="other", team="ads"),
         ],
     )
     assert [each.calls for each in spend_since(ledger_address, NEW_YEAR + HOUR)] == [1]
     for _ in ("from the calls", "from the totals"):
         assert sorted(spend_since(ledger_address, NEW_YEAR, key="ci")) == [
+            ("agent", "search", "ci", "reader", "work", "standard", 1, 0, 0),
             ("model", "search", "ci", "reader", "p/big", "standard", 2, 220, 0.5),
             ("tool", "search", "ci", "reader", "db", "standard", 1, 0, 0),
         ]

@@ -50,8 +50,10 @@ def _count_of(condition: str) -> Figure:
 
 
 # As in `Estimate.budget_charge`: a model is paid only for tokens, and a tool or an agent for any request that it got.
+# A task that reached no agent has no `served_by`, and may end in any way while it waits for the next.
 _IS_CHARGED = """attempts > 0 AND CASE
     WHEN kind = 'model' THEN outcome = 'ok' OR input_tokens > 0 OR output_tokens > 0
+    WHEN kind = 'agent' AND served_by = '' THEN FALSE
     ELSE outcome != 'unreached' END"""
 _FIGURES = {
     "calls": Figure("1"),

@@ -2,6 +2,10 @@
 
 With each batch a node reports on the pots that it has touched, and asks for its new reservations. It reports
 totals and not changes, so a report that is repeated, or that meets an emptied store, does no harm.
+
+A store that comes back from an outage may have lost spend. Each node then raises a pot to the total that it last knew,
+and the highest of those would hide whatever another node had added before it. So for a few seconds after an outage, a
+node reports its new spend as reserved. That binds the others just as well, and is added once they have all been back.
 """
 
 import asyncio
@@ -20,6 +24,7 @@ from swarmgate.core.refusal import Refusal
 from swarmgate.store.pipeline import FAILED, PREFIX, UNUSED_KEY, Command, Pipeline, script
 
 FOLLOWED_MAX = 200  # The newest pots are read again every second, although this node holds nothing of them.
+RESTORING_SECONDS = 3.0  # Nodes find a store that is back within about a second of each other.
 _POTS_READ_AT_ONCE = 500  # The store does nothing else meanwhile.
 
 _decode = msgspec.msgpack.Decoder(tuple[list[float], list[tuple[int, list[float]]]]).decode
@@ -72,6 +77,8 @@ class SharedBudgets:
         self._own_spend: dict[str, _OwnSpend] = {}
         self._pots_to_report: dict[str, Pot] = {}
         self._pending: list[_PendingReservation] = []
+        self._outages_seen = 0
+        self._restoring_until = 0.0
 
     async def reserve(self, reservation: str, claims: list[Claim]) -> None:
         pending = _PendingReservation(reservation, claims, asyncio.get_running_loop().create_future())
@@ -98,24 +105,36 @@ class SharedBudgets:
         balances = self.balances.current(now)
         self._own_spend = {key: own for key, own in self._own_spend.items() if own.pot.ends_at > now}
         self._report_later([balance.pot for balance in balances if balance.reserved > 1e-12])
+        self._report_later([own.pot for own in self._own_spend.values() if own.unacknowledged > 0])
         self._send_reads([balance.pot for balance in balances[-FOLLOWED_MAX:]])
+
+    def report_before_stopping(self) -> None:
+        """What is only reported as reserved would be forgotten soon after this node has gone."""
+        self._outages_seen = self._pipeline.outages
+        self._restoring_until = 0.0
+        self._report_later([own.pot for own in self._own_spend.values() if own.unacknowledged > 0])
 
     def add_to_batch(self) -> None:
         pending = self._pending
         self._pending = []
         if not self._pipeline.healthy:
             self._decide_within_share(pending)
-        elif self._pots_to_report:
+            return
+        if self._outages_seen != self._pipeline.outages:
+            self._outages_seen = self._pipeline.outages
+            self._restoring_until = self._wall() + RESTORING_SECONDS
+        if self._pots_to_report:
+            is_restoring = self._wall() < self._restoring_until
             pots = list(self._pots_to_report.values())
             self._pots_to_report = {}
             try:
-                reports = [self._report_on(pot) for pot in pots]
+                reports = [self._report_on(pot, is_restoring=is_restoring) for pot in pots]
                 command = self._command(pots, reports, pending)
             except Exception:
                 log.exception("Budgets could not be sent to the store. This node decides within its share.")
                 self._decide_within_share(pending)
                 return
-            self._pipeline.send(command, partial(self._on_reply, pots, reports, pending))
+            self._pipeline.send(command, partial(self._on_reply, pots, reports, pending, was_restoring=is_restoring))
 
     def _send_reads(self, pots: list[Pot]) -> None:
         for start in range(0, len(pots), _POTS_READ_AT_ONCE):
@@ -133,10 +152,14 @@ class SharedBudgets:
         own = self._own_spend.get(pot.key)
         return self.balances.spent(pot) - (own.unacknowledged if own else 0.0)
 
-    def _report_on(self, pot: Pot) -> _PotReport:
+    def _report_on(self, pot: Pot, *, is_restoring: bool) -> _PotReport:
         own = self._own_spend_of(pot)
         reserved = max(0.0, self.balances.of(pot).reserved)
-        return _PotReport(self._known_spend(pot), own.acknowledged, own.total, reserved, pot.ends_at)
+        own_spend = own.total
+        if is_restoring:
+            own_spend = own.acknowledged
+            reserved += own.unacknowledged
+        return _PotReport(self._known_spend(pot), own.acknowledged, own_spend, reserved, pot.ends_at)
 
     def _command(self, pots: list[Pot], reports: list[_PotReport], pending: list[_PendingReservation]) -> Command:
         pot_numbers = {pot.key: number for number, pot in enumerate(pots, 1)}  # Lua counts from 1.
@@ -162,7 +185,13 @@ class SharedBudgets:
         return own is not None and own.unacknowledged > 0
 
     def _on_reply(
-        self, pots: list[Pot], reports: list[_PotReport], pending: list[_PendingReservation], reply: Any
+        self,
+        pots: list[Pot],
+        reports: list[_PotReport],
+        pending: list[_PendingReservation],
+        reply: Any,
+        *,
+        was_restoring: bool,
     ) -> None:
         if reply is FAILED:  # The next batch finds the store away, and decides these within this node's share.
             self._report_later(pots)
@@ -173,7 +202,9 @@ class SharedBudgets:
             for pot, report, total in zip(pots, reports, totals, strict=True):
                 own = self._own_spend_of(pot)
                 own.acknowledged = report.own_spend
-                self.balances.restore(pot, total + own.unacknowledged)  # The ledger may have raised it meanwhile.
+                # While spend is kept back, the total may hold a part of it whose acknowledgement was lost.
+                not_in_total = 0.0 if was_restoring else own.unacknowledged
+                self.balances.restore(pot, total + not_in_total)  # The ledger may have raised it meanwhile.
             for reservation, (failed_claim_number, amounts) in zip(pending, decisions, strict=True):
                 self._apply_decision(reservation, failed_claim_number, amounts)
         except Exception:

@@ -75,6 +75,7 @@ class ValkeyStore:
         for task in self._background_tasks:
             task.cancel()
         await asyncio.wait(self._background_tasks, timeout=2)
+        self._budgets.report_before_stopping()
         self._bus.leave()
         await self._pipeline.close()
 

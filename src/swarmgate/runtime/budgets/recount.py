@@ -110,7 +110,7 @@ class Recount:
         now = self._wall()
         store = self._store
         began_at = self._now()
-        counted = await asyncio.to_thread(_count_calls, self._ledger, book, now)
+        counted = await asyncio.to_thread(count_calls, self._ledger, book, now)
         self._seconds_taken = self._now() - began_at
         charged = await asyncio.to_thread(recounts.charged, self._ledger, now)
         if self._counts < _COUNTS_THAT_RESTORE or not store.shared:
@@ -137,7 +137,7 @@ class Recount:
             balances.restore(pot, spent)
 
 
-def _count_calls(ledger: Address, book: BudgetBook, now: float) -> Amounts:
+def count_calls(ledger: Address, book: BudgetBook, now: float) -> Amounts:
     """What the ledger's calls would have been charged in each pot of the present periods. Raises LedgerError."""
     counted: Amounts = {}
     for per in {budget.per for budget in book.budgets} - {"task"}:

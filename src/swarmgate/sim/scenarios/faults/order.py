@@ -6,7 +6,6 @@ from swarmgate.assembly import Node
 from swarmgate.core.gate.ticket import REQUESTED, RUNNING, WAITING, Ticket
 from swarmgate.core.priority import Priority
 from swarmgate.runtime.live_gate import LiveGate
-from swarmgate.sim.kit.cluster import STORE_DELAY_SECONDS_MAX
 from swarmgate.sim.scenarios.faults.invariants import require
 
 
@@ -17,12 +16,11 @@ class OrderWatcher:
         self._waiting_before: dict[LiveGate, list[Ticket]] = {}
         self._weight_that_overtook: Counter[tuple[LiveGate, Priority]] = Counter()
 
-    def check(self, nodes: list[Node]) -> None:
+    def check(self, nodes: list[Node], exchange_seconds: float) -> None:
+        """A ticket that arrives while an exchange is under way cannot stop the grants of that exchange."""
         gates = [gate for node in nodes for gate in node.scheduler.gates.values()]
-        # A ticket that arrives while an exchange is under way cannot stop the grants of that exchange.
-        exchange_seconds = 2 * STORE_DELAY_SECONDS_MAX if len(nodes) > 1 else 0.0
         for gate, tickets in self._waiting_before.items():
-            for granted in tickets:
+            for granted in tickets if gate.is_enforced else ():
                 may_have_borrowed = len(granted.lineage) > 1
                 if granted.state is RUNNING and not may_have_borrowed and not granted.granted_out_of_turn:
                     requested_at = granted.granted_at - exchange_seconds

@@ -1,147 +1,226 @@
-"""The seeded fault test: random configs, traffic and failures against the real core and runtime.
+"""The seeded fault test: random features, configs, traffic and failures against the real core and runtime.
 
 First the run must be safe: the invariants hold after every event. Then the faults stop, and it must be live: every
-call ends exactly once, nothing stays reserved, and a new call runs.
+call ends exactly once, nothing stays reserved or in memory, the nodes agree, and a new call runs.
 """
 
 import asyncio
-import random
+import gc
+import logging
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from swarmgate.mesh.listings import Listing, Profile, Skill
+from swarmgate.assembly import Node
+from swarmgate.core.clock import Clock
+from swarmgate.core.quality.outcomes import group_of
+from swarmgate.core.record import CallRecord
 from swarmgate.sim.kit import virtual_time
-from swarmgate.sim.kit.cluster import DelayedStore, cluster, config_of
 from swarmgate.sim.scenarios.faults import invariants
+from swarmgate.sim.scenarios.faults.disturbances import Disturbances
+from swarmgate.sim.scenarios.faults.flaky_ledger import FlakyLedger, check_ledger
 from swarmgate.sim.scenarios.faults.invariants import Broken, require
+from swarmgate.sim.scenarios.faults.member import Member
 from swarmgate.sim.scenarios.faults.order import OrderWatcher
-from swarmgate.sim.scenarios.faults.traffic import ROOT_TASKS, Traffic
-from swarmgate.sim.scenarios.faults.world import (
-    AGENT_SLOTS,
-    CALLS_BUDGET,
-    FEW_CALLS_AGENT,
-    SKILL,
-    TOKENS_BUDGET,
-    World,
-)
+from swarmgate.sim.scenarios.faults.store_link import StoreLink
+from swarmgate.sim.scenarios.faults.store_server import FailingServer
+from swarmgate.sim.scenarios.faults.traffic import Traffic
+from swarmgate.sim.scenarios.faults.world import World
+from swarmgate.store.base import Store
+from swarmgate.store.memory import MemoryStore
 
 CALLS = 70
+_BEGINS_AT = virtual_time.EPOCH - 3  # The epoch is a full hour, so an hour's budgets end amid the calls.
+_CHECK_SECONDS_MAX = 0.25
 _RECOVERY_SECONDS = 130  # Leases expire, a bucket that is a whole minute in debt fills, and breakers are due a probe.
+_CALLS_END_WITHIN_SECONDS = 1_200  # A call may wait for 120 s, and so may each of its descendants and later turns.
 
 
 def complaint_about(seed: int) -> str | None:
-    """What went wrong under this seed, if anything did."""
-    trial = _Trial(World(random.Random(seed), is_pooled=seed % 3 == 0))
+    """What went wrong under this seed, if anything did, with the features that it has."""
+    world = World(seed)
+    trial = _Trial(world)
     try:
-        virtual_time.run(trial.run(seed), between_events=trial.check)
+        with trial.errors.from_the_log():
+            virtual_time.run(trial.run(), between_events=trial.check)
     except virtual_time.Stalled:
-        return "calls are waiting, and nothing will ever wake them"
+        return f"calls are waiting, and nothing will ever wake them ({world.features.in_words()})"
     except Broken as broken:
-        return str(broken)
+        return f"{broken} ({world.features.in_words()})"
     return None
 
 
+class _Errors(logging.Handler):
+    """Collects the errors that escape, and those that the runtime catches and only logs."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self.found: list[object] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.found.append(record.exc_info[1] if record.exc_info else record.getMessage())
+
+    @contextmanager
+    def from_the_log(self) -> Iterator[None]:
+        """Warnings of the simulated faults are kept out of the user's log meanwhile."""
+        log = logging.getLogger("swarmgate")
+        handlers, propagates = log.handlers, log.propagate
+        log.handlers = [self]
+        log.propagate = False
+        try:
+            yield
+        finally:
+            log.handlers = handlers
+            log.propagate = propagates
+
+    def note_end_of(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self.found.append(error)
+
+    def check(self) -> None:
+        for error in self.found:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise error if isinstance(error, Broken) else Broken(f"an error escaped: {error!r}")
+
+
 class _Trial:
-    """One seed's run: it starts the calls, disturbs them and their nodes, and checks the end."""
+    """One seed's run: it starts the nodes and the calls, disturbs them, and checks the end."""
 
     def __init__(self, world: World) -> None:
+        self.errors = _Errors()
         self._world = world
         self._rng = world.rng
         self._traffic = Traffic(world)
+        self._disturbances = Disturbances(world)
         self._order = OrderWatcher()
-        self._times_recorded: Counter[int] = Counter()  # By the id of each record.
-        self._was_reloaded = False
+        self._times_recorded: Counter[str] = Counter()  # By the id of each record.
+        self._ledger_path: Path | None = None
+        self._counts_checked: object = None
+        self._checked_at = 0.0
+        self._is_stopping = False
 
     def check(self) -> None:
         world = self._world
-        limits_have_held = not (self._was_reloaded or world.store_has_failed)
-        for node in world.nodes:
-            invariants.check_node(node, world.tickets_ever, limits_have_held=limits_have_held)
-        self._order.check(world.nodes)
+        self.errors.check()
+        if self._is_stopping or len(self._times_recorded) == len(world.records):  # Or no call is open.
+            return
+        if not self._is_worth_checking():
+            return
+        is_undisturbed = not (world.was_reloaded or world.store_has_failed)
+        for member in world.members:
+            node = member.node
+            invariants.check_node(node, world.tickets_ever, limits_have_held=is_undisturbed and node.config.enforces)
+            # Tickets that were with the store when the node began to observe are let go with its answer.
+            if member.has_observed_since(virtual_time.now() - world.exchange_seconds_max):
+                require(not node.scheduler.waiting_room.tickets, "observing made a call wait")
+        self._order.check(world.nodes, world.exchange_seconds_max)
 
-    async def run(self, seed: int) -> None:
+    def _is_worth_checking(self) -> bool:
+        """Most events of several nodes are polls that move no ticket. Those are checked only now and then."""
+        gates = [gate for node in self._world.nodes for gate in node.scheduler.gates.values()]
+        counts = [(gate.core.lanes.waiting, gate.core.totals.held, gate.core.totals.charged) for gate in gates]
+        now = virtual_time.now()
+        if self._world.server and counts == self._counts_checked and now < self._checked_at + _CHECK_SECONDS_MAX:
+            return False
+        self._counts_checked = counts
+        self._checked_at = now
+        return True
+
+    async def run(self) -> None:
         world = self._world
-        errors: list[object] = []
-        asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context.get("exception")))
-        async with cluster(world.new_settings(), seed, self._rng.choice([1, 1, 2])) as world.nodes:
-            for node in world.nodes:
-                node.scheduler.observers.append(lambda record: self._times_recorded.update([id(record)]))
-            self._register_agents()
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(lambda _, context: self.errors.found.append(context.get("exception")))
+        async with AsyncExitStack() as stack:
+            await self._start_nodes(stack)
+            if world.features.has_ledger:
+                self._start_ledgers(stack)
+            stack.callback(self._note_stopping)
+            if world.features.has_outcomes:
+                self._disturbances.teach_a_loss()
+            self._disturbances.register_agents()
             calls = await self._start_calls()
             world.fault_rate = 0.0
-            results = await asyncio.gather(*calls, return_exceptions=True)
+            await asyncio.wait(calls, timeout=_CALLS_END_WITHIN_SECONDS)
+            require(all(call.done() for call in calls), "calls are waiting, and nothing will ever wake them")
+            calls.clear()  # A cancelled one would keep its prompt in memory.
             await asyncio.sleep(_RECOVERY_SECONDS)
-            errors += [result for result in results if isinstance(result, Exception)]
-            require(not errors, f"an error escaped: {errors[:1]!r}")
             await self._check_end()
+        self.errors.check()
+
+    async def _start_nodes(self, stack: AsyncExitStack) -> None:
+        world = self._world
+        loop_time = asyncio.get_running_loop().time
+        clock = Clock(loop_time, lambda: _BEGINS_AT + loop_time())
+        config = world.new_config()
+        count = world.features.nodes
+        stores: list[Store] = [MemoryStore(clock)]
+        if count > 1:
+            world.server = FailingServer(clock, count)
+            stores = [StoreLink(world.server, f"node-{number}", clock, self._rng) for number in range(count)]
+        for store in stores:
+            seed = self._rng.getrandbits(32)
+            node = Node(config, clock=clock, store=store, seed=seed, keeps_ledger=False, traces=False)
+            node.scheduler.observers.append(self._note_ended)
+            node.scheduler.spending.observers.append(world.bills.note_settled)
+            world.members.append(Member(await stack.enter_async_context(node)))
+
+    def _start_ledgers(self, stack: AsyncExitStack) -> None:
+        """The nodes share one, as they do in PostgreSQL."""
+        self._ledger_path = Path(stack.enter_context(TemporaryDirectory())) / "ledger.sqlite3"
+        for node in self._world.nodes:
+            writer = asyncio.create_task(FlakyLedger(self._world, node, self._ledger_path).keep_writing())
+            stack.push_async_callback(asyncio.wait, [writer])
+            stack.callback(writer.cancel)
 
     async def _start_calls(self) -> "list[asyncio.Task[None]]":
-        rng = self._rng
-        self._world.fault_rate = rng.choice([0.05, 0.2, 0.6])
-        # Half of the seeds leave the nodes alone, since the checks on limits are exact only then.
-        disturbs_nodes = rng.random() < 0.5
+        self._world.fault_rate = self._rng.choice([0.05, 0.2, 0.6])
         calls = []
         for _ in range(CALLS):
-            await asyncio.sleep(rng.choice([0, 0, 0.01, 0.3]))
-            calls.append(asyncio.create_task(self._traffic.any_call()))
-            self._disturb_call(calls[-1])
-            if disturbs_nodes:
-                self._disturb_nodes()
-            if rng.random() < 0.1:  # An agent that could not be reached renews its registration.
-                self._register_agents()
+            await asyncio.sleep(self._rng.choice([0, 0, 0.01, 0.3]))
+            call = asyncio.create_task(self._traffic.any_call())
+            call.add_done_callback(self.errors.note_end_of)
+            self._disturbances.after_start_of(call)
+            calls.append(call)
         return calls
 
-    def _register_agents(self) -> None:
-        for node in self._world.nodes:
-            registry = node.mesh.registry
-            for name, slots in AGENT_SLOTS.items():
-                registry.put(Listing(name, None, name, Profile("", skills=[Skill(SKILL)]), slots))
+    def _note_stopping(self) -> None:
+        """After a complaint or Ctrl-C, nodes stop under their open calls. That must not be taken for a fault."""
+        self._is_stopping = True
 
-    def _disturb_call(self, call: "asyncio.Task[None]") -> None:
-        rng = self._rng
-        loop = asyncio.get_running_loop()
-        if rng.random() < 0.2:
-            loop.call_later(rng.choice([0, 0.003, rng.uniform(0, 3)]), call.cancel)
-        if rng.random() < 0.01:
-            scheduler = rng.choice(self._world.nodes).scheduler
-            loop.call_later(rng.random(), scheduler.task_tracker.cancel, "", f"task-{rng.randrange(ROOT_TASKS)}")
-        if rng.random() < 0.1:
-            loop.call_soon(self._cancel_on_grant, call)
-
-    def _cancel_on_grant(self, call: "asyncio.Task[None]") -> None:
-        """The narrowest window of all: between a grant and the moment when its caller resumes."""
-        gates = [gate for node in self._world.nodes for gate in node.scheduler.gates.values()]
-        waiting = [ticket for gate in gates for ticket in gate.core.waiting_tickets()]
-        newest = max(waiting, key=lambda ticket: ticket.submitted_at, default=None)
-        if newest is None or newest.wake is None:
-            return
-        wake = newest.wake
-
-        def wake_and_cancel() -> None:
-            wake()
-            call.cancel()
-
-        newest.wake = wake_and_cancel
-
-    def _disturb_nodes(self) -> None:
-        world = self._world
-        if self._rng.random() < 0.03:
-            self._was_reloaded = True
-            config = config_of(world.new_settings())
-            for node in world.nodes:
-                node.configure(config)
-        store = world.nodes[0].store
-        if isinstance(store, DelayedStore) and self._rng.random() < 0.03:
-            world.store_has_failed = True
-            store.server.go_down(self._rng.choice([0.3, 2, 8]))
+    def _note_ended(self, record: CallRecord) -> None:
+        """The scheduler logs an observer's error, and so a broken promise is found there."""
+        if watcher := self._traffic.watchers.get(record.id):
+            self._times_recorded[record.id] += 1
+            watcher.check_end()
 
     async def _check_end(self) -> None:
         world = self._world
-        ended_once = all(self._times_recorded[id(record)] == 1 for record in world.records)
+        ended_once = all(self._times_recorded[record.id] == 1 for record in world.records)
         require(ended_once, "a call did not end exactly once")
-        answered = sum(record.caller.agent == FEW_CALLS_AGENT and record.outcome == "ok" for record in world.records)
-        require(answered <= CALLS_BUDGET, "a budget was overspent in calls")
-        require(world.tokens_billed <= TOKENS_BUDGET, "a budget was overspent in tokens")
+        world.bills.check_caps(store_has_failed=world.store_has_failed)
         for node in world.nodes:
             invariants.check_drained(node)
-            record = await self._traffic.plain_call(node)
+            await world.bills.check_balances(node)
+        if world.server:
+            require(abs(world.server.pots.held(virtual_time.now())) < 1e-6, "a budget is still reserved in the store")
+        if self._ledger_path:
+            check_ledger(world, self._ledger_path)
+        self._check_outcomes()
+        if world.prompts:
+            gc.collect()
+            require(not world.prompts, "a prompt is still in memory")
+        for member in world.members:
+            record = await self._traffic.plain_call(member)
             require(record.outcome == "ok", f"after the faults stopped, a new call ended as {record.outcome}")
+
+    def _check_outcomes(self) -> None:
+        """A score that is given while the store is away reaches the other nodes only with a later snapshot."""
+        world = self._world
+        if world.store_has_failed:
+            return
+        for group in {group_of(record) for record in world.records}:
+            known = {frozenset(node.models.losses.outcomes_of(group)) for node in world.nodes}
+            require(len(known) == 1, "the nodes disagree about outcomes")

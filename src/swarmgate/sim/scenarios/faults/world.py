@@ -1,110 +1,81 @@
-"""The random config of one seed, and what the checks need to know about it."""
+"""What the traffic, the faults and the checks of one seed share."""
 
 import math
 import random
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from weakref import WeakSet
 
 from swarmgate.assembly import Node
+from swarmgate.config import Config
 from swarmgate.core.record import CallRecord
-from swarmgate.sim.kit.routes import PROVIDER
+from swarmgate.sim.kit import virtual_time
+from swarmgate.sim.scenarios.faults.bills import Bills
+from swarmgate.sim.scenarios.faults.features import Features
+from swarmgate.sim.scenarios.faults.member import Member
+from swarmgate.sim.scenarios.faults.settings import RandomSettings
+from swarmgate.sim.scenarios.faults.store_server import DELAY_SECONDS_MAX, FailingServer
+from swarmgate.store.pipeline import SILENCE_SECONDS
 
 SKILL = "work"
 AGENT_SLOTS = {"first": 1, "second": 2}
-# Two callers have budgets: one in calls, and one in tokens.
-FEW_CALLS_AGENT = "few-calls"
-CALLS_BUDGET = 5
-FEW_TOKENS_AGENT = "few-tokens"
-TOKENS_BUDGET = 9_000
-
-_STEPS = {
-    "trivial": [
-        {"when": {"queue_length": 2}, "max_tokens": {"scale": 0.5}},
-        {"when": {"pressure": 0.6}, "model": "small"},
-    ]
-}
-_DEPLOYMENTS = [f"{PROVIDER}/big", "other/twin", {"model": "other/spare", "order": 2}]
-_TOOL_LIMITS: list[dict[str, float]] = [
-    {},
-    {"concurrency": 2},
-    {"rpm": 120, "burst_seconds": 1},
-    {"rpm": 120, "burst_seconds": 1, "concurrency": 2},
-]
 
 
-@dataclass
 class World:
-    """All that the traffic and the checks of one seed share."""
+    """One seed's nodes, and all that has happened to them."""
 
-    rng: random.Random
-    is_pooled: bool = False  # The big model has deployments, which come and go with reloads.
-    nodes: list[Node] = field(default_factory=list)
-    fault_rate: float = 0.0
-    records: list[CallRecord] = field(default_factory=list)  # Of every call that was begun.
-    calls_inside: Counter[str] = field(default_factory=Counter)  # By model: what the provider is working on.
-    tokens_billed: int = 0  # By the provider, to the agent with the budget in tokens.
-    # A reload may lower a limit while calls run under the old one, so the checks go by the highest so far.
-    slots_ever: dict[str, float] = field(default_factory=dict)
-    tickets_ever: int = 0
-    store_has_failed: bool = False
+    def __init__(self, seed: int) -> None:
+        self.rng = random.Random(seed)
+        self.features = Features.drawn(self.rng)
+        self.members: list[Member] = []
+        self.server: FailingServer | None = None  # Several nodes have one.
+        self.fault_rate = 0.0
+        self.bills = Bills()
+        self.records: list[CallRecord] = []  # Of every call that was begun.
+        self.calls_inside: Counter[str] = Counter()  # By deployment: what the provider is working on.
+        self.prompts: WeakSet[object] = WeakSet()
+        self.credential_is_back_at: dict[str, float] = {}  # By provider.
+        self.was_reloaded = False
+        # A reload may lower a limit while calls run under the old one, so the checks go by the highest so far.
+        self.tickets_ever = 0
+        self._slots_ever: dict[str, float] = {}  # By model.
+        self._settings = RandomSettings(self.features, self.rng)
 
-    def __post_init__(self) -> None:
-        # These stay the same over reloads. With floors of zero, priority order has no exception.
-        self.floor = self.rng.choice([0.0, 0.05])
-        self.is_self_hosted = self.rng.random() < 0.3
+    @property
+    def nodes(self) -> list[Node]:
+        return [member.node for member in self.members]
 
-    def new_settings(self) -> dict[str, Any]:
-        rng = self.rng
-        floors = {"standard": self.floor, "trivial": self.floor}
-        models: dict[str, dict[str, Any]] = {
-            "big": {
-                "limits": self._model_limits(),
-                "floors": floors,
-                "steps": rng.choice([_STEPS, {}]),
-                "fallbacks": rng.choice([[], [f"{PROVIDER}/small"]]),
-            },
-            "small": {"limits": {"concurrency": 3}, "floors": floors},
-        }
-        provider = {"api": "external"}
-        if self.is_self_hosted:  # Its callers' keys then share the slots. Nothing is ever sent to this address.
-            provider = {"api": "compatible", "base_url": "http://127.0.0.1:9/v1"}
-        others_models = {}
-        if self.is_pooled:
-            others_models = {name: {"limits": self._model_limits(), "floors": floors} for name in ("twin", "spare")}
-            models["big"]["deployments"] = rng.sample(_DEPLOYMENTS, rng.randint(1, len(_DEPLOYMENTS)))
-        tickets_max = rng.choice([5, 1000, 1000])
+    @property
+    def store_has_failed(self) -> bool:
+        return self.server is not None and self.server.has_failed
 
-        self.tickets_ever = max(self.tickets_ever, tickets_max)
-        for name, model in (models | others_models).items():
-            slots = model["limits"].get("concurrency", math.inf)
-            self.slots_ever[name] = max(slots, self.slots_ever.get(name, 0))
-        return {
-            "providers": {PROVIDER: {**provider, "models": models}, "other": {**provider, "models": others_models}},
-            "tools": {"db": {"limits": rng.choice(_TOOL_LIMITS), "floors": floors}},
-            "budgets": [
-                {"agent": FEW_CALLS_AGENT, "calls": CALLS_BUDGET, "per": "month"},
-                {"agent": FEW_TOKENS_AGENT, "tokens": TOKENS_BUDGET, "per": "month"},
-            ],
-            "queue": {"max_tickets": tickets_max, "max_wait_seconds": 120},
-        }
+    @property
+    def exchange_seconds_max(self) -> float:
+        """How long the store may take to answer. A command may first have to wait for the batch before its own."""
+        if self.server is None:
+            return 0.0
+        return 4 * DELAY_SECONDS_MAX + (SILENCE_SECONDS if self.server.has_failed else 0.0)
+
+    @property
+    def note_seconds_max(self) -> float:
+        """How long one node's note takes to reach a store that is well."""
+        return 3 * DELAY_SECONDS_MAX if self.server else 0.0
+
+    def has_fault(self) -> bool:
+        return self.rng.random() < self.fault_rate
+
+    def new_config(self) -> Config:
+        config = self._settings.draw()
+        self.tickets_ever = max(self.tickets_ever, config.queue.max_tickets)
+        for provider in config.providers.values():
+            for name, model in provider.models.items():
+                self._slots_ever[name] = max(model.limits.concurrency or math.inf, self._slots_ever.get(name, 0))
+        return config
 
     def slots_allowed(self, model: str) -> float:
-        """While the store is away, no node knows what the others hold."""
-        return self.slots_ever[model] * (len(self.nodes) if self.store_has_failed else 1)
-
-    def _model_limits(self) -> dict[str, float]:
-        rng = self.rng
-        optional = {
-            "tpm": rng.choice([20_000, 200_000]),
-            "rpm": rng.choice([60, 600]),
-            "output_tpm": 20_000,
-            "concurrent_tokens": 12_000,
-            "stagger_ms": 50,
-            "burst_seconds": rng.choice([0.5, 5]),
-        }
-        limits = {name: value for name, value in optional.items() if rng.random() < 0.4}
-        # A self-hosted server always has slots here. Without them each key has its own gate, as at any provider.
-        if self.is_self_hosted or rng.random() < 0.8:
-            limits["concurrency"] = rng.randint(1, 5)
-        return limits
+        """At each deployment, as a call is sent. While the store is away, no node knows what the others hold."""
+        granted_since = virtual_time.now() - 2 * self.exchange_seconds_max
+        if not all(member.has_enforced_since(granted_since) for member in self.members):
+            return math.inf
+        if not self.store_has_failed:
+            return self._slots_ever[model]
+        return self._slots_ever[model] * len(self.members) if self.features.observing == "never" else math.inf

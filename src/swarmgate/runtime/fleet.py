@@ -10,6 +10,7 @@ from swarmgate.core.limits.server_watch import NO_LOAD, Gauges, OwnCalls, Server
 from swarmgate.runtime.catalog import Catalog
 from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.store.base import wait_for_earlier_replies
 
 # Going through every pool for every server would take as long as the fleet is large, squared.
 _SURVEY_SECONDS = 0.25
@@ -77,7 +78,7 @@ class Fleet:
         if store.shared:
             for gate in gates:
                 gate.refresh(0.0)
-            await store.get(["nothing"])  # The store answers in order, so the gates have their answers by now.
+            await wait_for_earlier_replies(store)
         counts = [gate.take_own_calls() for gate in gates]
         known = [each for each in counts if each is not None]
         if len(known) < len(counts) or not store.healthy:

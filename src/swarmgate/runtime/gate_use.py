@@ -1,7 +1,6 @@
 """What each gate has let through in the last minute, and how long its calls have been waiting, on all nodes."""
 
 import heapq
-import secrets
 from collections import deque
 
 import msgspec
@@ -9,14 +8,13 @@ from msgspec import Struct
 
 from swarmgate.core.clock import Clock
 from swarmgate.core.cost import NOTHING, Cost
-from swarmgate.core.expiring import ExpiringMap
 from swarmgate.runtime.live_gate import LiveGate
+from swarmgate.runtime.peer_reports import PeerReports
 from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.store.base import Store
 
 GATES_PUBLISHED_MAX = 200
 _MINUTE_SECONDS = 60
-_PEERS_MAX = 256
 _REPORT_TTL_SECONDS = 5
 _TOPIC = "gate-use"
 
@@ -45,10 +43,9 @@ class GateUse:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._now = clock.now
-        self._node = secrets.token_hex(4)
         self._totals: dict[LiveGate, deque[tuple[float, Cost]]] = {}  # Each with the time at which it was first seen.
-        self._peers: ExpiringMap[str, FiguresByGate] = ExpiringMap(_PEERS_MAX, _REPORT_TTL_SECONDS)
-        store.subscribe(_TOPIC, self._on_figures_elsewhere)
+        decode = msgspec.msgpack.Decoder(FiguresByGate).decode
+        self._reports = PeerReports(store, clock, _TOPIC, decode=decode, ttl_seconds=_REPORT_TTL_SECONDS)
 
     def sample(self, scheduler: Scheduler) -> None:
         """Call this about once a second."""
@@ -66,7 +63,7 @@ class GateUse:
     def figures(self, scheduler: Scheduler) -> FiguresByGate:
         """A gate that has been idle on all nodes for a minute is left out."""
         figures = self._own_figures(scheduler)
-        for _, of_peer in self._peers.items(self._now()):
+        for of_peer in self._reports.by_node().values():
             for key, theirs in of_peer.items():
                 figures[key] = figures.get(key, IDLE).joined_with(theirs)
         return figures
@@ -95,7 +92,4 @@ class GateUse:
             return figures[key].longest_wait_seconds, figures[key].last_minute.calls
 
         busiest = {key: figures[key] for key in heapq.nlargest(GATES_PUBLISHED_MAX, figures, key=importance)}
-        self._store.publish(_TOPIC, self._node, msgspec.msgpack.encode(busiest))
-
-    def _on_figures_elsewhere(self, node: str, value: bytes, seconds_left: float) -> None:
-        self._peers.put(node, msgspec.msgpack.decode(value, type=FiguresByGate), self._now())
+        self._reports.publish(msgspec.msgpack.encode(busiest))

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import logging
 import os
-import secrets
 import socket
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 from swarmgate.config import Config
 from swarmgate.core.clock import Clock
 from swarmgate.core.expiring import ExpiringMap
+from swarmgate.runtime.peer_reports import PEERS_MAX, PeerReports
 from swarmgate.store.base import Store
 
 CALL_SECONDS = 1.0
@@ -23,7 +23,6 @@ NAMES_SHOWN_MAX = 5
 SILENT_SECONDS = 5.0  # It is less than the store takes to stop counting a node.
 MISSED_SECONDS = 600.0
 _ANSWER_TTL_SECONDS = 6
-_PEERS_MAX = 1_000
 _TOPIC = "roll-call"
 _LEAVING_TOPIC = "roll-call-leaving"
 _OF_ONE_MACHINE = ("store", "data_dir", "public_url", "embedder")
@@ -71,17 +70,18 @@ class RollCall:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._now = clock.now
-        self._id = secrets.token_hex(4)  # Containers may share both a host name and a process id.
         self._name = f"{socket.gethostname()}:{os.getpid()}"
-        self._peers: ExpiringMap[str, _Answer] = ExpiringMap(_PEERS_MAX, _ANSWER_TTL_SECONDS)
-        self._last_heard: ExpiringMap[str, tuple[str, float]] = ExpiringMap(_PEERS_MAX, MISSED_SECONDS)  # Name, time.
+        decode = msgspec.json.Decoder(_Answer).decode
+        self._answers = PeerReports(
+            store, clock, _TOPIC, decode=decode, ttl_seconds=_ANSWER_TTL_SECONDS, on_report=self._on_answer
+        )
+        self._last_heard: ExpiringMap[str, tuple[str, float]] = ExpiringMap(PEERS_MAX, MISSED_SECONDS)  # Name, time.
         self._store_was_away_at = clock.now()
         self._fingerprints: dict[str, str] = {}
         self._new_config: Config | None = None  # Until its fingerprints have been taken.
         self._reload_was_refused = False
         self._differs_since: float | None = None
         self._logged_sections: list[str] = []
-        store.subscribe(_TOPIC, self._on_answer)
         store.subscribe(_LEAVING_TOPIC, self._on_leaving)
 
     def configure(self, config: Config) -> None:
@@ -92,7 +92,7 @@ class RollCall:
         self._reload_was_refused = True
 
     def agreement(self) -> Agreement:
-        peers = [answer for _, answer in self._peers.items(self._now())]
+        peers = self._answers.by_node().values()
         differences = [(peer.name, self._sections_that_differ(peer)) for peer in peers]
         return Agreement(
             sorted({section for _, sections in differences for section in sections}),
@@ -113,7 +113,7 @@ class RollCall:
         try:
             await self._keep_answering()
         except asyncio.CancelledError:
-            self._store.publish(_LEAVING_TOPIC, self._id, b"")
+            self._store.publish(_LEAVING_TOPIC, self._answers.node_id, b"")
             raise
 
     async def _keep_answering(self) -> None:
@@ -122,7 +122,7 @@ class RollCall:
                 self._new_config = None
                 self._fingerprints = await asyncio.to_thread(fingerprints_of, config)  # It may list thousands of keys.
             if self._store.nodes > 1:
-                self._store.publish(_TOPIC, self._id, msgspec.json.encode(self._own_answer()))
+                self._answers.publish(msgspec.json.encode(self._own_answer()))
             if self._store.healthy:  # In an outage the others fall silent, which is no sign that they agree.
                 self._log_changes()
             else:
@@ -150,10 +150,8 @@ class RollCall:
             self._logged_sections = sections
             log.warning("%s", agreement.difference_in_words())
 
-    def _on_answer(self, node_id: str, value: bytes, seconds_left: float) -> None:
+    def _on_answer(self, node_id: str, answer: _Answer) -> None:
         now = self._now()
-        answer = msgspec.json.decode(value, type=_Answer)
-        self._peers.put(node_id, answer, now)
         self._last_heard.put(node_id, (answer.name, now), now)
 
     def _on_leaving(self, node_id: str, value: bytes, seconds_left: float) -> None:

@@ -20,7 +20,7 @@ from swarmgate.runtime.live_gate import LiveGate
 from swarmgate.runtime.open_calls import OpenCalls
 from swarmgate.runtime.task_tracker import TaskTracker
 from swarmgate.runtime.waiting_room import Queue, WaitingRoom
-from swarmgate.store.base import Store
+from swarmgate.store.base import Store, wait_for_earlier_replies
 
 GATES_MAX = 2_000
 GATE_IDLE_SECONDS = 3600.0
@@ -117,7 +117,7 @@ class Scheduler:
             gate.refresh(_FRESH_FOR_STATUS_SECONDS)
         if self.store.shared:
             await self.spending.overview.catch_up()
-            await self.store.get(["nothing"])  # The store answers in order, so this answer comes after all those.
+            await wait_for_earlier_replies(self.store)
 
     def retire_unlisted(self, kind: Kind, names: Container[str]) -> None:
         """A gate that has open tickets stays, until a later call of this method finds it idle."""

@@ -67,3 +67,11 @@ class Store(Protocol):
         """Tell the other nodes. The last message of each name is kept this long, for nodes that join later."""
 
     def subscribe(self, topic: str, listener: Listener) -> None: ...
+
+
+async def wait_for_earlier_replies(store: Store) -> None:
+    """Returns once the store has answered all that this node has sent so far, or has failed to.
+
+    The store answers in order, so any read will do. No note has this name.
+    """
+    await store.get(["nothing"])

@@ -18,6 +18,7 @@ from swarmgate.core.budgets import LONGEST_PERIOD_SECONDS, POTS_MAX, Budget, Pot
 from swarmgate.core.expiring import ExpiringMap
 from swarmgate.runtime.alerts.webhook import Webhook, quoted
 from swarmgate.runtime.scheduler import Scheduler
+from swarmgate.store.base import wait_for_earlier_replies
 from swarmgate.store.ledger import warnings
 from swarmgate.store.ledger.database import DATABASE_ERRORS, Address
 from swarmgate.store.ledger.warnings import Mark
@@ -93,8 +94,7 @@ class Warner:
             pots = [balance.pot for balance in self._store.balances.current(self._clock.wall())]
         self._checks_all = False
         if pots and self._store.shared:
-            # The store answers in order, so our charges have then been answered too, with the totals of all nodes.
-            await self._store.get(["nothing"])
+            await wait_for_earlier_replies(self._store)  # Those to our charges bring the totals of all nodes.
         reached = [each for pot in pots if (each := self._newly_reached(pot))]
         if reached or self._unrecorded:
             await self._warn_if_first(reached)

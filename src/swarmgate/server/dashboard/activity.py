@@ -6,15 +6,14 @@ and so do ours while such a node is heard.
 """
 
 import asyncio
-import secrets
 from collections import defaultdict, deque
 
 import msgspec
 
 from swarmgate.core.clock import Clock
-from swarmgate.core.expiring import ExpiringMap
 from swarmgate.core.record import CallRecord, Kind
 from swarmgate.dialects.bodies import Json
+from swarmgate.runtime.peer_reports import PeerReports
 from swarmgate.runtime.task_tracker import TaskTracker
 from swarmgate.server.api.tasks import biggest_first, task_status
 from swarmgate.server.dashboard.peers import Peers
@@ -27,7 +26,6 @@ from swarmgate.telemetry.stories import story_of
 _TOTALS = ("calls", "dollars", "unpriced_calls", "dollars_saved", "steps")
 _RECENT_CALLS_MAX = 500
 _DIGEST_ROWS_MAX = 15
-_PEERS_MAX = 256
 _DIGEST_TTL_SECONDS = 5
 
 
@@ -38,14 +36,13 @@ class Activity:
         self._store = store
         self._task_tracker = task_tracker
         self._metrics = metrics
-        self._clock = clock
-        self._node_id = secrets.token_hex(4)
         self._tasks = OpenTasks(store, task_tracker, clock)
         self._peers = Peers(store, "find-calls", self._answer_search)
         # Calls are kept by kind, or a busy tool would push every model call out of sight.
         self._recent: dict[Kind, deque[CallRecord]] = defaultdict(lambda: deque(maxlen=_RECENT_CALLS_MAX))
-        self._peer_digests: ExpiringMap[str, Json] = ExpiringMap(_PEERS_MAX, _DIGEST_TTL_SECONDS)
-        store.subscribe("digest", self._on_peer_digest)
+        self._digests: PeerReports[Json] = PeerReports(
+            store, clock, "digest", decode=msgspec.json.decode, ttl_seconds=_DIGEST_TTL_SECONDS
+        )
 
     def note_began(self, record: CallRecord) -> None:
         self._tasks.log.note_began(record)
@@ -65,7 +62,7 @@ class Activity:
             tasks = biggest_first(self._task_tracker.open_tasks(), _DIGEST_ROWS_MAX)
             digest["tasks"] = [task_status(task) for task in tasks]
             digest["calls"] = self._own_calls("", _DIGEST_ROWS_MAX)["rows"]
-        self._store.publish("digest", self._node_id, msgspec.json.encode(digest))
+        self._digests.publish(msgspec.json.encode(digest))
 
     def answering_peers(self) -> int:
         """How many other nodes should answer a question."""
@@ -80,7 +77,7 @@ class Activity:
             self._peers.ask(search.encode(), peers),
         )
         found = [self._own_answer(search), *map(msgspec.json.decode, answers)]
-        totals = {node: digest["totals"] for node, digest in self._peer_digests.items(self._clock.now())}
+        totals = {node: digest["totals"] for node, digest in self._digests.by_node().items()}
         totals |= {each["node"]: each["totals"] for each in found}
         for digest in older:
             rows = [row for row in digest["calls"] if matches(search, row["agent"], row["asked"], row["task"])]
@@ -108,16 +105,13 @@ class Activity:
         return {"rows": rows, "count": sum(map(len, by_kind))}
 
     def _own_answer(self, search: str) -> Json:
-        return {"node": self._node_id, "totals": self._own_totals(), **self._own_calls(search, ROWS_SHOWN_MAX)}
+        return {"node": self._digests.node_id, "totals": self._own_totals(), **self._own_calls(search, ROWS_SHOWN_MAX)}
 
     def _answer_search(self, search: bytes) -> bytes:
         return msgspec.json.encode(self._own_answer(search.decode()))
 
     def _digests_of_older_nodes(self) -> list[Json]:
-        return [digest for _, digest in self._peer_digests.items(self._clock.now()) if "answers" not in digest]
-
-    def _on_peer_digest(self, node_id: str, value: bytes, _: float) -> None:
-        self._peer_digests.put(node_id, msgspec.json.decode(value), self._clock.now())
+        return [digest for digest in self._digests.by_node().values() if "answers" not in digest]
 
 
 def _is_found(record: CallRecord, search: str) -> bool:

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import test_utils, web
 
 import swarmgate
-from swarmgate.client.answers import StreamReader, answer_in
+from swarmgate.client.answers import UpdateReader, answer_in
 from swarmgate.client.parts import REPLY_METADATA
 from tests.support.agents import rpc_result, task_in, update_to
 
@@ -41,7 +41,7 @@ def done(*artifacts):
     ],
 )
 def test_the_pieces_of_text_add_up_to_the_answer(results, text):
-    reader = StreamReader("agent")
+    reader = UpdateReader("agent")
     pieces = [update.text for result in results for update in reader.read(result)]
     assert "".join(pieces) == reader.last_update().answer.text == text
 

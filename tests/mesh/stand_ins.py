@@ -10,7 +10,7 @@ import numpy as np
 
 from swarmgate.mesh.listings import Profile, Skill
 from swarmgate.mesh.matching.contrast import Contrasts
-from swarmgate.mesh.matching.index import Index
+from swarmgate.mesh.matching.index import SkillIndex
 from swarmgate.mesh.matching.rows import rows_of
 from swarmgate.sim.scenarios import routing
 from tests.support.outside import public_data
@@ -35,7 +35,7 @@ class Trials:
         return rows_of(profile, self._embed)
 
     def run(self, kind, tasks, right, others):
-        index = Index({"right": right} | dict(enumerate(others)), self._contrasts)
+        index = SkillIndex({"right": right} | dict(enumerate(others)), self._contrasts)
         for task in tasks:
             matches = index.match(task, self._vector(task))
             if next(iter(matches), None) == "right":

@@ -77,7 +77,7 @@ def _with_the_cause(ending: str, result: Json) -> str:
     return f"{ending}: {details}" if details else f"{ending}."
 
 
-class StreamReader:
+class UpdateReader:
     """Turns the results in one stream into updates."""
 
     def __init__(self, agent: str) -> None:

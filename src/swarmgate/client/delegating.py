@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from swarmgate.client.answers import Answer, StreamReader, Update, answer_in
+from swarmgate.client.answers import Answer, Update, UpdateReader, answer_in
 from swarmgate.client.crossing import Crossing
 from swarmgate.client.errors import AgentFailed, Pruned, SwarmgateError
 from swarmgate.client.gated_call import GatedCall
@@ -140,7 +140,7 @@ async def _updates(
     try:
         async with aclosing(_results(link, gated, call, blocked_loop)) as results:
             async for result, agent, _ in results:
-                reader = reader or StreamReader(agent)
+                reader = reader or UpdateReader(agent)
                 for update in reader.read(result):
                     yield update
                 if reader.state == "auth-required":  # The stream would stay open until the user has signed in.

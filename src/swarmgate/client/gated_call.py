@@ -11,7 +11,7 @@ from swarmgate.client.errors import Pruned, SwarmgateError
 from swarmgate.client.hooks import Hooks, await_hook_results, await_hook_results_sync
 from swarmgate.client.link import Link
 from swarmgate.client.task_state import (
-    TaskState,
+    TaskInternals,
     caller_of,
     current_task,
     record_pressure,
@@ -111,7 +111,7 @@ class GatedCall:
         return hooks.on_resume(saved) if hooks and hooks.on_resume else None
 
 
-def _nearest_park_hooks(task_state: TaskState | None) -> Hooks | None:
+def _nearest_park_hooks(task_state: TaskInternals | None) -> Hooks | None:
     if _inside_on_park.get():  # The hook's own calls must not wait for the hook.
         return None
     for member in with_ancestors(task_state):

@@ -6,10 +6,10 @@ import sys
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
-from swarmgate.client.task_state import TaskState, TaskSteps
+from swarmgate.client.task_state import TaskInternals, TaskSteps
 
 BELOW_WORKER = "With `@worker`, put `@task` below it."
-_NewTask = Callable[[], TaskState]
+_NewTask = Callable[[], TaskInternals]
 
 
 def in_new_tasks(function: Callable[..., Any], new_task: _NewTask) -> Any:

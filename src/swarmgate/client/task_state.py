@@ -17,12 +17,12 @@ CALM = TaskPressure(0.0, Advice.NORMAL, 0)
 
 
 @dataclass(eq=False)
-class TaskState:
+class TaskInternals:
     """The inside of a `Task`: how its calls are labelled, and what the gates have told them."""
 
     caller: Caller
     deadline_at: float | None
-    parent: "TaskState | None"
+    parent: "TaskInternals | None"
     hooks: Hooks
     was_pruned: bool = False
     pressure_by_gate: dict[str, tuple[float, TaskPressure]] = field(default_factory=dict)  # with its time of arrival
@@ -39,7 +39,7 @@ class TaskState:
 class _Scope:
     """One `with` block of a task, linked to the block around it."""
 
-    task: TaskState
+    task: TaskInternals
     outer: "_Scope | None"
     ended_elsewhere: bool = False
 
@@ -53,7 +53,7 @@ class Activation:
     A context that is copied meanwhile, as for a new asyncio task, stays in the task after the end.
     """
 
-    def __init__(self, task: TaskState) -> None:
+    def __init__(self, task: TaskInternals) -> None:
         self._scope = _Scope(task, _innermost_scope.get())
         self._token = _innermost_scope.set(self._scope)
 
@@ -76,7 +76,7 @@ class TaskSteps:
     A task that a generator has entered, and yields inside, is current again at the generator's next step.
     """
 
-    def __init__(self, task: TaskState) -> None:
+    def __init__(self, task: TaskInternals) -> None:
         self._scope: _Scope | None = _Scope(task, _innermost_scope.get())
 
     def __enter__(self) -> None:
@@ -95,7 +95,7 @@ def _scopes() -> Iterator[_Scope]:
         scope = scope.outer
 
 
-def current_task() -> TaskState | None:
+def current_task() -> TaskInternals | None:
     for scope in _scopes():
         if not scope.ended_elsewhere:
             return scope.task
@@ -115,13 +115,13 @@ def now() -> float:
     return link.loop.time() if link else time.monotonic()
 
 
-def with_ancestors(task: TaskState | None) -> Iterator[TaskState]:
+def with_ancestors(task: TaskInternals | None) -> Iterator[TaskInternals]:
     while task:
         yield task
         task = task.parent
 
 
-def caller_of(task: TaskState | None) -> Caller:
+def caller_of(task: TaskInternals | None) -> Caller:
     """How to label a call that the task makes at this moment."""
     link = current.link
     default_agent = link.agent if link else ""
@@ -131,7 +131,7 @@ def caller_of(task: TaskState | None) -> Caller:
     return replace(task.caller, agent=task.caller.agent or default_agent, deadline_seconds=seconds_left)
 
 
-def record_pressure(task: TaskState | None, gate_name: str, pressure: TaskPressure | None) -> list[Any]:
+def record_pressure(task: TaskInternals | None, gate_name: str, pressure: TaskPressure | None) -> list[Any]:
     """Keep a gate's report for a task and its ancestors, and call `on_advice` for each whose advice has changed.
 
     It returns the hooks' results, which the caller must await.
@@ -151,7 +151,7 @@ def record_pressure(task: TaskState | None, gate_name: str, pressure: TaskPressu
     return hook_results
 
 
-def record_pruning(task: TaskState | None) -> None:
+def record_pruning(task: TaskInternals | None) -> None:
     """A call of this task was pruned, which marks the task and those of its ancestors that are speculative."""
     for member in with_ancestors(task):
         member.was_pruned = member.caller.speculative

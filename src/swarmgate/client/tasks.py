@@ -11,7 +11,7 @@ from swarmgate.client.hooks import Hooks
 from swarmgate.client.link import current_link
 from swarmgate.client.open_blocks import Block, OpenBlocks, beginning_block, exit_method
 from swarmgate.client.task_functions import BELOW_WORKER, in_new_tasks
-from swarmgate.client.task_state import Activation, TaskState, current_task, now
+from swarmgate.client.task_state import Activation, TaskInternals, current_task, now
 from swarmgate.core.difficulty import Difficulty, parse_difficulty
 from swarmgate.core.priority import Priority, PriorityName
 from swarmgate.core.quality.outcomes import ScoreRequest
@@ -25,7 +25,7 @@ log = logging.getLogger("swarmgate")
 class Task:
     """A task, as `task(...)` gives it. Enter it with `with` or `async with`, or decorate a function with it."""
 
-    def __init__(self, own_name: str | None, new_state: Callable[[str | None], TaskState]) -> None:
+    def __init__(self, own_name: str | None, new_state: Callable[[str | None], TaskInternals]) -> None:
         """`new_state` takes a name, and makes a child of whichever task is then the current one."""
         self._own_name = own_name
         self._new_state = new_state
@@ -96,7 +96,7 @@ class Task:
     __aexit__ = exit_method(_exit_async)
 
 
-def state_of(task: Task) -> TaskState:
+def state_of(task: Task) -> TaskInternals:
     """For the rest of the library. It is not an attribute, because those of `Task` are public."""
     return task._state
 
@@ -146,7 +146,7 @@ def task(
     that call goes on. In async code the hooks may be coroutine functions.
     """
 
-    def new_state(given_name: str | None) -> TaskState:
+    def new_state(given_name: str | None) -> TaskInternals:
         parent = current_task()
         inherited = parent.caller if parent else Caller()
         own_name = escape_name(given_name) if given_name else secrets.token_hex(6)
@@ -160,7 +160,7 @@ def task(
             speculative=speculative or inherited.speculative,
         )
         deadline_at = _earlier_deadline(parent.deadline_at if parent else None, deadline_seconds)
-        return TaskState(caller, deadline_at, parent, Hooks(on_advice, on_park, on_resume, park_after_seconds))
+        return TaskInternals(caller, deadline_at, parent, Hooks(on_advice, on_park, on_resume, park_after_seconds))
 
     if callable(name) or isinstance(name, classmethod):
         return Task(None, new_state)(name)

@@ -357,7 +357,7 @@ FIT_SIMILARITY_MIN = 0.15
 FIT_SIMILARITY_SHARE = 0.62
 # With fewer examples than this, that second bar is lowered in proportion.
 EXAMPLES_FOR_FULL_TRUST = 10
-# These four were set on every other agent of ToolE, CLINC150 and tests/mesh/trades.txt (mesh/matching/kinship.py).
+# These four were set on every other agent of ToolE, CLINC150 and tests/mesh/trades.txt (mesh/matching/similarity.py).
 # This share of two skills' likeness is that of their descriptions alone. The rest is that of all their texts.
 DESCRIPTION_LIKENESS_SHARE = 1 / 3
 # A skill may stand in for the best match if they are this alike, and the intent passes its own bar.

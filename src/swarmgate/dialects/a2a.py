@@ -64,7 +64,7 @@ _OLD_FILE_MEMBERS = {"raw": "bytes", "url": "uri", "mediaType": "mimeType", "fil
 _WRAPPED_FLAG = "data_part_compat"
 
 
-class Progress(Struct):
+class TaskProgress(Struct):
     """What one result says about its task. A plain message has no state."""
 
     task_id: str
@@ -147,12 +147,12 @@ def kind_and_payload(result: Json) -> tuple[str, Json]:
     return "task", result
 
 
-def progress_of(result: Json) -> Progress:
+def progress_of(result: Json) -> TaskProgress:
     """What a result in either version says about its task."""
     kind, payload = kind_and_payload(result)
     state = as_object(payload.get("status")).get("state")
     task_id = payload.get("id" if kind == "task" else "taskId")
-    return Progress(
+    return TaskProgress(
         task_id=str(task_id or ""),
         context_id=str(payload.get("contextId") or ""),
         state=old_state(state) if state else None,

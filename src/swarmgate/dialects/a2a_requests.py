@@ -28,7 +28,7 @@ _decoder = msgspec.json.Decoder()
 
 
 @dataclass(frozen=True)
-class Request:
+class A2aRequest:
     """A request that has passed the checks."""
 
     id: object
@@ -48,7 +48,7 @@ class InvalidRequest(RpcError):
 
 def read_request(
     body: bytes, headers: Mapping[str, str], query: Mapping[str, str], spoken: tuple[a2a.Version, ...]
-) -> Request:
+) -> A2aRequest:
     """Raises InvalidRequest. `headers` must ignore the case of names. `spoken` are the server's versions."""
     message: Json = {}
     try:
@@ -56,7 +56,7 @@ def read_request(
         _check_envelope(message)
         _check_version(_asked_version(headers, query), spoken)
         method, version = _method_of(message["method"], spoken)
-        return Request(message.get("id"), version, method, a2a_params.checked(method, message.get("params")))
+        return A2aRequest(message.get("id"), version, method, a2a_params.checked(method, message.get("params")))
     except RpcError as error:
         request_id = message.get("id") if _is_id(message.get("id")) else None
         is_old = "0.3" in spoken and "/" in str(message.get("method"))

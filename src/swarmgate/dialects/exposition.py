@@ -10,7 +10,7 @@ class Unreadable(ValueError):
     """Gauges cannot be read. The message is in our own words, and so is safe to log and to show."""
 
 
-class Series(NamedTuple):
+class GaugeLine(NamedTuple):
     """One line of a gauge."""
 
     name: str
@@ -18,7 +18,7 @@ class Series(NamedTuple):
     value: float
 
 
-def series_in(exposition: str, names: tuple[str, ...]) -> list[Series]:
+def series_in(exposition: str, names: tuple[str, ...]) -> list[GaugeLine]:
     """Those with one of these names and a finite value. Other lines are not parsed. Raises Unreadable."""
     from prometheus_client.parser import text_string_to_metric_families
 
@@ -27,7 +27,7 @@ def series_in(exposition: str, names: tuple[str, ...]) -> list[Series]:
         raise Unreadable(f"it has more than {LINES_MAX:,} series")
     try:
         return [
-            Series(sample.name, sample.labels, float(sample.value))
+            GaugeLine(sample.name, sample.labels, float(sample.value))
             for family in text_string_to_metric_families("\n".join(lines))
             for sample in family.samples
             if sample.name in names and math.isfinite(sample.value)

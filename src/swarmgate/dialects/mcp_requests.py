@@ -38,7 +38,7 @@ class Rejection(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class McpRequest:
     """A request that has passed the checks, or a notification, which has no id."""
 
     id: mcp.RequestId
@@ -71,7 +71,7 @@ def check_batch(messages: list[object], headers: MultiMapping[str]) -> None:
         raise Rejection(jsonrpc.INVALID_REQUEST, f"A batch has from 1 to {BATCH_SIZE_MAX} messages.")
 
 
-def read(message: object, headers: MultiMapping[str]) -> Request | None:
+def read(message: object, headers: MultiMapping[str]) -> McpRequest | None:
     """None for a client's reply, which needs nothing from us. Raises Rejection."""
     if not isinstance(message, dict):
         raise Rejection(jsonrpc.INVALID_REQUEST, "A message is a JSON object.")
@@ -83,7 +83,7 @@ def read(message: object, headers: MultiMapping[str]) -> Request | None:
     meta = as_object(params.get("_meta"))
     if method == "initialize" and mcp.VERSION_KEY not in meta:
         header = None  # The handshake is still to settle the version.
-    request = Request(message.get("id"), method, params, _version(header, meta))
+    request = McpRequest(message.get("id"), method, params, _version(header, meta))
     if request.id is None:
         return request
     is_strict = header == mcp.MODERN_VERSION

@@ -8,7 +8,7 @@ from msgspec import Struct
 from swarmgate.core.limits.server_watch import Gauges
 from swarmgate.core.priority import STANDARD, Priority
 from swarmgate.dialects.bodies import as_object, decode_or_none, encode, members_of
-from swarmgate.dialects.exposition import Series, Unreadable, series_in
+from swarmgate.dialects.exposition import GaugeLine, Unreadable, series_in
 
 # The servers may take these in place of the body's member.
 PRIORITY_HEADERS = ("x-vllm-priority", "x-override-priority")
@@ -96,14 +96,14 @@ def _with_underscore(name: str) -> str:
     return name.replace(":", "_")
 
 
-def _count(series: list[Series], name: str) -> int:
+def _count(series: list[GaugeLine], name: str) -> int:
     counts = _values(series, name, _CALLS_MAX)
     if not counts:
         raise Unreadable(f"it has no usable {name}")
     return round(sum(counts))
 
 
-def _values(series: list[Series], name: str, value_max: float) -> list[float]:
+def _values(series: list[GaugeLine], name: str, value_max: float) -> list[float]:
     """One for each engine and model."""
     spellings = (name, _with_underscore(name))
     by_engine: dict[frozenset[tuple[str, str]], float] = {}

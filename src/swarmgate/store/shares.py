@@ -21,7 +21,7 @@ UNSEEN_BUCKET_LEFT = 0.1
 _RECENT_SECONDS = 2.0  # A gate with open tickets exchanges more often than this.
 
 
-class Outage(NamedTuple):
+class StoreOutage(NamedTuple):
     """The store's latest outage, which may be over."""
 
     number: int  # 0 if there has been none.
@@ -51,7 +51,7 @@ class LocalShares:
         self._shares.pop(gate, None)
         self._last_exchanges[gate] = _LastExchange(request, reply, now, outages)
 
-    def exchange(self, gate: str, request: SyncRequest, outage: Outage, now: float) -> SyncReply:
+    def exchange(self, gate: str, request: SyncRequest, outage: StoreOutage, now: float) -> SyncReply:
         if gate not in self._shares:
             last = self._last_exchanges.get(gate)
             if last and last.at > outage.began_at:  # The store has answered since, so this is no part of that outage.
@@ -61,7 +61,7 @@ class LocalShares:
                 self._shares[gate].assume_others_used_buckets(request)
         return self._shares[gate].exchange(request, now)
 
-    def for_store(self, gate: str, request: SyncRequest, outage: Outage, now: float) -> SyncRequest:
+    def for_store(self, gate: str, request: SyncRequest, outage: StoreOutage, now: float) -> SyncRequest:
         """The request as it should be sent. The first after an outage adds what the store has missed.
 
         That is a ceiling for each bucket, which has refilled in the store as if nobody had used it.
@@ -84,7 +84,7 @@ class LocalShares:
 class _Share:
     """One gate's levels, scaled down to this node's part. Its replies are scaled up again, as if from the store."""
 
-    def __init__(self, last: _LastExchange | None, outage: Outage) -> None:
+    def __init__(self, last: _LastExchange | None, outage: StoreOutage) -> None:
         self._levels = SharedLevels()
         self._began_at = outage.began_at
         self._even_part = 1 / outage.nodes
@@ -144,7 +144,7 @@ class _Share:
         return self._even_part + self._extra_part * max(0.0, 1 - seconds_out / EVEN_AFTER_SECONDS)
 
 
-def _was_in_use(last: _LastExchange | None, outage: Outage) -> bool:
+def _was_in_use(last: _LastExchange | None, outage: StoreOutage) -> bool:
     """Whether this node was using the gate as the outage began, and so knows its levels and the other nodes' load."""
     return last is not None and outage.began_at - last.at < _RECENT_SECONDS
 

@@ -20,7 +20,7 @@ from swarmgate.store.indexes import INDEX_ENTRIES_MAX, IndexEntry
 from swarmgate.store.memory import NOTE_TTL_SECONDS_MAX, MemoryStore
 from swarmgate.store.pipeline import FAILED, PREFIX, Command, Pipeline, script
 from swarmgate.store.shared_budgets import SharedBudgets
-from swarmgate.store.shares import LocalShares, Outage
+from swarmgate.store.shares import LocalShares, StoreOutage
 
 HEARTBEAT_SECONDS = 1.0
 UNSENT_NOTES_MAX = 2_000  # The latest of an outage. More would hold up the first batch after it.
@@ -61,8 +61,8 @@ class ValkeyStore:
         return self._bus.nodes
 
     @property
-    def _outage(self) -> Outage:
-        return Outage(self._pipeline.outages, self._pipeline.outage_began_at, self.nodes)
+    def _outage(self) -> StoreOutage:
+        return StoreOutage(self._pipeline.outages, self._pipeline.outage_began_at, self.nodes)
 
     async def start(self) -> None:
         await self._send_heartbeat()

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from swarmgate.server.api import tasks as tasks_api
-from swarmgate.server.dashboard import peers
+from swarmgate.server.dashboard import peer_questions
 from tests.support.provider import answer
 from tests.support.running import until
 from tests.support.valkey import valkey
@@ -13,7 +13,7 @@ PRICED = {"price": {"input": 100, "output": 0}}  # $0.002 a call
 
 @pytest.fixture
 async def nodes(start, stack, monkeypatch):
-    monkeypatch.setattr(peers, "ANSWER_SECONDS", 20)
+    monkeypatch.setattr(peer_questions, "ANSWER_SECONDS", 20)
     store = stack.enter_context(valkey())
     nodes = [await start(models={"*": PRICED}, store=store.url, api_key="sk-ours") for _ in range(2)]
     await until(lambda: all(node.node.store.nodes == 2 for node in nodes))
@@ -75,7 +75,7 @@ async def test_a_search_reaches_another_nodes_older_calls(nodes):
 
 async def test_a_node_that_does_not_answer_is_counted(nodes, monkeypatch):
     a, b = nodes
-    monkeypatch.setattr(peers, "ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr(peer_questions, "ANSWER_SECONDS", 0.05)
     monkeypatch.setattr(a.node.store, "publish", lambda *message: None)
     assert (await view(b))["nodes_silent"] == 1
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from swarmgate.client.parts import File
-from swarmgate.client.workers.runs import Run
+from swarmgate.client.workers.runs import JobRun
 from swarmgate.client.workers.threads import JobThreads
 
 SPARE_THREADS = 1_000  # beyond a worker's concurrency: for jobs that borrow a slot, and cancelled ones that run on
@@ -49,7 +49,7 @@ class FunctionRunner:
         self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         self.threads = JobThreads(concurrency + SPARE_THREADS)
 
-    async def run(self, job: Job, run: Run) -> None:
+    async def run(self, job: Job, run: JobRun) -> None:
         """Raises whatever the function raises, or SwarmgateError if its result cannot be sent."""
         vars(job)[_RUN] = run
         answer = self._function(job) if self._is_async else await self.threads.call(lambda: self._function(job))
@@ -75,7 +75,7 @@ def _check_takes_a_job(function: Function) -> None:
         ) from None
 
 
-async def _add_async_pieces(pieces: AsyncGenerator[object, Any], run: Run) -> None:
+async def _add_async_pieces(pieces: AsyncGenerator[object, Any], run: JobRun) -> None:
     async with aclosing(pieces):
         async for piece in pieces:
             if piece is not None:
@@ -84,7 +84,7 @@ async def _add_async_pieces(pieces: AsyncGenerator[object, Any], run: Run) -> No
     run.add("", is_last=True)
 
 
-def _add_pieces(pieces: Generator[object, Any, object], run: Run) -> None:
+def _add_pieces(pieces: Generator[object, Any, object], run: JobRun) -> None:
     """What the generator returns, if anything, is its last piece."""
     with closing(pieces):
         while True:

@@ -39,7 +39,7 @@ class _Subscriber:
     has_events: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Run:
+class JobRun:
     """One job, running or finished. A2A calls it a task, and its caller may ask about it by its id.
 
     A plain function reports and adds to its run from its own thread, so a lock guards the state.
@@ -160,26 +160,26 @@ class Runs:
     """The runs that callers may ask about: all that are unfinished, and as many finished ones as the limits allow."""
 
     def __init__(self) -> None:
-        self._unfinished: dict[str, Run] = {}
+        self._unfinished: dict[str, JobRun] = {}
         self._finished: OrderedDict[str, _KeptRun] = OrderedDict()  # the oldest first
         self._finished_bytes = 0
 
-    def add(self, run: Run) -> None:
+    def add(self, run: JobRun) -> None:
         self._unfinished[run.id] = run
 
-    def keep(self, run: Run) -> None:
+    def keep(self, run: JobRun) -> None:
         """The run has finished, and from now on may have to make room for others."""
         kept = _KeptRun(self._unfinished.pop(run.id), run.size_bytes, time.monotonic() + RUN_KEPT_SECONDS)
         self._finished[run.id] = kept
         self._finished_bytes += kept.size_bytes
         self._forget_the_oldest()
 
-    def get(self, run_id: str) -> Run | None:
+    def get(self, run_id: str) -> JobRun | None:
         self._forget_the_oldest()
         kept = self._finished.get(run_id)
         return kept.run if kept else self._unfinished.get(run_id)
 
-    def all(self) -> list[Run]:
+    def all(self) -> list[JobRun]:
         self._forget_the_oldest()
         return [*self._unfinished.values(), *(kept.run for kept in self._finished.values())]
 
@@ -195,7 +195,7 @@ class Runs:
 
 @dataclass(frozen=True)
 class _KeptRun:
-    run: Run
+    run: JobRun
     size_bytes: int
     expires_at: float
 

@@ -16,7 +16,7 @@ from swarmgate.client.task_state import context_outside_tasks
 from swarmgate.client.tasks import task
 from swarmgate.client.workers.inputs import contents_of, for_the_history
 from swarmgate.client.workers.jobs import FunctionRunner, Job
-from swarmgate.client.workers.runs import CANCELED, COMPLETED, FAILED, Run, Runs
+from swarmgate.client.workers.runs import CANCELED, COMPLETED, FAILED, JobRun, Runs
 from swarmgate.client.workers.threads import QUIET_WAIT_SECONDS
 from swarmgate.dialects import a2a, a2a_errors, jsonrpc
 from swarmgate.dialects.a2a_tasks import ListQuery, list_result, with_history_length
@@ -46,7 +46,7 @@ class WorkerService:
         self._accepts = accepts
         self._context = context_outside_tasks()
         self._runs = Runs()
-        self._work: dict[Run, _Work] = {}
+        self._work: dict[JobRun, _Work] = {}
         self._cancelling_children: set[asyncio.Task[None]] = set()
         self._takes_jobs = True
         self._stay_until = 0.0
@@ -130,19 +130,19 @@ class WorkerService:
                 self._cancel(run)  # A caller that leaves before it has the run's id can never ask for the answer.
         return with_history_length(run.as_task(), configuration.get("historyLength"))
 
-    def _find(self, task_id: object) -> Run:
+    def _find(self, task_id: object) -> JobRun:
         run = self._runs.get(str(task_id))
         if run is None:
             raise RpcError(a2a.TASK_NOT_FOUND, "Task not found")
         return run
 
-    def _start(self, params: Json, headers: Mapping[str, str]) -> Run:
+    def _start(self, params: Json, headers: Mapping[str, str]) -> JobRun:
         message = as_object(params.get("message"))
         if message.get("taskId"):
             raise self._follow_up_error(message)
         contents = contents_of(message, self._accepts)
         keys = tuple(unquote(key) for key in headers.get("x-swarmgate-context", "").split(",") if key)
-        run = Run(for_the_history(message))
+        run = JobRun(for_the_history(message))
         job = Job(contents.text, keys, tuple(contents.files), contents.data)
         self._runs.add(run)
         name = escape_name("/".join(filter(None, (headers.get("x-swarmgate-task"), secrets.token_hex(4)))))
@@ -159,7 +159,7 @@ class WorkerService:
             return RpcError(jsonrpc.INVALID_PARAMS, "The message's contextId is not that of its task.")
         return RpcError(a2a.UNSUPPORTED, "This worker's tasks take one message. Send a new one, without a taskId.")
 
-    async def _run_job(self, job: Job, run: Run, name: str, headers: Mapping[str, str]) -> None:
+    async def _run_job(self, job: Job, run: JobRun, name: str, headers: Mapping[str, str]) -> None:
         """Run it as a child of the task that delegated it, so that its calls keep that task's priority."""
         priority: Any = headers.get("x-swarmgate-priority")
         try:
@@ -176,7 +176,7 @@ class WorkerService:
         else:
             run.finish(COMPLETED)
 
-    def _cancel(self, run: Run) -> None:
+    def _cancel(self, run: JobRun) -> None:
         if not run.is_finished:
             run.finish(CANCELED)
             work = self._work[run]
@@ -193,7 +193,7 @@ class WorkerService:
         except SwarmgateError as error:
             log.warning("%s could not cancel what a cancelled job had delegated: %s", self._name, error)
 
-    def _after_work(self, run: Run) -> None:
+    def _after_work(self, run: JobRun) -> None:
         run.finish(CANCELED)  # It is still unfinished only if its asyncio task was cancelled by other means.
         del self._work[run]
         self._runs.keep(run)

@@ -31,7 +31,7 @@ class SentTask(Struct, eq=False):
     at: float
 
 
-class Failure(NamedTuple):
+class FailedTask(NamedTuple):
     task: SentTask
     at: float
 
@@ -41,7 +41,7 @@ class TrackRecord:
 
     def __init__(self, rates: FailureRates) -> None:
         self.open: list[SentTask] = []  # Oldest first.
-        self.failures: list[Failure] = []
+        self.failures: list[FailedTask] = []
         self.reliability = Reliability()
         self._rates = rates
         self._proven: set[str] = set()  # Callers whose tasks failed here, and were then done by another agent.
@@ -111,7 +111,7 @@ class TrackRecord:
         self._probed_at = now
 
     def note_failed(self, task: SentTask, now: float) -> None:
-        self.failures = [*self.failures, Failure(task, now)][-_FAILURES_KEPT:]
+        self.failures = [*self.failures, FailedTask(task, now)][-_FAILURES_KEPT:]
 
     def note_done(self, task: SentTask, now: float) -> None:
         """The failures before this task were their callers' own, or bad luck. It says nothing about later ones."""
@@ -154,19 +154,19 @@ class TrackRecord:
         self._checked = None
         self._good_checks = 0
 
-    def _count_against_reliability(self, failures: list[Failure], now: float) -> None:
+    def _count_against_reliability(self, failures: list[FailedTask], now: float) -> None:
         for failure in failures[:_FAILURES_OF_ONE_EPISODE]:
             if not self._rates.spoils(failure.task.caller, now):
                 self.reliability.note(now, failed=True)
 
-    def _are_telling(self, failures: list[Failure], caller: str | None, now: float) -> bool:
+    def _are_telling(self, failures: list[FailedTask], caller: str | None, now: float) -> bool:
         doubt = 0.0
         for each, count in Counter(failure.task.caller for failure in failures).items():
             is_believed = each == caller or each in self._proven or self._checked is not None
             doubt += self._rates.weight(each, now) * (count if is_believed else 1)
         return doubt >= tuning.DOUBT_TO_PASS_BY
 
-    def _streak(self, now: float) -> list[Failure]:
+    def _streak(self, now: float) -> list[FailedTask]:
         """The failures that no accepted task has followed."""
         slowest_seconds = max((each.at - each.task.at for each in self.failures), default=0.0)
         quick_seconds = max(_QUICK_SECONDS_MIN, 1.5 * slowest_seconds)

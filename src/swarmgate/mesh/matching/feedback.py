@@ -34,7 +34,7 @@ class OwnedSkill(NamedTuple):
     id: str
 
 
-class Entry(Struct, frozen=True):
+class SkillFeedback(Struct, frozen=True):
     """The feedback on one skill, in one model's space. Its fields are a stored format."""
 
     space: str
@@ -58,15 +58,15 @@ class FeedbackBook:
     """The latest entries, of all models. The event loop writes it, and the embedder's thread reads it."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, Entry | bytes] = {}  # By name, the oldest first.
-        self._by_skill: dict[OwnedSkill, dict[str, Entry]] = {}  # An inner map is replaced, and never changed.
+        self._entries: dict[str, SkillFeedback | bytes] = {}  # By name, the oldest first.
+        self._by_skill: dict[OwnedSkill, dict[str, SkillFeedback]] = {}  # An inner map is replaced, and never changed.
         # The skills, and the names of format 1, whose feedback has changed. Beyond the bound, all are taken to have.
         self._changed: deque[OwnedSkill | str] = deque(maxlen=FEEDBACK.rows_max)
 
-    def add(self, entry: Entry) -> tuple[str, bytes]:
+    def add(self, entry: SkillFeedback) -> tuple[str, bytes]:
         """Add an entry's vectors to those that are there. Returns the name and the value to store."""
         known = self._entries.get(entry.name)
-        if isinstance(known, Entry):
+        if isinstance(known, SkillFeedback):
             entry = replace(entry, vectors=(*known.vectors, *entry.vectors)[-VECTORS_PER_SKILL_MAX:])
         self._put(entry.name, entry)
         return entry.name, msgspec.msgpack.encode(entry)
@@ -74,7 +74,9 @@ class FeedbackBook:
     def restore(self, name: str, value: bytes) -> None:
         """Replace an entry, as the ledger or another node has it."""
         try:
-            self._put(name, msgspec.msgpack.decode(value, type=Entry) if name.startswith(_SKILL_PREFIX) else value)
+            self._put(
+                name, msgspec.msgpack.decode(value, type=SkillFeedback) if name.startswith(_SKILL_PREFIX) else value
+            )
         except ValueError as error:
             log.warning("The feedback stored as %.100r is malformed, and is skipped: %s", name, error)
 
@@ -96,7 +98,7 @@ class FeedbackBook:
         size = _FORMAT_1_VECTOR_BYTES
         return [value[at : at + size] for at in range(0, len(value) - size + 1, size)]
 
-    def _put(self, name: str, entry: Entry | bytes) -> None:
+    def _put(self, name: str, entry: SkillFeedback | bytes) -> None:
         self._entries.pop(name, None)
         self._entries[name] = entry
         self._relist(name, entry)
@@ -104,7 +106,7 @@ class FeedbackBook:
             oldest = next(iter(self._entries))
             self._relist(oldest, self._entries.pop(oldest))
 
-    def _relist(self, name: str, entry: Entry | bytes) -> None:
+    def _relist(self, name: str, entry: SkillFeedback | bytes) -> None:
         """Note that an entry has come, changed or gone."""
         if isinstance(entry, bytes):
             self._changed.append(name)

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from swarmgate.core import tuning
 from swarmgate.mesh.matching.contrast import Contrasts, is_reversed
-from swarmgate.mesh.matching.kinship import Kinship
 from swarmgate.mesh.matching.matches import Match
 from swarmgate.mesh.matching.rows import Row, Vectors, unit, without_copies
+from swarmgate.mesh.matching.similarity import SkillSimilarity
 from swarmgate.semantic.words import words_of
 
 MATCHES_MAX = 64
@@ -30,7 +30,7 @@ _BM25_B = 0.75
 _new_match: Callable[[tuple[float, bool, bool]], Match] = partial(tuple.__new__, Match)
 
 
-class Index:
+class SkillIndex:
     """The rows of all agents, searchable by vector and by word. A change of agents needs a new index."""
 
     def __init__(self, rows_by_agent: Mapping[str, list[Row]], contrasts: Contrasts) -> None:
@@ -46,7 +46,7 @@ class Index:
             self._directions[: len(distinct)] = unit(np.array([row.vector_sum for row in distinct]))
             self._thresholds = np.array([row.threshold for row in self._rows], np.float32)
             self._postings = _postings([row.words for row in self._rows])
-            self._kinship = Kinship(self._rows, distinct, self._places.copy())
+            self._similarity = SkillSimilarity(self._rows, distinct, self._places.copy())
 
     def apply_feedback(self, agent: str, feedback: Sequence[Sequence[Vectors]]) -> None:
         """`feedback` has all the vectors of each of the agent's rows. Each draws its row towards itself."""
@@ -110,15 +110,15 @@ class Index:
     def _alike(self, ranked: dict[int, float], passes_bar: NDArray[np.bool_]) -> dict[int, bool]:
         """The rows that are near enough to take the task, each with whether it is a twin of the best."""
         best = next(iter(ranked))
-        kin = self._kinship.kin_of(best)
-        fitting = {row: row in kin.twins for row in kin.alike[passes_bar[kin.alike]].tolist()}
+        similar = self._similarity.similar_to(best)
+        fitting = {row: row in similar.twins for row in similar.alike[passes_bar[similar.alike]].tolist()}
         # A row that scores as well as the best needs no likeness to it: either may be the right one.
         as_good = ranked[best] - tuning.AS_GOOD_MARGIN
         for row in takewhile(lambda row: ranked[row] >= as_good, ranked):
             if passes_bar[row]:
                 fitting.setdefault(row, False)
         # What the best's examples show of a description holds for every skill with that description.
-        fitting |= dict.fromkeys((best, *kin.same_wording), True)
+        fitting |= dict.fromkeys((best, *similar.same_wording), True)
         return fitting
 
     def _without_other_work(

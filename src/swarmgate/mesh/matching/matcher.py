@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from swarmgate.core.refusal import BadCall, Reason, Refusal
 from swarmgate.mesh.listings import Profile
-from swarmgate.mesh.matching.feedback import VECTORS_PER_SKILL_MAX, Entry, FeedbackBook, OwnedSkill
+from swarmgate.mesh.matching.feedback import VECTORS_PER_SKILL_MAX, FeedbackBook, OwnedSkill, SkillFeedback
 from swarmgate.mesh.matching.matches import Match
 from swarmgate.semantic.embedder import CHARACTERS_MAX, Embedder, EmbedderUnavailable
 
 if TYPE_CHECKING:  # The index imports numpy, which a gateway that never matches an intent need not load.
     from swarmgate.mesh.matching.contrast import Contrasts
-    from swarmgate.mesh.matching.index import Index
+    from swarmgate.mesh.matching.index import SkillIndex
     from swarmgate.mesh.matching.rows import Row, Vectors
 
 BACKLOG_MAX = 1_000
@@ -49,7 +49,7 @@ class Matcher:
         self._feedback = FeedbackBook()
         # Only the embedder's thread changes the attributes below.
         self._embedded: dict[str, _EmbeddedProfile] = {}
-        self._index: Index | None = None
+        self._index: SkillIndex | None = None
         self._contrasts: dict[str | None, Contrasts] = {}  # By the model's space.
         self._indexed: dict[str, _EmbeddedProfile] = {}
         self._indexed_state: tuple[int, str | None] | None = None  # The profiles' version, and the model's space.
@@ -105,7 +105,7 @@ class Matcher:
 
     def _entry_for(
         self, intent: str, agent: str, source: _OwnedProfile, only_for: tuple[str, ...] | None
-    ) -> Entry | None:
+    ) -> SkillFeedback | None:
         from swarmgate.mesh.matching.rows import nearest, packed
 
         vector = self._embedder.embed([intent])[0]
@@ -113,7 +113,9 @@ class Matcher:
         if not rows or space is None:
             return None
         row = rows[nearest(rows, vector)]
-        return Entry(space, OwnedSkill(source.owner, row.skill_id), row.purpose, only_for, agent, (packed(vector),))
+        return SkillFeedback(
+            space, OwnedSkill(source.owner, row.skill_id), row.purpose, only_for, agent, (packed(vector),)
+        )
 
     def _match(self, intent: str) -> dict[str, Match]:
         try:
@@ -132,9 +134,9 @@ class Matcher:
             self._apply_feedback(self._index, agent)
         return self._index.match(intent, vector)
 
-    def _new_index(self) -> "Index":
+    def _new_index(self) -> "SkillIndex":
         from swarmgate.mesh.matching.contrast import Contrasts
-        from swarmgate.mesh.matching.index import Index
+        from swarmgate.mesh.matching.index import SkillIndex
 
         self._indexed = {name: self._embed_profile(name, source) for name, source in self._profiles.copy().items()}
         self._embedded = self._indexed.copy()
@@ -145,7 +147,7 @@ class Matcher:
         space = self._embedder.space
         if space not in self._contrasts:
             self._contrasts[space] = Contrasts(self._embedder.embed if space else _without_model)
-        return Index({name: embedded.rows for name, embedded in self._indexed.items()}, self._contrasts[space])
+        return SkillIndex({name: embedded.rows for name, embedded in self._indexed.items()}, self._contrasts[space])
 
     def _agents_with(self, changes: Iterable[OwnedSkill | str]) -> set[str]:
         agents: set[str] = set()
@@ -153,7 +155,7 @@ class Matcher:
             agents.update([change] if isinstance(change, str) else self._agents_by_skill.get(change, ()))
         return agents & self._indexed.keys() if agents else agents
 
-    def _apply_feedback(self, index: "Index", agent: str) -> None:
+    def _apply_feedback(self, index: "SkillIndex", agent: str) -> None:
         from swarmgate.mesh.matching.rows import nearest, unpacked
 
         source, space, rows = self._indexed[agent]

@@ -15,7 +15,7 @@ from swarmgate.dialects import a2a
 from swarmgate.dialects.bodies import Json
 from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.tasks.request import MeshRequest
-from swarmgate.mesh.tasks.task_poller import Sight, Sighting, TaskPoller
+from swarmgate.mesh.tasks.task_poller import PollOutcome, PollResult, TaskPoller
 from swarmgate.mesh.tasks.task_reader import TaskReader, silence_of
 from swarmgate.mesh.tasks.task_records import TaskRecord, TaskRecords
 from swarmgate.store.base import Store
@@ -78,12 +78,12 @@ class Cancellations:
         if record.is_settled:
             raise _too_late(record)
         was_open = not record.is_finished
-        sighting = await self._reader.refresh(record, request.version, request.headers, LOOK_SECONDS)
+        polled = await self._reader.refresh(record, request.version, request.headers, LOOK_SECONDS)
         if record.is_finished and not (was_open and record.is_presumed):
             raise _too_late(record)
-        asks_agent = bool(record.agents_id) and sighting.sight is not Sight.REPLACED
-        answer = await self._ask_agent(record, request) if asks_agent else Sighting(Sight.UNKNOWN)
-        if answer.sight is Sight.FOUND:
+        asks_agent = bool(record.agents_id) and polled.outcome is not PollOutcome.REPLACED
+        answer = await self._ask_agent(record, request) if asks_agent else PollResult(PollOutcome.UNKNOWN)
+        if answer.outcome is PollOutcome.FOUND:
             # An agent may take its time to stop, or have finished just before. Either way its word holds.
             self._records.note_status(record, answer.status, as_holder=False)
             self._poller.poll_now(record.id)
@@ -102,7 +102,7 @@ class Cancellations:
         record = await self._cancel_without_agent(record)
         if record.state != "canceled":
             raise _too_late(record)
-        return {"result": await self._reader.shown(record, Sighting(Sight.UNKNOWN), request.version)}
+        return {"result": await self._reader.shown(record, PollResult(PollOutcome.UNKNOWN), request.version)}
 
     def tell_agent_later(self, record: TaskRecord, request: MeshRequest) -> None:
         """For a holder that has given up a task which it had sent. `request` is the one that sent it."""
@@ -111,16 +111,16 @@ class Cancellations:
     async def _tell_agent(self, record: TaskRecord, request: MeshRequest) -> None:
         if not record.agents_id:
             record = replace(record, agents_id=await self._poller.find_id(record, request.message, request.headers))
-        sighting = await self._poller.look(record, "1.0", request.headers, LOOK_SECONDS)
-        if record.agents_id and sighting.sight is not Sight.REPLACED:
+        polled = await self._poller.look(record, "1.0", request.headers, LOOK_SECONDS)
+        if record.agents_id and polled.outcome is not PollOutcome.REPLACED:
             await self._poller.cancel(record, "1.0", {}, request.headers)
 
-    async def _ask_agent(self, record: TaskRecord, request: MeshRequest) -> Sighting:
+    async def _ask_agent(self, record: TaskRecord, request: MeshRequest) -> PollResult:
         """The request goes on after we stop waiting, since hanging up could stop an agent that is slow to cancel."""
         asking = asyncio.create_task(self._poller.cancel(record, request.version, request.params, request.headers))
         self._keep(asking)
         await asyncio.wait([asking], timeout=AGENT_SECONDS)
-        return asking.result() if asking.done() else Sighting(Sight.SILENT)
+        return asking.result() if asking.done() else PollResult(PollOutcome.SILENT)
 
     async def _cancel_without_agent(self, record: TaskRecord) -> TaskRecord:
         """Return the record as it is afterwards. The task may have finished before its holder heard."""

@@ -11,7 +11,7 @@ from swarmgate.mesh.agents.registry import Registry
 from swarmgate.mesh.tasks.ownership import Conversation, Ownership
 from swarmgate.mesh.tasks.request import MeshRequest
 from swarmgate.mesh.tasks.task_ids import is_context_of_another_key, is_mesh_task_id, new_context_id
-from swarmgate.mesh.tasks.task_poller import Sight, TaskPoller
+from swarmgate.mesh.tasks.task_poller import PollOutcome, TaskPoller
 from swarmgate.mesh.tasks.task_records import TaskRecord, TaskRecords
 
 REFERENCES_MAX = 20
@@ -88,12 +88,12 @@ class FollowUps:
         if record.listing is None or not record.agents_id:
             cause = "No agent has acknowledged this task yet, so it takes no other message."
             raise RpcError(a2a.UNSUPPORTED, f"{cause} Wait for it, or cancel it.")
-        sighting = await self._poller.look(record, request.version, request.headers)
-        self._records.note_status(record, sighting.status, as_holder=False)
+        polled = await self._poller.look(record, request.version, request.headers)
+        self._records.note_status(record, polled.status, as_holder=False)
         if not record.is_active:
             self._poller.poll_now(record.id)  # Its holder may still have the slot that this message needs.
         _check_unfinished(record)
-        if sighting.sight is Sight.REPLACED:
+        if polled.outcome is PollOutcome.REPLACED:
             raise no_such_task()
         return self._registry.agent_of(record.listing)
 

@@ -28,7 +28,7 @@ from swarmgate.mesh.agents.registry import AGENTS_MAX
 from swarmgate.mesh.tasks.follow_ups import Target
 from swarmgate.mesh.tasks.ownership import Ownership
 from swarmgate.mesh.tasks.task_ids import digest
-from swarmgate.mesh.tasks.task_poller import Sight, TaskPoller
+from swarmgate.mesh.tasks.task_poller import PollOutcome, TaskPoller
 from swarmgate.mesh.tasks.task_records import TTL_SECONDS, TaskRecord, TaskRecords
 from swarmgate.store.base import Store
 
@@ -96,17 +96,17 @@ class ReusedIds:
         counted = [task for task, exposed in tasks if not exposed.has_fixed_id]
 
         async def is_kept(task: TaskRecord) -> bool:
-            sighting = await self._poller.look(task, "1.0", headers)
-            if sighting.sight is Sight.SILENT:  # A restart may have broken the connection that was used.
-                sighting = await self._poller.look(task, "1.0", headers)
-            self._records.note_status(task, sighting.status, as_holder=False)
-            if sighting.sight is Sight.REPLACED or sighting.error.get("code") == a2a.TASK_NOT_FOUND:
+            polled = await self._poller.look(task, "1.0", headers)
+            if polled.outcome is PollOutcome.SILENT:  # A restart may have broken the connection that was used.
+                polled = await self._poller.look(task, "1.0", headers)
+            self._records.note_status(task, polled.status, as_holder=False)
+            if polled.outcome is PollOutcome.REPLACED or polled.error.get("code") == a2a.TASK_NOT_FOUND:
                 self._ownership.bar(task)
-            if sighting.sight is Sight.DECLINED:
+            if polled.outcome is PollOutcome.DECLINED:
                 doubted.append(task)
-            elif sighting.sight in (Sight.UNKNOWN, Sight.REPLACED):
+            elif polled.outcome in (PollOutcome.UNKNOWN, PollOutcome.REPLACED):
                 ids.exposed.pop(task.id, None)
-            return sighting.sight in (Sight.FOUND, Sight.SILENT)
+            return polled.outcome in (PollOutcome.FOUND, PollOutcome.SILENT)
 
         with suppress(TimeoutError):
             async with asyncio.timeout(CHECK_SECONDS):

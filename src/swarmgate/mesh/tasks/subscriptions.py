@@ -10,7 +10,7 @@ from swarmgate.dialects.jsonrpc import RpcError
 from swarmgate.mesh.tasks.cancellations import Cancellations
 from swarmgate.mesh.tasks.forwarder import Forwarder
 from swarmgate.mesh.tasks.request import MeshRequest
-from swarmgate.mesh.tasks.task_poller import Sight, Sighting, TaskPoller, is_another_task
+from swarmgate.mesh.tasks.task_poller import PollOutcome, PollResult, TaskPoller, is_another_task
 from swarmgate.mesh.tasks.task_reader import TaskReader, silence_of
 from swarmgate.mesh.tasks.task_records import TaskRecord, TaskRecords
 from swarmgate.mesh.tasks.task_replies import as_updates, reply_with
@@ -40,18 +40,18 @@ class Subscriptions:
     async def events(self, record: TaskRecord, request: MeshRequest) -> AsyncGenerator[Json]:
         """The task, and then its updates until it stops. Raises RpcError."""
         version = request.version
-        sighting = Sighting(Sight.UNKNOWN)
+        polled = PollResult(PollOutcome.UNKNOWN)
         if not record.is_settled:
-            sighting = await self._reader.refresh(record, version, request.headers)
+            polled = await self._reader.refresh(record, version, request.headers)
         if record.is_finished:
             raise RpcError(a2a.UNSUPPORTED, f"The task is {record.state}, so there is nothing to subscribe to.")
-        if sighting.sight is Sight.SILENT and not record.is_active:
+        if polled.outcome is PollOutcome.SILENT and not record.is_active:
             raise silence_of(record)
-        told = await self._reader.shown(record, sighting, version)
+        told = await self._reader.shown(record, polled, version)
         yield reply_with("task", told, version)
         has_tried_stream = False
         while True:
-            if sighting.sight is Sight.FOUND and not record.is_finished and not has_tried_stream:
+            if polled.outcome is PollOutcome.FOUND and not record.is_finished and not has_tried_stream:
                 has_tried_stream = True
                 has_stopped = False
                 async with aclosing(self._agents_events(record, request, told)) as events:
@@ -65,8 +65,8 @@ class Subscriptions:
             else:
                 return
             record = (await self._records.read([record.id]))[0] or record
-            sighting = await self._reader.refresh(record, version, request.headers)
-            task = await self._reader.shown(record, sighting, version)
+            polled = await self._reader.refresh(record, version, request.headers)
+            task = await self._reader.shown(record, polled, version)
             for event in _news(told, task, version):
                 yield event
             told = task

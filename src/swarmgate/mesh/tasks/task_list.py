@@ -66,8 +66,8 @@ class TaskList:
 
         async def fetch(record: TaskRecord) -> None:
             nonlocal bytes_left
-            sighting = await self._reader.refresh(record, "1.0", request.headers, LOOK_SECONDS)
-            task = query.shown(await self._reader.shown(record, sighting, "1.0"))
+            polled = await self._reader.refresh(record, "1.0", request.headers, LOOK_SECONDS)
+            task = query.shown(await self._reader.shown(record, polled, "1.0"))
             size_bytes = len(encode(task))
             if size_bytes <= bytes_left:
                 bytes_left -= size_bytes

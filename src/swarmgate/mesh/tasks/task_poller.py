@@ -27,7 +27,7 @@ _POLL_FAILURES_MAX = 3  # This many polls may fail in a row before the task coun
 log = logging.getLogger(__name__)
 
 
-class Sight(Enum):
+class PollOutcome(Enum):
     """What came of asking an agent about a task."""
 
     FOUND = auto()
@@ -38,10 +38,10 @@ class Sight(Enum):
 
 
 @dataclass
-class Sighting:
-    """It has the agent's own ids."""
+class PollResult:
+    """An agent's answer about a task. It has the agent's own ids."""
 
-    sight: Sight
+    outcome: PollOutcome
     task: Json = field(default_factory=dict)  # If it was FOUND.
     error: Json = field(default_factory=dict)  # If the agent answered with one.
 
@@ -69,22 +69,22 @@ class TaskPoller:
 
     async def look(
         self, record: TaskRecord, version: a2a.Version, headers: CIMultiDict[str], seconds: float = REQUEST_SECONDS
-    ) -> Sighting:
+    ) -> PollResult:
         """The task has its whole history."""
         if not record.agents_id:
-            return Sighting(Sight.UNKNOWN)
+            return PollResult(PollOutcome.UNKNOWN)
         reply = await _first_of(self.call(record, version, a2a.GET, {"id": record.agents_id}, headers), seconds)
         # The claim is read last, so that it covers all that the agent did before it answered.
         if not await self._ownership.still_owns(record):
-            return Sighting(Sight.REPLACED)
-        return _sighting_of(record, reply)
+            return PollResult(PollOutcome.REPLACED)
+        return _result_of(record, reply)
 
     async def cancel(
         self, record: TaskRecord, version: a2a.Version, params: Json, headers: CIMultiDict[str]
-    ) -> Sighting:
+    ) -> PollResult:
         """Only for a task whose id is known to be still its own."""
         params = params | {"id": record.agents_id}
-        return _sighting_of(record, await _first_of(self.call(record, version, a2a.CANCEL, params, headers)))
+        return _result_of(record, await _first_of(self.call(record, version, a2a.CANCEL, params, headers)))
 
     async def find_id(self, record: TaskRecord, message: Json, headers: CIMultiDict[str]) -> str:
         """The id of the one task that an agent is working on for this message, if the agent lists its tasks."""
@@ -157,17 +157,17 @@ def is_another_task(record: TaskRecord, task: Json) -> bool:
     return bool(digests and record.message_digests) and set(digests).isdisjoint(record.message_digests)
 
 
-def _sighting_of(record: TaskRecord, reply: Json) -> Sighting:
+def _result_of(record: TaskRecord, reply: Json) -> PollResult:
     if not reply:
-        return Sighting(Sight.SILENT)
+        return PollResult(PollOutcome.SILENT)
     if "result" not in reply:
         error = as_object(reply.get("error"))
         is_unknown = error.get("code") in (a2a.TASK_NOT_FOUND, jsonrpc.NO_SUCH_METHOD)
-        return Sighting(Sight.UNKNOWN if is_unknown else Sight.DECLINED, error=error)
+        return PollResult(PollOutcome.UNKNOWN if is_unknown else PollOutcome.DECLINED, error=error)
     kind, task = a2a.kind_and_payload(reply["result"])
     if kind != "task" or str(task.get("id")) != record.agents_id:
-        return Sighting(Sight.UNKNOWN)  # A simple agent answers every request as if it were a new task.
-    return Sighting(Sight.REPLACED) if is_another_task(record, task) else Sighting(Sight.FOUND, task)
+        return PollResult(PollOutcome.UNKNOWN)  # A simple agent answers every request as if it were a new task.
+    return PollResult(PollOutcome.REPLACED) if is_another_task(record, task) else PollResult(PollOutcome.FOUND, task)
 
 
 def _is_same_message(one: Json, other: Json) -> bool:

@@ -18,7 +18,7 @@ from swarmgate.mesh.tasks.follow_ups import Target
 from swarmgate.mesh.tasks.forwarder import Forwarder
 from swarmgate.mesh.tasks.request import MeshRequest
 from swarmgate.mesh.tasks.reused_ids import ReusedIds
-from swarmgate.mesh.tasks.task_poller import REQUEST_SECONDS, Sight, TaskPoller
+from swarmgate.mesh.tasks.task_poller import REQUEST_SECONDS, PollOutcome, TaskPoller
 from swarmgate.mesh.tasks.task_reader import silence_of
 from swarmgate.mesh.tasks.task_records import TaskRecords
 from swarmgate.mesh.tasks.task_replies import reply_with
@@ -135,14 +135,14 @@ class TaskSender:
         self, request: MeshRequest, target: Target, seconds: float = _LAST_LOOK_SECONDS
     ) -> Json | None:
         record = target.record
-        sighting = await self._poller.look(record, request.version, request.headers, seconds)
-        if sighting.sight is not Sight.FOUND:
+        polled = await self._poller.look(record, request.version, request.headers, seconds)
+        if polled.outcome is not PollOutcome.FOUND:
             return None
         if record.is_active:
-            self._records.note_status(record, sighting.status, as_holder=True)
-        if a2a.progress_of(sighting.task).state != record.state:
+            self._records.note_status(record, polled.status, as_holder=True)
+        if a2a.progress_of(polled.task).state != record.state:
             return None  # The agent's store is behind its stream.
-        return as_object((await self._forwarder.for_caller(record, {"result": sighting.task}))["result"])
+        return as_object((await self._forwarder.for_caller(record, {"result": polled.task}))["result"])
 
 
 async def _error_in(events: AsyncGenerator[Json]) -> Json:

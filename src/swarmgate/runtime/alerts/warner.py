@@ -21,7 +21,7 @@ from swarmgate.runtime.scheduler import Scheduler
 from swarmgate.store.base import wait_for_earlier_replies
 from swarmgate.store.ledger import warnings
 from swarmgate.store.ledger.database import DATABASE_ERRORS, Address
-from swarmgate.store.ledger.warnings import Mark
+from swarmgate.store.ledger.warnings import WarningLevel
 
 CHECK_SECONDS = 0.25
 RETRY_SECONDS = 5.0  # After the ledger has failed.
@@ -37,7 +37,7 @@ class _Reached(NamedTuple):
     pot: Pot
     budget: Budget
     spent: float
-    mark: Mark
+    mark: WarningLevel
 
 
 class Warner:
@@ -54,7 +54,7 @@ class Warner:
         self._to_check: dict[str, Pot] = {}
         self._checks_all = False
         self._marks_passed: ExpiringMap[str, float] = ExpiringMap(POTS_MAX, LONGEST_PERIOD_SECONDS)  # By pot's key.
-        self._unrecorded: list[Mark] = []  # Given while the ledger was away.
+        self._unrecorded: list[WarningLevel] = []  # Given while the ledger was away.
         self._ledger_failed_at = -RETRY_SECONDS
         self._stopping = asyncio.Event()
         self._checking: asyncio.Task[None] | None = None
@@ -111,7 +111,7 @@ class Warner:
         if passed is not None and passed >= budget.mark:
             return None
         self._marks_passed.put(pot.key, budget.mark, now)
-        return _Reached(budget.with_own_cap(pot), budget, spent, Mark(pot.key, budget.mark, pot.ends_at))
+        return _Reached(budget.with_own_cap(pot), budget, spent, WarningLevel(pot.key, budget.mark, pot.ends_at))
 
     async def _warn_if_first(self, reached: list[_Reached]) -> None:
         new_marks = await self._new_in_ledger([each.mark for each in reached])
@@ -121,7 +121,7 @@ class Warner:
             if is_first:
                 self._warn(each)
 
-    async def _new_in_ledger(self, marks: list[Mark]) -> set[Mark]:
+    async def _new_in_ledger(self, marks: list[WarningLevel]) -> set[WarningLevel]:
         """A ledger that is away must not keep a warning back. One that can only be read still knows the old ones."""
         ledger = self._ledger
         if ledger is None or (not marks and self._clock.now() - self._ledger_failed_at < RETRY_SECONDS):
@@ -139,7 +139,7 @@ class Warner:
         self._unrecorded = []
         return claimed
 
-    async def _is_first_in_store(self, mark: Mark) -> bool:
+    async def _is_first_in_store(self, mark: WarningLevel) -> bool:
         if not self._store.shared:
             return True
         return await self._store.is_first(f"warning:{_id_of(mark)}", mark.ends_at - self._clock.wall() + 3600)
@@ -172,5 +172,5 @@ class Warner:
         )
 
 
-def _id_of(mark: Mark) -> str:
+def _id_of(mark: WarningLevel) -> str:
     return xxh3_128_hexdigest(f"{mark.pot_key}|{mark.amount:.12g}".encode())

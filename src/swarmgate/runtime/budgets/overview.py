@@ -34,7 +34,7 @@ class PotView(NamedTuple):
         return max(0.0, self.pot.cap - self.spent)
 
 
-class Tally(NamedTuple):
+class PotCounts(NamedTuple):
     """How many pots there are. One that is past its warning counts as such whatever its state."""
 
     total: int = 0
@@ -42,9 +42,9 @@ class Tally(NamedTuple):
     past_warning: int = 0
 
 
-def tally_of(views: list[PotView]) -> Tally:
+def tally_of(views: list[PotView]) -> PotCounts:
     refusing = sum(view.state == "refusing" for view in views)
-    return Tally(len(views), refusing, sum(view.budget.has_reached_mark(view.spent) for view in views))
+    return PotCounts(len(views), refusing, sum(view.budget.has_reached_mark(view.spent) for view in views))
 
 
 class _Turns:
@@ -72,7 +72,7 @@ class Overview:
         self._holders: list[Spender] = []
         self._foreseen: dict[str, Pot] = {}
         self._foreseen_until = 0.0
-        self._tally = Tally()
+        self._tally = PotCounts()
         self._read_at = -_FRESH_SECONDS
         self._foreseen_turns = _Turns(FORESEEN_READ_MAX)
         self._other_turns = _Turns(OTHERS_READ_MAX)
@@ -96,7 +96,7 @@ class Overview:
         self._tally = tally_of(views)
         return views
 
-    def tally(self) -> Tally:
+    def tally(self) -> PotCounts:
         """Of the entries that `all` last gave. There can be 200,000: too many to list twice for one status."""
         return self._tally
 

@@ -16,9 +16,9 @@ from swarmgate.dialects.bodies import Json
 from swarmgate.runtime.peer_reports import PeerReports
 from swarmgate.runtime.task_tracker import TaskTracker
 from swarmgate.server.api.tasks import biggest_first, task_status
-from swarmgate.server.dashboard.peers import Peers
+from swarmgate.server.dashboard.peer_questions import PeerQuestions
 from swarmgate.server.dashboard.rows import ROWS_SHOWN_MAX, matches
-from swarmgate.server.dashboard.tasks import OpenTasks
+from swarmgate.server.dashboard.tasks import TaskFinder
 from swarmgate.store.base import Store
 from swarmgate.telemetry.metrics import Metrics
 from swarmgate.telemetry.stories import story_of
@@ -36,8 +36,8 @@ class Activity:
         self._store = store
         self._task_tracker = task_tracker
         self._metrics = metrics
-        self._tasks = OpenTasks(store, task_tracker, clock)
-        self._peers = Peers(store, "find-calls", self._answer_search)
+        self._tasks = TaskFinder(store, task_tracker, clock)
+        self._questions = PeerQuestions(store, "find-calls", self._answer_search)
         # Calls are kept by kind, or a busy tool would push every model call out of sight.
         self._recent: dict[Kind, deque[CallRecord]] = defaultdict(lambda: deque(maxlen=_RECENT_CALLS_MAX))
         self._digests: PeerReports[Json] = PeerReports(
@@ -74,7 +74,7 @@ class Activity:
         peers = self.answering_peers()
         tasks, answers = await asyncio.gather(
             self._tasks.find(search, peers, [task for digest in older for task in digest["tasks"]]),
-            self._peers.ask(search.encode(), peers),
+            self._questions.ask(search.encode(), peers),
         )
         found = [self._own_answer(search), *map(msgspec.json.decode, answers)]
         totals = {node: digest["totals"] for node, digest in self._digests.by_node().items()}

@@ -6,7 +6,7 @@ import msgspec
 
 from swarmgate.assembly import Node
 from swarmgate.server.api.gate_status import GateStatus, gates_status
-from swarmgate.server.dashboard.peers import Peers
+from swarmgate.server.dashboard.peer_questions import PeerQuestions
 
 GATES_ASKED_MAX = 200
 
@@ -19,13 +19,13 @@ class GatesElsewhere:
     def __init__(self, node: Node) -> None:
         self._scheduler = node.scheduler
         self._use = node.recent_use.of_gates
-        self._peers = Peers(node.store, "describe-gates", self._answer)
+        self._questions = PeerQuestions(node.store, "describe-gates", self._answer)
 
     async def find(self, peers: int) -> list[GateStatus]:
         figures = self._use.figures(self._scheduler)
         lacking = figures.keys() - self._scheduler.gates.keys()
         keys = heapq.nlargest(GATES_ASKED_MAX, lacking, key=lambda key: figures[key].longest_wait_seconds)
-        answers = await self._peers.ask(msgspec.json.encode(keys), peers if keys else 0)
+        answers = await self._questions.ask(msgspec.json.encode(keys), peers if keys else 0)
         # Each node that has a gate speaks for all of them.
         gates = {(gate["kind"], gate["name"]): gate for each in answers for gate in msgspec.json.decode(each)}
         return list(gates.values())

@@ -17,7 +17,7 @@ from swarmgate.core.tasks import TaskState
 from swarmgate.dialects.bodies import Json
 from swarmgate.runtime.task_tracker import TaskTracker
 from swarmgate.server.api.tasks import TaskStatus, biggest_first, task_status
-from swarmgate.server.dashboard.peers import Peers
+from swarmgate.server.dashboard.peer_questions import PeerQuestions
 from swarmgate.server.dashboard.rows import ROWS_SHOWN_MAX, matches
 from swarmgate.server.dashboard.task_figures import TaskFigures, TaskKey, TaskLog, and_ancestors
 from swarmgate.store.base import Store
@@ -56,26 +56,26 @@ class FoundTasks(NamedTuple):
     answers: int  # The other nodes that were heard.
 
 
-class OpenTasks:
+class TaskFinder:
     """Finds tasks by their name, owner, team, agents or gates, and answers the other nodes' searches."""
 
     def __init__(self, store: Store, tracker: TaskTracker, clock: Clock) -> None:
         self.log = TaskLog(tracker, clock)
         self._tracker = tracker
         self._wall = clock.wall
-        self._search_peers = Peers(store, "find-tasks", self._answer_search)
-        self._parts_peers = Peers(store, "describe-tasks", self._answer_parts)
+        self._search_questions = PeerQuestions(store, "find-tasks", self._answer_search)
+        self._parts_questions = PeerQuestions(store, "describe-tasks", self._answer_parts)
 
     async def find(self, search: str, peers: int, of_older_nodes: list[TaskStatus]) -> FoundTasks:
         """Nodes of the first release answer no question, so their tasks are those that they have sent unasked."""
         older = [_Part((task["owner"], task["name"]), task, None) for task in of_older_nodes]
-        answers = await self._search_peers.ask(search.encode(), peers)
+        answers = await self._search_questions.ask(search.encode(), peers)
         found = [self._candidates(search), *(msgspec.json.decode(each, type=_Candidates) for each in answers)]
         candidates = [candidate for each in found for candidate in each.biggest]
         candidates += [_Candidate(part.key, part.open_calls, 0) for part in older if matches(search, *part.key)]
         keys, hidden = _choose(candidates)
         parts = [*self._parts(keys), *(part for part in older if part.key in keys)]
-        for answer in await self._parts_peers.ask(msgspec.json.encode(keys), len(answers) if keys else 0):
+        for answer in await self._parts_questions.ask(msgspec.json.encode(keys), len(answers) if keys else 0):
             parts += msgspec.json.decode(answer, type=list[_Part])
         rows = [self._row([part for part in parts if part.key == key]) for key in keys]
         return FoundTasks(_as_tree(filter(None, rows)), hidden + sum(each.others for each in found), len(answers))

@@ -13,7 +13,7 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.a2a_cards import card_reply, key_requirements
 from swarmgate.dialects.a2a_errors import error_in, error_reply
-from swarmgate.dialects.a2a_requests import InvalidRequest, Request, read_request
+from swarmgate.dialects.a2a_requests import A2aRequest, InvalidRequest, read_request
 from swarmgate.dialects.a2a_tasks import with_asked_history
 from swarmgate.dialects.bodies import Json
 from swarmgate.dialects.jsonrpc import RpcError
@@ -94,7 +94,7 @@ class A2aRoutes:
             return json_response(_failure(asked.id, asked.version, error), 200, _failure_headers(error, record))
 
 
-def _mesh_request(inbound: Inbound, asked: Request, size_bytes: int) -> MeshRequest:
+def _mesh_request(inbound: Inbound, asked: A2aRequest, size_bytes: int) -> MeshRequest:
     caller, forwarded = inbound.split_headers()
     headers = inbound.request.headers
     context_keys = [key.strip() for key in headers.get(CONTEXT_HEADER, "").split(",") if key.strip()]
@@ -113,7 +113,7 @@ def _cancels_on_hang_up(header: str) -> bool:
 
 
 async def _stream(
-    inbound: Inbound, asked: Request, headers: dict[str, str], first: Json, replies: AsyncGenerator[Json]
+    inbound: Inbound, asked: A2aRequest, headers: dict[str, str], first: Json, replies: AsyncGenerator[Json]
 ) -> web.StreamResponse:
     async with event_stream(inbound.request, headers) as response:
         await response.write(event(_passed_on(asked, first)))
@@ -125,7 +125,7 @@ async def _stream(
     return response
 
 
-def _passed_on(asked: Request, reply: Json) -> Json:
+def _passed_on(asked: A2aRequest, reply: Json) -> Json:
     if isinstance(reply.get("error"), dict):
         reply = reply | {"error": error_in(asked.version, reply["error"])}
     elif asked.version == "1.0" and asked.method != a2a.LIST:

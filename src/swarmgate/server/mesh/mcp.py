@@ -10,7 +10,7 @@ from aiohttp import web
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects import jsonrpc, mcp, mcp_requests
 from swarmgate.dialects.bodies import Json, decode
-from swarmgate.dialects.mcp_requests import Rejection, Request
+from swarmgate.dialects.mcp_requests import McpRequest, Rejection
 from swarmgate.mesh.dispatcher import Dispatcher
 from swarmgate.mesh.routing.router import Mesh
 from swarmgate.server.http.inbound import Inbound
@@ -94,7 +94,7 @@ class MeshMcpRoutes:
             work.cancel()
         return mcp.tool_failure("Swarmgate: it was cancelled.", {}) if work.cancelled() else work.result()
 
-    def _describe_server(self, request: Request, reply: McpReply) -> Json:
+    def _describe_server(self, request: McpRequest, reply: McpReply) -> Json:
         """The result of a method that only asks about this server. Raises Rejection if its version has none such."""
         if request.method == "tools/list":
             return {"tools": TOOLS, **(_CACHING if request.is_modern else {})}
@@ -117,7 +117,7 @@ class MeshMcpRoutes:
     def _discovery(self) -> Json:
         return self._signed({**self._introduction(), **_CACHING, "supportedVersions": [mcp.MODERN_VERSION]})
 
-    def _result(self, request: Request, members: Json) -> Json:
+    def _result(self, request: McpRequest, members: Json) -> Json:
         return mcp.result(request.id, self._signed(members) if request.is_modern else members, request.version)
 
     def _signed(self, members: Json) -> Json:

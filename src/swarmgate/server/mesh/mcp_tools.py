@@ -10,7 +10,7 @@ from swarmgate.core.refusal import BadCall, Refusal
 from swarmgate.dialects import a2a, jsonrpc, mcp
 from swarmgate.dialects.bodies import Json, as_object, encode, too_deep_error
 from swarmgate.dialects.mcp_content import tool_result
-from swarmgate.dialects.mcp_requests import Rejection, Request
+from swarmgate.dialects.mcp_requests import McpRequest, Rejection
 from swarmgate.dialects.task_updates import status_message
 from swarmgate.mesh.agents.agent_client import REPLY_BYTES_MAX
 from swarmgate.mesh.dispatcher import Dispatcher
@@ -58,7 +58,7 @@ class MeshToolCall:
     mesh: Mesh
     dispatcher: Dispatcher
     inbound: Inbound
-    request: Request
+    request: McpRequest
     reply: McpReply
     size_bytes: int
     _delegation: MeshRequest | None = None

@@ -18,7 +18,7 @@ from swarmgate.sim.kit import virtual_time
 from swarmgate.store.base import Listener, OnSyncReply, Store
 from swarmgate.store.indexes import IndexEntry
 from swarmgate.store.memory import MemoryStore
-from swarmgate.store.shares import LocalShares, Outage
+from swarmgate.store.shares import LocalShares, StoreOutage
 
 STORE_DELAY_SECONDS = 0.002  # Each way, on average.
 STORE_DELAY_SECONDS_MAX = 1.5 * STORE_DELAY_SECONDS
@@ -76,7 +76,7 @@ class DelayedStore:
         """It holds no connection."""
 
     def exchange(self, gate: str, request: SyncRequest, on_reply: OnSyncReply) -> None:
-        outage = Outage(self.server.outages, self.server.went_down_at, self.nodes)
+        outage = StoreOutage(self.server.outages, self.server.went_down_at, self.nodes)
         if not self.healthy:
             on_reply(self._shares.exchange(gate, request, outage, virtual_time.now()))
             return

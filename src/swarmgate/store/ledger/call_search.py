@@ -20,15 +20,15 @@ _BLOCKS_AT_FIRST = 4
 _BLOCKS_AT_ONCE_MAX = 128
 
 
-class Place(NamedTuple):
+class SortPosition(NamedTuple):
     """Where a call or a block stands in a sorted list. Its id or number settles ties."""
 
     value: float
     id: int
 
     @property
-    def of_block(self) -> "Place":
-        return Place(self.value, self.id // BLOCK_CALLS)
+    def of_block(self) -> "SortPosition":
+        return SortPosition(self.value, self.id // BLOCK_CALLS)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class CallOrder:
 
     sort: str = "time"  # A key of SORTS.
     is_descending: bool = True
-    after: Place | None = None
+    after: SortPosition | None = None
 
 
 class Unsearched(NamedTuple):
@@ -51,7 +51,7 @@ class FoundPage(NamedTuple):
     """The ids of a page's calls, in order."""
 
     ids: list[int]
-    next_after: Place | None  # None on the last page, and on one whose search did not end.
+    next_after: SortPosition | None  # None on the last page, and on one whose search did not end.
     unsearched: Unsearched | None
 
 
@@ -69,7 +69,7 @@ class _Search:
     """Keeps the best calls so far: a page of them and one more, which shows that there is a next page."""
 
     def __init__(self, database: Connection, wanted: CallFilter, order: CallOrder) -> None:
-        self.best: list[Place] = []
+        self.best: list[SortPosition] = []
         self._database = database
         self._wanted = wanted
         self._order = order
@@ -119,27 +119,27 @@ class _Search:
             count = min(count * 2, _BLOCKS_AT_ONCE_MAX)
         return None
 
-    def _blocks(self, operator: str, block: Place) -> Sql:
+    def _blocks(self, operator: str, block: SortPosition) -> Sql:
         return Sql(f"({self._block_best}, number) {operator} (?, ?)", block)
 
     def _promising(self) -> list[Sql]:
         """What a block must meet to hold a call that would get on the page."""
         return [self._blocks(f"{self._before}=", self.best[-1].of_block)] if self.is_full else []
 
-    def _is_promising(self, block: Place) -> bool:
+    def _is_promising(self, block: SortPosition) -> bool:
         if not self.is_full:
             return True
         worst = self.best[-1].of_block
         return block >= worst if self._order.is_descending else block <= worst
 
-    def _block_at(self, conditions: list[Sql], offset: int) -> Place | None:
+    def _block_at(self, conditions: list[Sql], offset: int) -> SortPosition | None:
         where = all_of(conditions)
         query = f"""
             SELECT {self._block_best}, number FROM call_blocks WHERE {where.text}
             ORDER BY 1 {self._direction}, 2 {self._direction} LIMIT 1 OFFSET {offset}
         """
         row = self._database.execute(query, where.values).fetchone()
-        return Place(*row) if row else None
+        return SortPosition(*row) if row else None
 
     def _best_calls_in(self, blocks: Sql) -> Sql:
         """One statement reads all the blocks, because a thread has to win the interpreter lock again for each row."""
@@ -166,5 +166,5 @@ class _Search:
         return f"ORDER BY 1 {self._direction}, 2 {self._direction} LIMIT {PAGE_CALLS + 1}"
 
     def _keep(self, query: Sql) -> None:
-        found = [Place(*row) for row in self._database.execute(query.text, query.values).fetchall()]
+        found = [SortPosition(*row) for row in self._database.execute(query.text, query.values).fetchall()]
         self.best = sorted(self.best + found, reverse=self._order.is_descending)[: PAGE_CALLS + 1]

@@ -13,7 +13,7 @@ _BUCKET_SECONDS = (5, 10, 20, *(n * MINUTE for n in (1, 2, 5, 10, 20)), *(n * HO
 _CALLS_READ_SECONDS_MAX = 6 * HOUR  # A longer range has too many calls to be read from their own rows.
 
 
-class Bucket(NamedTuple):
+class TimeBucket(NamedTuple):
     """The calls that began in one stretch of time."""
 
     began_at: int
@@ -22,11 +22,11 @@ class Bucket(NamedTuple):
     refusals: dict[str, int]  # By reason.
 
 
-class Series(NamedTuple):
+class TimeSeries(NamedTuple):
     """Every bucket that the range touches, the oldest first. The outer two have only the calls within `time`."""
 
     bucket_seconds: int
-    buckets: list[Bucket]
+    buckets: list[TimeBucket]
     time: TimeRange
     is_widened: bool  # An edge needed calls whose rows are gone, so `time` takes in the whole of that day.
 
@@ -39,7 +39,7 @@ def series(
     ends_now: bool = False,
     model: str | None = None,
     team: str | None = None,
-) -> Series:
+) -> TimeSeries:
     """About 60 to 200 buckets, or fewer where only hourly or daily totals can be had. Raises LedgerError.
 
     They add up to what `sums` gives. With `ends_now` the last is read whole, which needs no call's own row.
@@ -66,8 +66,8 @@ def series(
     buckets = []
     for began_at in beginnings:
         by_priority = {priority: Sums.together(each) for priority, each in parts[began_at].items()}
-        buckets.append(Bucket(began_at, Sums.together(by_priority.values()), by_priority, dict(refusals[began_at])))
-    return Series(seconds, buckets, time, time != asked)
+        buckets.append(TimeBucket(began_at, Sums.together(by_priority.values()), by_priority, dict(refusals[began_at])))
+    return TimeSeries(seconds, buckets, time, time != asked)
 
 
 def _from_first_day(snapshot: Snapshot, table: TotalsTable, until: float) -> TimeRange:

@@ -11,7 +11,7 @@ _CLAIM = """
 """
 
 
-class Mark(NamedTuple):
+class WarningLevel(NamedTuple):
     """The amount at which one pot warns."""
 
     pot_key: str
@@ -24,7 +24,7 @@ def highest_marks(ledger: Address) -> dict[str, float]:
     return dict(rows([ledger], "SELECT key, mark FROM budget_warnings"))
 
 
-def claim(ledger: Address, marks: list[Mark], now: float) -> set[Mark]:
+def claim(ledger: Address, marks: list[WarningLevel], now: float) -> set[WarningLevel]:
     """Record the marks, and return those that are higher than any before. Raises one of DATABASE_ERRORS."""
     with closing(open_ledger(ledger, write=True)) as database, database.transaction():
         database.execute("DELETE FROM budget_warnings WHERE ends_at < ?", (now,))

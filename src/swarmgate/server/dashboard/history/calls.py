@@ -14,7 +14,7 @@ from swarmgate.server.dashboard.history.parameters import Parameters
 from swarmgate.store.ledger.call_filters import WHOLE_NAMES, CallFilter
 from swarmgate.store.ledger.call_indexes import SORTS
 from swarmgate.store.ledger.call_records import records_at, row_ids_of
-from swarmgate.store.ledger.call_search import CallOrder, FoundPage, Place, find_page
+from swarmgate.store.ledger.call_search import CallOrder, FoundPage, SortPosition, find_page
 from swarmgate.store.ledger.connection import Connection
 from swarmgate.telemetry.stories import story_of
 
@@ -93,13 +93,13 @@ def _words(search: str) -> tuple[str, ...]:
     return words
 
 
-def _place(text: str) -> Place | None:
+def _place(text: str) -> SortPosition | None:
     if not text:
         return None
     place = _PLACE.fullmatch(text)
     if place is None:
         raise BadCall("`after` must be as the link to the next page gave it. Leave it out for the first page.")
-    return Place(float(place[1]), int(place[2]))
+    return SortPosition(float(place[1]), int(place[2]))
 
 
 def _row(row_id: int, record: CallRecord) -> Json:

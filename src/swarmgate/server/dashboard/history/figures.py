@@ -10,7 +10,7 @@ from swarmgate.dialects.bodies import Json
 from swarmgate.server.dashboard.history.parameters import Parameters
 from swarmgate.store.ledger.connection import Connection
 from swarmgate.store.ledger.quality_report import quality_estimate
-from swarmgate.store.ledger.series import Bucket, series
+from swarmgate.store.ledger.series import TimeBucket, series
 from swarmgate.store.ledger.sums import Grouped, GroupName, Sums, sums
 
 GROUPS_MAX = 1_000
@@ -112,7 +112,7 @@ def _days_of_dearest(
     ]
 
 
-def _bucket(bucket: Bucket) -> Json:
+def _bucket(bucket: TimeBucket) -> Json:
     by_priority = bucket.by_priority.items()
     return {
         "began_at": bucket.began_at,

@@ -18,7 +18,7 @@ _ROWS_REMEMBERED = 1_024
 
 
 @dataclass(slots=True)
-class Kin:
+class SimilarRows:
     """The rows that are like one row, by their numbers. The row itself is among them."""
 
     alike: NDArray[np.intp]
@@ -26,7 +26,7 @@ class Kin:
     same_wording: set[int] = field(default_factory=set)  # Those twins that have the same description.
 
 
-class Kinship:
+class SkillSimilarity:
     """Compares rows by what their agents say of them. Feedback plays no part, so twins stay twins."""
 
     def __init__(self, rows: Sequence[Row], distinct: Sequence[Row], places: NDArray[np.intp]) -> None:
@@ -39,10 +39,10 @@ class Kinship:
         self._is_described = np.array([bool(row.wording) for row in distinct])
         self._remembered = lru_cache(_ROWS_REMEMBERED)(self._kin_at)
 
-    def kin_of(self, number: int) -> Kin:
+    def similar_to(self, number: int) -> SimilarRows:
         return self._remembered(int(self._places[number]))
 
-    def _kin_at(self, place: int) -> Kin:
+    def _kin_at(self, place: int) -> SimilarRows:
         row = self._distinct[place]
         if row.vector_sum.any():
             wholes = self._wholes @ self._wholes[place]
@@ -52,13 +52,13 @@ class Kinship:
             wholes = descriptions = np.array(same, np.float32)
         share = tuning.DESCRIPTION_LIKENESS_SHARE * (self._is_described & self._is_described[place])
         likeness = (wholes + share * (descriptions - wholes))[self._places]
-        kin = Kin(np.flatnonzero(likeness >= tuning.STAND_IN_LIKENESS))
-        kin.twins.update(kin.alike[wholes[self._places[kin.alike]] >= tuning.TWIN_LIKENESS].tolist())
-        for other in kin.alike.tolist():
+        similar = SimilarRows(np.flatnonzero(likeness >= tuning.STAND_IN_LIKENESS))
+        similar.twins.update(similar.alike[wholes[self._places[similar.alike]] >= tuning.TWIN_LIKENESS].tolist())
+        for other in similar.alike.tolist():
             other_row = self._rows[other]
             if not row.wording or other_row.wording != row.wording:
                 continue
             if other_row.skill_id == row.skill_id or likeness[other] >= tuning.SAME_WORDING_LIKENESS:
-                kin.same_wording.add(other)
-                kin.twins.add(other)
-        return kin
+                similar.same_wording.add(other)
+                similar.twins.add(other)
+        return similar

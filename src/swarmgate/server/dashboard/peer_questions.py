@@ -11,7 +11,7 @@ ANSWER_SECONDS = 1.0
 _ANSWER_TTL_SECONDS = 5
 
 
-class Peers:
+class PeerQuestions:
     """One kind of question, which this node both asks and answers.
 
     The store's stream keeps its last ten thousand messages, and an answer can be large. So an answer is put in a

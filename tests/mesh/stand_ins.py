@@ -15,8 +15,7 @@ from swarmgate.mesh.matching.rows import rows_of
 from swarmgate.sim.scenarios import routing
 from tests.support.outside import public_data
 
-TUNED_ON = slice(0, None, 2)
-HELD_OUT = slice(1, None, 2)
+HELD_OUT = slice(1, None, 2)  # The other half was used for tuning.
 
 
 class Trials:

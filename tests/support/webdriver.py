@@ -4,7 +4,6 @@ Playwright drives only its own build of Firefox, and Selenium would block the lo
 """
 
 import asyncio
-import base64
 import json
 import os
 import shutil
@@ -157,9 +156,6 @@ class Page:
 
     async def resize(self, width, height=800):
         await self.bidi("browsingContext.setViewport", context=self.tab, viewport={"width": width, "height": height})
-
-    async def screenshot(self, path):
-        path.write_bytes(base64.b64decode(await self.command("GET", "screenshot")))
 
     async def run(self, script, *arguments):
         """`script` is the body of a function."""

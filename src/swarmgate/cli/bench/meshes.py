@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from swarmgate.cli.bench.seeds import run_seeds
+from swarmgate.cli.bench.seeds import print_percentiles, run_seeds
 from swarmgate.cli.options import AsJson
 from swarmgate.cli.output import console, print_json, table
-from swarmgate.sim.kit.results import percentile
 
 if TYPE_CHECKING:
     from swarmgate.sim.scenarios.meshes import MeshFigures
@@ -18,7 +17,6 @@ _FIGURES = {
     "lost_since_break": ("Lost, of all sent since the break", "{}"),
     "refused": ("Failed before reaching an agent", "{}"),
 }
-_PERCENTILES = {"Least": 0.0, "5%": 0.05, "Median": 0.5, "95%": 0.95, "Most": 1.0}
 _WORST_SHOWN = 3  # By each of the two targets.
 _NOTE = (
     "Simulated, in virtual time. Throughput is a share of that of least-loaded routing over the well agents.\n"
@@ -44,19 +42,10 @@ def meshes(
         rows = [{"seed": seed, "mesh": describe_mesh(seed), **asdict(each)} for seed, each in runs.items()]
         print_json({"scenario": "meshes", "seeds": seeds, "nodes": nodes, "met": met, "meshes": rows})
         return
-    _print_distribution(runs)
+    print_percentiles(runs.values(), "meshes", _FIGURES)
     console().print(table(["Target", "Meshes"], [[target, f"{share:.1%}"] for target, share in met.items()]))
     _print_worst(runs)
     print(f"\n{_NOTE}")
-
-
-def _print_distribution(runs: "dict[int, MeshFigures]") -> None:
-    rows = []
-    for name, (heading, template) in _FIGURES.items():
-        values = [getattr(each, name) for each in runs.values()]
-        rows.append([heading, *(template.format(percentile(values, share)) for share in _PERCENTILES.values())])
-    console().print(table([f"{len(runs):,} meshes", *_PERCENTILES], rows))
-    print()
 
 
 def _print_worst(runs: "dict[int, MeshFigures]") -> None:

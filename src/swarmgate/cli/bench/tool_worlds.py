@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from swarmgate.cli.bench.seeds import run_seeds
+from swarmgate.cli.bench.seeds import print_percentiles, run_seeds
 from swarmgate.cli.options import AsJson
 from swarmgate.cli.output import console, print_json, table
-from swarmgate.sim.kit.results import percentile
 
 if TYPE_CHECKING:
     from swarmgate.sim.scenarios.tool_worlds.figures import WorldFigures
@@ -20,7 +19,6 @@ _FIGURES = {
     "peak_at_start": ("Peak in the first 50 answer times", "{:.1f}x"),
     "refused": ("Refused for lack of room", "{:.1%}"),
 }
-_PERCENTILES = {"Least": 0.0, "5%": 0.05, "Median": 0.5, "95%": 0.95, "Most": 1.0}
 _WORST_SHOWN = 3  # By each of the two targets.
 _NOTE = (
     "Simulated, in virtual time, and measured from answer time 50 to 150. Calls inside are a multiple of capacity.\n"
@@ -69,12 +67,7 @@ def _print_story(figures: "WorldFigures") -> None:
 
 
 def _print_distribution(worlds: "dict[int, WorldFigures]") -> None:
-    rows = []
-    for name, (heading, template) in _FIGURES.items():
-        values = [getattr(each, name) for each in worlds.values()]
-        rows.append([heading, *(template.format(percentile(values, share)) for share in _PERCENTILES.values())])
-    console().print(table([f"{len(worlds):,} worlds", *_PERCENTILES], rows))
-    print()
+    print_percentiles(worlds.values(), "worlds", _FIGURES)
     console().print(table(["Target", "Worlds"], [[target, f"{share:.1%}"] for target, share in _met(worlds).items()]))
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from swarmgate.cli.bench.seeds import run_seeds
 from swarmgate.cli.options import AsJson
 from swarmgate.cli.output import console, print_json, table
 
@@ -21,20 +22,15 @@ def worlds(
     as_json: AsJson = False,
 ) -> None:
     """Providers drawn at random, each with no config, beside the same callers with no gateway."""
-    from concurrent.futures import ProcessPoolExecutor
     from functools import partial
-
-    from rich.progress import track
 
     from swarmgate.sim.scenarios.worlds.runs import compare_seed
 
     if seeds == 1:
         _tell_story(first, nodes, as_json)
         return
-    with ProcessPoolExecutor() as processes:
-        running = processes.map(partial(compare_seed, nodes=nodes), range(first, first + seeds))
-        comparisons = list(track(running, "Worlds", total=seeds, console=console(stderr=True), transient=True))
-    _print_distribution(comparisons, as_json)
+    comparisons = run_seeds(partial(compare_seed, nodes=nodes), range(first, first + seeds))
+    _print_distribution(list(comparisons.values()), as_json)
 
 
 def _print_distribution(comparisons: "list[Comparison]", as_json: bool) -> None:

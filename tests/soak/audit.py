@@ -1,10 +1,12 @@
 """What must be true after the soak. Each function yields its complaints."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from swarmgate.store.ledger import database
+from tests.soak.cluster import DOOMED
+from tests.soak.traffic import MODEL_KINDS
 
 _USUAL_ENDINGS = ("answered", "failed", "refused", "left")
 GROWTH_MAX = 1.05
@@ -16,53 +18,93 @@ class Row(NamedTuple):
     output_tokens: int
     estimated: bool
     attempts: int
+    agent: str
+    deployment: str
 
     @property
     def includes_a_lost_attempt(self):
         return self.estimated and self.attempts > 1
 
 
-def ledger_rows(folder):
+def ledger_rows(ledgers):
     rows = defaultdict(list)
-    query = "SELECT task, outcome, input_tokens, output_tokens, estimated, attempts FROM calls"
-    for task, *columns in database.rows([folder], query):
+    for task, *columns in database.rows(ledgers, f"SELECT task, {', '.join(Row._fields)} FROM calls"):
         rows[task].append(Row(*columns))
     return rows
 
 
-def endings(calls, survivor, rows, arrivals):
+def endings(calls, cluster, rows, arrivals, with_run_time_key):
     for call in calls:
-        if call.ending not in _USUAL_ENDINGS and (call.node == survivor or call.ending != "cut off"):
+        was_cut_off = call.ending == "cut off" and call.node == DOOMED and any(map(call.span.overlaps, cluster.kills))
+        was_turned_away = call.ending == "not let in" and call.name in with_run_time_key
+        if not (call.ending in _USUAL_ENDINGS or was_cut_off or was_turned_away):
             yield f"{call} did not end properly"
-        if call.kind not in ("chat", "messages") and arrivals[call.name] > 1:
-            yield f"{call} was sent twice"
-        # A caller that leaves early may never have reached the gateway.
+        if arrivals[call.name] > (0 if was_turned_away else 1) and (was_turned_away or call.kind not in MODEL_KINDS):
+            yield f"{call} was sent {arrivals[call.name]} times"
+        # A caller that leaves early may never have reached the gateway, and a kill loses the rows not yet written.
         may_be_missing = call.ending == "left" and not arrivals[call.name]
-        if call.node == survivor and len(rows[call.name]) not in ((0, 1) if may_be_missing else (1,)):
+        may_be_missing |= cluster.was_killed_since(call.node, call.began_at)
+        if len(rows[call.name]) not in ((0,) if was_turned_away else (0, 1) if may_be_missing else (1,)):
             yield f"{call} has {len(rows[call.name])} rows in the ledger"
 
 
-def bills(calls, survivor, rows, billed):
+def bills(calls, rows, billed):
     """An answer that the provider finished is in the ledger with its exact tokens, unless its caller had left.
 
     If an earlier attempt was lost, and so may have been billed too, the ledger has more and says that it estimates.
     """
     for call in calls:
-        if call.node == survivor and call.kind in ("chat", "messages") and rows[call.name]:
+        if call.kind in MODEL_KINDS and rows[call.name]:
             row = rows[call.name][0]
             theirs = billed.get(call.name, [])
             if row.outcome != "left" and not _agrees(row, theirs):
                 yield f"{call} is {row} in the ledger, and the provider billed {theirs}"
-            if (call.ending == "answered") != (row.outcome == "ok") and call.ending != "left":
+            if (call.ending == "answered") != (row.outcome == "ok") and call.ending not in ("left", "cut off"):
                 yield f"{call} is {row.outcome} in the ledger"
 
 
 def _agrees(row, bills):
+    """On a busy machine, the gateway may give up on an attempt just as the provider finishes it."""
     if row.outcome != "ok":
-        return not bills
+        return not bills or (row.estimated and len(bills) <= row.attempts)
     if row.includes_a_lost_attempt:
-        return len(bills) == 1 and row.input_tokens > bills[0][0] and row.output_tokens >= bills[0][1]
+        has_more = any(row.input_tokens > bill[0] and row.output_tokens >= bill[1] for bill in bills)
+        return has_more and len(bills) <= row.attempts
     return bills == [(row.input_tokens, row.output_tokens)]
+
+
+def observed(calls, cluster):
+    """The calls that began and ended while both nodes were observing."""
+    return [
+        call
+        for call in calls
+        if any(span.began_at < call.began_at and call.ended_at < span.ended_at for span in cluster.surely_observing)
+    ]
+
+
+def held_back(observed_calls):
+    """A call whose cloud gives no credential is `unavailable` in either mode."""
+    return (f"{call} was refused while observing" for call in observed_calls if call.reason not in ("", "unavailable"))
+
+
+def outcomes(scores, cluster):
+    """A score finds its call unless a kill has lost that, and its outcome is in its node's ledger once."""
+    kept = {
+        node: Counter(score for (score,) in database.rows([cluster.ledger_of(node)], "SELECT score FROM outcomes"))
+        for node in cluster.processes
+    }
+    for score in scores:
+        call = score.call
+        if score.status not in (200, 503) and not cluster.was_killed_since(call.node, call.began_at):
+            yield f"{score} did not find its call"
+        may_be_missing = cluster.was_killed_since(score.node, call.began_at)
+        if (rows := kept[score.node][score.value]) != score.outcomes and not (may_be_missing and rows == 0):
+            yield f"{score} has {rows} outcomes in the ledger"
+
+
+def errors(logs):
+    for entries in logs:
+        yield from (str(entry)[-3000:] for entry in entries if "exception" in entry or "Traceback" in entry["message"])
 
 
 def leftovers(status, tasks):

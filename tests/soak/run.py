@@ -1,144 +1,173 @@
 """Starts the soak's processes, makes trouble for them, and has the result audited."""
 
 import asyncio
-import itertools
 import random
-import signal
+import time
+from collections import Counter
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
-import aiohttp
 import psutil
-import yaml
+import pytest
 
-from tests.soak import audit
-from tests.soak.services import TIMEOUT_SECONDS, BusyAgent, Services
+from tests.soak import audit, budgets
+from tests.soak.cluster import DOOMED, NODES, PATIENCE_SECONDS, SURVIVOR, Cluster
+from tests.soak.order import Line, OrderWatch
+from tests.soak.services import BusyAgent, Services
+from tests.soak.settings import LASTING_CAP, TEAMS, Settings, key_of
+from tests.soak.spenders import Spenders
 from tests.soak.traffic import Traffic
-from tests.support.outside import free_port
-from tests.support.processes import served
-from tests.support.running import Caller
-from tests.support.valkey import valkey
+from tests.soak.troubles import Troubles
+from tests.support.identity import Identity
 
-CALLERS = 48
-SURVIVOR, DOOMED = "survivor", "doomed"
+_CREDENTIAL_LIFE_SECONDS = 60  # So that they are renewed all through a long run.
 
 
 @dataclass
 class Result:
     calls: list = field(default_factory=list)
-    troubles: list = field(default_factory=list)
+    observed_calls: list = field(default_factory=list)
+    scores: list = field(default_factory=list)
+    troubles: Counter = field(default_factory=Counter)
+    order: Counter = field(default_factory=Counter)
+    pots: list = field(default_factory=list)
+    seconds_let_in: list = field(default_factory=list)  # for each key that was revoked
     megabytes: list = field(default_factory=list)  # of the survivor, each second
     open_files: list = field(default_factory=list)
     rows: dict = field(default_factory=dict)
     billed: dict = field(default_factory=dict)
+    counted_tokens: float = 0  # by the budget that covers all of the survivor's own agents
+    ledger_tokens: int = 0  # of the same agents
+    logs: list = field(default_factory=list)
     complaints: list = field(default_factory=list)
 
 
 class Soak:
-    def __init__(self, seed):
-        self._rng, self._stack, self._result = random.Random(seed), AsyncExitStack(), Result()
+    """The seed fixes the configs and the troubles. What each call meets also depends on the machine's timing."""
+
+    def __init__(self, seed, features, callers):
+        self._seed = seed
+        self._features = features
+        self._callers = callers
+        self._stack = AsyncExitStack()
+        self._result = Result()
 
     async def run(self, seconds, calm_seconds):
-        """Troubles take turns, `calm_seconds` apart. Each happens at least once, however few the `seconds`."""
-        async with self._stack as stack:
+        """Troubles come `calm_seconds` apart. Each happens at least once, however few the `seconds`."""
+        async with self._stack:
             await self._start()
-            urls, stop = {name: node.url for name, node in self._nodes.items()}, asyncio.Event()
-            session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-            traffic = Traffic(await stack.enter_async_context(session), urls, self._rng)
+            stop = asyncio.Event()
+            ends_at = time.monotonic() + seconds
             async with asyncio.TaskGroup() as group:
-                for number in range(CALLERS):
-                    group.create_task(traffic.caller(f"agent-{number % 12}", stop))
-                group.create_task(self._sample(stop))
-                await self._make_trouble(seconds, calm_seconds)
+                for number in range(self._callers):
+                    group.create_task(self._traffic.caller(number, stop))
+                for work in (self._spenders.run, self._order.run, self._sample):
+                    group.create_task(work(stop))
+                await asyncio.sleep(calm_seconds)
+                while time.monotonic() < ends_at or not self._troubles.all_have_happened:
+                    await self._troubles.make_some()
+                    await asyncio.sleep(calm_seconds)
+                await self._wait_for_something_to_audit()
                 stop.set()
-            self._result.calls = traffic.calls
             await self._audit()
         return self._result
 
+    def _rng(self, purpose):
+        return random.Random(f"{purpose} {self._seed}")
+
     async def _start(self):
-        stack = self._stack
-        self._services = await stack.enter_async_context(Services(self._rng))
-        self._agents = [await BusyAgent(name, self._services, self._rng).start(stack) for name in "ab"]
-        self._store, self._nodes, self._logs = stack.enter_context(valkey()), {}, []
-        for name in (SURVIVOR, DOOMED):
-            await self._start_node(name, free_port())
-
-    async def _start_node(self, name, port):
-        node = await asyncio.to_thread(self._stack.enter_context, served(self._settings(), port=port))
-        self._nodes[name], node.port = node, port
-        self._logs.append(node.log)
-
-    def _settings(self):
-        url, slots, price = self._services.url, self._rng.randint(6, 12), {"input": 2, "output": 10}
-        steps = {"trivial": [{"when": {"queue_length": 2}, "model": "small"}]}
-        big = {"limits": {"concurrency": slots, "tpm": 20_000_000}, "price": price, "steps": steps}
-        provider = {"api_key": "k", "timeout_seconds": TIMEOUT_SECONDS}
-        models = {"big": big, "small": {"price": price}}
-        with_fallback = models | {"big": big | {"fallbacks": ["openai/small"]}}
-        return {
-            "store": self._store.url,
-            "providers": {
-                "openai": provider | {"base_url": f"{url}/v1", "models": with_fallback},
-                "anthropic": provider | {"base_url": url, "models": models},
-            },
-            "tools": {
-                "db": {"url": f"{url}/db", "timeout_seconds": TIMEOUT_SECONDS, "limits": {"concurrency": slots}},
-                "kit": {"url": f"{url}/mcp", "timeout_seconds": TIMEOUT_SECONDS, "protocol": "mcp"},
-            },
-            "agents": [{"url": agent.url, "concurrency": 2} for agent in self._agents],
-            "budgets": [{"usd": 10**6, "per": "day"}, {"agent": "agent-0", "calls": 300, "per": "hour"}],
-            "queue": {"max_tickets": self._rng.choice([20, 1000, 1000])},
-        }
-
-    async def _make_trouble(self, seconds, calm_seconds):
-        loop, troubles = asyncio.get_running_loop(), (self._reload, self._freeze_the_store, self._kill_a_node)
-        ends_at = loop.time() + seconds
-        for number, trouble in enumerate(itertools.cycle(troubles)):
-            await asyncio.sleep(calm_seconds)
-            if number >= len(troubles) and loop.time() > ends_at:
-                return
-            self._result.troubles.append(trouble.__name__.strip("_").replace("_", " "))
-            await trouble()
-
-    async def _reload(self):
-        settings = yaml.safe_dump(self._settings())
-        for node in self._nodes.values():
-            node.config.write_text(settings)
-            node.send_signal(signal.SIGHUP)
-
-    async def _freeze_the_store(self):
-        self._store.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(self._rng.choice([0.3, 2, 8] if len(self._result.troubles) > 3 else [2]))
-        self._store.send_signal(signal.SIGCONT)
-
-    async def _kill_a_node(self):
-        (node := self._nodes[DOOMED]).kill()
-        await asyncio.to_thread(node.wait)
-        await self._start_node(DOOMED, node.port)
+        stack, features, rng = self._stack, self._features, self._rng("calls")
+        services = self._services = await stack.enter_async_context(Services(rng))
+        line = await stack.enter_async_context(Line(services))
+        agents = [await BusyAgent(name, services, rng).start(stack) for name in "ab"]
+        cluster = self._cluster = Cluster(features, stack)
+        identity = Identity()
+        if "clouds" in features:
+            identity.life_seconds = _CREDENTIAL_LIFE_SECONDS
+            await identity.start(stack, stack.enter_context(pytest.MonkeyPatch.context()), cluster.folder)
+            cluster.environment |= identity.environment(cluster.folder)
+            await services.start_clouds(stack, identity)
+        settings = Settings(features, services, agents, line.url, self._callers, self._rng("settings"))
+        await cluster.start(settings.draw())
+        self._troubles = Troubles(features, cluster, settings, identity, self._rng("troubles"))
+        self._traffic = Traffic(features, cluster, rng)
+        self._spenders = Spenders(cluster, self._traffic, rng)
+        self._order = OrderWatch(cluster, line, self._traffic, rng)
 
     async def _sample(self, stop):
-        process = psutil.Process(self._nodes[SURVIVOR].pid)
+        process = psutil.Process(self._cluster.processes[SURVIVOR].pid)
         while not stop.is_set():
             self._result.megabytes.append(process.memory_info().rss / 1e6)
             self._result.open_files.append(process.num_fds())
             await asyncio.sleep(1)
 
+    async def _wait_for_something_to_audit(self):
+        """A gateway that served nothing would break no rule. A slow machine needs longer to show enough."""
+        for _ in range(PATIENCE_SECONDS):
+            answered = {call.kind for call in self._traffic.calls if call.ending == "answered"}
+            seen = {f"an answer to {kind}": kind in answered for kind in self._traffic.kinds}
+            seen["a pot that refused"] = any(spender.refusals for spender in self._spenders.all)
+            seen["a round of priorities"] = self._order.counts["rounds"]
+            if "outcomes" in self._features:
+                seen["an outcome"] = any(score.outcomes for score in self._traffic.scores)
+            if all(seen.values()):
+                return
+            await asyncio.sleep(1)
+        self._result.complaints += [f"the run never had {name}" for name, was_seen in seen.items() if not was_seen]
+
     async def _audit(self):
-        result, survivor = self._result, self._nodes[SURVIVOR]
-        for node in self._nodes.values():
-            result.complaints += await self._leftovers(Caller(self._stack, node.url))
-        survivor.terminate()  # so that its last rows are written
-        await asyncio.to_thread(survivor.wait)
-        result.rows, result.billed = audit.ledger_rows(survivor.config.parent / ".swarmgate"), self._services.billed
-        result.complaints += audit.endings(result.calls, SURVIVOR, result.rows, self._services.arrivals)
-        result.complaints += audit.bills(result.calls, SURVIVOR, result.rows, result.billed)
-        result.complaints += [text[-3000:] for log in self._logs if "Traceback" in (text := log.read_text())]
+        result, cluster, services = self._result, self._cluster, self._services
+        for node in NODES:
+            result.complaints += await self._leftovers(node)
+        counted = await self._counted_spend()
+        await cluster.stop_nodes()
+
+        result.calls = self._traffic.calls
+        result.observed_calls = audit.observed(result.calls, cluster)
+        result.scores = self._traffic.scores
+        result.troubles = self._troubles.counts
+        result.order = self._order.counts
+        result.rows = audit.ledger_rows([cluster.ledger_of(node) for node in NODES])
+        result.billed = services.billed
+        result.logs = cluster.log_entries()
+        outages = cluster.store_outages()
+        result.pots = [budgets.pot_of(spender, result.billed, cluster, outages) for spender in self._spenders.all]
+        with_keys = [spender for spender in self._spenders.all if spender.key]
+        result.seconds_let_in = [budgets.seconds_let_in(spender) for spender in with_keys]
+        keyed_calls = {call.name for each in with_keys for call in (*each.calls, *each.calls_after_revoking)}
+        own_rows = [row for rows in result.rows.values() for row in rows if row.agent.startswith(SURVIVOR)]
+        result.ledger_tokens = sum(row.input_tokens + row.output_tokens for row in own_rows)
+        result.counted_tokens = counted[SURVIVOR][LASTING_CAP]
+
+        result.complaints += audit.endings(result.calls, cluster, result.rows, services.arrivals, keyed_calls)
+        result.complaints += audit.bills(result.calls, result.rows, result.billed)
+        result.complaints += audit.held_back(result.observed_calls)
+        result.complaints += audit.outcomes(result.scores, cluster)
+        result.complaints += audit.errors(result.logs)
+        result.complaints += budgets.overspent(result.pots)
+        result.complaints += budgets.misjudged_keys(with_keys, cluster)
+        result.complaints += self._spenders.complaints + self._order.complaints
+        for node in NODES:
+            result.complaints += budgets.miscounted(node, counted[node], result.ledger_tokens)
 
     async def _leftovers(self, node):
         """A killed node's slots, and leases that nobody settled, take some seconds to come back."""
-        for _ in range(100):
-            found = list(audit.leftovers(await node.status(), (await node.get("/api/tasks")).json["tasks"]))
-            if not (found := found + ["a request to a service is still open"] * self._services.open):
+        caller = self._cluster.callers[node]
+        keys = [key_of(team) for team in TEAMS] if "teams" in self._features else [None]
+        for _ in range(150):
+            tasks = [task for key in keys for task in (await caller.get("/api/tasks", key=key)).json["tasks"]]
+            found = list(audit.leftovers(await self._cluster.status(node), tasks))
+            if not (found := found + ["a request to a service is still open"] * self._services.open_requests):
                 break
             await asyncio.sleep(0.2)
         return found
+
+    async def _counted_spend(self):
+        """A node reads the other's spend once a second."""
+        await self._cluster.drop_budgets_with_many_pots()  # Status lists only a hundred pots.
+        for _ in range(100):
+            counted = {node: budgets.counted_spend(await self._cluster.status(node)) for node in NODES}
+            if counted[SURVIVOR].get(LASTING_CAP, -1) == counted[DOOMED].get(LASTING_CAP):
+                break
+            await asyncio.sleep(0.2)
+        return counted

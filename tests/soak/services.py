@@ -5,23 +5,39 @@ from collections import Counter
 
 from aiohttp import web
 
+from tests.support import clouds
 from tests.support.agents import RealAgent
-from tests.support.provider import FakeProvider, Says, answer, error, open_stream, reset, sse
+from tests.support.provider import FORMATS, FakeProvider, Says, Seen, error, open_stream, reset, sse
 
 TIMEOUT_SECONDS = 1.5  # the gateway's, so a stall outlasts it
 
 
 class Services(FakeProvider):
-    """A provider, an HTTP tool and an MCP tool on one port. Each call names itself in `x-call`."""
+    """A provider, an HTTP tool and an MCP tool on one port, and each cloud on another.
+
+    Each call names itself in `x-call`.
+    """
 
     def __init__(self, rng):
         super().__init__()
         self.arrivals = Counter()
         self.billed = {}  # by call: the input and output tokens of each answer that was sent whole
-        self.usually, self._rng = self._behave, rng
+        self.clouds = {}  # by the name of their provider
+        self.usually = self._behave
+        self._rng = rng
+
+    async def start_clouds(self, stack, identity):
+        for name, kind in {"aws": clouds.FakeBedrock, "gcp": clouds.FakeVertex, "entra": clouds.FakeAzure}.items():
+            cloud = self.clouds[name] = await stack.enter_async_context(kind(identity))
+            cloud.usually = self._behave
+
+    @property
+    def open_requests(self):
+        return self.open + sum(cloud.open for cloud in self.clouds.values())
 
     async def _behave(self, request, seen):
-        self.seen.clear()
+        for server in (self, *self.clouds.values()):
+            server.seen.clear()
         self.arrivals[call := seen.headers["x-call"]] += 1
         await asyncio.sleep(self._rng.uniform(0, 0.08))
         if self._rng.random() < 0.05:
@@ -33,10 +49,16 @@ class Services(FakeProvider):
 
     async def _model(self, request, seen, call):
         says = Says(input=len(seen.body) // 4, output=self._rng.randint(1, 200))
-        trouble = self._rng.choices([None, "break", "stall"], [96, 3, 1])[0] if seen.streams else None
-        pause = _stall if trouble == "stall" else lambda: asyncio.sleep(0.02)
-        stop_after = 2 if trouble else None
-        response = await answer(says, hold=pause, hold_after=1, stop_after=stop_after)(request, seen)
+        whole, events, content_type = _answer_to(seen, says)
+        if seen.streams or seen.path.endswith("stream"):
+            trouble = self._rng.choices([None, "break", "stall"], [96, 3, 1])[0]
+            response = await open_stream(request, {"content-type": content_type})
+            await response.write(events[0])
+            await (_stall() if trouble == "stall" else asyncio.sleep(0.02))
+            for event in events[1 : 2 if trouble else None]:
+                await response.write(event)
+        else:
+            trouble, response = None, web.json_response(whole)
         if not trouble:
             self.billed.setdefault(call, []).append((says.input, says.output))
         elif request.transport:
@@ -49,6 +71,18 @@ class Services(FakeProvider):
         if self._rng.random() < 0.97:
             await response.write(sse({"jsonrpc": "2.0", "id": seen.json["id"], "result": {"content": []}}))
         return response
+
+
+def _answer_to(seen, says):
+    """The whole answer, its stream's events, and that stream's content type."""
+    if "/converse" in seen.path:
+        return *clouds.converse(says), clouds.EVENT_STREAM
+    if "/invoke" in seen.path:
+        whole, events = clouds.claude(says)
+        return whole, [clouds.chunk(event) for event in events], clouds.EVENT_STREAM
+    if "awPredict" in seen.path:
+        seen = Seen("POST", "/v1/messages", {}, b'{"model": "claude"}')
+    return *FORMATS[seen.format](seen, says), "text/event-stream"
 
 
 async def _stall(*_):

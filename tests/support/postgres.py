@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import psycopg
 
 from tests.support.outside import free_port, missing, program, started
@@ -91,12 +92,29 @@ class Server:
         ]
         command = [program("postgres"), "-D", self._data, *(f"-c{setting}" for setting in settings)]
         process = self._running.enter_context(started(command, self._connects, **self._options))
+        self._pid = process.pid
         self._running.callback(process.wait)
         self._running.callback(process.send_signal, signal.SIGQUIT)
 
     def stop(self):
         """It stops as in a crash."""
         self._running.close()
+
+    @contextmanager
+    def frozen(self):
+        """All of its processes stand still, and their connections stay open."""
+        processes = [psutil.Process(self._pid)]
+        processes[0].suspend()  # First, so that it starts no further child.
+        processes += processes[0].children()
+        try:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def _connects(self):
         try:

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import math
 import signal
 import subprocess
 
 import pytest
 import redis
 
-from swarmgate.store import pipeline
+from swarmgate.store import bus, pipeline
 from swarmgate.store.valkey import ValkeyStore
 from tests.support.outside import free_port, program
 from tests.support.running import until
@@ -117,6 +118,25 @@ async def test_a_store_that_connects_and_then_fails_again_and_again_is_one_outag
     tell(server, "ACL", "SETUSER", "default", "+evalsha")
     await until(lambda: "The store is back" in caplog.text)
     assert [entry.levelname for entry in caplog.records] == ["WARNING", "INFO"]
+
+
+async def test_the_first_node_to_reach_a_new_primary_still_counts_the_others_for_a_while(join, stack, monkeypatch):
+    monkeypatch.setattr(bus, "_RETURN_SECONDS", math.inf)
+    old, new = stack.enter_context(valkey()), stack.enter_context(valkey())
+    address = await stack.enter_async_context(MovingAddress(old))
+    first = await join(address.url)
+    await join(old.url)
+    await until(lambda: first.nodes == 2)
+
+    address.leads_to = new
+    old.kill()
+    await until(lambda: tell(new, "ZCARD", f"{pipeline.PREFIX}{{bus}}:roll") == 1)
+    await first.get(["nothing"])  # The store answers in order, so it has answered that heartbeat by then.
+    await first.get(["nothing"])
+    assert first.nodes == 2
+
+    monkeypatch.setattr(bus, "_RETURN_SECONDS", 0)
+    await until(lambda: first.nodes == 1)
 
 
 async def test_spend_that_the_promoted_replica_missed_is_counted_once(pair, start, stack):

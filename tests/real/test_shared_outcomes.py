@@ -1,11 +1,15 @@
 """Scores and learned losses between nodes on a real Valkey."""
 
+import math
 from contextlib import AsyncExitStack
 
 import pytest
+import redis
 
 from swarmgate.core.quality.outcomes import Group
 from swarmgate.runtime.quality import finder, scoring
+from swarmgate.store import pipeline
+from swarmgate.store.ledger.connection import LedgerError
 from tests.support.running import Running, until
 from tests.support.valkey import valkey
 
@@ -84,3 +88,25 @@ async def test_while_a_node_restarts_a_score_says_that_it_may_have_missed_calls(
     assert (await staying.post("/api/outcomes", {"task": "theirs", "score": 1})).status == 503
     got = await staying.post("/api/outcomes", {"task": "shared", "score": 1})
     assert got.json == {"outcomes": 1, "complete": False}
+
+
+async def test_a_score_is_worth_retrying_after_a_node_has_gone_without_a_word(node):
+    staying = await node("a")
+    roll = f"{pipeline.PREFIX}{{bus}}:roll"
+    with redis.Redis.from_url(staying.settings["store"]) as client:
+        client.zadd(roll, {"killed": math.inf})
+        await until(lambda: staying.node.store.nodes == 2)
+        client.zrem(roll, "killed")
+    await until(lambda: staying.node.store.nodes == 1)
+    assert (await staying.post("/api/outcomes", {"task": "theirs", "score": 1})).status == 503
+
+
+async def test_a_ledger_that_is_away_is_logged_once_however_many_scores_come(node, caplog):
+    def fail(key, request):
+        raise LedgerError("it is away")
+
+    gateway = await node("a")
+    gateway.node.scoring.finder.search_ledger = fail
+    for _ in range(3):
+        assert (await gateway.post("/api/outcomes", {"task": "old", "score": 1})).status == 503
+    assert caplog.text.count("cannot be looked up") == 1

@@ -26,6 +26,10 @@ class Store(Protocol):
     @property
     def nodes(self) -> int: ...
 
+    @property
+    def node_lost_at(self) -> float:
+        """When `nodes` last fell, by `Clock.now`."""
+
     async def start(self) -> None: ...
 
     async def stop(self) -> None: ...

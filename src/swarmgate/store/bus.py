@@ -7,6 +7,7 @@ through an outage, can catch up. A node remembers the kept messages that it publ
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -26,6 +27,7 @@ _BLOCK_MS = 1000  # how long one read of the stream waits for a message
 _READ_TIMEOUT_SECONDS = 3 * _BLOCK_MS / 1000
 _READ_RETRY_SECONDS = 0.25
 _CLEAN_UP_SECONDS = 600.0
+_RETURN_SECONDS = 6.0  # how long the other nodes get to come back after an outage, as for a missed heartbeat
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,8 @@ class Bus:
 
     def __init__(self, pipeline: Pipeline, node: str) -> None:
         self.nodes = 1  # how many were alive at the last heartbeat, this one included
+        self.node_lost_at = -math.inf  # when that count last fell
+        self._nodes_before_outage = 1
         self._pipeline = pipeline
         self._node = node
         self._listeners: dict[str, list[Listener]] = defaultdict(list)  # by topic
@@ -88,7 +92,7 @@ class Bus:
             return
         answered_at = time.monotonic()
         nodes, seconds, microseconds = reply
-        self.nodes = nodes
+        self._note_count(nodes, answered_at)
         offset = int(seconds) + int(microseconds) / 1e6 - (sent_at + answered_at) / 2
         # The store read its clock at some point in the round trip, so a smaller difference may be only noise.
         if abs(offset - self._wall_offset) > answered_at - sent_at:
@@ -96,6 +100,7 @@ class Bus:
 
     async def catch_up(self) -> None:
         """Send our kept messages again, and deliver those of other nodes. Call this after each connection."""
+        self._nodes_before_outage = self.nodes
         self._resend_kept()
         reply = await self._pipeline.ask(self._command("catch-up"))
         if reply is FAILED:
@@ -114,6 +119,15 @@ class Bus:
             finally:
                 await client.disconnect()
             await asyncio.sleep(_READ_RETRY_SECONDS)
+
+    def _note_count(self, nodes: int, now: float) -> None:
+        # No heartbeat reaches a store that is away, so the first node to come back finds itself alone. If it believed
+        # that, it would ask no other node about a score or a key, and would take every limit whole in the next outage.
+        if now < self._pipeline.connected_at + _RETURN_SECONDS:
+            nodes = max(nodes, self._nodes_before_outage)
+        if nodes < self.nodes:
+            self.node_lost_at = now
+        self.nodes = nodes
 
     async def _read_until_pipeline_reconnects(self, client: StoreClient) -> None:
         connected_at = self._pipeline.connected_at

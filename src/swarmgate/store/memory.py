@@ -1,5 +1,6 @@
 """The store of a single process. It answers at once."""
 
+import math
 from typing import NamedTuple
 
 from swarmgate.core.budgets import Balances, Claim, Pot
@@ -28,6 +29,7 @@ class MemoryStore:
     shared = False
     healthy = True
     nodes = 1
+    node_lost_at = -math.inf
 
     def __init__(self, clock: Clock) -> None:
         self.balances = Balances()

@@ -61,6 +61,10 @@ class ValkeyStore:
         return self._bus.nodes
 
     @property
+    def node_lost_at(self) -> float:
+        return self._bus.node_lost_at
+
+    @property
     def _outage(self) -> StoreOutage:
         return StoreOutage(self._pipeline.outages, self._pipeline.outage_began_at, self.nodes)
 

@@ -27,7 +27,7 @@ ENDED_CALLS_MAX = 5_000  # The ledger is half a second behind. These cover that 
 ANSWER_SECONDS = 3.0
 LEDGER_SECONDS = 15.0  # While the ledger is away, each search takes seconds to fail, and the others queue behind it.
 SEARCHES_FOR_OTHERS_MAX = 1_000
-RESTART_SECONDS = 120.0  # For this long, a node that has stopped may yet come back with its ledger.
+RESTART_SECONDS = 120.0  # For this long, a node that has stopped or fallen silent may yet come back with its ledger.
 _NEWCOMER_SECONDS = 0.25
 _LEDGER_THREADS = 2
 _QUESTIONS = "score-question"
@@ -90,6 +90,7 @@ class CallFinder:
         self._questions: dict[str, _OpenQuestion] = {}
         self._answering: set[asyncio.Task[None]] = set()
         self._is_closed = False
+        self._ledger_is_failing = False
         # Not the loop's own threads, where a backlog of scores would hold up the lookup of providers' addresses.
         self._threads = ThreadPoolExecutor(_LEDGER_THREADS, "ledger-search")
         store.subscribe(_QUESTIONS, self._on_question)
@@ -131,8 +132,11 @@ class CallFinder:
             async with asyncio.timeout(LEDGER_SECONDS):
                 older = await asyncio.wrap_future(self._threads.submit(self.search_ledger, key, request))
         except (LedgerError, TimeoutError) as error:
-            log.warning("A score's calls cannot be looked up: %s", str(error) or "the ledger is too slow")
+            if not self._ledger_is_failing:
+                log.warning("A score's calls cannot be looked up: %s", str(error) or "the ledger is too slow")
+            self._ledger_is_failing = True
             return latest._replace(is_complete=False)
+        self._ledger_is_failing = False
         return _together([latest, Search(older, is_complete=True)])
 
     def _records_in_memory(self, key: str, request: ScoreRequest) -> list[CallRecord]:
@@ -162,7 +166,8 @@ class CallFinder:
         finally:
             del self._questions[name]
         search = _together(question.searches)
-        all_have_answered = question.answers_left <= 0 and self._now() > self._node_is_away_until
+        node_is_away_until = max(self._node_is_away_until, self._store.node_lost_at + RESTART_SECONDS)
+        all_have_answered = question.answers_left <= 0 and self._now() > node_is_away_until
         return search._replace(is_complete=search.is_complete and all_have_answered)
 
     def _on_node_left(self, name: str, value: bytes, seconds_left: float) -> None:

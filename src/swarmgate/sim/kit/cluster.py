@@ -1,6 +1,7 @@
 """Swarmgate nodes in virtual time: one by itself, or several on a store that takes a while to answer."""
 
 import asyncio
+import math
 import random
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -51,6 +52,7 @@ class DelayedStore:
     """One node's way to that server."""
 
     shared = True
+    node_lost_at = -math.inf
 
     def __init__(self, server: StoreServer, node: str, rng: random.Random) -> None:
         self.server = server

@@ -173,7 +173,7 @@ class Node:
     def _take_up(self, earlier: Earlier) -> None:
         for pot, spent in earlier.pots:
             if not recounts.is_recount(pot):  # Those are taken up with the first count.
-                self.store.balances.restore(pot, spent)
+                self.store.restore_spend(pot, spent)
         for name, value in earlier.feedback:
             self.mesh.matcher.restore(name, value)
 

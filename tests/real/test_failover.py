@@ -9,8 +9,10 @@ import subprocess
 import pytest
 import redis
 
-from swarmgate.store import bus, pipeline
+from swarmgate.store import bus, pipeline, shared_budgets
+from swarmgate.store.ledger.database import rows
 from swarmgate.store.valkey import ValkeyStore
+from tests.support.ledgers import pot
 from tests.support.outside import free_port, program
 from tests.support.running import until
 from tests.support.valkey import MovingAddress, sentinel, valkey
@@ -121,7 +123,7 @@ async def test_a_store_that_connects_and_then_fails_again_and_again_is_one_outag
 
 
 async def test_the_first_node_to_reach_a_new_primary_still_counts_the_others_for_a_while(join, stack, monkeypatch):
-    monkeypatch.setattr(bus, "_RETURN_SECONDS", math.inf)
+    monkeypatch.setattr(bus, "RETURN_SECONDS", math.inf)
     old, new = stack.enter_context(valkey()), stack.enter_context(valkey())
     address = await stack.enter_async_context(MovingAddress(old))
     first = await join(address.url)
@@ -135,7 +137,7 @@ async def test_the_first_node_to_reach_a_new_primary_still_counts_the_others_for
     await first.get(["nothing"])
     assert first.nodes == 2
 
-    monkeypatch.setattr(bus, "_RETURN_SECONDS", 0)
+    monkeypatch.setattr(bus, "RETURN_SECONDS", 0)
     await until(lambda: first.nodes == 1)
 
 
@@ -244,3 +246,40 @@ async def test_sentinels_and_their_primary_are_reached_over_tls(join, stack, tmp
     await until(lambda: store.healthy)
     store.put_for_others("note", b"value", 60)
     assert await store.get(["note"]) == [b"value"]
+
+
+async def test_spend_that_a_new_node_finds_in_the_ledger_before_its_spender_has_reported_it_counts_once(
+    start, stack, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(shared_budgets, "RETURN_SECONDS", math.inf)
+    server, refusing = stack.enter_context(valkey()), stack.enter_context(valkey("--min-replicas-to-write", 1))
+    address = await stack.enter_async_context(MovingAddress(server))
+    budgets = [{"calls": 10, "per": "month"}]
+    cut_off = await start(store=address.url, budgets=budgets)
+    await cut_off.chat()
+    await until(lambda: tell(server, "KEYS", "*budgets*"))
+    address.leads_to = refusing
+    tell(server, "CLIENT", "KILL", "TYPE", "normal")
+    await until(lambda: not cut_off.node.store.healthy)
+    for _ in range(3):
+        await cut_off.chat()
+    await until(lambda: list(rows([tmp_path], "SELECT spent FROM pots")) == [(4,)])
+
+    newcomer = await start(store=server.url, budgets=budgets)
+    await newcomer.chat()
+    await newcomer.node.store.get(["nothing"])  # The store answers in order, so it has the settlement by then.
+    address.leads_to = server
+    await until(lambda: cut_off.node.store.healthy)
+    assert [(await cut_off.chat()).status for _ in range(6)] == [200] * 5 + [429]
+
+
+async def test_spend_that_only_the_ledger_has_reaches_the_store_after_a_while(join, stack, monkeypatch):
+    monkeypatch.setattr(shared_budgets, "RETURN_SECONDS", 0.1)
+    server = stack.enter_context(valkey())
+    a, b = await join(server.url), await join(server.url)
+    shared = pot("shared")
+    b.settle("", [(shared, 1)])
+    await until(lambda: tell(server, "KEYS", "*budgets*"))
+    a.restore_spend(shared, 7)
+    assert a.balances.spent(shared) == 7
+    await until(lambda: b.balances.spent(shared) == 7)

@@ -96,12 +96,14 @@ class OrderWatch:
     async def _all_unsent_are_queued(self):
         await asyncio.sleep(0.1)
         unsent = self._unsent()
-        queued = Counter()
         for node in NODES:
             status = await self._cluster.status(node)
             pool_or_gate = (each for each in (*status["models"], *status["gates"]) if each["name"] == "line/m")
-            queued[node] = next((each["waiting"] for each in pool_or_gate), 0)
-        return unsent == self._unsent() and queued == Counter(call.node for call in unsent)
+            # A node counts the other's waiting calls too, unless it is cut off.
+            counted = [call for call in unsent if call.node == node or status["store"]["healthy"]]
+            if next((each["waiting"] for each in pool_or_gate), 0) != len(counted):
+                return False
+        return unsent == self._unsent()
 
     async def _watch(self):
         began_at = time.time()

@@ -46,6 +46,9 @@ class Store(Protocol):
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         """Give up a reservation, if it was made, and add what was spent."""
 
+    def restore_spend(self, pot: Pot, spent: float) -> None:
+        """Raise a pot's spend to what the ledger has."""
+
     async def read_balances(self, pots: list[Pot]) -> None:
         """Bring `balances` up to date with what other nodes have spent of these pots, if the store answers."""
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from swarmgate.store.base import Listener
 from swarmgate.store.client import STORE_ERRORS, StoreClient
-from swarmgate.store.pipeline import FAILED, PREFIX, UNUSED_KEY, Command, Pipeline, script
+from swarmgate.store.pipeline import FAILED, PREFIX, RETURN_SECONDS, UNUSED_KEY, Command, Pipeline, script
 
 KEPT_MAX = 50_000
 _NODES_KEY = f"{PREFIX}{{bus}}:roll"
@@ -27,7 +27,6 @@ _BLOCK_MS = 1000  # how long one read of the stream waits for a message
 _READ_TIMEOUT_SECONDS = 3 * _BLOCK_MS / 1000
 _READ_RETRY_SECONDS = 0.25
 _CLEAN_UP_SECONDS = 600.0
-_RETURN_SECONDS = 6.0  # how long the other nodes get to come back after an outage, as for a missed heartbeat
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +122,7 @@ class Bus:
     def _note_count(self, nodes: int, now: float) -> None:
         # No heartbeat reaches a store that is away, so the first node to come back finds itself alone. If it believed
         # that, it would ask no other node about a score or a key, and would take every limit whole in the next outage.
-        if now < self._pipeline.connected_at + _RETURN_SECONDS:
+        if now < self._pipeline.connected_at + RETURN_SECONDS:
             nodes = max(nodes, self._nodes_before_outage)
         if nodes < self.nodes:
             self.node_lost_at = now

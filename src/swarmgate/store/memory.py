@@ -59,6 +59,9 @@ class MemoryStore:
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         self.balances.settle(reservation, spent)
 
+    def restore_spend(self, pot: Pot, spent: float) -> None:
+        self.balances.restore(pot, spent)
+
     async def read_balances(self, pots: list[Pot]) -> None:
         """They are always up to date."""
 

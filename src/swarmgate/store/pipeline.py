@@ -24,6 +24,7 @@ SILENCE_SECONDS = 0.5  # a batch that has no reply after this long begins an out
 UNUSED_KEY = f"{PREFIX}{{bus}}:unused"  # never written; it is on the bus's server in a cluster
 # A store may accept a connection and then fail the next batch, again and again. The log tells that as one outage.
 STEADY_SECONDS = 1.5
+RETURN_SECONDS = 6.0  # how long the other nodes get to come back after an outage, as for a missed heartbeat
 _SCRIPTS = ("exchange", "budgets", "bus", "index")
 
 Command = tuple[Any, ...]
@@ -58,6 +59,7 @@ class Pipeline:
     def __init__(self, url: str) -> None:
         self.url = url
         self.healthy = False
+        self.has_been_away = False  # if only at the start
         self.outages = 0  # how many have begun, by which a gate can tell that it has been through one
         self.outage_began_at = time.monotonic()  # of the latest
         self.connected_at = 0.0  # when the latest outage ended
@@ -124,6 +126,7 @@ class Pipeline:
             self._sender = asyncio.create_task(self._send_batches())
 
     def _begin_outage(self, cause: str) -> None:
+        self.has_been_away = True
         if not self._outage_logged:
             log.warning("The store does not answer (%s). This node works within its share.", cause)
             self._outage_logged = True

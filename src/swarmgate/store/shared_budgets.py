@@ -6,10 +6,15 @@ totals and not changes, so a report that is repeated, or that meets an emptied s
 A store that comes back from an outage may have lost spend. Each node then raises a pot to the total that it last knew,
 and the highest of those would hide whatever another node had added before it. So for a few seconds after an outage, a
 node reports its new spend as reserved. That binds the others just as well, and is added once they have all been back.
+
+A shared ledger has spend that a node which is cut off from the store has yet to report. If another node read that
+there and reported it first, it would count twice. So a figure from the ledger holds on this node at once, but is
+withheld from the store until the other nodes have had time to report.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +26,7 @@ from xxhash import xxh3_128_hexdigest
 
 from swarmgate.core.budgets import Balances, Claim, NoRoom, Pot
 from swarmgate.core.refusal import Refusal
-from swarmgate.store.pipeline import FAILED, PREFIX, UNUSED_KEY, Command, Pipeline, script
+from swarmgate.store.pipeline import FAILED, PREFIX, RETURN_SECONDS, UNUSED_KEY, Command, Pipeline, script
 
 FOLLOWED_MAX = 200  # The newest pots are read again every second, although this node holds nothing of them.
 RESTORING_SECONDS = 3.0  # Nodes find a store that is back within about a second of each other.
@@ -54,6 +59,7 @@ class _PotReport(NamedTuple):
     own_spend: float
     own_reserved: float
     ends_at: float
+    opening_spend: float  # What the pot begins with, if the store lacks it.
 
 
 @dataclass(slots=True)
@@ -79,6 +85,7 @@ class SharedBudgets:
         self._pending: list[_PendingReservation] = []
         self._outages_seen = 0
         self._restoring_until = 0.0
+        self._restored_at: dict[str, float] = {}  # By the keys of the pots whose spend is withheld.
 
     async def reserve(self, reservation: str, claims: list[Claim]) -> None:
         pending = _PendingReservation(reservation, claims, asyncio.get_running_loop().create_future())
@@ -94,6 +101,11 @@ class SharedBudgets:
             self._pots_to_report[pot.key] = pot  # Nothing is reserved in a budget that is not enforced.
         self._pipeline.wake()
 
+    def restore(self, pot: Pot, spent: float) -> None:
+        if spent > self.balances.spent(pot):
+            self._restored_at[pot.key] = time.monotonic()
+        self.balances.restore(pot, spent)
+
     async def read(self, pots: list[Pot]) -> None:
         """This writes nothing, so it costs far less than a report. A pot with no spend is given no balance."""
         self._send_reads(pots)
@@ -101,6 +113,7 @@ class SharedBudgets:
 
     def renew(self) -> None:
         """A reservation lasts in the store for as long as its node keeps reporting it."""
+        self._stop_withholding()
         now = self._wall()
         balances = self.balances.current(now)
         self._own_spend = {key: own for key, own in self._own_spend.items() if own.pot.ends_at > now}
@@ -136,6 +149,12 @@ class SharedBudgets:
                 return
             self._pipeline.send(command, partial(self._on_reply, pots, reports, pending, was_restoring=is_restoring))
 
+    def _stop_withholding(self) -> None:
+        """The next read of such a pot finds whether the store's figure is still too low, and has it reported."""
+        due = time.monotonic() - RETURN_SECONDS
+        if self._pipeline.healthy and self._pipeline.connected_at < due:
+            self._restored_at = {key: moment for key, moment in self._restored_at.items() if moment > due}
+
     def _send_reads(self, pots: list[Pot]) -> None:
         for start in range(0, len(pots), _POTS_READ_AT_ONCE):
             some = pots[start : start + _POTS_READ_AT_ONCE]
@@ -159,7 +178,13 @@ class SharedBudgets:
         if is_restoring:
             own_spend = own.acknowledged
             reserved += own.unacknowledged
-        return _PotReport(self._known_spend(pot), own.acknowledged, own_spend, reserved, pot.ends_at)
+        known = self._known_spend(pot)
+        opening = 0.0
+        if pot.key in self._restored_at:
+            # Nodes that start together on an empty store need the ledger's figure there at once.
+            opening = 0.0 if self._pipeline.has_been_away else known
+            known = 0.0
+        return _PotReport(known, own.acknowledged, own_spend, reserved, pot.ends_at, opening)
 
     def _command(self, pots: list[Pot], reports: list[_PotReport], pending: list[_PendingReservation]) -> Command:
         pot_numbers = {pot.key: number for number, pot in enumerate(pots, 1)}  # Lua counts from 1.

@@ -97,6 +97,9 @@ class ValkeyStore:
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         self._budgets.settle(reservation, spent)
 
+    def restore_spend(self, pot: Pot, spent: float) -> None:
+        self._budgets.restore(pot, spent)
+
     async def read_balances(self, pots: list[Pot]) -> None:
         await self._budgets.read(pots)
 

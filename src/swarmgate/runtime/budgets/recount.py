@@ -134,7 +134,7 @@ class Recount:
             if any(spent > balances.spent(pot) * (1 + 1e-9) for pot, spent in behind):
                 await asyncio.sleep(_ARRIVAL_SECONDS)
         for pot, spent in behind:
-            balances.restore(pot, spent)
+            self._store.restore_spend(pot, spent)
 
 
 def count_calls(ledger: Address, book: BudgetBook, now: float) -> Amounts:

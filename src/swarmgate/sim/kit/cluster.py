@@ -104,6 +104,9 @@ class DelayedStore:
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         self._later(partial(self._memory.settle, reservation, spent))
 
+    def restore_spend(self, pot: Pot, spent: float) -> None:
+        self.balances.restore(pot, spent)
+
     async def read_balances(self, pots: list[Pot]) -> None:
         """Simulated nodes have the server's own."""
 

@@ -19,9 +19,9 @@ local now = time[1] + time[2] / 1e6
 
 local pots, used = {}, {}
 for index, report in ipairs(reports) do
-  local known, own_acknowledged, own_spent, holding = unpack(report)
+  local known, own_acknowledged, own_spent, holding, _, opening = unpack(report)
   local stored = redis.call('GET', KEYS[index])
-  local pot = stored and cmsgpack.unpack(stored) or { spent = 0, spent_by = {}, held = {} }
+  local pot = stored and cmsgpack.unpack(stored) or { spent = opening, spent_by = {}, held = {} }
   -- `known` includes what was acknowledged, even if a promoted replica has missed those writes.
   local own_counted = math.max(pot.spent_by[node] or 0, own_acknowledged)
   pot.spent = math.max(pot.spent, known) + math.max(0, own_spent - own_counted)

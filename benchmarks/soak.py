@@ -100,7 +100,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=MINUTES_TO_JUDGE_MEMORY, help="for each run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--callers", type=int, default=48)
-    parser.add_argument("--calm-seconds", type=float, default=10, help="between troubles")
+    parser.add_argument("--calm-seconds", type=float, default=15, help="between troubles")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--features", nargs="*", choices=FEATURES, default=FEATURES, help="all of them by default")
     choice.add_argument("--mixes", type=int, help="run this many seeds, each with a random choice of the features")

@@ -251,7 +251,7 @@ async def test_sentinels_and_their_primary_are_reached_over_tls(join, stack, tmp
 async def test_spend_that_a_new_node_finds_in_the_ledger_before_its_spender_has_reported_it_counts_once(
     start, stack, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(shared_budgets, "RETURN_SECONDS", math.inf)
+    monkeypatch.setattr(shared_budgets, "WITHHELD_SECONDS", math.inf)
     server, refusing = stack.enter_context(valkey()), stack.enter_context(valkey("--min-replicas-to-write", 1))
     address = await stack.enter_async_context(MovingAddress(server))
     budgets = [{"calls": 10, "per": "month"}]
@@ -274,7 +274,7 @@ async def test_spend_that_a_new_node_finds_in_the_ledger_before_its_spender_has_
 
 
 async def test_spend_that_only_the_ledger_has_reaches_the_store_after_a_while(join, stack, monkeypatch):
-    monkeypatch.setattr(shared_budgets, "RETURN_SECONDS", 0.1)
+    monkeypatch.setattr(shared_budgets, "WITHHELD_SECONDS", 0.1)
     server = stack.enter_context(valkey())
     a, b = await join(server.url), await join(server.url)
     shared = pot("shared")

@@ -76,7 +76,10 @@ async def test_a_node_that_stops_just_after_an_outage_leaves_its_spend_in_the_st
 
 
 def random_request(rng, pots):
-    reports = [[rng.randint(0, 300), *sorted(rng.choices(range(100), k=2)), rng.randint(0, 200), 4e9] for _ in pots]
+    reports = [
+        [rng.randint(0, 300), *sorted(rng.choices(range(100), k=2)), rng.randint(0, 200), 4e9, rng.choice([0, 50])]
+        for _ in pots
+    ]
     reservations = []
     for _ in range(rng.randint(0, 3)):
         numbers = rng.sample(range(1, len(pots) + 1), rng.randint(1, len(pots)))

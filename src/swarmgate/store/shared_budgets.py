@@ -30,6 +30,7 @@ from swarmgate.store.pipeline import FAILED, PREFIX, RETURN_SECONDS, UNUSED_KEY,
 
 FOLLOWED_MAX = 200  # The newest pots are read again every second, although this node holds nothing of them.
 RESTORING_SECONDS = 3.0  # Nodes find a store that is back within about a second of each other.
+WITHHELD_SECONDS = RETURN_SECONDS + RESTORING_SECONDS
 _POTS_READ_AT_ONCE = 500  # The store does nothing else meanwhile.
 
 _decode = msgspec.msgpack.Decoder(tuple[list[float], list[tuple[int, list[float]]]]).decode
@@ -151,8 +152,8 @@ class SharedBudgets:
 
     def _stop_withholding(self) -> None:
         """The next read of such a pot finds whether the store's figure is still too low, and has it reported."""
-        due = time.monotonic() - RETURN_SECONDS
-        if self._pipeline.healthy and self._pipeline.connected_at < due:
+        due = time.monotonic() - WITHHELD_SECONDS
+        if self._restored_at and self._pipeline.healthy and self._pipeline.connected_at < due:
             self._restored_at = {key: moment for key, moment in self._restored_at.items() if moment > due}
 
     def _send_reads(self, pots: list[Pot]) -> None:

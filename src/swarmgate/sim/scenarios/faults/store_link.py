@@ -1,6 +1,7 @@
 """One node's way to a failing store. Its batches, its budgets and its shares are the ones that Valkey's store uses."""
 
 import asyncio
+import math
 import random
 from collections import defaultdict
 from collections.abc import Callable
@@ -74,6 +75,7 @@ class StoreLink:
     """Each node finds out by itself that the store is away, or back. A message that is sent meanwhile is lost."""
 
     shared = True
+    node_lost_at = -math.inf
 
     def __init__(self, server: FailingServer, node: str, clock: Clock, rng: random.Random) -> None:
         self.nodes = server.nodes
@@ -131,6 +133,9 @@ class StoreLink:
 
     def settle(self, reservation: str, spent: list[tuple[Pot, float]]) -> None:
         self._budgets.settle(reservation, spent)
+
+    def restore_spend(self, pot: Pot, spent: float) -> None:
+        self._budgets.restore(pot, spent)
 
     async def read_balances(self, pots: list[Pot]) -> None:
         await self._budgets.read(pots)

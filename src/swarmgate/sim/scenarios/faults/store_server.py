@@ -19,7 +19,7 @@ REPLICA_LAG_SECONDS = 0.3
 DELAY_SECONDS = 0.015
 DELAY_SECONDS_MAX = 1.5 * DELAY_SECONDS
 
-_Report = tuple[float, float, float, float, float]
+_Report = tuple[float, float, float, float, float, float]
 _Claim = tuple[int, float, float, float]
 _decode_request = msgspec.msgpack.Decoder(tuple[str, list[_Report], list[list[_Claim]]]).decode
 
@@ -49,8 +49,10 @@ class StoredPots:
         if request is None:
             return msgspec.msgpack.encode([self._pots.get(key, _StoredPot()).spent for key in keys])
         node, reports, reservations = _decode_request(request)
-        pots = [self._pots.setdefault(key, _StoredPot()) for key in keys]
-        for pot, (known, own_acknowledged, own_spent, held, _) in zip(pots, reports, strict=True):
+        pots = [
+            self._pots.setdefault(key, _StoredPot(opening)) for key, (*_, opening) in zip(keys, reports, strict=True)
+        ]
+        for pot, (known, own_acknowledged, own_spent, held, *_) in zip(pots, reports, strict=True):
             own_stored = pot.spent_by.get(node, 0.0)
             pot.spent = max(pot.spent, known) + max(0.0, own_spent - max(own_stored, own_acknowledged))
             pot.spent_by[node] = max(own_spent, own_stored)

@@ -165,7 +165,7 @@ async def _(gateway):
 @case("A tool's Prometheus page of 1 GB", 200, "It is not read")
 async def _(gateway):
     async def status_once_logged():
-        await until(lambda: "cannot be read: ReplyTooLarge" in gateway.process.log.read_text())
+        await until(lambda: "in one piece" in gateway.process.log.read_text())
         return await gateway.get("/api/status")
 
     gateway.peer.usually = flood("text/plain")
@@ -216,13 +216,13 @@ async def _(gateway):
     return gateway.chat()
 
 
-@case("Redirects without end", 502, keys=[{"name": "a", "key": "a-secret"}])
+@case("Redirects without end", 502)
 async def _(gateway):
     async def reply(request, seen):
-        return web.Response(status=307, headers={"location": f"/elsewhere/{len(gateway.peer.seen)}"})
+        return web.Response(status=307, headers={"location": "/"})
 
     gateway.peer.usually = reply
-    return gateway.chat(key="a-secret")
+    return gateway.post("/tools/kit", jsonrpc.request("tools/call", {"name": "a"}))
 
 
 @case("A frame of Bedrock's stream of 1 GB", "impossible length", "The stream ends with an error")
@@ -262,7 +262,7 @@ async def status_once_gauges_fail(gateway, cause):
 @case("A self-hosted server's Prometheus page of 1 GB", 200, "It is not read")
 async def _(gateway):
     gateway.peer.usually = flood("text/plain")
-    return status_once_gauges_fail(gateway, "ReplyTooLarge")
+    return status_once_gauges_fail(gateway, "in one piece")
 
 
 @case("A self-hosted server's 200,000 series", 200, "They are not read")

@@ -23,7 +23,12 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_the_same(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("", "header lacks subject"), (HEADER + "law,10,1\n", "line 2: expected 1"), (HEADER + "law,10,1,1\n", "3,000")],
+    [
+        ("", "header lacks subject"),
+        (HEADER + "law,10,1\n", "line 2: expected 1"),
+        (HEADER + "law,10,1,1\n", "3,000"),
+        pytest.param(HEADER + "a," * 50_000, "100,000 characters", id="a long line"),
+    ],
 )
 def test_a_mistaken_file_gets_its_cause(tmp_path, text, cause):
     (tmp_path / "outcomes.csv").write_text(text)

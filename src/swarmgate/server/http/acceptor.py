@@ -175,7 +175,7 @@ class Acceptor(web.Server):
             if self._held_bytes <= HELD_BYTES_MAX // 2:
                 return
             cause = "Too many large headers are arriving at once."
-            connection.dismiss(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, cause)
+            connection.drop(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, cause)
 
     def _log_failure(self, error: OSError) -> None:
         if time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS:

@@ -107,15 +107,21 @@ class CallerConnection(web.RequestHandler):
 
     def dismiss(self, status: HTTPStatus, cause: str) -> None:
         """Close it. A caller that is in the middle of its headers is told why."""
-        if self.transport is None:
+        if self.transport is None or self.transport.is_closing():
             return
         # On any other connection, a reply would be taken for the answer to some other request.
         if self.stage is HEADERS and self._last_bytes:
             body = encode(error_body("openai", status.value, f"Swarmgate: {cause}", None, None))
             head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: application/json\r\n"
             self.transport.write(f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body)
-        self.release_held_bytes()
         self.transport.close()
+
+    def drop(self, status: HTTPStatus, cause: str) -> None:
+        """Dismiss it, and free its bytes now. The event loop would first read every other connection that is ready."""
+        self.dismiss(status, cause)
+        if self.transport:
+            self.transport.abort()
+        self.connection_lost(None)  # aiohttp ignores the event loop's own call, which comes later.
 
     def _follow_headers(self, data: bytes) -> None:
         # HTTP allows blank lines before a request. They begin nothing, and they end no headers.

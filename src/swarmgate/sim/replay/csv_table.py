@@ -8,9 +8,10 @@ from typing import TextIO, TypeVar
 
 from msgspec import Struct
 
+from swarmgate.sim.kit.lines import bounded_lines
+
 T = TypeVar("T")
 
-LINE_LENGTH_MAX = 100_000
 _HEADER_LINE_MAX = 20  # Titles and notes may come before the header.
 _DELIMITERS = ",;\t"
 _REQUIRED_COLUMNS = ("timestamp", "input_tokens", "output_tokens")
@@ -37,14 +38,6 @@ class _Header(Struct):
     positions: dict[str, int]  # of each column that is known
     width: int  # in cells, counting the unknown columns too
     line_number: int
-
-
-def bounded_lines(file: TextIO) -> Iterator[str]:
-    """The file's lines. A very long one is refused before it is all in memory."""
-    while line := file.readline(LINE_LENGTH_MAX):
-        if len(line) == LINE_LENGTH_MAX:
-            raise ValueError(f"a line has {LINE_LENGTH_MAX:,} characters or more")
-        yield line
 
 
 def read_rows(file: TextIO, convert: Callable[[dict[str, str]], T]) -> Iterator[T]:

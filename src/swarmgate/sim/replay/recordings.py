@@ -9,6 +9,7 @@ from typing import TextIO, TypeVar
 from swarmgate.core.difficulty import parse_difficulty
 from swarmgate.core.priority import Priority
 from swarmgate.sim.kit import csv_cells
+from swarmgate.sim.kit.lines import bounded_lines
 from swarmgate.sim.replay import csv_table, ledger_rows
 from swarmgate.sim.replay.recorded import Progress, RecordedCall, Recording, no_progress
 from swarmgate.store.ledger.database import Address
@@ -65,7 +66,7 @@ def _from_csv(path: Path, default_model: str | None, progress: Progress) -> Reco
 
 def _count_rows(file: TextIO) -> int:
     """Refuses a file that is too long before any time or memory is spent on its rows, and rewinds it."""
-    lines = sum(1 for _ in islice(csv_table.bounded_lines(file), CALLS_MAX + 2))
+    lines = sum(1 for _ in islice(bounded_lines(file), CALLS_MAX + 2))
     rows = lines - 1  # One line is the header.
     _check_count(rows)
     file.seek(0)

@@ -25,6 +25,7 @@ from swarmgate.runtime.calls.model import ModelCall
 from swarmgate.runtime.calls.upstream import Dispatch
 from swarmgate.sim.kit import csv_cells, virtual_time
 from swarmgate.sim.kit.cluster import cluster
+from swarmgate.sim.kit.lines import bounded_lines
 from swarmgate.sim.kit.provider import Completion
 from swarmgate.sim.kit.results import Figures, Results
 from swarmgate.sim.kit.routes import BYTES_PER_TOKEN, PROVIDER, SimulatedReply, SizedPrompt
@@ -80,7 +81,7 @@ def read_questions(path: Path) -> list[Question]:
     """Raises OSError or ValueError."""
     questions = []
     with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = csv.DictReader(file, restval="")
+        rows = csv.DictReader(bounded_lines(file), restval="")
         try:
             rows.fieldnames = [heading.strip().lower() for heading in rows.fieldnames or ()]
             if missing := [heading for heading in _HEADINGS if heading not in rows.fieldnames]:

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 import psutil
 
-from benchmarks.limits.cases import CHAT, case, fill
+from benchmarks.limits.cases import CHAT, MEGABYTE, case, fill
+from tests.support.provider import replying
 from tests.support.running import Got, until
 
 UNFINISHED = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 NO_BODY_YET = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\n".encode()
+LARGE_HEADERS = UNFINISHED + b"".join(b"x-%d: %b\r\n" % (number, b"x" * 30_000) for number in range(100))
 CLOSED = 0  # The status of a connection that was closed with no reply.
 PASSES = "A critical call gets its 200"
 
@@ -58,12 +60,11 @@ async def _(gateway):
 @case("Unfinished headers of 3 MB, on each of 300 connections", 200, "Most are closed, and a call gets its 200")
 async def _(gateway):
     async def send(_):
-        reader, writer = await gateway.connect(headers)
+        reader, writer = await gateway.connect(LARGE_HEADERS)
         endings.append(gateway.later(last_reply(reader)))
         with suppress(ConnectionError):
             await writer.drain()
 
-    headers = UNFINISHED + b"".join(b"x-%d: %b\r\n" % (number, b"x" * 30_000) for number in range(100))
     endings = []
     await fill(300, send)
     await until(lambda: sum(ending.done() for ending in endings) >= 280, 30)
@@ -93,3 +94,24 @@ async def _(gateway):
     await fill(15_000, lambda _: gateway.connect(UNFINISHED + b"\r\n"))
     await until(lambda: psutil.Process(gateway.process.pid).num_fds() < 10_100, 60)
     return gateway.chat(priority="critical")
+
+
+@case("Whole headers of 3 MB, on each of 300 connections", 431)
+async def _(gateway):
+    async def send(_):
+        reader, _ = await gateway.connect(LARGE_HEADERS + b"\r\n")
+        return await last_reply(reader)
+
+    await fill(299, send, at_once=1)
+    return send(299)
+
+
+@case("1,000 idle connections, each after a reply of 1 MB", 200, mostly_waits=True)
+async def _(gateway):
+    request = NO_BODY_YET + b'{"model":"m","messages":[]}'.ljust(1000)
+    gateway.peer.usually = replying({"id": MEGABYTE.decode()})
+    for _ in range(1000):
+        reader, _ = await gateway.connect(request)
+        await reader.readexactly(len(MEGABYTE))
+        await asyncio.sleep(0.03)  # A reply is kept for up to 7 s, so the pace sets the peak.
+    return gateway.chat()

@@ -219,9 +219,10 @@ async def _(gateway):
 @case("Redirects without end", 502)
 async def _(gateway):
     async def reply(request, seen):
-        return web.Response(status=307, headers={"location": "/"})
+        return web.Response(status=307, headers={"location": "/mcp/" if request.path == "/mcp" else "/mcp"})
 
     gateway.peer.usually = reply
+    await gateway.reload(tools={"kit": {"url": f"{gateway.peer.url}/mcp", "protocol": "mcp"}})
     return gateway.post("/tools/kit", jsonrpc.request("tools/call", {"name": "a"}))
 
 

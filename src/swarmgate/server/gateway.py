@@ -44,7 +44,7 @@ from swarmgate.server.dashboard.view import DashboardView
 from swarmgate.server.http.acceptor import Acceptor
 from swarmgate.server.http.body import BodyReader
 from swarmgate.server.http.clients import Clients
-from swarmgate.server.http.connection import CallerConnection
+from swarmgate.server.http.connection import ALL_HEADERS_BYTES_MAX, CallerConnection
 from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations
 from swarmgate.server.http.outbound import error_response, refusal_response
@@ -89,6 +89,13 @@ log.addFilter(_is_safe_to_log)
 def _require_no_restart(old: Config, new: Config) -> None:
     if changed := [name for name in _RESTART_ONLY_SETTINGS if attrgetter(name)(new) != attrgetter(name)(old)]:
         raise ConfigError([f"{name}: changes only with a restart" for name in changed], new)
+
+
+def _headers_too_large() -> web.Response:
+    cause = f"The headers and the URL come to more than {ALL_HEADERS_BYTES_MAX // 1024} KiB. Send less."
+    response = error_response("openai", BadCall(cause, 431))
+    response.force_close()
+    return response
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -264,12 +271,14 @@ class Gateway:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = cast(CallerConnection, request.protocol)
-        connection.begin_request(request.content)
+        if not connection.begin_request(request):
+            return _headers_too_large()
         try:
             with OpenRequest(self._scheduler.open_calls) as open_request:
                 response = await self._respond(request)
         finally:
             connection.end_request()
+        connection.last_reply = response
         # A stream's headers have gone, so its caller cannot be told, and might send its next call just as we close.
         if (open_request.was_refused or self._acceptor.is_crowded) and not response.prepared:
             response.force_close()

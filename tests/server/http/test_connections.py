@@ -149,6 +149,28 @@ async def test_the_largest_unfinished_headers_go_when_all_take_too_much(start, s
     assert gateway.gateway._acceptor._held_bytes == 0
 
 
+@pytest.mark.parametrize("before", [b"", HEALTH], ids=["alone", "behind another request"])
+@pytest.mark.parametrize(("count", "status"), [(4, 200), (5, 431)])
+async def test_a_requests_headers_are_bounded_together(start, stack, before, count, status):
+    caller = await RawCaller.connected(stack, await start())
+    headers = b"".join(b"x-%d: %b\r\n" % (number, b"x" * 30_000) for number in range(count))
+    caller.writer.write(before + UNFINISHED + headers + b"\r\n")
+    if before:
+        assert await caller.health(b"") == 200
+    assert await caller.health(b"") == status
+
+
+async def test_an_idle_connection_lets_go_of_its_last_reply(start, stack):
+    gateway = await start()
+    caller = await RawCaller.connected(stack, gateway)
+    await caller.health()
+    reply = caller.other_end.last_reply
+    assert reply.body
+    sweep(gateway, time.monotonic() + acceptor.IDLE_SECONDS_MIN + 1)
+    assert reply.body is None
+    assert await caller.health() == 200
+
+
 async def test_requests_that_are_piled_behind_a_stream_count_as_unfinished(start, stack, monkeypatch):
     monkeypatch.setattr(acceptor, "HELD_BYTES_MAX", 20_000)
     gateway = await start()

@@ -24,7 +24,7 @@ from swarmgate.server.http.connection import HEADERS, IDLE, CallerConnection, ti
 from swarmgate.transport.descriptors import DescriptorBudget
 
 HEADERS_SECONDS_MAX = 60.0  # From when a connection is accepted, or from the first byte of a later request on it.
-HELD_BYTES_MAX = 32_000_000  # Of all unfinished headers together. Those of one request can come to 4 MB.
+HELD_BYTES_MAX = 32_000_000  # Of all unfinished headers together. The parser takes up to 4 MB for one request.
 # Descriptors may be all but unlimited, and each connection takes memory.
 CONNECTIONS_WITHOUT_REQUEST_MAX = 10_000
 # Closing an idle connection loses a request that is just then being sent on it. SDKs built on httpx do not reuse one
@@ -85,9 +85,11 @@ class Acceptor(web.Server):
             self.sweep(time.monotonic())
 
     def sweep(self, now: float) -> None:
-        """Close the connections whose headers are late, and the idle ones that are too many."""
+        """Close the connections whose headers are late, and the idle ones that are too many. Free old replies."""
         waiting = [each for each in self._open if each.stage is HEADERS or each.stage is IDLE]
         for connection in waiting:
+            if connection.last_reply is not None and _may_close(connection, now):
+                connection.free_last_reply()
             is_late = connection.stage is HEADERS and now - connection.since >= HEADERS_SECONDS_MAX
             if is_late and _may_close(connection, now):
                 cause = f"The headers did not arrive within {HEADERS_SECONDS_MAX:g} s."

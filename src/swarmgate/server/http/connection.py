@@ -16,6 +16,8 @@ from swarmgate.dialects.errors import error_body
 
 # A body that arrives more slowly than this counts as stalled. That matters only while there is no room for new callers.
 BODY_BYTES_PER_SECOND_MIN = 10_000
+# Of one request, with its URL. They are kept while its call waits, and then for as long as its connection is idle.
+ALL_HEADERS_BYTES_MAX = 131_072
 _END_OF_HEADERS = b"\r\n\r\n"
 _LAST_DATA_SENT = struct.Struct("=44xI")  # `tcpi_last_data_sent` of Linux's `struct tcp_info`, in milliseconds.
 
@@ -37,12 +39,14 @@ class CallerConnection(web.RequestHandler):
 
     __slots__ = (
         "_body",
+        "_has_small_headers",
         "_has_whole_headers",
         "_is_first_request",
         "_last_bytes",
         "_on_held_bytes",
         "_opened_at",
         "held_bytes",
+        "last_reply",
         "since",
         "stage",
     )
@@ -55,11 +59,13 @@ class CallerConnection(web.RequestHandler):
         self.stage = HEADERS
         self.since = time.monotonic()  # When we began to wait for its headers, its body or its next request.
         self.held_bytes = 0  # What the parser keeps of requests that cannot be handled yet.
+        self.last_reply: web.StreamResponse | None = None
         self._opened_at = opened_at
         self._is_first_request = True
         self._on_held_bytes = on_held_bytes
         self._body: StreamReader | None = None  # The latest request's, if it did not come with its headers.
         self._has_whole_headers = False
+        self._has_small_headers = False  # Then they need not be measured.
         self._last_bytes = b""  # The end of the headers may be split between two reads.
 
     def data_received(self, data: bytes) -> None:
@@ -71,19 +77,30 @@ class CallerConnection(web.RequestHandler):
                 self._follow_headers(data)
         super().data_received(data)
 
-    def begin_request(self, body: StreamReader) -> None:
+    def begin_request(self, request: web.BaseRequest) -> bool:
+        """Returns False if its headers are too large."""
+        headers_fit = self._has_small_headers or _size_of_headers(request) <= ALL_HEADERS_BYTES_MAX
         self.stage = HANDLING
         self._has_whole_headers = False
+        self._has_small_headers = False
+        body = request.content
         if not body.is_eof():
             self._body = body
             self.since = time.monotonic()
         if self.held_bytes:
             self.release_held_bytes()
+        return headers_fit
 
     def end_request(self) -> None:
         self.stage = IDLE
         self._is_first_request = False
         self.since = time.monotonic()
+
+    def free_last_reply(self) -> None:
+        """Call this once it has been written. aiohttp keeps it until the next request, which may be an hour away."""
+        if isinstance(self.last_reply, web.Response):
+            self.last_reply.body = None
+        self.last_reply = None
 
     def release_held_bytes(self) -> None:
         self._last_bytes = b""
@@ -128,7 +145,9 @@ class CallerConnection(web.RequestHandler):
         data = self._last_bytes + data if self._last_bytes else data.lstrip(b"\r\n")
         if not data:
             return
-        self._has_whole_headers = _END_OF_HEADERS in data
+        end = data.find(_END_OF_HEADERS)
+        self._has_whole_headers = end >= 0
+        self._has_small_headers = end >= 0 and self.held_bytes + end <= ALL_HEADERS_BYTES_MAX
         if self.stage is IDLE or self._has_whole_headers:  # So further bytes of the same headers win no time.
             self.stage = HEADERS
             self.since = time.monotonic()
@@ -140,6 +159,10 @@ class CallerConnection(web.RequestHandler):
     def _hold(self, size_bytes: int) -> None:
         self.held_bytes += size_bytes
         self._on_held_bytes(size_bytes)
+
+
+def _size_of_headers(request: web.BaseRequest) -> int:
+    return len(request.raw_path) + sum(len(name) + len(value) for name, value in request.raw_headers)
 
 
 def time_of_opening(accepted: socket.socket) -> float:

@@ -216,7 +216,7 @@ async def _(gateway):
     return gateway.chat()
 
 
-@case("Redirects without end", 502)
+@case("A tool's redirects without end", "more than 5 times", "An MCP error")
 async def _(gateway):
     async def reply(request, seen):
         return web.Response(status=307, headers={"location": "/mcp/" if request.path == "/mcp" else "/mcp"})

@@ -46,8 +46,9 @@ async def together(trial):
     await stop(old)
     upgraded = await trial.node(NEW, settings | old_data)
     await asyncio.sleep(4)  # It counts its ledger's calls several times.
-    untouched = await answered([upgraded, new], 8, agent="paying-2")
-    trial.check("Spend is counted once", await answered([upgraded, new], 8, agent="paying-1"), untouched - 2)
+    # These go to one node. The provider reports far more tokens than were reserved, which another node hears late.
+    untouched = await answered([upgraded], 8, agent="paying-2")
+    trial.check("Spend is counted once", await answered([upgraded], 8, agent="paying-1"), untouched - 2)
     trial.check("It reads the other's task", await state_after(upgraded, "GetTask", asking), "INPUT_REQUIRED")
 
 

@@ -5,7 +5,7 @@ import pytest
 import redis
 
 from swarmgate import config
-from swarmgate.runtime.alerts import webhook
+from swarmgate.runtime.alerts import warner, webhook
 from swarmgate.runtime.alerts.warner import Warner
 from swarmgate.sim.replay import recordings
 from swarmgate.sim.replay.replay import replay
@@ -170,8 +170,29 @@ async def test_a_failing_webhook_is_logged_without_its_url(node, hook, caplog, m
     assert len(hook.seen) <= 1
 
 
+async def test_a_stop_during_a_check_still_warns_of_the_calls_since_it_began(node, caplog, monkeypatch):
+    monkeypatch.setattr(warner, "CLOSE_SECONDS", 60)
+    checks_under_way = []
+    warn_if_first = Warner._warn_if_first
+
+    async def held_until_the_stop(self, reached):
+        checks_under_way.append(reached)
+        await self._stopping.wait()
+        await warn_if_first(self, reached)
+
+    monkeypatch.setattr(Warner, "_warn_if_first", held_until_the_stop)
+    gateway = await node({"each": True, "calls": 1, "per": "day", "warn_at": 1})
+    await call(gateway, agent="first")
+    await until(lambda: checks_under_way)
+    await call(gateway, agent="last")
+    await gateway.stop()
+    assert "for agent first has" in caplog.text
+    assert "for agent last has" in caplog.text
+
+
 async def test_a_webhook_that_hangs_holds_up_no_call_and_no_stop(node, hook, caplog, monkeypatch):
     monkeypatch.setattr(webhook, "POST_SECONDS", 3600)
+    monkeypatch.setattr(warner, "CLOSE_SECONDS", 60)
     monkeypatch.setattr(webhook, "CLOSE_SECONDS", 0.05)
     monkeypatch.setattr(webhook, "QUEUE_MAX", 2)
     hook.usually = hang

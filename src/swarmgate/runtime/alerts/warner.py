@@ -81,10 +81,13 @@ class Warner:
                 self._to_check[pot.key] = pot
 
     async def _check_until_stopped(self) -> None:
-        while not self._stopping.is_set():
+        is_last_check = False
+        while not is_last_check:
             with suppress(TimeoutError):
                 async with asyncio.timeout(CHECK_SECONDS):
                     await self._stopping.wait()
+            # Calls can end during a check, so a stop that comes then needs one more.
+            is_last_check = self._stopping.is_set()
             await self._check()
 
     async def _check(self) -> None:

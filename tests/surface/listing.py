@@ -151,13 +151,13 @@ def metrics():
     for kind, outcome in itertools.product(("model", "agent"), ("ok", "budget")):
         counted.observe(dataclasses.replace(record, kind=kind, outcome=outcome))
     counted.count_budget_warning("a")
+    counted.count_ungated_post("a", "/files")
     by_priority = dict.fromkeys(("critical", "standard", "trivial"), 0)
     gate = {"kind": "model", "name": "a/b", "pressure": 0, "state": "up"}
     gate |= {"waiting_by_priority": by_priority, "running_by_priority": by_priority}
     status = {"gates": [gate], "agents": [], "store": {"healthy": True}, "ledger": None}
     status["models"] = [{"name": "a/b", "pressure": 0, "deployments": [{"name": "a/b", "pressure": 0}]}]
     status["credentials"] = [{"provider": "a", "healthy": True}]
-    status["ungated"] = [{"provider": "a", "path": "/files", "calls": 1}]
     for family in text_string_to_metric_families(counted.exposition(status, "1").decode()):
         for sample in family.samples:
             yield f"metric {sample.name}"

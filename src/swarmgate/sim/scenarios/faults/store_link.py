@@ -18,7 +18,7 @@ from swarmgate.store.indexes import IndexEntry
 from swarmgate.store.memory import MemoryStore
 from swarmgate.store.pipeline import FAILED, SILENCE_SECONDS, Command, OnReply, Pipeline
 from swarmgate.store.shared_budgets import SharedBudgets
-from swarmgate.store.shares import LocalShares, Outage
+from swarmgate.store.shares import LocalShares, StoreOutage
 from swarmgate.store.valkey import HEARTBEAT_SECONDS
 
 _RECONNECT_SECONDS = 0.25
@@ -97,8 +97,8 @@ class StoreLink:
         return self._pipeline.healthy
 
     @property
-    def _outage(self) -> Outage:
-        return Outage(self._pipeline.outages, self._pipeline.outage_began_at, self.nodes)
+    def _outage(self) -> StoreOutage:
+        return StoreOutage(self._pipeline.outages, self._pipeline.outage_began_at, self.nodes)
 
     async def start(self) -> None:
         await self._pipeline.connect()

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
+from swarmgate.cli.text_table import Column, TextTable
 from swarmgate.telemetry.spend import UNKNOWN
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.table import Table
 
 _PIPE_WIDTH = 250  # A pipe has no width of its own, and rich's default of 80 would fold most tables.
 
@@ -31,21 +31,16 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> "Table":
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> TextTable:
     """A table whose columns of figures are aligned to the right. The first column names the rows, so it never is."""
-    from rich import box
-    from rich.table import Table
-
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    columns = []
     for index, heading in enumerate(headings):
-        aligns_right = index > 0 and _are_figures([row[index] for row in rows])
-        result.add_column(heading, justify="right" if aligns_right else "left", overflow="fold")
-    for row in rows:
-        result.add_row(*map(printable, row))
-    return result
+        cells = [printable(row[index]) for row in rows]
+        columns.append(Column(heading, cells, aligns_right=index > 0 and _are_figures(cells)))
+    return TextTable(columns)
 
 
-def table_of(rows: Sequence[Mapping[str, str]], if_none: str = "") -> "Table | str":
+def table_of(rows: Sequence[Mapping[str, str]], if_none: str = "") -> TextTable | str:
     """A table of rows that each map headings to cells, or the text `if_none` if there are no rows."""
     if not rows:
         return if_none

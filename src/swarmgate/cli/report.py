@@ -23,7 +23,7 @@ from swarmgate.telemetry.deployment_rows import HEADING, indented, percent
 from swarmgate.telemetry.spend import dollars_text, unpriced_cell, unpriced_note
 
 if TYPE_CHECKING:
-    from rich.table import Table
+    from swarmgate.cli.text_table import TextTable
 
 _BY_HELP = f"One or more of {', '.join(reports.GROUPS)}, with commas between them. Default: agent."
 _EMPTY_NAMES = {"team": "(no team)", "deployment": "(none)"}
@@ -153,7 +153,7 @@ def _table_row(by: list[GroupName], line: reports.Line) -> dict[str, str]:
     }
 
 
-def _deployments_table(models: list[reports.ModelLines]) -> "Table | str":
+def _deployments_table(models: list[reports.ModelLines]) -> "TextTable | str":
     rows = []
     for model in models:
         rows.append(_deployment_row(model.total.name, model.total, None))

@@ -167,3 +167,14 @@ async def test_the_record_keeps_why_a_cloud_gave_no_credential(start, provider):
     )
     await gateway.post("/aws/model/m/converse", {"messages": []})
     assert "could get no credential from the cloud of aws: " in (await gateway.record()).cause
+
+
+async def test_a_wait_for_slots_that_all_keys_share_names_the_gate_that_status_lists(start, provider):
+    local = {"api": "compatible", "base_url": f"{provider.url}/v1", "models": {"m": ONE_SLOT}}
+    gateway = await start(providers={"openai": local})
+    call = await wait_behind_another(gateway, provider)
+    assert [gate["name"] for gate in (await gateway.get("/api/status")).json["gates"]] == ["openai/m"]
+    provider.release()
+    await call
+    records = [await gateway.record(1), await gateway.record(2)]
+    assert [record.waited_at for record in records if record.waited_on] == ["openai/m"]

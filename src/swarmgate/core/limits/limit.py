@@ -12,6 +12,7 @@ from swarmgate.core.refusal import Reason, Refusal
 
 PER_MINUTE: dict[str, Unit] = {"rpm": "calls", "tpm": "tokens", "input_tpm": "input", "output_tpm": "output"}
 CONCURRENCY = "concurrency"
+CONCURRENT_TOKENS = "concurrent_tokens"
 STAGGER = "stagger_ms"
 # These three are inferred from 429s.
 PAUSE = "pause"
@@ -61,7 +62,7 @@ def slots(count: int, *, learned: bool = False) -> Limit:
 
 
 def concurrent_tokens(count: int) -> Limit:
-    return Limit("concurrent_tokens", "footprint", count)
+    return Limit(CONCURRENT_TOKENS, "footprint", count)
 
 
 def stagger(milliseconds: float) -> Limit:

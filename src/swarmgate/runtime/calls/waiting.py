@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from swarmgate.core.advice import Advice
 from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate.ticket import RUNNING, WAITING, Ticket
+from swarmgate.core.limits.limit import CONCURRENCY, CONCURRENT_TOKENS
 from swarmgate.core.record import CallRecord, Wait
 from swarmgate.core.refusal import Reason, Refusal
 from swarmgate.core.tasks import past_deadline
@@ -109,8 +110,16 @@ def _note_wait(record: CallRecord, waiting: Sequence[QueuedTicket], seconds: flo
         wait.seconds += seconds
         wait.blocked_on = ticket.waited_on or queue.blocked_on or wait.blocked_on
         if wait.blocked_on and all(wait.seconds >= each.seconds for each in record.waits.values() if each.blocked_on):
-            record.waited_at = queue.name
+            record.waited_at = _owner_of_limit(queue, wait.blocked_on)
             record.waited_on = wait.blocked_on
+
+
+def _owner_of_limit(queue: Queue, limit: str) -> str:
+    """Slots that all keys share belong to the shared gate, and status counts their queue there too."""
+    is_for_room = limit in (CONCURRENCY, CONCURRENT_TOKENS)
+    if is_for_room and isinstance(queue, LiveGate) and queue.core.policy.slots_are_shared:
+        return queue.label
+    return queue.name
 
 
 def _wait_in(record: CallRecord, queue: Queue) -> Wait:

@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from swarmgate.core import tuning
+from swarmgate.core.health.silence import Silence
 from tests.support.provider import answer, error
 from tests.support.running import HI, ours, until
 
@@ -90,3 +92,27 @@ async def test_a_lease_and_a_call_with_the_same_key_meet_at_one_gate(start, name
     assert len((await gateway.status())["gates"]) == 1
     await gateway.post(f"/api/leases/{lease.json['id']}/settle")
     assert (await chat(gateway, "sk-mine", name, max_wait=0)).status == 200
+
+
+async def test_a_server_whose_slots_are_shared_is_not_called_silent_while_it_answers(start, monkeypatch):
+    monkeypatch.setattr(tuning, "SILENT_SECONDS_MIN", 0)
+    monkeypatch.setattr(tuning, "SILENT_AFTER", 0)
+    monkeypatch.setattr(Silence, "note_withdrawn", lambda *_: None)  # As if no call had been quicker than usual.
+    gateway = await start({"limits": {"concurrency": 4}})
+    for _ in range(tuning.SILENT_CALLS):
+        await chat(gateway, "EMPTY")
+    await gateway.record(tuning.SILENT_CALLS)
+    assert [gate["notes"] for gate in (await gateway.status())["gates"]] == [[]]
+
+
+async def test_the_dashboards_chart_counts_the_queue_for_shared_slots(start, provider):
+    provider.hold()
+    gateway = await start({"limits": {"concurrency": 1}, "pressure": {"max_queue_depth": 3}})
+    for _ in range(4):
+        gateway.later(chat(gateway, "EMPTY"))
+
+    async def chart_shows_the_queue():
+        gates = (await gateway.get("/_dashboard")).json["gates"]
+        return any(gate["name"] == "local/m" and max(gate["history"], default=0) > 0.9 for gate in gates)
+
+    await until(chart_shows_the_queue)

@@ -49,7 +49,8 @@ def _policy(config: Config, provider: str, model: str, account: str) -> GatePoli
         return policy
     if account:
         return replace(policy, learns_from_latency=False, slots_are_shared=True)
-    return replace(policy, limits=tuple(limit for limit in policy.limits if not limit.refill_per_second))
+    stocks = tuple(limit for limit in policy.limits if not limit.refill_per_second)
+    return replace(policy, limits=stocks, only_counts_slots=True)
 
 
 def _keys_share_slots(provider: schema.Provider, model: str) -> bool:

@@ -63,6 +63,7 @@ class Feedback:
         self._totals = totals
         self._levels = levels
         self._peers = peers
+        self._hears_endings = not policy.only_counts_slots
         self.learner.refusals.is_enforced = policy.is_enforced
 
     @property
@@ -71,6 +72,7 @@ class Feedback:
 
     def configure(self, policy: GatePolicy) -> None:
         self.learner.configure(policy.limits, from_latency=policy.learns_from_latency)
+        self._hears_endings = not policy.only_counts_slots
         self.learner.refusals.is_enforced = policy.is_enforced
 
     def end_observing(self, now: float) -> None:
@@ -94,7 +96,8 @@ class Feedback:
     def note_grant(self, ticket: Ticket, now: float) -> None:
         ticket.running_at_grant = self._running()
         ticket.found_it_full = ticket.waited_on in PER_MINUTE and self._is_full(ticket.waited_on, now)
-        self.silence.note_sent(now)
+        if self._hears_endings:
+            self.silence.note_sent(now)
         self.learner.server.note_running(ticket.running_at_grant)
         ticket.sent = self.attempts.add(ticket.origin, ticket.running_at_grant - 1, now, is_retry=ticket.refusals > 0)
         self.learner.refusals.note_sent(ticket.sent, ticket.running_at_grant)
@@ -185,7 +188,7 @@ class Feedback:
         return None if server.has_seen_batch(now) else OwnCalls(running, most_running)
 
     def is_silent(self, now: float, patience: float = math.inf) -> bool:
-        return self.silence.holds(self._totals.call_seconds, patience, now)
+        return self._hears_endings and self.silence.holds(self._totals.call_seconds, patience, now)
 
     def is_refused_alone(self, origin: Origin) -> bool:
         """Whether calls like this have been refused far too often for bad luck, while hardly any others were."""

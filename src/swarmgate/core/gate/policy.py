@@ -27,6 +27,8 @@ class GatePolicy(Struct, frozen=True):
     learns_from_latency: bool = False
     # It is one key's gate at a self-hosted server, and its calls go on to a gate that counts the slots of all keys.
     slots_are_shared: bool = False
+    # It is that second gate. Only the keys' gates are told how calls end, so it knows nothing of the server's health.
+    only_counts_slots: bool = False
     reserve: tuple[float, float, float] | None = None  # The share of each limit that each priority must leave.
     is_enforced: bool = True  # If not, the gate only observes.
 

@@ -133,10 +133,16 @@ class DashboardView:
         note_credential_failure(record, self._node.config, self._node.cloud_credentials)
 
     def _sample_pressure(self) -> None:
+        gates = dict(self._scheduler.gates)
+        pressures = {key: gate.pressure() for key, gate in gates.items()}
+        for key, gate in gates.items():
+            # Calls queue for a server's shared slots at their keys' gates, and its card shows those queues as its own.
+            if gate.core.policy.slots_are_shared and (server := (gate.kind, gate.label)) in pressures:
+                pressures[server] = max(pressures[server], pressures[key])
         history = {}  # Building it afresh forgets the gates that have been retired.
-        for key, gate in list(self._scheduler.gates.items()):
+        for key, gate in gates.items():
             samples = self._pressure_history.get(key) or deque(maxlen=SAMPLES_KEPT)
-            samples.append(round(gate.pressure(), 2))
+            samples.append(round(pressures[key], 2))
             gate.refresh()  # So that the next sample, and the metrics, know what the other nodes are doing.
             history[key] = samples
         self._pressure_history = history

@@ -82,7 +82,8 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
             node.scheduler.observers.append(log_call)
         _tune_memory()
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
-        log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(config.providers))
+        prefixes = [*config.providers, *(f"tools/{name}" for name, tool in config.tools.items() if tool.url)]
+        log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(prefixes))
         if config.enforces:
             _log_descriptor_bound(node, gateway)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
+from swarmgate.core.cost import NOTHING
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.sync import Strain, SyncReply, SyncRequest
 from swarmgate.core.gate.ticket import Ticket
@@ -79,6 +80,10 @@ class GateDriver:
         if gate.lanes.waiting or ticket.was_turned_away or gate.peers.any_waiting():
             self.sync_if_needed()
         else:
+            self.sync_soon(now)
+
+    def sync_soon(self, now: float) -> None:
+        if now + SETTLE_SECONDS < self._timer_at:
             self._wake_by(now + SETTLE_SECONDS, now)
 
     @contextmanager
@@ -117,7 +122,8 @@ class GateDriver:
 
     def _next_poll_at(self, has_granted: bool, now: float) -> float | None:
         gate = self._gate
-        if gate.is_idle:
+        holds_advance = gate.advance.amount is not NOTHING
+        if gate.is_idle and not holds_advance:
             return None
         seconds = POLL_SECONDS_RUNNING
         if gate.lanes.waiting:
@@ -126,7 +132,8 @@ class GateDriver:
                 seconds = min(POLL_SECONDS_FOR_SLOTS, max(_POLL_SECONDS_MIN, gate.call_seconds * _POLL_SHARE_OF_CALL))
         if gate.retry_at is not None:
             seconds = min(seconds, gate.retry_at - now)
-        if has_granted:  # The other nodes last heard that these tickets were waiting.
+        # The other nodes last heard that those tickets were waiting, and that the advance's slots are taken.
+        if has_granted or holds_advance:
             seconds = min(seconds, SETTLE_SECONDS)
         return now + seconds
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from swarmgate.core import tuning
 from swarmgate.core.advice import LoadReport
@@ -12,6 +12,7 @@ from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.endings import CONSEQUENCES, Ending, Evidence
 from swarmgate.core.estimate import Estimate
 from swarmgate.core.expiring import ExpiringMap
+from swarmgate.core.gate.advance import PLENTY_SHARE
 from swarmgate.core.gate.explaining import explain
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.policy import GatePolicy
@@ -42,6 +43,13 @@ _FAILED_REQUEST_SECONDS = 60.0
 _CALL_SECONDS_GUESS = {"model": 5.0, "tool": 0.01, "agent": 1.0}  # Until a call has been timed.
 
 
+class _Reading(NamedTuple):
+    """A gate's pressure, and the time of the exchange before it."""
+
+    pressure: float
+    synced_at: float
+
+
 class LiveGate(Queue):
     """The gate of one model, tool or agent, as calls use it. Others read it through `snapshot` and `pressure`."""
 
@@ -63,6 +71,8 @@ class LiveGate(Queue):
         self._is_shared = store.shared
         self._driver = GateDriver(self.core, self, store, f"{kind}:{name}", clock.now)
         self._meter = PressureMeter()
+        self._last_reading: _Reading | None = None
+        self._headers_read_in: float | None = None  # The time of the exchange after which they last were.
         self._feedback = self.core.feedback
         self._retries = RetryAllowance()
         self._failed_requests: ExpiringMap[int, bool] = ExpiringMap(ATTEMPTS_KEPT, _FAILED_REQUEST_SECONDS)
@@ -74,8 +84,14 @@ class LiveGate(Queue):
         return self.core.snapshot(self._now())
 
     def pressure(self) -> float:
+        """While a busy gate is far from its limits, one reading serves until its next exchange or failure."""
         now = self._now()
-        return self._meter.read(self.core.snapshot(now), now, is_down=self.is_down)
+        core = self.core
+        if self._last_reading and self._last_reading.synced_at == core.synced_at and core.runs_on_advance(now):
+            return self._last_reading.pressure
+        pressure = self._meter.read(core.snapshot(now), now, is_down=self.is_down)
+        self._last_reading = _Reading(pressure, core.synced_at)
+        return pressure
 
     def pressure_for(self, origin: Origin) -> float:
         """The pressure that such a call would meet, which is what its steps follow."""
@@ -204,6 +220,9 @@ class LiveGate(Queue):
             self._feedback.breaker.admit_probe(self.name, now)
         self.before_change(now)
         self.core.submit(ticket, now)
+        if ticket.state is RUNNING:
+            self._driver.sync_soon(now)
+            return
         self._room.add(ticket)
         self._driver.sync_if_needed()
 
@@ -225,8 +244,16 @@ class LiveGate(Queue):
 
     # What attempts show of the service. The store hears of it when their ticket is closed.
 
+    @property
+    def wants_readings(self) -> bool:
+        """Of a call that was accepted. Far from its limits, a busy gate needs only one between two exchanges."""
+        return self._headers_read_in != self.core.synced_at or not self.core.runs_on_advance(self._now())
+
     def note_readings(self, ticket: Ticket, readings: list[LimitReading], *, was_refused: bool) -> None:
         self._feedback.note_readings(ticket, readings, self._now(), was_refused=was_refused)
+        self._headers_read_in = self.core.synced_at
+        if any(each.remaining < PLENTY_SHARE * each.per_minute for each in readings):
+            self.core.advance.close()
         self.core.needs_sync = True
 
     def note_answer_began(self, ticket: Ticket) -> None:
@@ -241,6 +268,8 @@ class LiveGate(Queue):
         now = self._now()
         if CONSEQUENCES[ending].evidence is Evidence.WELL:
             self._note_well()
+        else:
+            self.core.advance.close()
         fate = self._feedback.note_ending(ticket, ending, status, now, is_own_fault=is_own_fault)
         if fate is FAILED:
             self._meter.note_failure(now)
@@ -261,6 +290,7 @@ class LiveGate(Queue):
         now = self._now()
         self._remember_pressure(now)
         self._meter.note_report(report, now)
+        self.core.advance.close()
 
     def spend_retry(self) -> bool:
         """Take one retry from the gate's allowance, if there is one."""

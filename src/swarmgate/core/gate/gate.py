@@ -30,6 +30,8 @@ Whoever drives the gate begins an exchange whenever `needs_sync` is true, and ag
 may have made room. The store knows nothing of priorities or tokens. It compares numbers, so all policy is here,
 and `shared_levels.py` and its twin in Lua stay short.
 
+A busy gate that is far from all its limits needs no exchange for each ticket. `advance.py` says how.
+
 A shared store answers a moment later, and anything can happen in that moment. A requested ticket may be closed:
 its grant is then refunded. A more important ticket may arrive: it goes first in the next exchange.
 
@@ -76,11 +78,16 @@ An exchange under way
     Tickets that were requested before a critical call arrived may still be granted. That is one batch, of at most
     twice as many tickets as the store has lately granted at once. Tickets of equal rank on different nodes take
     turns of a quarter of a second.
+
+An advance (`advance.py`)
+    For 50 ms after a node has heard that half of every limit was free, it may not know that a call waits on another
+    node. In that time it grants at most 1/32 of each limit.
 """
 
 import math
 
 from swarmgate.core.cost import NOTHING, ONE_SLOT, Cost
+from swarmgate.core.gate.advance import Advance, has_plenty
 from swarmgate.core.gate.batch import Batch, Candidate
 from swarmgate.core.gate.feedback import Feedback
 from swarmgate.core.gate.lanes import Lane, Lanes
@@ -95,9 +102,9 @@ from swarmgate.core.gate.snapshot import NO_DEMAND, GateSnapshot
 from swarmgate.core.gate.sync import GrantRequest, PeerState, Strain, SyncReply, SyncRequest
 from swarmgate.core.gate.ticket import CLOSED, NEW, REQUESTED, RUNNING, WAITING, Ticket
 from swarmgate.core.gate.totals import Totals
-from swarmgate.core.limits.holdback import CRITICAL_MEMORY_SECONDS, RecentDemand
+from swarmgate.core.limits.holdback import CRITICAL_MEMORY_SECONDS, KeptRoom, RecentDemand
 from swarmgate.core.limits.limit import PAUSE, Limit
-from swarmgate.core.priority import CRITICAL, PRIORITIES, Priority
+from swarmgate.core.priority import CRITICAL, PRIORITIES, TRIVIAL, Priority
 
 
 class Gate:
@@ -110,6 +117,7 @@ class Gate:
         self.lending = Lending()
         self.totals = Totals(call_seconds_guess)
         self.peers = Peers()
+        self.advance = Advance()
         self._demand = RecentDemand()
         self._levels = LevelTracker()
         self._overdraft = Overdraft()
@@ -131,11 +139,13 @@ class Gate:
         self.policy = policy
         self.feedback.configure(policy)
         self.lanes.set_floors(policy.floors)
+        self.advance.close()
         self.needs_sync = True
 
     # Tickets
 
     def submit(self, ticket: Ticket, now: float) -> None:
+        """The ticket then waits, unless it is granted from the advance."""
         assert ticket.state is NEW
         if not ticket.is_spare:
             self._count_as_load(ticket, now, is_new=ticket.position is None)
@@ -144,11 +154,16 @@ class Gate:
         if ticket.priority is CRITICAL:
             self.totals.critical_came_at = now
         ticket.goes_unheld = ticket.is_urgent or (not ticket.refusals and self.learner.refusals.spares(ticket.origin))
+        self.needs_sync = True
+        if not self.lanes.waiting and ticket.is_plain and self.advance.draw(ticket.cost, self.learner.limits, now):
+            self.lanes.pass_through(ticket)
+            self._levels.settlement.add_refund(NOTHING.minus(ticket.cost))
+            self._start(ticket, ticket.cost, now)
+            return
         self._probing.note_waiting(ticket)
         self.lanes.add(ticket)
         if ticket.lineage:
             self.lending.note_waiting(ticket)
-        self.needs_sync = True
 
     def close(self, ticket: Ticket, used: Cost) -> None:
         """End a ticket that waits or runs. `used` is what the provider counted.
@@ -201,8 +216,10 @@ class Gate:
             next_rank = next_ticket[1]
         settlement = self._levels.send_settlement()
         held = self._held()
+        self.advance.ask(limits, now)
+        stocks = held if self.advance.amount is NOTHING else held.plus(self.advance.amount)
         settled = [
-            settlement.refund_of(each) if each.refill_per_second else getattr(held, each.unit) for each in limits
+            settlement.refund_of(each) if each.refill_per_second else getattr(stocks, each.unit) for each in limits
         ]
         self.needs_sync = False
         request = SyncRequest(limits, settled, settlement.ceilings, grant_requests, next_rank, own_state)
@@ -220,6 +237,7 @@ class Gate:
         if reply.peers or self.peers.states:
             self._update_peers(reply.peers, now)
         self._plan_next_exchange(request, reply, candidates[0] if candidates else None, now)
+        self._review_advance(request, reply, now)
         return granted
 
     # Reading, which changes nothing
@@ -240,6 +258,9 @@ class Gate:
     @property
     def call_seconds(self) -> float:
         return self.totals.call_seconds
+
+    def runs_on_advance(self, now: float) -> bool:
+        return self.advance.is_open(self.learner.limits, now)
 
     def lane(self, priority: Priority) -> Lane:
         return self.lanes.by_priority[priority]
@@ -301,14 +322,13 @@ class Gate:
     # The steps of an exchange
 
     def _request_tickets(self, limits: tuple[Limit, ...], now: float) -> list[GrantRequest]:
-        has_seen_critical = self._has_seen_critical(now)
-        requests = []
-        for candidate in self._batch.fill(self.feedback.suspects, is_paused=self._is_paused):
-            priority = candidate.served_as
-            demand_above = self._demand_above(priority, now)
-            room = self.policy.room_left_by(priority, demand_above, has_seen_critical=has_seen_critical)
-            requests.append(candidate.grant_request(limits, self.learner.server.with_outside(room, limits)))
-        return requests
+        candidates = self._batch.fill(self.feedback.suspects, is_paused=self._is_paused)
+        return [each.grant_request(limits, self._room_left_by(each.served_as, limits, now)) for each in candidates]
+
+    def _room_left_by(self, priority: int, limits: tuple[Limit, ...], now: float) -> KeptRoom:
+        demand_above = self._demand_above(priority, now)
+        room = self.policy.room_left_by(priority, demand_above, has_seen_critical=self._has_seen_critical(now))
+        return self.learner.server.with_outside(room, limits)
 
     def _grant(self, candidate: Candidate, now: float) -> bool:
         """Returns whether the ticket runs."""
@@ -320,31 +340,29 @@ class Gate:
             self._put_back(ticket)
             self.needs_sync = True
             return False
-        ticket.state = RUNNING
-        ticket.granted_at = now
+        ticket.waited_on = self.blocked_on
+        self._start(ticket, ticket.cost.minus(ONE_SLOT) if lender else ticket.cost, now)
         if ticket.is_spare:
             self._count_as_load(ticket, now, is_new=not ticket.refusals)
         ticket.granted_by_floor = candidate.by_floor
         ticket.granted_out_of_turn = candidate.out_of_turn
-        ticket.waited_on = self.blocked_on
         self.lane(ticket.priority).note_grant(ticket)
         if ticket.lineage:
             self.lending.note_grant(ticket, lender)
-        totals = self.totals
-        totals.held = totals.held.plus(ticket.cost.minus(ONE_SLOT) if lender else ticket.cost)
-        totals.running[ticket.priority] += 1
-        totals.note_grant(now)
-        totals.charged = totals.charged.plus(ticket.cost)
-        ticket.charged_at_grant = totals.charged
         self._leave_lane(ticket, is_served=True)
         if not candidate.by_floor:
             weight = ticket.cost.weight
-            totals.served[ticket.priority] += weight
+            self.totals.served[ticket.priority] += weight
             self.lanes.earn_floors(ticket.priority, weight)
         if self._is_paused and not ticket.goes_unheld:
             self._probing.note_probe_granted()
-        self.feedback.note_grant(ticket, now)
         return True
+
+    def _start(self, ticket: Ticket, held: Cost, now: float) -> None:
+        ticket.state = RUNNING
+        ticket.granted_at = now
+        self.totals.note_grant(ticket, held, now)
+        self.feedback.note_grant(ticket, now)
 
     def _put_back(self, ticket: Ticket) -> None:
         if ticket.state is REQUESTED:
@@ -369,7 +387,8 @@ class Gate:
             unused = ticket.cost.minus(used)
             totals.charged = totals.charged.minus(unused)
             self._levels.settlement.add_refund(unused)
-        self.lanes.settle(ticket, used)
+        if not ticket.is_from_advance:
+            self.lanes.settle(ticket, used)
 
     def _update_peers(self, states: dict[str, PeerState], now: float) -> None:
         progress = self.peers.update(states, now)
@@ -380,6 +399,16 @@ class Gate:
         self.totals.held = self.totals.held.plus(ONE_SLOT, slots_inherited)
         self.lanes.news.take_in({node: state.shares for node, state in states.items() if state.shares}, now)
         self.feedback.note_peers(progress, now)
+
+    def _review_advance(self, request: SyncRequest, reply: SyncReply, now: float) -> None:
+        is_waited_for = reply.blocked_on or self.peers.any_waiting()
+        if self.advance.is_wanted(now) and self.policy.is_enforced and not is_waited_for:
+            room = self._room_left_by(TRIVIAL, request.limits, now)
+            if all(has_plenty(limit, level, room) for limit, level in zip(request.limits, reply.levels, strict=True)):
+                self.advance.note_plenty(now)
+                return
+        self.advance.close()
+        self.needs_sync |= self.advance.amount is not NOTHING  # Somebody may need the slots that it holds.
 
     def _plan_next_exchange(self, request: SyncRequest, reply: SyncReply, first: Candidate | None, now: float) -> None:
         self.retry_at = self.learner.refusals.review_at(now, is_waited_for=bool(self.lanes.waiting))

@@ -38,13 +38,13 @@ class Lane:
         self.requested_weight = 0.0  # Of its tickets that are with the store, and so have a claim on those credits.
         self.required = FairQueue()
         self._speculative = FairQueue()
-        self._arrivals = count(1)
+        self.arrivals = count(1)
 
     def queue_of(self, ticket: Ticket) -> FairQueue:
         return self._speculative if ticket.speculative else self.required
 
     def add(self, ticket: Ticket) -> None:
-        ticket.arrival = ticket.arrival or next(self._arrivals)
+        ticket.arrival = ticket.arrival or next(self.arrivals)
         self.queue_of(ticket).add(ticket)
         self.waiting += 1
         if not ticket.is_spare:
@@ -119,6 +119,12 @@ class Lanes:
         ticket.shares_quota = self._is_short_of_quota
         self.by_priority[ticket.priority].add(ticket)
         self.waiting += 1
+
+    def pass_through(self, ticket: Ticket) -> None:
+        """For a ticket that is granted from the advance. Should its call come back, it is ahead of all that wait."""
+        ticket.is_from_advance = True
+        ticket.position = 0.0
+        ticket.arrival = next(self.by_priority[ticket.priority].arrivals)
 
     def remove(self, ticket: Ticket, *, is_served: bool) -> None:
         """A ticket that is served counts against the shares of its team, its key and its flow."""

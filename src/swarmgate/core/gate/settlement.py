@@ -44,8 +44,9 @@ class QuotaSettlement:
         self._become_owed()
         self.refund = self.refund.plus(unused)
         # The headers behind these ceilings were written before this call overran its estimate.
-        for name in self.ceilings.keys() & PER_MINUTE.keys():
-            self.ceilings[name] += min(0, getattr(unused, PER_MINUTE[name]))
+        for name in self.ceilings:
+            if name in PER_MINUTE and (amount := getattr(unused, PER_MINUTE[name])) < 0:
+                self.ceilings[name] += amount
 
     def add_turned_away(self, charged: Cost) -> None:
         """A pace counts accepted calls, and headers will say whether the provider has counted this one."""

@@ -4,15 +4,15 @@
                |             |                       ^
                +-------------+-----------------------+
 
+A ticket that is granted from its gate's advance goes from NEW to RUNNING within `submit`.
 A REQUESTED ticket is part of an exchange with the store, and goes back to its place if the store says no.
 A ticket is closed exactly once. A retry, or a move to another gate, takes a new one.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.health.attempts import UNKNOWN, Origin, SentAttempt
@@ -54,8 +54,7 @@ class Flow(Struct, frozen=True, gc=False):
 NO_FLOW = Flow()
 
 
-@dataclass(slots=True, eq=False)
-class Ticket:
+class Ticket(Struct, eq=False):
     """What a call asks of a gate, and how far it has got there."""
 
     priority: Priority
@@ -87,10 +86,11 @@ class Ticket:
     running_at_grant: int = 0  # On all nodes, itself included.
     granted_by_floor: bool = False  # It was granted while more important tickets waited.
     granted_out_of_turn: bool = False  # See `probing.py`.
+    is_from_advance: bool = False  # It was granted without a queue. See `advance.py`.
     waited_on: str = ""  # What blocked the gate last before the grant.
     found_it_full: bool = False  # That limit was full by our own count, and only a very large call was blocked.
     charged_at_grant: Cost = NOTHING  # The gate's running total of charges, this ticket's included.
-    sent: SentAttempt = _NOT_SENT  # Its entry in the gate's log of attempts, from its grant on.
+    sent: SentAttempt = field(default_factory=lambda: _NOT_SENT)  # In the gate's log of attempts, from its grant on.
     was_turned_away: bool = False  # The service refused it without doing any of the work.
     refusal: Refusal | None = None  # Set if the gate closed the ticket, and not its caller.
     wake: Callable[[], None] | None = None  # Called when the ticket is granted or refused.
@@ -117,6 +117,11 @@ class Ticket:
         if other.flow.payer == self.flow.payer:
             return other.order <= self.order
         return (other.priority, other.speculative) < (self.priority, self.speculative)
+
+    @property
+    def is_plain(self) -> bool:
+        """It is its call's first ticket here, is no spare, and neither lends a slot nor borrows one."""
+        return self.position is None and not (self.is_spare or self.lineage)
 
     @property
     def is_urgent(self) -> bool:

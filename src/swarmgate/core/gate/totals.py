@@ -3,7 +3,7 @@
 import math
 
 from swarmgate.core import tuning
-from swarmgate.core.cost import NOTHING
+from swarmgate.core.cost import NOTHING, Cost
 from swarmgate.core.gate.ticket import Ticket
 from swarmgate.core.priority import TRIVIAL
 
@@ -27,7 +27,11 @@ class Totals:
     def recent_grants(self, now: float) -> float:
         return self._recent_grants * math.exp((self._granted_at - now) / tuning.RECENT_CALLS_SECONDS)
 
-    def note_grant(self, now: float) -> None:
+    def note_grant(self, ticket: Ticket, held: Cost, now: float) -> None:
+        self.held = self.held.plus(held)
+        self.running[ticket.priority] += 1
+        self.charged = self.charged.plus(ticket.cost)
+        ticket.charged_at_grant = self.charged
         self._recent_grants = self.recent_grants(now) + 1
         self._granted_at = now
 

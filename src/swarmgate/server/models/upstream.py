@@ -89,7 +89,8 @@ class HttpUpstream(Struct):
             if _is_not_served(reply.status_meant, self.last_error, deployment.site.settings):
                 reply.ending = Ending.NOT_SERVED
             reply.may_suit_another_provider = deployment.site.provider != self.call.provider
-        reply.readings += ratelimits.readings(response.headers, time.monotonic() - sent_at)
+        if not (reply.is_accepted or reply.ending is Ending.ANSWERED) or deployment.gate.wants_readings:
+            reply.readings += ratelimits.readings(response.headers, time.monotonic() - sent_at)
         return reply
 
     def _request_for(self, dispatch: Dispatch, target: Endpoint, priority: int | None) -> SiteRequest:

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from typer.testing import CliRunner
 
-from swarmgate.cli import app
+from swarmgate.cli import build_app
 
 SOURCE = Path("litellm.yaml")
 WRITTEN = Path("swarmgate.yaml")
@@ -36,7 +36,7 @@ def entry(name, model, info=None, **params):
 
 def run(source, *arguments):
     SOURCE.write_bytes(source if isinstance(source, bytes) else source.encode())
-    return CliRunner().invoke(app, ["init", "--from", str(SOURCE), *arguments], catch_exceptions=False)
+    return CliRunner().invoke(build_app(), ["init", "--from", str(SOURCE), *arguments], catch_exceptions=False)
 
 
 def convert_text(source):

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from swarmgate.cli import app
+from swarmgate.cli import build_app
 from tests.cli.converting import SOURCE, WRITTEN, convert, convert_text, entry, run
 from tests.support.processes import swarmgate
 
@@ -189,7 +189,7 @@ def test_bad_input_is_refused_with_its_cause(source, cause):
 
 
 def test_a_source_that_is_missing_is_named():
-    result = CliRunner().invoke(app, ["init", "--from", "gone.yaml"])
+    result = CliRunner().invoke(build_app(), ["init", "--from", "gone.yaml"])
     assert result.exit_code == 1
     assert result.stderr == "gone.yaml: No such file or directory\n"
 

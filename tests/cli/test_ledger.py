@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from swarmgate import config
-from swarmgate.cli import app
+from swarmgate.cli import build_app
 from swarmgate.config.ledger_url import PostgresUrl
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.ledgers import agents_in, running
@@ -27,7 +27,7 @@ def _in_empty_folder(tmp_path, monkeypatch):
 
 
 def run(*arguments):
-    return CliRunner().invoke(app, list(arguments), catch_exceptions=False)
+    return CliRunner().invoke(build_app(), list(arguments), catch_exceptions=False)
 
 
 def configure(url, more=""):

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from swarmgate.cli import app
+from swarmgate.cli import build_app
 from swarmgate.store.ledger.database import open_ledger
 from swarmgate.store.ledger.total_tables import DAY, HOUR
 from tests.support.ledger_calls import NEW_YEAR, call_at, prune, write
@@ -30,7 +30,7 @@ def report(ledger_address):
         write(database, CALLS)
         prune(database, FEBRUARY + 35 * DAY)
     name = getattr(ledger_address, "url", str(ledger_address))
-    return lambda *arguments: CliRunner().invoke(app, ["report", name, *arguments])
+    return lambda *arguments: CliRunner().invoke(build_app(), ["report", name, *arguments])
 
 
 def dollars_in(ran):
@@ -87,6 +87,6 @@ def test_quality_takes_a_range_and_says_when_calls_are_missing_from_it(report):
     ],
 )
 def test_a_mistake_is_named(tmp_path, arguments, message):
-    ran = CliRunner().invoke(app, ["report", str(tmp_path), *arguments])
+    ran = CliRunner().invoke(build_app(), ["report", str(tmp_path), *arguments])
     assert ran.exit_code == 2
     assert message in ran.stderr

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from swarmgate import config
-from swarmgate.cli import app, keys
+from swarmgate.cli import build_app, keys
 from tests.support.keys import ADMIN, ADMIN_ENTRY, make, status_with
 
 
@@ -18,11 +18,11 @@ async def gateway(start):
 
 async def run(gateway, *arguments, key=ADMIN):
     environment = {"SWARMGATE_URL": gateway.url, "SWARMGATE_KEY": key}
-    return await asyncio.to_thread(CliRunner().invoke, app, ["keys", *arguments], env=environment)
+    return await asyncio.to_thread(CliRunner().invoke, build_app(), ["keys", *arguments], env=environment)
 
 
 async def test_the_hash_that_comes_with_a_new_key_admits_it(start):
-    result = CliRunner().invoke(app, ["key", "ci"])
+    result = CliRunner().invoke(build_app(), ["key", "ci"])
     (entry,) = config.parse(f"keys:\n{result.stderr.splitlines()[-1]}").keys
     gateway = await start(keys=[{"name": entry.name, "key_sha256": entry.key_sha256}])
     assert await status_with(gateway, result.stdout.strip()) == 200

@@ -1,11 +1,11 @@
 """Lists the public surface as the code has it, a line for each thing. `make surface` adds it to `released.txt`."""
 
-import dataclasses
 import enum
 import inspect
 import itertools
 from pathlib import Path
 
+import msgspec
 import typer.main
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -75,7 +75,7 @@ def _function(name, function):
 
 
 def commands(command=None, name="swarmgate"):
-    command = command or typer.main.get_command(cli.app)
+    command = command or typer.main.get_command(cli.build_app())
     yield f"command {name}"
     for parameter in command.params:
         kind = parameter.type_descriptor.annotation
@@ -149,7 +149,7 @@ def headers():
 def metrics():
     counted, record = Metrics(), CallRecord("model", Caller(), "a/b", 0, served_by="a/b", deployment="a/b")
     for kind, outcome in itertools.product(("model", "agent"), ("ok", "budget")):
-        counted.observe(dataclasses.replace(record, kind=kind, outcome=outcome))
+        counted.observe(msgspec.structs.replace(record, kind=kind, outcome=outcome))
     counted.count_budget_warning("a")
     counted.count_ungated_post("a", "/files")
     by_priority = dict.fromkeys(("critical", "standard", "trivial"), 0)

@@ -1,53 +1,58 @@
 """The `swarmgate` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
+import gc
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+
 import typer
 
-from swarmgate.cli import (
-    bench,
-    check,
-    configure,
-    demo,
-    doctor,
-    env,
-    init,
-    keys,
-    ledger,
-    live,
-    practice,
-    replay,
-    report,
-    run,
-    serve,
-)
+# For each command: the module that has a function of its name, or else an `app` with its subcommands.
+_MODULES = {
+    "serve": "serve",
+    "run": "run",
+    "env": "env",
+    "init": "init",
+    "check": "check",
+    "doctor": "doctor",
+    "schema": "configure",
+    "key": "configure",
+    "classify": "configure",
+    "status": "live",
+    "cancel": "live",
+    "reset": "live",
+    "agents": "live",
+    "route": "live",
+    "report": "report",
+    "replay": "replay",
+    "demo": "demo",
+    "practice": "practice",
+    "keys": "keys",
+    "ledger": "ledger",
+    "bench": "bench",
+}
 
-app = typer.Typer(
-    help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,  # They can print local variables, and those can hold keys.
-)
-app.command()(serve.serve)
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(env.env)
-app.command()(init.init)
-app.command()(check.check)
-app.command()(doctor.doctor)
-app.command()(configure.schema)
-app.command()(configure.key)
-app.command()(configure.classify)
-app.command()(live.status)
-app.command()(live.cancel)
-app.command()(live.reset)
-app.command()(live.agents)
-app.command()(live.route)
-app.command()(report.report)
-app.command()(replay.replay)
-app.command()(demo.demo)
-app.add_typer(practice.app, name="practice")
-app.add_typer(keys.app, name="keys")
-app.add_typer(ledger.app, name="ledger")
-app.add_typer(bench.app, name="bench")
+
+def build_app(commands: Iterable[str] = _MODULES) -> typer.Typer:
+    app = typer.Typer(
+        help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
+        callback=lambda: None,  # Without one, an app with a single command would become that command.
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # They can print local variables, and those can hold keys.
+    )
+    for name in commands:
+        module = import_module(f"{__name__}.{_MODULES[name]}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            # The flags after the name of `run`'s program are that program's.
+            app.command(context_settings={"allow_interspersed_args": name != "run"})(getattr(module, name))
+    return app
 
 
 def main() -> None:
-    app(prog_name="swarmgate")
+    # Loading makes many objects and calls make few cycles, so frequent scans for garbage would find nothing.
+    gc.set_threshold(20_000, 20, 20)
+    named = [word for word in sys.argv[1:2] if word in _MODULES]
+    build_app(named or _MODULES)(prog_name="swarmgate")

@@ -1,5 +1,7 @@
 """The sites of a provider: one for each key or URL that it lists."""
 
+from functools import cached_property
+
 from msgspec import Struct
 
 from swarmgate.config.key_values import sha256_of
@@ -8,7 +10,7 @@ from swarmgate.config.schema import Provider
 _ONLY = " alone"
 
 
-class Site(Struct, frozen=True):
+class Site(Struct, frozen=True, dict=True):
     """One URL with one key: an account, or a replica. What it signs or stores, no other site can read."""
 
     provider: str
@@ -24,11 +26,11 @@ class Site(Struct, frozen=True):
         """What is added to a name to say which of the provider's sites is meant."""
         return "" if self.is_only else f"@{self.mark}"
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.provider + self.suffix
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """What is remembered of it, so that `site_among` finds it again after the provider's list is edited."""
         return f"{self.provider}@{self.mark}{_ONLY if self.is_only else ''}"

@@ -1,10 +1,11 @@
 """Who is calling, and what became of one call. Neither ever holds a prompt or a key."""
 
+import os
 import re
-import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from swarmgate.core.advice import Advice
 from swarmgate.core.cost import NO_USAGE, Usage
@@ -15,8 +16,7 @@ Kind = Literal["model", "tool", "agent"]
 _ID = re.compile(r"[0-9a-f]{24}")
 
 
-@dataclass(slots=True)
-class Caller:
+class Caller(Struct):
     """What a call says about itself. Names are only claims, and count only under the key that made them."""
 
     key: str = ""  # The name of the gateway key.
@@ -41,16 +41,14 @@ class Caller:
     model_lists: tuple[Sequence[str], ...] = ()  # Its key's and its team's. A model must match a pattern of each.
 
 
-@dataclass(slots=True)
-class Wait:
+class Wait(Struct):
     """A call's time in one queue, over all its attempts."""
 
     seconds: float = 0.0
     blocked_on: str = ""  # What it last waited for there.
 
 
-@dataclass(slots=True)
-class CallRecord:
+class CallRecord(Struct):
     """One call over all its attempts. It is filled in as the call goes, and then given to the ledger and metrics."""
 
     kind: Kind
@@ -67,7 +65,7 @@ class CallRecord:
     pressure: float = 0.0
     advice: Advice = Advice.NORMAL
     queued_seconds: float = 0.0
-    waits: dict[tuple[type, str], Wait] = field(default_factory=dict, compare=False)  # By a queue's class and name.
+    waits: dict[tuple[type, str], Wait] = {}  # By a queue's class and name.
     waited_on: str = ""  # What it waited for at `waited_at`.
     waited_at: str = ""  # The gate at which it waited longest, which need not be the one that served it.
     duration_seconds: float = 0.0  # From arrival to the end, the wait included.
@@ -99,10 +97,10 @@ class CallRecord:
     answer_is_cut: bool = False  # By any cap.
     answer_is_empty: bool = False  # It has neither text nor a call of a tool.
     trace: object = None  # The span, which only telemetry/ reads.
-    id: str = field(init=False, compare=False)
+    id: str = ""  # A new one is made, unless one is given.
 
     def __post_init__(self) -> None:
-        self.id = f"{int(self.started_at * 1000):012x}{secrets.token_hex(6)}"
+        self.id = self.id or f"{int(self.started_at * 1000):012x}{os.urandom(6).hex()}"
 
 
 def started_at_of(call_id: str) -> float | None:

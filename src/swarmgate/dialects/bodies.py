@@ -22,6 +22,7 @@ OBJECTS_MAX = 250_000
 _COUNTED_FROM_BYTES = 1_000_000  # a smaller body is not worth the time that counting takes
 _PIECE_BYTES = 65_536
 _TOKENS_MAX = 10**12
+_NUMBER = (int, float)
 
 encode = msgspec.json.encode
 _members_decoder = msgspec.json.Decoder(dict[str, Raw])
@@ -104,12 +105,12 @@ def objects_in(value: object) -> list[Json]:
 
 def token_count(value: object) -> int:
     """A number of tokens that a provider reports, or 0 if it is missing, negative or too large to be true."""
-    return int(value) if isinstance(value, int | float) and 0 <= value < _TOKENS_MAX else 0
+    return int(value) if isinstance(value, _NUMBER) and 0 <= value < _TOKENS_MAX else 0
 
 
 def amount(value: object) -> float | None:
     """Seconds or dollars that a provider reports. None if they are missing, negative or too large to be true."""
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, _NUMBER):
         return None
     return float(value) if 0 <= value < _TOKENS_MAX else None
 

@@ -11,6 +11,7 @@ from swarmgate.dialects.wire import SIDE_USAGES_MAX, ReplySummary, SideUsage, na
 _MODALITIES = ("audio", "image")
 # Where Mistral, DeepSeek and Moonshot count cache reads, if not among the details.
 _CACHED_NAMES = ("num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+_OWN_DOLLARS_NAMES = frozenset(["cost_in_usd_ticks", "cost", "estimated_cost"])
 _TICKS_PER_DOLLAR = 10**10  # xAI's unit
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
@@ -30,9 +31,10 @@ def read_billing(reply: Json, usage: Json, summary: ReplySummary, input_name: st
         if tokens.input or tokens.output or summary.error:
             summary.usage = tokens
         summary.units.update(_modalities_in(usage, input_name, output_name))
-        if searches := token_count(as_object(usage.get("server_tool_use_details")).get("web_search_requests")):
-            summary.units[WEB_SEARCHES] = searches  # OpenRouter's
-        summary.own_dollars = _own_dollars_in(usage)
+        tool_use = usage.get("server_tool_use_details")  # OpenRouter's
+        if tool_use and (searches := token_count(as_object(tool_use).get("web_search_requests"))):
+            summary.units[WEB_SEARCHES] = searches
+        summary.own_dollars = None if _OWN_DOLLARS_NAMES.isdisjoint(usage) else _own_dollars_in(usage)
 
 
 def read_tool_use(response: Json, summary: ReplySummary) -> None:

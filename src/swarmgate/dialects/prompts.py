@@ -49,6 +49,7 @@ class MessagePrompt:
         "_head_hash",
         "_message_hashes",
         "_messages",
+        "_prefix_hashes",
         "_reference",
         "history_on_server",
         "length",
@@ -71,6 +72,7 @@ class MessagePrompt:
         self._reference = reference
         self._children: dict[int, list[Part]] = {}  # by the message's index
         self._message_hashes: dict[int, int] = {}  # by the message's index
+        self._prefix_hashes: dict[int, int] = {}  # by length
         self._head_hash = 0
         for raw in head:
             self._head_hash = xxh3_64_intdigest(raw, self._head_hash)
@@ -80,11 +82,14 @@ class MessagePrompt:
 
         Nodes of different releases find each other's conversations by this hash, so its value must not change.
         """
+        if length in self._prefix_hashes:
+            return self._prefix_hashes[length]
         covered = range(length) if length <= 5 else (0, 1, 2, length - 2, length - 1)
         combined = self._head_hash ^ length
         for index in covered:
             message_hash = self._message_hashes.get(index) or self._hash_message(index)
             combined = (combined * _HASH_MULTIPLIER + message_hash) & _HASH_MASK
+        self._prefix_hashes[length] = combined
         return combined
 
     def earlier_lengths(self) -> Iterator[int]:
@@ -114,8 +119,8 @@ class MessagePrompt:
 
     def structured_content(self, start: int) -> bytes:
         """The raw content of the messages from index `start` on, apart from any that is plain text."""
-        contents = (message.content or message.parts or message.output for message in self._messages[start:])
-        return b"".join([content for content in contents if is_array_or_object(content)])
+        contents = [message.content or message.parts or message.output for message in self._messages[start:]]
+        return b"".join(filter(is_array_or_object, contents))
 
     def opening_text(self) -> str:
         """What the user first asked. The system prompt is left out, as it is the same for every task of an agent."""

@@ -3,10 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from swarmgate.core.conversations import Prompt
 from swarmgate.core.cost import Usage
@@ -25,8 +24,7 @@ _HOUR_CACHE = re.compile(rb'"ttl"\s*:\s*"1h"')
 _NAME_LENGTH_MAX = 200
 
 
-@dataclass(slots=True)
-class ModelRequest:
+class ModelRequest(Struct):
     """A caller's request to a model: its body exactly as it came, and what the gateway has read from it."""
 
     body: bytes
@@ -39,7 +37,7 @@ class ModelRequest:
     # No step may change these: the body has no place for them, or sets them in another way.
     fixed_knobs: tuple[str, ...] = ()
     resumes: bool = False  # the provider refuses it unless its knobs are those of the call that it continues
-    units: Units = field(default_factory=lambda: NO_UNITS)  # what it may be billed by, besides tokens
+    units: Units = NO_UNITS  # what it may be billed by, besides tokens
     unreported_output: int = 0  # the tokens of an answer that is not text, in case its reply does not count them
     cache_seconds: float | None = None  # how long it asks for its prompt to be cached
     is_fetched_later: bool = False  # what it makes stays with its account, as an upload does
@@ -57,7 +55,8 @@ class ModelRequest:
     def stored_file_hashes(self, start: int = 0) -> list[int]:
         """Of the files that it names. With `start`, only the messages from that index on are searched."""
         if start and isinstance(self.prompt, MessagePrompt):
-            return hashes_of_ids(self.prompt.structured_content(start), FILE_KEYS)
+            content = self.prompt.structured_content(start)
+            return hashes_of_ids(content, FILE_KEYS) if content else []
         return hashes_of_ids(self.body, FILE_KEYS)
 
 
@@ -69,13 +68,12 @@ class SideUsage(NamedTuple):
     model: str  # empty for the call's own
 
 
-@dataclass(slots=True)
-class ReplySummary:
+class ReplySummary(Struct):
     """What the gateway has learned from a whole reply, or from the events of a stream that it has read so far."""
 
     usage: Usage | None = None
     output_counted: bool = True  # False while `usage` comes from a stream's first event, which precedes the output
-    units: dict[str, float] = field(default_factory=dict)  # the rest of what is billed
+    units: dict[str, float] = {}  # the rest of what is billed
     side_usages: Sequence[SideUsage] = ()
     model: str = ""  # the one that answered, if the reply names it
     tier: str | None = None  # the service tier that was served, if the reply names it

@@ -121,7 +121,7 @@ class Catalog:
 
     def site_of(self, identity: str) -> Site | None:
         """None if it is no longer in the config."""
-        return site_among(self.sites(identity.partition("@")[0]), identity)
+        return self._sites_by_identity.get(identity) or site_among(self.sites(identity.partition("@")[0]), identity)
 
     def account_of(self, provider: str, callers_key: str) -> str:
         """A name for the caller's own key that does not reveal it. Empty where all callers share one quota."""
@@ -139,6 +139,7 @@ class Catalog:
 
     def _read_sites(self) -> None:
         self._sites = {name: sites_of(name, provider) for name, provider in self._config.providers.items()}
+        self._sites_by_identity = {site.identity: site for sites in self._sites.values() for site in reversed(sites)}
 
     def _note_removed_sites(self) -> None:
         deployments = [each for entry in self._entries.values() for each in entry.pool.deployments]

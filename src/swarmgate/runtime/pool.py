@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from statistics import fmean
 
@@ -37,14 +37,14 @@ class Deployment:
     tariff: Tariff
     place: ServedAt
     context_window: int | None
+    gate: LiveGate = field(init=False)  # The first of `gates`.
+
+    def __post_init__(self) -> None:
+        self.gate = self.gates[0]
 
     @property
     def price(self) -> Price | None:
         return self.tariff.price
-
-    @property
-    def gate(self) -> LiveGate:
-        return self.gates[0]
 
     def pressure(self) -> float:
         return max([gate.pressure() for gate in self.gates])
@@ -63,6 +63,7 @@ class Pool:
         self.deployments = deployments
         self.gates = [gate for deployment in deployments for gate in deployment.gates]
         self.has_several = len(deployments) > 1
+        self.is_plain = not self.has_several and deployments[0].name == name  # The model is its own only deployment.
         self.first_order = min(deployment.order for deployment in deployments)
         self.least_context_window = min(each.context_window or math.inf for each in deployments)
         self._now = now
@@ -74,11 +75,6 @@ class Pool:
         self._calmest_first = deployments
         self._least_pressure = 0.0
         self._room: dict[Deployment, float] = {}
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the model is its own only deployment."""
-        return not self.has_several and self.deployments[0].name == self.name
 
     @property
     def has_retired_gate(self) -> bool:

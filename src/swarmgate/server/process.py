@@ -129,9 +129,7 @@ def _log_descriptor_bound(node: Node, gateway: Gateway) -> None:
 
 
 def _tune_memory() -> None:
-    # What has been loaded by this point is never freed, and calls make few cycles, so frequent scans find nothing.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    gc.freeze()  # What has been loaded by this point is never freed.
     # glibc keeps free memory up to twice the size of the largest block that it has seen freed, so we free a large
     # one. Otherwise it returns each large body's pages to the system, and faulting them in doubles the next's cost.
     bytes(_LARGEST_BLOCK_BYTES)

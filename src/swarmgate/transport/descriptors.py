@@ -13,6 +13,7 @@ a gate may grant all its waiting calls at once, as it does when a pause ends.
 
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 
 _WHERE_UNLIMITED = 1_048_576
 _FOR_THE_PROCESS = 48
@@ -27,23 +28,23 @@ class DescriptorBudget:
 
     limit: int
 
-    @property
+    @cached_property
     def idle_per_pool(self) -> int:
         return self.limit // 32
 
-    @property
+    @cached_property
     def spare_callers(self) -> int:
         return max(1, min(self._for_calls_and_callers // 5, _SPARE_CALLERS_MAX))
 
-    @property
+    @cached_property
     def calls(self) -> int:
         return max(_CALLS_MIN, (self._for_calls_and_callers - self.spare_callers) // 2)
 
-    @property
+    @cached_property
     def callers(self) -> int:
         return self.calls + self.spare_callers
 
-    @property
+    @cached_property
     def _for_calls_and_callers(self) -> int:
         return self.limit - _FOR_THE_PROCESS - _POOLS * self.idle_per_pool
 

@@ -3,7 +3,7 @@ import logging
 import pytest
 from typer.testing import CliRunner
 
-from swarmgate.cli import app
+from swarmgate.cli import build_app
 from swarmgate.runtime.ungated_posts import PATHS_MAX
 from tests.support.provider import Says, answer, replying
 
@@ -74,7 +74,7 @@ def test_check_warns_of_a_budget_that_could_refuse_a_new_model(tmp_path):
     file.write_text(
         "providers: {anthropic: {}, local: {api: compatible, base_url: 'http://a'}}\nbudgets: [{per: day, usd: 5}]\n"
     )
-    result = CliRunner().invoke(app, ["check", str(file)])
+    result = CliRunner().invoke(build_app(), ["check", str(file)])
     assert result.exit_code == 0 and "providers.anthropic: has no `default_price`" in result.output
     assert "providers.local: has no prices" in result.output
 

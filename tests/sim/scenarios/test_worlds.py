@@ -5,7 +5,7 @@ import statistics
 
 from typer.testing import CliRunner
 
-from swarmgate.cli import app
+from swarmgate.cli import build_app
 from swarmgate.sim.scenarios.worlds.runs import compare
 from swarmgate.sim.scenarios.worlds.world import draw_world
 
@@ -31,8 +31,8 @@ def test_the_generator_draws_every_kind_of_limit_and_trouble():
 
 def test_one_worlds_story_is_told():
     arguments = ["bench", "worlds", "--first", str(SAMPLE[0].seed), "--seeds", "1"]
-    assert "Critical calls alone" in CliRunner().invoke(app, arguments).output
-    story = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).output)["story"]
+    assert "Critical calls alone" in CliRunner().invoke(build_app(), arguments).output
+    story = json.loads(CliRunner().invoke(build_app(), [*arguments, "--json"]).output)["story"]
     assert [period["ends_at"] for period in story] == list(range(30, 601, 30))
 
 

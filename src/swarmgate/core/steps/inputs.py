@@ -1,7 +1,7 @@
 """What the planner is told about a call and about models, and the plan that it gives back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -47,10 +47,10 @@ class ModelProfile:
     turns: TurnForecast
     max_loss: float | None = None
     control_share: float | None = None  # None if its config has no `quality`.
+    may_reroute: bool = field(init=False)  # It has steps or fallbacks.
 
-    @property
-    def may_reroute(self) -> bool:
-        return bool(self.fallbacks) or any(self.steps)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "may_reroute", bool(self.fallbacks) or any(self.steps))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,13 @@
 """A request as it comes in: who is calling, its body, and the parts of it that may be forwarded."""
 
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from functools import lru_cache
+from itertools import compress
 from typing import TypeVar
 
 import msgspec
 from aiohttp import web
+from msgspec import Struct
 from multidict import CIMultiDict
 
 from swarmgate.config import schema
@@ -40,8 +42,7 @@ _NOT_FORWARDED = HOP_BY_HOP | _ENCODING_HEADERS | {"host", "origin", "cookie"}
 _UNCOMPRESSED = {"accept-encoding": "identity"}
 
 
-@dataclass(slots=True)
-class Inbound:
+class Inbound(Struct):
     """One request, with what routing and the key check have found out about it."""
 
     request: web.BaseRequest
@@ -61,12 +62,9 @@ class Inbound:
         self.key.apply_to(caller)
         headers = self.request.headers
         forwarded: CIMultiDict[str] = CIMultiDict(_UNCOMPRESSED)
-        for name, value in headers.items():
-            lowered = name.lower()
-            if lowered.startswith(PREFIX):
-                read_our_header(caller, lowered, value)
-            elif lowered not in _NOT_FORWARDED:
-                forwarded.add(name, value)
+        forwarded.extend(list(compress(headers.items(), map(_is_forwarded, headers.keys()))))
+        for name, value in compress(headers.items(), map(_is_ours, headers.keys())):
+            read_our_header(caller, name.lower(), value)
         encoding = headers.get("content-encoding")
         if encoding and encoding.lower() not in UNPACKED_ENCODINGS:  # This body is still as its caller packed it.
             forwarded["content-encoding"] = encoding
@@ -77,8 +75,8 @@ class Inbound:
         keyring = self.access.keyring
         if not keyring.is_empty:
             # A caller may put a gateway key where its SDK expects the provider's. That key must not leave us.
-            for name in CREDENTIAL_HEADERS:
-                if any(keyring.is_gateway_key(bare_key(value)) for value in forwarded.getall(name, ())):
+            for name in filter(forwarded.__contains__, CREDENTIAL_HEADERS):
+                if any(map(keyring.is_gateway_key, map(bare_key, forwarded.getall(name)))):
                     del forwarded[name]
         return caller, forwarded
 
@@ -113,3 +111,14 @@ class Inbound:
         """The body of a request to our own API. An empty body counts as `{}`."""
         body = await self.body_reader.read(self.request, API_BODY_BYTES_MAX)
         return bodies.decode(msgspec.json.Decoder(shape), body or b"{}")
+
+
+# Callers send the same few names again and again.
+@lru_cache(maxsize=256)
+def _is_ours(header: str) -> bool:
+    return header.lower().startswith(PREFIX)
+
+
+@lru_cache(maxsize=256)
+def _is_forwarded(header: str) -> bool:
+    return not _is_ours(header) and header.lower() not in _NOT_FORWARDED

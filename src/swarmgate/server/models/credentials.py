@@ -1,7 +1,6 @@
 """Sends requests to a provider's sites, each with the credential that is due to it, and names one that fails."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from multidict import CIMultiDict
 
 from swarmgate.config import Config, schema
@@ -26,7 +25,7 @@ _CALLERS_ACCOUNT = (
 _REFUSES_KEY = (401, 403)
 
 
-class SiteRequest(NamedTuple):
+class SiteRequest(Struct, frozen=True):
     """A request for one site, with the caller's own credential still in its headers."""
 
     site: Site
@@ -54,8 +53,9 @@ class SiteSender:
         url = APIS[site.settings.api].url(site, request.raw_path) + request.query
         if site.settings.has_credential or not request.is_addressed:
             is_callers_account = request.is_addressed and site.position == 0
-            for name in _CALLERS_CREDENTIAL if is_callers_account else _CALLERS_ACCOUNT:
-                request.headers.popall(name, None)
+            names = _CALLERS_CREDENTIAL if is_callers_account else _CALLERS_ACCOUNT
+            for name in filter(request.headers.__contains__, names):
+                del request.headers[name]
         if site.settings.auth:
             return await self._send_with_cloud_credential(request, url, may_repeat)
         if site.api_key:

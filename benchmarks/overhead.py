@@ -87,13 +87,20 @@ def peer(role, *arguments):
 
 
 @contextmanager
-def swarmgate(upstream, checkout=ROOT, keys=1, **settings):
+def swarmgate(upstream, checkout=ROOT, accounts=1, **settings):
     model = {"limits": {"rpm": 10**9, "tpm": 10**11, "concurrency": 1000}, "price": {"input": 2, "output": 10}}
-    api_key = "sk-stored" if keys == 1 else [f"sk-stored-{number}" for number in range(keys)]
+    api_key = "sk-stored" if accounts == 1 else [f"sk-stored-{number}" for number in range(accounts)]
     provider = {"base_url": upstream.base_url, "api_key": api_key, "models": {"m": model}}
     environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
     with served({"providers": {"openai": provider}, **settings}, env=environment) as process:
         yield Contender(f"{process.url}/openai/v1", process.pid, f"{process.url}/_dashboard")
+
+
+def company(upstream, **settings):
+    """The callers' key belongs to a team that has a weight and a list of models, and the model has three accounts."""
+    teams = {"search": {"weight": 3, "models": ["openai/m*"]}, "docs": {}}
+    key = {"name": "bench", "key": litellm_proxy.KEY, "team": "search", "scopes": ["call", "read"]}
+    return swarmgate(upstream, accounts=3, teams=teams, keys=[key], **settings)
 
 
 @contextmanager
@@ -127,7 +134,7 @@ def post(client, contender, body):
 async def watch(client, contender):
     """As an open dashboard does."""
     while contender.dashboard_url:
-        await status_of(client.get(contender.dashboard_url))
+        assert await status_of(client.get(contender.dashboard_url, headers=HEADERS)) == 200
         await asyncio.sleep(1)
 
 
@@ -197,11 +204,12 @@ def main():
     with ExitStack() as stack:
         upstream = stack.enter_context(peer("upstream"))
         starters = {"Bare relay": partial(peer, "relay", upstream.url), "Swarmgate": partial(swarmgate, upstream)}
+        starters["With a team and three deployments"] = partial(company, upstream)
+        if options.store:
+            starters["The same with Valkey"] = partial(company, upstream, store=stack.enter_context(valkey()).url)
         if options.beside:
             compileall.compile_dir(options.beside / "src", quiet=1)
             starters[f"Swarmgate of {options.beside.name}"] = partial(swarmgate, upstream, options.beside.resolve())
-        if options.store:
-            starters["Swarmgate with Valkey"] = partial(swarmgate, upstream, store=stack.enter_context(valkey()).url)
         if options.litellm:
             litellm_proxy.install()
             starters[f"LiteLLM {litellm_proxy.VERSION}"] = partial(litellm, upstream)

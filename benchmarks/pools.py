@@ -219,7 +219,7 @@ async def cost():
     """As benchmarks.overhead measures it, with one key and with sixteen."""
     with ExitStack() as stack:
         upstream = stack.enter_context(overhead.peer("upstream"))
-        one, sixteen = (stack.enter_context(overhead.swarmgate(upstream, keys=count)) for count in (1, 16))
+        one, sixteen = (stack.enter_context(overhead.swarmgate(upstream, accounts=count)) for count in (1, 16))
         rows = {}
         async with session() as client:
             for kind in overhead.KINDS:

@@ -103,7 +103,14 @@ class Framing:
         return Framer()
 
     def events(self, block: bytes) -> Iterable[bytes]:
-        return events(block)
+        """They are found one by one, since the reader of a stream's opening needs only the first few."""
+        start = 0
+        for boundary in BOUNDARY.finditer(block):
+            if boundary.start() > start:
+                yield block[start : boundary.start()]
+            start = boundary.end()
+        if start < len(block):
+            yield block[start:]
 
     def first_events(self, head: bytes, count: int) -> list[bytes]:
         """The head may end in the middle of an event."""

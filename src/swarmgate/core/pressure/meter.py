@@ -41,10 +41,7 @@ class PressureMeter:
     def __init__(self) -> None:
         self._signals = ServiceSignals()
         self._remembered = dict.fromkeys((STANDARD, TRIVIAL), _Measurement(0.0, 0.0, 0.0, 0.0, -math.inf))
-
-    @property
-    def remembered_at(self) -> float:
-        return self._remembered[TRIVIAL].at
+        self.remembered_at = -math.inf
 
     @property
     def own_strain(self) -> Strain:
@@ -64,6 +61,7 @@ class PressureMeter:
     def remember(self, gate: GateSnapshot, now: float, *, is_down: bool = False) -> None:
         """Call this before a change that may lower pressure. Later readings fall smoothly from here."""
         self._remembered = {lowest: self._measure(gate, lowest, now, is_down) for lowest in self._remembered}
+        self.remembered_at = now
 
     def normal_latency(self, path: str) -> float | None:
         return self._signals.normal_latency(path)

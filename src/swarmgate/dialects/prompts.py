@@ -120,7 +120,7 @@ class MessagePrompt:
     def structured_content(self, start: int) -> bytes:
         """The raw content of the messages from index `start` on, apart from any that is plain text."""
         contents = [message.content or message.parts or message.output for message in self._messages[start:]]
-        return b"".join(filter(is_array_or_object, contents))
+        return b"".join([content for content in contents if is_array_or_object(content)])
 
     def opening_text(self) -> str:
         """What the user first asked. The system prompt is left out, as it is the same for every task of an agent."""

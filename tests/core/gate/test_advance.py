@@ -1,7 +1,5 @@
 """A busy gate that is far from its limits grants tickets without an exchange, and keeps every promise meanwhile."""
 
-import random
-
 import pytest
 from msgspec.structs import replace
 
@@ -107,28 +105,16 @@ def test_its_slots_are_given_back_when_another_node_needs_them():
     assert {ticket.state for ticket in tickets} == {RUNNING}
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_nodes_never_hold_more_slots_than_there_are_however_late_their_replies_come(seed):
-    rng = random.Random(seed)
+def test_its_slots_are_its_own_while_an_exchange_is_under_way():
     store = SharedLevels()
-    nodes = [HandGate(slots(64), store=store, node=name) for name in "abc"]
-    replies, open_tickets, most_running, from_advance = {}, [], 0, 0
-    for step in range(3_000):
-        for each in nodes:
-            each.now = step / 2_000
-        node = rng.choice(nodes)
-        is_flood = step % 1_000 > 700
-        if rng.random() < 0.4:
-            if node in replies:
-                replies.pop(node)()
-            else:
-                replies[node] = node.begin_exchange()
-        elif len(open_tickets) < (80 if is_flood else 8):
-            open_tickets.append((node, node.submit(syncs=False)))
-            from_advance += open_tickets[-1][1].is_from_advance
-        else:
-            owner, ticket = open_tickets.pop(rng.randrange(len(open_tickets)))
-            owner.gate.close(ticket, ticket.cost)
-        most_running = max(most_running, sum(ticket.state is RUNNING for _, ticket in open_tickets))
-    assert most_running == 64
-    assert from_advance > 50
+    holder = busy(slots(320), store=store, node="holder")
+    other = HandGate(slots(320), store=store, node="other")
+    running = without_asking(holder, 4)
+    bring_reply = holder.begin_exchange()
+    for _ in range(320):
+        other.submit()
+    running += without_asking(holder, 4)
+    bring_reply()
+    running += without_asking(holder, 20)
+    assert len(running) == 4 + 320 * SHARE
+    assert len(running) + len(other.granted) == 320

@@ -1,6 +1,7 @@
 """The recipes that need no outside server, each followed from its first command to its last."""
 
 import re
+import signal
 
 import pytest
 
@@ -38,3 +39,20 @@ def test_an_mcp_server(tmp_path):
         reader.run("python crawler.py http://127.0.0.1:4747")
         reader.run("python crawler.py http://127.0.0.1:4747", [DATE])
         reader.run("swarmgate report", [SECONDS], tries=10)
+
+
+@pytest.mark.timeout(600)
+def test_several_regions(tmp_path):
+    with Reader("recipes/several-regions.md", tmp_path, ports=[4701, 4702, 4747]) as reader:
+        east = reader.serve("swarmgate practice provider", 4701)
+        reader.serve("swarmgate practice provider", 4702)
+        reader.serve("swarmgate serve", 4747, [CLOCK])
+        reader.run("swarmgate practice traffic", [SECONDS])
+        status = reader.run("swarmgate status", [r"\d\.\d\d\b", r"up .*?(\d+ +\d+%)"], tries=10)
+        east_calls, west_calls = map(int, re.findall(r"up .*?(\d+) +\d+%", status))
+        assert east_calls >= 4
+        assert west_calls >= 4
+
+        east.signal(signal.SIGKILL)
+        east.process.wait()
+        reader.run("curl")

@@ -111,10 +111,9 @@ def test_its_slots_are_its_own_while_an_exchange_is_under_way():
     other = HandGate(slots(320), store=store, node="other")
     running = without_asking(holder, 4)
     bring_reply = holder.begin_exchange()
-    for _ in range(320):
-        other.submit()
+    others = [other.submit() for _ in range(320)]
     running += without_asking(holder, 4)
     bring_reply()
     running += without_asking(holder, 20)
     assert len(running) == 4 + 320 * SHARE
-    assert len(running) + len(other.granted) == 320
+    assert len(running) + [ticket.state for ticket in others].count(RUNNING) == 320

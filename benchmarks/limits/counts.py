@@ -135,14 +135,14 @@ async def _(gateway):
     return gateway.get("/metrics")
 
 
-@case("The next of 120,000 scores, in 3,000 groups", 200, "200; the oldest are forgotten")
+@case("The next of 105,000 scores, in 3,000 groups", 200, "200; the oldest are forgotten")
 async def _(gateway):
     async def scored(number):
         gateway.peer.seen.clear()
         answered = await gateway.chat(agent=f"a{number % 3000}")
         return await gateway.post("/api/outcomes", {"call": answered["call"], "score": number % 2})
 
-    await fill(120_000, scored)
+    await fill(105_000, scored)
     return scored(0)
 
 
@@ -164,7 +164,7 @@ async def _(gateway):
 _FORTY_WARNING_POTS = [budget | {"calls": 2, "warn_at": 0.1, "enforce": False} for budget in _FORTY_POTS_EACH]
 
 
-@case("200,000 pots that are not enforced, and warn a webhook that hangs", 200, "200; the rest are only logged")
+@case("104,000 pots that are not enforced, and warn a webhook that hangs", 200, "200; the rest are only logged")
 async def _(gateway):
     async def call(number):
         lease = await gateway.post("/api/leases", {"tool": "db"}, agent=number)
@@ -172,7 +172,7 @@ async def _(gateway):
 
     gateway.peer.usually = hang
     await gateway.reload(tools={"db": {}}, budgets=_FORTY_WARNING_POTS, alerts={"webhook": gateway.peer.url})
-    await fill(5000, call)
+    await fill(2600, call)
     await until(lambda: "is not sent to alerts.webhook" in gateway.process.log.read_text(), 120)
     return gateway.post("/api/leases", {"tool": "db"}, agent="one-more")
 

@@ -73,7 +73,9 @@ def show_budgets(result):
 
 
 def show_the_rest(result):
-    print(f"Priority order: {listed(result.order)}.")
+    order = result.order
+    print(f"Priority order was watched for {order['sent']:,} queued calls, in {order['rounds']:,} rounds.")
+    print(f"Of the {order['calm']:,} that were sent in calm, {order['passed']:,} passed a call on the other node.")
     if seconds := result.seconds_let_in:
         print(f"{len(seconds):,} keys were made and revoked. None was taken more than {max(seconds):.2f} s after that.")
     if result.scores:

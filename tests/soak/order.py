@@ -50,6 +50,8 @@ class Line(FakeProvider):
 
 class OrderWatch:
     def __init__(self, cluster, line, traffic, rng):
+        # Of `rounds`; of queued calls that were `sent`; of those sent in `calm`; and of those that `passed` a more
+        # important call on the other node. That is only counted, since nodes that are slow hear of each other late.
         self.counts = Counter()
         self.complaints = []
         self._cluster = cluster
@@ -123,8 +125,8 @@ class OrderWatch:
                 return
             self.counts["sent"] += len(sent)
             if not any(Span(began_at - 7, time.time()).overlaps(span) for span in self._cluster.troubled):
-                self.counts["sent in calm"] += len(sent)
-                self.counts["passed another node's"] += bool(self._passed_by(sent, on_one_node=False))
+                self.counts["calm"] += len(sent)
+                self.counts["passed"] += bool(self._passed_by(sent, on_one_node=False))
         self.counts["rounds"] += bool(queued)
 
     def _passed_by(self, sent, *, on_one_node):

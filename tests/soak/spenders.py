@@ -12,7 +12,7 @@ from tests.soak.settings import CAPS, TEAMS
 from tests.support import keys
 
 CALLERS_A_POT = 4
-_SECONDS_A_POT = 8
+_SECONDS_A_POT = 30
 _REFUSALS_A_POT = 6
 _TALK = [{"role": "user", "content": "Spend."}]
 
@@ -53,7 +53,7 @@ class Spenders:
             async with asyncio.TaskGroup() as group:
                 for _ in range(CALLERS_A_POT):
                     group.create_task(self._spend(spender, is_done))
-                await self._wait_until_spent(spender)
+                await self._wait_until_spent(spender, stop)
                 if spender.key:
                     await self._revoke(spender)
                 is_done.set()
@@ -68,10 +68,10 @@ class Spenders:
             await self._traffic.make(call, _TALK, key=spender.key, agent=spender.name)
             await asyncio.sleep(0.1)
 
-    async def _wait_until_spent(self, spender):
+    async def _wait_until_spent(self, spender, stop):
         """Some keys are revoked early, while their calls wait and run."""
         ends_at = time.time() + (self._rng.choice([0.5, *[_SECONDS_A_POT] * 3]))
-        while spender.refusals < _REFUSALS_A_POT and time.time() < ends_at:
+        while spender.refusals < _REFUSALS_A_POT and time.time() < ends_at and not stop.is_set():
             await asyncio.sleep(0.1)
 
     async def _make_key(self, spender):

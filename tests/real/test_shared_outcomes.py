@@ -101,6 +101,16 @@ async def test_a_score_is_worth_retrying_after_a_node_has_gone_without_a_word(no
     assert (await staying.post("/api/outcomes", {"task": "theirs", "score": 1})).status == 503
 
 
+async def test_a_score_is_worth_retrying_at_a_node_that_never_counted_the_silent_one(node):
+    staying = await node("a")
+    with redis.Redis.from_url(staying.settings["store"]) as client:
+        roll = f"{pipeline.PREFIX}{{bus}}:roll"
+        client.zadd(roll, {"silent for long": 1})
+        await until(lambda: client.zcard(roll) == 1)
+    await staying.node.store.get(["nothing"])  # The store answers in order, so it has answered that heartbeat by then.
+    assert (await staying.post("/api/outcomes", {"task": "theirs", "score": 1})).status == 503
+
+
 async def test_a_ledger_that_is_away_is_logged_once_however_many_scores_come(node, caplog):
     def fail(key, request):
         raise LedgerError("it is away")

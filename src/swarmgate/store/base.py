@@ -28,7 +28,7 @@ class Store(Protocol):
 
     @property
     def node_lost_at(self) -> float:
-        """When `nodes` last fell, by `Clock.now`."""
+        """When a node was last seen to drop out of `nodes`, by `Clock.now`."""
 
     async def start(self) -> None: ...
 

@@ -49,7 +49,7 @@ class Bus:
 
     def __init__(self, pipeline: Pipeline, node: str) -> None:
         self.nodes = 1  # how many were alive at the last heartbeat, this one included
-        self.node_lost_at = -math.inf  # when that count last fell
+        self.node_lost_at = -math.inf  # when a node was last seen to drop out of that count
         self._nodes_before_outage = 1
         self._pipeline = pipeline
         self._node = node
@@ -90,7 +90,9 @@ class Bus:
         if reply is FAILED:
             return
         answered_at = time.monotonic()
-        nodes, seconds, microseconds = reply
+        nodes, seconds, microseconds, fallen_silent = reply
+        if fallen_silent:  # A node that has just started has no earlier count to compare with.
+            self.node_lost_at = answered_at
         self._note_count(nodes, answered_at)
         offset = int(seconds) + int(microseconds) / 1e6 - (sent_at + answered_at) / 2
         # The store read its clock at some point in the round trip, so a smaller difference may be only noise.

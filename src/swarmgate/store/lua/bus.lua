@@ -30,9 +30,9 @@ end
 
 if action == 'beat' then
   redis.call('ZADD', nodes_key, now, node)
-  redis.call('ZREMRANGEBYSCORE', nodes_key, 0, now - NODE_TTL_SECONDS)
+  local fallen_silent = redis.call('ZREMRANGEBYSCORE', nodes_key, 0, now - NODE_TTL_SECONDS)
   redis.call('EXPIRE', nodes_key, IDLE_SECONDS)
-  return { redis.call('ZCARD', nodes_key), time[1], time[2] }
+  return { redis.call('ZCARD', nodes_key), time[1], time[2], fallen_silent }
 elseif action == 'leave' then
   return redis.call('ZREM', nodes_key, node)
 elseif action == 'publish' or action == 'restore' then

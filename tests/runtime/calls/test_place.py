@@ -19,6 +19,7 @@ class Server:
 
     def __init__(self, node):
         self._leases = node.leases
+        self.gates = node.scheduler.gates
         self.granted_at = []
 
     def call(self, key, priority=STANDARD, *, seconds=1.0, tokens=10, outcome="ok"):
@@ -88,3 +89,12 @@ async def test_a_server_that_is_down_is_not_sent_its_whole_queue():
         outcomes = Counter(record.outcome for record in records)
         assert outcomes["error"] <= 12
         assert outcomes["unavailable"] == 100 - outcomes["error"]
+
+
+@in_virtual_time
+async def test_a_probe_that_a_paused_gate_has_granted_is_not_sent_back_to_it():
+    async with self_hosted(concurrency=2) as server:
+        for _ in range(30):
+            await server.call("mine", seconds=0.01, outcome="rate-limited")
+        assert any(gate.state() == "paused" for gate in server.gates.values())
+        assert (await server.call("mine")).outcome == "ok"

@@ -154,7 +154,7 @@ def faults(
     seeds: Annotated[int, typer.Option(min=1)] = 200,
     first: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
 ) -> None:
-    """Cancellations, 429s and time-outs at every stage, with the invariants checked after each event."""
+    """Random combinations of features under faults at every stage, with the invariants checked throughout."""
     from concurrent.futures import ProcessPoolExecutor
 
     from rich.progress import track

@@ -82,8 +82,8 @@ class RandomSettings:
         features = self._features
         rng = self._rng
         observes = features.observing == "always" or (features.observing == "at times" and rng.random() < 0.5)
-        # Nodes poll their store for as long as a call waits, which is slow to simulate.
-        wait_seconds = 120 if features.nodes == 1 else 10
+        # A waiting call reviews its choice often, and several nodes poll their store. Both are slow to simulate.
+        wait_seconds = 30 if features.nodes == 1 else 10
         settings = {
             "mode": "observe" if observes else "enforce",
             "providers": self._providers(),

@@ -1,7 +1,7 @@
 """The seeded fault test: random features, configs, traffic and failures against the real core and runtime.
 
-First the run must be safe: the invariants hold after every event. Then the faults stop, and it must be live: every
-call ends exactly once, nothing stays reserved or in memory, the nodes agree, and a new call runs.
+First the run must be safe: the invariants hold whenever a ticket moves. Then the faults stop, and it must be live:
+every call ends exactly once, nothing stays reserved or in memory, the nodes agree, and a new call runs.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ CALLS = 70
 _BEGINS_AT = virtual_time.EPOCH - 3  # The epoch is a full hour, so an hour's budgets end amid the calls.
 _CHECK_SECONDS_MAX = 0.25
 _RECOVERY_SECONDS = 130  # Leases expire, a bucket that is a whole minute in debt fills, and breakers are due a probe.
-_CALLS_END_WITHIN_SECONDS = 1_200  # A call may wait for 120 s, and so may each of its descendants and later turns.
+_CALLS_END_WITHIN_SECONDS = 1_200  # Far longer than all the waits of a call, its descendants and its later turns.
 
 
 def complaint_about(seed: int) -> str | None:
@@ -119,11 +119,11 @@ class _Trial:
         self._order.check(world.nodes, world.exchange_seconds_max)
 
     def _is_worth_checking(self) -> bool:
-        """Most events of several nodes are polls that move no ticket. Those are checked only now and then."""
+        """Most events are polls and reviews that move no ticket. Those are checked only now and then."""
         gates = [gate for node in self._world.nodes for gate in node.scheduler.gates.values()]
         counts = [(gate.core.lanes.waiting, gate.core.totals.held, gate.core.totals.charged) for gate in gates]
         now = virtual_time.now()
-        if self._world.server and counts == self._counts_checked and now < self._checked_at + _CHECK_SECONDS_MAX:
+        if counts == self._counts_checked and now < self._checked_at + _CHECK_SECONDS_MAX:
             return False
         self._counts_checked = counts
         self._checked_at = now

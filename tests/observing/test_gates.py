@@ -66,6 +66,19 @@ async def test_a_stepped_conversation_goes_back_unless_only_the_other_model_can_
         assert record.served_by == served_by
 
 
+@in_virtual_time
+async def test_a_conversation_that_keeps_its_step_takes_no_further_one():
+    further = {"when": {"utilization": 0.5}, "model": "small", "max_tokens": {"scale": 0.5}}
+    async with bench({"limits": {"concurrency": 1}, "steps": {"trivial": [{"model": "small"}, further]}}) as world:
+        assert (await world.call(TRIVIAL, conversation="talk")).step == 1
+        switch(world.nodes, "observe")
+        load = world.later()
+        await asyncio.sleep(0.01)
+        record = await world.call(TRIVIAL, conversation="talk", turn=1, tokens=1000, signed=True)
+        assert (record.served_by, record.step) == ("sim/small", 1)
+        await load
+
+
 @pytest.mark.parametrize("status", [429, 503])
 @in_virtual_time
 async def test_neither_a_pause_nor_an_outage_keeps_a_call_from_its_one_attempt(status):

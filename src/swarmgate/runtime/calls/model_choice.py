@@ -24,6 +24,7 @@ from swarmgate.runtime.catalog import Catalog, CatalogEntry
 
 PAUSE_SECONDS_BEFORE_FALLBACK = 3.0
 _UNREAD_LOAD = Load()
+_NO_LOAD = Load(0.0, 0, 0.0)
 
 
 class ReachableModels(Struct, frozen=True):
@@ -251,6 +252,8 @@ class ModelChoice(GateChoice):
 
     def _load(self, *, is_waiting_there: bool) -> Load:
         """At the model that was asked for."""
+        if not self._call.scheduler.enforces:  # A conversation may have to keep its step, but takes no further one.
+            return _NO_LOAD
         return load_met(self._call, self.origin, self._asked.pool, self.planner.steps, is_waiting=is_waiting_there)
 
     def _cache_seconds_left(self) -> float:

@@ -48,7 +48,7 @@ class FlakyModel(Reply[None]):
         world = self._world
         rng = world.rng
         site = dispatch.deployment.site
-        self.signer = Signer(site, dispatch.plan.model.name, bool(self._watcher.record.changed))
+        self.signer = Signer(site, dispatch.plan.model.name)
 
         fails = world.has_fault()
         ending = rng.choice(_MODEL_FAILURES) if fails else Ending.ANSWERED

@@ -28,7 +28,6 @@ class Signer:
 
     site: Site
     model: str
-    was_changed: bool
 
 
 @dataclass
@@ -61,9 +60,8 @@ class CallWatcher:
         require(not (is_changed and record.caller.pin), "a pinned call was changed")
         if self.signer:
             self._check_signer(self.signer, dispatch)
-        if self._is_only_observed:
-            keeps_its_step = self.signer is not None and self.signer.was_changed
-            require(not is_changed or keeps_its_step, f"observing changed a call: {record.changed}")
+        if is_changed:
+            self._check_change(dispatch.plan.step.number)
 
     def check_model(self, model: str) -> None:
         require(model in self.allowance.models, f"a call went to {model}, which its key may not use")
@@ -90,6 +88,16 @@ class CallWatcher:
             require(not record.queued_seconds, f"observing made a call wait on {record.waited_on}")
             is_refused = record.outcome in _REFUSALS_BY_THE_GATEWAY and not self._has_nowhere_to_go
             require(not is_refused, f"observing refused a call: {record.cause}")
+
+    def _check_change(self, step: int) -> None:
+        """While a node observes, a signed conversation keeps the step that it has taken, and takes no further one."""
+        record = self.record
+        furthest_steps = self.world.furthest_steps
+        furthest = furthest_steps.get(record.conversation, -1)
+        if self._is_only_observed:
+            require(record.signed and step <= furthest, f"observing changed a call: {record.changed}")
+        else:
+            furthest_steps[record.conversation] = max(step, furthest)
 
     def _check_signer(self, signer: Signer, dispatch: Dispatch) -> None:
         """A store that has failed may have lost the note of who signed."""

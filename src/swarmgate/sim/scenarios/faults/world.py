@@ -34,6 +34,7 @@ class World:
         self.calls_inside: Counter[str] = Counter()  # By deployment: what the provider is working on.
         self.prompts: WeakSet[object] = WeakSet()
         self.credential_is_back_at: dict[str, float] = {}  # By provider.
+        self.furthest_steps: dict[str, int] = {}  # By conversation, for those that were changed. A fallback is 0.
         self.was_reloaded = False
         # A reload may lower a limit while calls run under the old one, so the checks go by the highest so far.
         self.tickets_ever = 0

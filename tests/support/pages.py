@@ -27,7 +27,7 @@ from tempfile import NamedTemporaryFile
 
 import typer.main
 
-from swarmgate.cli import app
+from swarmgate.cli import build_app
 from tests.support.outside import ROOT, free_port, listens, wait_for
 
 # Figures that vary, for `varies`.
@@ -192,7 +192,7 @@ class Reader(ExitStack):
         name, *rest = line.split(" ")
         if name != "swarmgate":
             return line
-        command = typer.main.get_command(app)
+        command = typer.main.get_command(build_app())
         words = [name]
         while hasattr(command, "commands"):
             words.append(rest.pop(0))

@@ -14,7 +14,8 @@ from tests.support.by_hand import CRITICAL, STANDARD, TRIVIAL, HandGate, tokens
 def busy(*limits, **options):
     """A gate whose last few calls came close together, and have ended."""
     hand = HandGate(*limits, **options)
-    for _ in range(3):
+    for _ in range(20):
+        hand.now += LIFE_SECONDS / 5
         hand.close(hand.submit())
     return hand
 
@@ -48,9 +49,14 @@ def test_a_gate_whose_calls_are_far_apart_takes_none():
         hand.sync()
 
 
+def test_one_burst_takes_none():
+    hand = HandGate(slots(320))
+    assert not any(hand.submit().is_from_advance for _ in range(100))
+
+
 def test_it_ends_by_itself():
     hand = busy(slots(320))
-    hand.now += LIFE_SECONDS
+    hand.now += 1.01 * LIFE_SECONDS
     assert without_asking(hand, 1) == []
 
 
@@ -98,6 +104,7 @@ def test_its_slots_are_given_back_when_another_node_needs_them():
     store = SharedLevels()
     holder = busy(slots(320), store=store, node="holder")
     other = HandGate(slots(320), store=store, node="other")
+    other.now = holder.now
     tickets = [other.submit() for _ in range(320)]
     assert [ticket.state for ticket in tickets].count(WAITING) == 320 * SHARE
     holder.sync()
@@ -109,6 +116,7 @@ def test_its_slots_are_its_own_while_an_exchange_is_under_way():
     store = SharedLevels()
     holder = busy(slots(320), store=store, node="holder")
     other = HandGate(slots(320), store=store, node="other")
+    other.now = holder.now
     running = without_asking(holder, 4)
     bring_reply = holder.begin_exchange()
     others = [other.submit() for _ in range(320)]

@@ -17,7 +17,10 @@ from swarmgate.core.limits.holdback import KeptRoom
 from swarmgate.core.limits.limit import Limit, Room
 
 SHARE = 1 / 32
-LIFE_SECONDS = 0.05  # A gate is busy when its calls follow each other sooner than this.
+LIFE_SECONDS = 0.05
+# A gate is busy once its calls have followed each other within LIFE_SECONDS for this long. One burst is not enough,
+# since it may be the start of an overload, in which shares count from the first call.
+BUSY_AFTER_SECONDS = 0.1
 PLENTY_SHARE = 0.5
 
 
@@ -32,18 +35,19 @@ class Advance:
         self._drawn = NOTHING  # Since the latest exchange began.
         self._had_plenty = False  # In the latest reply.
         self._call_came_at = -math.inf
-        self._busy_until = -math.inf
+        self._run_began_at = 0.0  # Of calls that have followed each other closely.
 
     def is_open(self, limits: tuple[Limit, ...], now: float) -> bool:
         return now < self._ends_at and limits is self._limits
 
     def is_wanted(self, now: float) -> bool:
-        return now < self._busy_until
+        is_long_run = self._call_came_at - self._run_began_at >= BUSY_AFTER_SECONDS
+        return is_long_run and now - self._call_came_at < LIFE_SECONDS
 
     def draw(self, cost: Cost, limits: tuple[Limit, ...], now: float) -> bool:
         """Call this for each ticket that finds nobody waiting. Returns whether it may run."""
-        if now - self._call_came_at < LIFE_SECONDS:
-            self._busy_until = now + LIFE_SECONDS
+        if now - self._call_came_at >= LIFE_SECONDS:
+            self._run_began_at = now
         self._call_came_at = now
         if not self.is_open(limits, now):
             return False

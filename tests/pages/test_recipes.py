@@ -1,4 +1,4 @@
-"""The recipes that need no outside server, each followed from its first command to its last."""
+"""The recipes that need no model server or cloud, each followed from its first command to its last."""
 
 import re
 import signal
@@ -6,6 +6,8 @@ import signal
 import pytest
 
 from tests.support.pages import CLOCK, DATE, SECONDS, Reader
+from tests.support.postgres import new_database
+from tests.support.valkey import valkey
 
 SUMMARISED = r"\d+(?= of 20 notes)"
 
@@ -56,3 +58,38 @@ def test_several_regions(tmp_path):
         east.signal(signal.SIGKILL)
         east.process.wait()
         reader.run("curl")
+
+
+@pytest.mark.timeout(600)
+def test_many_teams(tmp_path):
+    with Reader("recipes/many-teams.md", tmp_path, ports=[4700, 4747]) as reader:
+        reader.serve("swarmgate practice provider", 4700)
+        reader.run("swarmgate key")
+        reader.run("swarmgate doctor", tries=3)
+        reader.serve("swarmgate serve", 4747, [CLOCK])
+        reader.run("swarmgate keys make search-prod")
+        reader.run("swarmgate keys make labs-ci", [DATE, CLOCK])
+        reader.run("sh ask.sh search big")
+        reader.run("sh ask.sh labs small")
+        reader.run("sh ask.sh labs big")
+        reader.run("swarmgate keys revoke")
+        reader.run("sh ask.sh labs small", [DATE, CLOCK])
+        reader.run("swarmgate report", [SECONDS], tries=10)
+
+
+@pytest.mark.timeout(600)
+def test_several_nodes(tmp_path, monkeypatch, postgres_url):
+    with valkey() as store, Reader("recipes/several-nodes.md", tmp_path, ports=[4700, 4747, 4748]) as reader:
+        monkeypatch.setenv("STORE_URL", store.url)
+        monkeypatch.setenv("LEDGER_URL", new_database(postgres_url))
+        reader.serve("swarmgate practice provider", 4700)
+        reader.run("swarmgate key")
+        reader.run("swarmgate doctor", [r"postgresql://\S+"], tries=3)
+        reader.serve("swarmgate serve", 4747, [CLOCK])
+        reader.serve("swarmgate serve --port", 4748, [CLOCK])
+        # On a stalled machine, the second node may be late to confirm that it shares the ledger.
+        reader.run("swarmgate keys make", tries=5)
+        reader.run("sh burst.sh")
+        reader.run("swarmgate report", [SECONDS], tries=10)
+        # The day's spend begins again at midnight.
+        reader.run("swarmgate status", [r"[\d.]+ spent\. [\d.]+ left", DATE], tries=3)

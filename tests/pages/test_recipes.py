@@ -3,10 +3,10 @@
 import re
 import signal
 
+import psycopg
 import pytest
 
 from tests.support.pages import CLOCK, DATE, SECONDS, Reader
-from tests.support.postgres import new_database
 from tests.support.valkey import valkey
 
 SUMMARISED = r"\d+(?= of 20 notes)"
@@ -79,12 +79,15 @@ def test_many_teams(tmp_path):
 
 @pytest.mark.timeout(600)
 def test_several_nodes(tmp_path, monkeypatch, postgres_url):
-    with valkey() as store, Reader("recipes/several-nodes.md", tmp_path, ports=[4700, 4747, 4748]) as reader:
-        monkeypatch.setenv("STORE_URL", store.url)
-        monkeypatch.setenv("LEDGER_URL", new_database(postgres_url))
+    with psycopg.connect(postgres_url, autocommit=True) as server:
+        server.execute("CREATE USER swarmgate")
+        server.execute("CREATE DATABASE swarmgate OWNER swarmgate")
+        monkeypatch.setenv("PGPORT", str(server.info.port))
+    with Reader("recipes/several-nodes.md", tmp_path, ports=[4700, 4747, 4748, 6379]) as reader:
+        reader.enter_context(valkey(port=int(reader.swapped("6379"))))
         reader.serve("swarmgate practice provider", 4700)
         reader.run("swarmgate key")
-        reader.run("swarmgate doctor", [r"postgresql://\S+"], tries=3)
+        reader.run("swarmgate doctor", tries=3)
         reader.serve("swarmgate serve", 4747, [CLOCK])
         reader.serve("swarmgate serve --port", 4748, [CLOCK])
         # On a stalled machine, the second node may be late to confirm that it shares the ledger.

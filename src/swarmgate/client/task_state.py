@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from swarmgate.client.hooks import Hooks
 from swarmgate.client.link import current

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _BUDGETS_SHOWN_MAX = 10
+_OUTSIDE_CALLS_NOTE = "Calls from outside the gateway"  # The status has no figure for them, only this note.
+_KEYLESS_SUFFIX = "#keyless"  # Of the gate that callers without a key pass before a self-hosted model's own.
 
 
 def status_table(status: Json) -> "RenderableType":
@@ -28,7 +30,13 @@ def status_table(status: Json) -> "RenderableType":
     gates_table = table_of(gate_rows, "No call has come through yet, so there are no gates.")
     pool_rows = list(_pool_rows(status.get("models", [])))  # A gateway of an earlier release has none.
     pools: list[RenderableType] = ["", table_of(pool_rows)] if pool_rows else []
-    lines = [*_notes(gates), *_budget_lines(status), *_problems(status)]
+    lines = [
+        *_keyless_lines(gates),
+        *_excess_call_lines(gates),
+        *_notes(gates),
+        *_budget_lines(status),
+        *_problems(status),
+    ]
     return Group(*banner, gates_table, *pools, *lines, *ungated_table(status.get("ungated", [])))
 
 
@@ -54,6 +62,30 @@ def _pool_row(name: str, part: Json) -> dict[str, str]:
         "Input cached": percent(part["cached_share"]),
         **_longest_wait(part),
     }
+
+
+def _keyless_lines(gates: list[Json]) -> Iterator[str]:
+    """Says why one model has two rows, with its calls waiting in one and running in the other."""
+    for gate in gates:
+        model = gate["name"].removesuffix(_KEYLESS_SUFFIX)
+        if gate["kind"] == "model" and model != gate["name"]:
+            yield printable(
+                f"{gate['name']}: Calls with no provider key wait here, and then run in the slots of {model}."
+            )
+
+
+def _excess_call_lines(gates: list[Json]) -> Iterator[str]:
+    """A share of slots above 100% looks like a broken limit, so this says what is counted."""
+    for gate in gates:
+        if not any(note.startswith(_OUTSIDE_CALLS_NOTE) for note in gate.get("notes", ())):
+            continue
+        for limit in gate["limits"]:
+            calls = round(limit["in_use"])
+            if limit["name"] == "concurrency" and calls > limit["size"]:
+                yield printable(
+                    f"{gate['name']}: Its concurrency is over 100% because its server has about {calls:,} calls, "
+                    "counting those that wait there and those from outside the gateway."
+                )
 
 
 def _notes(gates: list[Json]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The one bound on all that waits at a node, in tickets and in bytes."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -152,4 +153,4 @@ def _last_waiting(queues: Iterable[Queue], priority: Priority) -> tuple[Queue, T
 
 
 def queue_full(cause: str, seconds: float) -> Refusal:
-    return Refusal(Reason.QUEUE_FULL, f"{cause} Retry in {seconds:.0f} s.", seconds)
+    return Refusal(Reason.QUEUE_FULL, f"{cause} Retry in {math.ceil(seconds)} s.", seconds)

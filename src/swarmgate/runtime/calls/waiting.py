@@ -1,6 +1,7 @@
 """How a call sleeps on its tickets, and the three things that end a wait early: its time, its deadline and pruning."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 
 from swarmgate.core.advice import Advice
@@ -150,4 +151,4 @@ def _waited_too_long(call: Call, queue: Queue) -> Refusal:
     record = call.record
     seconds = queue.retry_after_seconds(record.priority)
     cause = f"This call waited {record.queued_seconds:.1f} s on {queue.describe(_wait_in(record, queue).blocked_on)}"
-    return Refusal(Reason.WAITED_TOO_LONG, f"{cause}, as long as it may. Retry in {seconds:.0f} s.", seconds)
+    return Refusal(Reason.WAITED_TOO_LONG, f"{cause}, as long as it may. Retry in {math.ceil(seconds)} s.", seconds)

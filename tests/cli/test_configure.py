@@ -106,7 +106,7 @@ def test_check_warns_of_limits_and_prices_that_do_not_reach_a_pools_deployments(
 
 def test_check_warns_of_several_keys_in_one_value_and_does_not_show_them(tmp_path):
     file = tmp_path / "a.yaml"
-    file.write_text("providers: {openai: {api_key: 'sk-a,sk-b'}}")
+    file.write_text("providers: {openai: {base_url: 'http://127.0.0.1:9/v1', api_key: 'sk-a,sk-b'}}")
     (warning,) = swarmgate("check", file).stderr.splitlines()
     assert "providers.openai.api_key: has a comma" in warning
     assert "sk-" not in warning

@@ -73,11 +73,17 @@ def test_with_no_outcomes_it_shows_that_a_cheaper_model_needs_twice_the_turns_ov
     troubles = [{"answer_is_cut": True}, {"answer_is_empty": True}, {}, {}, {"outcome": "error", "dollars": 0.0}]
     small = [call("coder", f"small-{number}", **STEPPED, **fields) for number in range(10) for fields in troubles]
     fallbacks = [call("coder", "elsewhere", changed="model=big>other")]
-    calls = [(record, None) for record in plain + small + fallbacks]
+    throttled = [call("coder", "plain-0", outcome="error", status=429, dollars=0.0)]
+    calls = [(record, None) for record in plain + small + fallbacks + throttled]
     lines = lines_of(write(tmp_path / "a", calls[::2]), write(tmp_path / "b", calls[1::2]))
     names = ("calls", "cut_share", "empty_share", "error_share", "turns_per_conversation", "dollars_per_task", "loss")
     assert [lines["coder", False][name] for name in names] == [20, 0, 0, 0, 2, 0.04, None]
     assert [lines["coder", True][name] for name in names] == [50, 0.2, 0.2, 0.2, 4, 0.04, None]
+
+
+def test_a_score_does_not_judge_a_call_that_ended_in_a_429():
+    assert work_of(call("coder", "throttled", outcome="error", status=429)) is None
+    assert work_of(call("coder", "failed", outcome="error", status=500)) is not None
 
 
 def test_it_names_an_agent_that_max_loss_holds_back(tmp_path):

@@ -105,7 +105,8 @@ def cluster_of(key: str, task: str, conversation: str, started_at: float) -> int
 
 def work_of(record: CallRecord) -> Work | None:
     """None for a call whose score says nothing of a step: one that no model got, or that went to a fallback."""
-    if record.kind != "model" or not record.attempts or (record.changed and not record.step):
+    reached_a_model = record.kind == "model" and record.attempts > 0 and record.status != 429
+    if not reached_a_model or (record.changed and not record.step):
         return None
     cluster = cluster_of(record.caller.key, record.caller.task, record.conversation, record.started_at)
     return Work(group_of(record), record.step_name, record.step, record.is_control, cluster)

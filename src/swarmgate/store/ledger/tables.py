@@ -186,7 +186,8 @@ GROUP_COLUMNS = "key_name, agent, asked, priority, coalesce(difficulty, 'normal'
 # The name of a call's step, or an empty text. Format 1 has only what the step changed.
 STEP_NAME = "coalesce(step_name, CASE WHEN step > 0 THEN changed ELSE '' END)"
 # Whether a call shows what a step does, or what none does: a model got it, and that was no fallback.
-IS_COMPARABLE = "(kind = 'model' AND attempts > 0 AND (step > 0 OR changed = ''))"
+# A 429 never reached the model.
+IS_COMPARABLE = "(kind = 'model' AND attempts > 0 AND coalesce(status, 0) != 429 AND (step > 0 OR changed = ''))"
 
 
 def call_with_id(call_id: str) -> tuple[str, list[object]]:

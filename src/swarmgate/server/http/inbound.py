@@ -1,8 +1,6 @@
 """A request as it comes in: who is calling, its body, and the parts of it that may be forwarded."""
 
 from collections.abc import Awaitable
-from functools import lru_cache
-from itertools import compress
 from typing import TypeVar
 
 import msgspec
@@ -62,9 +60,12 @@ class Inbound(Struct):
         self.key.apply_to(caller)
         headers = self.request.headers
         forwarded: CIMultiDict[str] = CIMultiDict(_UNCOMPRESSED)
-        forwarded.extend(list(compress(headers.items(), map(_is_forwarded, headers.keys()))))
-        for name, value in compress(headers.items(), map(_is_ours, headers.keys())):
-            read_our_header(caller, name.lower(), value)
+        for name, value in headers.items():
+            lowered = name.lower()
+            if lowered.startswith(PREFIX):
+                read_our_header(caller, lowered, value)
+            elif lowered not in _NOT_FORWARDED:
+                forwarded.add(name, value)
         encoding = headers.get("content-encoding")
         if encoding and encoding.lower() not in UNPACKED_ENCODINGS:  # This body is still as its caller packed it.
             forwarded["content-encoding"] = encoding
@@ -111,14 +112,3 @@ class Inbound(Struct):
         """The body of a request to our own API. An empty body counts as `{}`."""
         body = await self.body_reader.read(self.request, API_BODY_BYTES_MAX)
         return bodies.decode(msgspec.json.Decoder(shape), body or b"{}")
-
-
-# Callers send the same few names again and again.
-@lru_cache(maxsize=256)
-def _is_ours(header: str) -> bool:
-    return header.lower().startswith(PREFIX)
-
-
-@lru_cache(maxsize=256)
-def _is_forwarded(header: str) -> bool:
-    return not _is_ours(header) and header.lower() not in _NOT_FORWARDED

@@ -11,7 +11,7 @@ import yaml
 
 from swarmgate import config
 from swarmgate.assembly import Node
-from swarmgate.runtime.keys import registry, sharing
+from swarmgate.runtime.keys import follower, registry, sharing
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.keys import ADMIN, ADMIN_ENTRY, listed, make, order, revoke, status_with, until_refused
 from tests.support.postgres import Cable, new_database
@@ -157,6 +157,22 @@ async def test_while_the_ledger_is_away_known_keys_work_and_a_new_node_asks_call
     await until_refused(late, key)
 
 
+async def test_a_new_key_is_never_called_invalid_by_a_node_that_lost_the_ledger(start, postgres_url, monkeypatch):
+    monkeypatch.setattr(follower, "POLL_SECONDS", 600)  # Only a call can then show the node that its ledger is back.
+    url = new_database(postgres_url)
+    with Cable(url) as cable:
+        first = await start(keys=[ADMIN_ENTRY], ledger={"url": url})
+        cut_off = await start(keys=[ADMIN_ENTRY], ledger={"url": cable.url})
+        await until(lambda: cut_off.gateway.keys.keyring.has_read_ledger)
+        cable.cut()
+        key = await make(first)
+        assert [await status_with(cut_off, each) for each in (key, "wrong")] == [503, 401]
+        await until(lambda: cut_off.gateway.keys.follower.error)
+
+        cable.mend()
+        assert [await status_with(cut_off, each) for each in (key, f"sg-{'a' * 43}")] == [200, 401]
+
+
 async def test_a_node_whose_way_to_the_ledger_freezes_serves_on_and_hears_of_revocations(start, store, postgres_url):
     url = new_database(postgres_url)
     settings = {"keys": [ADMIN_ENTRY], "store": store.url}
@@ -166,7 +182,7 @@ async def test_a_node_whose_way_to_the_ledger_freezes_serves_on_and_hears_of_rev
         key = await make(first)
         assert await status_with(cut_off, key) == 200
         cable.freeze()
-        assert [await status_with(cut_off, each) for each in (key, f"sg-{'a' * 43}")] == [200, 401]
+        assert [await status_with(cut_off, each) for each in (key, f"sg-{'a' * 43}")] == [200, 503]
         await revoke(first)
         await until_refused(cut_off, key)
         cable.mend()

@@ -290,8 +290,7 @@ class Gateway:
             try:
                 response = await self._route(inbound)
             except KeyMayBeNew:  # The key is checked before anything else is done, so the request can begin again.
-                await self.keys.catch_up()
-                response = await self._route(inbound)
+                response = await self._route_after_reading_keys(inbound)
         except BadCall as error:
             response = error_response(inbound.errors_like, error)
         except Refusal as refusal:
@@ -304,6 +303,16 @@ class Gateway:
         if self._scheduler.draining:
             response.force_close()  # The caller's next try then opens a new connection, which reaches another node.
         return response
+
+    async def _route_after_reading_keys(self, inbound: Inbound) -> web.StreamResponse:
+        """Only the ledger can show that a key is wrong. SDKs give up after a 401, and try again after a 503."""
+        has_caught_up = await self.keys.catch_up()
+        try:
+            return await self._route(inbound)
+        except KeyMayBeNew:
+            if has_caught_up:
+                raise
+            raise BadCall("This node cannot read its ledger just now, and so cannot check this key.", 503) from None
 
     async def _route(self, inbound: Inbound) -> web.StreamResponse:
         """A path is an optional priority, then a provider's name, `tools`, or one of the gateway's own routes."""

@@ -52,12 +52,14 @@ class KeyFollower:
     def read_soon(self) -> None:
         self._is_wanted.set()
 
-    async def catch_up(self, seconds: float = CATCH_UP_SECONDS) -> None:
-        """Waits for a read that begins after this call, but for no longer than `seconds`."""
+    async def catch_up(self, seconds: float = CATCH_UP_SECONDS) -> bool:
+        """Waits for a read that begins after this call, but for no longer than `seconds`. Says whether it succeeded."""
         self.read_soon()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._next_read_ended.wait()
+            return self.error is None
+        return False
 
     async def wait_for_first_read(self) -> None:
         """A node starts without its ledger rather than not at all."""

@@ -92,10 +92,12 @@ class KeyRegistry:
         self.keyring.configure(config)
         self.follower.read_soon()
 
-    async def catch_up(self) -> None:
-        """Takes in what other nodes have made or revoked up to now, unless the ledger is slow or away."""
-        if self._keeps_ledger and self.follower.error is None:
-            await self.follower.catch_up()
+    async def catch_up(self) -> bool:
+        """Takes in what other nodes have made or revoked up to now. Gives False if the ledger is slow or away.
+
+        It tries even if the last read failed, since the ledger may have come back and taken a new key meanwhile.
+        """
+        return await self.follower.catch_up() if self._keeps_ledger else True
 
     @property
     def cannot_make(self) -> str | None:

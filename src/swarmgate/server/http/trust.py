@@ -110,8 +110,6 @@ class AccessControl:
         message = f"This gateway needs a valid key in the {KEY_HEADER} header."
         if not GENERATED_SECRET.fullmatch(presented.strip()):
             return BadCall(message, 401)
-        if not self.keyring.has_read_ledger:
-            return KeyMayBeNew("This node has not yet been able to read its ledger, and cannot check this key.", 503)
         return KeyMayBeNew(message, 401)
 
 

@@ -8,7 +8,7 @@ from swarmgate.config.ledger_url import PostgresUrl
 from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.identity import NO_CREDENTIALS
-from tests.support.postgres import new_database, postgres_server
+from tests.support.postgres import drop_databases, new_database, postgres_server
 from tests.support.provider import FakeProvider
 from tests.support.running import Running
 
@@ -70,9 +70,19 @@ def start(stack, provider, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def postgres_url():
+def _shared_postgres_url():
     with postgres_server() as url:
         yield url
+
+
+@pytest.fixture
+def postgres_url(_shared_postgres_url):
+    """A server without the databases of earlier tests, since deleting hundreds at the end of a run takes minutes.
+
+    They are dropped before a test and not after it, when its gateways may still be writing to them.
+    """
+    drop_databases(_shared_postgres_url)
+    return _shared_postgres_url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -47,6 +47,14 @@ def new_database(server_url):
     return f"{server_url.rpartition('/')[0]}/{name}"
 
 
+def drop_databases(server_url):
+    """Drops all that `new_database` has made on that server, and ends their connections."""
+    with psycopg.connect(server_url, autocommit=True) as server:
+        for (name,) in server.execute("SELECT datname FROM pg_database WHERE starts_with(datname, 'test_')").fetchall():
+            with suppress(psycopg.errors.ObjectInUse):  # A connection was slow to end. The next call tries again.
+                server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
 @contextmanager
 def postgres_server():
     """Gives the URL of its first database."""

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from swarmgate.store.ledger import database
-from tests.soak.cluster import DOOMED
+from tests.soak.cluster import DOOMED, SURVIVOR
 from tests.soak.traffic import MODEL_KINDS
 
 _USUAL_ENDINGS = ("answered", "failed", "refused", "left")
@@ -18,7 +18,6 @@ class Row(NamedTuple):
     output_tokens: int
     estimated: bool
     attempts: int
-    agent: str
     deployment: str
 
     @property
@@ -31,6 +30,13 @@ def ledger_rows(ledgers):
     for task, *columns in database.rows(ledgers, f"SELECT task, {', '.join(Row._fields)} FROM calls"):
         rows[task].append(Row(*columns))
     return rows
+
+
+def survivors_tokens(cluster):
+    """What the ledger has of the agents that call only the surviving node."""
+    is_own = f"substr(agent, 1, {len(SURVIVOR)}) = '{SURVIVOR}'"
+    query = f"SELECT sum(input_tokens + output_tokens) FROM calls WHERE {is_own}"
+    return sum(int(tokens or 0) for (tokens,) in database.rows([cluster.ledger_of(SURVIVOR)], query))
 
 
 def endings(calls, cluster, rows, arrivals, with_run_time_key):

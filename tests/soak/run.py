@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.soak import audit, budgets
-from tests.soak.cluster import DOOMED, NODES, PATIENCE_SECONDS, SURVIVOR, Cluster
+from tests.soak.cluster import NODES, PATIENCE_SECONDS, SURVIVOR, Cluster
 from tests.soak.order import Line, OrderWatch
 from tests.soak.services import BusyAgent, Services
 from tests.soak.settings import LASTING_CAP, TEAMS, Settings, key_of
@@ -135,8 +135,7 @@ class Soak:
         with_keys = [spender for spender in self._spenders.all if spender.key]
         result.seconds_let_in = [budgets.seconds_let_in(spender) for spender in with_keys]
         keyed_calls = {call.name for each in with_keys for call in (*each.calls, *each.calls_after_revoking)}
-        own_rows = [row for rows in result.rows.values() for row in rows if row.agent.startswith(SURVIVOR)]
-        result.ledger_tokens = sum(row.input_tokens + row.output_tokens for row in own_rows)
+        result.ledger_tokens = audit.survivors_tokens(cluster)
         result.counted_tokens = counted[SURVIVOR][LASTING_CAP]
 
         result.complaints += audit.endings(result.calls, cluster, result.rows, services.arrivals, keyed_calls)
@@ -154,7 +153,7 @@ class Soak:
         """A killed node's slots, and leases that nobody settled, take some seconds to come back."""
         caller = self._cluster.callers[node]
         keys = [key_of(team) for team in TEAMS] if "teams" in self._features else [None]
-        for _ in range(150):
+        for _ in range(5 * PATIENCE_SECONDS):
             tasks = [task for key in keys for task in (await caller.get("/api/tasks", key=key)).json["tasks"]]
             found = list(audit.leftovers(await self._cluster.status(node), tasks))
             if not (found := found + ["a request to a service is still open"] * self._services.open_requests):
@@ -163,11 +162,12 @@ class Soak:
         return found
 
     async def _counted_spend(self):
-        """A node reads the other's spend once a second."""
+        """The counts lag behind the calls, most of all after a failover, when both nodes may agree on an old one."""
         await self._cluster.drop_budgets_with_many_pots()  # Status lists only a hundred pots.
-        for _ in range(100):
+        for _ in range(5 * PATIENCE_SECONDS):
             counted = {node: budgets.counted_spend(await self._cluster.status(node)) for node in NODES}
-            if counted[SURVIVOR].get(LASTING_CAP, -1) == counted[DOOMED].get(LASTING_CAP):
+            in_ledger = await asyncio.to_thread(audit.survivors_tokens, self._cluster)
+            if all(counted[node].get(LASTING_CAP) == in_ledger for node in NODES):
                 break
             await asyncio.sleep(0.2)
         return counted

@@ -86,6 +86,8 @@ MODEL = "providers.openai.models.m"
             "the environment variable NO_SUCH_VARIABLE is not set",
         ),
         ("providers: {mine: {api: compatible}}", "providers.mine.base_url", "expected a URL"),
+        (CLEAN.replace("rpm: ", "rpm:"), f"line 5: {MODEL}.limits", "put a space after the colon of 'rpm'"),
+        ("model_list: [{model_name: smart}]", "line 1: model_list", "`swarmgate init --from`"),
         ("budgets: [{per: day}]", "budgets[0]", "needs a cap"),
         ("rules: [{agent: a}]", "rules[0]", "needs a priority"),
         ("budgets: [{usd: 1}]", "line 1: budgets[0]", "needs per"),
@@ -118,6 +120,30 @@ def test_a_mistake_that_has_no_key_is_named_with_its_place_and_cause(source, pla
     told = mistakes(source)
     assert told.startswith(place)
     assert cause in told
+
+
+def test_an_empty_variable_is_not_said_to_be_unset(monkeypatch):
+    monkeypatch.setenv("KEY", "")
+    assert mistakes("providers: {openai: {api_key: '${KEY}'}}").endswith("the environment variable KEY is empty")
+
+
+def test_a_missing_api_is_not_also_reported_as_another_wire_format():
+    source = "providers: {mine: {base_url: 'http://127.0.0.1:1', models: {big: {fallbacks: [mine/small]}}}}"
+    [mistake] = mistakes(source).splitlines()
+    assert mistake.startswith("providers.mine.api: is needed")
+
+
+@pytest.mark.parametrize("name", ["swarmgate.yml", "swarmgate.yaml.txt"])
+def test_a_misnamed_config_is_not_passed_over_for_the_defaults(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    misnamed = tmp_path / name
+    misnamed.write_text(CLEAN)
+    for path in (None, config.DEFAULT_FILE):
+        with pytest.raises(config.ConfigError, match=f"{name}: .* rename it to swarmgate.yaml"):
+            config.load(path)
+    assert config.load(misnamed).rules
+    config.DEFAULT_FILE.write_text("")
+    assert not config.load(None).rules
 
 
 def test_every_mistake_is_reported_at_once():

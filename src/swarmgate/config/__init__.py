@@ -22,6 +22,8 @@ from swarmgate.config.schema import Config
 __all__ = ["DEFAULT_FILE", "Config", "ConfigError", "from_mapping", "json_schema", "load", "load_for_ledger", "parse"]
 
 DEFAULT_FILE = Path("swarmgate.yaml")
+# The names under which people, and editors that add an ending, save the default file by mistake.
+_MISNAMED_FILES = (Path("swarmgate.yml"), Path("swarmgate.yaml.txt"))
 FILE_BYTES_MAX = 5_000_000
 _UNSET_ELSEWHERE = re.compile(r"line \d+: (?!data_dir:|ledger\.).*environment variable")
 
@@ -47,8 +49,10 @@ def from_mapping(settings: Mapping[str, object]) -> Config:
 
 def load(path: Path | None) -> Config:
     """Reads a config file. Without a path it reads `./swarmgate.yaml`, or gives the defaults if there is none."""
-    if path is None and not DEFAULT_FILE.exists():
-        return parse("")
+    if path in (None, DEFAULT_FILE) and not DEFAULT_FILE.exists():
+        _refuse_misnamed_file()
+        if path is None:
+            return parse("")
     path = path or DEFAULT_FILE
     try:
         with path.open("rb") as file:
@@ -58,6 +62,13 @@ def load(path: Path | None) -> Config:
     except ConfigError as error:
         raise ConfigError([f"{path}: {mistake}" for mistake in error.mistakes], error.readable) from None
     return replace(config, data_dir=str(_data_dir_beside(path, config)))
+
+
+def _refuse_misnamed_file() -> None:
+    """Otherwise the gateway would start with the defaults, and without the budgets and keys in that file."""
+    for file in _MISNAMED_FILES:
+        if file.exists():
+            raise ConfigError([f"{file}: is not read under that name; rename it to {DEFAULT_FILE}"])
 
 
 def load_for_ledger(path: Path | None) -> Config:

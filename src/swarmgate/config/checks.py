@@ -274,7 +274,10 @@ def _check_call_can_move(config: Config, source: _Source, target: str, model: st
 def _why_it_cannot_take_calls(config: Config, source: _Source, member: Member) -> str | None:
     target = config.providers[member.provider]
     model = source.model if member.model == SAME_NAME else member.model
-    if not understands(target.api, model, config.providers[source.provider].api, source.model):
+    source_api = config.providers[source.provider].api
+    if target.api is None or source_api is None:
+        return None  # That provider's own check says that it needs an `api`.
+    if not understands(target.api, model, source_api, source.model):
         one = member.name if target.api in ("bedrock", "vertex") else member.provider
         other = "/".join(source) if member.provider == source.provider else source.provider
         return f"{one} has another wire format than {other}, and calls are not translated"

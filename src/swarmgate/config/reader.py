@@ -140,7 +140,8 @@ class _Reader:
             if name not in fields:
                 # A key without a value is not quoted, because in `{api_key:secret}` it includes the secret.
                 shown_path = path if item.value == "" else _child_path(path, key.value)
-                self._note_mistake(key, shown_path, f"unknown key; {_hint_for_unknown_key(name, list(fields))}")
+                hint = _hint_for_unknown_key(name, list(fields), path)
+                self._note_mistake(key, shown_path, f"unknown key; {hint}")
             elif name in names_seen:
                 self._note_mistake(key, _child_path(path, name), "given twice")
             else:
@@ -182,9 +183,14 @@ def _child_path(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
 
 
-def _hint_for_unknown_key(name: str, known_names: list[str]) -> str:
+def _hint_for_unknown_key(name: str, known_names: list[str], path: str) -> str:
     if yaml_syntax.NO_BREAK_SPACE in name:
         return yaml_syntax.NO_BREAK_SPACE_HINT
+    before_colon = name.partition(":")[0]
+    if before_colon in known_names:
+        return f"put a space after the colon of {before_colon!r}"
+    if name == "model_list" and not path:
+        return "this looks like LiteLLM's config, which `swarmgate init --from` converts"
     return suggestion(name, known_names)
 
 

@@ -89,7 +89,8 @@ def _environment_value(reference: re.Match[str]) -> str:
         # The default is not quoted, since it may be a secret.
         raise UnreadableValue("an environment variable takes no default here: write ${NAME}, and set it")
     if not value:
-        raise UnreadableValue(f"the environment variable {variable} is not set")
+        state = "is empty" if variable in os.environ else "is not set"
+        raise UnreadableValue(f"the environment variable {variable} {state}")
     return value
 
 

@@ -76,7 +76,7 @@ async def _readers_on_mesh(readers: Readers, session: aiohttp.ClientSession, gat
     workers = [asyncio.ensure_future(readers.serve(number)) for number in range(READERS)]
     try:
         dead_worker = {"url": DEAD_URL, "skills": [{"id": READ_SKILL}], "ttl_seconds": 120}
-        response = await session.put(f"{gateway_url}/api/agents/reader-{READERS + 1}", json=dead_worker)
+        response = await session.put(f"{gateway_url}/api/agents/dead-on-purpose", json=dead_worker)
         response.close()
         yield
     finally:

@@ -134,16 +134,13 @@ def test_a_missing_api_is_not_also_reported_as_another_wire_format():
 
 
 @pytest.mark.parametrize("name", ["swarmgate.yml", "swarmgate.yaml.txt"])
-def test_a_misnamed_config_is_not_passed_over_for_the_defaults(tmp_path, monkeypatch, name):
+def test_a_misnamed_config_is_not_passed_over_in_silence(tmp_path, monkeypatch, caplog, name):
     monkeypatch.chdir(tmp_path)
     misnamed = tmp_path / name
     misnamed.write_text(CLEAN)
-    for path in (None, config.DEFAULT_FILE):
-        with pytest.raises(config.ConfigError, match=f"{name}: .* rename it to swarmgate.yaml"):
-            config.load(path)
-    assert config.load(misnamed).rules
-    config.DEFAULT_FILE.write_text("")
     assert not config.load(None).rules
+    assert f"{name} is not read under that name" in caplog.text
+    assert config.load(misnamed).rules
 
 
 def test_every_mistake_is_reported_at_once():

@@ -4,6 +4,7 @@ A config is loaded in three stages. `reader` turns YAML into the classes of `sch
 on a provider's name, and `checks` looks for mistakes that involve more than one key.
 """
 
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,8 @@ from swarmgate.config.reader import ConfigError, read
 from swarmgate.config.schema import Config
 
 __all__ = ["DEFAULT_FILE", "Config", "ConfigError", "from_mapping", "json_schema", "load", "load_for_ledger", "parse"]
+
+log = logging.getLogger("swarmgate")
 
 DEFAULT_FILE = Path("swarmgate.yaml")
 # The names under which people, and editors that add an ending, save the default file by mistake.
@@ -50,7 +53,7 @@ def from_mapping(settings: Mapping[str, object]) -> Config:
 def load(path: Path | None) -> Config:
     """Reads a config file. Without a path it reads `./swarmgate.yaml`, or gives the defaults if there is none."""
     if path in (None, DEFAULT_FILE) and not DEFAULT_FILE.exists():
-        _refuse_misnamed_file()
+        _warn_of_misnamed_file()
         if path is None:
             return parse("")
     path = path or DEFAULT_FILE
@@ -64,11 +67,11 @@ def load(path: Path | None) -> Config:
     return replace(config, data_dir=str(_data_dir_beside(path, config)))
 
 
-def _refuse_misnamed_file() -> None:
-    """Otherwise the gateway would start with the defaults, and without the budgets and keys in that file."""
+def _warn_of_misnamed_file() -> None:
+    """It is no error, because the file may be one that other commands are given with `--config`."""
     for file in _MISNAMED_FILES:
         if file.exists():
-            raise ConfigError([f"{file}: is not read under that name; rename it to {DEFAULT_FILE}"])
+            log.warning("%s is not read under that name. Rename it to %s, or use --config.", file, DEFAULT_FILE)
 
 
 def load_for_ledger(path: Path | None) -> Config:

@@ -1,5 +1,6 @@
 import json
 import re
+from importlib.metadata import version
 
 import pytest
 
@@ -104,12 +105,20 @@ def test_check_warns_of_limits_and_prices_that_do_not_reach_a_pools_deployments(
     assert "gpt-6-luna.limits: has no effect" in limits
 
 
-def test_check_warns_of_several_keys_in_one_value_and_does_not_show_them(tmp_path):
+@pytest.mark.parametrize(
+    ("key", "slip"),
+    [("sk-a,sk-b", "has a comma"), ("Bearer sk-a", "begins with `Bearer`"), ("{{ sk-a }}", "looks like a template")],
+)
+def test_check_warns_of_a_slip_in_a_key_and_does_not_show_the_key(tmp_path, key, slip):
     file = tmp_path / "a.yaml"
-    file.write_text("providers: {openai: {base_url: 'http://127.0.0.1:9/v1', api_key: 'sk-a,sk-b'}}")
-    (warning,) = swarmgate("check", file).stderr.splitlines()
-    assert "providers.openai.api_key: has a comma" in warning
+    file.write_text(f"providers: {{openai: {{base_url: 'http://127.0.0.1:9/v1', api_key: '{key}'}}}}")
+    (warning,) = swarmgate("check", "--config", file).stderr.splitlines()
+    assert f"providers.openai.api_key: {slip}" in warning
     assert "sk-" not in warning
+
+
+def test_the_command_says_its_version():
+    assert swarmgate("--version").stdout == f"swarmgate {version('swarmgate')}\n"
 
 
 def test_schema_prints_the_configs_or_the_apis():

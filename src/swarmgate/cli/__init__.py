@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -33,10 +34,26 @@ _MODULES = {
 }
 
 
+def _print_version(is_asked: bool) -> None:
+    from importlib.metadata import version
+
+    if is_asked:
+        print(f"swarmgate {version('swarmgate')}")
+        raise typer.Exit
+
+
+def _options_before_the_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Having this function also keeps an app with a single command from becoming that command."""
+
+
 def build_app(commands: Iterable[str] = _MODULES) -> typer.Typer:
     app = typer.Typer(
         help="A gateway between a swarm of AI agents and the models, tools and agents that they compete for.",
-        callback=lambda: None,  # Without one, an app with a single command would become that command.
+        callback=_options_before_the_command,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,  # They can print local variables, and those can hold keys.

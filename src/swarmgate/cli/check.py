@@ -21,12 +21,22 @@ from swarmgate.telemetry.modes import NOTHING_IS_ENFORCED
 _SEPARATOR = re.compile(r"[,\s]")
 
 
-def check(file: Annotated[Path, typer.Argument()] = DEFAULT_FILE) -> None:
+def check(
+    file: Annotated[Path, typer.Argument()] = DEFAULT_FILE,
+    named_file: Annotated[Path | None, typer.Option("--config", metavar="FILE", help="The same as FILE.")] = None,
+) -> None:
     """Name the key and the cause of each mistake in a config."""
     from swarmgate.runtime.price_warnings import warnings_about_prices
 
+    file = named_file or file
     config = load_config(file)
-    checks = (_warnings_about_efforts, warnings_about_prices, _warnings_about_pools, _warnings_about_quality)
+    checks = (
+        _warnings_about_efforts,
+        warnings_about_prices,
+        _warnings_about_values,
+        _warnings_about_pools,
+        _warnings_about_quality,
+    )
     for warning in (warning for warnings_about in checks for warning in warnings_about(config)):
         print(f"{file}: warning: {warning}", file=sys.stderr)
     model_note = _check_embedder(file, config)
@@ -73,11 +83,27 @@ def _warnings_about_efforts(config: Config) -> Iterator[str]:
                 yield f"{step_path}.effort: {cause}. List the model's `efforts`."
 
 
-def _warnings_about_pools(config: Config) -> Iterator[str]:
+def _warnings_about_values(config: Config) -> Iterator[str]:
     for name, provider in config.providers.items():
         for key, values in (("api_key", provider.api_key or []), ("base_url", provider.base_url)):
-            if any(_SEPARATOR.search(value.strip()) for value in as_list(values)):
-                yield f"providers.{name}.{key}: has a comma or a space inside a value. Write several as [a, b]."
+            for value in as_list(values):
+                if slip := _slip_in(value.strip()):
+                    yield f"providers.{name}.{key}: {slip}"
+                    break
+
+
+def _slip_in(value: str) -> str | None:
+    """The value may be a secret, so it is never quoted."""
+    if value.lower().startswith("bearer "):
+        return "begins with `Bearer`, which the gateway adds by itself. Write only the key."
+    if value.startswith("{{"):
+        return "looks like a template that was not filled in. To read an environment variable, write ${NAME}."
+    if _SEPARATOR.search(value):
+        return "has a comma or a space inside a value. Write several as [a, b]."
+    return None
+
+
+def _warnings_about_pools(config: Config) -> Iterator[str]:
     for path, provider_name, model_name, model in _listed_models(config):
         names = [member.name for member in members_of(config, provider_name, model_name)]
         if f"{provider_name}/{model_name}" in names or model.pool:

@@ -17,7 +17,8 @@ from msgspec.structs import replace
 
 with atheris.instrument_imports(include=["swarmgate"]):
     from swarmgate import config
-    from swarmgate.core.cost import NOTHING, Usage
+    from swarmgate.core.cost import Usage
+    from swarmgate.core.health.attempts import AttemptLog
     from swarmgate.core.limits.learning import LimitLearner
     from swarmgate.core.refusal import BadCall
     from swarmgate.dialects import a2a, mcp, ratelimits
@@ -107,9 +108,13 @@ def rate_limits(data):
     """Lines of headers, then a blank one and a refusal's body."""
     head, _, body = data.partition(b"\n\n")
     headers = dict(line.partition(": ")[::2] for line in head.decode(errors="surrogateescape").split("\n"))
-    error, learner = as_object(decode_or_none(body)), LimitLearner((), from_latency=False)
+    error = as_object(decode_or_none(body))
+    learner = LimitLearner((), AttemptLog(), from_latency=False)
     for reading in ratelimits.readings(headers, 1) + ratelimits.violated_quotas(error):
-        assert math.isfinite(learner.read(reading, 1, NOTHING))
+        if watch := learner.watch_for(reading, sent_at=0):
+            assert math.isfinite(reading.remaining + reading.refill_per_second)
+            watch.note_accepted(reading, 1, now=1, was_held=False)
+            learner.note_reading(reading, watch, now=1)
     assert all(1 <= limit.size < math.inf and limit.refill_per_second > 0 for limit in learner.limits)
     assert (ratelimits.retry_after_seconds(headers, error) or 0) >= 0
     ratelimits.ending_of(ratelimits.status_of(error), error)

@@ -73,9 +73,9 @@ def misjudged_keys(spenders, cluster):
     for spender in spenders:
         calls = (*spender.calls, *spender.calls_after_revoking)
         for call in calls:
-            if call.status == 401 and call.ended_at < spender.revoking.began_at:
+            if call.key_was_refused and call.ended_at < spender.revoking.began_at:
                 yield f"{call} was refused the live key {spender.name}"
-            refusals = (other for other in calls if other.status == 401 and other.node == call.node)
+            refusals = (other for other in calls if other.key_was_refused and other.node == call.node)
             is_taken = call.status and call.ending != "not let in"
             if is_taken and any(refusal.ended_at < call.began_at for refusal in refusals):
                 yield f"{call} was let in with {spender.name}, which its node had refused before"

@@ -105,7 +105,7 @@ class Spenders:
             while time.time() < ends_at:
                 spender.calls_after_revoking.append(call := self._traffic.new_call("tool", node))
                 await self._traffic.make(call, _TALK, key=spender.key)
-                if call.status == 401:
+                if call.key_was_refused:
                     break
                 await asyncio.sleep(0.1)
             else:

@@ -38,6 +38,11 @@ class Call:
     def span(self):
         return Span(self.began_at, self.ended_at)
 
+    @property
+    def key_was_refused(self):
+        """By the gateway. A cloud whose credential was revoked answers 401 too, and the gateway may pass that on."""
+        return self.status == 401 and self.ending == "not let in"
+
 
 @dataclass(slots=True)
 class Score:

@@ -12,7 +12,7 @@ from tests.soak.run import Soak
 from tests.soak.settings import FEATURES, drawn_features
 from tests.soak.traffic import MODEL_KINDS
 
-# An idle task is remembered for ten minutes, so memory rises for that long. The third quarter must come after it.
+# Memory rises while the survivor's tables fill, and some keep an entry for ten minutes. The third quarter comes later.
 MINUTES_TO_JUDGE_MEMORY = 20
 
 

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import signal
+import sys
 import time
 from contextlib import ExitStack
 from datetime import datetime
@@ -18,9 +19,9 @@ import yaml
 from swarmgate.config.ledger_url import PostgresUrl
 from tests.support.identity import NO_CREDENTIALS
 from tests.support.keys import ADMIN
-from tests.support.outside import free_port
+from tests.support.outside import ROOT, free_port
 from tests.support.postgres import restartable_postgres
-from tests.support.processes import served
+from tests.support.processes import SWARMGATE, served
 from tests.support.running import Caller, until
 from tests.support.valkey import sentinel, valkey
 
@@ -29,6 +30,7 @@ NODES = (SURVIVOR, DOOMED)
 PATIENCE_SECONDS = 60  # It only turns a hang into a failure.
 # A node inherits nothing else, so that no credential chain finds a developer's own settings.
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
+_PROGRAMS = {SURVIVOR: [sys.executable, "-m", "tests.soak.small_node"], DOOMED: SWARMGATE}
 
 
 class Span(NamedTuple):
@@ -161,7 +163,8 @@ class Cluster:
         return outages
 
     async def _start_node(self, name):
-        node = served(self._settings_of(name), "--log-format", "json", port=self._ports[name], env=self.environment)
+        options = {"port": self._ports[name], "program": _PROGRAMS[name], "env": self.environment, "cwd": ROOT}
+        node = served(self._settings_of(name), "--log-format", "json", **options)
         self.processes[name] = await asyncio.to_thread(self._stack.enter_context, node)
         self._logs.append(self.processes[name].log)
 

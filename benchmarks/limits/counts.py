@@ -22,9 +22,10 @@ async def queue_up(gateway, count, body):
     await until(all_wait, 120)
 
 
-@case("The 10,001st waiting call", 429)
+# With the default of 10,000, the file descriptors would run out first on a machine that allows only 20,000.
+@case("The 5,001st waiting call, with `max_tickets: 5000`", 429, queue={"max_tickets": 5_000})
 async def _(gateway):
-    await queue_up(gateway, 10_001, lambda _: {"model": "one-slot"})
+    await queue_up(gateway, 5_001, lambda _: {"model": "one-slot"})
     return gateway.chat({"model": "one-slot"}, priority="trivial")
 
 

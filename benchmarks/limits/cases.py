@@ -49,11 +49,12 @@ async def gigabyte():
         yield MEGABYTE
 
 
-def flood(content_type, opening=b""):
+def flood(content_type, opening=b"", pause_seconds=0, status=200):
     async def reply(request, seen):
-        response = web.StreamResponse(headers={"content-type": content_type})
+        response = web.StreamResponse(status=status, headers={"content-type": content_type})
         await response.prepare(request)
         await response.write(opening)
+        await asyncio.sleep(pause_seconds)
         async for chunk in gigabyte():
             await response.write(chunk)
         return response

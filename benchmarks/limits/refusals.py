@@ -124,16 +124,17 @@ async def _(gateway):
     return next(asyncio.as_completed(calls))
 
 
+async def drained(gateway, **members):
+    async with gateway.session.post(gateway.url + CHAT, json={"model": "m", **members}) as response:
+        async for _ in response.content.iter_any():
+            pass
+    return Got(response.status, response.headers, b"")
+
+
 @case("A model's event of 1 GB", 200, "It passes")
 async def _(gateway):
-    async def drained():
-        async with gateway.session.post(gateway.url + CHAT, json={"model": "m", "stream": True}) as response:
-            async for _ in response.content.iter_any():
-                pass
-        return Got(response.status, response.headers, b"")
-
     gateway.peer.usually = flood("text/event-stream")
-    return drained()
+    return drained(gateway, stream=True)
 
 
 @case("An agent's card of 1 GB", 413)
@@ -156,9 +157,15 @@ async def _(gateway):
     return gateway.post("/mesh", task(), capability="echo")
 
 
-@case("A model's reply of 1 GB", 502)
+@case("A model's reply of 1 GB that begins slowly", 200, "It passes")
 async def _(gateway):
-    gateway.peer.usually = flood("application/json")
+    gateway.peer.usually = flood("application/json", opening=b"{", pause_seconds=1)
+    return drained(gateway)
+
+
+@case("A model's error of 1 GB", 502)
+async def _(gateway):
+    gateway.peer.usually = flood("application/json", status=500)
     return gateway.chat()
 
 

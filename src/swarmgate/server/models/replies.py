@@ -1,5 +1,6 @@
 """A model's reply on its way to the caller: whole, as events, as a body that is slow to arrive, or as audio."""
 
+import io
 import time
 from collections.abc import Callable
 
@@ -283,7 +284,7 @@ class SlowReply(_StreamedReply):
     ) -> None:
         super().__init__(wire, request, response, start)
         self._envelope = envelope
-        self._kept = bytearray()
+        self._kept = io.BytesIO()  # Unlike a bytearray, it gives its bytes without a second copy.
         self._kept_bytes_max = _ARRAY_BYTES_KEPT if is_stream else REPLY_BYTES_MAX
         self._is_complete = False
 
@@ -291,8 +292,8 @@ class SlowReply(_StreamedReply):
         reply = await self._begin(record, {})
         try:
             while chunk := await self._read():
-                if len(self._kept) < self._kept_bytes_max:
-                    self._kept += chunk
+                if self._kept.tell() < self._kept_bytes_max:
+                    self._kept.write(chunk)
                 await reply.write(chunk)
             self._is_complete = not self._connection_broke
         finally:
@@ -302,7 +303,7 @@ class SlowReply(_StreamedReply):
 
     def close(self) -> tuple[ReplySummary, list[int]]:
         self._response.close()
-        kept = bytes(self._kept)
+        kept = self._kept.getvalue()
         summary = read_reply(self._wire, kept)
         summary.finished |= self._is_complete
         self._envelope.read_headers(self._response.headers, summary)

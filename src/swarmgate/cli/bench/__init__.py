@@ -20,7 +20,7 @@ app.command()(worlds.worlds)
 app.command()(tool_worlds.tool_worlds)
 app.command()(meshes.meshes)
 Seeds = Annotated[int, typer.Option(min=1, help="Each figure is the median over this many.")]
-TraceFile = Annotated[Path, typer.Option(metavar="FILE", help="Conversations, in the form of docs/benchmarks.md.")]
+TraceFile = Annotated[Path, typer.Option(metavar="FILE", help="Conversations: see docs/benchmarks/priorities.md.")]
 Skip = Annotated[int, typer.Option(min=0, help="Begin after this many conversations.")]
 MaxPause = Annotated[float, typer.Option(min=0, help="Cut each recorded pause to this many seconds.")]
 
@@ -91,7 +91,7 @@ def _read_trace(path: Path, skip: int) -> "Trace":
 
 @app.command()
 def quality(
-    outcomes: Annotated[Path, typer.Option(metavar="FILE", help="Questions, in the form of docs/benchmarks.md.")],
+    outcomes: Annotated[Path, typer.Option(metavar="FILE", help="Questions: see docs/benchmarks/steps.md.")],
     seeds: Seeds = SEEDS,
     as_json: AsJson = False,
 ) -> None:

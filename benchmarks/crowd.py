@@ -11,7 +11,7 @@ from swarmgate.core.cost import ONE_CALL
 from swarmgate.core.gate.gate import Gate
 from swarmgate.core.gate.policy import GatePolicy
 from swarmgate.core.gate.shared_levels import SharedLevels
-from swarmgate.core.gate.ticket import Ticket
+from swarmgate.core.gate.ticket import Flow, Ticket
 from swarmgate.core.limits.limit import slots
 from swarmgate.core.priority import PRIORITIES
 from swarmgate.server import process
@@ -25,7 +25,8 @@ GATES, WAITING, DECISIONS = 200, 5000, 20_000
 
 def decision_seconds(waiting):
     gate, store = Gate("g", GatePolicy((slots(1),))), SharedLevels()
-    tickets = iter([Ticket(PRIORITIES[n % 3], ONE_CALL, f"agent-{n % 500}") for n in range(waiting + DECISIONS)])
+    flows = [Flow(f"agent-{n}") for n in range(500)]
+    tickets = iter([Ticket(PRIORITIES[n % 3], ONE_CALL, flows[n % 500]) for n in range(waiting + DECISIONS)])
     for _ in range(waiting):
         gate.submit(next(tickets), 0)
     began_at = time.process_time()

@@ -61,7 +61,7 @@ async def crowded():
             await page.goto(gateway.url)
             await page.wait_for_selector(".gate")
             stalls = [await timed(caller.get("/healthz")) for _ in range(300) if not await asyncio.sleep(0.01)]
-            await page.fill("#filter", "m137")
+            await page.fill("[type=search]", "m137")
             seconds = await timed(page.wait_for_function("() => document.querySelectorAll('.gate').length === 1"))
         print(
             f"With the dashboard open, /healthz took at most {max(stalls) * 1000:.0f} ms, "

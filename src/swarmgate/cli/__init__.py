@@ -35,9 +35,10 @@ _MODULES = {
 
 
 def _print_version(is_asked: bool) -> None:
-    from importlib.metadata import version
-
+    """Typer calls this for every command, so the import waits until the version is asked for."""
     if is_asked:
+        from importlib.metadata import version
+
         print(f"swarmgate {version('swarmgate')}")
         raise typer.Exit
 

@@ -191,6 +191,39 @@ async def test_a_stream_may_last_longer_than_the_silence_time_out(connections, s
     assert await response.read() == b"x" * 15
 
 
+async def test_silence_is_counted_from_the_latest_chunk(connections, server):
+    server.script.append(reply(CHUNKED, *[CHUNK] * 15, pause_seconds=0.05))
+    response = await send(connections, server.url, silence_seconds=0.6)
+    with pytest.raises(aiohttp.SocketTimeoutError):
+        async with asyncio.timeout(30):
+            await response.read()
+    assert response.content.total_bytes == 15
+
+
+async def test_each_call_on_a_connection_has_its_own_silence_time_out(connections, server):
+    server.script += [reply(OK), reply()]
+    await fetch(connections, server.url, silence_seconds=600)
+    with pytest.raises(aiohttp.SocketTimeoutError):
+        await send(connections, server.url, silence_seconds=0.2)
+    assert server.connection_numbers == [0, 0]
+
+
+@pytest.mark.parametrize("kind", ["large", "many chunks", "compressed"])
+async def test_a_reply_that_outruns_its_reader_arrives_whole(connections, server, kind):
+    text = b"x" * (40_000 if kind == "many chunks" else 5_000_000)
+    if kind == "many chunks":
+        server.script.append(reply(CHUNKED + CHUNK * len(text) + LAST_CHUNK))
+    else:
+        body, encoding = (gzip.compress(text), b"gzip") if kind == "compressed" else (text, b"identity")
+        head = b"HTTP/1.1 200 OK\r\ncontent-encoding: %s\r\ncontent-length: %d\r\n\r\n" % (encoding, len(body))
+        server.script.append(reply(head + body))
+    response = await send(connections, server.url)
+    await asyncio.sleep(0.1)  # The reply fills its buffer meanwhile, and reading pauses.
+    assert await response.read() == text
+    assert await fetch(connections, server.url) == b"ok"
+    assert server.connection_numbers == [0, 0]
+
+
 async def test_a_finished_calls_time_out_does_not_spoil_its_idle_connection(connections, server):
     server.script.append(reply(EARLY_HINTS + OK))
     await fetch(connections, server.url, "POST", body=b"data", silence_seconds=0.4)

@@ -8,16 +8,15 @@ These parts of aiohttp are private, so this module is imported only with version
 
 import asyncio
 from collections.abc import Callable
-from functools import lru_cache
-from weakref import WeakSet
+from functools import lru_cache, partial
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import RawResponseMessage, StreamWriter
 from multidict import CIMultiDict
 
 from swarmgate.transport.origins import ORIGINS_KEPT, Origin
+from swarmgate.transport.reply_protocol import ReplyProtocol
 from swarmgate.transport.response import HEADER_BYTES_MAX, Response
 from swarmgate.transport.sender import InterimListener, StaleConnection, looks_stale
 
@@ -68,7 +67,7 @@ class DirectSender:
         self._idle_max = idle_max
         self._loop = asyncio.get_running_loop()
         self._timeout = aiohttp.ClientTimeout(connect=connect_seconds)
-        self._used_protocols: WeakSet[ResponseHandler] = WeakSet()
+        pool._factory = partial(ReplyProtocol, loop=self._loop)  # type: ignore[assignment]
         self._pool_request_for = lru_cache(ORIGINS_KEPT)(self._make_pool_request)
 
     async def close(self) -> None:
@@ -89,10 +88,9 @@ class DirectSender:
         except TimeoutError as error:
             raise aiohttp.ConnectionTimeoutError from error
         protocol = connection.protocol
-        assert protocol is not None
-        was_reused = protocol in self._used_protocols
-        if not was_reused:
-            self._used_protocols.add(protocol)
+        assert isinstance(protocol, ReplyProtocol)
+        was_reused = protocol.has_been_used
+        protocol.has_been_used = True
         sent_at = self._loop.time()
         try:
             is_head = method == "HEAD"
@@ -134,7 +132,7 @@ class DirectSender:
 
 
 async def _read_after_interim_reply(
-    protocol: ResponseHandler, silence_seconds: float | None
+    protocol: ReplyProtocol, silence_seconds: float | None
 ) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
     """aiohttp stops its own timer at any reply without a body, even a 1xx that promises another."""
     try:

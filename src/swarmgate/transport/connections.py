@@ -42,7 +42,7 @@ CONNECT_SECONDS = 10.0
 KEEPALIVE_SECONDS = 4.0
 NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, TimeoutError)
 # Add a minor version of aiohttp here only once tests/transport passes on it with the direct sender.
-DIRECT_SENDER_VERSIONS = ("3.12", "3.13", "3.14")
+DIRECT_SENDER_VERSIONS = ("3.14",)
 _SCHEME_LENGTH_MAX = len("https://")
 _LOG_EVERY_SECONDS = 60
 

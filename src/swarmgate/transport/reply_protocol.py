@@ -23,11 +23,11 @@ class ReplyProtocol(ResponseHandler):
         self._has_paused = True
         super().pause_reading()
 
-    def resume_reading(self, *args: bool, **kwargs: bool) -> None:
-        """aiohttp calls this after each chunk, and runs its parser again. The arguments vary by version."""
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this after each chunk that is read, and runs its parser again."""
         # The flag is never cleared, because the parser may act on a pause only after reading has resumed.
         if self._has_paused:
-            super().resume_reading(*args, **kwargs)
+            super().resume_reading(resume_parser)
 
     def start_timeout(self) -> None:
         self._drop_timeout()  # A timer of the previous request may be for a longer silence.

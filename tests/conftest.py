@@ -8,6 +8,7 @@ from swarmgate.config.ledger_url import PostgresUrl
 from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
 from swarmgate.store.ledger.sqlite import FILE_NAME
 from tests.support.identity import NO_CREDENTIALS
+from tests.support.outside import skip_unless_in_ci
 from tests.support.postgres import drop_databases, new_database, postgres_server
 from tests.support.provider import FakeProvider
 from tests.support.running import Running
@@ -105,5 +106,5 @@ def embedder():
     try:
         embedder.embed(["warm up"])
     except EmbedderUnavailable as error:
-        pytest.skip(str(error))
+        skip_unless_in_ci(str(error))
     return embedder

@@ -15,7 +15,7 @@ from swarmgate.config import schema
 from swarmgate.mesh.listings import Profile, Skill
 from swarmgate.mesh.matching.matcher import Matcher
 from swarmgate.semantic.embedder import Embedder, EmbedderUnavailable
-from swarmgate.semantic.model_files import model_files
+from swarmgate.semantic.model_files import DEFAULT_REPOSITORY, model_files
 from tests.support.tiny_models import INT32, write_model
 
 
@@ -146,15 +146,13 @@ def test_a_wrong_name_says_so(tmp_path, monkeypatch):
         embedder_of({"model": "team/tinny"}).embed(["code"])
 
 
-async def test_a_multilingual_model_from_the_hub_matches_across_languages():
-    embedder = embedder_of({"model": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"})
-    try:
-        embedder.embed(["warm up"])
-    except EmbedderUnavailable as error:
-        pytest.skip(str(error))
-    matcher = matcher_of(embedder, weather="Gives weather forecasts", refunds="Handles refunds and returns")
-    assert next(iter(await matcher.match("Regnet es morgen in Hamburg?"))) == "weather"
-    assert next(iter(await matcher.match("我想退货退款"))) == "refunds"
+async def test_a_file_that_the_config_names_comes_from_the_real_hub(embedder):
+    unquantised = embedder_of({"model": DEFAULT_REPOSITORY, "file": "onnx/model.onnx"})
+    matcher = matcher_of(unquantised, weather="Gives weather forecasts", refunds="Handles refunds and returns")
+    unquantised.embed(["warm up"])
+    assert next(iter(await matcher.match("Will it rain in Hamburg tomorrow?"))) == "weather"
+    assert next(iter(await matcher.match("I want my money back"))) == "refunds"
+    assert unquantised.space != embedder.space
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-import pytest
 from huggingface_hub import snapshot_download
 
-from tests.support.outside import answers, free_port, program, started
+from tests.support.outside import answers, free_port, program, skip_unless_in_ci, started
 
 CACHE = Path.home() / ".cache" / "swarmgate-tests"
 DISTILGPT2 = "distilgpt2"  # In place of a size of SmolLM2. It follows no instructions, and its context is 1,024 tokens.
@@ -42,7 +41,7 @@ def _converted(repository, path, convert):
         try:
             folder = snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"])
         except Exception as error:
-            pytest.skip(f"the model hub did not give {repository}: {error}")
+            skip_unless_in_ci(f"the model hub did not give {repository}: {error}")
         CACHE.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
         convert(Path(folder), partial)

@@ -15,8 +15,12 @@ ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("TEST_DATA_DIR", ROOT.parent / "shared" / "data"))
 
 
+def skip_unless_in_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def missing(name):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run installs it")
+    skip_unless_in_ci(f"{name} is not installed; .ci/run installs it")
 
 
 def program(name):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import psutil
 import pytest
 
+from swarmgate.core.budgets import period_of
 from tests.soak import audit, budgets
 from tests.soak.cluster import NODES, PATIENCE_SECONDS, SURVIVOR, Cluster
 from tests.soak.order import Line, OrderWatch
@@ -21,6 +22,7 @@ from tests.soak.troubles import Troubles
 from tests.support.identity import Identity
 
 _CREDENTIAL_LIFE_SECONDS = 60  # So that they are renewed all through a long run.
+_START_AND_AUDIT_SECONDS = 180
 
 
 @dataclass
@@ -42,6 +44,14 @@ class Result:
     complaints: list = field(default_factory=list)
 
 
+async def _wait_for_a_month_with_room(seconds):
+    """The budgets are monthly. If they began again during the run, the audit would take that for lost spend."""
+    now = time.time()
+    _, month_ends_at = period_of("month", now)
+    if month_ends_at - now < seconds:
+        await asyncio.sleep(month_ends_at - now)
+
+
 class Soak:
     """The seed fixes the configs and the troubles. What each call meets also depends on the machine's timing."""
 
@@ -54,6 +64,7 @@ class Soak:
 
     async def run(self, seconds, calm_seconds):
         """Troubles come `calm_seconds` apart. Each happens at least once, however few the `seconds`."""
+        await _wait_for_a_month_with_room(seconds + _START_AND_AUDIT_SECONDS)
         async with self._stack:
             await self._start()
             stop = asyncio.Event()

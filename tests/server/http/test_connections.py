@@ -160,6 +160,13 @@ async def test_a_requests_headers_are_bounded_together(start, stack, before, cou
     assert await caller.health(b"") == status
 
 
+async def test_headers_that_began_behind_another_request_count_whole_when_they_end_later(start, stack):
+    caller = await RawCaller.connected(stack, await start())
+    headers = [b"x-%d: %b\r\n" % (number, b"x" * 30_000) for number in range(5)]
+    assert await caller.health(HEALTH + UNFINISHED + headers[0]) == 200
+    assert await caller.health(b"".join(headers[1:]) + b"\r\n") == 431
+
+
 async def test_an_idle_connection_lets_go_of_its_last_reply(start, stack):
     gateway = await start()
     caller = await RawCaller.connected(stack, gateway)

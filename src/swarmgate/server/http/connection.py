@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from enum import Enum, auto
 from http import HTTPStatus
+from itertools import chain
 from typing import Any
 
 from aiohttp import StreamReader, web
@@ -39,7 +40,6 @@ class CallerConnection(web.RequestHandler):
 
     __slots__ = (
         "_body",
-        "_has_small_headers",
         "_has_whole_headers",
         "_is_first_request",
         "_last_bytes",
@@ -65,7 +65,6 @@ class CallerConnection(web.RequestHandler):
         self._on_held_bytes = on_held_bytes
         self._body: StreamReader | None = None  # The latest request's, if it did not come with its headers.
         self._has_whole_headers = False
-        self._has_small_headers = False  # Then they need not be measured.
         self._last_bytes = b""  # The end of the headers may be split between two reads.
 
     def data_received(self, data: bytes) -> None:
@@ -79,17 +78,15 @@ class CallerConnection(web.RequestHandler):
 
     def begin_request(self, request: web.BaseRequest) -> bool:
         """Returns False if its headers are too large."""
-        headers_fit = self._has_small_headers or _size_of_headers(request) <= ALL_HEADERS_BYTES_MAX
         self.stage = HANDLING
         self._has_whole_headers = False
-        self._has_small_headers = False
         body = request.content
         if not body.is_eof():
             self._body = body
             self.since = time.monotonic()
         if self.held_bytes:
             self.release_held_bytes()
-        return headers_fit
+        return _size_of_headers(request) <= ALL_HEADERS_BYTES_MAX
 
     def end_request(self) -> None:
         self.stage = IDLE
@@ -145,9 +142,7 @@ class CallerConnection(web.RequestHandler):
         data = self._last_bytes + data if self._last_bytes else data.lstrip(b"\r\n")
         if not data:
             return
-        end = data.find(_END_OF_HEADERS)
-        self._has_whole_headers = end >= 0
-        self._has_small_headers = end >= 0 and self.held_bytes + end <= ALL_HEADERS_BYTES_MAX
+        self._has_whole_headers = _END_OF_HEADERS in data
         if self.stage is IDLE or self._has_whole_headers:  # So further bytes of the same headers win no time.
             self.stage = HEADERS
             self.since = time.monotonic()
@@ -162,7 +157,7 @@ class CallerConnection(web.RequestHandler):
 
 
 def _size_of_headers(request: web.BaseRequest) -> int:
-    return len(request.raw_path) + sum(len(name) + len(value) for name, value in request.raw_headers)
+    return len(request.raw_path) + sum(map(len, chain.from_iterable(request.raw_headers)))
 
 
 def time_of_opening(accepted: socket.socket) -> float:

@@ -8,8 +8,9 @@ import redis
 
 from swarmgate.core.quality.outcomes import Group
 from swarmgate.runtime.quality import finder, scoring
-from swarmgate.store import pipeline
+from swarmgate.store import bus, pipeline
 from swarmgate.store.ledger.connection import LedgerError
+from tests.support.outside import free_port
 from tests.support.running import Running, until
 from tests.support.valkey import valkey
 
@@ -109,6 +110,19 @@ async def test_a_score_is_worth_retrying_at_a_node_that_never_counted_the_silent
         await until(lambda: client.zcard(roll) == 1)
     await staying.node.store.get(["nothing"])  # The store answers in order, so it has answered that heartbeat by then.
     assert (await staying.post("/api/outcomes", {"task": "theirs", "score": 1})).status == 503
+
+
+async def test_a_node_that_started_during_an_outage_gives_the_others_time_to_come_back(stack, provider, monkeypatch):
+    monkeypatch.setattr(bus, "RETURN_SECONDS", math.inf)
+    port = free_port()
+    providers = {"openai": {"base_url": f"{provider.url}/v1"}}
+    first_back = await Running.start(stack, {"providers": providers, "store": f"redis://127.0.0.1:{port}/0"})
+    stack.enter_context(valkey(port=port))
+    await until(lambda: first_back.node.store.healthy)
+    assert (await first_back.post("/api/outcomes", {"task": "theirs", "score": 1})).status == 503
+
+    monkeypatch.setattr(bus, "RETURN_SECONDS", 0)
+    assert (await first_back.post("/api/outcomes", {"task": "theirs", "score": 1})).status == 404
 
 
 async def test_a_ledger_that_is_away_is_logged_once_however_many_scores_come(node, caplog):

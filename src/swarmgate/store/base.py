@@ -30,6 +30,10 @@ class Store(Protocol):
     def node_lost_at(self) -> float:
         """When a node was last seen to drop out of `nodes`, by `Clock.now`."""
 
+    @property
+    def is_recounting(self) -> bool:
+        """Whether the store has come back so lately that `nodes` may lack some that have yet to find it."""
+
     async def start(self) -> None: ...
 
     async def stop(self) -> None: ...

@@ -59,6 +59,11 @@ class Bus:
         self._wall_offset = time.time() - time.monotonic()
         self._cleaned_up_at = time.monotonic()
 
+    @property
+    def is_recounting(self) -> bool:
+        """No heartbeat reaches a store that is away, so the first node to come back to it finds itself alone."""
+        return self._pipeline.has_been_away and time.monotonic() < self._pipeline.connected_at + RETURN_SECONDS
+
     def wall(self) -> float:
         """Seconds since the epoch by the store's clock, so that nodes agree even if their own clocks do not."""
         return time.monotonic() + self._wall_offset
@@ -122,9 +127,9 @@ class Bus:
             await asyncio.sleep(_READ_RETRY_SECONDS)
 
     def _note_count(self, nodes: int, now: float) -> None:
-        # No heartbeat reaches a store that is away, so the first node to come back finds itself alone. If it believed
-        # that, it would ask no other node about a score or a key, and would take every limit whole in the next outage.
-        if now < self._pipeline.connected_at + RETURN_SECONDS:
+        # A node that took itself to be alone would ask no other about a score or a key, and would take every limit
+        # whole in the next outage.
+        if self.is_recounting:
             nodes = max(nodes, self._nodes_before_outage)
         if nodes < self.nodes:
             self.node_lost_at = now

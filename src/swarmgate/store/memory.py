@@ -30,6 +30,7 @@ class MemoryStore:
     healthy = True
     nodes = 1
     node_lost_at = -math.inf
+    is_recounting = False
 
     def __init__(self, clock: Clock) -> None:
         self.balances = Balances()

@@ -65,6 +65,10 @@ class ValkeyStore:
         return self._bus.node_lost_at
 
     @property
+    def is_recounting(self) -> bool:
+        return self._bus.is_recounting
+
+    @property
     def _outage(self) -> StoreOutage:
         return StoreOutage(self._pipeline.outages, self._pipeline.outage_began_at, self.nodes)
 

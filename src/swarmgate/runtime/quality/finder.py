@@ -153,6 +153,8 @@ class CallFinder:
 
     async def _ask_others(self, key: str, request: ScoreRequest, here: Search) -> Search:
         name = secrets.token_hex(8)
+        # A node that started during an outage has counted no other, and no other has counted it.
+        all_are_counted = not self._store.is_recounting
         question = self._questions[name] = _OpenQuestion([here], self._store.nodes - 1)
         self._store.publish(_QUESTIONS, name, msgspec.msgpack.encode(_Question(key, request)))
 
@@ -167,7 +169,7 @@ class CallFinder:
             del self._questions[name]
         search = _together(question.searches)
         node_is_away_until = max(self._node_is_away_until, self._store.node_lost_at + RESTART_SECONDS)
-        all_have_answered = question.answers_left <= 0 and self._now() > node_is_away_until
+        all_have_answered = all_are_counted and question.answers_left <= 0 and self._now() > node_is_away_until
         return search._replace(is_complete=search.is_complete and all_have_answered)
 
     def _on_node_left(self, name: str, value: bytes, seconds_left: float) -> None:

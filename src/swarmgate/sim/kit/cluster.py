@@ -53,6 +53,7 @@ class DelayedStore:
 
     shared = True
     node_lost_at = -math.inf
+    is_recounting = False
 
     def __init__(self, server: StoreServer, node: str, rng: random.Random) -> None:
         self.server = server

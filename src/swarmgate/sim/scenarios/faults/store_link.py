@@ -76,6 +76,7 @@ class StoreLink:
 
     shared = True
     node_lost_at = -math.inf
+    is_recounting = False
 
     def __init__(self, server: FailingServer, node: str, clock: Clock, rng: random.Random) -> None:
         self.nodes = server.nodes

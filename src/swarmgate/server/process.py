@@ -1,7 +1,6 @@
 """The gateway as a process: its event loop, its signals, and the program that it may run beside itself."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -18,6 +17,7 @@ from swarmgate.background import keep_running
 from swarmgate.config import Config, ConfigError
 from swarmgate.core.priority import Priority
 from swarmgate.runtime.keys.withdrawal import withdraw_removed_keys
+from swarmgate.server import memory
 from swarmgate.server.api.node import note_refused_reload
 from swarmgate.server.api.status import status_of
 from swarmgate.server.gateway import Gateway
@@ -28,7 +28,6 @@ from swarmgate.telemetry.workers import Worker
 T = TypeVar("T")
 
 _SHARE_METRICS_SECONDS = 1.0
-_LARGEST_BLOCK_BYTES = 30_000_000
 # While a thread works on a report, the event loop waits this long after each system call. The default is 5 ms.
 _THREAD_SWITCH_SECONDS = 0.001
 
@@ -58,6 +57,7 @@ def run(main: Coroutine[Any, Any, T]) -> T:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         soft = 65_536 if hard == resource.RLIM_INFINITY else hard
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    memory.share_one_heap()
     return uvloop.run(main)
 
 
@@ -80,7 +80,7 @@ async def serve(config: Config, listener: socket.socket, options: Options) -> No
             note_refused_reload(node, options.refused_config)
         if options.log_calls:
             node.scheduler.observers.append(log_call)
-        _tune_memory()
+        memory.tune_for_serving()
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
         prefixes = [*config.providers, *(f"tools/{name}" for name, tool in config.tools.items() if tool.url)]
         log.info("Swarmgate is listening on %s, in front of %s", gateway.url, ", ".join(prefixes))
@@ -126,13 +126,6 @@ def _log_descriptor_bound(node: Node, gateway: Gateway) -> None:
             gateway.descriptors.limit,
             *bounds,
         )
-
-
-def _tune_memory() -> None:
-    gc.freeze()  # What has been loaded by this point is never freed.
-    # glibc keeps free memory up to twice the size of the largest block that it has seen freed, so we free a large
-    # one. Otherwise it returns each large body's pages to the system, and faulting them in doubles the next's cost.
-    bytes(_LARGEST_BLOCK_BYTES)
 
 
 async def _reload(node: Node, gateway: Gateway) -> None:

@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from itertools import count, islice
 from typing import Any, Literal
 
@@ -196,7 +195,6 @@ def _storable(values: Sequence[Any]) -> list[Any]:
     return storable
 
 
-@lru_cache(maxsize=256)
 def _numbered(statement: str) -> bytes:
     """PostgreSQL's own placeholders are $1, $2 and so on."""
     numbers = count(1)

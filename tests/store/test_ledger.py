@@ -236,3 +236,15 @@ def test_a_replay_reads_calls_limits_and_outcomes_from_either_database(ledger_ad
     ]
     assert recording.limits == [limit]
     assert recording.outcomes == [judged]
+
+
+def test_batches_of_every_size_are_written_in_order_with_few_kinds_of_statement(tmp_path):
+    batches_of_agents = [[f"{size}.{number}" for number in range(size)] for size in (*range(40), 135, 136, 137, 300)]
+    statements = set()
+    with closing(open_ledger(tmp_path / FILE_NAME, write=True)) as database, database.transaction():
+        execute = database.execute
+        database.execute = lambda statement, *values: statements.add(statement) or execute(statement, *values)
+        for agents in batches_of_agents:
+            batches.write_rows(database, INSERT_CALL, [row_of(call(agent)) for agent in agents])
+        assert 1 < len(statements) <= 8
+    assert agents_in(tmp_path / FILE_NAME) == [agent for agents in batches_of_agents for agent in agents]

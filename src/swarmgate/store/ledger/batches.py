@@ -121,10 +121,15 @@ def write_rows(database: Connection, insert: Insert, rows: Sequence[Row]) -> Non
     if insert is INSERT_CALL and database.dialect == "postgres":
         insert_packed_calls(database, rows)
         return
-    rows_per_statement = _VALUES_PER_STATEMENT // len(insert.columns)
-    for start in range(0, len(rows), rows_per_statement):
-        some = rows[start : start + rows_per_statement]
-        database.execute(insert.statement(len(some)), [value for row in some for value in row])
+    written = 0
+    while written < len(rows):
+        count = min(len(rows) - written, _VALUES_PER_STATEMENT // len(insert.columns))
+        if database.dialect == "sqlite":
+            # Its driver keeps a compiled statement for each count, of up to a megabyte. Powers of two are few.
+            count = 2 ** (count.bit_length() - 1)
+        some = rows[written : written + count]
+        database.execute(insert.statement(count), [value for row in some for value in row])
+        written += count
 
 
 def write_sound_rows(database: Connection, insert: Insert, rows: Sequence[Row]) -> list[Exception]:

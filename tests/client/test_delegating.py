@@ -10,7 +10,7 @@ import swarmgate
 from swarmgate import File, Reply
 from swarmgate.client import mesh_calls
 from swarmgate.mesh import dispatcher
-from tests.support.agents import RealAgent
+from tests.support.agents import DraftingAgent, RealAgent
 from tests.support.running import until
 
 BINARY = bytes(range(256))
@@ -246,6 +246,13 @@ async def test_an_agent_in_the_config_answers_and_asks_for_more(open_gates, stac
     answer = await ask("more", task_id=question.task_id)
     assert question.state == "input-required"
     assert (answer.text, answer.agent, answer.task_id) == ("sdk: more", "sdk", question.task_id)
+
+
+async def test_the_answer_to_a_follow_up_has_what_earlier_turns_gave(open_gates, stack, ask):
+    agent = await DraftingAgent("sdk").start(stack)
+    await open_gates(agents=[{"url": agent.url}])
+    question = await ask("Begin", capability="echo")
+    assert (await ask("Go on", task_id=question.task_id)).text == "a draft and more\nthe end"
 
 
 async def test_a_disconnection_ends_the_wait_with_an_error_and_stops_the_task(gates, ask):

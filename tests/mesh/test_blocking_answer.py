@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from a2a import types
 from a2a.helpers import proto_helpers as helpers
 from a2a.server.tasks import TaskUpdater
 from a2a.utils.errors import InvalidParamsError
@@ -13,7 +14,7 @@ from aiohttp import web
 from swarmgate.dialects import a2a
 from swarmgate.mesh.tasks import blocking_answer
 from tests.mesh.plain_agent import PlainCaller, state_of, text_of
-from tests.support.agents import RealAgent, register, rpc_result, task_in, update_to
+from tests.support.agents import RealAgent, mesh_client, message, register, rpc_result, task_in, update_to
 from tests.support.provider import open_stream, replying, sse, streaming
 from tests.support.running import Caller, ours
 
@@ -233,3 +234,11 @@ async def test_a_result_that_answers_nothing_counts_against_its_agent(with_card,
     caller, _ = await with_card(streams=streams, SendMessage=reply, SendStreamingMessage=reply, GetTask=not_found)
     assert "result" in await caller.try_send("hi")
     assert (await caller.gateway.record()).outcome == outcome
+
+
+async def test_a_message_that_is_too_large_to_be_repeated_in_an_event_is_answered(mesh, stack):
+    client = await mesh_client(stack, await mesh(RealAgent("a")))
+    request = message("hi")
+    request.message.parts.append(types.Part(raw=b"x" * 13_000_000, media_type="text/plain"))
+    (reply,) = [reply async for reply in client.send_message(request)]
+    assert reply.task.status.state == types.TaskState.TASK_STATE_COMPLETED

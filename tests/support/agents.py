@@ -66,6 +66,22 @@ class RealAgent(AgentExecutor):
         await TaskUpdater(queue, context.task_id, context.context_id).cancel()
 
 
+class DraftingAgent(RealAgent):
+    """It gives a part of its answer before it asks for more input."""
+
+    async def execute(self, context, queue):
+        task = context.current_task or helpers.new_task_from_user_message(context.message)
+        updater = TaskUpdater(queue, task.id, task.context_id)
+        if context.current_task:
+            await updater.add_artifact([helpers.new_text_part(" and more")], "draft", append=True)
+            await updater.add_artifact([helpers.new_text_part("the end")])
+            await updater.complete()
+        else:
+            await queue.enqueue_event(task)
+            await updater.add_artifact([helpers.new_text_part("a draft")], "draft")
+            await updater.requires_input()
+
+
 async def mesh_client(stack, gateway, *, version="1.0", streaming=False, polling=False, headers=None):
     http = httpx.AsyncClient(timeout=60, headers={"x-swarmgate-capability": "echo", **(headers or {})})
     stack.push_async_callback(http.aclose)

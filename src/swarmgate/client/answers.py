@@ -82,9 +82,9 @@ class UpdateReader:
 
     def __init__(self, agent: str) -> None:
         self.state = "working"
+        self.whole = StreamedTask()
         self._agent = agent
         self._task_id = ""
-        self._whole = StreamedTask()
         self._status: object = None
         self._parts_by_artifact: dict[str, list[Json]] = {}
         self._has_contents = False
@@ -95,7 +95,7 @@ class UpdateReader:
         """The updates that one result brings. There are none if it holds nothing new."""
         kind, payload = a2a.kind_and_payload(result)
         progress = a2a.progress_of(result)
-        self._whole.add(result)
+        self.whole.add(result)
         self._task_id = progress.task_id or self._task_id
         self.state = progress.state or self.state
         if kind == "message":
@@ -116,7 +116,7 @@ class UpdateReader:
 
     def last_update(self) -> Update:
         """Raises AgentFailed."""
-        answer = answer_in(self._whole.result, self._agent)
+        answer = answer_in(self.whole.result, self._agent)
         return Update(answer.task_id, answer.agent, answer.state, answer=answer)
 
     def _read_artifact(self, artifact: Json, number: int, *, appends: bool) -> Update:

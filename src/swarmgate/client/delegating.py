@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from swarmgate.client.errors import AgentFailed, Pruned, SwarmgateError
 from swarmgate.client.gated_call import GatedCall
 from swarmgate.client.headers import ContextKeys
 from swarmgate.client.link import Link, current_link
-from swarmgate.client.mesh_calls import Files, MeshCall, MeshResult, mesh_call
+from swarmgate.client.mesh_calls import Files, MeshCall, MeshResult, mesh_call, reading_of
 from swarmgate.client.open_streams import OpenStream
 from swarmgate.client.task_state import caller_of, record_pruning
 from swarmgate.dialects import a2a
@@ -150,6 +150,10 @@ async def _updates(
         raise
     if reader is None:
         raise AgentFailed(_NO_ANSWER)
+    if call.task_id and not reader.whole.saw_whole_task:
+        with suppress(SwarmgateError):  # The work is done, and its answer must not be lost.
+            async for stored in link.gates.delegate(caller_of(gated.task), reading_of(call.task_id), blocked_loop):
+                reader.whole.add_earlier_turns(stored.result)
     yield reader.last_update()
 
 

@@ -63,7 +63,7 @@ class EmbeddedMesh:
         if len(call.body) > megabytes_max * 1e6:
             raise call.too_large(f"The body is larger than the limit of {megabytes_max:g} MB. Send less.")
         await asyncio.shield(self._starting)
-        query = query_of(a2a.text_of(call.params["message"]), call.capability, call.context)
+        query = query_of(a2a.text_of(call.params.get("message", {})), call.capability, call.context)
         request = MeshRequest(caller, "1.0", call.method, call.params, query, CIMultiDict(), len(call.body))
         request.cancels_on_hang_up = call.cancels_on_leave
         coroutine = asyncio.current_task()

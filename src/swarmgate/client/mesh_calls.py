@@ -32,7 +32,7 @@ class MeshResult(NamedTuple):
 
 @dataclass(frozen=True)
 class MeshCall:
-    """One message for the mesh."""
+    """One request to the mesh."""
 
     method: str
     params: Json
@@ -41,6 +41,11 @@ class MeshCall:
     context: list[str]  # escaped, as for a header
     has_files: bool
     cancels_on_leave: bool
+
+    @property
+    def task_id(self) -> str:
+        """Of the task that a follow-up goes on with. It is empty for a new task."""
+        return str(self.params["message"].get("taskId", ""))
 
     def too_large(self, cause: str) -> TooLarge:
         """The error for a body that is past the mesh's limit."""
@@ -77,6 +82,12 @@ def mesh_call(
     keys = context_keys(context)
     body = encode(jsonrpc.request(method, params))
     return MeshCall(method, params, body, wanted.strip(), keys, bool(read_files), cancels_on_leave)
+
+
+def reading_of(task_id: str) -> MeshCall:
+    params = {"id": task_id, "historyLength": 0}
+    body = encode(jsonrpc.request(a2a.GET, params))
+    return MeshCall(a2a.GET, params, body, capability="", context=[], has_files=False, cancels_on_leave=False)
 
 
 def failure(message: object, agent: str) -> SwarmgateError:

@@ -11,6 +11,7 @@ class StreamedTask:
         self._task: Json = {}
         self._artifacts: dict[str, Json] = {}  # By id, in the order in which they first came.
         self._message: Json | None = None
+        self.saw_whole_task = False
 
     def add(self, result: Json) -> None:
         kind, payload = a2a.kind_and_payload(result)
@@ -19,6 +20,7 @@ class StreamedTask:
             return
         self._message = None
         if kind == "task":
+            self.saw_whole_task = True
             self._task = dict(payload)
             for number, artifact in enumerate(objects_in(payload.get("artifacts"))):
                 self._put(str(artifact.get("artifactId", number)), artifact)
@@ -34,6 +36,17 @@ class StreamedTask:
             self._artifacts[artifact_id]["parts"] += objects_in(artifact.get("parts"))
         else:
             self._put(artifact_id, artifact)
+
+    def add_earlier_turns(self, stored_task: Json) -> None:
+        """A follow-up's stream may leave out the artifacts of earlier turns, which `GetTask` has."""
+        if a2a.progress_of(stored_task).state != a2a.progress_of(self.result).state:
+            return  # The agent's store is behind its stream, or the task has gone on.
+        streamed = self._artifacts
+        self._artifacts = {}
+        for number, artifact in enumerate(objects_in(stored_task.get("artifacts"))):
+            self._put(str(artifact.get("artifactId", number)), artifact)
+        for artifact_id, artifact in streamed.items():
+            self._artifacts.setdefault(artifact_id, artifact)
 
     @property
     def result(self) -> Json:

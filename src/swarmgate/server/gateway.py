@@ -246,7 +246,7 @@ class Gateway:
         node = self._node
         scheduler = self._scheduler
         mesh = node.mesh
-        cancellations = McpCancellations()
+        cancellations = McpCancellations(scheduler.store)
         redirects = Redirects(self._config, self._connections, self._downloads)
         sender = SiteSender(self._connections, redirects, node.cloud_credentials)
         self._model_routes = ModelRoutes(self._config, node.models, sender, node.clock, node.tracing)

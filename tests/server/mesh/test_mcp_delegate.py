@@ -7,7 +7,7 @@ import pytest
 from mcp import Client
 
 from swarmgate.mesh.tasks import blocking_answer
-from tests.support.agents import RealAgent, rpc_result, task_in, update_to
+from tests.support.agents import DraftingAgent, RealAgent, rpc_result, task_in, update_to
 from tests.support.provider import hang, replying, sse, streaming
 
 TASK = {"intent": "hi", "capability": "echo"}
@@ -150,3 +150,11 @@ async def test_asking_for_progress_changes_no_answer_of_a_real_agent(mesh, versi
     assert asking["state"] == "input-required"
     done = (await delegate(gateway, progress=[], intent="more", task_id=asking["task_id"])).structured_content
     assert done == {"agent": "a", "state": "completed", "task_id": asking["task_id"], "text": "a: more"}
+
+
+@pytest.mark.parametrize("progress", [None, []])
+async def test_the_answer_to_a_follow_up_has_what_earlier_turns_gave(mesh, progress):
+    gateway = await mesh(DraftingAgent("a"))
+    question = await delegate(gateway, progress=progress)
+    answer = await delegate(gateway, progress=progress, task_id=question.structured_content["task_id"])
+    assert answer.content[0].text == "a draft and more\nthe end"

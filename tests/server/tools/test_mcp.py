@@ -13,6 +13,7 @@ from swarmgate.dialects import mcp
 from tests.support.asgi import asgi_server
 from tests.support.provider import hang, open_stream, replying, reset, sse, streaming
 from tests.support.running import ours, until
+from tests.support.valkey import valkey
 
 CALL = {"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": {"name": "echo"}}
 PROGRESS = {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progressToken": 1, "progress": 1}}
@@ -118,6 +119,43 @@ async def test_a_stream_that_ends_without_an_answer_gets_a_failure_as_its_last_e
 async def test_a_stream_with_numbered_events_may_end_early_for_its_client_to_resume(scripted):
     gateway = await scripted(streaming(b"id: 1\n" + sse(PROGRESS)))
     assert await call(gateway) == [PROGRESS]
+
+
+@pytest.mark.parametrize(("ending", "is_left_to_resume"), [(reset, True), (hang, False)])
+async def test_such_a_stream_may_also_break_but_not_run_out_of_time(scripted, provider, ending, is_left_to_resume):
+    has_progress = asyncio.Event()
+
+    async def end(request, seen):
+        await has_progress.wait()
+        await ending(request, seen)
+
+    gateway = await scripted(streaming(b"id: 1\n" + sse(PROGRESS), then=end), timeout_seconds=2)
+    async with (
+        httpx2.AsyncClient(headers={mcp.SESSION_HEADER: "mine"}, timeout=20) as http,
+        http.stream("POST", f"{gateway.url}/tools/kit", json=CALL) as response,
+    ):
+        lines = []
+        async for line in response.aiter_lines():
+            lines.append(line)
+            has_progress.set()
+    has_failure = any("isError" in line for line in lines)
+    was_cancelled_at_server = len(provider.seen) == 2
+    assert has_failure == was_cancelled_at_server == (not is_left_to_resume)
+    assert (await gateway.record()).outcome != "ok"
+
+
+async def test_a_waiting_call_is_cancelled_by_a_notification_that_reaches_another_node(start, stack, provider):
+    provider.script.append(hang)
+    tools = {"kit": {"url": provider.url, "protocol": "mcp", "limits": {"concurrency": 1}}}
+    store = stack.enter_context(valkey())
+    first, second = [await start(tools=tools, store=store.url) for _ in range(2)]
+    session = {mcp.SESSION_HEADER: "mine"}
+    first.later(first.request("POST", "/tools/kit", session, json=CALL | {"id": 6}))
+    await until(lambda: provider.seen)
+    waiting = first.later(first.request("POST", "/tools/kit", session, json=CALL))
+    await until(lambda: first.waiting)
+    await second.request("POST", "/tools/kit", session, json=mcp.cancellation(7))
+    assert (await asyncio.wait_for(waiting, 20))["reason"] == "cancelled"
 
 
 async def test_keep_alive_comments_do_not_put_off_the_time_out(scripted):

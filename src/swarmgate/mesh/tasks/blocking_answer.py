@@ -18,13 +18,12 @@ class BlockingAnswer:
 
     def __init__(self, version: a2a.Version) -> None:
         self._version = version
-        self._streamed = StreamedTask()
+        self.streamed = StreamedTask()
         self._history: list[Json] = []
         self._status_message: Json = {}
         self._metadata: Json = {}
         self._appended_metadata: dict[str, Json] = {}  # By an artifact's id: what its later chunks have added.
         self.has_task = False  # Whether any event has been about a task.
-        self._saw_whole_task = False
         self._ends_with_update = False
         self._bytes_unmeasured = 0
 
@@ -35,11 +34,10 @@ class BlockingAnswer:
             self._history.append(payload)
             self._check_size(result)
             return
-        self._streamed.add(result)
+        self.streamed.add(result)
         self.has_task |= kind != "message"
         self._ends_with_update = kind not in ("task", "message")
         if kind == "task":
-            self._saw_whole_task = True
             self._appended_metadata.clear()
             self._history = objects_in(payload.get("history"))
             self._metadata = as_object(payload.get("metadata"))
@@ -61,10 +59,10 @@ class BlockingAnswer:
         _, task = self.kind_and_payload()
         state = a2a.progress_of(task).state
         is_empty = state == "completed" and not task.get("artifacts") and not self._status_message
-        return is_empty or not self._saw_whole_task or state in a2a.ACTIVE_STATES
+        return is_empty or not self.streamed.saw_whole_task or state in a2a.ACTIVE_STATES
 
     def kind_and_payload(self) -> tuple[str, Json]:
-        kind, payload = a2a.kind_and_payload(self._streamed.result)
+        kind, payload = a2a.kind_and_payload(self.streamed.result)
         if kind == "message":
             return kind, payload
         artifacts = [self._with_metadata(artifact) for artifact in payload["artifacts"]]

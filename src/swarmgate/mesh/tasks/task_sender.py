@@ -9,6 +9,7 @@ from multidict import CIMultiDict
 from swarmgate.dialects import a2a, jsonrpc
 from swarmgate.dialects.a2a_tasks import with_history_length
 from swarmgate.dialects.bodies import Json, as_object
+from swarmgate.dialects.framing import EVENT_BYTES_MAX
 from swarmgate.mesh.agents.agent import Agent
 from swarmgate.mesh.agents.agent_client import SILENCE_SECONDS, UNREACHED, declines_to_stream
 from swarmgate.mesh.agents.agent_endings import NotA2a
@@ -26,6 +27,8 @@ from swarmgate.transport.connections import NETWORK_ERRORS
 
 _ERROR_SECONDS = 0.25  # An agent may say that a task has failed, and only then give the error.
 _LAST_LOOK_SECONDS = 2.0
+# An agent's first event repeats the message, and an event may be only half as large as a plain reply.
+_STREAMED_REQUEST_BYTES_MAX = EVENT_BYTES_MAX // 2
 
 
 class TaskSender:
@@ -50,8 +53,9 @@ class TaskSender:
             replies = self._forwarder.forward(agent, request, target, method, headers)
             return aclosing(self._ids.guarded(replies, agent, target, request.headers))
 
+        is_small = request.size_bytes <= _STREAMED_REQUEST_BYTES_MAX
         try:
-            if request.blocks and not target.is_follow_up and self._trust.may_stream(agent):
+            if request.blocks and is_small and not target.is_follow_up and self._trust.may_stream(agent):
                 async with replies_to(a2a.STREAM) as events:
                     first = await self._first_event(events, agent)
                     answer = await self._gather(first, events, agent, request, target) if first is not None else None

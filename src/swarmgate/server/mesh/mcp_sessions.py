@@ -12,39 +12,28 @@ from swarmgate.server.http.inbound import Inbound
 from swarmgate.server.http.mcp_cancellations import McpCancellations, name_of_request, session_of
 from swarmgate.store.base import Store
 
-_TOPIC = "mcp-cancel"
 _LEFT_SECONDS = 60.0
 
 
 class SessionCalls:
-    """Finds the call that a notification names.
+    """Finds the call that a notification names, even if the host has just hung up on that call."""
 
-    The notification has a connection of its own. So it may reach another node than its call did, or come just after
-    the host has hung up on that call.
-    """
-
-    def __init__(self, store: Store, dispatcher: Dispatcher, open_here: McpCancellations) -> None:
+    def __init__(self, store: Store, dispatcher: Dispatcher, open_calls: McpCancellations) -> None:
         self._store = store
         self._dispatcher = dispatcher
-        self._open_here = open_here
-        store.subscribe(_TOPIC, self._on_word_from_other_node)
+        self._open_calls = open_calls
 
     def note_hang_up(self, inbound: Inbound, request_id: mcp.RequestId, task_id: str) -> None:
         """The call's task goes on without its host, which may still cancel it."""
         if task_id and session_of(inbound):
-            self._store.put(f"{_TOPIC}:{name_of_request(inbound, request_id)}", task_id.encode(), _LEFT_SECONDS)
+            self._store.put(_note_key(inbound, request_id), task_id.encode(), _LEFT_SECONDS)
 
     async def cancel(self, inbound: Inbound, request_id: mcp.RequestId) -> None:
-        name = name_of_request(inbound, request_id)
-        if not session_of(inbound) or self._open_here.cancel(name):
+        if not session_of(inbound) or self._open_calls.cancel(inbound, request_id):
             return
-        self._store.publish(_TOPIC, name, b"")
-        (task_id,) = await self._store.get([f"{_TOPIC}:{name}"])
+        (task_id,) = await self._store.get([_note_key(inbound, request_id)])
         if task_id:
             await self._cancel_task(inbound, task_id.decode())
-
-    def _on_word_from_other_node(self, name: str, *_: object) -> None:
-        self._open_here.cancel(name)
 
     async def _cancel_task(self, inbound: Inbound, task_id: str) -> None:
         with suppress(BadCall, Refusal, RpcError):  # The task may have finished, and a notification gets no answer.
@@ -52,3 +41,7 @@ class SessionCalls:
             request = MeshRequest(caller, "1.0", a2a.CANCEL, {"id": task_id}, query_of("", None, None), forwarded)
             async with aclosing(self._dispatcher.dispatch(request)) as replies:
                 await anext(replies, None)
+
+
+def _note_key(inbound: Inbound, request_id: mcp.RequestId) -> str:
+    return f"mcp-cancel:{name_of_request(inbound, request_id)}"

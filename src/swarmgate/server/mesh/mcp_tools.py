@@ -1,8 +1,8 @@
 """The tools that the mesh offers to MCP hosts: `find_agent` and `delegate`."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from dataclasses import dataclass
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -106,10 +106,13 @@ class MeshToolCall:
         )
         self._delegation = delegation
         async with aclosing(self.dispatcher.dispatch(delegation)) as replies:
-            result = await self._follow(replies) if wants_progress else _result_in(await anext(replies, {}))
+            if wants_progress:
+                result = await self._follow(delegation, replies)
+            else:
+                result = _result_in(await anext(replies, {}))
         return tool_result(result, delegation.record.served_by if delegation.record else None, self.request.version)
 
-    async def _follow(self, replies: AsyncGenerator[Json]) -> Json:
+    async def _follow(self, delegation: MeshRequest, replies: AsyncGenerator[Json]) -> Json:
         """Report the task's progress until it stops, and return its result."""
         answer = BlockingAnswer("1.0")
         async for reply in replies:
@@ -122,8 +125,18 @@ class MeshToolCall:
                 self._report(a2a.text_of(status_message(result)))
             elif a2a.kind_and_payload(result)[0] == "statusUpdate":
                 break  # The stream of a task that waits for a sign-in stays open.
+        if delegation.message.get("taskId") and not answer.streamed.saw_whole_task:
+            answer.streamed.add_earlier_turns(await self._stored_task(delegation))
         kind, payload = answer.kind_and_payload()
         return {kind: payload}
+
+    async def _stored_task(self, delegation: MeshRequest) -> Json:
+        """It is empty if it cannot be read, since the work is done and its answer must not be lost."""
+        request = replace(delegation, method=a2a.GET, params={"id": delegation.task_id, "historyLength": 0})
+        with suppress(BadCall, Refusal, jsonrpc.RpcError):
+            async with aclosing(self.dispatcher.dispatch(request)) as replies:
+                return _result_in(await anext(replies, {}))
+        return {}
 
     def _report(self, text: str) -> None:
         token = self.request.progress_token

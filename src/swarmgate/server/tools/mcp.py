@@ -14,7 +14,7 @@ from swarmgate.dialects.bodies import Json, encode
 from swarmgate.dialects.framing import Framer
 from swarmgate.runtime.calls.tool import ToolCall
 from swarmgate.server.http.events import event
-from swarmgate.server.http.mcp_cancellations import McpCancellations, name_of_request, session_of
+from swarmgate.server.http.mcp_cancellations import McpCancellations, session_of
 from swarmgate.server.http.outbound import SANDBOX_HEADERS, json_response, our_headers, refusal_headers
 from swarmgate.server.http.relay import relay
 from swarmgate.server.tools.paths import mcp_path
@@ -45,7 +45,7 @@ class McpProxy:
         messages = parsed if isinstance(parsed, list) else [parsed]
         for message in messages:
             if message.cancels is not None:
-                self._cancellations.cancel(name_of_request(inbound, message.cancels))
+                self._cancellations.cancel(inbound, message.cancels)
         if any(message.is_work for message in messages):
             return await self._serve_gated(request, messages, is_batch=isinstance(parsed, list))
         return await self._serve_ungated(request, messages[0].id if messages else None)
@@ -93,6 +93,7 @@ class _GatedExchange:
         self._is_batch = is_batch
         self._unanswered = {rpc_request.id: rpc_request for rpc_request in rpc_requests}
         self._stream: web.StreamResponse | None = None  # It is set once the caller has been sent a stream's headers.
+        self._is_resumable = False  # The server gives its events ids, so a client can ask for the rest of them.
 
     async def run(self, cancellations: McpCancellations) -> web.StreamResponse:
         record = self._call.record
@@ -104,7 +105,7 @@ class _GatedExchange:
             return await self._fail(str(refusal), refusal.details, refusal_headers(refusal, record))
         except BadCall as error:
             return await self._fail(str(error), {}, our_headers(record))
-        if self._stream and record.outcome != "ok":
+        if self._stream and record.outcome != "ok" and not self._is_resumable:
             return await self._fail(f"{self._request.name} broke off its answer, or took too long.", {}, {})
         return reply
 
@@ -140,19 +141,16 @@ class _GatedExchange:
         except NETWORK_ERRORS as error:
             if isinstance(error, ConnectionError) and not response.content.exception():
                 raise  # It was the caller's connection that broke, not the server's.
+            if isinstance(error, TimeoutError):
+                self._is_resumable = False  # The call has had its time.
             return stream, False
         finally:
             response.close()
 
     async def _pass_events(self, response: Response, stream: web.StreamResponse) -> bool:
-        """Return whether the stream ended well.
-
-        It did if every request was answered. A server that gives its events ids may also stop early, because the
-        client can then resume the stream.
-        """
+        """Return whether the stream ended well: every request was answered, or the client can resume it."""
         framer = Framer()
         silence_seconds = self._request.tool.timeout_seconds
-        is_resumable = False
         async with asyncio.timeout(silence_seconds) as timeout:
             while self._unanswered:
                 chunk = await response.content.readany()
@@ -164,9 +162,9 @@ class _GatedExchange:
                     for request_id in mcp.answered_in(block):
                         self._unanswered.pop(request_id, None)
                 if block.startswith(b"id:") or b"\nid:" in block:
-                    is_resumable = True
+                    self._is_resumable = True
                 await stream.write(block)
-        return is_resumable or not self._unanswered
+        return self._is_resumable or not self._unanswered
 
     async def _cancel_at_server(self) -> None:
         """Within a session, hanging up does not cancel a request. The server must be sent a notification."""

@@ -33,6 +33,7 @@ class _Body(Struct, gc=False):
     tools: Raw = ABSENT
     generation_config: _Generation | None = None
     stream: bool | None = None
+    background: bool | None = None
     service_tier: Raw = ABSENT
     previous_interaction_id: Raw = ABSENT
     continuation_token: Raw = ABSENT
@@ -50,6 +51,7 @@ class Interactions(Format):
     operation = "generate_content"
     signature_keys = (b'"id"', b'"signature"', b'"continuation_token"')
     keeps_history = True
+    error_event_raises = False
 
     def parse(self, body: bytes, model_in_path: str | None, stream_in_path: bool) -> ModelRequest:
         call = bodies.decode_call(_body_decoder, body)
@@ -72,7 +74,15 @@ class Interactions(Format):
         prompt = MessagePrompt(len(body), head, steps, reference, history_on_server=history_on_server)
         fixed_knobs = ("thinking_budget",) if call.model else ("thinking_budget", "effort", "max_tokens")
         needs = Needs(sampling=config.top_p is not None)
-        return ModelRequest(body, knobs, prompt, bool(call.stream), needs, fixed_knobs=fixed_knobs)
+        return ModelRequest(
+            body,
+            knobs,
+            prompt,
+            bool(call.stream),
+            needs,
+            fixed_knobs=fixed_knobs,
+            outlives_its_stream=bool(call.background),
+        )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:
         names_agent = not has_value(members.get("model", ABSENT))

@@ -30,6 +30,10 @@ _OUT_OF_MONEY = re.compile(
 _OUT_OF_MONEY_400 = re.compile(r"credit balance is too low|specified (workspace )?API usage limits", re.IGNORECASE)
 _ACCOUNT_REFUSED_400 = re.compile(r"This organization has been disabled|Gemini API free tier is not available")
 _RETIRED_CODES = ("model_not_found", "model_decommissioned")
+_STORED_THING = re.compile(
+    r"(?<![a-z])(file|thread|conversation|container|skill|item|interaction|vector.store|cached.?content|previous)",
+    re.IGNORECASE,
+)
 # Taken for an outage, one caller's bad prompt would be retried, and take the model down for everyone.
 _CALLERS_FAULT = re.compile(
     r"invalid_|image|policy|context_length|data_residency|too_large|(authentication|permission|not_found)_error"
@@ -154,10 +158,19 @@ def is_about_flex(error: Json) -> bool:
     return "resource_unavailable" in (inner.get("code"), inner.get("type"))
 
 
+def is_about_a_stored_thing(error: Json) -> bool:
+    """Whether a 403 or a 404 is for something that one call named, such as an expired file, and not for its model."""
+    inner = as_object(error.get("error"))
+    if _STORED_THING.search(f"{inner.get('code')} {as_object(inner.get('details')).get('error_code')}"[:200]):
+        return True
+    message = str(inner.get("message"))[:1000]
+    return _STORED_THING.search(message[:200]) is not None and "model" not in message.lower()
+
+
 def refuses_the_key(status: int, error: Json) -> bool:
     """Gemini, and Anthropic for a closed account, say so with a 400. A message may quote a call after its start."""
     if status != 400:
-        return status in (401, 403)
+        return status == 401 or (status == 403 and not is_about_a_stored_thing(error))
     inner = as_object(error.get("error"))
     reasons = [str(detail.get("reason")) for detail in objects_in(inner.get("details"))]
     return any(each.startswith("API_KEY_") for each in reasons) or bool(

@@ -45,6 +45,7 @@ class _Body(Struct, gc=False):
     tools: Raw = ABSENT
     prompt: Raw = ABSENT
     stream: bool | None = None
+    background: bool | None = None
     max_output_tokens: int | None = None
     reasoning: _Reasoning | None = None
     temperature: float | None = None
@@ -103,6 +104,7 @@ class Responses(Format):
             needs,
             fixed_knobs=fixed_knobs,
             cache_seconds=cache_seconds_asked(call.prompt_cache_options),
+            outlives_its_stream=bool(call.background),
         )
 
     def write_knobs(self, members: dict[str, Any], asked: Knobs, sent: Knobs) -> None:

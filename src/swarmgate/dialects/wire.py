@@ -41,6 +41,7 @@ class ModelRequest(Struct):
     unreported_output: int = 0  # the tokens of an answer that is not text, in case its reply does not count them
     cache_seconds: float | None = None  # how long it asks for its prompt to be cached
     is_fetched_later: bool = False  # what it makes stays with its account, as an upload does
+    outlives_its_stream: bool = False  # it asks for a job that goes on in the background
 
     @property
     def may_cache_for_an_hour(self) -> bool:
@@ -112,6 +113,7 @@ class Format(ABC):
     keeps_history = False  # the next call may send only a reply's id in place of the conversation so far
     operation = "chat"  # OpenTelemetry's name for it
     answers_with_media = False  # a reply that is not events may be long, and is played as it arrives
+    error_event_raises = True  # its SDK raises an error for an error event, and does not just yield it
     ping = b""  # what its clients pass over in a stream, if there is such a thing
 
     def as_sent(self, body: bytes, content_type: str) -> "Format":
@@ -138,7 +140,7 @@ class Format(ABC):
 
     @abstractmethod
     def error_event(self, message: str) -> bytes:
-        """An event that makes this format's SDK raise an error in the middle of a stream."""
+        """An event that tells this format's SDK of an error in the middle of a stream."""
 
     def failure_event(self, error: Json, *, may_retry: bool) -> bytes:
         """The body of an error reply as the only event of a stream, for a caller that already has its 200."""

@@ -217,3 +217,22 @@ async def test_a_background_stream_whose_caller_leaves_is_charged_its_cap(start,
     async with await gateway.openai().responses.create(**asked, stream=True) as stream:
         await anext(stream)
     assert (await gateway.record()).usage.output == 5000
+
+
+async def test_a_broken_stream_of_interactions_raises_as_it_does_directly(start, provider):
+    delta = {"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": "Half"}}
+    has_half = asyncio.Event()
+
+    async def break_off(request, seen):
+        await has_half.wait()
+        request.transport.close()
+
+    provider.script.append(streaming(sse(delta, "step.delta"), then=break_off))
+    gateway = await start()
+    kinds = []
+    with pytest.raises(Exception, match=r"(?i)connection"):  # The SDK's class for it is private.
+        async for event in await gateway.gemini().interactions.create(model="m", input="hi", stream=True):
+            kinds.append(event.event_type)
+            has_half.set()
+    assert kinds == ["step.delta", "error"]
+    assert (await gateway.record()).outcome == "broken"

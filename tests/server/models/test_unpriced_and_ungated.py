@@ -103,3 +103,13 @@ async def test_made_up_paths_fill_neither_status_nor_the_log(start, caplog):
     ungated = (await gateway.status())["ungated"]
     assert len(ungated) == len(warnings_in(caplog)) == PATHS_MAX + 1
     assert sum(each["calls"] for each in ungated) == 2 * (PATHS_MAX + 10)
+
+
+async def test_an_sdk_fetches_a_batchs_results_through_the_gateway(start, provider):
+    batch = {"id": "b1", "results_url": f"{provider.url}/v1/messages/batches/b1/results"}
+    provider.script.extend([replying(batch), replying({"custom_id": "a"}), replying(batch)])
+    gateway = await start(api_key="stored", provider_settings={"pass_paths": ["v1/messages/batches*"]})
+    results = await gateway.anthropic().messages.batches.results("b1")
+    assert [result.custom_id async for result in results] == ["a"]
+    assert [seen.headers["authorization"] for seen in provider.seen] == ["Bearer stored"] * 2
+    assert (await gateway.get("/anthropic/v1/messages/batches/b1")).json == batch

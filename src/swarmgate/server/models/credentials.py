@@ -1,5 +1,7 @@
 """Sends requests to a provider's sites, each with the credential that is due to it, and names one that fails."""
 
+from contextlib import ExitStack
+
 from msgspec import Struct
 from multidict import CIMultiDict
 
@@ -14,13 +16,16 @@ from swarmgate.transport.cloud_credentials import CloudCredentials
 from swarmgate.transport.connections import Connections, InterimListener, Response
 from swarmgate.transport.credential_chains import Credential, Outgoing
 
-_CALLERS_CREDENTIAL = (*CREDENTIAL_HEADERS, "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
+_CALLERS_CREDENTIAL = (
+    *CREDENTIAL_HEADERS,
+    *("x-amz-date", "x-amz-security-token", "x-amz-content-sha256"),
+    "x-goog-user-project",  # Google's SDK takes it from the credential.
+)
 # These name one account at the provider that the caller addressed. Any other account would refuse them.
 _CALLERS_ACCOUNT = (
     *_CALLERS_CREDENTIAL,
     *("openai-organization", "openai-project"),
     *("anthropic-workspace-id", "anthropic-user-profile-id"),
-    "x-goog-user-project",
 )
 _REFUSES_KEY = (401, 403)
 
@@ -73,11 +78,16 @@ class SiteSender:
         begins_with_other = identity in self._took_other_header
         if begins_with_other:
             first, second = second, first
-        response = await self._send(request, url, first, may_repeat)
-        if response.status not in _REFUSES_KEY:
-            return response
-        response.close()
-        response = await self._send(request, url, second, may_repeat)
+        first_response = await self._send(request, url, first, may_repeat)
+        if first_response.status not in _REFUSES_KEY:
+            return first_response
+        with ExitStack() as unused:
+            unused.callback(first_response.close)
+            response = await self._send(request, url, second, may_repeat)
+            if (first_response.status, response.status) == (403, 401):  # It read the first header, and gave its reason.
+                unused.pop_all()
+                response.close()
+                return first_response
         if response.status in _REFUSES_KEY:
             return response
         if begins_with_other:

@@ -181,9 +181,12 @@ class EventReply(_StreamedReply):
     def watch_signatures(self, listener: Callable[[int], None]) -> None:
         self._reader.on_signature = listener
 
-    def error_event(self, message: str) -> bytes:
+    async def end_with_error(self, reply: web.StreamResponse, message: str) -> None:
+        """An SDK would take a stream that merely stops for a finished answer."""
         event = self._reader.framing.from_server_sent(self._wire.error_event(f"Swarmgate: {message}"))
-        return b"\n" + event if self._framer.is_in_padding else event
+        await reply.write(b"\n" + event if self._framer.is_in_padding else event)
+        if not self._wire.error_event_raises:
+            abort_response(self._request)
 
     def describe_break(self, name: str) -> str:
         return f"{name} sent {self._framer.fault}." if self._framer.fault else f"{name} broke off its answer."
@@ -232,8 +235,7 @@ class EventReply(_StreamedReply):
             # Some servers never send the format's last event. Their callers see no error, and the gate must see none.
             summary.finished = summary.has_content
         else:
-            # An SDK would take a stream that merely stops for a finished answer, so we add an error event.
-            await reply.write(self.error_event(self.describe_break(record.served_by)))
+            await self.end_with_error(reply, self.describe_break(record.served_by))
         return reply
 
     def _was_ended_on_purpose(self) -> bool:

@@ -95,7 +95,7 @@ async def _answer(call: ModelCall, upstream: HttpUpstream) -> web.StreamResponse
         # A call can be interrupted after its stream has begun. By then only an event can tell the caller.
         stream = upstream.stream
         if stream and stream.caller_response:
-            await stream.caller_response.write(stream.error_event(str(refusal)))
+            await stream.end_with_error(stream.caller_response, str(refusal))
             return stream.caller_response
         return refusal_response(upstream.call.inbound, refusal, call.record)
 

@@ -1,5 +1,6 @@
 """A provider's paths that wait at no gate, such as its list of models, its files and its stored responses."""
 
+import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
@@ -13,13 +14,13 @@ from swarmgate.core.model_lists import require_model
 from swarmgate.core.record import Caller
 from swarmgate.core.refusal import BadCall
 from swarmgate.dialects.apis import APIS
-from swarmgate.dialects.bodies import encode
+from swarmgate.dialects.bodies import as_object, decode_or_none, encode
 from swarmgate.dialects.named_models import models_in_body, models_in_path
 from swarmgate.dialects.parts import hash_of_signature
 from swarmgate.dialects.stored_ids import FILE_KEYS, hashes_of_ids
 from swarmgate.runtime.calls.models import Models
 from swarmgate.server.http.inbound import Inbound
-from swarmgate.server.http.outbound import their_headers
+from swarmgate.server.http.outbound import SANDBOX_HEADERS, their_headers
 from swarmgate.server.http.relay import pass_interim, relay
 from swarmgate.server.models import priority_suffix
 from swarmgate.server.models.credentials import SiteRequest, SiteSender
@@ -31,6 +32,7 @@ _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-overri
 _COUNTING_PATHS = ("/count_tokens", "/input_tokens", ":countTokens")
 _ID_KEYS = (b'"previous_response_id"', b'"signature"', b'"encrypted_content"', b'"thoughtSignature"', *FILE_KEYS)
 _SEGMENTS_READ_MAX = 8
+_MESSAGE_BATCH = re.compile(r"v1/messages/batches/[^/]+$")
 
 
 class UngatedForwarder:
@@ -104,14 +106,30 @@ class UngatedForwarder:
 
 
 async def _answer(inbound: Inbound, aimed: Aimed, response: Response) -> web.StreamResponse:
-    if not aimed.counts_as_bedrock:
-        reply, _ = await relay(inbound.request, response, their_headers(response))
-        return reply
+    if aimed.counts_as_bedrock:
+        body = count_from_bedrock(response.status, await _read(response, aimed.site))
+        return web.Response(status=response.status, body=body, content_type="application/json")
+    headers = their_headers(response)
+    is_from_sdk = "x-stainless-lang" in inbound.request.headers
+    if is_from_sdk and response.status == 200 and (batch_path := _MESSAGE_BATCH.search(inbound.raw_path)):
+        body = _with_results_here(await _read(response, aimed.site), batch_path[0])
+        headers.update(SANDBOX_HEADERS)
+        return web.Response(body=body, headers=headers)
+    reply, _ = await relay(inbound.request, response, headers)
+    return reply
+
+
+def _with_results_here(body: bytes, batch_path: str) -> bytes:
+    """Anthropic's SDKs fetch a batch's `results_url` with their gateway key. They join a path to their base URL."""
+    batch = as_object(decode_or_none(body))
+    return encode(batch | {"results_url": f"/{batch_path}/results"}) if batch.get("results_url") else body
+
+
+async def _read(response: Response, site: Site) -> bytes:
     try:
-        body = count_from_bedrock(response.status, await response.read())
+        return await response.read()
     except NETWORK_ERRORS as error:
-        raise _as_bad_call(error, aimed.site) from None
-    return web.Response(status=response.status, body=body, content_type="application/json")
+        raise _as_bad_call(error, site) from None
 
 
 def _as_bad_call(error: Exception, site: Site) -> BadCall:

@@ -28,6 +28,8 @@ from swarmgate.server.models.replies import EventReply, MediaReply, SlowReply, W
 from swarmgate.transport.cloud_credentials import NoCredential
 from swarmgate.transport.connections import NETWORK_ERRORS, Response, describe
 
+_RETRY_HEADERS = ("x-should-retry", "retry-after", "retry-after-ms")
+
 log = logging.getLogger(__name__)
 
 
@@ -72,17 +74,20 @@ class HttpUpstream(Struct):
     async def _post(self, dispatch: Dispatch, priority: int | None) -> Reply[web.StreamResponse]:
         self.last_error = b""
         deployment = dispatch.deployment
+        response = None
         try:
             target = self.call.endpoint_at(deployment)
             request = self._request_for(dispatch, target, priority)
             # A stream's refusal of its priority comes as an event, after a 200.
             wait_for_content = dispatch.wait_for_content or priority is not None or target.envelope.may_refuse_in_stream
             wait_for_content &= deployment.gate.is_enforced  # Otherwise no other attempt would follow.
+            # Its first event has the id of a job that has begun, and another attempt would begin another.
+            wait_for_content &= not self.call.request.outlives_its_stream
             sent_at = time.monotonic()
             response = await self.sender.send(request, may_repeat=True)
             reply = await self._reply(response, target, dispatch, wait_for_content=wait_for_content)
         except NETWORK_ERRORS as error:
-            return self._own_failure(*describe(error, deployment.name))
+            return self._own_failure(*describe(error, deployment.name), response)
         except NoCredential as cause:
             return self._own_failure(Ending.NO_CREDENTIAL, 503, f"No credential for {deployment.name}: {cause}")
         if isinstance(reply, WholeReply) and reply.ending is Ending.REJECTED:
@@ -186,25 +191,28 @@ class HttpUpstream(Struct):
         self.last_error = encode(error)
         status = ratelimits.status_of(error)
         if not error:  # The provider took the call, and has not said that it failed.
-            return self._own_failure(Ending.LOST, status, stream.describe_break(dispatch.deployment.name))
-        reply = self._json_reply(status, error)
+            return self._own_failure(Ending.LOST, status, stream.describe_break(dispatch.deployment.name), response)
+        reply = self._json_reply(status, error, {})
         if self.call.endpoint.errors_like == "bedrock":
             reply.reshape_error("bedrock")
         return reply
 
-    def _own_failure(self, ending: Ending, status: int, message: str) -> WholeReply:
+    def _own_failure(self, ending: Ending, status: int, message: str, broken: Response | None = None) -> WholeReply:
+        """What a `broken` reply's headers say about retries still holds, as it does for the SDKs."""
+        theirs = broken.headers if broken else CIMultiDict[str]()
         body = error_body(self.call.endpoint.errors_like, status, f"Swarmgate: {message}", None, None)
-        reply = self._json_reply(status, body)
+        reply = self._json_reply(status, body, {name: theirs[name] for name in _RETRY_HEADERS if name in theirs})
         reply.ending = ending
         return reply
 
-    def _json_reply(self, status: int, body: Json) -> WholeReply:
-        headers = CIMultiDict({"content-type": "application/json"})
+    def _json_reply(self, status: int, body: Json, other_headers: dict[str, str]) -> WholeReply:
+        headers = CIMultiDict({"content-type": "application/json", **other_headers})
         return WholeReply(self.call.endpoint.wire, status, headers, encode(body))
 
 
 def _is_not_served(status: int, body: bytes, provider: schema.Provider) -> bool:
     """A caller's own key that is refused is the caller's mistake, and must not earn it a fallback on our key."""
+    error = as_object(decode_or_none(body))
     if status in (404, 410):
-        return True
-    return provider.has_credential and ratelimits.refuses_the_key(status, as_object(decode_or_none(body)))
+        return not ratelimits.is_about_a_stored_thing(error)
+    return provider.has_credential and ratelimits.refuses_the_key(status, error)

@@ -1,3 +1,4 @@
+import weakref
 from calendar import timegm
 
 import pytest
@@ -66,6 +67,14 @@ def test_a_pot_of_a_team_or_model_has_one_owner_whatever_its_agent_is_called(age
 def test_a_pattern_with_a_bar_in_it_owns_its_pot():
     budget = Budget("usd", 5, "day", agent="a|b")
     assert BudgetBook([budget, Budget("usd", 5, "day")]).sharers_of(budget.pot(CI, NEW_YEAR)) == [budget]
+
+
+def test_a_book_that_is_replaced_is_freed_at_once_with_all_that_it_remembers():
+    book = BudgetBook([Budget("usd", 5, "day")])
+    assert book.of_spender(CI)
+    remembered = weakref.ref(book.of_spender)
+    del book
+    assert remembered() is None
 
 
 def test_a_call_is_matched_against_no_budget_that_names_another_team_key_or_agent(monkeypatch):

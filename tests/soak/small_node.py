@@ -8,6 +8,7 @@ import runpy
 from importlib import import_module
 
 _LIMITS = {
+    "core.budgets.book._REMEMBERED_MAX": 500,
     "core.gate.fair_queue.IDLE_KEYS_MAX": 5,
     "core.gate.key_queue.FLOWS_MAX": 100,
     "core.quality.learning.OUTCOMES_MAX": 500,

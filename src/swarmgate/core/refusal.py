@@ -36,6 +36,15 @@ class Refusal(Exception):
         """The same facts as data, for protocols whose errors can carry it."""
         return {"reason": self.reason.value, "retry_after_seconds": self.retry_after_seconds}
 
+    def let_go_of_call(self) -> None:
+        """For whoever catches it last.
+
+        Its traceback holds the call's frames, and they or their tickets hold it. That cycle would keep the call's body
+        in memory until the next collection, just when calls are being refused to save memory.
+        """
+        self.__traceback__ = None
+        self.__context__ = None
+
 
 class BadCall(Exception):
     """The caller's own mistake, with the HTTP status that fits it."""

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+from contextlib import asynccontextmanager
 
 import openai
 import pytest
@@ -277,18 +278,39 @@ async def test_tokens_that_a_providers_own_tools_fetched_do_not_spoil_later_esti
     assert (await gateway.chat({"user": "x" * 40_000}, max_wait=0)).status == 200
 
 
-@pytest.mark.parametrize("model", [{}, {"limits": {"concurrency": 1}, "steps": {"standard": [{"max_tokens": 50}]}}])
-async def test_a_finished_call_lets_go_of_its_prompt_without_a_collection(start, model):
+@asynccontextmanager
+async def no_prompt_is_left_for_the_collector(gateway):
     def requests_in_memory():
         return sum(type(each) is ModelRequest for each in gc.get_objects())
 
-    gateway = await start(model)
     gc.collect()
     gc.disable()
     try:
         before = requests_in_memory()
-        await asyncio.gather(gateway.chat(), gateway.chat({"stream": True}), gateway.chat())
+        yield
         await gateway.status()
         assert requests_in_memory() == before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("model", [{}, {"limits": {"concurrency": 1}, "steps": {"standard": [{"max_tokens": 50}]}}])
+async def test_a_finished_call_lets_go_of_its_prompt_without_a_collection(start, model):
+    gateway = await start(model)
+    async with no_prompt_is_left_for_the_collector(gateway):
+        await asyncio.gather(gateway.chat(), gateway.chat({"stream": True}), gateway.chat())
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "reason"),
+    [
+        ({"limits": {"rpm": 1}}, {}, "waited-too-long"),
+        ({"limits": {"rpm": 1}}, {"queue": {"max_megabytes": 0.001}}, "queue-full"),
+        ({}, {"budgets": [{"calls": 1, "per": "month"}]}, "budget"),
+    ],
+)
+async def test_so_does_a_refused_call(start, model, settings, reason):
+    gateway = await start(model, **settings)
+    await gateway.chat()
+    async with no_prompt_is_left_for_the_collector(gateway):
+        assert (await gateway.chat({"user": "x" * 2_000}, max_wait=0.05))["reason"] == reason

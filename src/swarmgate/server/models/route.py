@@ -92,6 +92,7 @@ async def _answer(call: ModelCall, upstream: HttpUpstream) -> web.StreamResponse
     try:
         return await call.run(upstream)
     except Refusal as refusal:
+        refusal.let_go_of_call()
         # A call can be interrupted after its stream has begun. By then only an event can tell the caller.
         stream = upstream.stream
         if stream and stream.caller_response:

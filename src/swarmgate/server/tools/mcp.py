@@ -102,6 +102,7 @@ class _GatedExchange:
             with cancellations.watching(self._request.inbound, first_id, self._cancel_if_waiting):
                 reply = await self._request.run_gated(self._call, self._relay)
         except Refusal as refusal:
+            refusal.let_go_of_call()
             return await self._fail(str(refusal), refusal.details, refusal_headers(refusal, record))
         except BadCall as error:
             return await self._fail(str(error), {}, our_headers(record))

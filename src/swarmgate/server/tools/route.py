@@ -44,6 +44,7 @@ class ToolRoutes:
         try:
             return await request.run_gated(call)
         except Refusal as refusal:
+            refusal.let_go_of_call()
             return refusal_response(inbound, refusal, call.record)
         except BadCall as failure:
             return error_response(inbound.errors_like, failure, our_headers(call.record))

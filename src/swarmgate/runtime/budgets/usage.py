@@ -106,4 +106,4 @@ def _is_split_finely(budget: Budget) -> bool:
 
 
 def _spend_by_period(ledger: Address, holder: _Holder, now: float) -> SpendByPeriod:
-    return {per: spend_since(ledger, period_of(per, now)[0], holder.team, holder.key) for per in _PERIODS}
+    return {per: list(spend_since(ledger, period_of(per, now)[0], holder.team, holder.key)) for per in _PERIODS}

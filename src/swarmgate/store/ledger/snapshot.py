@@ -6,7 +6,7 @@ from ever shorter ones. The very edges are read from the calls' own rows, as are
 
 import math
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,6 +83,10 @@ class Snapshot:
 
     def rows(self, question: Question, time: TimeRange, top: int | None = None) -> list[Any]:
         """For each group: its values of `by`, and the table's figures. With `top`, only that many of the dearest."""
+        return list(self.stream(question, time, top))
+
+    def stream(self, question: Question, time: TimeRange, top: int | None = None) -> Generator[Any, None, None]:
+        """As `rows`, for more than should be in memory at once. Finish it or close it before the next question."""
         pieces = self._pieces_for(question, time)
         parts = [self._from_totals(question, *each) for each in pieces if each.span]
         parts += [
@@ -94,7 +98,7 @@ class Snapshot:
             since, until = min(each.since for each in totalled), max(each.until for each in totalled)
             parts.append(self._from_calls(question, untotalled, self.marks.totalled_id, since, until))
         if not parts:
-            return []
+            return
         groups = [f"group_{index}" for index in range(len(question.by))]
         query = f"""
             SELECT {", ".join([*groups, question.table.figures_of_totals])}
@@ -102,8 +106,8 @@ class Snapshot:
         """
         if top is not None:
             query += f" ORDER BY {', '.join(['dollars DESC', 'calls DESC', *groups])} LIMIT {top:d}"
-        found = self.database.execute(query, [value for _, values in parts for value in values])
-        return [row for row in found if row[len(groups)]]  # Sums without groups have a row even for no calls.
+        with closing(self.database.stream(query, [value for _, values in parts for value in values])) as found:
+            yield from (row for row in found if row[len(groups)])  # Sums without groups have a row even for no calls.
 
     def _spans_at(self, question: Question, at: float) -> list[int]:
         return [span for span in question.spans if _floor(at, span) >= self._kept_since(span)]

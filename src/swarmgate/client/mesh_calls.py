@@ -85,6 +85,7 @@ def mesh_call(
 
 
 def reading_of(task_id: str) -> MeshCall:
+    """The `GetTask` request for a task, without its history."""
     params = {"id": task_id, "historyLength": 0}
     body = encode(jsonrpc.request(a2a.GET, params))
     return MeshCall(a2a.GET, params, body, capability="", context=[], has_files=False, cancels_on_leave=False)

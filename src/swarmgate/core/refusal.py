@@ -37,9 +37,9 @@ class Refusal(Exception):
         return {"reason": self.reason.value, "retry_after_seconds": self.retry_after_seconds}
 
     def let_go_of_call(self) -> None:
-        """For whoever catches it last.
+        """Drop its traceback. Call this where it is caught for the last time.
 
-        Its traceback holds the call's frames, and they or their tickets hold it. That cycle would keep the call's body
+        The traceback holds the call's frames, which hold this refusal. That cycle would keep the call's body
         in memory until the next collection, just when calls are being refused to save memory.
         """
         self.__traceback__ = None

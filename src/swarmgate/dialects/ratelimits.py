@@ -30,6 +30,7 @@ _OUT_OF_MONEY = re.compile(
 _OUT_OF_MONEY_400 = re.compile(r"credit balance is too low|specified (workspace )?API usage limits", re.IGNORECASE)
 _ACCOUNT_REFUSED_400 = re.compile(r"This organization has been disabled|Gemini API free tier is not available")
 _RETIRED_CODES = ("model_not_found", "model_decommissioned")
+# Providers give a missing file the same status as a missing model, so only their words tell the two apart.
 _STORED_THING = re.compile(
     r"(?<![a-z])(file|thread|conversation|container|skill|item|interaction|vector.store|cached.?content|previous)",
     re.IGNORECASE,

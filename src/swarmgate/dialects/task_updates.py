@@ -22,8 +22,7 @@ class StreamedTask:
         if kind == "task":
             self.saw_whole_task = True
             self._task = dict(payload)
-            for number, artifact in enumerate(objects_in(payload.get("artifacts"))):
-                self._put(str(artifact.get("artifactId", number)), artifact)
+            self._put_artifacts_of(payload)
             return
         self._task.setdefault("id", payload.get("taskId"))
         self._task.setdefault("contextId", payload.get("contextId"))
@@ -43,8 +42,7 @@ class StreamedTask:
             return  # The agent's store is behind its stream, or the task has gone on.
         streamed = self._artifacts
         self._artifacts = {}
-        for number, artifact in enumerate(objects_in(stored_task.get("artifacts"))):
-            self._put(str(artifact.get("artifactId", number)), artifact)
+        self._put_artifacts_of(stored_task)
         for artifact_id, artifact in streamed.items():
             self._artifacts.setdefault(artifact_id, artifact)
 
@@ -53,6 +51,10 @@ class StreamedTask:
         if self._message is not None:
             return {"message": self._message}
         return {"task": self._task | {"artifacts": list(self._artifacts.values())}}
+
+    def _put_artifacts_of(self, task: Json) -> None:
+        for number, artifact in enumerate(objects_in(task.get("artifacts"))):
+            self._put(str(artifact.get("artifactId", number)), artifact)
 
     def _put(self, artifact_id: str, artifact: Json) -> None:
         self._artifacts[artifact_id] = artifact | {"parts": objects_in(artifact.get("parts"))}

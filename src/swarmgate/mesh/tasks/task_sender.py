@@ -27,7 +27,7 @@ from swarmgate.transport.connections import NETWORK_ERRORS
 
 _ERROR_SECONDS = 0.25  # An agent may say that a task has failed, and only then give the error.
 _LAST_LOOK_SECONDS = 2.0
-# An agent's first event repeats the message, and an event may be only half as large as a plain reply.
+# An agent's first event repeats the caller's message, so a large one could take that event past its limit.
 _STREAMED_REQUEST_BYTES_MAX = EVENT_BYTES_MAX // 2
 
 

@@ -120,7 +120,10 @@ async def _answer(inbound: Inbound, aimed: Aimed, response: Response) -> web.Str
 
 
 def _with_results_here(body: bytes, batch_path: str) -> bytes:
-    """Anthropic's SDKs fetch a batch's `results_url` with their gateway key. They join a path to their base URL."""
+    """Makes a batch's `results_url` a path, which Anthropic's SDKs join to their base URL.
+
+    They fetch it with all their headers, so the provider's own URL would be sent the caller's gateway key.
+    """
     batch = as_object(decode_or_none(body))
     return encode(batch | {"results_url": f"/{batch_path}/results"}) if batch.get("results_url") else body
 
